@@ -1,0 +1,1 @@
+"""Events in, actions out. No I/O and no clock."""

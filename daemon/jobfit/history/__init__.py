@@ -1,0 +1,1 @@
+"""Brings history into the store, from files and from a live scheduler."""

@@ -1,0 +1,1 @@
+"""What may we do about it?"""

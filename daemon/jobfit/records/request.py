@@ -1,0 +1,75 @@
+"""A request: all that is known of a job at submit, with the cluster's defaults filled in."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class MemoryKind(StrEnum):
+    PER_NODE = "per_node"
+    PER_CPU = "per_cpu"
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """Memory in the form in which a job asks for it. A resize keeps the kind."""
+
+    kind: MemoryKind
+    unit_bytes: int
+
+    def job_bytes(self, nodes: int, cpus: int) -> int:
+        return self.unit_bytes * (nodes if self.kind is MemoryKind.PER_NODE else cpus)
+
+
+class Trait(StrEnum):
+    """A fact about a job that the policy cares about. Scripts are reduced to these, and never kept."""
+
+    INTERACTIVE = "interactive"
+    NO_REQUEUE = "no_requeue"
+    ASKS_REQUEUE = "asks_requeue"
+    DEADLINE = "deadline"
+    RESERVATION = "reservation"
+    SCRONTAB = "scrontab"
+    FEDERATED = "federated"
+    HETEROGENEOUS = "heterogeneous"
+    ARRAY_WITH_DEPENDENT = "array_with_dependent"
+    RERUN = "rerun"
+    NOTEBOOK = "notebook"
+    PILOT = "pilot"
+    SUBMITS_JOBS = "submits_jobs"
+    WORKFLOW = "workflow"
+    WORKFLOW_RETRY = "workflow_retry"
+    MEMORY_PER_GPU = "memory_per_gpu"
+    SIZES_STEPS = "sizes_steps"
+    READS_LIMIT = "reads_limit"
+    SCRIPT_TOO_LONG = "script_too_long"
+    EXCLUSIVE = "exclusive"
+    OWN_TIME_MIN = "own_time_min"
+    OPTED_OUT = "opted_out"
+    OPTED_IN_TO_RETRY = "opted_in_to_retry"
+
+
+@dataclass(slots=True, kw_only=True)
+class Request:
+    user: str
+    account: str | None = None
+    partition: str | None = None  # Several are joined by commas.
+    qos: str | None = None
+    name: str = ""
+    comment: str | None = None
+
+    nodes: int = 1
+    cpus: int = 1  # The whole job's.
+    tasks: int = 1
+    gpus: int = 0
+    memory: Memory | None = None  # None where the job gets whole nodes, or nothing says.
+    time_limit_seconds: int | None = None
+    array_tasks: int | None = None  # None where the job is no array.
+    array_throttle: int | None = None
+
+    script_digest: str | None = None
+    modules: tuple[str, ...] = ()
+    traits: frozenset[Trait] = frozenset()
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return self.memory.job_bytes(self.nodes, self.cpus) if self.memory else None

@@ -1,0 +1,1 @@
+"""Feeds a history to the engine and scores what it decides."""

@@ -1,0 +1,1 @@
+"""gRPC: the client, and the translation between messages and records."""

@@ -1,0 +1,58 @@
+"""What jobfit needs of a scheduler. A call that fails or times out raises SchedulerError."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from jobfit.errors import JobfitError
+from jobfit.records.request import Memory
+from jobfit.records.run import Run, State
+from jobfit.records.site import Site
+from jobfit.tag import Tag
+
+
+class SchedulerError(JobfitError):
+    pass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueuedJob:
+    """One record of the controller: a job, an array task, or an array's waiting remainder."""
+
+    job_id: str  # In the form that an update must use to reach this record and no other.
+    array_job_id: str | None
+    tasks: int  # Array tasks in this record; 1 for a job.
+    user: str
+    state: State
+    priority: int
+    memory: Memory | None
+    time_min_minutes: int
+    tag_field: str  # The whole field, ours and others'.
+    tag: Tag | None
+    depends_on: frozenset[str]  # Ids that it waits for as a whole: no single tasks, no aftercorr.
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """Make a waiting job what the new tag says: its memory, its time_min and the tag itself."""
+
+    job: QueuedJob
+    tag: Tag
+
+
+class Scheduler(Protocol):
+    def site(self) -> Site: ...
+
+    def queue(self) -> list[QueuedJob]:
+        """Every job that the controller still knows, tagged or not, those that just ended included."""
+        ...
+
+    def ended_runs(self, start_time: int, end_time: int) -> Iterator[Run]: ...
+
+    def update(self, updates: Sequence[Update]) -> list[str | None]:
+        """For each update, None if it was made, else why not. A refused update changes nothing."""
+        ...
+
+    def rescue(self, job: QueuedJob) -> str | None:
+        """Rerun a cut job that the epilog missed. None if it was done, else why not."""
+        ...

@@ -1,0 +1,41 @@
+"""Where the daemon listens, and how often it looks at the cluster."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from jobfit.settings.section import Section
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isascii() or not port.isdigit() or int(port) > 65535:
+        raise ValueError(f"{address!r} is not HOST:PORT, such as 127.0.0.1:9817")
+    return host.strip("[]"), int(port)
+
+
+class DaemonSettings(Section):
+    """Where the daemon listens, and how often it looks at the cluster."""
+
+    store: str = Field(default="/var/lib/jobfit/jobfit.db", min_length=1)
+    """A SQLite file or a PostgreSQL URL. A change needs a restart."""
+    socket: Path = Path("/run/jobfit/jobfit.sock")
+    """The Unix socket for the plugin and admins, open to its owner and group. A change needs a restart."""
+    socket_group: str = ""
+    """The socket's group, usually SlurmUser's. Empty keeps the daemon's own. A change needs a restart."""
+    metrics: str = "127.0.0.1:9817"
+    """HOST:PORT for Prometheus. Empty turns it off. A change needs a restart."""
+    scheduler: Literal["slurm", "none"] = "slurm"
+    """The scheduler to follow. With none, the daemon learns from imports alone. A change needs a restart."""
+    accounting_seconds: float = Field(default=10, ge=0.2)
+    """How often accounting is read. A replay learns of a job's end this long after it."""
+    refit_seconds: float = Field(default=30, ge=0.2)
+    """How often waiting jobs are re-fitted. A replay decides again this long before a job's start."""
+
+    @field_validator("metrics")
+    @classmethod
+    def _is_address(cls, address: str) -> str:
+        if address:
+            split_address(address)
+        return address

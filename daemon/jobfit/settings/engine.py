@@ -1,0 +1,21 @@
+"""How the engine sizes and learns."""
+
+from pydantic import Field
+
+from jobfit.settings.section import Section
+
+
+class SizingSettings(Section):
+    """How far memory is cut."""
+
+    risk_budget: float = Field(default=0.01, gt=0, le=0.2)
+    """The share of jobs that may be cut too far."""
+    raise_memory: bool = False
+    """In enforce mode, give more memory to a job that looks set to run out of it."""
+
+
+class LearningSettings(Section):
+    """When and from what the models learn."""
+
+    history_runs: int = Field(default=100_000, ge=100)
+    """The most recent runs that the daemon learns from when it starts with no snapshot."""

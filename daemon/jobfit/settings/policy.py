@@ -1,0 +1,82 @@
+"""What jobfit may do, and to whom."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from jobfit.records.decision import Mode
+from jobfit.settings.section import Section
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+    return pattern
+
+
+Patterns = tuple[Annotated[str, AfterValidator(_compiles)], ...]
+
+
+class PolicySettings(Section):
+    """What jobfit may do, and to whom. A user's mode outranks an account's, and that a partition's."""
+
+    mode: Mode = Mode.OBSERVE
+    """observe records, advise also tells the submitter, enforce also changes the job."""
+    partition_modes: dict[str, Mode] = Field(default_factory=dict)
+    """Modes by partition, such as { debug = "enforce" }. A job that names several gets the mildest."""
+    account_modes: dict[str, Mode] = Field(default_factory=dict)
+    """Modes by account."""
+    user_modes: dict[str, Mode] = Field(default_factory=dict)
+    """Modes by user."""
+    enforce_share: float = Field(default=1.0, ge=0, le=1)
+    """The share of jobs in enforce mode that may be changed. The rest are the control group."""
+    max_core_hours: float = Field(default=5000, gt=0)
+    """A job whose CPUs times its time limit exceed this is never cut: a rerun would cost too much."""
+
+
+class PatternSettings(Section):
+    """Regular expressions that mark jobs which a rerun would harm. They are matched in lower case."""
+
+    notebook_names: Patterns = (
+        r"^sys/dashboard",
+        r"ondemand",
+        r"jupyter",
+        r"rstudio",
+        r"desktop",
+        r"code-?server",
+    )
+    """Names of notebooks and desktops."""
+    notebook_scripts: Patterns = (
+        r"jupyter[- ](lab|notebook|server)",
+        r"jupyterhub-singleuser",
+        r"rserver\b",
+        r"vncserver",
+        r"code-server",
+        r"/batch_connect/",
+    )
+    """Text in the scripts of notebooks and desktops."""
+    pilot_names: Patterns = (r"pilot", r"glidein", r"^dask-worker", r"^parsl\.", r"^hq-alloc")
+    """Names of pilots and workers."""
+    pilot_scripts: Patterns = (
+        r"dask[- _]worker",
+        r"glidein",
+        r"condor_master",
+        r"ray start",
+        r"process_worker_pool",
+        r"hq worker",
+        r"rlaunch\b",
+        r"start-worker\.sh",
+        r"work_queue_worker",
+    )
+    """Text in the scripts of pilots and workers."""
+    submitter_scripts: Patterns = (
+        r"sbatch\b",
+        r"qsub\b",
+        r"scontrol\s+requeue",
+        r"nextflow\s.*\brun\b",
+        r"snakemake\s.*--(profile|cluster|slurm|executor)",
+    )
+    """Text in scripts that submit jobs."""
