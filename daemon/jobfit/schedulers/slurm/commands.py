@@ -1,0 +1,79 @@
+"""Running Slurm's commands: never through a shell, never for ever, and deaf to the caller's preferences."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+
+from jobfit.schedulers.interface import SchedulerError
+from jobfit.settings.slurm import SlurmSettings
+
+# Each of these would filter or reshape what a command prints, or send it to another cluster.
+_PREFERENCES = (
+    "SACCT_",
+    "SACCTMGR_",
+    "SBATCH_",
+    "SCANCEL_",
+    "SCONTROL_",
+    "SINFO_",
+    "SQUEUE_",
+    "SLURM_CLUSTERS",
+    "SLURM_DEBUG_FLAGS",
+    "SLURM_JSON",
+    "SLURM_YAML",
+)
+_FIXED = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
+_COMPLAINT_LENGTH = 400
+
+
+def run_command(argv: Sequence[str], settings: SlurmSettings, stdin: str | None = None) -> str:
+    """What the command printed, with times as Unix seconds and invalid UTF-8 as U+FFFD."""
+    return read_bytes(argv, settings, None if stdin is None else stdin.encode()).decode(errors="replace")
+
+
+def read_bytes(argv: Sequence[str], settings: SlurmSettings, stdin: bytes | None = None) -> bytes:
+    result = run_process(argv, settings, stdin)
+    if result.returncode:
+        raise SchedulerError(f"{argv[0]} failed: {complaint(result)}")
+    return result.stdout
+
+
+def complaint(result: subprocess.CompletedProcess[bytes]) -> str:
+    text = (result.stderr.strip() or result.stdout.strip()).decode(errors="replace")
+    # A command that cannot reach its daemon repeats itself.
+    lines = dict.fromkeys(line.strip() for line in text.splitlines() if line.strip())
+    return "; ".join(lines)[:_COMPLAINT_LENGTH] or f"exit status {result.returncode}"
+
+
+def run_process(
+    argv: Sequence[str], settings: SlurmSettings, stdin: bytes | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """Raises only if the command cannot start or does not end in time."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
+    try:
+        process = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment | _FIXED,
+            # Sites wrap these commands in scripts, whose children must end with them.
+            start_new_session=True,
+        )
+    except FileNotFoundError:
+        raise SchedulerError(f"{argv[0]} is not on PATH; add the folder of Slurm's commands to it") from None
+    except OSError as error:
+        raise SchedulerError(f"cannot run {argv[0]}: {error.strerror}") from None
+    with process:
+        try:
+            stdout, stderr = process.communicate(stdin, timeout=settings.timeout_seconds)
+        except subprocess.TimeoutExpired:
+            raise SchedulerError(
+                f"{argv[0]} did not answer within {settings.timeout_seconds:g} s (slurm.timeout_seconds)"
+            ) from None
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
