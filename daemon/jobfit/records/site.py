@@ -16,6 +16,7 @@ class Partition:
     max_time_seconds: int | None = None
     smallest_node_bytes: int | None = None
     largest_node_bytes: int | None = None
+    largest_node_cpus: int | None = None
     exclusive: bool = False
     qos: str | None = None
 
