@@ -1,8 +1,12 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from testbed.isolation import is_isolated
+from testbed.slurm import PrivateSlurm
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -21,3 +25,38 @@ def shared():
         return path
 
     return find
+
+
+@pytest.fixture(scope="module")
+def start_slurm():
+    """Starts real clusters that last as long as the test module. It takes PrivateSlurm's arguments.
+
+    `prepare(cluster)` runs first, to put files such as job_submit.lua into `cluster.folder`.
+    """
+    if not is_isolated():
+        pytest.skip(
+            "a private Slurm needs a private network: run scripts/test, or pytest under scripts/isolated"
+        )
+    with contextlib.ExitStack() as clusters:
+
+        def start(*arguments, prepare=None, **options):
+            cluster = PrivateSlurm(*arguments, **options)
+            clusters.callback(cluster.close)
+            if prepare:
+                prepare(cluster)
+            return cluster.__enter__()
+
+        yield start
+
+
+@pytest.fixture(scope="module")
+def slurm(start_slurm):
+    """A plain cluster with accounting, and the users alice and bob in the account science."""
+    return start_slurm()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "start_slurm" in item.fixturenames:
+            item.add_marker(pytest.mark.slurm)

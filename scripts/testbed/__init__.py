@@ -1,0 +1,1 @@
+"""Real servers on a private network, for the tests, the benchmarks and the demo."""

@@ -1,0 +1,307 @@
+"""A real Slurm cluster of one node, in a temporary folder. It runs only under `scripts/isolated`."""
+
+import functools
+import os
+import pwd
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Self
+
+from testbed.isolation import add_user, free_port, private_folder, wait_until
+from testbed.slurm_conf import NODE, slurm_conf, slurmdbd_conf
+
+ENDED_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "DEADLINE")
+# A daemon is told to die with the thread that started it, so that thread must last as long as we do.
+_LAUNCHER = ThreadPoolExecutor(max_workers=1)
+# Debian 13's libmariadb kills its slurmdbd. scripts/test unpacks one that works here.
+_MARIADB_CLIENT = Path(__file__).resolve().parents[2] / ".venv/libmariadb"
+
+
+class CommandFailed(RuntimeError):
+    """A Slurm command exited with an error. The text holds what it printed."""
+
+
+@functools.cache
+def slurm_version() -> tuple[int, int]:
+    printed = subprocess.run(["slurmd", "-V"], capture_output=True, text=True, check=True).stdout
+    year, month = re.findall(r"\d+", printed)[:2]
+    return int(year), int(month)
+
+
+def hog(mib: int, seconds: float = 3) -> str:
+    """A shell command that holds this much memory, for long enough that accounting sees it."""
+    return f"perl -e 'vec($held, {mib} * 1048576 - 1, 8) = 1; select undef, undef, undef, {seconds}'"
+
+
+class PrivateSlurm:
+    """`with PrivateSlurm() as cluster:` starts it, and at the end stops it and removes its folder.
+
+    `conf` lines replace the defaults of the same key, and `{folder}` in them is the cluster's folder. Files
+    such as job_submit.lua go into `folder`, between making the cluster and starting it. A `user` of None is
+    whoever runs this, who is an administrator.
+    """
+
+    def __init__(
+        self,
+        conf: Sequence[str] = (),
+        *,
+        users: Sequence[str] = ("alice", "bob"),
+        accounting: bool = True,
+        name: str = "testbed",
+    ) -> None:
+        private_folder()
+        self.name = name
+        self.users = tuple(users)
+        self.accounting = accounting
+        self._own_user = pwd.getpwuid(os.getuid()).pw_name
+        self.slurm_user = "slurm" if os.getuid() == 0 else self._own_user
+        self.daemons = ("munged", *(("mariadb", "slurmdbd") if accounting else ()), "slurmctld", "slurmd")
+        self.ports = {daemon: free_port() for daemon in self.daemons[1:]}
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        # Not under pytest's folder, which other users cannot enter and whose path is too long for a socket.
+        self.folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
+        self.work = self.folder / "work"
+        inherited = {
+            key: value for key, value in os.environ.items() if not key.startswith(("SLURM", "SBATCH"))
+        }
+        self.env = inherited | {"SLURM_CONF": str(self.folder / "slurm.conf")}
+        for user in (self.slurm_user, *users):
+            add_user(user)
+        self._lay_out()
+        self.configure(conf)
+
+    def _lay_out(self) -> None:
+        for name, mode in ((".", 0o755), ("state", 0o755), ("spool", 0o755), ("work", 0o777)):
+            (self.folder / name).mkdir(exist_ok=True)
+            (self.folder / name).chmod(mode)
+        self.write("munge.key", os.urandom(64).hex(), 0o600)
+        if slurm_version() >= (23, 11):
+            self.write("cgroup.conf", "CgroupPlugin=disabled\n")
+        shutil.chown(self.folder / "state", self.slurm_user)
+        if self.accounting:
+            path = self.write("slurmdbd.conf", slurmdbd_conf(self.folder, self.ports, self.slurm_user), 0o600)
+            shutil.chown(path, self.slurm_user)
+
+    def write(self, name: str, text: str, mode: int = 0o644) -> Path:
+        path = self.folder / name
+        path.write_text(text)
+        path.chmod(mode)
+        return path
+
+    def configure(self, conf: Sequence[str]) -> None:
+        """Write slurm.conf anew, and restart the daemons that have read it."""
+        self.conf = [line.replace("{folder}", str(self.folder)) for line in conf]
+        text = slurm_conf(self.folder, self.name, self.ports, self.slurm_user, self._own_user, self.conf)
+        self.write("slurm.conf", text)
+        for daemon in ("slurmctld", "slurmd"):
+            if daemon in self.processes:
+                self.restart(daemon)
+
+    def __enter__(self) -> Self:
+        try:
+            for daemon in self.daemons:
+                self.start(daemon)
+                if daemon == "slurmdbd":
+                    self._add_associations()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        try:
+            if all(self.is_running(daemon) for daemon in ("munged", "slurmctld", "slurmd")):
+                self.cancel_all()
+        finally:
+            for daemon in reversed(self.daemons):
+                self.stop(daemon, kill=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _add_associations(self) -> None:
+        self.run("sacctmgr", "-i", "add", "cluster", self.name)
+        self.run("sacctmgr", "-i", "add", "account", "science")
+        if self.users:
+            self.run("sacctmgr", "-i", "add", "user", ",".join(self.users), "account=science")
+
+    def is_running(self, daemon: str) -> bool:
+        return daemon in self.processes and self.processes[daemon].poll() is None
+
+    def start(self, daemon: str) -> None:
+        """Start one of `daemons`, and wait until it answers."""
+        argv, user = self._command_line(daemon)
+        env = self.env | ({"LD_LIBRARY_PATH": str(self._mariadb_client())} if daemon == "slurmdbd" else {})
+        with (self.folder / f"{daemon}.log").open("ab") as log:
+            process = self.processes[daemon] = _LAUNCHER.submit(
+                subprocess.Popen,
+                ["setpriv", *_become(user), "--pdeathsig=KILL", *argv],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env=env,
+                start_new_session=True,
+            ).result()
+        wait_until(lambda: process.poll() is not None or self._answers(daemon), f"{daemon} to start")
+        if process.poll() is not None:
+            raise RuntimeError(f"{daemon} did not start:\n{self.log(daemon)[-3000:]}")
+
+    def stop(self, daemon: str, *, kill: bool = False) -> None:
+        if process := self.processes.pop(daemon, None):
+            if not kill:
+                process.terminate()
+                wait_until(lambda: process.poll() is not None, f"{daemon} to stop")
+            process.kill()
+            process.wait()
+
+    def restart(self, daemon: str) -> None:
+        self.stop(daemon)
+        self.start(daemon)
+
+    def log(self, daemon: str = "slurmctld") -> str:
+        return (self.folder / f"{daemon}.log").read_text(errors="replace")
+
+    def _mariadb_client(self) -> Path:
+        # A copy, since SlurmUser may not be able to enter the checkout.
+        copy = self.folder / "lib"
+        if _MARIADB_CLIENT.exists() and not copy.exists():
+            shutil.copytree(_MARIADB_CLIENT, copy)
+        return copy
+
+    def _command_line(self, daemon: str) -> tuple[list[str], str | None]:
+        folder = self.folder
+        if daemon == "munged":
+            files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+            return ["munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files], None
+        if daemon == "mariadb":
+            options = [
+                "--no-defaults",
+                f"--datadir={folder}/mariadb",
+                f"--user={self._own_user}",
+                "--innodb-log-file-size=8M",
+                "--innodb-flush-log-at-trx-commit=2",
+                "--innodb-flush-method=nosync",
+                "--innodb-file-per-table=0",
+                "--debug-no-sync",
+            ]
+            if not (folder / "mariadb").exists():
+                self.run("mariadb-install-db", *options, "--skip-test-db")
+            address = [
+                "--bind-address=127.0.0.1",
+                f"--port={self.ports[daemon]}",
+                f"--socket={folder}/db.sock",
+            ]
+            return ["mariadbd", *options, *address, "--skip-grant-tables"], None
+        if daemon == "slurmd":
+            return ["slurmd", "-D", "-N", NODE], None
+        return [daemon, "-D"], self.slurm_user
+
+    def _answers(self, daemon: str) -> bool:
+        if daemon == "munged":
+            return self.run("munge", "-n", "-S", self.folder / "munge.sock", check=False).returncode == 0
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", self.ports[daemon])) != 0:
+                return False
+        if daemon == "mariadb":
+            return True
+        if daemon == "slurmd":
+            state = self.run("sinfo", "-h", "-n", NODE, "-o", "%T").stdout
+            return "unknown" not in state and "*" not in state
+        question = ["sacctmgr", "show", "cluster"] if daemon == "slurmdbd" else ["sinfo"]
+        return self.run(*question, check=False).returncode == 0
+
+    def run(
+        self,
+        *argv: str | Path,
+        user: str | None = None,
+        stdin: str | None = None,
+        env: Mapping[str, str] | None = None,
+        check: bool = True,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run any command against this cluster, in `work`."""
+        result = subprocess.run(
+            [*as_user(user), *argv],
+            input=stdin or "",
+            capture_output=True,
+            errors="surrogateescape",
+            cwd=self.work,
+            env=self.env | dict(env or {}),
+            timeout=180,
+            check=False,
+        )
+        if check and result.returncode != 0:
+            raise CommandFailed(f"{argv} exited {result.returncode}: {result.stderr}{result.stdout}")
+        return result
+
+    def sbatch(
+        self,
+        *options: str,
+        script: str = "true",
+        user: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> str:
+        """Submit a script and give the job's id. Its output goes to `work`."""
+        text = script if script.startswith("#!") else f"#!/bin/sh\n{script}\n"
+        return self.run("sbatch", "--parsable", *options, user=user, stdin=text, env=env).stdout.strip()
+
+    def scontrol(self, *arguments: str, user: str | None = None) -> str:
+        return self.run("scontrol", *arguments, user=user).stdout
+
+    def job(self, job_id: str) -> dict[str, str]:
+        """The fields of `scontrol show job`, for the first record of that id."""
+        fields: dict[str, str] = {}
+        for line in self.scontrol("show", "job", job_id).strip().split("\n\n")[0].splitlines():
+            key, _, value = line.strip().partition("=")
+            if key.endswith("Comment"):
+                fields[key] = value
+            else:
+                fields.update(re.findall(r"(\S+?)=(\S*)", line))
+        return fields
+
+    def sacct(self, job_id: str, fields: str, *options: str) -> list[dict[str, str]]:
+        """A row for each attempt and step. `-X` leaves out the steps."""
+        argv = ["sacct", "-DPn", "--delimiter=\x1f", "--noconvert", "-j", job_id, "-o", fields, *options]
+        rows = self.run(*argv).stdout.splitlines()
+        return [dict(zip(fields.split(","), row.split("\x1f"), strict=True)) for row in rows]
+
+    def wait_for(self, job_id: str, *states: str, timeout_seconds: float = 120) -> dict[str, str]:
+        """The job's fields, once it is in one of these states, or else once it has ended."""
+
+        def reached() -> dict[str, str] | None:
+            job = self.job(job_id)
+            return job if job["JobState"] in (states or ENDED_STATES) else None
+
+        try:
+            return wait_until(reached, f"job {job_id} to be {' or '.join(states) or 'over'}", timeout_seconds)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}: {self.job(job_id)}\n{self.log()[-2000:]}") from None
+
+    def cancel_all(self) -> None:
+        def is_empty() -> bool:
+            job_ids = self.run("squeue", "-ah", "-o", "%F").stdout.split()
+            if job_ids:
+                self.run("scancel", *set(job_ids), check=False)
+            return not job_ids
+
+        wait_until(is_empty, "the queue to empty")
+
+
+def as_user(user: str | None) -> list[str]:
+    """The words to put before a command so that this user runs it."""
+    options = _become(user)
+    return ["setpriv", *options, "env", f"USER={user}", f"LOGNAME={user}", "HOME=/tmp"] if options else []
+
+
+def _become(user: str | None) -> list[str]:
+    if user is None or os.getuid() != 0:
+        return []
+    entry = add_user(user)
+    return [f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--clear-groups"]

@@ -1,0 +1,78 @@
+"""The configuration of a private cluster: one node of made-up size, tuned so that tests wait little."""
+
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+NODE = "node1"
+
+
+def slurm_conf(
+    folder: Path, name: str, ports: dict[str, int], slurm_user: str, node_user: str, extra: Sequence[str]
+) -> str:
+    """A line in `extra` takes the place of every default line with the same key."""
+    defaults = f"""\
+ClusterName={name}
+SlurmctldHost={socket.gethostname().partition(".")[0]}(127.0.0.1)
+SlurmctldPort={ports["slurmctld"]}
+SlurmdPort={ports["slurmd"]}
+SlurmUser={slurm_user}
+SlurmdUser={node_user}
+AuthInfo=socket={folder}/munge.sock,cred_expire=5
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/state/slurmctld.pid
+SlurmdPidFile={folder}/spool/slurmd.pid
+SlurmctldLogFile=/dev/null
+SlurmdLogFile={folder}/slurmstepd.log
+MailProg=/bin/true
+MpiDefault=none
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=task=1
+JobAcctGatherParams=OverMemoryKill
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SlurmdParameters=config_overrides
+SchedulerParameters=bf_interval=2,sched_interval=1,batch_sched_delay=0
+DefMemPerCPU=1000
+KillWait=2
+ReturnToService=2
+MaxArraySize=10001
+MaxJobCount=100000
+NodeName={NODE} NodeAddr=127.0.0.1 CPUs=64 RealMemory=1048576
+PartitionName=main Nodes=ALL Default=YES MaxTime=30-0 State=UP
+""".splitlines()
+    if "slurmdbd" in ports:
+        defaults += [
+            "AccountingStorageType=accounting_storage/slurmdbd",
+            "AccountingStorageHost=127.0.0.1",
+            f"AccountingStoragePort={ports['slurmdbd']}",
+            f"AccountingStoragePass={folder}/munge.sock",
+            "AccountingStoreFlags=job_comment",
+        ]
+    replaced = {_key(line) for line in extra}
+    lines = [line for line in defaults if _key(line) not in replaced] + list(extra)
+    return "\n".join(sorted(lines, key=lambda line: _key(line) == "partitionname")) + "\n"
+
+
+def _key(line: str) -> str:
+    key = line.partition("=")[0].strip().lower()
+    # Slurm takes only one of the two.
+    return "defmempercpu" if key == "defmempernode" else key
+
+
+def slurmdbd_conf(folder: Path, ports: dict[str, int], slurm_user: str) -> str:
+    return f"""\
+AuthInfo=socket={folder}/munge.sock
+DbdHost=localhost
+DbdPort={ports["slurmdbd"]}
+SlurmUser={slurm_user}
+PidFile={folder}/state/slurmdbd.pid
+LogFile=/dev/null
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StoragePort={ports["mariadb"]}
+StorageUser=slurm
+"""
