@@ -20,6 +20,8 @@ class DaemonSettings(Section):
 
     store: str = Field(default="/var/lib/jobfit/jobfit.db", min_length=1)
     """A SQLite file or a PostgreSQL URL. A change needs a restart."""
+    cluster: str = ""
+    """Where clusters share a store, the one that this daemon learns from. A change needs a restart."""
     socket: Path = Path("/run/jobfit/jobfit.sock")
     """The Unix socket for the plugin and admins, open to its owner and group. A change needs a restart."""
     socket_group: str = ""

@@ -1,0 +1,65 @@
+"""Calls to a running daemon."""
+
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self, TypeVar
+
+import grpc
+
+from jobfit.errors import JobfitError
+from jobfit.v1 import admin_pb2, admin_pb2_grpc, fit_pb2, fit_pb2_grpc
+
+Reply = TypeVar("Reply")
+
+
+class NoDaemonError(JobfitError):
+    """Nothing listens on the socket."""
+
+
+class Client:
+    def __init__(self, socket_path: Path, timeout_seconds: float = 10) -> None:
+        self._path = socket_path.absolute()
+        self._timeout_seconds = timeout_seconds
+        self._channel = grpc.insecure_channel(f"unix:{self._path}")
+        self._fitter = fit_pb2_grpc.FitterStub(self._channel)
+        self._admin = admin_pb2_grpc.AdminStub(self._channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._channel.close()
+
+    def fit(self, request: fit_pb2.FitRequest) -> fit_pb2.FitResponse:
+        return self._call(self._fitter.Fit, request)
+
+    def status(self) -> admin_pb2.StatusResponse:
+        return self._call(self._admin.Status, admin_pb2.StatusRequest())
+
+    def set_paused(self, paused: bool) -> admin_pb2.StatusResponse:
+        return self._call(self._admin.SetPaused, admin_pb2.SetPausedRequest(paused=paused))
+
+    def _call(self, method: Callable[..., Reply], request: object) -> Reply:
+        try:
+            return method(request, timeout=self._timeout_seconds)
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.UNAVAILABLE:
+                raise self._why_unavailable() from None
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise JobfitError(
+                    f"the daemon at {self._path} did not answer in {self._timeout_seconds:g} s; restart it"
+                ) from None
+            raise JobfitError(f"the daemon at {self._path} refused: {error.details()}") from None
+
+    def _why_unavailable(self) -> JobfitError:
+        # gRPC buries the reason in a long text; a plain connect gives it.
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(self._timeout_seconds)
+            try:
+                probe.connect(str(self._path))
+            except PermissionError:
+                return JobfitError(f"no right to use {self._path}; run as root or in the socket's group")
+            except OSError:
+                return NoDaemonError(f"no daemon at {self._path}; start `jobfit serve`, or give --socket")
+        return JobfitError(f"what listens at {self._path} does not answer as jobfit; restart the daemon")
