@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from jobfit.records.run import Run
+
 # Shorter jobs count as this long, so that they cannot swamp the mean.
 SLOWDOWN_BOUND_SECONDS = 10
 
@@ -30,6 +32,15 @@ class PoolJob(NamedTuple):
     processors: int
 
 
+def pool_job(run: Run, processors: int, estimate_seconds: int | None = None) -> PoolJob | None:
+    """None for a run that cannot be simulated. Runtime is clipped to the limit, the default estimate."""
+    limit = run.time_limit_seconds
+    if run.submit_time is None or not (run.elapsed_seconds and limit and run.cpus and run.cpus <= processors):
+        return None
+    estimate_seconds = min(estimate_seconds or limit, limit)
+    return PoolJob(run.submit_time, min(run.elapsed_seconds, limit), estimate_seconds, limit, run.cpus)
+
+
 def bounded_slowdown(jobs: Sequence[PoolJob], waits_seconds: Sequence[int]) -> float:
     return sum(
         max(1.0, (wait + job.run_seconds) / max(SLOWDOWN_BOUND_SECONDS, job.run_seconds))
@@ -38,7 +49,7 @@ def bounded_slowdown(jobs: Sequence[PoolJob], waits_seconds: Sequence[int]) -> f
 
 
 def simulate_easy(jobs: Sequence[PoolJob], processors: int, order: Order = Order.PRIORITY) -> list[int]:
-    """Each job's wait in seconds. Jobs come by submit time; none is wider than the pool or outruns its limit."""
+    """Each wait in seconds. Jobs come by submit time; none is wider than the pool or outruns its limit."""
     return _Pool(jobs, processors, order).run()
 
 
