@@ -30,6 +30,9 @@ def fit_trees(
     """A model as text. With `prior_scores`, it learns what to add to them."""
     import lightgbm  # Slow to load, and most commands never need it.
 
+    rows, labels = np.ascontiguousarray(rows), np.ascontiguousarray(labels)
+    if prior_scores is not None:
+        prior_scores = np.ascontiguousarray(prior_scores)
     data = lightgbm.Dataset(rows, labels, weight=weights, init_score=prior_scores, feature_name=list(names))
     booster = lightgbm.train({**_REPEATABLE, **params}, data, rounds, keep_training_booster=True)
     text = booster.model_to_string()
@@ -59,7 +62,7 @@ class Trees:
 
         # Booster.predict spends ten times longer on checks than on a small model's trees. PyDLL keeps
         # the interpreter's lock: taking it back from a busy thread would cost far more than the call.
-        library = ctypes.PyDLL(lightgbm.basic._LIB._name)
+        library = ctypes.PyDLL(lightgbm.libpath._LIB._name)
         self._config = ctypes.c_void_p()
         if library.LGBM_BoosterPredictForMatSingleRowFastInit(
             self._booster._handle,
@@ -92,7 +95,7 @@ class Trees:
         return self._scores[:]
 
     def predict_many(self, rows: NDArray[Any]) -> NDArray[np.float64]:
-        return np.asarray(self._booster.predict(rows, raw_score=True, num_threads=1))
+        return np.asarray(self._booster.predict(np.ascontiguousarray(rows), raw_score=True, num_threads=1))
 
 
 def parse_trees(model: str, feature_names: Sequence[str]) -> Trees:

@@ -1,0 +1,163 @@
+"""What the end of a run teaches, about jobs and about our own cuts."""
+
+from dataclasses import dataclass
+
+from jobfit.engine.knowledge import Knowledge
+from jobfit.engine.ledger import OpenDecision
+from jobfit.engine.outcomes import Suspect, cut_ramp_key
+from jobfit.engine.requests import request_of
+from jobfit.engine.state import EngineState
+from jobfit.policy.rules import retries_itself
+from jobfit.prediction.circles import FAILED_STATES
+from jobfit.prediction.family import Kinship, kinship, limit_bytes
+from jobfit.prediction.peaks import hit_limit, need_bytes
+from jobfit.records.request import Request
+from jobfit.records.run import UNFINISHED_STATES, Run, State
+from jobfit.tag import Tag, TagState, find_tag
+
+# The job runs again, or on, under the same id.
+_INTERRUPTED = frozenset({State.REQUEUED, State.RESIZING})
+# A run that was stopped at its limit needed more than that.
+_OVER_LIMIT = 1.05
+
+
+def workflow_task_key(request: Request) -> str:
+    return f"{request.user}/{request.name[:300]}/{(request.comment or '')[:300]}"
+
+
+def suspect_key(decision_id: str, job_id: str) -> str:
+    return f"{decision_id}/{job_id}"
+
+
+@dataclass(slots=True)
+class _Ending:
+    run: Run
+    end_time: int
+    tag: Tag | None
+    opened: OpenDecision | None
+    request: Request
+    kin: Kinship
+    limit: int | None  # This and the next two are counted as `limit_bytes` does.
+    held: int | None
+    need: int | None
+    was_cut: bool
+
+
+def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, budget: float) -> None:
+    if run.state in UNFINISHED_STATES:
+        return
+    ending = _read(run, time, state)
+    tag, opened = ending.tag, ending.opened
+    has_run = run.start_time is not None or bool(run.elapsed_seconds)
+    if tag and _failed_under_cut(ending):
+        _presume_ours(ending, tag, state, budget)
+        if ending.limit and ending.need and ending.held and ending.need >= ending.held:
+            knowledge.learn_peak(ending.kin, run, ending.end_time, ending.need, ending.limit, None)
+    elif has_run and run.state not in _INTERRUPTED:
+        if tag and not _judge_rerun(ending, tag, state, budget):
+            _score(ending, state, budget)
+        _learn(ending, knowledge)
+
+    if tag and opened and run.state not in _INTERRUPTED:
+        opened.tasks_left -= 1
+        if opened.tasks_left <= 0:
+            state.ledger.close(tag.decision_id)
+        elif opened.slots > opened.tasks_left:
+            state.ledger.set_slots(tag.decision_id, opened, opened.tasks_left)
+
+
+def _read(run: Run, time: float, state: EngineState) -> _Ending:
+    tag = find_tag(run.tag)
+    opened = state.ledger.claim(tag.decision_id) if tag else None
+    request = opened.request if opened else request_of(run, tag)
+    asked = request.memory
+    limit = held = limit_bytes(asked, request.cpus) if asked and asked.unit_bytes > 0 else None
+    if tag and asked and limit:
+        if tag.state is TagState.RESCUED and run.requested_memory_bytes and run.state is not State.COMPLETED:
+            # A rescue rewrites the tag of both attempts. Only what the first was allocated shows its cut.
+            whole_bytes = asked.job_bytes(run.nodes or request.nodes, run.cpus or request.cpus)
+            held = min(limit, limit * run.requested_memory_bytes // whole_bytes)
+        elif tag.held_unit_bytes:
+            held = limit * tag.held_unit_bytes // asked.unit_bytes
+    need = need_bytes(run, asked.kind if asked else None)
+    if held and hit_limit(run):
+        need = max(need or 0, round(held * _OVER_LIMIT))
+    was_cut = bool(
+        tag and held and limit and held < limit and tag.state not in (TagState.KEPT, TagState.UNDONE)
+    )
+    end_time = run.end_time or int(time)
+    kin = opened.kin if opened else kinship(request)
+    return _Ending(run, min(end_time, int(state.now)), tag, opened, request, kin, limit, held, need, was_cut)
+
+
+def _failed_under_cut(ending: _Ending) -> bool:
+    run = ending.run
+    if run.state is State.REQUEUED:
+        # Preemption requeues too. Where nothing here tells the two apart, a Rescued event does.
+        return ending.was_cut and (hit_limit(run) or bool(run.exit_code or run.exit_signal))
+    return ending.was_cut and run.state in FAILED_STATES
+
+
+def _presume_ours(ending: _Ending, tag: Tag, state: EngineState, budget: float) -> None:
+    key = suspect_key(tag.decision_id, ending.run.job_id)
+    if tag.state is TagState.RETRY:
+        # Its rerun will be another job.
+        key = workflow_task_key(ending.request)
+        state.outcomes.judged.entries.pop(key, None)
+    suspect = Suspect(ending.kin, cut_ramp_key(ending.kin, ending.opened), ending.held, state.now)
+    state.outcomes.suspect(key, suspect, state.ledger, budget)
+
+
+def _judge_rerun(ending: _Ending, tag: Tag, state: EngineState, budget: float) -> bool:
+    """False if this run is no rerun of a cut job."""
+    outcomes, opened = state.outcomes, ending.opened
+    key = suspect_key(tag.decision_id, ending.run.job_id)
+    if tag.state is TagState.RESCUED:
+        # We may have been down for the failure itself.
+        held = limit_bytes(opened.cut, ending.request.cpus) if opened and opened.cut else None
+        outcomes.suspect(
+            key, Suspect(ending.kin, cut_ramp_key(ending.kin, opened), held, state.now), state.ledger, budget
+        )
+    elif key not in outcomes.suspects and (opened is None or retries_itself(opened.request)):
+        key = workflow_task_key(ending.request)
+    suspect = outcomes.suspects.get(key)
+    if suspect is None:
+        return tag.state is TagState.RESCUED
+    outgrew = bool(ending.need and suspect.held_bytes and ending.need > suspect.held_bytes)
+    is_ours = outgrew or not (ending.was_cut or ending.run.state in FAILED_STATES)
+    outcomes.judge(key, is_ours, ending.need, state.ledger, budget, state.now)
+    return True
+
+
+def _score(ending: _Ending, state: EngineState, budget: float) -> None:
+    run, opened, outcomes = ending.run, ending.opened, state.outcomes
+    if ending.was_cut and run.state in (State.COMPLETED, None):
+        outcomes.cut_held(ending.kin, opened, ending.need is not None, state.ledger, budget, state.now)
+        if state.cut_workflow_tasks.entries:
+            state.cut_workflow_tasks.entries.pop(workflow_task_key(ending.request), None)
+    elif not ending.was_cut and opened and ending.need and ending.limit:
+        too_small = opened.cut is not None and ending.need > limit_bytes(opened.cut, ending.request.cpus)
+        outcomes.ran_uncut(opened, too_small, state.ledger, budget, state.now)
+    if run.state is State.COMPLETED and run.elapsed_seconds is not None:
+        outcomes.time_run(ending.kin, run.elapsed_seconds, ending.was_cut, budget, state.now)
+
+
+def _learn(ending: _Ending, knowledge: Knowledge) -> None:
+    run, opened, request, kin = ending.run, ending.opened, ending.request, ending.kin
+    if opened:
+        features = (opened.memory_features, opened.profile_features, opened.runtime_features)
+    elif (
+        circle := knowledge.learned.record.circles.get(kin.user)
+    ) and circle.last_end_time > ending.end_time:
+        features = (None, None, None)  # Old history: what we know now would be a look into its future.
+    else:
+        forecast = knowledge.forecast(request, kin, ending.end_time, 0, 0)
+        evidence = forecast.outlook.evidence if forecast.outlook else None
+        features = (
+            evidence,
+            forecast.profile_features,
+            knowledge.runtime.features(request, kin, ending.end_time),
+        )
+    knowledge.learn_run(request, kin, run, ending.end_time, features[1], features[2])
+    if ending.need and ending.limit:
+        knowledge.learn_peak(kin, run, ending.end_time, ending.need, ending.limit, features[0])

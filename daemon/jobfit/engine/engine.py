@@ -1,0 +1,199 @@
+"""The engine: events in, actions out. It does no I/O and reads no clock, so it can be replayed."""
+
+from dataclasses import replace
+
+from jobfit import events
+from jobfit.engine.deciding import STOCK_SITE, cluster_holds, decide
+from jobfit.engine.endings import run_ended, suspect_key, workflow_task_key
+from jobfit.engine.knowledge import Knowledge
+from jobfit.engine.ledger import OpenDecision
+from jobfit.engine.outcomes import Suspect, cut_ramp_key
+from jobfit.engine.state import EngineState, EngineStatus
+from jobfit.engine.training import Retrain
+from jobfit.policy.rules import retries_itself
+from jobfit.prediction.family import kinship, limit_bytes
+from jobfit.prediction.runtime import RuntimePredictor
+from jobfit.records.decision import Decision
+from jobfit.records.request import Request, Trait
+from jobfit.records.site import Site
+from jobfit.settings import Settings
+from jobfit.units import DAY
+
+_RETRY_SECONDS = 7 * DAY
+
+
+class Engine:
+    """Not for two threads at once."""
+
+    def __init__(
+        self, settings: Settings, state: EngineState | None = None, runtime: RuntimePredictor | None = None
+    ) -> None:
+        self._settings = settings
+        self.state = state or EngineState()
+        self.knowledge = Knowledge(self.state.learned, runtime or RuntimePredictor())
+
+    @property
+    def site(self) -> Site | None:
+        return self.state.site
+
+    def configure(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def handle(self, event: events.Event) -> list[Decision | Retrain]:
+        state, budget = self.state, self._settings.sizing.risk_budget
+        self._set_clock(event.learned)
+        match event:
+            case events.Submitted():
+                return [self._submitted(event)]
+            case events.Waiting():
+                opened = state.ledger.claim(event.decision_id)
+                return [self._waiting(event, opened)] if opened else []
+            case events.Ended():
+                run_ended(event.run, event.time, state, self.knowledge, budget)
+                retrain = self.knowledge.retrain_if_due()
+                return [retrain] if retrain else []
+            case events.Claimed():
+                state.ledger.claim(event.decision_id)
+            case events.Started():
+                self._started(event)
+            case events.Rescued():
+                self._rescued(event)
+            case events.Released():
+                self._released(event.decision_id)
+            case events.AccountingRead():
+                state.accounting_time = min(event.time, state.now)
+            case events.SiteChanged():
+                self._site_changed(event.site)
+            case events.PauseChanged():
+                state.paused = event.paused
+                if not event.paused:
+                    state.outcomes.lift_guards()
+            case events.Trained() if event.models is not None:
+                self.knowledge.use_models(event.models, state.now)
+        return []
+
+    def preview(self, request: Request, time: float) -> Decision:
+        """What a submission would get. It changes nothing, and assumes a stock cluster if none is known."""
+        opened = self._open(request, time)
+        return decide("", opened, self.state, self.knowledge, self.site or STOCK_SITE, self._settings, time)[
+            0
+        ]
+
+    def open_decision_ids(self) -> list[str]:
+        return list(self.state.ledger.open)
+
+    def status(self) -> EngineStatus:
+        state = self.state
+        learned, counts = state.learned, state.outcomes.counts
+        holds = cluster_holds(state, state.site, self._settings, state.now)
+        holds += state.outcomes.all_holds(self._settings.sizing.risk_budget, state.now)
+        return EngineStatus(
+            runs_learned=learned.runs,
+            families=min(learned.record.families, len(learned.record.circles.entries)),
+            open_decisions=len(state.ledger.open),
+            model_trained_time=learned.trained_time,
+            models_accepted=learned.models_accepted,
+            models_rejected=learned.models_rejected,
+            paused=state.paused,
+            holds=tuple(holds),
+            recent_risk=state.ledger.budget.recent_risk,
+            cuts=counts.cuts,
+            cuts_too_far=counts.cuts_too_far,
+            failed_anyway=counts.failed_anyway,
+            awaiting_rerun=len(state.outcomes.suspects),
+            would_be_cuts=counts.would_be_cuts,
+            would_be_too_far=counts.would_be_too_far,
+        )
+
+    def _set_clock(self, now: float) -> None:
+        """The clock may go back: one that only went forward would be stuck for good after a wrong jump."""
+        state = self.state
+        state.now = now
+        if state.accounting_time is not None and state.accounting_time > now:
+            state.accounting_time = now
+        if state.ledger.unclaimed:
+            state.ledger.expire(now)
+        if state.outcomes.suspects:
+            state.outcomes.expire(state.ledger, self._settings.sizing.risk_budget, now)
+
+    def _open(self, request: Request, now: float) -> OpenDecision:
+        if request.traits and retries_itself(request):
+            cut_time = self.state.cut_workflow_tasks.get(workflow_task_key(request))
+            if cut_time is not None and abs(now - cut_time) < _RETRY_SECONDS:
+                request = replace(request, traits=request.traits | {Trait.WORKFLOW_RETRY})
+        kin, runtime = kinship(request), self.knowledge.runtime
+        features = runtime.features(request, kin, now)
+        return OpenDecision(
+            request=request,
+            kin=kin,
+            tasks_left=request.array_tasks or 1,
+            runtime_features=features,
+            estimate_seconds=runtime.estimate(request, features),
+        )
+
+    def _decide(self, decision_id: str, opened: OpenDecision) -> tuple[Decision, float | None]:
+        state = self.state
+        decision, stake = decide(
+            decision_id, opened, state, self.knowledge, state.site, self._settings, state.now
+        )
+        if opened.admitted:
+            state.ledger.set_slots(decision_id, opened, opened.tasks_at_once)
+            if decision.resize and retries_itself(opened.request):
+                state.cut_workflow_tasks.put(workflow_task_key(opened.request), state.now)
+        return decision, stake
+
+    def _submitted(self, event: events.Submitted) -> Decision:
+        ledger, now = self.state.ledger, self.state.now
+        ledger.close(event.decision_id)
+        opened = self._open(event.request, now)
+        decision, stake = self._decide(event.decision_id, opened)
+        ledger.add(event.decision_id, opened, now)
+        if stake:
+            ledger.budget.weigh(stake)
+        self.knowledge.runtime.submitted(opened.request, opened.kin, now)
+        return decision
+
+    def _waiting(self, event: events.Waiting, opened: OpenDecision) -> Decision:
+        self.state.ledger.set_slots(event.decision_id, opened, 0)
+        opened.tasks_left = max(opened.tasks_left, event.waiting_tasks)
+        opened.started = False
+        if not event.new_traits <= opened.request.traits:
+            opened.request = replace(opened.request, traits=opened.request.traits | event.new_traits)
+        return self._decide(event.decision_id, opened)[0]
+
+    def _started(self, event: events.Started) -> None:
+        ledger = self.state.ledger
+        opened = ledger.claim(event.decision_id)
+        if opened is None:
+            return
+        opened.started = True
+        asked, slots = opened.request.memory, opened.slots
+        if asked and event.held and event.held.unit_bytes < asked.unit_bytes:
+            # It started cut, whatever we decided last.
+            opened.ramp_key, slots = cut_ramp_key(opened.kin, opened), opened.tasks_at_once
+        ledger.set_slots(event.decision_id, opened, slots)
+
+    def _rescued(self, event: events.Rescued) -> None:
+        state = self.state
+        opened = state.ledger.claim(event.decision_id)
+        if opened is None:
+            return  # Its rerun's tag will tell.
+        held = limit_bytes(opened.cut, opened.request.cpus) if opened.cut else None
+        suspect = Suspect(opened.kin, cut_ramp_key(opened.kin, opened), held, state.now)
+        key = suspect_key(event.decision_id, event.job_id)
+        state.outcomes.suspect(key, suspect, state.ledger, self._settings.sizing.risk_budget)
+
+    def _released(self, decision_id: str) -> None:
+        state = self.state
+        state.ledger.close(decision_id)
+        for key in [key for key in state.outcomes.suspects if key.startswith(decision_id)]:
+            state.outcomes.judge(key, True, None, state.ledger, self._settings.sizing.risk_budget, state.now)
+
+    def _site_changed(self, site: Site) -> None:
+        state = self.state
+        state.site = site
+        if state.accounting_time is None:
+            state.accounting_time = state.now
+        if site.peak_method and state.peak_method and site.peak_method != state.peak_method:
+            self.knowledge.forget_peaks(state.now)
+        state.peak_method = site.peak_method or state.peak_method

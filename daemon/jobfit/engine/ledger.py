@@ -1,0 +1,108 @@
+"""The decisions whose outcome is still to come, and what each of them has at risk."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from jobfit.policy.budget import RiskBudget
+from jobfit.policy.slow_start import Ramp
+from jobfit.prediction.family import Kinship
+from jobfit.prediction.recent import Recent
+from jobfit.records.request import Memory, Request
+from jobfit.units import MINUTE
+
+_MOST_OPEN = 50_000
+_MOST_RAMPS = 20_000
+# Many looks at the queue fit into this, and a job that ends unseen is still known by its tag.
+UNCLAIMED_SECONDS = 15 * MINUTE
+_EXPIRED_AT_ONCE = 50
+
+
+@dataclass(slots=True, kw_only=True)
+class OpenDecision:
+    request: Request
+    kin: Kinship
+    tasks_left: int
+    estimate_seconds: int | None = None
+    # The features as they stood, to train on.
+    runtime_features: tuple[float, ...] | None = None
+    profile_features: bytes | None = None
+    memory_features: bytes | None = None
+
+    enforcing: bool = False
+    cut: Memory | None = None  # The size that fits, if smaller than the request, whether or not it was set.
+    risk: float = 0.0
+    ramp_key: str = ""
+    admitted: bool = False  # Neither slow start nor a guard stood in the way.
+    guarded: bool = False
+    slots: int = 0  # Its part of the ramp's cuts out.
+    started: bool = False
+
+    @property
+    def tasks_at_once(self) -> int:
+        return min(self.tasks_left, self.request.array_throttle or self.tasks_left)
+
+
+def ramp_key(circle_key: str, is_real: bool) -> str:
+    """Cuts that are only scored have a ramp of their own: they prove nothing of a job under a real limit."""
+    return f"{'cut' if is_real else 'dry'}:{circle_key}"
+
+
+@dataclass(slots=True)
+class Ledger:
+    open: OrderedDict[str, OpenDecision] = field(default_factory=OrderedDict)
+    unclaimed: OrderedDict[str, float] = field(default_factory=OrderedDict)
+    open_by_name: dict[str, int] = field(default_factory=dict)
+    ramps: Recent[Ramp] = field(default_factory=lambda: Recent(_MOST_RAMPS))
+    budget: RiskBudget = field(default_factory=RiskBudget)
+
+    def add(self, decision_id: str, opened: OpenDecision, now: float) -> None:
+        self.open[decision_id] = opened
+        self.unclaimed[decision_id] = now
+        name = opened.kin.name
+        self.open_by_name[name] = self.open_by_name.get(name, 0) + 1
+        if len(self.open) > _MOST_OPEN:
+            self.close(next(iter(self.open)))
+
+    def claim(self, decision_id: str) -> OpenDecision | None:
+        opened = self.open.get(decision_id)
+        if opened:
+            self.unclaimed.pop(decision_id, None)
+            self.open.move_to_end(decision_id)
+        return opened
+
+    def close(self, decision_id: str) -> None:
+        opened = self.open.pop(decision_id, None)
+        if opened is None:
+            return
+        self.unclaimed.pop(decision_id, None)
+        self.set_slots(decision_id, opened, 0)
+        name = opened.kin.name
+        self.open_by_name[name] -= 1
+        if not self.open_by_name[name]:
+            del self.open_by_name[name]
+
+    def set_slots(self, decision_id: str, opened: OpenDecision, slots: int) -> None:
+        if not slots and not opened.slots:
+            return
+        ramp = self.ramps.touch(opened.ramp_key, Ramp)
+        ramp.cuts_out = max(0, ramp.cuts_out + slots - opened.slots)
+        self.budget.expect(opened.risk, slots - opened.slots)
+        opened.slots = slots
+        if slots and not opened.started:
+            ramp.waiting[decision_id] = slots
+        else:
+            ramp.waiting.pop(decision_id, None)
+
+    def withdraw_waiting(self, ramp: Ramp) -> None:
+        """They are restored at their next re-fit, and must then queue for a cut again."""
+        for decision_id in list(ramp.waiting):
+            if opened := self.open.get(decision_id):
+                self.set_slots(decision_id, opened, 0)
+        ramp.waiting.clear()
+
+    def expire(self, now: float) -> None:
+        for _ in range(min(len(self.unclaimed), _EXPIRED_AT_ONCE)):
+            decision_id, time = next(iter(self.unclaimed.items()))
+            if abs(now - time) <= UNCLAIMED_SECONDS:
+                return
+            self.close(decision_id)

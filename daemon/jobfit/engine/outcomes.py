@@ -1,0 +1,181 @@
+"""How cuts turned out. Any failure of a cut job is presumed ours, until its rerun fails too."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from jobfit.engine.ledger import Ledger, OpenDecision, ramp_key
+from jobfit.policy.guards import CLUSTER, FAMILY, USER, Guard, Scope
+from jobfit.policy.slow_start import Ramp
+from jobfit.prediction.family import Kinship
+from jobfit.prediction.recent import Recent
+from jobfit.records.decision import Reason
+from jobfit.units import DAY
+
+_MOST_GUARDS = 20_000
+_MOST_SUSPECTS = 20_000
+_RERUN_SECONDS = 2 * DAY
+# Runtimes under this are mostly start-up, and one wild run must not tip a mean.
+_SHORTEST_TIMED_SECONDS = 10
+_MOST_LOG_RATIO = math.log(3)
+
+
+@dataclass(slots=True)
+class Suspect:
+    """A cut job that failed."""
+
+    kin: Kinship
+    ramp_key: str
+    held_bytes: int | None
+    time: float
+
+
+@dataclass(slots=True)
+class Counts:
+    cuts: int = 0
+    cuts_too_far: int = 0
+    failed_anyway: int = 0
+    would_be_cuts: int = 0
+    would_be_too_far: int = 0
+
+
+@dataclass(slots=True)
+class Outcomes:
+    suspects: OrderedDict[str, Suspect] = field(default_factory=OrderedDict)
+    judged: Recent[bool] = field(default_factory=lambda: Recent(_MOST_SUSPECTS))
+    cluster: Guard = field(default_factory=Guard)
+    users: Recent[Guard] = field(default_factory=lambda: Recent(_MOST_GUARDS))
+    families: Recent[Guard] = field(default_factory=lambda: Recent(_MOST_GUARDS))
+    # The users and families that a guard has stopped, so that `status` need not look at all of them.
+    stopped: dict[str, str] = field(default_factory=dict)
+    counts: Counts = field(default_factory=Counts)
+
+    def holds(self, kin: Kinship, budget: float, now: float) -> list[Reason]:
+        holds = self.cluster.holds(CLUSTER, budget, now)
+        if user := self.users.get(kin.user):
+            holds += user.holds(USER, budget, now)
+        if family := self.families.get(kin.shape):
+            holds += family.holds(FAMILY, budget, now)
+        return holds
+
+    def all_holds(self, budget: float, now: float) -> list[Reason]:
+        holds = self.cluster.holds(CLUSTER, budget, now)
+        for key, scope_name in self.stopped.items():
+            scope, guards = (USER, self.users) if scope_name == USER.name else (FAMILY, self.families)
+            if guard := guards.get(key):
+                holds += [
+                    Reason(hold.rule, f"{key}: {hold.text}") for hold in guard.holds(scope, budget, now)
+                ]
+        return holds
+
+    def lift_guards(self) -> None:
+        self.cluster = Guard()
+        for key in self.stopped:
+            self.users.entries.pop(key, None)
+            self.families.entries.pop(key, None)
+        self.stopped.clear()
+
+    def suspect(self, key: str, suspect: Suspect, ledger: Ledger, budget: float) -> None:
+        """May be told more than once of one failure."""
+        if key in self.suspects or self.judged.get(key):
+            return
+        self.suspects[key] = suspect
+        self.counts.cuts += 1
+        ramp = ledger.ramps.touch(suspect.ramp_key, Ramp)
+        ramp.suspects += 1
+        ledger.withdraw_waiting(ramp)
+        ledger.budget.expect(1, 1)
+        self._count(suspect.kin, True, budget, suspect.time)
+        if len(self.suspects) > _MOST_SUSPECTS:
+            self.judge(next(iter(self.suspects)), True, None, ledger, budget, suspect.time)
+
+    def judge(
+        self, key: str, is_ours: bool, need_bytes: int | None, ledger: Ledger, budget: float, now: float
+    ) -> None:
+        suspect = self.suspects.pop(key)
+        self.judged.put(key, True)
+        ramp = ledger.ramps.touch(suspect.ramp_key, Ramp)
+        ramp.suspects = max(0, ramp.suspects - 1)
+        ledger.budget.expect(1, -1)
+        ledger.budget.settle(is_ours, budget)
+        if not is_ours:
+            self.counts.failed_anyway += 1
+            self.cluster.acquit()
+            for _, _, guard in self._guards(suspect.kin):
+                guard.acquit()
+            return
+        self.counts.cuts_too_far += 1
+        ramp.successes = 0
+        if suspect.held_bytes and (need_bytes is None or need_bytes <= suspect.held_bytes):
+            ramp.floor_bytes, ramp.floor_time = max(ramp.floor(now), 2 * suspect.held_bytes), now
+
+    def expire(self, ledger: Ledger, budget: float, now: float) -> None:
+        """With no word of the rerun, the presumption stands."""
+        key, oldest = next(iter(self.suspects.items()))
+        if abs(now - oldest.time) > _RERUN_SECONDS:
+            self.judge(key, True, None, ledger, budget, now)
+
+    def cut_held(
+        self,
+        kin: Kinship,
+        opened: OpenDecision | None,
+        has_peak: bool,
+        ledger: Ledger,
+        budget: float,
+        now: float,
+    ) -> None:
+        self.counts.cuts += 1
+        ledger.ramps.touch(cut_ramp_key(kin, opened), Ramp).successes += 1
+        if has_peak:  # Uncut jobs count only with a peak, so cut ones must too.
+            ledger.budget.settle(False, budget)
+        self._count(kin, False, budget, now)
+
+    def ran_uncut(
+        self, opened: OpenDecision, too_small: bool, ledger: Ledger, budget: float, now: float
+    ) -> None:
+        """Scores the size that the job would have had against its real peak."""
+        would_be_cut = opened.cut is not None and opened.admitted
+        ledger.budget.settle(would_be_cut and too_small, budget)
+        self.counts.would_be_cuts += would_be_cut
+        self.counts.would_be_too_far += would_be_cut and too_small
+        if opened.cut:
+            # This is also how an array too large for the ramp earns its cut.
+            ramp = ledger.ramps.touch(opened.ramp_key, Ramp)
+            ramp.successes = 0 if too_small else ramp.successes + 1
+        if opened.guarded:
+            self._count(opened.kin, too_small, budget, now)
+        elif opened.enforcing:
+            self.cluster.count(CLUSTER, False, now)
+
+    def time_run(self, kin: Kinship, elapsed_seconds: int, was_cut: bool, budget: float, now: float) -> None:
+        pace = math.log(max(elapsed_seconds, _SHORTEST_TIMED_SECONDS))
+        family = self.families.touch(kin.shape, Guard)
+        if family.uncut_pace.weight >= 3:
+            ratio = min(_MOST_LOG_RATIO, max(-_MOST_LOG_RATIO, pace - family.uncut_pace.value))
+            self.cluster.time_run(CLUSTER, ratio, was_cut)
+        family.time_run(FAMILY, pace, was_cut)
+        self._note(kin.shape, FAMILY, family, budget, now)
+
+    def _guards(self, kin: Kinship) -> tuple[tuple[str, Scope, Guard], ...]:
+        return (
+            (kin.user, USER, self.users.touch(kin.user, Guard)),
+            (kin.shape, FAMILY, self.families.touch(kin.shape, Guard)),
+        )
+
+    def _count(self, kin: Kinship, failed: bool, budget: float, now: float) -> None:
+        self.cluster.count(CLUSTER, failed, now)
+        for key, scope, guard in self._guards(kin):
+            guard.count(scope, failed, now)
+            self._note(key, scope, guard, budget, now)
+
+    def _note(self, key: str, scope: Scope, guard: Guard, budget: float, now: float) -> None:
+        if guard.holds(scope, budget, now):
+            self.stopped[key] = scope.name
+            if len(self.stopped) > 1000:
+                del self.stopped[next(iter(self.stopped))]
+        elif self.stopped:
+            self.stopped.pop(key, None)
+
+
+def cut_ramp_key(kin: Kinship, opened: OpenDecision | None) -> str:
+    return opened.ramp_key if opened and opened.ramp_key else ramp_key(kin.name, is_real=True)

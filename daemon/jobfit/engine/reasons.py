@@ -1,0 +1,38 @@
+"""How a decision's numbers came about, in plain words."""
+
+from functools import lru_cache
+
+from jobfit.prediction.memory import Basis
+from jobfit.records.decision import Reason
+from jobfit.units import show_bytes
+
+_CIRCLES = {
+    Basis.FAMILY: "this family",
+    Basis.NAME: "this name, with other requests,",
+    Basis.REQUEST: "this user and request, under other names,",
+    Basis.USER: "this user, scaled to this request,",
+}
+
+NO_REQUEST = Reason("no_memory_request", "it names no amount of memory, so there is nothing to fit")
+TOO_LITTLE_HISTORY = Reason("too_little_history", "too little history: too few of its like have a known peak")
+FILLS_REQUEST = Reason("fills_request", "its like use about all that it asks for")
+TOO_RISKY = Reason("too_risky", "with the history so far, no smaller size is safe enough to be worth it")
+USUALLY_FAILS = Reason("usually_fails", "its family often fails, and each failure of a cut job costs a rerun")
+
+
+@lru_cache(maxsize=1024)
+def history(basis: Basis, runs: int, typical_bytes: int, highest_bytes: int) -> Reason:
+    if runs == 1:
+        return Reason("history", f"the one run of {_CIRCLES[basis]} peaked at {show_bytes(highest_bytes)}")
+    peaks = f"typically peaked at {show_bytes(typical_bytes)}, and at most at {show_bytes(highest_bytes)}"
+    return Reason("history", f"the last {runs} runs of {_CIRCLES[basis]} {peaks}")
+
+
+@lru_cache(maxsize=1024)
+def fit(size_bytes: int, risk: float) -> Reason:
+    chance = f"{risk:.1%}" if risk >= 0.001 else "under 0.1%"
+    return Reason("fit", f"{show_bytes(size_bytes)} fits: the chance that it needs more is {chance}")
+
+
+def raising(size_bytes: int) -> Reason:
+    return Reason("raise", f"{show_bytes(size_bytes)} leaves room above its latest peaks")

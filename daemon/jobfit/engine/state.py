@@ -1,0 +1,44 @@
+"""The engine's state, as plain data, and the summary of it that `status` shows."""
+
+from dataclasses import dataclass, field
+
+from jobfit.engine.knowledge import Learned
+from jobfit.engine.ledger import Ledger
+from jobfit.engine.outcomes import Outcomes
+from jobfit.prediction.recent import Recent
+from jobfit.records.decision import Reason
+from jobfit.records.site import Site
+
+
+@dataclass(slots=True)
+class EngineState:
+    now: float = 0.0
+    site: Site | None = None
+    peak_method: str = ""
+    paused: bool = False
+    accounting_time: float | None = None
+    learned: Learned = field(default_factory=Learned)
+    ledger: Ledger = field(default_factory=Ledger)
+    outcomes: Outcomes = field(default_factory=Outcomes)
+    # When each task of an opted-in workflow was cut. A retry is known only by having the same name.
+    cut_workflow_tasks: Recent[float] = field(default_factory=lambda: Recent(50_000))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EngineStatus:
+    runs_learned: int
+    families: int
+    open_decisions: int
+    model_trained_time: float | None
+    models_accepted: int
+    models_rejected: int
+    paused: bool
+    holds: tuple[Reason, ...]
+
+    recent_risk: float | None  # The share of recent jobs cut too far, really or had we enforced.
+    cuts: int  # Cut jobs that have ended.
+    cuts_too_far: int
+    failed_anyway: int  # Cut jobs whose rerun failed too.
+    awaiting_rerun: int
+    would_be_cuts: int
+    would_be_too_far: int

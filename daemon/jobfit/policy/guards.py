@@ -1,0 +1,93 @@
+"""Guards stop cutting by themselves, for a family, a user or the cluster, and lift as the evidence fades."""
+
+import math
+from dataclasses import dataclass, field
+
+from jobfit.policy.sizing import MOST_RISK_IN_BUDGETS
+from jobfit.records.decision import Reason
+from jobfit.units import DAY
+
+_HALF_LIFE_SECONDS = DAY
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    name: str
+    rate_in_budgets: float  # The rate of failures that is to be expected.
+    window_jobs: int
+    slack_failures: float  # One family's first cuts can all fail at once, which alone must not stop the rest.
+    slower_factor: float
+
+
+FAMILY = Scope("family", MOST_RISK_IN_BUDGETS, 40, 2, 1.5)
+USER = Scope("user", MOST_RISK_IN_BUDGETS, 200, 10, math.inf)
+CLUSTER = Scope("cluster", 1, 1000, 15, 1.3)
+
+
+@dataclass(slots=True)
+class Mean:
+    """A mean and variance that lean to the latest values."""
+
+    weight: float = 0.0
+    value: float = 0.0
+    variance: float = 0.0
+
+    def add(self, value: float, window: int) -> None:
+        self.weight = min(self.weight + 1, window)
+        step = value - self.value
+        self.value += step / self.weight
+        self.variance += (step * (value - self.value) - self.variance) / self.weight
+
+
+@dataclass(slots=True)
+class Guard:
+    jobs: float = 0.0
+    failures: float = 0.0
+    time: float = 0.0
+    # Logarithms of runtimes.
+    cut_pace: Mean = field(default_factory=Mean)
+    uncut_pace: Mean = field(default_factory=Mean)
+
+    def count(self, scope: Scope, failed: bool, now: float) -> None:
+        keep = self._fading(now) * (1 - 1 / scope.window_jobs)
+        self.jobs = self.jobs * keep + 1
+        self.failures = self.failures * keep + failed
+        self.time = now
+
+    def acquit(self) -> None:
+        self.failures = max(0.0, self.failures - 1)
+
+    def time_run(self, scope: Scope, log_runtime: float, was_cut: bool) -> None:
+        if was_cut:
+            self.cut_pace.add(log_runtime, scope.window_jobs)
+            return
+        if self._is_slower(scope):
+            # Nothing is cut now, so the old evidence has to fade for cutting to be tried again.
+            self.cut_pace.weight *= 1 - 1 / scope.window_jobs
+        self.uncut_pace.add(log_runtime, scope.window_jobs // 4)
+
+    def holds(self, scope: Scope, budget: float, now: float) -> list[Reason]:
+        holds = []
+        if self.failures > scope.slack_failures:
+            fading = self._fading(now)
+            failures, expected = self.failures * fading, self.jobs * fading * scope.rate_in_budgets * budget
+            if failures > expected + 3 * math.sqrt(expected) + scope.slack_failures:
+                share = min(1.0, self.failures / self.jobs)
+                text = f"{share:.0%} of the {scope.name}'s recent jobs failed after a cut"
+                holds.append(Reason(f"{scope.name}_over_budget", text))
+        if self._is_slower(scope):
+            factor = math.exp(self.cut_pace.value - self.uncut_pace.value)
+            text = f"the {scope.name}'s cut jobs run {factor:.1f} times as long as its uncut ones"
+            holds.append(Reason(f"{scope.name}_slower", text))
+        return holds
+
+    def _fading(self, now: float) -> float:
+        # A clock that went back must not freeze the evidence.
+        return math.exp2(-abs(now - self.time) / _HALF_LIFE_SECONDS)
+
+    def _is_slower(self, scope: Scope) -> bool:
+        cut, uncut = self.cut_pace, self.uncut_pace
+        excess = cut.value - uncut.value - math.log(scope.slower_factor)
+        if excess <= 0 or min(cut.weight, uncut.weight) < 8:
+            return False
+        return excess > 3 * math.sqrt(cut.variance / cut.weight + uncut.variance / uncut.weight)

@@ -1,0 +1,53 @@
+"""Jobs that look set to run out of memory or time, and how far memory may be raised."""
+
+from collections.abc import Sequence
+
+from jobfit.policy.rules import partitions_of
+from jobfit.records.decision import Precedent, Reason
+from jobfit.records.request import Memory, Request
+from jobfit.records.run import State
+from jobfit.records.site import Site
+from jobfit.units import MIB, show_bytes, show_seconds
+
+# A killed run shows only that it needed more than it had.
+_RAISE_FACTOR = 1.5
+# Peaks that include page cache sit just at the limit without harm.
+_SHORT_FACTOR = 1.02
+
+
+def memory_warning(latest_peak_bytes: int, limit_bytes: int) -> Reason | None:
+    if latest_peak_bytes <= limit_bytes * _SHORT_FACTOR:
+        return None
+    text = f"it may run out of memory: its latest runs needed more than {show_bytes(limit_bytes)}"
+    return Reason("may_run_out_of_memory", text)
+
+
+def time_warning(precedents: Sequence[Precedent], limit_seconds: int | None) -> Reason | None:
+    """Two of the last three runs took this long, or were stopped about here."""
+    if not limit_seconds:
+        return None
+    overruns = 0
+    for earlier in precedents[:3]:
+        elapsed = earlier.elapsed_seconds or 0
+        overruns += elapsed > limit_seconds or (
+            earlier.state == State.TIMEOUT and elapsed > 0.9 * limit_seconds
+        )
+    if overruns < 2:
+        return None
+    text = f"it may run out of time: its latest runs needed more than {show_seconds(limit_seconds)}"
+    return Reason("may_run_out_of_time", text)
+
+
+def raised(request: Request, asked: Memory, need_share: float, site: Site) -> Memory | None:
+    """More memory, but never so much that the job loses a node that it could have run on."""
+    factor = need_share * _RAISE_FACTOR
+    job_bytes = asked.job_bytes(request.nodes, request.cpus)
+    for partition in partitions_of(request, site):
+        if partition is None:
+            return None
+        if partition.smallest_node_bytes:
+            factor = min(factor, partition.smallest_node_bytes * request.nodes / job_bytes)
+        if partition.max_memory:
+            factor = min(factor, partition.max_memory.job_bytes(request.nodes, request.cpus) / job_bytes)
+    unit_bytes = int(asked.unit_bytes * factor) // MIB * MIB
+    return Memory(asked.kind, unit_bytes) if unit_bytes > asked.unit_bytes else None

@@ -1,0 +1,216 @@
+"""Feeds the engine a history as the daemon would have seen it happen."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from jobfit import events
+from jobfit.engine.engine import Engine
+from jobfit.engine.requests import request_of
+from jobfit.engine.training import Retrain, train
+from jobfit.prediction.circles import FAILED_STATES
+from jobfit.prediction.family import limit_bytes
+from jobfit.prediction.peaks import need_bytes
+from jobfit.records.decision import Decision, Mode, Reason
+from jobfit.records.request import Memory, Request
+from jobfit.records.run import UNFINISHED_STATES, PeakKind, Run, State
+from jobfit.records.site import Site
+from jobfit.replay.history import peaks_repeat_requests, submit_time, without_peak
+from jobfit.settings import Settings
+from jobfit.tag import Tag, TagState, find_tag
+
+_TRAINING_SECONDS = 5
+_REQUEUE_SECONDS = 120  # Slurm holds a requeued job for this long.
+_PROGRESS_EVERY = 1000
+# Within one second, what is learned comes before what is decided.
+_LEARN, _DECIDE, _START = range(3)
+
+
+@dataclass(slots=True, kw_only=True)
+class ReplayedJob:
+    run: Run
+    request: Request
+    family: str
+    profile: str | None
+    estimate_seconds: int | None  # At submit.
+    # The rest is as at the start. Sizes are the whole job's.
+    memory_bytes: int | None  # The grant before the exemptions; the request if it was left alone.
+    risk: float | None = None
+    enforceable: bool = False
+    exemptions: tuple[Reason, ...] = ()
+    holds: tuple[Reason, ...] = ()
+    # Both count only up to the request, and are None for a job that cannot be scored.
+    peak_bytes: int | None = None
+    need_bytes: int | None = None  # The least grant that its heaviest node fits in.
+
+    @property
+    def is_cut(self) -> bool:
+        return (self.memory_bytes or 0) < (self.request.memory_bytes or 0)
+
+    @property
+    def cut_too_far(self) -> bool:
+        return self.need_bytes is not None and (self.memory_bytes or 0) < self.need_bytes
+
+
+def replay(
+    runs: Iterable[Run], settings: Settings, progress: Callable[[int], None] | None = None
+) -> list[ReplayedJob]:
+    """Every job as if enforced, exempt or not, by submit time. `progress` is told how many are submitted."""
+    settings = with_mode(settings, Mode.ENFORCE)
+    return Driver(Engine(settings), settings).play(runs, progress)
+
+
+def with_mode(settings: Settings, mode: Mode) -> Settings:
+    """One mode for every job, with no control group and no raising."""
+    policy = {
+        "mode": mode,
+        "partition_modes": {},
+        "account_modes": {},
+        "user_modes": {},
+        "enforce_share": 1.0,
+    }
+    sizing = settings.sizing.model_copy(update={"raise_memory": False})
+    return settings.model_copy(update={"policy": settings.policy.model_copy(update=policy), "sizing": sizing})
+
+
+class Driver:
+    """Plays the cluster: it applies cuts, kills and rescues jobs, and reports their ends late."""
+
+    def __init__(
+        self, engine: Engine, settings: Settings, trainer: Callable[[Retrain], str | None] = train
+    ) -> None:
+        self._engine = engine
+        self._settings = settings
+        self._train = trainer
+        self._enforcing = settings.policy.mode is Mode.ENFORCE
+        self._agenda: list[tuple[float, int, int, Iterator[tuple[float, int]]]] = []
+        self._order = itertools.count()
+        self._accounting_time = -float("inf")
+
+    def play(self, runs: Iterable[Run], progress: Callable[[int], None] | None = None) -> list[ReplayedJob]:
+        ordered: Sequence[Run] = sorted(runs, key=submit_time)
+        distrust_peaks = peaks_repeat_requests(ordered)
+        if ordered and self._enforcing:
+            first = submit_time(ordered[0])
+            self._engine.handle(events.SiteChanged(first, first, Site()))
+        jobs: list[ReplayedJob] = []
+        for number, run in enumerate(ordered):
+            if progress and number % _PROGRESS_EVERY == 0:
+                progress(number)
+            self._advance((submit_time(run), _START))
+            self._step(self._life(f"{number:016x}", without_peak(run) if distrust_peaks else run, jobs))
+        self._advance((float("inf"), _START))
+        if progress:
+            progress(len(jobs))
+        return jobs
+
+    def _advance(self, until: tuple[float, int]) -> None:
+        agenda = self._agenda
+        while agenda and agenda[0] < until:
+            self._step(heapq.heappop(agenda)[3])
+
+    def _step(self, story: Iterator[tuple[float, int]]) -> None:
+        """A story yields the moment at which it goes on."""
+        if moment := next(story, None):
+            heapq.heappush(self._agenda, (*moment, next(self._order), story))
+
+    def _life(self, decision_id: str, run: Run, jobs: list[ReplayedJob]) -> Iterator[tuple[float, int]]:
+        handle, delays = self._engine.handle, self._settings.daemon
+        request = request_of(run, find_tag(run.tag), self._settings.patterns)
+        submitted = submit_time(run)
+        decision = self._decide(events.Submitted(submitted, submitted, decision_id, request))
+        handle(events.Claimed(submitted, submitted, decision_id, run.job_id))
+        job = _as_submitted(run, decision)
+        jobs.append(job)
+        held = self._apply(decision, job)
+
+        elapsed = run.elapsed_seconds or 0
+        start = run.start_time if run.start_time is not None else run.end_time and run.end_time - elapsed
+        if start is None:
+            handle(events.Released(submitted, submitted, decision_id))
+            return
+        start = max(start, submitted)
+        if (refit := start - delays.refit_seconds) > submitted:
+            yield refit, _DECIDE
+            held = self._apply(self._decide(events.Waiting(refit, refit, decision_id, held)), job)
+        yield start, _START
+        handle(events.Started(start, start, decision_id, held))
+        if run.state in UNFINISHED_STATES or (run.end_time is None and run.elapsed_seconds is None):
+            return
+
+        end = max(run.end_time or 0, start + elapsed if run.end_time is None else start)
+        yield end + delays.accounting_seconds, _LEARN
+        state = TagState.CUT if job.is_cut else TagState.KEPT
+        tag = Tag(decision_id, request.memory, held.unit_bytes if held else 0, 0, state)
+        if held and job.is_cut and (job.cut_too_far or run.state in FAILED_STATES):
+            self._ended(end, _first_attempt(job, tag, held))
+            handle(events.Rescued(end, end + delays.accounting_seconds, decision_id, run.job_id))
+            start = end + _REQUEUE_SECONDS
+            end = start + elapsed
+            yield end + delays.accounting_seconds, _LEARN
+            rescued, asked = str(tag.restored(TagState.RESCUED)), request.memory_bytes
+            run = replace(run, tag=rescued, start_time=start, end_time=end, requested_memory_bytes=asked)
+        else:
+            run = replace(run, tag=str(tag), requested_memory_bytes=job.memory_bytes)
+        self._ended(end, run)
+        if run.state in (State.REQUEUED, State.RESIZING):
+            # The history lists its next attempt as a job of its own.
+            handle(events.Released(end, end + delays.accounting_seconds, decision_id))
+
+    def _decide(self, event: events.Submitted | events.Waiting) -> Decision:
+        now, settings = event.time, self._settings
+        if self._enforcing and now - self._accounting_time > settings.learning.stale_accounting_seconds / 2:
+            self._accounting_time = now
+            self._engine.handle(events.AccountingRead(now - settings.daemon.accounting_seconds, now))
+        (decision,) = self._engine.handle(event)
+        assert isinstance(decision, Decision)
+        return decision
+
+    def _apply(self, decision: Decision, job: ReplayedJob) -> Memory | None:
+        is_cut = self._enforcing and decision.grant is not None and not decision.holds
+        job.memory_bytes = decision.memory_bytes if is_cut else job.request.memory_bytes
+        job.risk = decision.risk if is_cut else None
+        job.enforceable, job.exemptions, job.holds = decision.enforceable, decision.exemptions, decision.holds
+        return decision.grant if is_cut else job.request.memory
+
+    def _ended(self, end: float, run: Run) -> None:
+        learned = end + self._settings.daemon.accounting_seconds
+        for action in self._engine.handle(events.Ended(end, learned, run)):
+            if isinstance(action, Retrain):
+                self._step(self._training(action, learned + _TRAINING_SECONDS))
+
+    def _training(self, retrain: Retrain, done: float) -> Iterator[tuple[float, int]]:
+        yield done, _LEARN
+        self._engine.handle(events.Trained(done, done, self._train(retrain)))
+
+
+def _as_submitted(run: Run, decision: Decision) -> ReplayedJob:
+    request = decision.request
+    job = ReplayedJob(
+        run=run,
+        request=request,
+        family=decision.family,
+        profile=decision.profile,
+        estimate_seconds=decision.estimate_seconds,
+        memory_bytes=request.memory_bytes,
+    )
+    asked, asked_bytes = request.memory, request.memory_bytes
+    need = need_bytes(run, asked.kind) if asked else None
+    if asked and asked_bytes and need:
+        job.need_bytes = min(asked_bytes, need * asked_bytes // limit_bytes(asked, request.cpus))
+        peak = None if "peak_memory_bytes" in run.doubted else run.peak_memory_bytes
+        job.peak_bytes = min(peak or job.need_bytes, job.need_bytes)
+    return job
+
+
+def _first_attempt(job: ReplayedJob, tag: Tag, held: Memory) -> Run:
+    """A kill shows only that the job reached its limit."""
+    run = replace(
+        job.run, tag=str(tag), state=State.REQUEUED, exit_code=1, requested_memory_bytes=job.memory_bytes
+    )
+    if job.cut_too_far:
+        run.peak_memory_bytes = job.memory_bytes
+        run.peak_node_memory_bytes = held.job_bytes(job.request.nodes, job.request.cpus) // job.request.nodes
+        run.peak_kind = run.peak_node_kind = PeakKind.LOWER_BOUND
+    return run
