@@ -1,0 +1,61 @@
+"""`jobfit plugin`: write the files that slurmctld loads."""
+
+import sys
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app, print_json
+from jobfit.settings import load_settings
+from jobfit.setup.plugin_files import PluginFiles, SubmitScript, write_plugin_files
+from jobfit.units import printable
+
+app = command_app()
+
+
+@app.command()
+def plugin(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder of slurm.conf, such as /etc/slurm.")
+    ],
+    config: ConfigOption = None,
+    socket: SocketOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the job_submit plugin and the rescue epilog into DIR/jobfit, and DIR/job_submit.lua if there is
+    none. A site's own is never edited. Run this again after an upgrade or a change of settings.
+    """
+    files = write_plugin_files(folder, load_settings(config, {"daemon.socket": socket}))
+    conf_lines = ["JobSubmitPlugins=lua", f"EpilogSlurmctld={files.epilog}"]
+    if as_json:
+        print_json(
+            {
+                "job_submit": str(files.submit_script),
+                "job_submit_state": files.submit_script_state,
+                "job_submit_lines": files.loader_lines.splitlines(),
+                "epilog": str(files.epilog),
+                "slurm_conf_lines": conf_lines,
+                "warnings": files.warnings,
+            }
+        )
+        return
+    print(f"Wrote the plugin and the rescue epilog into {printable(str(files.epilog.parent))}.")
+    print(_about_submit_script(files))
+    print("slurm.conf needs these lines, and slurmctld a restart if they are new:\n")
+    print(*(f"    {printable(line)}" for line in conf_lines), sep="\n")
+    print("\nAn EpilogSlurmctld that is there now belongs in the setting plugin.site_epilog.")
+    print("`jobfit doctor` then checks the whole chain.")
+    for warning in files.warnings:
+        print(f"jobfit: warning: {printable(warning)}", file=sys.stderr)
+
+
+def _about_submit_script(files: PluginFiles) -> str:
+    path = printable(str(files.submit_script))
+    if files.submit_script_state is SubmitScript.WRITTEN:
+        return f"Wrote {path}, which loads it.\n"
+    if files.submit_script_state is SubmitScript.LOADS_PLUGIN:
+        return f"{path} loads it already. slurmctld reads it again at the next submission.\n"
+    lines = textwrap.indent(files.loader_lines, "    ")
+    return f"{path} is the site's own. Add this at its end, before any last `return`:\n\n{lines}"

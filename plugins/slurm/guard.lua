@@ -1,0 +1,80 @@
+-- Keeps tags true. The epilog and the daemon act on a tag's word, so no user may write one.
+-- This needs neither the daemon nor luaposix.
+local import = ...
+local config = import("config")
+local tag = import("tag")
+
+local guard = {}
+
+local FIELD = config.tag_field
+local PENDING, STATE_BASE = 0, 256 -- The rest of job_state is flags.
+local UNSET_32 = 4294967294
+local IS_FINAL = { rescued = true, undone = true }
+
+-- A user can type a tag into a comment, copy one from an earlier job, or have a site's rule copy it there.
+function guard.remove_supplied_tag(job)
+    local field = job[FIELD]
+    if field and field:find("jobfit1:", 1, true) and tag.find(field) then
+        job[FIELD] = tag.without(field)
+    end
+end
+
+local function slurm_user_uid()
+    local has_posix, unistd = pcall(require, "posix.unistd")
+    return has_posix and unistd.getuid() or nil
+end
+
+local is_trusted = { [0] = true, [slurm_user_uid() or 0] = true }
+for _, uid in ipairs(config.trusted_uids) do
+    is_trusted[uid] = true
+end
+
+-- The user's new comment stands, with the job's own tag and no other.
+local function keep_tag(update, present)
+    local field = update[FIELD]
+    if tag.find(field) then
+        field = tag.without(field)
+    end
+    update[FIELD] = present and tag.put(field, present.text) or field
+end
+
+-- Slurm applies an update field by field with no rollback, and the job may have changed since it was read.
+local function why_stale(update, job, new, present)
+    local sets_memory = update.min_mem_per_node or update.min_mem_per_cpu
+    local sets_time_min = (update.time_min or UNSET_32) ~= UNSET_32
+    if present and present.text == new.text and not sets_memory and not sets_time_min then
+        return nil -- Someone is editing the rest of the field.
+    elseif new.state == "rescued" then
+        return nil
+    elseif job.job_state % STATE_BASE ~= PENDING then
+        return "the job is no longer pending"
+    elseif not present then
+        return nil
+    elseif IS_FINAL[present.state] and (sets_memory or not IS_FINAL[new.state]) then
+        return "the job's tag is final"
+    end
+    local held_mib = job[present.kind == "c" and "min_mem_per_cpu" or "min_mem_per_node"]
+    if sets_memory and held_mib ~= present.held_mib then
+        return "someone else has changed the job's memory"
+    end
+end
+
+-- Gives the reason to refuse an update, or nil.
+function guard.check_update(update, job, uid)
+    local field = update[FIELD]
+    if not field then
+        return nil
+    end
+    local present = tag.find(job[FIELD])
+    -- Slurm itself lets only administrators write admin_comment.
+    if FIELD == "comment" and not is_trusted[uid] then
+        if present or tag.find(field) then
+            keep_tag(update, present)
+        end
+        return nil
+    end
+    local new = tag.find(field)
+    return new and why_stale(update, job, new, present)
+end
+
+return guard

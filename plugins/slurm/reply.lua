@@ -1,0 +1,103 @@
+-- Checks the daemon's reply against the job. A reply that does not fit is raised as a string, and none of it applies.
+local import = ...
+local tag = import("tag")
+
+local reply = {}
+
+local TAG, MESSAGE = 1, 2 -- The fields of FitResponse.
+local MESSAGE_BYTES = 600
+local UNSET_32 = 4294967294 -- Also the least of Slurm's values that mean no limit.
+local MEMORY_FIELD = { n = "min_mem_per_node", c = "min_mem_per_cpu" }
+
+local function need(condition, otherwise)
+    if not condition then
+        error("refused the daemon's reply: " .. otherwise, 0)
+    end
+end
+
+local function partitions_of(asked, partitions)
+    local chosen = {}
+    if asked.partition then
+        for name in asked.partition:gmatch("[^,]+") do
+            chosen[#chosen + 1] = partitions[name]
+        end
+    else
+        for _, partition in pairs(partitions) do
+            if partition.flag_default == 1 then
+                chosen[1] = partition
+            end
+        end
+    end
+    return chosen
+end
+
+local function check_memory(new, asked, partitions)
+    if new.kind == "x" then
+        return need(new.state == "kept" and new.original_mib == 0 and new.held_mib == 0, "it names no request")
+    end
+    -- A request that relies on the cluster's default has no size yet, and only the daemon knows its kind.
+    local per_node, per_cpu = asked.memory_per_node_mib, asked.memory_per_cpu_mib
+    if per_node or per_cpu then
+        local asked_mib = new.kind == "n" and per_node or new.kind == "c" and per_cpu
+        need(new.original_mib == asked_mib, "it is for another request")
+    end
+    if new.state == "kept" then
+        need(new.held_mib >= new.original_mib, "it cuts a job without marking it for rescue")
+    else
+        need(new.state == "cut" or new.state == "retry", "its state is " .. new.state)
+        need(new.held_mib > 0 and new.held_mib < new.original_mib, "its cut is no cut")
+    end
+    if new.state == "cut" then
+        local cannot_rerun = asked.interactive or asked.requeue == false or asked.heterogeneous or asked.from_scrontab
+        need(not cannot_rerun, "it cuts a job that cannot be rerun")
+    end
+    if new.held_mib ~= new.original_mib then
+        need(new.original_mib > 0 and not asked.memory_per_tres, "the job asks for whole nodes or for memory per GPU")
+    end
+    if new.held_mib > new.original_mib then
+        for _, partition in ipairs(partitions_of(asked, partitions)) do
+            local most_mib = partition[new.kind == "n" and "max_mem_per_node" or "max_mem_per_cpu"] or 0
+            need(most_mib == 0 or new.held_mib <= most_mib, "it raises memory past the partition's limit")
+        end
+    end
+end
+
+-- Slurm rejects a time_min above the limit, and with no limit a time_min gets round the partition's.
+local function check_time_min(minutes, asked, partitions)
+    need(not asked.time_min_minutes, "the job has its own time_min")
+    local chosen = partitions_of(asked, partitions)
+    need(#chosen > 0, "it sets time_min for a job with no known partition")
+    for _, partition in ipairs(chosen) do
+        local limit_minutes = asked.time_limit_minutes or partition.default_time
+        local fits = minutes <= limit_minutes and limit_minutes <= partition.max_time and limit_minutes < UNSET_32
+        need(fits, "its time_min does not lie within a finite limit")
+    end
+end
+
+-- The message ends up on a terminal, so it is one line with no control characters.
+local function one_line(message)
+    if message and message ~= "" then
+        return (message:sub(1, MESSAGE_BYTES):gsub("[^ -~\128-\255]", " "):gsub("\194[\128-\159]", " "))
+    end
+end
+
+-- Gives the tag or nil, the fields to set on the job, and the line for the submitter or nil.
+function reply.check(strings, asked, partitions)
+    local text, changes = strings[TAG] or "", {}
+    if text == "" then
+        return nil, changes, one_line(strings[MESSAGE])
+    end
+    local new = tag.find(text)
+    need(new and new.text == text, "its tag is malformed")
+    check_memory(new, asked, partitions)
+    if new.held_mib ~= new.original_mib then
+        changes[MEMORY_FIELD[new.kind]] = new.held_mib
+    end
+    if new.time_min_minutes > 0 then
+        check_time_min(new.time_min_minutes, asked, partitions)
+        changes.time_min = new.time_min_minutes
+    end
+    return text, changes, one_line(strings[MESSAGE])
+end
+
+return reply

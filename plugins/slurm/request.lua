@@ -1,0 +1,106 @@
+-- Turns slurmctld's job description into a FitRequest (proto/jobfit/v1/fit.proto).
+local request = {}
+
+request.FIELD_NUMBERS = {
+    user = 1, account = 2, partition = 3, qos = 4, name = 5, comment = 6, script = 7, script_size_bytes = 8,
+    modules = 9, user_choice = 10, interactive = 11, nodes = 12, tasks = 13, cpus = 14, cpus_per_task = 15,
+    tasks_per_node = 16, memory_per_node_mib = 17, memory_per_cpu_mib = 18, time_limit_minutes = 19,
+    time_min_minutes = 20, requeue = 21, array = 22, dependency = 23, tres_per_node = 24, tres_per_job = 25,
+    tres_per_task = 26, memory_per_tres = 27, exclusive = 28, in_reservation = 29, has_deadline = 30,
+    from_scrontab = 31, heterogeneous = 32, node_count_is_range = 33, tag_field = 34,
+}
+
+local UNSET_16, UNSET_32 = 65534, 4294967294
+local SCRIPT_BYTES = 16384
+-- Slurm checks the length of a job's text only after the hook. It allows this much in an array expression.
+local TEXT_BYTES = 4096
+
+local function clip(text, size_bytes)
+    if text and #text > size_bytes then
+        return text:sub(1, size_bytes)
+    end
+    return text
+end
+
+local function text(value)
+    return value ~= "" and clip(value, TEXT_BYTES) or nil
+end
+
+local function unless(unset, value)
+    return value ~= unset and value or nil
+end
+
+local function command_line(job)
+    local argv, words, size_bytes = job.argv or {}, {}, 0
+    while argv[#words] and size_bytes <= SCRIPT_BYTES do
+        local word = argv[#words]
+        words[#words + 1] = word
+        size_bytes = size_bytes + #word + 1
+    end
+    return table.concat(words, " ")
+end
+
+-- Looking a name up can mean a trip to LDAP, which no deadline of ours can stop, so each is looked up seldom.
+local NAME_KEPT_SECONDS = 3600
+local names, names_since = {}, 0
+
+local function user_name(job, now)
+    if now - names_since > NAME_KEPT_SECONDS then
+        names, names_since = {}, now
+    end
+    local uid = job.user_id
+    names[uid] = names[uid] or job.user_name
+    return names[uid] or string.format("%.0f", uid)
+end
+
+function request.describe(job, tag_field, now)
+    local batch_script = job.script
+    local whole_script = batch_script or command_line(job)
+    local script = clip(whole_script, SCRIPT_BYTES)
+    -- Asking for the environment of any other job makes slurmctld log a complaint.
+    local environment = batch_script and job.environment or {}
+    local nodes, most_nodes = unless(UNSET_32, job.min_nodes), unless(UNSET_32, job.max_nodes)
+    local from_scrontab = job.cron_job
+    local described = {
+        user = user_name(job, now),
+        account = text(job.account or job.default_account),
+        partition = text(job.partition),
+        qos = text(job.qos or job.default_qos),
+        name = text(job.name),
+        comment = text(job.comment),
+        script = script,
+        script_size_bytes = #whole_script,
+        modules = clip(environment.LOADEDMODULES, SCRIPT_BYTES),
+        user_choice = text(environment.JOBFIT),
+        interactive = not batch_script or nil,
+        nodes = nodes,
+        tasks = unless(UNSET_32, job.num_tasks),
+        cpus = unless(UNSET_32, job.min_cpus),
+        cpus_per_task = unless(UNSET_16, job.cpus_per_task),
+        tasks_per_node = unless(UNSET_16, job.ntasks_per_node),
+        memory_per_node_mib = job.min_mem_per_node,
+        memory_per_cpu_mib = job.min_mem_per_cpu,
+        time_limit_minutes = unless(UNSET_32, job.time_limit),
+        time_min_minutes = unless(0, unless(UNSET_32, job.time_min)),
+        array = text(job.array_inx),
+        dependency = text(job.dependency),
+        tres_per_node = text(job.tres_per_node),
+        tres_per_job = text(job.tres_per_job),
+        tres_per_task = text(job.tres_per_task),
+        memory_per_tres = text(job.mem_per_tres),
+        exclusive = job.shared == 0 or nil,
+        in_reservation = text(job.reservation) and true,
+        -- No release of Slurm shows Lua the deadline, so only one that the script sets can be seen.
+        has_deadline = batch_script and script:find("--deadline", 1, true) and true,
+        from_scrontab = from_scrontab or nil,
+        -- slurmctld leaves the offset at 0, and not unset, for a scrontab entry.
+        heterogeneous = not from_scrontab and unless(UNSET_32, job.het_job_offset) and true or nil,
+        node_count_is_range = nodes and most_nodes and most_nodes > nodes or nil,
+        tag_field = tag_field,
+    }
+    local requeue = unless(UNSET_16, job.requeue)
+    described.requeue = requeue and requeue ~= 0
+    return described
+end
+
+return request
