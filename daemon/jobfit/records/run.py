@@ -30,7 +30,7 @@ UNFINISHED_STATES = frozenset({State.PENDING, State.RUNNING, State.SUSPENDED})
 class PeakKind(StrEnum):
     MEASURED = "measured"
     UPPER_BOUND = "upper_bound"
-    LOWER_BOUND = "lower_bound"  # The job hit a limit, so it needed at least this.
+    LOWER_BOUND = "lower_bound"  # The job ran out of memory, or only some of its tasks were counted.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -81,3 +81,7 @@ class Run:
 
     # Names of fields that hold an impossible value: shown, and never learned from.
     doubted: frozenset[str] = frozenset()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.end_time is not None if self.state is None else self.state not in UNFINISHED_STATES

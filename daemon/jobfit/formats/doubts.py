@@ -1,0 +1,95 @@
+"""Impossible values. The field is flagged and kept out of learning; the rest of the job stands."""
+
+import contextlib
+from collections.abc import Mapping
+
+import polars as pl
+
+from jobfit.formats.slurm_values import expand_hosts
+from jobfit.units import DAY, TIB
+
+_c = pl.col
+# Clocks of nodes differ a little, a step outlives its job while it is killed, and a core that is
+# counted as one CPU may run two threads. Beyond this much, CPU time cannot be right.
+_CPU_SLACK_SECONDS = 60
+_CPU_SLACK_SHARE = 1.05
+_CLOCK_SLACK_SECONDS = 60
+_MOST_BYTES_IN_A_NODE = 64 * TIB
+_MOST_WATTS_OF_A_NODE = 100_000
+_LONGEST_SECONDS = 10 * 365 * DAY
+
+_NODES = _c("nodes").fill_null(1).cast(pl.Float64)
+_SPAN = _c("end_time") - _c("start_time")
+_BAD_PEAK = _c("peak_memory_bytes") > _NODES * _MOST_BYTES_IN_A_NODE
+_IMPOSSIBLE = {
+    "cpu_seconds": _c("cpu_seconds")
+    > _c("cpus") * (_c("elapsed_seconds") * _CPU_SLACK_SHARE + _CPU_SLACK_SECONDS),
+    "elapsed_seconds": (_c("elapsed_seconds") > _LONGEST_SECONDS)
+    | ((_SPAN >= 0) & (_c("elapsed_seconds") > _SPAN + _CLOCK_SLACK_SECONDS)),
+    "end_time": _c("end_time") < pl.coalesce("start_time", "submit_time"),
+    "energy_joules": _c("energy_joules")
+    > _NODES * _MOST_WATTS_OF_A_NODE * (_c("elapsed_seconds") + _CLOCK_SLACK_SECONDS),
+    "gpu_utilization": _c("gpu_utilization") > 1,
+    "peak_memory_bytes": _BAD_PEAK,
+    "peak_node_memory_bytes": _BAD_PEAK,
+    "requested_memory_bytes": _c("requested_memory_bytes") > _NODES * _MOST_BYTES_IN_A_NODE,
+    "start_time": _c("start_time") < _c("submit_time") - _CLOCK_SLACK_SECONDS,
+}
+
+
+def with_doubts(runs: pl.DataFrame, also: Mapping[str, pl.Expr] | None = None) -> pl.DataFrame:
+    """Fill in `doubted`, keeping what is there. `also` holds doubts that only the source could tell."""
+    rules = dict(_IMPOSSIBLE)
+    for name, rule in (also or {}).items():
+        rules[name] = rules[name] | rule
+    for name in set(",".join(runs["doubted"].drop_nulls().unique()).split(",")) - {""}:
+        stated = _c("doubted").str.split(",").list.contains(name)
+        rules[name] = rules[name] | stated if name in rules else stated
+    flags = runs.select((rules[name] & _c(name).is_not_null()).alias(name) for name in sorted(rules))
+    raised = [pl.when(flag).then(pl.lit(flag.name)) for flag in flags if flag.any()]
+    if not raised:
+        return runs.with_columns(doubted=pl.lit(None, pl.String))
+    names = pl.concat_str(raised, separator=",", ignore_nulls=True)
+    return runs.with_columns(doubted=pl.when(names != "").then(names))
+
+
+class NodeSharing:
+    """Slurm meters energy by node, so a job's figure is its own only if it had its nodes to itself."""
+
+    def __init__(self, cpus_by_node: Mapping[str, int] | None = None) -> None:
+        self._most_cpus = dict(cpus_by_node or {})
+
+    def is_shared(self, runs: pl.DataFrame, node_lists: pl.Series) -> pl.Series:
+        """True where another of these runs was on a node at the same time, or a job has held more of it."""
+        hosts = {}
+        for node_list in node_lists.drop_nulls().unique():
+            with contextlib.suppress(ValueError):
+                hosts[node_list] = expand_hosts(node_list)
+        lists = pl.DataFrame(
+            [list(hosts), list(hosts.values())], {"list": pl.String, "node": pl.List(pl.String)}, orient="col"
+        )
+        uses = (
+            runs.select("start_time", "end_time", "cpus", list=node_lists)
+            .with_row_index("run")
+            .join(lists.with_columns(count=_c("node").list.len()), on="list")
+            .explode("node")
+            .drop_nulls("node")
+            .sort("node", "start_time")
+        )
+        for node, cpus in (
+            uses.filter(_c("count") == 1).group_by("node").agg(_c("cpus").max()).drop_nulls().rows()
+        ):
+            self._most_cpus[node] = max(cpus, self._most_cpus.get(node, 0))
+        timed = uses.filter(_c("end_time") > _c("start_time"))
+        overlapping = timed.filter(
+            (_c("start_time") < _c("end_time").cum_max().shift(1).over("node"))
+            | (_c("start_time").shift(-1).over("node") < _c("end_time"))
+        )
+        sizes = pl.DataFrame(
+            list(self._most_cpus.items()), {"node": pl.String, "size": pl.Int64}, orient="row"
+        )
+        partial = (
+            uses.join(sizes, on="node").group_by("run").agg(_c("size").sum(), _c("cpus").first())
+        ).filter(_c("cpus") < _c("size"))
+        shared = pl.concat([overlapping["run"], partial["run"]])
+        return pl.int_range(runs.height, dtype=pl.UInt32, eager=True).is_in(shared.implode())

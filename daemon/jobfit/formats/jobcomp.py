@@ -1,0 +1,81 @@
+"""The log that jobcomp/filetxt writes, one line of Key=value for each job, as sacct's rows."""
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from jobfit.formats.reading import Reading, quoted
+from jobfit.formats.sacct_columns import row_frames
+from jobfit.formats.source import Text
+
+# Name and WorkDir are the user's and may hold anything, so the keys round them are matched as a whole.
+_HEAD = re.compile(r"JobId=(?P<JobIDRaw>\d+) UserId=(?P<User>[^\s(]*)\(\d+\) GroupId=[^()]*\(\d+\) Name=")
+_MIDDLE = re.compile(
+    r" JobState=(?P<State>\S+) Partition=(?P<Partition>\S*) TimeLimit=(?P<TimelimitRaw>\S+)"
+    r" StartTime=(?P<Start>\S+) EndTime=(?P<End>\S+) NodeList=(?P<NodeList>\S*) NodeCnt=(?P<NNodes>\d+)"
+    r"(?: ProcCnt=(?P<AllocCPUS>\d+))?"
+)
+_LATER_KEYS = {
+    "Tres": "AllocTRES",
+    "Account": "Account",
+    "QOS": "QOS",
+    "Cluster": "Cluster",
+    "SubmitTime": "Submit",
+    "ExitCode": "ExitCode",
+}
+_COLUMNS = ("JobID", "JobName", *_HEAD.groupindex, *_MIDDLE.groupindex, *_LATER_KEYS.values())
+_MOST_LINES_IN_A_RECORD = 100
+
+
+def looks_like_jobcomp(head: str) -> bool:
+    return any(_HEAD.match(line) for line in head.split("\n", 20)[:20])
+
+
+def read_rows(text: Text, reading: Reading) -> Iterator[pl.DataFrame]:
+    return row_frames(_rows(text, reading), _COLUMNS)
+
+
+def _rows(text: Text, reading: Reading) -> Iterator[tuple[int, dict[str, str | None]]]:
+    for number, record in _records(text):
+        head = _HEAD.match(record)
+        middles = list(_MIDDLE.finditer(record))
+        if head is None or len(middles) != 1 or middles[0].start() < head.end():
+            reading.report(number, f"{quoted(record)} is not one whole job completion record")
+            continue
+        tail = record[middles[0].end() :]
+        later = dict(re.findall(r" (\w+)=(\S*)", tail[max(0, tail.rfind(" ReservationName=")) :]))
+        row = (
+            head.groupdict()
+            | middles[0].groupdict()
+            | {column: later.get(key) for key, column in _LATER_KEYS.items()}
+        )
+        row = {column: None if value in ("unknown", "(null)") else value for column, value in row.items()}
+        row["JobName"] = record[head.end() : middles[0].start()]
+        if (
+            later.get("ArrayJobId")
+            and later.get("ArrayTaskId", "").isdigit()
+            and later["ArrayTaskId"] != "4294967294"
+        ):
+            row["JobID"] = f"{later['ArrayJobId']}_{later['ArrayTaskId']}"
+        elif later.get("HetJobId") and later.get("HetJobOffset"):
+            row["JobID"] = f"{later['HetJobId']}+{later['HetJobOffset']}"
+        if row["NodeList"] is None:
+            row["NodeList"] = "None assigned"
+        reading.rows += 1
+        yield number, row
+
+
+def _records(text: Text) -> Iterator[tuple[int, str]]:
+    """A newline in a name spreads a record over several lines."""
+    first, lines = 0, list[str]()
+    for number, line in enumerate(text.lines(), start=1):
+        is_whole = bool(lines) and " ExitCode=" in lines[-1]
+        if lines and (is_whole or _HEAD.match(line) or len(lines) >= _MOST_LINES_IN_A_RECORD):
+            yield first, "\n".join(lines)
+            lines = []
+        if lines or line.strip():
+            first = first if lines else number
+            lines.append(line)
+    if lines:
+        yield first, "\n".join(lines)

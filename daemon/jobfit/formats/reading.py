@@ -1,0 +1,60 @@
+"""What every reader shares: where to report trouble, and the limits on input."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jobfit.errors import JobfitError
+from jobfit.units import MIB, TIB
+
+MAX_LINE_BYTES = 16 * MIB
+MAX_JSON_JOB_BYTES = 256 * MIB
+MAX_JSON_DEPTH = 64
+MAX_STEPS = 1_000_000
+MAX_TEXT_BYTES = TIB
+MAX_EXPANSION = 1000
+# Trouble is slow to report, so a file that holds little else is given up.
+_MAX_PROBLEMS_BEYOND_ROWS = 10_000
+
+
+class NotHistoryError(JobfitError):
+    """The file is of no kind that we read, as opposed to a damaged one of a known kind."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something that could not be read. The rest of the source is."""
+
+    source: str
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        place = self.source if self.line is None else f"{self.source}, line {self.line}"
+        return f"{place}: {self.cause}"
+
+
+@dataclass(slots=True, kw_only=True)
+class Reading:
+    """One pass over one source."""
+
+    source: str
+    on_problem: Callable[[Problem], None]
+    on_note: Callable[[str], None] = lambda note: None
+    time_zone: str = "local"
+    columns: tuple[str, ...] = ()  # For a file with no header.
+    delimiter: str | None = None
+    rows: int = 0
+    problems: int = 0
+
+    def report(self, line: int | None, cause: str) -> None:
+        self.problems += 1
+        if self.problems > self.rows + _MAX_PROBLEMS_BEYOND_ROWS:
+            raise self.error(line, f"{cause}; gave up, since most of the file is unreadable")
+        self.on_problem(Problem(self.source, line, cause))
+
+    def error(self, line: int | None, cause: str) -> JobfitError:
+        return JobfitError(str(Problem(self.source, line, cause)))
+
+
+def quoted(value: str) -> str:
+    return repr(value if len(value) <= 40 else value[:40] + "...")

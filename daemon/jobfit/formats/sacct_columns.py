@@ -1,0 +1,99 @@
+"""sacct's columns: those that we read, their other names, and what is lost without them.
+
+Every Slurm format is first turned into rows of these columns, so that each rule is written once.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
+
+import polars as pl
+
+LINE = "line"  # Where in its source a row was found.
+
+TIMES = ("Submit", "Eligible", "Start", "End")
+DURATIONS = ("Elapsed", "Timelimit", "TotalCPU", "UserCPU", "SystemCPU", "CPUTime", "Planned", "Suspended")
+COUNTS = (
+    *("ElapsedRaw", "TimelimitRaw", "CPUTimeRAW", "PlannedCPURAW", "NNodes", "AllocNodes", "ReqNodes"),
+    *("AllocCPUS", "ReqCPUS", "NTasks", "Restarts", "UID", "ConsumedEnergy", "ConsumedEnergyRaw"),
+)
+SIZES = ("MaxRSS", "AveDiskRead", "AveDiskWrite", "MaxDiskRead", "MaxDiskWrite")
+TRES = ("AllocTRES", "ReqTRES", "TRESUsageInTot", "TRESUsageInMax", "TRESUsageOutTot")
+NAMES = ("Cluster", "User", "Account", "Partition", "QOS")
+FREE_TEXT = ("JobName", "Comment", "AdminComment")
+READ = (
+    *("JobID", "JobIDRaw", "State", "ExitCode", "ReqMem", "NodeList"),
+    *TIMES, *DURATIONS, *COUNTS, *SIZES, *TRES, *NAMES, *FREE_TEXT,
+)  # fmt: skip
+# Not read, but a delimiter or a newline inside them shifts the columns that are.
+UNREAD_FREE_TEXT = (
+    *("SubmitLine", "WorkDir", "Constraints", "SystemComment", "Extra", "Container", "WCKey"),
+    *("StdIn", "StdOut", "StdErr", "Licenses"),
+)
+_OTHER_NAMES = {"NCPUS": "AllocCPUS", "Reserved": "Planned", "ResvCPURAW": "PlannedCPURAW"}
+_BY_SPELLING = {name.lower(): name for name in (*READ, *UNREAD_FREE_TEXT)} | {
+    other.lower(): name for other, name in _OTHER_NAMES.items()
+}
+
+# Known to every Slurm from 20.11 on. The last is never free text, so a row's end is plain to see.
+RECOMMENDED = (
+    *("JobID", "JobIDRaw", "Cluster", "User", "Account", "Partition", "QOS", "JobName", "Comment"),
+    *("AdminComment", "State", "ExitCode", "Submit", "Start", "End", "Elapsed", "Timelimit", "NNodes"),
+    *("AllocCPUS", "NTasks", "NodeList", "ReqMem", "ReqTRES", "AllocTRES", "TotalCPU", "MaxRSS"),
+    *("TRESUsageInTot", "TRESUsageOutTot", "ConsumedEnergyRaw"),
+)
+SACCT_COMMAND = f"SLURM_TIME_FORMAT=%s sacct -a -D -P --noconvert -S now-52weeks -o {','.join(RECOMMENDED)}"
+
+# A column, the sets of columns that can stand in for it, and what is lost with none of them.
+_LOSSES: tuple[tuple[str, list[list[str]], str], ...] = (
+    ("JobID", [["JobIDRaw"]], "jobs are told apart by their content, and match no other source"),
+    ("Submit", [], "the order of submissions and waits are unknown"),
+    ("User", [["UID"]], "jobs cannot be grouped by user"),
+    ("JobName", [], "a user's kinds of job cannot be told apart"),
+    ("State", [], "failed jobs look like good ones"),
+    ("Elapsed", [["ElapsedRaw"], ["Start", "End"], ["CPUTimeRAW", "AllocCPUS"], ["CPUTime", "AllocCPUS"]],
+     "runtimes are unknown"),
+    ("Start", [["End", "Elapsed"], ["End", "ElapsedRaw"], ["Eligible", "Planned"]], "waits are unknown"),
+    ("Timelimit", [["TimelimitRaw"]], "time limits are unknown"),
+    ("AllocCPUS", [["AllocTRES"], ["ReqTRES"], ["ReqCPUS"]], "counts of CPUs are unknown"),
+    ("ReqMem", [["AllocTRES"], ["ReqTRES"]], "requested memory is unknown"),
+    ("MaxRSS", [["TRESUsageInTot"], ["TRESUsageInMax"]], "peak memory is unknown"),
+    ("TotalCPU", [["UserCPU"], ["TRESUsageInTot"]], "CPU time used is unknown"),
+)  # fmt: skip
+_ROWS_IN_A_FRAME = 20_000
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def column_named(spelling: str) -> str | None:
+    """Our name for a column, whatever its case, spacing or `%width`."""
+    return _BY_SPELLING.get(re.sub(r"%.*|[\s_\"'#-]", "", spelling).lower())
+
+
+def column_starting(prefix: str) -> str | None:
+    """The aligned table cuts a heading to its column's width."""
+    prefix = prefix.lower().removesuffix("+")
+    names = {name for spelling, name in _BY_SPELLING.items() if spelling.startswith(prefix)}
+    return names.pop() if len(names) == 1 else None
+
+
+def losses(columns: Collection[str]) -> list[str]:
+    return [
+        f"without {name}, {loss}"
+        for name, stand_ins, loss in _LOSSES
+        if not any(all(column in columns for column in needed) for needed in [[name], *stand_ins])
+    ]
+
+
+def row_frames(
+    rows: Iterable[tuple[int, Mapping[str, object]]], columns: Collection[str]
+) -> Iterator[pl.DataFrame]:
+    """Numbered rows of plain values, as frames of text."""
+    rows = iter(rows)
+    while batch := list(islice(rows, _ROWS_IN_A_FRAME)):
+        texts = {name: [_as_text(row.get(name)) for _, row in batch] for name in columns}
+        frame = pl.DataFrame(texts, schema=dict.fromkeys(columns, pl.String))
+        yield frame.with_columns(pl.Series(LINE, [line for line, _ in batch], pl.Int64))
+
+
+def _as_text(value: object) -> str | None:
+    return None if value is None else _UNSTORABLE.sub("\ufffd", str(value)) or None

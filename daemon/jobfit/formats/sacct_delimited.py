@@ -1,0 +1,221 @@
+"""sacct -P and -p, with any delimiter, as rows.
+
+Lines with the right count of delimiters, which is nearly all, are split by polars a block at a time.
+Only the others are looked at one by one.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from jobfit.formats.reading import MAX_LINE_BYTES, Reading, quoted
+from jobfit.formats.sacct_columns import LINE, READ, column_named
+from jobfit.formats.sacct_repair import fit_to_columns, is_free_text
+from jobfit.formats.source import Text
+
+_LINES_BEFORE_HEADER = 50
+_MOST_COLUMNS = 1000
+_MOST_LINES_IN_A_ROW = 5000
+_SPREADSHEET_DELIMITERS = (",", ";", "\t")
+_STAND_IN = b"\0"  # For a delimiter of several bytes. Text never holds it.
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    delimiter: str
+    headings: tuple[str, ...]
+    names: tuple[str | None, ...]  # None for a column that we do not know.
+    lines_to_skip: int
+    is_quoted: bool
+
+    @property
+    def wanted(self) -> dict[str, int]:
+        """Each column to keep, with its place. With no id to go by, all of a row identifies it."""
+        known = {name: self.names.index(name) for name in self.names if name is not None and name in READ}
+        if "JobID" not in known and "JobIDRaw" not in known:
+            known |= {
+                f"unread {place}": place for place in range(len(self.names)) if place not in known.values()
+            }
+        return dict(sorted(known.items(), key=lambda item: item[1]))
+
+
+def find_layout(head: str, reading: Reading) -> Layout | None:
+    lines = head.split("\n")[:_LINES_BEFORE_HEADER]
+    for number, line in enumerate(lines, start=1):
+        marks = Counter(re.findall(r"[^\w\"' %]+", line))
+        for delimiter in (
+            [reading.delimiter] if reading.delimiter else [mark for mark, _ in marks.most_common(3)]
+        ):
+            headings = tuple(line.split(delimiter))
+            names = tuple(map(column_named, headings[:_MOST_COLUMNS]))
+            known = sum(name is not None for name in names)
+            if known >= max(2, len(headings) / 5) and len(headings) <= _MOST_COLUMNS:
+                is_quoted = delimiter in _SPREADSHEET_DELIMITERS or (len(delimiter) == 1 and '"' in line)
+                return Layout(delimiter, headings, names, number, is_quoted)
+    return _layout_by_flag([line for line in lines if line.strip()], reading) if reading.columns else None
+
+
+def _layout_by_flag(lines: list[str], reading: Reading) -> Layout:
+    headings = reading.columns
+    if not any(map(column_named, headings)):
+        raise reading.error(None, "--columns names none of sacct's columns, such as JobID,User,Submit")
+    candidates = [reading.delimiter] if reading.delimiter else ["|", "\t", ";", ","]
+    delimiter = max(candidates, key=lambda mark: sum(mark in line for line in lines))
+    fields = Counter(line.count(delimiter) + 1 for line in lines).most_common(1)[0][0] if lines else 0
+    if fields == len(headings) + 1 and all(line.endswith(delimiter) for line in lines[:-1] or lines):
+        headings += ("",)  # sacct -p ends each row with the delimiter.
+    elif fields != len(headings) and not (delimiter == "," and fields > len(headings)):
+        raise reading.error(
+            None,
+            f"--columns names {len(headings)} columns, but most lines have {fields} between {delimiter!r}",
+        )
+    return Layout(
+        delimiter, headings, tuple(map(column_named, headings)), 0, delimiter in _SPREADSHEET_DELIMITERS
+    )
+
+
+def read_rows(text: Text, layout: Layout, reading: Reading) -> Iterator[pl.DataFrame]:
+    first_line = 1
+    held = b""
+    for block in text.blocks():
+        lines = _Lines(held + block.encode(), first_line, layout, reading)
+        yield lines.rows(more_follow=True)
+        held, first_line = lines.held, first_line + lines.count_used
+    if held:
+        yield _Lines(held, first_line, layout, reading).rows(more_follow=False)
+
+
+class _Lines:
+    """One block of lines. A row that may go on in the next block is left in `held`."""
+
+    def __init__(self, data: bytes, first_line: int, layout: Layout, reading: Reading) -> None:
+        self._layout, self._reading, self._first_line = layout, reading, first_line
+        self._separator = layout.delimiter.encode()
+        if len(self._separator) > 1:
+            data, self._separator = data.replace(self._separator, _STAND_IN), _STAND_IN
+        self._data = data
+        codes = np.frombuffer(data, np.uint8)
+        self._starts = np.concatenate(([0], np.flatnonzero(codes == ord("\n")) + 1))
+        self._delimiters = self._count(codes, self._separator[0])
+        self._is_plain = self._delimiters == len(layout.names) - 1
+        if layout.is_quoted and b'"' in data:
+            self._is_plain &= self._count(codes, ord('"')) == 0
+        self._skipped = max(0, layout.lines_to_skip - first_line + 1)
+        self._is_plain[: self._skipped] = False
+        self.count_used = len(self._is_plain)
+        self.held = b""
+
+    def _count(self, codes: np.ndarray, code: int) -> np.ndarray:
+        counts: np.ndarray = np.diff(np.searchsorted(np.flatnonzero(codes == code), self._starts))
+        return counts
+
+    def rows(self, *, more_follow: bool) -> pl.DataFrame:
+        self._reading.rows += int(self._is_plain.sum())
+        wanted = self._layout.wanted
+        mended = [
+            [*(values[place] or None for place in wanted.values()), self._first_line + index]
+            for index, values in self._mend(more_follow)
+        ]
+        self._reading.rows += len(mended)
+        schema = pl.Schema({**dict.fromkeys(wanted, pl.String()), LINE: pl.Int64()})
+        frame = pl.DataFrame(mended, schema, orient="row")
+        if self._is_plain.any():
+            plain = self._split_plain(wanted)
+            frame = pl.concat([plain, frame]).sort(LINE) if mended else plain
+        # Dumps that were appended to one file repeat the header.
+        name, place = next(iter(wanted.items()))
+        is_header = frame[name].eq_missing(self._layout.headings[place].strip('"'))
+        return frame.filter(~is_header) if is_header.any() else frame
+
+    def _split_plain(self, wanted: dict[str, int]) -> pl.DataFrame:
+        edges = self._starts[np.flatnonzero(np.diff(self._is_plain, prepend=False, append=False))]
+        view = memoryview(self._data)
+        frame = pl.read_csv(
+            # A first line of our own keeps polars from taking users' text for a compressed file's mark.
+            b"".join([self._separator * (len(self._layout.names) - 1) + b"\n"]
+                     + [view[start:end] for start, end in edges.reshape(-1, 2)]),
+            has_header=False,
+            separator=self._separator.decode(),
+            quote_char=None,
+            infer_schema=False,
+            columns=list(wanted.values()),
+        ).slice(1)  # fmt: skip
+        frame.columns = list(wanted)
+        return frame.with_columns(
+            pl.Series(LINE, np.flatnonzero(self._is_plain) + self._first_line, pl.Int64)
+        )
+
+    def _line(self, index: int) -> str:
+        line = self._data[self._starts[index] : self._starts[index + 1] - 1]
+        return line.decode().replace(_STAND_IN.decode(), self._layout.delimiter)
+
+    def _mend(self, more_follow: bool) -> Iterator[tuple[int, list[str]]]:
+        names = self._layout.names
+        next_index = self._skipped
+        for index in map(int, np.flatnonzero(~self._is_plain & (np.diff(self._starts) > 1))):
+            line = self._line(index) if index >= next_index else ""
+            if not line.replace(self._layout.delimiter, "").strip(' \t"\x1a') or line.startswith("#"):
+                continue
+            end = self._end_of_row(index, line)
+            if end is None and more_follow and len(self._data) - self._starts[index] < MAX_LINE_BYTES:
+                self.held, self.count_used = self._data[self._starts[index] :], index
+                self._is_plain[index:] = False
+                return
+            values = self._values("\n".join(map(self._line, range(index, end)))) if end else None
+            if end and values:
+                next_index = end
+                self._is_plain[index:end] = False
+                yield index, values
+            elif names[-1] != "SubmitLine" or re.match(r"\d\S*" + re.escape(self._layout.delimiter), line):
+                # Anything else after a last column of SubmitLine is more of that command.
+                self._reading.report(self._first_line + index, self._cause(index, line))
+
+    def _end_of_row(self, index: int, line: str) -> int | None:
+        """The line after the row that starts here, or None if the block ends first."""
+        names = self._layout.names
+        has_quotes = self._layout.is_quoted and '"' in line
+        delimiters, quotes = int(self._delimiters[index]), line.count('"') if has_quotes else 0
+        if not quotes % 2 and not any(map(is_free_text, names[: delimiters + 1])):
+            return index + 1
+        for end in range(index + 1, index + _MOST_LINES_IN_A_ROW):
+            if delimiters >= len(names) - 1 and (end == index + 1 or not quotes % 2):
+                return end
+            if end == len(self._is_plain):
+                return None
+            if self._is_plain[end]:
+                break
+            delimiters += int(self._delimiters[end])
+            quotes += self._line(end).count('"') if has_quotes else 0
+        return index + 1
+
+    def _values(self, row: str) -> list[str] | None:
+        layout = self._layout
+        if layout.is_quoted and '"' in row:
+            try:
+                values = next(
+                    csv.reader([row], delimiter=layout.delimiter, skipinitialspace=True, strict=True)
+                )
+            except csv.Error:
+                values = []
+            if len(values) == len(layout.names):
+                return values
+        pieces = row.split(layout.delimiter)
+        if len(pieces) == len(layout.names) - 1 and not layout.headings[-1]:
+            pieces.append("")
+        fitted = fit_to_columns(list(pieces), layout.names, layout.delimiter)
+        if fitted is None and len(pieces) > len(layout.names) and not any(pieces[len(layout.names) :]):
+            return fit_to_columns(pieces[: len(layout.names)], layout.names, layout.delimiter)
+        return fitted
+
+    def _cause(self, index: int, line: str) -> str:
+        fields, expected = self._delimiters[index] + 1, len(self._layout.names)
+        is_cut = fields < expected and index == len(self._is_plain) - 1
+        hint = "; the file may be truncated" if is_cut else ""
+        return (
+            f"{fields} field{'s' * int(fields != 1)} where {expected} are expected, in {quoted(line)}{hint}"
+        )

@@ -1,0 +1,206 @@
+"""A file or standard input, plain or compressed, as text in pieces of bounded size."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import zstandard
+
+from jobfit.errors import JobfitError
+from jobfit.formats.reading import MAX_EXPANSION, MAX_LINE_BYTES, MAX_TEXT_BYTES, NotHistoryError
+from jobfit.units import KIB, MIB, show_bytes
+
+STANDARD_INPUT = Path("-")
+BLOCK_CHARACTERS = 16 * MIB
+_PIECE_CHARACTERS = 256 * KIB
+_EXPANSION_CHECKED_FROM_BYTES = 32 * MIB
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
+
+
+class _Counted(io.RawIOBase):
+    """Counts what is read, since a pipe cannot tell its position."""
+
+    def __init__(self, file: IO[bytes], on_bytes: Callable[[int], None]) -> None:
+        self._file = file
+        self._on_bytes = on_bytes
+        self.bytes_read = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        self.bytes_read += len(data)
+        self._on_bytes(len(data))
+        return len(data)
+
+
+class _Zstandard(io.RawIOBase):
+    """The library's own reader takes a truncated frame for the end of the file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._frame: zstandard.ZstdDecompressionObj | None = None
+        self._unused = b""
+        self._output = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (count := self._output.readinto(buffer)):
+            # Fed in small parts, because one byte can unpack to 32 KiB.
+            data, self._unused = self._unused or self._file.read(KIB), b""
+            if not data:
+                if self._frame is not None:
+                    raise EOFError
+                break
+            self._frame = self._frame or zstandard.ZstdDecompressor().decompressobj()
+            self._output = io.BytesIO(self._frame.decompress(data))
+            if self._frame.eof:
+                self._unused, self._frame = self._frame.unused_data, None
+        return count
+
+
+_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(_Zstandard(file)),
+}
+_OTHER_KINDS = {
+    (0, b"PK\x03\x04"): "a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    (257, b"ustar"): "a tar archive; unpack it and name the folder",
+    (0, b"SQLite format 3"): "a SQLite database; name a jobfit store with --store",
+    (0, b"PAR1"): "a Parquet file, which jobfit writes and does not read",
+}
+
+
+class Text:
+    """`head` may be looked at freely; the text itself can be gone through once."""
+
+    def __init__(self, name: str, file: _Counted) -> None:
+        self.name = name
+        self._file = file
+        self._characters = 0
+        self._damage: JobfitError | None = None
+        binary: Any = io.BufferedReader(file, 16 * KIB)
+        try:
+            magic = binary.peek(8)
+            binary = next((un for sign, un in _UNPACKERS.items() if magic.startswith(sign)), lambda f: f)(
+                binary
+            )
+            first_bytes = binary.peek(512)
+        except _DAMAGE as error:
+            raise self._damaged(error) from None
+        for (offset, sign), kind in _OTHER_KINDS.items():
+            if first_bytes.startswith(sign, offset):
+                raise NotHistoryError(f"{name} is {kind}")
+        self._stream = io.TextIOWrapper(binary, json.detect_encoding(first_bytes[:4]), errors="replace")
+        self.head = self._read_piece()
+        if self._damage and "\n" not in self.head:
+            raise self._damage
+        if not self.head.strip():
+            raise NotHistoryError(f"{name} is empty")
+        sample = self.head[: 4 * KIB]
+        if sum(not (c.isprintable() or c.isspace()) or c == "\ufffd" for c in sample) > len(sample) / 5:
+            raise NotHistoryError(f"{name} is binary, not a text file of jobs")
+
+    def pieces(self) -> Iterator[str]:
+        """Damage is raised only after all that came before it has been given."""
+        piece = self.head
+        while piece:
+            yield piece
+            piece = "" if self._damage else self._read_piece()
+        if self._damage:
+            raise self._damage
+
+    def blocks(self, characters: int | None = None) -> Iterator[str]:
+        """Runs of whole lines, each of which ends in a newline."""
+        whole: list[str] = []
+        size = 0
+        partial = ""
+        try:
+            for piece in self.pieces():
+                lines, newline, rest = piece.rpartition("\n")
+                if newline:
+                    whole += (partial, lines, newline)
+                    size += len(partial) + len(lines)
+                    partial = ""
+                partial += rest
+                if len(partial) > MAX_LINE_BYTES:
+                    raise JobfitError(
+                        f"{self.name}: a line is over the limit of {show_bytes(MAX_LINE_BYTES)}"
+                    )
+                if size >= (characters or BLOCK_CHARACTERS):
+                    block, whole, size = "".join(whole), [], 0
+                    yield block
+        except JobfitError:
+            if whole:
+                yield "".join(whole)
+            raise
+        if whole or partial:
+            yield "".join([*whole, partial, "\n" if partial else ""])
+
+    def lines(self) -> Iterator[str]:
+        for block in self.blocks(_PIECE_CHARACTERS):
+            yield from block[:-1].split("\n")
+
+    def _read_piece(self) -> str:
+        parts: list[str] = []
+        try:
+            while len(parts) < 16 and (part := self._stream.read(_PIECE_CHARACTERS // 16)):
+                parts.append(part)
+        except (*_DAMAGE, UnicodeError) as error:
+            self._damage = self._damaged(error)
+        piece = "".join(parts)
+        self._characters += len(piece)
+        if self._characters > max(_EXPANSION_CHECKED_FROM_BYTES, MAX_EXPANSION * self._file.bytes_read):
+            raise JobfitError(
+                f"{self.name} unpacks to over {MAX_EXPANSION} times its size, as no history does"
+            )
+        if self._characters > MAX_TEXT_BYTES:
+            raise JobfitError(f"{self.name} is over the limit of {show_bytes(MAX_TEXT_BYTES)}; split it")
+        # No database takes a NUL in text. Files that were joined hold a byte-order mark each.
+        return piece.replace("\0", "\ufffd").replace("\ufeff", "")
+
+    def _damaged(self, error: Exception) -> JobfitError:
+        if isinstance(error, EOFError):
+            return JobfitError(f"{self.name} is truncated: its compressed data ends early; copy it again")
+        return JobfitError(f"{self.name} is damaged or unreadable: {error}")
+
+
+@contextmanager
+def open_text(path: Path, on_bytes: Callable[[int], None] = lambda count: None) -> Iterator[Text]:
+    """`-` is standard input. `on_bytes` is told of each read from the file, for a progress bar."""
+    with ExitStack() as stack:
+        try:
+            file = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
+        except OSError as error:
+            raise JobfitError(f"cannot read {path}: {error.strerror}") from None
+        yield Text("standard input" if path == STANDARD_INPUT else str(path), _Counted(file, on_bytes))
+
+
+def text_lines(path: Path) -> Iterator[str]:
+    with open_text(path) as text:
+        yield from text.lines()
+
+
+def files_in(source: Path) -> list[Path]:
+    """The source itself, or every file below a folder that is not hidden, in order of name."""
+    if source == STANDARD_INPUT or not source.is_dir():
+        return [source]
+    return sorted(
+        path
+        for path in source.rglob("*")
+        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(source).parts)
+    )

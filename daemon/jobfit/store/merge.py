@@ -1,0 +1,98 @@
+"""When two records are of one run, and what is known of it from both."""
+
+from dataclasses import fields, replace
+
+from jobfit.records.run import PeakKind, Run, State
+
+_IDS = ("cluster", "raw_job_id", "job_id")
+_KIND_OF_PEAK = {"peak_memory_bytes": "peak_kind", "peak_node_memory_bytes": "peak_node_kind"}
+_MERGED = tuple(
+    field.name for field in fields(Run) if field.name not in {*_IDS, *_KIND_OF_PEAK.values(), "doubted"}
+)
+# While a job runs these are only figures so far, and must not pass for its final ones.
+_GROWING = frozenset(
+    {*_KIND_OF_PEAK, "elapsed_seconds", "cpu_seconds", "disk_read_bytes", "disk_write_bytes"}
+    | {"energy_joules", "gpu_utilization"}
+)
+
+
+def is_same_run(one: Run, other: Run) -> bool:
+    """The key is cluster, raw id and submit time. Where a record lacks a part of it, the rest decides."""
+    if one.cluster and other.cluster and one.cluster != other.cluster:
+        return False
+    if not {one.raw_job_id, one.job_id} & {other.raw_job_id, other.job_id}:
+        return False
+    if not (one.cluster and other.cluster) and _are_different_users(one.user, other.user):
+        return False
+    for name in ("submit_time", "start_time", "end_time"):
+        if None not in (times := (getattr(one, name), getattr(other, name))):
+            return bool(times[0] == times[1])
+    outcomes = ((one.state, other.state), (one.elapsed_seconds, other.elapsed_seconds))
+    return not (one.has_ended and other.has_ended) or all(a == b or None in (a, b) for a, b in outcomes)
+
+
+def _are_different_users(one: str | None, other: str | None) -> bool:
+    if one is None or other is None or one.isdigit() != other.isdigit():
+        return False
+    return one != other and not _is_cut_from(one, other) and not _is_cut_from(other, one)
+
+
+def _is_cut_from(short: object, whole: object) -> bool:
+    """The aligned table ends text that does not fit with a plus."""
+    if not isinstance(short, str) or not isinstance(whole, str):
+        return False
+    return short.endswith("+") and len(whole) > len(short) and whole.startswith(short[:-1])
+
+
+def _progress(run: Run) -> tuple[int, int]:
+    if run.has_ended:
+        return 2, 0
+    return (0, 0) if run.state is State.PENDING else (1, run.elapsed_seconds or 0)
+
+
+def merge(known: Run, arriving: Run) -> Run:
+    """The record that is further along leads, or else the one arriving. The other fills its gaps."""
+    lead, other = (known, arriving) if _progress(known) > _progress(arriving) else (arriving, known)
+    is_stale = lead.has_ended and other.state is not None and not other.has_ended
+    merged = replace(
+        lead,
+        cluster=lead.cluster or other.cluster,
+        # A source with one kind of id gives it as both.
+        raw_job_id=lead.raw_job_id if lead.raw_job_id.isdigit() else other.raw_job_id,
+        job_id=other.job_id if lead.job_id.isdigit() and "[" not in other.job_id else lead.job_id,
+    )
+    doubted = set(lead.doubted)
+    for name in _MERGED:
+        value = getattr(other, name)
+        if value is None or (is_stale and name in _GROWING):
+            continue
+        if _knows_better(other, lead, name):
+            setattr(merged, name, value)
+            if name in _KIND_OF_PEAK:
+                setattr(merged, _KIND_OF_PEAK[name], getattr(other, _KIND_OF_PEAK[name]))
+            doubted.discard(name)
+        if name in other.doubted and value == getattr(merged, name) and _doubt_stands(name, lead):
+            doubted.add(name)
+    merged.doubted = frozenset(doubted)
+    return merged
+
+
+def _knows_better(other: Run, lead: Run, name: str) -> bool:
+    value, lead_value = getattr(other, name), getattr(lead, name)
+    if lead_value is None or _is_cut_from(lead_value, value):
+        return True
+    if value == lead_value and name not in _KIND_OF_PEAK:
+        return False
+    if (name in lead.doubted) != (name in other.doubted):
+        return name in lead.doubted
+    if name in _KIND_OF_PEAK:
+        kind = _KIND_OF_PEAK[name]
+        return (
+            getattr(lead, kind) is PeakKind.UPPER_BOUND and getattr(other, kind) is not PeakKind.UPPER_BOUND
+        )
+    return name == "user" and lead_value.isdigit() and not value.isdigit()
+
+
+def _doubt_stands(name: str, lead: Run) -> bool:
+    """A peak is doubted for what its source lacked, so a fuller source clears it. Others stay impossible."""
+    return name not in _KIND_OF_PEAK or getattr(lead, name) is None or name in lead.doubted

@@ -1,0 +1,125 @@
+"""Adding runs to the store, and finding them again."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from sqlalchemy import ColumnElement, Connection, Select, and_, func, or_, select, true
+
+from jobfit.formats.run_frame import RUNS_IN_A_FRAME, frame_of_rows, frames_of, run_of
+from jobfit.records.run import Run, State
+from jobfit.store.database import Store
+from jobfit.store.marks import MARKS
+from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_COLUMNS, RUNS
+from jobfit.store.run_writer import Added, add_frame
+
+_HAS_ENDED = RUNS.c.last_time < NOT_ENDED
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunFilter:
+    """As sacct's: a run passes if it was in the system at some time in the window. Empty means any."""
+
+    start_time: int | None = None
+    end_time: int | None = None
+    users: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()
+    job_ids: tuple[str, ...] = ()  # An array's or heterogeneous job's id stands for all its parts.
+    clusters: tuple[str, ...] = ()
+    states: tuple[State, ...] = ()
+    qos: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+
+
+def add_runs(store: Store, runs: Iterable[Run]) -> Added:
+    """A run that is known already is merged with what is stored, so adding it twice changes nothing."""
+    return add_frames(store, frames_of(runs))
+
+
+def add_frames(store: Store, frames: Iterable[pl.DataFrame]) -> Added:
+    added = Added()
+    for frame in frames:
+        added.count(add_frame(store, frame))
+    return added
+
+
+def find_runs(store: Store, wanted: RunFilter) -> list[Run]:
+    """By submit time, and then in the order of import."""
+    return [run_of(row) for rows in _find(store, wanted) for row in rows]
+
+
+def find_frames(store: Store, wanted: RunFilter) -> Iterator[pl.DataFrame]:
+    """The same runs in frames, for more than fit in memory."""
+    return map(frame_of_rows, _find(store, wanted))
+
+
+def _find(store: Store, wanted: RunFilter) -> Iterator[Any]:
+    query = select(*RUN_COLUMNS).where(*_conditions(wanted))
+    query = query.order_by(RUNS.c.submit_time.nulls_last(), RUNS.c.id)
+    with store.engine.connect() as connection:
+        yield from connection.execution_options(yield_per=RUNS_IN_A_FRAME).execute(query).partitions()
+
+
+def _conditions(wanted: RunFilter) -> Iterator[ColumnElement[bool]]:
+    if wanted.start_time is not None:
+        yield RUNS.c.last_time >= wanted.start_time
+    if wanted.end_time is not None:
+        yield func.coalesce(RUNS.c.submit_time, RUNS.c.start_time, RUNS.c.end_time) <= wanted.end_time
+    choices = {
+        "user": wanted.users,
+        "account": wanted.accounts,
+        "partition": wanted.partitions,
+        "cluster": wanted.clusters,
+        "state": tuple(map(str, wanted.states)),
+        "qos": wanted.qos,
+        "name": wanted.names,
+    }
+    yield from (RUNS.c[name].in_(values) for name, values in choices.items() if values)
+    if wanted.job_ids:
+        yield or_(
+            RUNS.c.raw_job_id.in_(wanted.job_ids),
+            and_(HAS_OWN_JOB_ID, RUNS.c.job_id.in_(wanted.job_ids)),
+            *(
+                and_(is_indexed, ids > job_id + mark, ids < job_id + chr(ord(mark) + 1))
+                for job_id in wanted.job_ids
+                for mark in "_+"
+                for ids, is_indexed in ((RUNS.c.raw_job_id, true()), (RUNS.c.job_id, HAS_OWN_JOB_ID))
+            ),
+        )
+
+
+def _of_cluster(cluster: str | None) -> Select[Any]:
+    query = select(*RUN_COLUMNS, RUNS.c.id)
+    return query if cluster is None else query.where(RUNS.c.cluster.in_(["", cluster]))
+
+
+def _last_id(connection: Connection) -> int:
+    last_id: int = connection.execute(select(MARKS.c.value).where(MARKS.c.name == LAST_RUN_ID)).scalar_one()
+    return last_id
+
+
+def ended_since(store: Store, cluster: str | None, cursor: int, limit: int) -> tuple[list[Run], int]:
+    """Each run once, in the order in which it was first known to have ended, and the cursor to go on from.
+
+    Runs of no named cluster count as this cluster's. A cluster of None takes all.
+    """
+    with store.engine.connect() as connection:
+        last_id = _last_id(connection)
+        # Adding zero keeps the database from choosing the index on time, and sorting all history.
+        is_new = and_(RUNS.c.id > cursor, RUNS.c.id <= last_id, RUNS.c.last_time + 0 < NOT_ENDED)
+        rows = connection.execute(_of_cluster(cluster).where(is_new).order_by(RUNS.c.id).limit(limit)).all()
+    return [run_of(row) for row in rows], rows[-1][-1] if rows and len(rows) == limit else last_id
+
+
+def latest_ended(store: Store, cluster: str | None, limit: int) -> tuple[list[Run], int]:
+    """The runs that ended last, by submit time, and the cursor from which `ended_since` goes on."""
+    with store.engine.connect() as connection:
+        last_id = _last_id(connection)
+        query = _of_cluster(cluster).where(_HAS_ENDED, RUNS.c.id + 0 <= last_id)
+        query = query.order_by(RUNS.c.last_time.desc(), RUNS.c.id.desc()).limit(limit)
+        rows = connection.execution_options(yield_per=RUNS_IN_A_FRAME).execute(query)
+        found = [(run_of(row), row[-1]) for row in rows]
+    found.sort(key=lambda pair: (pair[0].submit_time or 0, pair[1]))
+    return [run for run, _ in found], last_id
