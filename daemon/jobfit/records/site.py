@@ -19,6 +19,9 @@ class Partition:
     largest_node_cpus: int | None = None
     exclusive: bool = False
     qos: str | None = None
+    billing_per_cpu: float = 1.0
+    billing_per_gib: float = 0.0
+    billing_per_gpu: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,7 @@ class Site:
     schedules_memory: bool = True
     kills_whole_step: bool = False
     time_min_is_soft: bool = False
+    billing_is_max: bool = False  # A job is billed for its dearest resource, and not for their sum.
 
     # An operator's update exempts a job from memory limits, so jobs under one are never updated.
     memory_limited_qos: frozenset[str] = frozenset()

@@ -30,11 +30,29 @@ class QueuedJob:
     tag_field: str  # The whole field, ours and others'.
     tag: Tag | None
     depends_on: frozenset[str]  # Ids that it waits for as a whole: no single tasks, no aftercorr.
+    # As they stand now: a user may change each of them while the job waits.
+    account: str | None = None
+    qos: str | None = None
+    partition: str | None = None  # Several are joined by commas.
+    time_limit_minutes: int | None = None
+
+    @property
+    def memory_was_changed(self) -> bool:
+        """Someone other than jobfit has set its memory since the tag was written."""
+        return self.tag is not None and self.tag.held is not None and self.memory != self.tag.held
+
+    @property
+    def time_min_was_changed(self) -> bool:
+        """Its time_min is not the one that jobfit set, so it is the user's or an admin's."""
+        return self.tag is not None and self.time_min_minutes != self.tag.soft_limit_minutes
 
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """Make a waiting job what the new tag says: its memory, its time_min and the tag itself."""
+    """Make a waiting job what the new tag says: its memory, its time_min and the tag itself.
+
+    Memory or a time_min that someone else has set stands. Only a final tag is written over such memory.
+    """
 
     job: QueuedJob
     tag: Tag

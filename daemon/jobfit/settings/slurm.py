@@ -16,3 +16,5 @@ class SlurmSettings(Section):
     """How long one call to Slurm may take."""
     updates_per_second: float = Field(default=20, gt=0)
     """The most job updates that the daemon sends to the controller."""
+    client: Literal["auto", "commands", "pyslurm"] = "auto"
+    """What reads and changes jobs. auto takes pyslurm where one for the controller's release is installed."""

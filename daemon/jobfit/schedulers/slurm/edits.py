@@ -1,0 +1,74 @@
+"""Which fields an update is to set, or why it must not be sent."""
+
+from dataclasses import dataclass
+
+from jobfit.records.request import Memory
+from jobfit.records.run import State
+from jobfit.records.site import Site
+from jobfit.schedulers.interface import QueuedJob, Update
+from jobfit.tag import put_tag
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Edit:
+    """One call to the controller. A field that is None is left as it is."""
+
+    job_id: str
+    tag_field: str | None = None
+    memory: Memory | None = None
+    time_min_minutes: int | None = None
+    as_user: str | None = None
+
+
+def refusal(update: Update, site: Site) -> str | None:
+    """The controller has no rollback: it would write the tag, and only then refuse the rest."""
+    job, new = update.job, update.tag
+    old = job.tag
+    if job.state is not State.PENDING:
+        return "it is no longer waiting"
+    if old is None or old.decision_id != new.decision_id or old.original != new.original:
+        return "it does not carry this decision's tag"
+    if job.memory_was_changed and not new.is_final:
+        return "its user or an admin has changed its memory"
+    if new.soft_limit_minutes not in (0, old.soft_limit_minutes):
+        if job.time_min_was_changed:
+            return "its user or an admin has set its time_min"
+        if not site.time_min_is_soft:
+            return "this controller would take a time_min as leave to cut the time limit"
+        if job.time_limit_minutes is None or new.soft_limit_minutes > job.time_limit_minutes:
+            return "its time limit is not finite, or is below the estimate"
+    if _new_memory(update) not in (None, new.original) and is_memory_limited(job, site):
+        return "it is under a QOS or association memory limit, which the update would lift"
+    return None
+
+
+def edits_for(update: Update, site: Site) -> list[Edit]:
+    """The calls to make, each only if the one before it worked."""
+    job, new = update.job, update.tag
+    memory = _new_memory(update)
+    keeps_time_min = job.time_min_was_changed or new.soft_limit_minutes == job.time_min_minutes
+    minutes = None if keeps_time_min else new.soft_limit_minutes
+    field = put_tag(job.tag_field, new)
+    if memory and is_memory_limited(job, site):
+        # Memory that an operator sets is exempt from limits, so it is restored in its owner's name, who
+        # may not write the tag. A job that starts between the two calls has all that it asked for.
+        return [
+            Edit(job_id=job.job_id, memory=memory, as_user=job.user),
+            Edit(job_id=job.job_id, tag_field=field, time_min_minutes=minutes),
+        ]
+    return [Edit(job_id=job.job_id, tag_field=field, memory=memory, time_min_minutes=minutes)]
+
+
+def is_memory_limited(job: QueuedJob, site: Site) -> bool:
+    partitions = (site.partitions.get(name) for name in (job.partition or "").split(","))
+    every_qos = {job.qos, *(partition.qos for partition in partitions if partition)}
+    return (
+        not site.memory_limited_qos.isdisjoint(every_qos)
+        or job.account in site.memory_limited_accounts
+        or job.user in site.memory_limited_users
+    )
+
+
+def _new_memory(update: Update) -> Memory | None:
+    wanted = update.tag.held
+    return None if update.job.memory_was_changed or wanted == update.job.memory else wanted

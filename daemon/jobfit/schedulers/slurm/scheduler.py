@@ -1,0 +1,111 @@
+"""Slurm, behind the scheduler interface."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+
+from jobfit.records.run import Run
+from jobfit.records.site import Site
+from jobfit.schedulers.interface import QueuedJob, SchedulerError, Update
+from jobfit.schedulers.slurm import accounting, pyslurm_client, scontrol, squeue
+from jobfit.schedulers.slurm.configuration import Configuration
+from jobfit.schedulers.slurm.edits import Edit, edits_for, refusal
+from jobfit.schedulers.slurm.epilog import run_epilog
+from jobfit.schedulers.slurm.site import read_site
+from jobfit.settings.slurm import SlurmSettings
+
+_log = logging.getLogger(__name__)
+
+# An update is judged against limits no older than this.
+_SITE_SECONDS = 60
+_LARGEST_BATCH = 100
+
+
+class Slurm:
+    def __init__(self, settings: SlurmSettings) -> None:
+        self._settings = settings
+        self._site: Site | None = None
+        self._site_time = -math.inf
+        self._next_batch_time = -math.inf
+        self._controller_version: str | None = None
+
+    def site(self) -> Site:
+        self._site = site = read_site(self._settings)
+        self._site_time = time.monotonic()
+        self._controller_version = site.version
+        return site
+
+    def uses_pyslurm(self) -> bool:
+        client = self._settings.client
+        if client == "commands" or (client == "auto" and pyslurm_client.installed_version() is None):
+            return False
+        if self._controller_version is None:
+            self._controller_version = Configuration.read(self._settings).text("SLURM_VERSION")
+        mismatch = pyslurm_client.mismatch(self._controller_version)
+        if mismatch and client == "pyslurm":
+            raise SchedulerError(f"{mismatch}; set slurm.client to auto or commands")
+        return mismatch is None
+
+    def queue(self) -> list[QueuedJob]:
+        if self.uses_pyslurm():
+            try:
+                return pyslurm_client.read_queue(self._settings)
+            except pyslurm_client.PyslurmFailed as error:
+                # One job whose text is not UTF-8 is enough for that.
+                _log.warning("%s; reading the queue with squeue", error)
+        return squeue.read_queue(self._settings)
+
+    def ended_runs(self, start_time: int, end_time: int) -> Iterator[Run]:
+        return accounting.ended_runs(start_time, end_time, self._settings)
+
+    def update(self, updates: Sequence[Update]) -> list[str | None]:
+        if not updates:
+            return []
+        site = self._recent_site()
+        results = [refusal(update, site) for update in updates]
+        allowed = [index for index, result in enumerate(results) if result is None]
+        size = min(math.ceil(self._settings.updates_per_second), _LARGEST_BATCH)
+        for start in range(0, len(allowed), size):
+            batch = allowed[start : start + size]
+            try:
+                outcomes = self._send_in_turn([edits_for(updates[index], site) for index in batch])
+            except SchedulerError as error:
+                if start == 0:
+                    raise
+                # The caller must still hear of the changes that were made.
+                for index in allowed[start:]:
+                    results[index] = f"not confirmed: {error}"
+                break
+            for index, outcome in zip(batch, outcomes, strict=True):
+                results[index] = outcome
+        return results
+
+    def rescue(self, job: QueuedJob) -> str | None:
+        return run_epilog(job, self._settings)
+
+    def _recent_site(self) -> Site:
+        if self._site is None or time.monotonic() - self._site_time > _SITE_SECONDS:
+            return self.site()
+        return self._site
+
+    def _send_in_turn(self, sequences: list[list[Edit]]) -> list[str | None]:
+        results: list[str | None] = [None] * len(sequences)
+        for turn in range(max(map(len, sequences))):
+            due = [i for i, edits in enumerate(sequences) if turn < len(edits) and results[i] is None]
+            for index, result in zip(due, self._send([sequences[i][turn] for i in due]), strict=True):
+                results[index] = result
+        return results
+
+    def _send(self, edits: list[Edit]) -> list[str | None]:
+        time.sleep(max(0.0, self._next_batch_time - time.monotonic()))
+        self._next_batch_time = time.monotonic() + len(edits) / self._settings.updates_per_second
+        results: dict[Edit, str | None] = {}
+        if self.uses_pyslurm() and (direct := list(filter(pyslurm_client.can_send, edits))):
+            try:
+                results.update(zip(direct, pyslurm_client.send_edits(direct, self._settings), strict=True))
+            except pyslurm_client.PyslurmFailed as error:
+                _log.warning("%s; changing jobs with scontrol", error)
+        rest = [edit for edit in edits if edit not in results]
+        results.update(zip(rest, scontrol.send_edits(rest, self._settings), strict=True))
+        return [results[edit] for edit in edits]

@@ -1,0 +1,129 @@
+"""Reading a Site from the controller and the accounting database."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from jobfit.formats.slurm_values import parse_duration_seconds
+from jobfit.records.request import Memory, MemoryKind
+from jobfit.records.site import Partition, Reservation, Site
+from jobfit.schedulers.interface import SchedulerError
+from jobfit.schedulers.slurm.checks import rescue_checks
+from jobfit.schedulers.slurm.commands import run_command
+from jobfit.schedulers.slurm.configuration import Configuration
+from jobfit.schedulers.slurm.limits import read_limits
+from jobfit.settings.slurm import SlurmSettings
+from jobfit.units import GIB, KIB, MIB, TIB
+
+_PAIR = re.compile(r"(?:^| )(\w+)=(\S*)")
+_WEIGHT = re.compile(r"([\w/:.-]+)=(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)([kmgtp]?)")
+_UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": TIB, "p": TIB * KIB}
+_KINDS = {"CPU": MemoryKind.PER_CPU, "Node": MemoryKind.PER_NODE}
+
+_Fields = dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Node:
+    memory_bytes: int
+    cpus: int
+
+
+def read_site(settings: SlurmSettings) -> Site:
+    configuration = Configuration.read(settings)
+    limits = read_limits(configuration, settings)
+    partitions = _show("partition", "PartitionName", settings)
+    nodes = _nodes_by_partition(_show("node", "NodeName", settings))
+    checks = rescue_checks(configuration, settings)
+    return Site(
+        cluster=configuration.text("ClusterName"),
+        version=configuration.text("SLURM_VERSION"),
+        partitions={
+            fields["PartitionName"]: _partition(fields, nodes[fields["PartitionName"]], configuration)
+            for fields in partitions
+        },
+        default_partition=next((p["PartitionName"] for p in partitions if p.get("Default") == "YES"), None),
+        reservations=tuple(map(_reservation, _show("reservation", "ReservationName", settings))),
+        requeues_by_default=configuration.text("JobRequeue").lower() in ("1", "yes"),
+        federated="Federation:" in run_command(["scontrol", "show", "federation"], settings),
+        schedules_memory=configuration.schedules_memory,
+        kills_whole_step=configuration.kills_whole_step,
+        time_min_is_soft=configuration.time_min_is_soft,
+        billing_is_max=any(flag.startswith("max_tres") for flag in configuration.options("PriorityFlags")),
+        memory_limited_qos=limits.memory_limited_qos,
+        memory_limited_accounts=limits.memory_limited_accounts,
+        memory_limited_users=limits.memory_limited_users,
+        shortest_wall_limit_seconds=limits.shortest_wall_seconds,
+        peak_method=configuration.peak_method,
+        peaks_include_cache=configuration.peaks_include_cache,
+        rescue_faults=tuple(check.text for check in checks if check.is_fault),
+    )
+
+
+def _show(entity: str, first_key: str, settings: SlurmSettings) -> list[_Fields]:
+    lines = run_command(["scontrol", "--all", "--oneliner", "show", entity], settings).splitlines()
+    # Free text, such as a node's Reason, comes last. So of two values for a key, the first is Slurm's.
+    return [dict(reversed(_PAIR.findall(line))) for line in lines if line.startswith(f"{first_key}=")]
+
+
+def _nodes_by_partition(nodes: list[_Fields]) -> dict[str, list[_Node]]:
+    found = defaultdict(list)
+    for fields in nodes:
+        # What is set aside for the system cannot be given to a job.
+        memory_mib = _number(fields, "RealMemory") - _number(fields, "MemSpecLimit")
+        node = _Node(memory_mib * MIB, _number(fields, "CPUEfctv") or _number(fields, "CPUTot"))
+        for name in fields.get("Partitions", "").split(","):
+            found[name].append(node)
+    return found
+
+
+def _number(fields: _Fields, key: str) -> int:
+    text = fields.get(key, "")
+    return int(text) if text.isdecimal() else 0
+
+
+def _partition(fields: _Fields, nodes: list[_Node], configuration: Configuration) -> Partition:
+    def memory(prefix: str) -> Memory | None:
+        cluster_wide = {prefix + unit: configuration.text(prefix + unit) for unit in _KINDS}
+        for source in (fields, cluster_wide):
+            for unit, kind in _KINDS.items():
+                if mib := _number(source, prefix + unit):
+                    return Memory(kind, mib * MIB)
+        return None
+
+    def seconds(key: str) -> int | None:
+        duration = parse_duration_seconds(fields.get(key, ""))
+        return None if duration is None else int(duration)
+
+    job_defaults = fields.get("JobDefaults", "") + configuration.text("JobDefaults")
+    weights = _billing_weights(fields.get("TRESBillingWeights", ""))
+    return Partition(
+        default_memory=memory("DefMemPer"),
+        defaults_to_memory_per_gpu="DefMemPerGPU" in job_defaults,
+        max_memory=memory("MaxMemPer"),
+        default_time_seconds=seconds("DefaultTime"),
+        max_time_seconds=seconds("MaxTime"),
+        smallest_node_bytes=min((node.memory_bytes for node in nodes), default=None),
+        largest_node_bytes=max((node.memory_bytes for node in nodes), default=None),
+        largest_node_cpus=max((node.cpus for node in nodes), default=None),
+        exclusive=fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("Exclusive") in ("NODE", "TOPO"),
+        qos=None if fields.get("QoS", "N/A") == "N/A" else fields["QoS"],
+        billing_per_cpu=weights.get("cpu", 0.0) if weights else 1.0,
+        billing_per_gib=weights.get("mem", 0.0),
+        billing_per_gpu=weights.get("gres/gpu", 0.0),
+    )
+
+
+def _billing_weights(text: str) -> dict[str, float]:
+    """By resource. Memory's is per GiB, whichever unit it was given in."""
+    return {
+        name: float(weight) * (GIB / _UNITS[unit or "m"] if name == "mem" else 1)
+        for name, weight, unit in _WEIGHT.findall(text.lower())
+    }
+
+
+def _reservation(fields: _Fields) -> Reservation:
+    try:
+        return Reservation(int(fields["StartTime"]), int(fields["EndTime"]))
+    except (KeyError, ValueError):
+        raise SchedulerError(f"cannot read the times of reservation {fields['ReservationName']}") from None

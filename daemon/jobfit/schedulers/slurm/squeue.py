@@ -1,0 +1,109 @@
+"""Reading the queue with one call of squeue."""
+
+import secrets
+from collections.abc import Sequence
+
+from jobfit.formats.slurm_values import parse_count, parse_duration_seconds, parse_size_bytes, parse_tres
+from jobfit.records.request import Memory, MemoryKind
+from jobfit.schedulers.interface import QueuedJob, SchedulerError
+from jobfit.schedulers.slurm.commands import read_bytes
+from jobfit.schedulers.slurm.job_records import (
+    array_address,
+    memory_of,
+    presumed_kind,
+    state_of,
+    whole_dependencies,
+)
+from jobfit.settings.slurm import SlurmSettings
+from jobfit.tag import Tag, find_tag
+from jobfit.units import MINUTE
+
+_FIELDS = (
+    "JobID",
+    "ArrayJobID",
+    "UserName",
+    "State",
+    "PriorityLong",
+    "MinMemory",
+    "tres-alloc",
+    "MinTime",
+    "TimeLimit",
+    "Dependency",
+    "Account",
+    "QOS",
+    "Partition",
+)
+
+
+def read_queue(settings: SlurmSettings, job_ids: Sequence[str] = ()) -> list[QueuedJob]:
+    """Every job, or else those named."""
+    # No job can hold a separator that is made after the job was.
+    mark = secrets.token_hex(6)
+    between, after = f"|{mark}|", f"|{mark}."
+    columns = [f"{field}:{between}" for field in ("ArrayTaskID", *_FIELDS)]
+    printed = read_bytes(
+        [
+            *("squeue", "--noheader", "--all", "--local", "--states=all", "--noconvert", "--sort=i"),
+            # Without this, a task with a record of its own, such as a rescued one, is shown as part of
+            # its array's remainder and under the remainder's memory and tag.
+            "--array",
+            *([f"--jobs={','.join(job_ids)}"] if job_ids else []),
+            f"--Format={','.join(columns)},{settings.tag_field}:{after}",
+        ],
+        settings,
+    )
+    # Bytes that are not UTF-8 must come back unchanged when the field is written again.
+    *lines, rest = printed.decode(errors="surrogateescape").split(f"{after}\n")
+    tasks_by_record: dict[str, list[str]] = {}
+    for line in lines:
+        task_id, _, record = line.partition(between)
+        tasks_by_record.setdefault(record, []).append(task_id)
+    try:
+        if rest.strip():
+            raise ValueError(f"it ends with {rest[-80:]!r}")
+        return [_job(record.split(between), task_ids) for record, task_ids in tasks_by_record.items()]
+    except ValueError as error:
+        raise SchedulerError(f"cannot read what squeue printed: {error}") from None
+
+
+def _job(values: list[str], task_ids: list[str]) -> QueuedJob:
+    fields = {
+        name: "" if value == "(null)" else value
+        for name, value in zip((*_FIELDS, "tag_field"), values, strict=True)
+    }
+    in_array = task_ids != ["N/A"]
+    tag = find_tag(fields["tag_field"])
+    return QueuedJob(
+        job_id=array_address(fields["ArrayJobID"], map(int, task_ids)) if in_array else fields["JobID"],
+        array_job_id=fields["ArrayJobID"] if in_array else None,
+        tasks=len(task_ids),
+        user=fields["UserName"],
+        state=state_of(fields["State"]),
+        priority=int(fields["PriorityLong"]),
+        memory=_memory(parse_size_bytes(fields["MinMemory"]) or 0, fields["tres-alloc"], tag),
+        time_min_minutes=_minutes(fields["MinTime"]) or 0,
+        tag_field=fields["tag_field"],
+        tag=tag,
+        depends_on=whole_dependencies(fields["Dependency"]),
+        account=fields["Account"] or None,
+        qos=fields["QOS"] or None,
+        partition=fields["Partition"] or None,
+        time_limit_minutes=_minutes(fields["TimeLimit"]),
+    )
+
+
+def _minutes(duration: str) -> int | None:
+    seconds = parse_duration_seconds(duration)
+    return None if seconds is None else int(seconds // MINUTE)
+
+
+def _memory(unit_bytes: int, tres: str, tag: Tag | None) -> Memory | None:
+    """squeue does not print the kind, but the job's total gives it away."""
+    counts = parse_tres(tres)
+    total_bytes = parse_size_bytes(counts.get("mem", "0"))
+    kinds = [
+        kind
+        for kind, name in ((MemoryKind.PER_CPU, "cpu"), (MemoryKind.PER_NODE, "node"))
+        if total_bytes == unit_bytes * (parse_count(counts.get(name, "")) or 0)
+    ]
+    return memory_of(kinds[0] if len(kinds) == 1 else presumed_kind(tag), unit_bytes)
