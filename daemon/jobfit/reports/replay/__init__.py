@@ -1,0 +1,1 @@
+"""A replay's results: worked out once, then written for the terminal, as JSON or as a page."""

@@ -1,0 +1,145 @@
+"""The replay for programs: a JSON summary, and a CSV row for each job. Every name here is a promise."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TextIO
+
+from jobfit.replay.capacity import Capacity
+from jobfit.replay.driver import ReplayedJob
+from jobfit.replay.score import MemoryScore
+from jobfit.reports.replay.findings import Findings
+from jobfit.reports.replay.memory import Gain, MemoryFindings
+
+_PER_JOB_COLUMNS = (
+    "job_id",
+    "memory_bytes",
+    "enforceable",
+    "estimate_seconds",
+    "user",
+    "name",
+    "submit_time",
+    "requested_memory_bytes",
+    "peak_memory_bytes",
+    "cut_too_far",
+    "risk",
+    "exemptions",
+    "profile",
+    "elapsed_seconds",
+    "time_limit_seconds",
+)
+
+
+def write_per_job(jobs: Sequence[ReplayedJob], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(_PER_JOB_COLUMNS)
+    writer.writerows(
+        (
+            _text(job.run.job_id),
+            job.memory_bytes,
+            _flag(job.enforceable),
+            job.estimate_seconds,
+            _text(job.run.user),
+            _text(job.run.name),
+            job.run.submit_time,
+            job.request.memory_bytes,
+            job.run.peak_memory_bytes,
+            None if job.need_bytes is None else _flag(job.cut_too_far),
+            None if job.risk is None else f"{job.risk:.3g}",
+            " ".join(reason.rule for reason in job.exemptions),
+            job.profile,
+            job.run.elapsed_seconds,
+            job.run.time_limit_seconds,
+        )
+        for job in jobs
+    )
+
+
+def _flag(value: bool) -> str:
+    return "true" if value else "false"
+
+
+def _text(text: str | None) -> str | None:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{text}" if text and text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def summary(findings: Findings) -> dict[str, object]:
+    first_time, last_time = findings.submit_span or (None, None)
+    options = findings.options
+    runtime = {
+        "processors": options.processors,
+        "backfill_order": options.order.value,
+        "estimators": {name: asdict(estimator) for name, estimator in findings.estimators.items()},
+    }
+    return {
+        "jobs": len(findings.jobs),
+        "users": findings.users,
+        "first_submit_time": first_time,
+        "last_submit_time": last_time,
+        "risk_budget": findings.risk_budget,
+        "memory": findings.memory and _memory(findings.memory),
+        "budgets": [{"risk_budget": budget, **_gain(gain)} for budget, gain in findings.budgets.items()],
+        "runtime": runtime if findings.estimators else None,
+        "capacity": findings.capacity and _capacity(findings.capacity),
+        "notes": findings.gaps,
+        "assumptions": findings.assumptions,
+    }
+
+
+def _score(score: MemoryScore) -> dict[str, object]:
+    return {
+        "jobs": score.jobs,
+        "wasted_gib_hours": score.wasted_gib_hours,
+        "won_back_gib_hours": score.won_gib_hours,
+        "won_back_share": score.won_back_share,
+        "cut_jobs": score.cut_jobs,
+        "cut_too_far_jobs": score.too_far_jobs,
+        "cut_too_far_share": score.too_far_share,
+    }
+
+
+def _gain(gain: Gain) -> dict[str, object]:
+    return {
+        **_score(gain.fitted),
+        "enforced_gib_hours": gain.enforced_gib_hours,
+        "enforced_cut_jobs": gain.enforced.cut_jobs,
+        "enforced_cut_too_far_jobs": gain.enforced.too_far_jobs,
+        "needless_rerun_gib_hours": gain.enforced.needless_rerun_gib_hours,
+        "advised_gib_hours": gain.advised_gib_hours,
+    }
+
+
+def _memory(memory: MemoryFindings) -> dict[str, object]:
+    score = memory.gain.fitted
+    return {
+        "requested_gib_hours": score.requested_gib_hours,
+        "used_gib_hours": score.used_gib_hours,
+        **_gain(memory.gain),
+        "cut_too_far_share_of_cuts": score.too_far_share_of_cuts,
+        "cut_too_far_share_of_run_hours": score.too_far_share_of_run_hours,
+        "worst_user": score.worst_user,
+        "worst_user_cut_too_far_share": score.worst_user_share,
+        "peers": [{"rule": name, **_score(peer)} for name, peer in memory.peers.items()],
+        "exemptions": [{"rule": entry.rule, **_score(entry.score)} for entry in memory.exempt],
+        "users": [{"user": user or None, **_gain(gain)} for user, gain in memory.users.items()],
+        "periods": [
+            {
+                "start_time": period.start_time,
+                "end_time": period.end_time,
+                "expected_cut_too_far_share": period.expected_too_far_share,
+                **_score(period.score),
+            }
+            for period in memory.periods
+        ],
+    }
+
+
+def _capacity(capacity: Capacity) -> dict[str, object]:
+    return {
+        "nodes": [group._asdict() for group in capacity.cluster],
+        "jobs": capacity.jobs,
+        "memory_is_bottleneck": capacity.memory_lengthens_waits,
+        "recorded_mean_wait_seconds": capacity.recorded_mean_wait_seconds,
+        "scenarios": {scenario.value: asdict(outcome) for scenario, outcome in capacity.outcomes.items()},
+    }

@@ -1,0 +1,166 @@
+"""The report as one HTML page that needs no script, no other file and no network."""
+
+from collections.abc import Sequence
+from html import escape
+from importlib import metadata, resources
+
+from jobfit.reports.replay import charts
+from jobfit.reports.replay.charts import Column, Part, Point
+from jobfit.reports.replay.findings import Findings
+from jobfit.reports.replay.memory import MemoryFindings
+from jobfit.reports.replay.outline import ASSUMPTIONS_TITLE, GAPS_TITLE, scope, sections
+from jobfit.reports.replay.queue_sections import bottleneck
+from jobfit.reports.replay.wording import Section, Table, budget, change, date, percent, risk
+from jobfit.units import DAY, printable
+
+_MOST_USERS = 10
+_TITLE = "What jobfit would have done"
+
+
+def html_page(findings: Findings, source: str) -> str:
+    style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    drawn = _charts(findings, findings.memory) if findings.memory else {}
+    body = "\n".join(_section(part, drawn.get(part.key, "")) for part in sections(findings, _MOST_USERS))
+    source = escape(printable(source))
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{_TITLE}: {source}</title>
+<style>
+{style}</style>
+</head>
+<body>
+<main>
+<header>
+<h1>{_TITLE}</h1>
+<p class="detail">A replay of {source}: {escape(scope(findings))}.</p>
+<p class="verdict">{escape(_verdict(findings))}</p>
+{_figures(findings)}
+</header>
+{body}
+{_notes("gaps", GAPS_TITLE, findings.gaps)}
+{_notes("assumptions", ASSUMPTIONS_TITLE, findings.assumptions)}
+<footer>Made by jobfit {metadata.version("jobfit")}, with its daemon's own engine. Dates are in UTC.</footer>
+</main>
+</body>
+</html>
+"""
+
+
+def _verdict(findings: Findings) -> str:
+    gain = findings.memory.gain if findings.memory else None
+    if gain is None:
+        return f"This history cannot show whether memory is wasted. {findings.gaps[0]}"
+    if not gain.fitted.cut_jobs or gain.fitted.won_back_share is None:
+        return "This history shows no saving: see what the data cannot show, below."
+    text = "jobfit fits each job's memory to what jobs like it have used. "
+    if gain.enforced_gib_hours > 0:
+        won = percent(gain.share_of_waste(gain.enforced_gib_hours))
+        text += f"Here it would have won back {won} of the wasted memory, with nothing asked of users."
+    else:
+        text += "Here it would have won back nothing by itself."
+    if (advised := gain.share_of_waste(gain.advised_gib_hours) or 0) >= 0.005:
+        text += f" Users who follow its advice or opt in would add {percent(advised)}."
+    return f"{text} {bottleneck(findings.capacity)}" if findings.capacity else text
+
+
+def _figures(findings: Findings) -> str:
+    figures = []
+    if findings.memory and (gain := findings.memory.gain).fitted.won_back_share is not None:
+        score = gain.fitted
+        figures.append(
+            (percent(score.wasted_gib_hours / score.requested_gib_hours), "of requested memory is wasted")
+        )
+        if score.cut_jobs:
+            figures += [
+                (percent(gain.share_of_waste(gain.enforced_gib_hours)), "of that is won back by enforcing"),
+                (percent(gain.share_of_waste(gain.advised_gib_hours)), "more needs advice or opting in"),
+                (risk(score.too_far_share), "of jobs are cut too far, and run again"),
+            ]
+    ours, asked = (findings.estimators.get(name) for name in ("jobfit", "requests"))
+    if not figures and ours and ours.accuracy:
+        figures.append((percent(ours.accuracy.within_factor_two_share), "of runtimes are foreseen within 2x"))
+        if ours.backfilling and asked and asked.backfilling:
+            waits = asked.backfilling.mean_wait_seconds, ours.backfilling.mean_wait_seconds
+            slowdowns = asked.backfilling.bounded_slowdown, ours.backfilling.bounded_slowdown
+            figures.append((change(*waits), "mean wait, backfilling with these estimates"))
+            figures.append((change(*slowdowns), "slowdown, which weighs short jobs most"))
+    cells = "".join(f"<div><b>{escape(value)}</b>{escape(label)}</div>" for value, label in figures)
+    return f'<div class="figures">{cells}</div>' if cells else ""
+
+
+def _charts(findings: Findings, memory: MemoryFindings) -> dict[str, str]:
+    gain, score = memory.gain, memory.gain.fitted
+    drawn = {
+        "waste": charts.stacked_bar(
+            [Part("Used", score.used_gib_hours, "used"), Part("Wasted", score.wasted_gib_hours, "wasted")]
+        ),
+        "risk": _calibration(memory, findings.risk_budget),
+    }
+    if min(gain.enforced_gib_hours, gain.advised_gib_hours) >= 0:
+        left = score.wasted_gib_hours - gain.enforced_gib_hours - gain.advised_gib_hours
+        drawn["saving"] = charts.stacked_bar(
+            [
+                Part("Won by enforcing, after reruns", gain.enforced_gib_hours, "enforced"),
+                Part("Needs advice or opting in", gain.advised_gib_hours, "advised"),
+                Part("Still wasted", left, "wasted"),
+            ]
+        )
+    if findings.budgets:
+        ours = {budget(share): other.fitted for share, other in findings.budgets.items()}
+        line, peers = (
+            [Point(label, s.too_far_share or 0, s.won_back_share or 0) for label, s in scores.items()]
+            for scores in (ours, memory.peers)
+        )
+        drawn["budgets"] = charts.trade_off(
+            line, peers, "Jobs cut too far", "Waste won back"
+        ) + charts.legend([("jobfit, by risk budget", "enforced"), ("Simpler rules", "peer")])
+    return drawn
+
+
+def _calibration(memory: MemoryFindings, risk_budget: float) -> str:
+    periods = memory.periods
+    form = "%Y-%m-%d" if periods[-1].end_time - periods[0].start_time > 20 * DAY else "%b %d %H:%M"
+    entries = [
+        Column(
+            date(period.start_time, form),
+            f"{date(period.start_time, form)} to {date(period.end_time, form)}: "
+            f"{period.score.too_far_jobs:,} of {period.score.jobs:,} jobs cut too far, "
+            f"{percent(period.score.won_back_share)} of the waste won back",
+            period.score.too_far_share or 0,
+            period.expected_too_far_share,
+        )
+        for period in periods
+    ]
+    keys = [("What happened", "advised"), ("What jobfit expected", "expected"), ("The budget", "limit")]
+    return charts.columns(entries, risk_budget, "Submitted from", "Jobs cut too far") + charts.legend(keys)
+
+
+def _section(section: Section, chart: str) -> str:
+    table = _table(section.table) if section.table else ""
+    details = "".join(f'<p class="detail">{escape(text)}</p>' for text in section.details)
+    return (
+        f'<section id="{section.key}"><h2>{escape(section.title)}</h2>'
+        f"<p>{escape(section.lead)}</p>{chart}{table}{details}</section>"
+    )
+
+
+def _table(table: Table) -> str:
+    def row(tag: str, cells: Sequence[str], is_marked: bool = False) -> str:
+        styles = [' class="text"'] * table.text_columns + [""] * (len(cells) - table.text_columns)
+        inner = "".join(
+            f"<{tag}{style}>{escape(cell)}</{tag}>" for cell, style in zip(cells, styles, strict=True)
+        )
+        return f'<tr class="marked">{inner}</tr>' if is_marked else f"<tr>{inner}</tr>"
+
+    rows = "".join(row("td", cells, number == table.marked_row) for number, cells in enumerate(table.rows))
+    head = row("th", table.headings)
+    return f'<div class="scroll"><table><thead>{head}</thead><tbody>{rows}</tbody></table></div>'
+
+
+def _notes(key: str, title: str, notes: Sequence[str]) -> str:
+    items = "".join(f"<li>{escape(note)}</li>" for note in notes)
+    return f'<section id="{key}"><h2>{title}</h2><ul>{items}</ul></section>' if notes else ""
