@@ -146,7 +146,7 @@ def _sized(steps: pl.DataFrame) -> pl.DataFrame:
 
 
 def _launched_together(steps: pl.DataFrame) -> pl.DataFrame:
-    """The most that a job's launched steps held at one time. Steps with no times count as one after another."""
+    """The most that a job's launched steps held at once. Steps with no times count as one after another."""
     steps = (
         steps.select(
             JOB, "start", "bytes", "node_bytes", end=pl.coalesce("end", _c("start") + _c("elapsed"), 2**40)

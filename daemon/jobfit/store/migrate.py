@@ -40,11 +40,14 @@ def migrations() -> list[str]:
 
 def migrate(connection: Connection, *, create: bool) -> None:
     scripts = migrations()
-    if _version(connection, len(scripts), create) == len(scripts):
+    version = _version(connection, len(scripts), create)
+    if connection.dialect.name == "sqlite" and create:
+        # Readers and the writer then never wait for each other. A restored backup lacks it, too.
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    if version == len(scripts):
         return
     # Another process may be doing the same, so look again under a lock.
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         connection.exec_driver_sql("BEGIN IMMEDIATE")
     else:
         connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _POSTGRESQL_LOCK})

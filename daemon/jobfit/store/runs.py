@@ -31,6 +31,7 @@ class RunFilter:
     states: tuple[State, ...] = ()
     qos: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
+    only_doubted: bool = False
 
 
 def add_runs(store: Store, runs: Iterable[Run]) -> Added:
@@ -77,6 +78,8 @@ def _conditions(wanted: RunFilter) -> Iterator[ColumnElement[bool]]:
         "name": wanted.names,
     }
     yield from (RUNS.c[name].in_(values) for name, values in choices.items() if values)
+    if wanted.only_doubted:
+        yield RUNS.c.doubted.is_not(None)
     if wanted.job_ids:
         yield or_(
             RUNS.c.raw_job_id.in_(wanted.job_ids),

@@ -1,0 +1,97 @@
+"""Copying a whole store, as it was at one moment, while others go on using it."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import polars as pl
+from sqlalchemy import Connection, MetaData, Table, delete, func, insert, select, text
+
+from jobfit.formats.run_frame import RUNS_IN_A_FRAME, frame_of_rows
+from jobfit.store.database import Store, StoreError, is_url
+from jobfit.store.marks import MARKS
+from jobfit.store.migrate import VERSION_TABLE
+from jobfit.store.run_table import RUN_COLUMNS, RUNS
+from jobfit.store.run_writer import insert_frame
+
+_ROWS_AT_A_TIME = 500
+
+
+def copy_store(
+    source: Store, target: Store, on_rows: Callable[[int], None] = lambda count: None
+) -> dict[str, int]:
+    """Every table, with its ids, into an empty store. All arrives or nothing does. Counts rows by table."""
+    with source.engine.connect() as reader, target.engine.begin() as writer:
+        schema = MetaData()
+        schema.reflect(writer)
+        tables = [table for name, table in sorted(schema.tables.items()) if name != VERSION_TABLE]
+        if any(
+            writer.execute(select(1).select_from(table).limit(1)).first()
+            for table in tables
+            if table.name != MARKS.name
+        ):
+            raise StoreError(f"the store {target.name} is not empty; copy into a new one")
+        reader.exec_driver_sql(
+            "BEGIN" if source.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        )
+        writer.execute(delete(MARKS))
+        counts = {
+            table.name: _copy_runs(reader, target, writer, on_rows)
+            if table.name == RUNS.name
+            else _copy_table(reader, writer, table)
+            for table in tables
+        }
+    del counts[MARKS.name]
+    return counts
+
+
+def _copy_runs(reader: Connection, target: Store, writer: Connection, on_rows: Callable[[int], None]) -> int:
+    query = select(*RUN_COLUMNS, RUNS.c.id, RUNS.c.last_time).execution_options(yield_per=RUNS_IN_A_FRAME)
+    count = 0
+    for rows in reader.execute(query).partitions():
+        ids = {"id": pl.Series([row[-2] for row in rows]), "last_time": pl.Series([row[-1] for row in rows])}
+        insert_frame(target, writer, RUNS.name, frame_of_rows(rows).with_columns(**ids))
+        count += len(rows)
+        on_rows(len(rows))
+    return count
+
+
+def _copy_table(reader: Connection, writer: Connection, table: Table) -> int:
+    count = 0
+    for rows in (
+        reader.execute(select(table).execution_options(yield_per=_ROWS_AT_A_TIME)).mappings().partitions()
+    ):
+        writer.execute(insert(table), list(map(dict, rows)))
+        count += len(rows)
+    if count and "id" in table.c and writer.dialect.name == "postgresql":
+        # Rows that bring their own ids do not advance the sequence.
+        last_id = select(func.max(table.c.id)).scalar_subquery()
+        writer.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), last_id)))
+    return count
+
+
+def back_up(store: Store, path: Path, on_rows: Callable[[int], None] = lambda count: None) -> None:
+    """Into one SQLite file, which is itself a store. It takes its name only once it is whole."""
+    if is_url(str(path).replace(":/", "://", 1)):
+        raise StoreError("a backup is a file; `jobfit store copy` writes to a URL")
+    if path.exists():
+        raise StoreError(f"{path} exists already; a backup never replaces a file")
+    with tempfile.TemporaryDirectory(prefix=".jobfit-", dir=_folder_of(path)) as folder:
+        partial = Path(folder, "store")
+        if store.is_sqlite:
+            partial.touch(0o660)
+            with store.engine.connect() as connection:
+                connection.execute(text("VACUUM INTO :path"), {"path": str(partial)})
+        else:
+            with Store.open(str(partial), create=True) as target:
+                copy_store(store, target, on_rows)
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.rename(path)
+
+
+def _folder_of(path: Path) -> Path:
+    if not os.access(path.parent, os.W_OK):
+        raise StoreError(f"cannot write {path}: its folder is missing, or not this user's to write")
+    return path.parent
