@@ -15,6 +15,9 @@ from enum import StrEnum
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.units import MIB
 
+# The decision id of the job that `jobfit doctor` makes fail on purpose. The daemon ignores it.
+REHEARSAL_ID = "0" * 16
+
 
 class TagState(StrEnum):
     KEPT = "kept"  # Memory is as requested, or raised. A re-fit may still cut it.

@@ -1,0 +1,33 @@
+"""jobfit serve"""
+
+import os
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from jobfit.cli.common import ConfigOption, SocketOption, StoreOption, command_app
+from jobfit.records.decision import Mode
+from jobfit.settings import load_settings
+
+app = command_app()
+
+
+@app.command()
+def serve(
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    socket: SocketOption = None,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Overrides daemon.metrics.")
+    ] = None,
+    mode: Annotated[Mode | None, typer.Option(help="Overrides policy.mode.")] = None,
+) -> None:
+    """Run the daemon. SIGHUP reloads the configuration, and SIGTERM stops it."""
+    # It shares a machine with slurmctld, so no library may take every core. They read these at import.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"):
+        os.environ.setdefault(variable, "1")
+    from jobfit.server.daemon import Daemon
+
+    flags = {"daemon.store": store, "daemon.socket": socket, "daemon.metrics": metrics, "policy.mode": mode}
+    Daemon(partial(load_settings, config, flags)).run()

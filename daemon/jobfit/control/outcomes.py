@@ -1,0 +1,132 @@
+"""What enforcing has won and cost, from the runs that carry our tags."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from jobfit.control.queue_watch import FAILED_STATES
+from jobfit.records.run import Run, State
+from jobfit.records.site import Site
+from jobfit.store.decisions import CONTROL, ENFORCED
+from jobfit.tag import Tag, TagState, find_tag
+from jobfit.units import GIB, HOUR
+
+
+@dataclass(slots=True)
+class Cost:
+    """What runs took from the cluster. None where a run's partition does not say."""
+
+    memory_gib_hours: float = 0
+    core_hours: float = 0
+    node_hours: float | None = 0
+    billing_hours: float | None = 0
+
+    def add(self, other: "Cost", sign: int = 1) -> None:
+        for name in self.__slots__:
+            ours, theirs = getattr(self, name), getattr(other, name)
+            setattr(self, name, None if ours is None or theirs is None else ours + sign * theirs)
+
+
+@dataclass(slots=True)
+class Arm:
+    """All the jobs on one side of the draw, cut or not, since only those compare fairly."""
+
+    jobs: int = 0
+    failed: int = 0
+    wait_seconds: float = 0  # A rerun's wait included.
+
+    @property
+    def failure_rate(self) -> float | None:
+        return self.failed / self.jobs if self.jobs else None
+
+    @property
+    def mean_wait_seconds(self) -> float | None:
+        return self.wait_seconds / self.jobs if self.jobs else None
+
+
+@dataclass(slots=True)
+class Tally:
+    jobs_cut: int = 0
+    won: Cost = field(default_factory=Cost)  # Less what the rescues cost.
+    rescues: int = 0
+    rescues_failed_again: int = 0
+    failed_unrescued: int = 0
+    rescues_charged: Cost = field(default_factory=Cost)
+    enforced: Arm = field(default_factory=Arm)
+    control: Arm = field(default_factory=Arm)
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A job or task that is over, with each attempt that ran."""
+
+    tag: Tag  # As it last stood.
+    attempts: list[Run]
+
+
+def finished_jobs(runs: Iterable[Run]) -> list[Job]:
+    """`runs` come by submit time, so a job's attempts are in order."""
+    tagged: defaultdict[tuple[str, str], list[tuple[Tag, Run]]] = defaultdict(list)
+    for run in runs:
+        if run.start_time is not None and run.has_ended and (tag := find_tag(run.tag)):
+            tagged[tag.decision_id, run.job_id].append((tag, run))
+    return [
+        Job(attempts[-1][0], [run for _, run in attempts])
+        for attempts in tagged.values()
+        if attempts[-1][1].state is not State.REQUEUED
+    ]
+
+
+def tally(jobs: Iterable[Job], arms: Mapping[str, str], site: Site) -> Tally:
+    total = Tally()
+    for job in jobs:
+        arm = {ENFORCED: total.enforced, CONTROL: total.control}.get(arms.get(job.tag.decision_id, ""))
+        failed = job.attempts[-1].state in FAILED_STATES
+        if arm:
+            arm.jobs += 1
+            arm.failed += failed
+            arm.wait_seconds += sum(
+                max(0, (run.start_time or 0) - (run.submit_time or 0)) for run in job.attempts
+            )
+        _count_cut(job, failed, site, total)
+    return total
+
+
+def _count_cut(job: Job, failed: bool, site: Site, total: Tally) -> None:
+    tag, first = job.tag, job.attempts[0]
+    if tag.original is None or not first.requested_memory_bytes:
+        return
+    asked_bytes = tag.original.job_bytes(first.nodes or 1, first.cpus or 1)
+    held = _cost(first, first.requested_memory_bytes, site)
+    if tag.state is TagState.RESCUED and len(job.attempts) > 1:
+        total.jobs_cut += 1
+        total.rescues += 1
+        total.rescues_failed_again += failed
+        total.rescues_charged.add(held)
+        total.won.add(held, -1)
+    elif tag.is_cut:
+        total.jobs_cut += 1
+        total.failed_unrescued += failed and tag.state is TagState.CUT
+        total.won.add(held, -1)
+        if not failed:  # A cut run that failed won nothing: someone has to run it again.
+            total.won.add(_cost(first, asked_bytes, site))
+    elif tag.state is TagState.KEPT and tag.held != tag.original:  # Raised.
+        total.won.add(held, -1)
+        total.won.add(_cost(first, asked_bytes, site))
+
+
+def _cost(run: Run, memory_bytes: int, site: Site) -> Cost:
+    hours, cpus, gib = (run.elapsed_seconds or 0) / HOUR, run.cpus or 1, memory_bytes / GIB
+    cost = Cost(gib * hours, cpus * hours, None, None)
+    if partition := site.partitions.get(run.partition or ""):
+        if partition.largest_node_bytes and partition.largest_node_cpus:
+            # A job keeps others off a node by whichever it takes the larger share of.
+            share = max(cpus / partition.largest_node_cpus, memory_bytes / partition.largest_node_bytes)
+            cost.node_hours = share * hours
+        bills = (
+            cpus * partition.billing_per_cpu,
+            gib * partition.billing_per_gib,
+            (run.gpus or 0) * partition.billing_per_gpu,
+        )
+        cost.billing_hours = (max(bills) if site.billing_is_max else sum(bills)) * hours
+    return cost

@@ -1,0 +1,76 @@
+"""Turns successive looks at the queue into events, and finds the jobs that need something done."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from jobfit.events import Claimed, Event, Released, Rescued, Started
+from jobfit.records.run import State
+from jobfit.schedulers.interface import QueuedJob
+from jobfit.tag import REHEARSAL_ID, Tag, TagState
+
+FAILED_STATES = frozenset({State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY})
+
+TaggedJob = tuple[QueuedJob, Tag]
+
+
+@dataclass(slots=True)
+class Findings:
+    events: list[Event] = field(default_factory=list)
+    claimed: list[TaggedJob] = field(default_factory=list)
+    rescued: list[TaggedJob] = field(default_factory=list)
+    missed_rescues: list[TaggedJob] = field(default_factory=list)
+    waiting: dict[str, list[TaggedJob]] = field(default_factory=dict)  # By decision id.
+    awaited_arrays: frozenset[str] = frozenset()
+
+
+class QueueWatch:
+    def __init__(self, open_decision_ids: Iterable[str] = ()) -> None:
+        self._open = set(open_decision_ids)
+        self._claimed: set[str] = set()
+        self._started: set[str] = set()
+        self._rescued: set[tuple[str, str]] = set()
+        self._gone_since: dict[str, float] = {}
+
+    def look(self, jobs: list[QueuedJob], now: float, told_up_to: float) -> Findings:
+        """`told_up_to` is the time up to which the engine has been told of ended runs."""
+        by_decision: defaultdict[str, list[TaggedJob]] = defaultdict(list)
+        for job in jobs:
+            if job.tag and job.tag.decision_id != REHEARSAL_ID:
+                by_decision[job.tag.decision_id].append((job, job.tag))
+        awaited = (job.depends_on for job in jobs if job.state is State.PENDING)
+        findings = Findings(awaited_arrays=frozenset[str]().union(*awaited))
+        rescued = set()
+        for decision_id, records in by_decision.items():
+            self._follow(decision_id, records, now, findings)
+            for job, tag in records:
+                if tag.state is TagState.CUT and job.state in FAILED_STATES:
+                    findings.missed_rescues.append((job, tag))
+                elif tag.state is TagState.RESCUED:
+                    rescued.add((decision_id, job.job_id))
+                    if (decision_id, job.job_id) not in self._rescued:
+                        findings.rescued.append((job, tag))
+                        findings.events.append(Rescued(now, now, decision_id, job.job_id))
+        self._rescued = rescued
+        self._open.update(by_decision)
+        self._gone_since = {gone: self._gone_since.get(gone, now) for gone in self._open - by_decision.keys()}
+        for decision_id, since in self._gone_since.items():
+            if since < told_up_to:
+                findings.events.append(Released(since, now, decision_id))
+                for known in (self._open, self._claimed, self._started):
+                    known.discard(decision_id)
+        return findings
+
+    def _follow(self, decision_id: str, records: list[TaggedJob], now: float, findings: Findings) -> None:
+        first, _ = records[0]
+        if decision_id not in self._claimed:
+            self._claimed.add(decision_id)
+            findings.claimed.append(records[0])
+            findings.events.append(Claimed(now, now, decision_id, first.array_job_id or first.job_id))
+        pending = [(job, tag) for job, tag in records if job.state is State.PENDING]
+        if open_to_change := [(job, tag) for job, tag in pending if not tag.is_final]:
+            findings.waiting[decision_id] = open_to_change
+        running = [job for job, _ in records if job.state is State.RUNNING]
+        if running and not pending and decision_id not in self._started:
+            self._started.add(decision_id)
+            findings.events.append(Started(now, now, decision_id, running[-1].memory))

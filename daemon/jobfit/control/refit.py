@@ -1,0 +1,81 @@
+"""Which waiting jobs to ask the engine about, and what to change once it has answered."""
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+from jobfit.control.queue_watch import TaggedJob
+from jobfit.control.undo import undoing
+from jobfit.events import Waiting
+from jobfit.policy.tagging import tag_for
+from jobfit.records.change import Action
+from jobfit.records.decision import Decision
+from jobfit.records.site import Site
+from jobfit.schedulers.interface import QueuedJob, Update
+from jobfit.schedulers.slurm.edits import is_memory_limited
+from jobfit.tag import Tag
+
+# Each round asks about the head of the queue, and about as many others in turn.
+_JOBS_PER_GROUP = 500
+# An estimate moves with every finished sibling; a smaller move than this is not worth a call.
+_SOFT_LIMIT_TOLERANCE = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    update: Update
+    action: Action
+    detail: str = ""
+    decision: Decision | None = None
+
+    @property
+    def is_safer(self) -> bool:
+        """Such changes go first when not all fit in a round."""
+        before = self.update.job.tag
+        return self.update.tag.is_final or bool(
+            before and self.update.tag.held_unit_bytes > before.held_unit_bytes
+        )
+
+
+def plan_leaving(
+    job: QueuedJob,
+    tag: Tag,
+    awaited_arrays: Container[str],
+    opted_out_users: Container[str],
+    site: Site | None,
+) -> Plan | None:
+    """For a job that is no longer ours to fit. This needs the tag alone."""
+    if job.memory_was_changed or (tag.soft_limit_minutes and job.time_min_was_changed):
+        why = "its user or an admin changed it, and that stands"
+    elif job.user in opted_out_users and tag != tag.restored(tag.state):
+        why = "its user opted out"
+    elif job.array_job_id in awaited_arrays:
+        why = "a job waits for this whole array"
+    elif tag.is_cut and site and is_memory_limited(job, site):
+        why = "it is now under a QOS or association memory limit"
+    else:
+        return None
+    return Plan(undoing(job, tag), Action.LEAVE, why)
+
+
+def plan_refit(job: QueuedJob, tag: Tag, decision: Decision) -> Plan | None:
+    request = decision.request
+    if job.user != request.user or tag.original != request.memory:
+        return None  # Not the job that this was decided for.
+    wanted = tag_for(decision)
+    old_minutes, new_minutes = tag.soft_limit_minutes, wanted.soft_limit_minutes
+    if job.time_min_was_changed or abs(new_minutes - old_minutes) <= _SOFT_LIMIT_TOLERANCE * old_minutes:
+        wanted = replace(wanted, soft_limit_minutes=old_minutes)
+    return Plan(Update(job, wanted), Action.REFIT, decision=decision) if wanted != tag else None
+
+
+def as_waiting(records: list[TaggedJob], now: float) -> Waiting:
+    first, tag = records[0]
+    # The queue shows what the hook cannot, such as a deadline, and what the user has changed since.
+    traits = first.traits.union(*(job.traits for job, _ in records))
+    return Waiting(now, now, tag.decision_id, first.memory, sum(job.tasks for job, _ in records), traits)
+
+
+def whose_turn(waiting: dict[str, list[TaggedJob]], last_asked: dict[str, float]) -> list[str]:
+    by_priority = sorted(waiting, key=lambda decision_id: -waiting[decision_id][0][0].priority)
+    others = sorted(by_priority[_JOBS_PER_GROUP:], key=lambda decision_id: last_asked.get(decision_id, 0))
+    return by_priority[:_JOBS_PER_GROUP] + others[:_JOBS_PER_GROUP]

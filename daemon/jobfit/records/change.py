@@ -1,0 +1,26 @@
+"""A change to a job, as the audit log keeps it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Action(StrEnum):
+    FIT = "fit"  # At submit.
+    REFIT = "refit"
+    LEAVE = "leave"  # Restored where need be, and left alone from now on.
+    UNDO = "undo"
+    RESCUE = "rescue"  # By the epilog.
+    RESCUE_MISSED = "rescue_missed"
+    RESCUE_LATE = "rescue_late"  # By the daemon, after a miss.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    time: float
+    action: Action
+    job_id: str
+    decision_id: str
+    user: str  # The job's.
+    tag_before: str | None = None
+    tag_after: str | None = None
+    detail: str = ""

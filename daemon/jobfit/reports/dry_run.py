@@ -1,0 +1,43 @@
+"""The answer to `jobfit fit`."""
+
+from typing import Any
+
+from jobfit.rpc.plain import plain
+from jobfit.units import printable, show_bytes, show_seconds
+from jobfit.v1.fit_pb2 import FitResponse
+
+
+def dry_run_object(response: FitResponse) -> dict[str, Any]:
+    reasons = response.decision.reasons
+    return {
+        "profile": response.profile or None,
+        **plain(response.decision),
+        "reasons": [reason.text for reason in reasons],
+        "rules": [reason.rule for reason in reasons],
+    }
+
+
+def dry_run_lines(response: FitResponse) -> list[str]:
+    decision = response.decision
+    memory = "as requested"
+    if decision.memory_bytes != decision.requested_memory_bytes:
+        memory = (
+            f"{show_bytes(decision.memory_bytes)}, of {show_bytes(decision.requested_memory_bytes)} requested"
+        )
+    if decision.applied:
+        effect = "it would be resized"
+    elif not decision.enforceable:
+        effect = "it is exempt from cuts"
+    else:
+        effect = "it would not be resized now"
+    rows = [
+        ("profile", response.profile or "unknown"),
+        ("memory", memory),
+        (
+            "runtime",
+            f"about {show_seconds(decision.estimate_seconds)}" if decision.estimate_seconds else "unknown",
+        ),
+        ("mode", f"{decision.mode}: {effect}"),
+        *(("because", f"{reason.text} [{reason.rule}]") for reason in decision.reasons),
+    ]
+    return [f"{label:<8} {printable(text)}" for label, text in rows]

@@ -1,0 +1,105 @@
+"""A job's decisions in plain words."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from jobfit.records.change import Action, Change
+from jobfit.records.decision import Decision, Mode, Precedent, Reason
+from jobfit.records.run import Run
+from jobfit.reports.submit_line import show_memory
+from jobfit.tag import find_tag
+from jobfit.units import printable, show_bytes, show_seconds
+
+_ACTION_WORDS = {
+    Action.FIT: "fitted at submit",
+    Action.REFIT: "re-fitted while it waited",
+    Action.LEAVE: "left alone from now on",
+    Action.UNDO: "restored by an admin",
+    Action.RESCUE: "failed while cut, and was requeued as first requested",
+    Action.RESCUE_MISSED: "its rescue was missed",
+    Action.RESCUE_LATE: "requeued as first requested, by the daemon",
+}
+
+
+def explanation_lines(
+    job_id: str, decisions: list[Decision], changes: list[Change], runs: list[Run]
+) -> list[str]:
+    first, last = decisions[0], decisions[-1]
+    request = first.request
+    limit = show_seconds(request.time_limit_seconds) if request.time_limit_seconds else "no time limit"
+    memory = show_memory(request.memory) if request.memory else "no set memory"
+    lines = [
+        f'Job {job_id}, "{request.name}" of {request.user}, was submitted at {show_time(first.time)}.',
+        f"It asked for {request.cpus} CPU{'s' * (request.cpus > 1)}, {memory} and {limit}.",
+        "",
+        *_decision_lines(first),
+    ]
+    if last is not first:
+        lines += ["", f"Decided again at {show_time(last.time)}, while it waited:", *_decision_lines(last)]
+    if last.precedents:
+        lines += [
+            "",
+            "Earlier jobs that this rests on:",
+            *(f"  {_describe_run(run)}" for run in last.precedents),
+        ]
+    if changes:
+        lines += ["", "What was done:"]
+        lines += [
+            f"  {show_time(change.time)}  {change.job_id}  {describe_change(change)}" for change in changes
+        ]
+    if ended := [run for run in runs if run.end_time]:
+        lines += ["", "How it went:", *(f"  {_describe_run(run)}" for run in ended[-20:])]
+    return [printable(line) for line in lines]
+
+
+def describe_change(change: Change) -> str:
+    parts = [_ACTION_WORDS[change.action]]
+    before, after = find_tag(change.tag_before), find_tag(change.tag_after)
+    if before and after:
+        if before.held and after.held and before.held != after.held:
+            parts.append(f"memory {show_memory(before.held)} to {show_memory(after.held)}")
+        if before.soft_limit_minutes != after.soft_limit_minutes:
+            parts.append(
+                f"soft limit {after.soft_limit_minutes} min" if after.soft_limit_minutes else "no soft limit"
+            )
+    return "; ".join(filter(None, (*parts, change.detail)))
+
+
+def show_time(time: float) -> str:
+    return datetime.fromtimestamp(time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def _decision_lines(decision: Decision) -> Iterator[str]:
+    estimate = f"about {show_seconds(decision.estimate_seconds)}" if decision.estimate_seconds else "unknown"
+    if decision.soft_limit_seconds:
+        estimate += f", set as a soft limit of {show_seconds(decision.soft_limit_seconds)}"
+    yield f"  profile  {decision.profile or 'unknown'}"
+    yield f"  runtime  {estimate}"
+    yield f"  memory   {_memory_verdict(decision)}"
+    yield from _reason_lines("because", decision.reasons)
+    yield from _reason_lines("warning", decision.warnings)
+    yield from _reason_lines("exempt", decision.exemptions)
+    if decision.mode is Mode.ENFORCE:
+        yield from _reason_lines("on hold", decision.holds)
+
+
+def _memory_verdict(decision: Decision) -> str:
+    if decision.resize:
+        return f"set to {show_memory(decision.resize)}"
+    if decision.grant is None:
+        return "left as requested"
+    verdict = f"left as requested, though {show_memory(decision.grant)} should do"
+    if decision.mode is not Mode.ENFORCE:
+        return f"{verdict}: the mode is {decision.mode}"
+    return f"{verdict}: it is in the control group" if decision.control_group else verdict
+
+
+def _reason_lines(label: str, reasons: tuple[Reason, ...]) -> Iterator[str]:
+    return (f"  {label:<8} {reason.text} [{reason.rule}]" for reason in reasons)
+
+
+def _describe_run(run: Precedent | Run) -> str:
+    peak = f"peak {show_bytes(run.peak_memory_bytes)}" if run.peak_memory_bytes else "peak unknown"
+    elapsed = f"ran {show_seconds(run.elapsed_seconds)}" if run.elapsed_seconds is not None else ""
+    ended = show_time(run.end_time) if run.end_time else "?"
+    return f"{run.job_id:<10} {ended}  {run.state or '?':<13} {peak:<15} {elapsed}".rstrip()

@@ -1,0 +1,19 @@
+"""A decision as a message."""
+
+from jobfit.records.decision import Decision
+from jobfit.v1 import fit_pb2
+
+
+def to_message(decision: Decision) -> fit_pb2.Decision:
+    reasons = (*decision.reasons, *decision.warnings, *decision.exemptions, *decision.holds)
+    return fit_pb2.Decision(
+        mode=decision.mode,
+        family=decision.family,
+        requested_memory_bytes=decision.request.memory_bytes,
+        memory_bytes=decision.memory_bytes,
+        enforceable=decision.enforceable,
+        applied=decision.resize is not None,
+        estimate_seconds=decision.estimate_seconds,
+        risk=decision.risk,
+        reasons=[fit_pb2.Reason(rule=reason.rule, text=reason.text) for reason in reasons],
+    )

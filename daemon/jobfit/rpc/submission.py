@@ -1,0 +1,131 @@
+"""Turns what the hook saw into a request, applying the defaults that Slurm will apply after the hook."""
+
+import re
+from contextlib import suppress
+
+from jobfit.formats.slurm_values import parse_array
+from jobfit.policy.traits import script_digest, text_traits
+from jobfit.records.request import Memory, MemoryKind, Request, Trait
+from jobfit.records.site import Partition, Site
+from jobfit.settings.policy import PatternSettings
+from jobfit.units import MIB, MINUTE
+from jobfit.v1.fit_pb2 import FitRequest
+
+SCRIPT_LIMIT_BYTES = 16 * 1024
+UNLIMITED_MINUTES = 0xFFFFFFFF
+_TEXT_LIMIT_BYTES = 512
+_MOST_MODULES = 100
+
+_WORD_IN_COMMENT = re.compile(rb"\bjobfit=(\w+)", re.IGNORECASE)
+_WORD_IN_SCRIPT = re.compile(rb"#JOBFIT[ \t=]+(\w+)")
+_GPUS = re.compile(rb"(?:^|[,:/])gpu(?::[^,:=]*[^,:=\d][^,:=]*)?(?:[:=](\d{1,6}))?(?=,|$)")
+
+_TRAIT_OF_FLAG = {
+    "interactive": Trait.INTERACTIVE,
+    "exclusive": Trait.EXCLUSIVE,
+    "in_reservation": Trait.RESERVATION,
+    "has_deadline": Trait.DEADLINE,
+    "from_scrontab": Trait.SCRONTAB,
+    "heterogeneous": Trait.HETEROGENEOUS,
+    "memory_per_tres": Trait.MEMORY_PER_GPU,
+    "time_min_minutes": Trait.OWN_TIME_MIN,
+}
+_TRAIT_OF_WORD = {"off": Trait.OPTED_OUT, "never": Trait.OPTED_OUT, "retry": Trait.OPTED_IN_TO_RETRY}
+
+
+def user_word(message: FitRequest) -> str:
+    """What the user said to us, in the comment, else the script, else $JOBFIT."""
+    match = _WORD_IN_COMMENT.search(message.comment) or _WORD_IN_SCRIPT.search(message.script)
+    return _text(match[1] if match else message.user_choice).strip().lower()
+
+
+def to_request(message: FitRequest, site: Site, patterns: PatternSettings) -> Request:
+    name = _text(message.name)
+    comment = _text(message.comment) or None
+    script = message.script[:SCRIPT_LIMIT_BYTES].decode(errors="replace")
+    partition = _text(message.partition) or site.default_partition
+    defaults = [site.partitions.get(name, Partition()) for name in (partition or "").split(",")]
+
+    nodes = message.nodes or 1
+    tasks = message.tasks or nodes * (message.tasks_per_node or 1)
+    gpus = (
+        _gpus(message.tres_per_job)
+        or _gpus(message.tres_per_node) * nodes
+        or _gpus(message.tres_per_task) * tasks
+    )
+
+    traits = {trait for flag, trait in _TRAIT_OF_FLAG.items() if getattr(message, flag)}
+    if message.HasField("requeue"):
+        traits.add(Trait.ASKS_REQUEUE if message.requeue else Trait.NO_REQUEUE)
+    traits |= text_traits(name, comment, script, patterns)
+    # A workflow engine's script is its own long wrapper: the task's commands are in another file.
+    if (
+        max(message.script_size_bytes, len(message.script)) > SCRIPT_LIMIT_BYTES
+        and Trait.WORKFLOW not in traits
+    ):
+        traits.add(Trait.SCRIPT_TOO_LONG)
+    if chosen := _TRAIT_OF_WORD.get(user_word(message)):
+        traits.add(chosen)
+
+    if message.HasField("memory_per_cpu_mib"):
+        memory = _memory(MemoryKind.PER_CPU, message.memory_per_cpu_mib)
+    elif message.HasField("memory_per_node_mib"):
+        memory = _memory(MemoryKind.PER_NODE, message.memory_per_node_mib)
+    elif message.memory_per_tres or (gpus and any(each.defaults_to_memory_per_gpu for each in defaults)):
+        memory = None
+        traits.add(Trait.MEMORY_PER_GPU)
+    else:
+        # With several partitions, the default is known only if they agree.
+        choices = {each.default_memory for each in defaults}
+        memory = choices.pop() if len(choices) == 1 else None
+
+    array_tasks = array_throttle = None
+    if message.array:
+        with suppress(ValueError):  # Slurm refuses such a job itself.
+            array_tasks, array_throttle = parse_array(message.array.decode())
+
+    return Request(
+        user=_text(message.user),
+        account=_text(message.account) or None,
+        partition=partition,
+        qos=_text(message.qos) or None,
+        name=name,
+        comment=comment,
+        nodes=nodes,
+        cpus=max(message.cpus, tasks * (message.cpus_per_task or 1)),
+        tasks=tasks,
+        gpus=gpus,
+        memory=memory,
+        time_limit_seconds=_time_limit_seconds(message, defaults),
+        array_tasks=array_tasks,
+        array_throttle=array_throttle,
+        script_digest=script_digest(script) if script else None,
+        modules=_modules(message.modules),
+        traits=frozenset(traits),
+    )
+
+
+def _text(value: bytes) -> str:
+    return value[:_TEXT_LIMIT_BYTES].decode(errors="replace").replace("\0", "")
+
+
+def _modules(loaded: bytes) -> tuple[str, ...]:
+    if not loaded:
+        return ()
+    return tuple(sorted({_text(module) for module in loaded.split(b":")[:_MOST_MODULES] if module}))
+
+
+def _gpus(tres: bytes) -> int:
+    return sum(int(count or 1) for count in _GPUS.findall(tres[:_TEXT_LIMIT_BYTES])) if tres else 0
+
+
+def _memory(kind: MemoryKind, mib: int) -> Memory | None:
+    return Memory(kind, mib * MIB) if mib else None
+
+
+def _time_limit_seconds(message: FitRequest, defaults: list[Partition]) -> int | None:
+    minutes = message.time_limit_minutes
+    if minutes:
+        return None if minutes == UNLIMITED_MINUTES else minutes * MINUTE
+    choices = {each.default_time_seconds or each.max_time_seconds for each in defaults}
+    return choices.pop() if len(choices) == 1 else None

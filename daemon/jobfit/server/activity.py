@@ -1,0 +1,65 @@
+"""What the daemon has done since it started, for `status` and the metrics."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+
+from jobfit.records.decision import Decision
+from jobfit.server.messages import TaskReport
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class TaskHealth:
+    last_success_time: float | None = None
+    duration_seconds: float = 0
+    error: str | None = None
+    failures: int = 0
+
+
+@dataclass(slots=True)
+class Activity:
+    standby: bool = False
+    submissions: int = 0
+    last_submission_time: float | None = None
+    # The tag field of the latest call, where it is not the daemon's.
+    stray_tag_field: str | None = None
+    decisions: Counter[tuple[str, str]] = field(default_factory=Counter)
+    exemptions: Counter[str] = field(default_factory=Counter)
+    passed_through: Counter[str] = field(default_factory=Counter)
+    job_changes: Counter[str] = field(default_factory=Counter)
+    dropped_messages: int = 0
+    worker_restarts: int = 0
+    tasks: dict[str, TaskHealth] = field(default_factory=dict)
+
+    def count(self, decision: Decision) -> None:
+        self.decisions[decision.mode, _outcome(decision)] += 1
+        for exemption in decision.exemptions:
+            self.exemptions[exemption.rule] += 1
+
+    def note(self, report: TaskReport) -> None:
+        health = self.tasks.setdefault(report.name, TaskHealth())
+        # Logged on change alone, as a fault that lasts would fill the log.
+        if report.error and report.error != health.error:
+            log.warning("%s: %s", report.name, report.error)
+        elif health.error and not report.error:
+            log.info("%s works again", report.name)
+        health.error = report.error
+        health.duration_seconds = report.duration_seconds
+        if report.error:
+            health.failures += 1
+        else:
+            health.last_success_time = report.time
+
+
+def _outcome(decision: Decision) -> str:
+    if decision.resize:
+        return "resized"
+    if decision.grant is None:
+        return "no_change"
+    if decision.exemptions:
+        return "exempt"
+    if decision.control_group:
+        return "control"
+    return "held" if decision.holds else "proposed"

@@ -1,0 +1,179 @@
+"""The process that answers Fit. It holds the engine and nothing slow; a worker process does the rest."""
+
+import gc
+import logging
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+from jobfit.errors import JobfitError
+from jobfit.events import Event, Tick
+from jobfit.records.decision import Decision
+from jobfit.server import messages
+from jobfit.server.activity import Activity
+from jobfit.server.children import spawn, start_logging
+from jobfit.server.host import EngineHost
+from jobfit.server.journal import FedUpTo
+from jobfit.server.link import Link
+from jobfit.server.listener import Health, listening
+from jobfit.server.metrics import Metrics
+from jobfit.server.services import Admin, Fitter
+from jobfit.server.status import why_not_ready
+from jobfit.server.tasks import attempt
+from jobfit.server.trainer import Trainer
+from jobfit.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_NEEDS_RESTART = ("store", "cluster", "socket", "socket_group", "metrics", "scheduler")
+_STOP_SECONDS = 10
+_RESPAWN_SECONDS = 1
+
+
+class Daemon:
+    def __init__(self, load_settings: Callable[[], Settings]) -> None:
+        self._load_settings = load_settings
+        self._activity = Activity()
+        self._trainer = Trainer(self._tell, self._activity.note)
+        self._host = EngineHost(load_settings(), self._send, self._trainer.start)
+        self._health = Health()
+        self._link: Link[messages.ToWorker, messages.FromWorker] | None = None
+        # Signals, and the error that ends the daemon. This queue is safe to fill from a signal handler.
+        self._orders: queue.SimpleQueue[int | JobfitError] = queue.SimpleQueue()
+        self._stopping = threading.Event()
+        self._store_has_opened = False
+
+    def run(self) -> None:
+        start_logging()
+        # A Fit call waits this long for the interpreter while another thread is busy.
+        sys.setswitchinterval(0.0005)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda received, _: self._orders.put(received))
+        settings = self._host.settings.daemon
+        metrics = Metrics(self._host, self._activity)
+        fitter = Fitter(self._host, self._activity, metrics.fit_seconds.observe, self._look_at_queue)
+        admin = Admin(self._host, self._activity, self._flush)
+        self._health.set_ready(False)
+        supervisor = threading.Thread(target=self._supervise, daemon=True)
+        try:
+            with metrics.serving(settings.metrics), listening(settings, fitter, admin, self._health):
+                supervisor.start()
+                self._obey()
+        finally:
+            self._stopping.set()
+            self._host.drop()
+            self._send(messages.Stop())
+            self._flush()
+            if supervisor.is_alive():
+                supervisor.join(_STOP_SECONDS)
+        log.info("stopped")
+
+    def _obey(self) -> None:
+        while True:
+            try:
+                order = self._orders.get(timeout=self._host.settings.daemon.accounting_seconds)
+            except queue.Empty:
+                now = time.time()
+                self._tell(Tick(now, now))
+                continue
+            if isinstance(order, JobfitError):
+                raise order
+            if order != signal.SIGHUP:
+                return
+            self._activity.note(attempt("reload", self._reload))
+
+    def _reload(self) -> None:
+        """A file with a fault changes nothing."""
+        settings, running = self._load_settings(), self._host.settings.daemon
+        fixed = {key: getattr(running, key) for key in _NEEDS_RESTART}
+        for key, value in fixed.items():
+            if getattr(settings.daemon, key) != value:
+                log.warning("daemon.%s changes only with a restart", key)
+        self._host.configure(settings.model_copy(update={"daemon": settings.daemon.model_copy(update=fixed)}))
+        log.info("configuration reloaded; mode %s", settings.policy.mode)
+
+    def _supervise(self) -> None:
+        while not self._stopping.is_set():
+            process, connection = spawn(_work, self._host.settings)
+            self._link = link = Link[messages.ToWorker, messages.FromWorker](connection)
+            if self._stopping.is_set():
+                self._send(messages.Stop())
+            for message in link.receive():
+                self._receive(message)
+            # The lease and the journal went with the worker, so the engine is loaded again.
+            self._host.drop()
+            self._health.set_ready(False)
+            link.finish(1)
+            process.join()
+            connection.close()
+            if not self._stopping.wait(_RESPAWN_SECONDS):
+                log.warning("the worker ended with code %s; starting another", process.exitcode)
+                self._activity.worker_restarts += 1
+
+    def _receive(self, message: messages.FromWorker) -> None:
+        match message:
+            case messages.Happened(events, cursor):
+                with self._host.lock:  # A stop must not come between the runs and their cursor.
+                    for event in events:
+                        self._tell(event)
+                    if cursor is not None and self._host.engine:
+                        self._send(messages.Record(FedUpTo(cursor)))
+            case messages.Reconsider(jobs):
+                decisions = [] if self._host.paused else [self._tell(job) for job in jobs]
+                self._send(messages.Refits([decision for decision in decisions if decision]))
+                self._flush()
+            case messages.TaskReport():
+                self._activity.note(message)
+            case messages.Audited(actions):
+                self._activity.job_changes.update(actions)
+            case messages.Restore():
+                self._restore(message)
+            case messages.Opened(standby):
+                self._store_has_opened = True
+                self._activity.standby = standby
+                if standby:
+                    log.warning("on standby: %s", why_not_ready(self._activity).text)
+            case messages.Unusable(error):
+                self._activity.note(messages.TaskReport("storage", time.time(), 0, error))
+                if not self._store_has_opened:
+                    self._orders.put(JobfitError(error))
+
+    def _restore(self, stored: messages.Restore) -> None:
+        resumption = self._host.restore(stored)
+        self._send(resumption)
+        self._flush()
+        if resumption.error is None:
+            # A full collection over the engine's long-lived objects would outlast the plugin's deadline.
+            gc.freeze()
+            self._health.set_ready(True)
+            settings = self._host.settings
+            log.info("ready on %s in %s mode", settings.daemon.socket, settings.policy.mode)
+
+    def _tell(self, event: Event) -> Decision | None:
+        try:
+            return self._host.tell(event)
+        except Exception:  # One event that the engine cannot take must not stop the others.
+            log.exception("the engine skipped an event of kind %s", type(event).__name__)
+            return None
+
+    def _send(self, message: messages.ToWorker) -> None:
+        if self._link and not self._link.send(message):
+            self._activity.dropped_messages += 1
+
+    def _flush(self) -> None:
+        if self._link:
+            self._link.flush()
+
+    def _look_at_queue(self) -> None:
+        self._send(messages.LookAtQueue())
+
+
+def _work(connection: "Connection[Any, Any]", settings: Settings) -> None:
+    from jobfit.server.worker import Worker  # Its libraries load in the child alone.
+
+    Worker(Link(connection), settings).run()

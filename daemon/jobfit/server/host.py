@@ -1,0 +1,95 @@
+"""Holds the engine. Every event passes through here, one at a time, and is journalled in that order."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from jobfit.engine.engine import Engine
+from jobfit.engine.training import Retrain
+from jobfit.events import Event, PauseChanged, Submitted
+from jobfit.records.decision import Decision
+from jobfit.records.request import Request
+from jobfit.server.checkpoint import resume
+from jobfit.server.journal import Configured
+from jobfit.server.messages import OptedOut, Paused, Record, Restore, Resumption, ToWorker
+from jobfit.settings import Settings
+
+
+class EngineHost:
+    def __init__(
+        self, settings: Settings, send: Callable[[ToWorker], None], retrain: Callable[[Retrain], None]
+    ) -> None:
+        self.settings = settings
+        self.lock = threading.RLock()
+        self.engine: Engine | None = None  # None while it is learned or loaded, and on standby.
+        self.opted_out_users: set[str] = set()
+        self.paused = False
+        self._pause_to_store: bool | None = None
+        self._send = send
+        self._retrain = retrain
+
+    def restore(self, stored: Restore) -> Resumption:
+        try:
+            resumed = resume(stored.snapshot, stored.journal)
+        except Exception as error:  # Whatever is wrong with stored state, learning afresh mends it.
+            return Resumption(error=str(error))
+        with self.lock:
+            self.engine = resumed.engine
+            self.opted_out_users = set(stored.opted_out_users)
+            self.configure(self.settings)
+            self.set_paused(stored.paused if self._pause_to_store is None else self._pause_to_store)
+            return Resumption(resumed.cursor, frozenset(resumed.engine.open_decision_ids()))
+
+    def drop(self) -> None:
+        with self.lock:
+            self.engine = None
+
+    def configure(self, settings: Settings) -> None:
+        with self.lock:
+            self.settings = settings
+            if self.engine:
+                self.engine.configure(settings)
+                self._send(Record(Configured(settings)))
+
+    def set_paused(self, paused: bool, *, by_admin: bool = False) -> None:
+        with self.lock:
+            self.paused = paused
+            # A pause given while the engine loads must outrank the stored state that is loaded after it.
+            self._pause_to_store = None if self.engine else paused
+            self._send(Paused(paused))
+            # Resuming clears the engine's own stops, which a mere restart must not do.
+            if self.engine and (by_admin or self.engine.status().paused != paused):
+                now = time.time()
+                self.tell(PauseChanged(now, now, paused))
+
+    def set_opted_out(self, user: str, opted_out: bool) -> bool:
+        """True if that changes anything."""
+        with self.lock:
+            changed = opted_out != (user in self.opted_out_users)
+            if changed:
+                self.opted_out_users ^= {user}
+                self._send(OptedOut(user, opted_out))
+            return changed
+
+    def submit(self, request: Request) -> Decision | None:
+        now = time.time()
+        return self.tell(Submitted(now, now, os.urandom(8).hex(), request))
+
+    def preview(self, request: Request) -> Decision | None:
+        with self.lock:
+            return self.engine.preview(request, time.time()) if self.engine else None
+
+    def tell(self, event: Event) -> Decision | None:
+        decision = None
+        with self.lock:
+            if self.engine is None:
+                return None
+            for action in self.engine.handle(event):
+                if isinstance(action, Decision):
+                    decision = action
+                else:
+                    self._retrain(action)
+            # A re-fit's decision is stored by the worker, and only if it changes the job.
+            self._send(Record(event, decision if isinstance(event, Submitted) else None))
+        return decision

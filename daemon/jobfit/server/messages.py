@@ -1,0 +1,102 @@
+"""What the daemon and its worker say to each other."""
+
+from dataclasses import dataclass
+
+from jobfit.events import Event, Waiting
+from jobfit.records.decision import Decision
+from jobfit.server.journal import Entry
+
+# From the daemon.
+
+
+@dataclass(slots=True)
+class Record:
+    entry: Entry
+    decision: Decision | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Resumption:
+    """The answer to Restore."""
+
+    cursor: int = 0
+    open_decision_ids: frozenset[str] = frozenset()
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Refits:
+    """The answer to Reconsider."""
+
+    decisions: list[Decision]
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    paused: bool
+
+
+@dataclass(frozen=True, slots=True)
+class OptedOut:
+    user: str
+    opted_out: bool
+
+
+class LookAtQueue:
+    pass
+
+
+class Stop:
+    pass
+
+
+ToWorker = Record | Resumption | Refits | Paused | OptedOut | LookAtQueue | Stop
+
+# From the worker.
+
+
+@dataclass(frozen=True, slots=True)
+class Restore:
+    snapshot: bytes
+    journal: list[str]
+    paused: bool
+    opted_out_users: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Happened:
+    events: list[Event]
+    cursor: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reconsider:
+    jobs: list[Waiting]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskReport:
+    name: str
+    time: float
+    duration_seconds: float
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Audited:
+    actions: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    standby: bool  # Another daemon holds the store's lease.
+
+
+@dataclass(frozen=True, slots=True)
+class Unusable:
+    """The store cannot be opened."""
+
+    error: str
+
+
+FromWorker = Restore | Happened | Reconsider | TaskReport | Audited | Opened | Unusable

@@ -1,0 +1,79 @@
+"""Writes what the daemon sends to the store, in batches, and keeps it while the store is unwell."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from jobfit.records.change import Change
+from jobfit.records.decision import Decision
+from jobfit.server import journal
+from jobfit.store import audit, decisions
+from jobfit.store.choices import Choice, set_choices
+from jobfit.store.database import Store
+from jobfit.store.decisions import Claim
+from jobfit.store.journal import append_to_journal
+
+Item = TypeVar("Item")
+
+# About an hour of a busy cluster, and some tens of MB.
+_CAPACITY = 30_000
+
+
+@dataclass(slots=True)
+class _Unwritten:
+    journal: list[str] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    choices: list[tuple[Choice, bool]] = field(default_factory=list)
+
+
+class Recorder:
+    def __init__(self, store: Store, cluster: str, on_audited: Callable[[list[Change]], None]) -> None:
+        self._store = store
+        self._cluster = cluster
+        self._on_audited = on_audited
+        self._unwritten = _Unwritten()
+        self._writing = threading.Lock()
+
+    def add_entry(self, entry: journal.Entry) -> None:
+        if len(self._unwritten.journal) < _CAPACITY:
+            self._unwritten.journal.append(journal.encode(entry))
+
+    def add_decision(self, decision: Decision) -> None:
+        if len(self._unwritten.decisions) < _CAPACITY:
+            self._unwritten.decisions.append(decision)
+
+    def add_claim(self, claim: Claim) -> None:
+        if len(self._unwritten.claims) < _CAPACITY:
+            self._unwritten.claims.append(claim)
+
+    def add_change(self, change: Change) -> None:
+        if len(self._unwritten.changes) < _CAPACITY:
+            self._unwritten.changes.append(change)
+
+    def set_choice(self, choice: Choice, is_made: bool) -> None:
+        self._unwritten.choices.append((choice, is_made))
+
+    def write(self) -> None:
+        store, cluster, unwritten = self._store, self._cluster, self._unwritten
+        with self._writing:
+            # Claims are taken first and written after the decisions, so each finds its decision stored.
+            claims = unwritten.claims[:]
+            _drain(unwritten.choices, lambda batch: set_choices(store, cluster, batch))
+            _drain(unwritten.journal, lambda lines: append_to_journal(store, cluster, lines))
+            _drain(unwritten.decisions, lambda batch: decisions.add_decisions(store, cluster, batch))
+            if claims:
+                self._on_audited(decisions.claim_decisions(store, cluster, claims))
+                del unwritten.claims[: len(claims)]
+            _drain(
+                unwritten.changes, lambda batch: self._on_audited(audit.record_changes(store, cluster, batch))
+            )
+
+
+def _drain(pending: list[Item], write: Callable[[list[Item]], None]) -> None:
+    """Other threads append meanwhile, and a failed write leaves everything in place."""
+    if batch := pending[:]:
+        write(batch)
+        del pending[: len(batch)]

@@ -1,0 +1,58 @@
+"""Keeps the engine's stored state: learns it from the history, and folds the journal into it."""
+
+from jobfit.errors import JobfitError
+from jobfit.server.children import LOWEST_PRIORITY, run_in_child
+from jobfit.settings import Settings
+from jobfit.store import journal
+from jobfit.store.database import Store
+from jobfit.store.runs import latest_ended
+
+# A restart replays the journal, so this bounds the time that it takes.
+_LONGEST_JOURNAL = 8000
+
+
+class StoredEngine:
+    def __init__(self, store: Store, cluster: str) -> None:
+        self._store = store
+        self._cluster = cluster
+
+    def load_or_learn(self, settings: Settings) -> journal.StoredState:
+        while (state := journal.load_state(self._store, self._cluster)) is None:
+            snapshot, head = run_in_child(0, _learn, settings)
+            journal.start_state(self._store, self._cluster, snapshot, head)
+        return state
+
+    def forget(self) -> None:
+        journal.drop_state(self._store, self._cluster)
+
+    def checkpoint(self) -> bool:
+        """False if the state is gone or unsound, so that the engine must be learned afresh."""
+        length = journal.journal_length(self._store, self._cluster)
+        if length is None:
+            return False
+        if length >= _LONGEST_JOURNAL and (state := journal.load_state(self._store, self._cluster)):
+            try:
+                snapshot, head = run_in_child(LOWEST_PRIORITY, _fold, state.snapshot, state.lines)
+            except JobfitError:
+                self.forget()
+                return False
+            journal.advance_state(self._store, self._cluster, state, snapshot, head)
+        return True
+
+
+# These import the models' libraries in the child alone, which keeps the worker small.
+
+
+def _learn(settings: Settings) -> tuple[bytes, list[str]]:
+    from jobfit.replay.learn import learn_history
+    from jobfit.server.checkpoint import Resumed, stored_form
+
+    with Store.open(settings.daemon.store, create=False) as store:
+        runs, cursor = latest_ended(store, settings.daemon.cluster or None, settings.learning.history_runs)
+    return stored_form(Resumed(learn_history(runs, settings), settings, cursor))
+
+
+def _fold(snapshot: bytes, lines: list[str]) -> tuple[bytes, list[str]]:
+    from jobfit.server.checkpoint import resume, stored_form
+
+    return stored_form(resume(snapshot, lines))
