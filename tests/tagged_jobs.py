@@ -56,12 +56,13 @@ def record_of(scheduler, job_id):
     return job
 
 
-def with_plugin(start_slurm, conf=(), **options):
+def with_plugin(start_slurm, conf=(), site_rules="", **options):
     """A cluster with the plugin and the epilog, whose daemon is missing."""
 
     def prepare(cluster):
         settings = Settings.model_validate({"daemon": {"socket": cluster.folder / "jobfit.sock"}})
-        write_plugin_files(cluster.folder, settings)
+        script = write_plugin_files(cluster.folder, settings).submit_script
+        script.write_text(script.read_text() + site_rules)
 
     return start_slurm([*PLUGIN_CONF, *conf], prepare=prepare, **options)
 

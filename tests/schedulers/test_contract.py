@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from jobfit.records.request import Trait
 from jobfit.records.run import State
 from jobfit.schedulers.interface import SchedulerError, Update
 from jobfit.schedulers.slurm import pyslurm_client
@@ -87,6 +88,25 @@ def test_a_waiting_job_is_read_in_full(cluster, scheduler):
 def test_memory_has_its_kind(cluster, scheduler, options, memory):
     job = record_of(scheduler, cluster.sbatch("--hold", *options))
     assert (job.memory, job.tag, job.tag_field, job.time_min_minutes) == (memory, None, "", 0)
+
+
+def test_traits(cluster, scheduler):
+    cluster.scontrol(
+        "create", "reservation=later", "start=now+1day", "duration=60", "users=alice", "nodes=all"
+    )
+    expected = {
+        "--comment=jobfit=offer": set(),
+        "--comment=see jobfit=off": {Trait.OPTED_OUT},
+        "--deadline=now+2days": {Trait.DEADLINE},
+        "--no-requeue": {Trait.NO_REQUEUE},
+        "--reservation=later": {Trait.RESERVATION},
+        "--exclusive": {Trait.EXCLUSIVE},
+    }
+    ids = {option: cluster.sbatch("--hold", "--time=5", option, user="alice") for option in expected}
+    traits = {job.job_id: job.traits for job in scheduler.queue()}
+    cluster.cancel_all()
+    cluster.scontrol("delete", "reservation=later")
+    assert {option: traits[job_id] for option, job_id in ids.items()} == expected
 
 
 def test_a_single_cpu_job_has_the_kind_of_its_tag(cluster, scheduler):
@@ -268,7 +288,8 @@ def test_a_rescued_job_is_read_with_its_restored_memory(cluster, scheduler):
     job_id = submit_tagged(cluster, new_tag(per_cpu(2000)), "-c4", script="exit 1")
     cluster.scontrol("release", job_id)
     wait_until(lambda: record_of(scheduler, job_id).tag.is_final, "the rescue")
-    assert record_of(scheduler, job_id).memory == per_cpu(2000)
+    job = record_of(scheduler, job_id)
+    assert (job.memory, job.traits) == (per_cpu(2000), {Trait.RERUN})
 
 
 def test_a_controller_that_hangs_is_an_error(cluster, connect):

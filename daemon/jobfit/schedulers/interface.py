@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from jobfit.errors import JobfitError
-from jobfit.records.request import Memory
+from jobfit.records.request import Memory, Trait
 from jobfit.records.run import Run, State
 from jobfit.records.site import Site
 from jobfit.tag import Tag
@@ -35,6 +35,7 @@ class QueuedJob:
     qos: str | None = None
     partition: str | None = None  # Several are joined by commas.
     time_limit_minutes: int | None = None
+    traits: frozenset[Trait] = frozenset()  # Those that the queue shows.
 
     @property
     def memory_was_changed(self) -> bool:

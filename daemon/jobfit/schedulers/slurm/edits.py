@@ -20,7 +20,7 @@ class Edit:
     as_user: str | None = None
 
 
-def refusal(update: Update, site: Site) -> str | None:
+def refusal(update: Update, site: Site | None) -> str | None:
     """The controller has no rollback: it would write the tag, and only then refuse the rest."""
     job, new = update.job, update.tag
     old = job.tag
@@ -33,16 +33,16 @@ def refusal(update: Update, site: Site) -> str | None:
     if new.soft_limit_minutes not in (0, old.soft_limit_minutes):
         if job.time_min_was_changed:
             return "its user or an admin has set its time_min"
-        if not site.time_min_is_soft:
-            return "this controller would take a time_min as leave to cut the time limit"
+        if site is None or not site.time_min_is_soft:
+            return "this controller may take a time_min as leave to cut the time limit"
         if job.time_limit_minutes is None or new.soft_limit_minutes > job.time_limit_minutes:
             return "its time limit is not finite, or is below the estimate"
     if _new_memory(update) not in (None, new.original) and is_memory_limited(job, site):
-        return "it is under a QOS or association memory limit, which the update would lift"
+        return "it may be under a QOS or association memory limit, which the update would lift"
     return None
 
 
-def edits_for(update: Update, site: Site) -> list[Edit]:
+def edits_for(update: Update, site: Site | None) -> list[Edit]:
     """The calls to make, each only if the one before it worked."""
     job, new = update.job, update.tag
     memory = _new_memory(update)
@@ -59,7 +59,10 @@ def edits_for(update: Update, site: Site) -> list[Edit]:
     return [Edit(job_id=job.job_id, tag_field=field, memory=memory, time_min_minutes=minutes)]
 
 
-def is_memory_limited(job: QueuedJob, site: Site) -> bool:
+def is_memory_limited(job: QueuedJob, site: Site | None) -> bool:
+    """While the site cannot be read, any job may be."""
+    if site is None:
+        return True
     partitions = (site.partitions.get(name) for name in (job.partition or "").split(","))
     every_qos = {job.qos, *(partition.qos for partition in partitions if partition)}
     return (

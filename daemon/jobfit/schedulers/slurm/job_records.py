@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from jobfit.records.request import Memory, MemoryKind
+from jobfit.records.request import Memory, MemoryKind, Trait
 from jobfit.records.run import State
 from jobfit.tag import Tag
 
@@ -14,6 +14,7 @@ _STATES = {state.name: state for state in State if state is not State.RESIZING} 
 )
 # Such as 12, 12_*(unfulfilled) or 12+30, but not the single task 12_3.
 _WHOLE_JOB = re.compile(r":(\d+)(?:_\*)?(?=$|[:(+])")
+_OPT_OUT = re.compile(r"\bjobfit=(off|never)\b", re.IGNORECASE)
 
 
 def state_of(word: str) -> State:
@@ -50,6 +51,20 @@ def whole_dependencies(dependency: str) -> frozenset[str]:
         if not item.startswith("aftercorr")
         for job_id in _WHOLE_JOB.findall(item)
     )
+
+
+def traits_of(
+    *, deadline: bool, requeue: bool, reservation: bool, exclusive: bool, restarts: int, comment: str
+) -> frozenset[Trait]:
+    present = {
+        Trait.DEADLINE: deadline,
+        Trait.NO_REQUEUE: not requeue,
+        Trait.RESERVATION: reservation,
+        Trait.EXCLUSIVE: exclusive,
+        Trait.RERUN: restarts,
+        Trait.OPTED_OUT: _OPT_OUT.search(comment),
+    }
+    return frozenset(trait for trait, holds in present.items() if holds)
 
 
 def presumed_kind(tag: Tag | None) -> MemoryKind:

@@ -32,6 +32,14 @@ def _jobs(tag_field: str) -> list[dict[str, Any]]:
             "account": job.account,
             "qos": job.qos,
             "partition": job.partition,
+            "traits": {
+                "deadline": bool(job.deadline),
+                "requeue": job.is_requeueable,
+                "reservation": bool(job.reservation),
+                "exclusive": job.resource_sharing == "NO",
+                "restarts": job.requeue_count,
+                "comment": job.comment or "",
+            },
         }
         for job in pyslurm.Jobs.load().values()
     ]

@@ -18,6 +18,7 @@ from jobfit.schedulers.slurm.job_records import (
     presumed_kind,
     state_of,
     task_ids_in,
+    traits_of,
     whole_dependencies,
 )
 from jobfit.settings.slurm import SlurmSettings
@@ -108,6 +109,7 @@ def _job(record: dict[str, Any]) -> QueuedJob:
         qos=record["qos"],
         partition=record["partition"],
         time_limit_minutes=record["time_limit_minutes"],
+        traits=traits_of(**record["traits"]),
     )
 
 

@@ -84,9 +84,14 @@ class Slurm:
     def rescue(self, job: QueuedJob) -> str | None:
         return run_epilog(job, self._settings)
 
-    def _recent_site(self) -> Site:
-        if self._site is None or time.monotonic() - self._site_time > _SITE_SECONDS:
-            return self.site()
+    def _recent_site(self) -> Site | None:
+        if time.monotonic() - self._site_time > _SITE_SECONDS:
+            try:
+                self.site()
+            except SchedulerError as error:
+                # An undo must not have to wait for slurmdbd.
+                _log.warning("%s; until limits can be read, jobs are only restored", error)
+                self._site, self._site_time = None, time.monotonic()
         return self._site
 
     def _send_in_turn(self, sequences: list[list[Edit]]) -> list[str | None]:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from jobfit.formats.slurm_values import parse_count, parse_duration_seconds, parse_size_bytes, parse_tres
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.schedulers.interface import QueuedJob, SchedulerError
-from jobfit.schedulers.slurm.commands import read_bytes
+from jobfit.schedulers.slurm.commands import read_bytes, run_command
+from jobfit.schedulers.slurm.configuration import release_of
 from jobfit.schedulers.slurm.job_records import (
     array_address,
     memory_of,
     presumed_kind,
     state_of,
+    traits_of,
     whole_dependencies,
 )
 from jobfit.settings.slurm import SlurmSettings
@@ -32,7 +34,14 @@ _FIELDS = (
     "Account",
     "QOS",
     "Partition",
+    "Deadline",
+    "Requeue",
+    "Reservation",
+    "RestartCnt",
+    "comment",
 )
+# Before this release, an exclusive job shows as OverSubscribe=NO. From it on, most jobs do.
+_EXCLUSIVE_FIELD_RELEASE = (26, 5)
 
 
 def read_queue(settings: SlurmSettings, job_ids: Sequence[str] = ()) -> list[QueuedJob]:
@@ -40,7 +49,9 @@ def read_queue(settings: SlurmSettings, job_ids: Sequence[str] = ()) -> list[Que
     # No job can hold a separator that is made after the job was.
     mark = secrets.token_hex(6)
     between, after = f"|{mark}|", f"|{mark}."
-    columns = [f"{field}:{between}" for field in ("ArrayTaskID", *_FIELDS)]
+    is_split = release_of(run_command(["squeue", "--version"], settings)) >= _EXCLUSIVE_FIELD_RELEASE
+    names = (*_FIELDS, "Exclusive" if is_split else "OverSubscribe")
+    columns = [f"{field}:{between}" for field in ("ArrayTaskID", *names)]
     printed = read_bytes(
         [
             *("squeue", "--noheader", "--all", "--local", "--states=all", "--noconvert", "--sort=i"),
@@ -61,15 +72,15 @@ def read_queue(settings: SlurmSettings, job_ids: Sequence[str] = ()) -> list[Que
     try:
         if rest.strip():
             raise ValueError(f"it ends with {rest[-80:]!r}")
-        return [_job(record.split(between), task_ids) for record, task_ids in tasks_by_record.items()]
+        return [_job(names, record.split(between), task_ids) for record, task_ids in tasks_by_record.items()]
     except ValueError as error:
         raise SchedulerError(f"cannot read what squeue printed: {error}") from None
 
 
-def _job(values: list[str], task_ids: list[str]) -> QueuedJob:
+def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> QueuedJob:
     fields = {
         name: "" if value == "(null)" else value
-        for name, value in zip((*_FIELDS, "tag_field"), values, strict=True)
+        for name, value in zip((*names, "tag_field"), values, strict=True)
     }
     in_array = task_ids != ["N/A"]
     tag = find_tag(fields["tag_field"])
@@ -89,6 +100,14 @@ def _job(values: list[str], task_ids: list[str]) -> QueuedJob:
         qos=fields["QOS"] or None,
         partition=fields["Partition"] or None,
         time_limit_minutes=_minutes(fields["TimeLimit"]),
+        traits=traits_of(
+            deadline=fields["Deadline"].isdecimal(),
+            requeue=fields["Requeue"] != "0",
+            reservation=bool(fields["Reservation"]),
+            exclusive=fields.get("OverSubscribe") == "NO" or fields.get("Exclusive") in ("NODE", "TOPO"),
+            restarts=int(fields["RestartCnt"]),
+            comment=fields["comment"],
+        ),
     )
 
 

@@ -1,0 +1,69 @@
+"""`jobfit doctor`"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app, print_json
+from jobfit.schedulers.slurm.checks import Check, Verdict
+from jobfit.settings import load_settings
+from jobfit.setup.doctor import examine
+from jobfit.setup.rehearsal import rehearse
+from jobfit.units import printable
+
+app = command_app()
+
+_STYLES = {Verdict.OK: "green", Verdict.NOTE: "yellow", Verdict.FAULT: "bold red"}
+
+
+@app.command()
+def doctor(
+    rehearsal: Annotated[
+        bool, typer.Option("--rehearse", help="Also cut a small real job too far, and watch its rescue.")
+    ] = False,
+    wait_seconds: Annotated[
+        float, typer.Option("--wait", metavar="SECONDS", min=0, help="How long the rehearsal may take.")
+    ] = 600,
+    partition: Annotated[str | None, typer.Option("--partition", "-r", help="For the trial jobs.")] = None,
+    account: Annotated[str | None, typer.Option("--account", "-A", help="For the trial jobs.")] = None,
+    qos: Annotated[str | None, typer.Option("--qos", "-q", help="For the trial jobs.")] = None,
+    config: ConfigOption = None,
+    socket: SocketOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the whole chain, and say how to mend each fault. Exits with 1 if there is one."""
+    settings = load_settings(config, {"daemon.socket": socket})
+    named = {"partition": partition, "account": account, "qos": qos}
+    job_options = [f"--{option}={value}" for option, value in named.items() if value]
+    with Console(stderr=True).status("checking") as status:
+        checks = examine(settings, job_options)
+        if rehearsal:
+            checks.append(rehearse(settings.slurm, job_options, wait_seconds, status.update))
+    faults = sum(check.is_fault for check in checks)
+    if as_json:
+        print_json({"faults": faults, "checks": [asdict(check) for check in checks]})
+    else:
+        _print_checks(checks)
+        print(f"\n{faults} fault{'s' * (faults > 1)}." if faults else "\nNo faults.")
+    raise typer.Exit(1 if faults else 0)
+
+
+def _print_checks(checks: list[Check]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for check in checks:
+        table.add_row(Text(check.verdict, _STYLES[check.verdict]), check.name, Text(printable(check.text)))
+        if check.mend:
+            table.add_row("", "", Text(f"-> {printable(check.mend)}", "bold" if check.is_fault else ""))
+    console = Console()
+    # In a pipe or a log, a line that is not wrapped can be searched for.
+    console.width = console.width if console.is_terminal else 10_000
+    with console.capture() as capture:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
