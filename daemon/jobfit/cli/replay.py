@@ -94,7 +94,7 @@ def replay(
         findings = find(runs, settings, options, progress)
 
     if per_job:
-        with per_job.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        with per_job.open("wb") as file:
             write_per_job(findings.jobs, file)
     if html:
         source = ", ".join(path.name or str(path) for path in files[:3]) if files else "the store"

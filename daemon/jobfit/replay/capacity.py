@@ -31,8 +31,9 @@ class Scenario(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    mean_wait_seconds: float  # Until the run that counts starts, so a lost first run is part of it.
-    p95_wait_seconds: float
+    mean_wait_seconds: float  # In the queue, before both runs of a job that runs twice.
+    reruns: int
+    mean_lost_seconds: float  # The lost first runs, over all jobs.
     # With all jobs waiting from the start. None where the cluster takes nearly all of them at once.
     full_queue_jobs_per_day: float | None
     node_hours: float
@@ -139,10 +140,12 @@ def _under(scenario: Scenario, job: ReplayedJob, asked: NodeJob) -> NodeJob:
 
 
 def _outcome(jobs: list[NodeJob], cluster: Sequence[NodeGroup]) -> Outcome:
-    waits = np.array(simulate_nodes(jobs, cluster)) - [job.submit_time for job in jobs]
+    delay_seconds = sum(simulate_nodes(jobs, cluster)) - sum(job.submit_time for job in jobs)
+    lost_seconds = [job.run_seconds for job in jobs if job.rerun_node_bytes is not None]
     return Outcome(
-        mean_wait_seconds=float(waits.mean()),
-        p95_wait_seconds=float(np.quantile(waits, 0.95)),
+        mean_wait_seconds=(delay_seconds - sum(lost_seconds)) / len(jobs),
+        reruns=len(lost_seconds),
+        mean_lost_seconds=sum(lost_seconds) / len(jobs),
         full_queue_jobs_per_day=_full_queue_jobs_per_day(jobs, cluster),
         node_hours=_node_hours(jobs, cluster),
     )

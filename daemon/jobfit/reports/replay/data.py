@@ -1,67 +1,64 @@
 """The replay for programs: a JSON summary, and a CSV row for each job. Every name here is a promise."""
 
-import csv
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TextIO
+from typing import IO
+
+import polars as pl
 
 from jobfit.replay.capacity import Capacity
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.score import MemoryScore
+from jobfit.reports.export import write_csv
 from jobfit.reports.replay.findings import Findings
 from jobfit.reports.replay.memory import Gain, MemoryFindings
 
-_PER_JOB_COLUMNS = (
-    "job_id",
-    "memory_bytes",
-    "enforceable",
-    "estimate_seconds",
-    "user",
-    "name",
-    "submit_time",
-    "requested_memory_bytes",
-    "peak_memory_bytes",
-    "cut_too_far",
-    "risk",
-    "exemptions",
-    "profile",
-    "elapsed_seconds",
-    "time_limit_seconds",
+_PER_JOB_SCHEMA = pl.Schema(
+    {
+        "job_id": str,
+        "memory_bytes": int,
+        "enforceable": bool,
+        "estimate_seconds": int,
+        "user": str,
+        "name": str,
+        "submit_time": int,
+        "requested_memory_bytes": int,
+        "peak_memory_bytes": int,
+        "cut_too_far": bool,
+        "risk": float,
+        "exemptions": str,
+        "profile": str,
+        "elapsed_seconds": int,
+        "time_limit_seconds": int,
+    }
 )
+_ROWS_AT_ONCE = 50_000
 
 
-def write_per_job(jobs: Sequence[ReplayedJob], file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(_PER_JOB_COLUMNS)
-    writer.writerows(
-        (
-            _text(job.run.job_id),
-            job.memory_bytes,
-            _flag(job.enforceable),
-            job.estimate_seconds,
-            _text(job.run.user),
-            _text(job.run.name),
-            job.run.submit_time,
-            job.request.memory_bytes,
-            job.run.peak_memory_bytes,
-            None if job.need_bytes is None else _flag(job.cut_too_far),
-            None if job.risk is None else f"{job.risk:.3g}",
-            " ".join(reason.rule for reason in job.exemptions),
-            job.profile,
-            job.run.elapsed_seconds,
-            job.run.time_limit_seconds,
-        )
-        for job in jobs
+def write_per_job(jobs: Sequence[ReplayedJob], file: IO[bytes]) -> None:
+    parts = (jobs[first : first + _ROWS_AT_ONCE] for first in range(0, len(jobs), _ROWS_AT_ONCE))
+    write_csv((pl.DataFrame(list(map(_row, part)), _PER_JOB_SCHEMA, orient="row") for part in parts), file)
+
+
+def _row(job: ReplayedJob) -> tuple[object, ...]:
+    run = job.run
+    return (
+        run.job_id,
+        job.memory_bytes,
+        job.enforceable,
+        job.estimate_seconds,
+        run.user,
+        run.name,
+        run.submit_time,
+        job.request.memory_bytes,
+        run.peak_memory_bytes,
+        None if job.need_bytes is None else job.cut_too_far,
+        None if job.risk is None else round(job.risk, 6),
+        " ".join(reason.rule for reason in job.exemptions) or None,
+        job.profile,
+        run.elapsed_seconds,
+        run.time_limit_seconds,
     )
-
-
-def _flag(value: bool) -> str:
-    return "true" if value else "false"
-
-
-def _text(text: str | None) -> str | None:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text and text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def summary(findings: Findings) -> dict[str, object]:

@@ -9,7 +9,7 @@ from jobfit.reports.replay.charts import Column, Part, Point
 from jobfit.reports.replay.findings import Findings
 from jobfit.reports.replay.memory import MemoryFindings
 from jobfit.reports.replay.outline import ASSUMPTIONS_TITLE, GAPS_TITLE, scope, sections
-from jobfit.reports.replay.queue_sections import bottleneck
+from jobfit.reports.replay.queue_sections import bottleneck, node_hours_verdict
 from jobfit.reports.replay.wording import Section, Table, budget, change, date, percent, risk
 from jobfit.units import DAY, printable
 
@@ -64,7 +64,9 @@ def _verdict(findings: Findings) -> str:
         text += "Here it would have won back nothing by itself."
     if (advised := gain.share_of_waste(gain.advised_gib_hours) or 0) >= 0.005:
         text += f" Users who follow its advice or opt in would add {percent(advised)}."
-    return f"{text} {bottleneck(findings.capacity)}" if findings.capacity else text
+    if capacity := findings.capacity:
+        text += f" {bottleneck(capacity)} {node_hours_verdict(capacity)}"
+    return text
 
 
 def _figures(findings: Findings) -> str:

@@ -26,41 +26,49 @@ def bottleneck(capacity: Capacity) -> str:
     return "Memory is not the bottleneck on these nodes: even with no limit on it, waits would hardly change."
 
 
+def node_hours_verdict(capacity: Capacity) -> str:
+    today, enforced = (capacity.outcomes[s].node_hours for s in (Scenario.REQUESTED, Scenario.ENFORCED))
+    freed, share = amount(abs(today - enforced)), percent(abs(today - enforced) / today)
+    if enforced > today:
+        return f"Enforcing would cost {freed} node-hours ({share}): its reruns take more than its cuts free."
+    return (
+        f"Enforcing would free {freed} node-hours ({share})."
+        if enforced < today
+        else "Enforcing would free no node-hours."
+    )
+
+
 def capacity_section(capacity: Capacity) -> Section:
     today = capacity.outcomes[Scenario.REQUESTED]
     rows = []
     for scenario, outcome in capacity.outcomes.items():
-        cells = [
-            (show_seconds(outcome.mean_wait_seconds), today.mean_wait_seconds, outcome.mean_wait_seconds),
-            (
-                amount(outcome.full_queue_jobs_per_day),
-                today.full_queue_jobs_per_day,
-                outcome.full_queue_jobs_per_day,
-            ),
-            (amount(outcome.node_hours), today.node_hours, outcome.node_hours),
-        ]
-        shown = [
-            text
-            if scenario is Scenario.REQUESTED or not before or after is None
-            else f"{text} ({change(before, after)})"
-            for text, before, after in cells
-        ]
-        rows.append([SCENARIO_LABELS[scenario], *shown])
+        wait, rate = show_seconds(outcome.mean_wait_seconds), amount(outcome.full_queue_jobs_per_day)
+        node_hours = amount(outcome.node_hours)
+        if scenario is not Scenario.REQUESTED:
+            wait += _in_brackets(today.mean_wait_seconds, outcome.mean_wait_seconds)
+            rate += _in_brackets(today.full_queue_jobs_per_day, outcome.full_queue_jobs_per_day)
+            node_hours += _in_brackets(today.node_hours, outcome.node_hours)
+        rows.append(
+            [SCENARIO_LABELS[scenario], wait, show_seconds(outcome.mean_lost_seconds), rate, node_hours]
+        )
     nodes = ", ".join(
         f"{g.nodes:,} x ({g.cpus} cores, {show_bytes(g.memory_bytes)})" for g in capacity.cluster
     )
-    lead = f"{bottleneck(capacity)} Simulated: {counted(capacity.jobs, 'job')} on {nodes}."
+    lead = (
+        f"{bottleneck(capacity)} {node_hours_verdict(capacity)} Simulated: {counted(capacity.jobs, 'job')} "
+        f"on {nodes}."
+    )
     if capacity.recorded_mean_wait_seconds is not None:
         lead += f" The recorded mean wait was {show_seconds(capacity.recorded_mean_wait_seconds)}."
     return Section(
         "capacity",
         "Waits, throughput and node-hours",
         lead,
-        Table(["", "Mean wait", "Jobs a day, queue full", "Node-hours"], rows, marked_row=1),
+        Table(["", "Mean wait", "Lost to reruns", "Jobs a day", "Node-hours"], rows, marked_row=1),
         [
-            "A wait includes any run that a cut made fail. Throughput is what the nodes would finish if "
-            "work never ran out. For node-hours, a job takes up its share of a node's cores or memory, "
-            "whichever is larger.",
+            "Waits and the time lost to reruns are means over all jobs. Jobs a day is the throughput: what "
+            "the nodes would finish if work never ran out. For node-hours, a job takes up its share of a "
+            "node's cores or memory, whichever is larger.",
             "Real schedulers have limits and priorities that a history does not show. Trust the changes "
             "more than the waits themselves, the more so where the recorded wait is far from the simulated "
             "one.",
@@ -122,3 +130,7 @@ def _backfilling_cells(simulated: Backfilling | None) -> list[str]:
     shaken = simulated.perturbed_slowdowns
     spread = f" ({min(shaken):.1f} to {max(shaken):.1f})" if len(shaken) > 1 else ""
     return [show_seconds(simulated.mean_wait_seconds), f"{simulated.bounded_slowdown:.1f}{spread}"]
+
+
+def _in_brackets(before: float | None, after: float | None) -> str:
+    return f" ({change(before, after)})" if before and after is not None else ""
