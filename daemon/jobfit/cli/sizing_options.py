@@ -1,7 +1,7 @@
 """What `replay` and `advise` share: both run the engine over a history."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -26,16 +26,17 @@ RiskBudgetOption = Annotated[
 def sizing_settings(
     config: Path | None, store: str | None, time_zone: str | None, risk_budget: str | None
 ) -> Settings:
-    share = None
-    if risk_budget is not None:
-        try:
-            share = round(
-                float(risk_budget.removesuffix("%")) / (100 if risk_budget.endswith("%") else 1), 12
-            )
-        except ValueError:
-            raise JobfitError(f"--risk-budget {risk_budget!r} is not a share such as 0.5% or 0.005") from None
+    share = None if risk_budget is None else _share(risk_budget)
     overrides = {"daemon.store": store, "history.time_zone": time_zone, "sizing.risk_budget": share}
     return load_settings(config, overrides)
+
+
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        share = round(float(text.removesuffix("%")) / (100 if text.endswith("%") else 1), 12)
+        if 0 < share < 1:
+            return share
+    raise JobfitError(f"--risk-budget {text!r} is not a share such as 0.5% or 0.005")
 
 
 def load_some_runs(

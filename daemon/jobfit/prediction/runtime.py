@@ -1,42 +1,88 @@
-"""How long will this job run? A model corrects the recent runtimes of the job's closest kin.
+"""How long will this job run? A model corrects the median runtime of the job's closest kin.
 
 Runtimes span six orders of magnitude, so all of them are handled as logarithms.
 """
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from jobfit.prediction.family import Kinship
 from jobfit.prediction.recent import Recent, Rows
 from jobfit.prediction.trees import Trees, fit_trees, parse_trees
 from jobfit.records.request import Request
 from jobfit.records.run import Run
+from jobfit.units import DAY
 
-_CIRCLES = ("family", "request", "name", "user")
-_CIRCLE_FEATURES = ("median", "last", "second_last", "least", "most", "age", "count")
+_CIRCLE_FEATURES = ("median", "mean", "last", "least", "most", "age", "count")
 FEATURE_NAMES = (
-    "usual",
-    "headroom",
-    "limit",
-    "cpus",
-    *(f"{circle}_{feature}" for circle in _CIRCLES for feature in _CIRCLE_FEATURES),
+    *("usual", "headroom", "limit", "cpus", "time_of_day"),
+    *("user_last_headroom", "user_mean_headroom", "user_brief_share"),
+    *(f"{circle}_{name}" for circle in ("family", "name", "limit", "user") for name in _CIRCLE_FEATURES),
 )
-_NO_CIRCLE = (math.nan,) * len(_CIRCLE_FEATURES)
+_NAME_MEDIAN = FEATURE_NAMES.index("name_median")
+_UNKNOWN_JOB = (math.nan,) * len(FEATURE_NAMES)
+_UNKNOWN_CIRCLE = (math.nan,) * len(_CIRCLE_FEATURES)
+
 _KEPT_RUNS = 7
-_KEPT_CIRCLES = 100_000
+_KEPT_CIRCLES = 60_000
 _KEPT_ROWS = 20_000
 _FEWEST_ROWS = 200
-_QUANTILE = 0.5
-_PARAMS = {"objective": "quantile", "alpha": _QUANTILE, "num_leaves": 15, "learning_rate": 0.2, "max_bin": 63}
+_MOST_HELD_OUT_ROWS = 500
+_BRIEF = math.log(100)
+# A run that ended this long before its kin's latest is old history, imported late.
+_LATE_SECONDS = 7 * DAY
+
+# Below the median: a short job that is overestimated misses every gap, while a long one that is
+# underestimated only runs on to its limit. Where runtimes are steady, the two hardly differ.
+_QUANTILE = 0.3
 _ROUNDS = 40
+_PARAMS = {
+    "objective": "quantile",
+    "alpha": _QUANTILE,
+    "num_leaves": 15,
+    "learning_rate": 0.15,
+    "min_data_in_leaf": 60,
+    "feature_fraction": 0.6,
+    "max_bin": 63,
+}
 
 
-@dataclass(slots=True)
-class _Circle:
-    runtimes: list[float] = field(default_factory=list)
-    last_end_time: float = 0
-    count: int = 0
+class _Circle(NamedTuple):
+    """The latest runs of a group of one user's jobs. Means fade, and headroom is limit over runtime."""
+
+    runtimes: tuple[float, ...]
+    median: float
+    mean: float
+    least: float
+    most: float
+    end_time: float
+    runs: int
+    last_headroom: float
+    mean_headroom: float
+    brief_share: float
+
+    def after(self, runtime: float, headroom: float, end_time: float) -> "_Circle":
+        runtimes = (*self.runtimes[1 - _KEPT_RUNS :], runtime)
+        ordered = sorted(runtimes)
+        mean_headroom = headroom if math.isnan(self.mean_headroom) else self.mean_headroom
+        return _Circle(
+            runtimes,
+            ordered[len(ordered) // 2],
+            0.7 * self.mean + 0.3 * runtime if self.runs else runtime,
+            ordered[0],
+            ordered[-1],
+            end_time,
+            self.runs + 1,
+            headroom,
+            mean_headroom if math.isnan(headroom) else 0.9 * mean_headroom + 0.1 * headroom,
+            0.8 * self.brief_share + 0.2 * (runtime < _BRIEF),
+        )
+
+
+_EMPTY = _Circle((), 0, 0, 0, 0, -math.inf, 0, math.nan, math.nan, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,60 +95,70 @@ def _log(seconds: float) -> float:
     return math.log(seconds) if seconds > 1 else 0.0
 
 
+def _limit(request: Request) -> float:
+    return _log(request.time_limit_seconds) if request.time_limit_seconds else math.nan
+
+
+def _limit_key(request: Request, kin: Kinship) -> str:
+    return f"{kin.user}|{request.time_limit_seconds}s"
+
+
 class RuntimePredictor:
     def __init__(self) -> None:
         self._circles: Recent[_Circle] = Recent(_KEPT_CIRCLES)
         self._rows = Rows(len(FEATURE_NAMES) + 1, _KEPT_ROWS)
+        self._submit_time = math.inf
         self._model: str | None = None
         self._trees: Trees | None = None
 
     def features(self, request: Request, kin: Kinship, now: float) -> tuple[float, ...]:
-        get = self._circles.get
-        circles = (get(kin.family) or get(kin.shape), get(kin.request), get(kin.name), get(kin.user))
-        closest = circles[0] or circles[2] or circles[1] or circles[3]
-        if closest is None:
-            return (math.nan,) * len(FEATURE_NAMES)
-        limit = _log(request.time_limit_seconds) if request.time_limit_seconds else math.nan
-        usual = min(sorted(closest.runtimes)[len(closest.runtimes) // 2], limit)
-        row = [usual, limit - usual, limit, request.cpus]
-        for circle in circles:
+        get = self._circles.entries.get
+        user = get(kin.user)
+        if user is None:
+            return _UNKNOWN_JOB
+        family, name, alike = get(kin.family) or get(kin.shape), get(kin.name), get(_limit_key(request, kin))
+        limit, usual = _limit(request), (family or name or alike or user).median
+        if usual > limit:
+            usual = limit
+        row = [usual, limit - usual, limit, request.cpus, now % DAY]
+        row += (user.last_headroom, user.mean_headroom, user.brief_share)
+        for circle in (family, name, alike, user):
             if circle is None:
-                row += _NO_CIRCLE
-                continue
-            runtimes = circle.runtimes
-            ordered = sorted(runtimes)
-            row += (
-                ordered[len(ordered) // 2] - usual,
-                runtimes[-1] - usual,
-                runtimes[-2:][0] - usual,
-                ordered[0] - usual,
-                ordered[-1] - usual,
-                now - circle.last_end_time,
-                circle.count,
-            )
+                row += _UNKNOWN_CIRCLE
+            else:
+                runtimes, median, mean, least, most, end_time, runs, _, _, _ = circle
+                row += (median - usual, mean - usual, runtimes[-1] - usual, least - usual, most - usual)
+                row += (now - end_time, runs)
         return tuple(row)
 
     def estimate(self, request: Request, features: tuple[float, ...]) -> int | None:
+        """Never above the limit. It takes an ended job of this name, or a model and one of this user's."""
         usual = features[0]
-        if math.isnan(usual):
+        if math.isnan(usual) or (self._trees is None and math.isnan(features[_NAME_MEDIAN])):
             return None
         seconds = math.exp(usual + (self._trees.predict_one(features) if self._trees else 0))
         return max(1, round(min(seconds, request.time_limit_seconds or math.inf)))
 
     def submitted(self, request: Request, kin: Kinship, now: float) -> None:
-        pass
+        self._submit_time = now
 
     def ended(self, request: Request, kin: Kinship, run: Run, features: tuple[float, ...] | None) -> None:
+        """`features` are as they stood at submit."""
         if run.elapsed_seconds is None or "elapsed_seconds" in run.doubted:
             return
         runtime = _log(min(run.elapsed_seconds, request.time_limit_seconds or math.inf))
-        if features is not None and not math.isnan(features[0]):
+        headroom = _limit(request) - runtime
+        end_time = (run.start_time or 0) + run.elapsed_seconds if run.end_time is None else run.end_time
+        is_late = False
+        for key in dict.fromkeys((kin.family, kin.shape, kin.name, _limit_key(request, kin), kin.user)):
+            circle = self._circles.get(key) or _EMPTY
+            # A time from a clock that had jumped ahead must not make all that follows look old.
+            if end_time + _LATE_SECONDS < min(circle.end_time, self._submit_time):
+                is_late = True
+            else:
+                self._circles.put(key, circle.after(runtime, headroom, end_time))
+        if features is not None and not is_late and not math.isnan(features[0]):
             self._rows.append((*features, runtime - features[0]))
-        for key in dict.fromkeys(kin):
-            circle = self._circles.touch(key, _Circle)
-            circle.runtimes = [*circle.runtimes[1 - _KEPT_RUNS :], runtime]
-            circle.last_end_time = run.end_time or circle.last_end_time
-            circle.count += 1
 
     def training_set(self) -> RuntimeTraining | None:
         return RuntimeTraining(self._rows.copy(), self._model) if len(self._rows) >= _FEWEST_ROWS else None
@@ -112,30 +168,36 @@ class RuntimePredictor:
         self._model = model
 
     def dump(self) -> dict[str, Any]:
-        circles = [[key, c.runtimes, c.last_end_time, c.count] for key, c in self._circles.entries.items()]
-        return {"circles": circles, "rows": self._rows.dump(), "model": self._model}
+        return {
+            "circles": dict(self._circles.entries),
+            "rows": self._rows.dump(),
+            "submit_time": self._submit_time,
+            "model": self._model,
+        }
 
     @classmethod
     def load(cls, state: dict[str, Any]) -> Self:
         predictor = cls()
-        for key, *values in state["circles"]:
-            predictor._circles.put(key, _Circle(*values))
+        for key, (runtimes, *rest) in state["circles"].items():
+            predictor._circles.put(key, _Circle(tuple(runtimes), *rest))
         predictor._rows.load(state["rows"])
+        predictor._submit_time = state["submit_time"]
         if state["model"] is not None:
             predictor.use_model(state["model"])
         return predictor
 
 
 def train_runtime(training: RuntimeTraining) -> str | None:
-    """A new model, or None if it is worse than the present one on the latest jobs, which neither has seen."""
+    """A new model, or None if on the latest jobs it is worse than the present one, or than none at first."""
     table = training.rows.array()
     rows, labels = table[:, :-1], table[:, -1]
-    held = min(500, len(rows) // 8)
+    held = min(_MOST_HELD_OUT_ROWS, len(rows) // 8)
     model = fit_trees(rows[:-held], labels[:-held], FEATURE_NAMES, _PARAMS, _ROUNDS)
 
     def loss(candidate: str | None) -> float:
         scores = parse_trees(candidate, FEATURE_NAMES).predict_many(rows[-held:]) if candidate else 0
-        return float(abs(labels[-held:] - scores).mean())
+        errors = labels[-held:] - scores
+        return float(np.maximum(_QUANTILE * errors, (_QUANTILE - 1) * errors).mean())
 
     return model if loss(model) <= loss(training.model) else None
 

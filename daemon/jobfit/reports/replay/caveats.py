@@ -32,7 +32,7 @@ def gaps(
         found.append("No job names its user, so all were taken for one user's, which blurs the predictions.")
     if capacity:
         found += _capacity_gaps(capacity)
-    elif has_nodes:
+    elif memory and has_nodes:
         found.append(
             "No job has a runtime and a memory request that fits these nodes, so none was simulated."
         )

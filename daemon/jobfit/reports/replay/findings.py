@@ -68,7 +68,7 @@ def find(
                 tell = progress(f"Replaying at a budget of {budget:.1%}", len(runs))
                 budgets[budget] = gain_of(replay(runs, _with_budget(settings, budget), tell))
     capacity = None
-    if options.cluster and any(job.request.memory for job in jobs):
+    if options.cluster and memory:
         capacity = simulate_capacity(jobs, options.cluster, progress("Simulating nodes", len(Scenario)))
     submit_times = [run.submit_time for run in runs if run.submit_time is not None]
     return Findings(
