@@ -86,9 +86,8 @@ def import_history(
         }
         print_json({"store": name, **asdict(added), **trouble})
         return
-    print(
-        f"{printable(name)}: {added.new:,} new jobs, {added.updated:,} updated, {added.unchanged:,} already there."
-    )
+    counts = f"{added.new:,} new jobs, {added.updated:,} updated, {added.unchanged:,} already there"
+    print(f"{printable(name)}: {counts}.")
     if reader.problems:
         print(f"Lines or values that could not be read: {reader.problems:,}.")
     if doubted:

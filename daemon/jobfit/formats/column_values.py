@@ -42,19 +42,26 @@ _USUAL_DURATION = (
 class Columns:
     """Rows of text, parsed on demand. A column that is absent reads as unknown throughout."""
 
-    def __init__(self, rows: pl.DataFrame, reading: Reading) -> None:
+    def __init__(self, rows: pl.DataFrame, reading: Reading, is_needed: pl.Series | None = None) -> None:
+        self._is_needed = is_needed
         self.rows = rows
         self.reading = reading
+        self._unknown: dict[object, pl.Series] = {}
         self._unreadable: dict[str, pl.Series] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.rows.columns
 
     def unknown(self, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
-        return pl.Series([], dtype=dtype).clear(self.rows.height)
+        if dtype not in self._unknown:
+            self._unknown[dtype] = pl.Series([], dtype=dtype).clear(self.rows.height)
+        return self._unknown[dtype]
 
     def text(self, name: str) -> pl.Series:
-        return self.rows[name] if name in self else self.unknown(pl.String)
+        if name not in self:
+            return self.unknown(pl.String)
+        texts = self.rows[name]
+        return texts if self._is_needed is None else texts.zip_with(self._is_needed, self.unknown(pl.String))
 
     def unreadable(self, name: str) -> pl.Series:
         """Which rows of a column that has been parsed were reported."""
@@ -114,10 +121,14 @@ class Columns:
         """One value out of a list such as cpu=00:01:00,mem=4K, unless the aligned table cut it."""
         if item is None or name not in self:
             return None
-        found = self.rows[name].str.extract(f"(?:^|,){item}=[^,]*", 0)
+        found = self.text(name).str.extract(f"(?:^|,){item}=[^,]*", 0)
         values = found.str.strip_prefix(",").str.strip_prefix(f"{item}=")
         return values.set(values.str.ends_with("+").fill_null(False), None)
 
     def only_where(self, is_needed: pl.Series) -> "Columns":
-        """For columns that stand in for another: they cost nothing where no row needs them."""
-        return self if is_needed.any() else Columns(self.rows.select(LINE), self.reading)
+        """For columns that stand in for another: other rows read as unknown, and cost next to nothing."""
+        if is_needed.all():
+            return self
+        if not is_needed.any():
+            return Columns(self.rows.select(LINE), self.reading)
+        return Columns(self.rows, self.reading, is_needed)

@@ -35,6 +35,19 @@ _BY_SPELLING = {name.lower(): name for name in (*READ, *UNREAD_FREE_TEXT)} | {
     other.lower(): name for other, name in _OTHER_NAMES.items()
 }
 
+# Each is not worth splitting out of a file that has the better column.
+_BETTER = {
+    **dict.fromkeys(("UserCPU", "SystemCPU"), "TotalCPU"),
+    **dict.fromkeys(("AveDiskRead", "MaxDiskRead"), "TRESUsageInTot"),
+    **dict.fromkeys(("AveDiskWrite", "MaxDiskWrite"), "TRESUsageOutTot"),
+    **dict.fromkeys(("CPUTime", "CPUTimeRAW", "Suspended"), "Elapsed"),
+    **dict.fromkeys(("Eligible", "Planned", "PlannedCPURAW"), "Start"),
+    **dict.fromkeys(("AllocNodes", "ReqNodes"), "NNodes"),
+    "TRESUsageInMax": "MaxRSS",
+    "ConsumedEnergy": "ConsumedEnergyRaw",
+    "UID": "User",
+}
+
 # Known to every Slurm from 20.11 on. The last is never free text, so a row's end is plain to see.
 RECOMMENDED = (
     *("JobID", "JobIDRaw", "Cluster", "User", "Account", "Partition", "QOS", "JobName", "Comment"),
@@ -74,6 +87,10 @@ def column_starting(prefix: str) -> str | None:
     prefix = prefix.lower().removesuffix("+")
     names = {name for spelling, name in _BY_SPELLING.items() if spelling.startswith(prefix)}
     return names.pop() if len(names) == 1 else None
+
+
+def worth_reading(names: Collection[str | None]) -> list[str]:
+    return [name for name in READ if name in names and _BETTER.get(name, "") not in names]
 
 
 def losses(columns: Collection[str]) -> list[str]:

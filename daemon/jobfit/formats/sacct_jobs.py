@@ -1,5 +1,7 @@
 """Job rows and their steps as runs: which column gives each field, and what stands in for it."""
 
+import re
+
 import polars as pl
 
 from jobfit.formats import jobstats
@@ -62,7 +64,7 @@ def _read_jobs(jobs: Columns) -> pl.DataFrame:
     submit = read_time(jobs, "Submit")[0]
     elapsed = read_elapsed_seconds(jobs)
     start, end = read_span(jobs, submit, elapsed)
-    for_start = jobs.only_where(pl.Series(["Start" not in jobs]))
+    for_start = jobs.only_where(start.is_null())
     for_elapsed = jobs.only_where(elapsed.is_null())
     allocated = _read_tres(jobs, "AllocTRES", "allocated_")
     unallocated = jobs.only_where(allocated["allocated_bytes"].is_null())
@@ -101,15 +103,15 @@ def _read_jobs(jobs: Columns) -> pl.DataFrame:
         limit_minutes=jobs.count("TimelimitRaw"),
         stated_cpus=cpus,
         stated_nodes=nodes.fill_null(jobs.only_where(nodes.is_null()).count("AllocNodes")),
-        asked_cpus=jobs.only_where(cpus.fill_null(0) == 0).count("ReqCPUS"),
+        asked_cpus=jobs.only_where((cpus.fill_null(0) == 0) | start.is_null()).count("ReqCPUS"),
         asked_nodes=jobs.only_where(nodes.fill_null(0) == 0).count("ReqNodes"),
         stated_tasks=jobs.count("NTasks"),
         stated_cpu=read_cpu_seconds(jobs),
         own_task_bytes=jobs.size_bytes("MaxRSS"),
-        stated_energy=jobs.count("ConsumedEnergyRaw" if "ConsumedEnergyRaw" in jobs else "ConsumedEnergy"),
+        stated_energy=jobs.count("ConsumedEnergyRaw")
+        .cast(pl.Float64)
+        .fill_null(jobs.parsed("ConsumedEnergy", _parse_joules, pl.Float64)),
     )
-    if "ConsumedEnergyRaw" not in jobs and "ConsumedEnergy" in jobs:
-        frame = frame.with_columns(stated_energy=jobs.parsed("ConsumedEnergy", _parse_joules, pl.Float64))
     return frame.with_columns(array_job_id=_c("job_id").str.extract(r"^([0-9]+)_"))
 
 
@@ -128,15 +130,10 @@ def _memory_fields(text: str) -> dict[str, object]:
 
 def _parse_joules(text: str) -> float | None:
     """Alone among sacct's figures, energy is shortened in thousands."""
-    text = text.strip()
-    try:
-        if parse_count(text) is None:
-            return None
-        return (
-            float(text[:-1]) * 1000.0 ** ("KMGTP".index(text[-1]) + 1) if text[-1].isalpha() else float(text)
-        )
-    except ValueError:
-        return None  # Reported when the column was read as a count.
+    if parse_count(text) is None:
+        return None
+    number, unit = re.split(r" ?(?=[KMGTP]|$)", text.strip().upper(), maxsplit=1)
+    return float(number) * 1000.0 ** " KMGTP".index(unit[:1])
 
 
 def _read_tres(jobs: Columns, column: str, prefix: str) -> pl.DataFrame:

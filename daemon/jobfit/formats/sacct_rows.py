@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
+from jobfit.errors import JobfitError
 from jobfit.formats.column_values import TEXT, Columns
 from jobfit.formats.doubts import NodeSharing
 from jobfit.formats.reading import MAX_STEPS, Reading
-from jobfit.formats.sacct_columns import LINE
+from jobfit.formats.sacct_columns import FREE_TEXT, LINE
 from jobfit.formats.sacct_jobs import runs_of_jobs
 from jobfit.formats.steps import JOB, STEP
+from jobfit.units import MIB
 
 _c = pl.col
 # 60, 60_1, 60_[2-9%4] (which sacct cuts at 64 characters) and 70+1; then perhaps a step.
@@ -20,7 +22,21 @@ _JOB_ID = r"[0-9]{1,12}(?:_[0-9]{1,10}|_\[[0-9,:%-]{1,900}(?:\.\.\.)?[0-9%]{0,9}
 _ID = re.compile(rf"{_JOB_ID}(?:\.[0-9A-Za-z+.]{{1,30}})?")
 _USUAL_ID = pl.when(TEXT.str.contains(f"^{_ID.pattern}$")).then(TEXT)
 _ONLY_JOBS_HAVE = ("User", "UID", "Partition", "Timelimit", "TimelimitRaw", "QOS")
+_NOT_READ_OF_STEPS = (
+    *_ONLY_JOBS_HAVE,
+    *FREE_TEXT,
+    "JobID",
+    "JobIDRaw",
+    "Account",
+    "AllocTRES",
+    "ReqTRES",
+    "ReqMem",
+    "NodeList",
+    "ExitCode",
+)
 _DIGESTS_REMEMBERED = 500_000
+ROWS_AT_A_TIME = 40_000
+_BYTES_AT_A_TIME = 32 * MIB
 
 
 def run_frames(
@@ -28,24 +44,35 @@ def run_frames(
 ) -> Iterator[pl.DataFrame]:
     sharing = sharing or NodeSharing()
     made_up = _MadeUpIds()
-    ready: pl.DataFrame | None = None
-    for frame in frames:
-        rows = _with_ids(frame, reading, made_up)
-        if rows.is_empty():
-            continue
-        if ready is not None:
-            # The last job's steps may go on in these rows, so that job is moved over to them.
-            cut = _start_of_last_job(ready)
-            if ready.height - cut > MAX_STEPS:
-                raise reading.error(
-                    ready[LINE][cut], f"a job has over {MAX_STEPS:,} steps, which is the limit"
-                )
-            if cut:
-                yield _runs(ready.head(cut), reading, sharing)
-            rows = pl.concat([ready.slice(cut), rows], rechunk=True)
-        ready = rows
-    if ready is not None:
-        yield _runs(ready, reading, sharing)
+    held: list[pl.DataFrame] = []
+    for frame, is_last in _gathered(frames):
+        rows = pl.concat([*held, _with_ids(frame, reading, made_up)])
+        # The last job's steps may go on in the next rows. If the file breaks off there, the job is dropped.
+        cut = rows.height if is_last or rows.is_empty() else _start_of_last_job(rows)
+        held = [rows.slice(cut)]
+        if rows.height - cut > MAX_STEPS:
+            raise reading.error(rows[LINE][cut], f"a job has over {MAX_STEPS:,} steps, which is the limit")
+        if cut:
+            yield _runs(rows.head(cut), reading, sharing)
+
+
+def _gathered(frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, bool]]:
+    """Frames joined up to a size that parses quickly, each with whether it is the last."""
+    parts: list[pl.DataFrame] = []
+    size_bytes = rows = 0
+    try:
+        for frame in frames:
+            if rows >= ROWS_AT_A_TIME or size_bytes >= _BYTES_AT_A_TIME:
+                whole, parts, size_bytes, rows = pl.concat(parts), [], 0, 0
+                yield whole, False
+            parts.append(frame)
+            size_bytes, rows = size_bytes + int(frame.estimated_size()), rows + frame.height
+    except JobfitError:
+        if parts:
+            yield pl.concat(parts), False
+        raise
+    if parts:
+        yield pl.concat(parts), True
 
 
 def _start_of_last_job(rows: pl.DataFrame) -> int:
@@ -125,7 +152,10 @@ def _runs(rows: pl.DataFrame, reading: Reading, sharing: NodeSharing) -> pl.Data
         (is_job.cum_sum().cast(pl.Int64) - 1).alias(JOB),
         follows_its_job=pl.when(is_job).then("job_id").forward_fill().eq_missing(_c("job_id")),
     )
-    jobs, steps = rows.filter(is_job), rows.filter(~is_job)
+    jobs = rows.filter(is_job).rechunk()
+    steps = (
+        rows.select(name for name in rows.columns if name not in _NOT_READ_OF_STEPS).filter(~is_job).rechunk()
+    )
     if not steps["follows_its_job"].all():
         steps = _find_jobs_of_strays(jobs, steps, reading)
     steps = steps.with_columns(_c(JOB).cast(pl.UInt32))

@@ -19,7 +19,7 @@ from jobfit.formats.reading import MAX_EXPANSION, MAX_LINE_BYTES, MAX_TEXT_BYTES
 from jobfit.units import KIB, MIB, show_bytes
 
 STANDARD_INPUT = Path("-")
-BLOCK_CHARACTERS = 16 * MIB
+BLOCK_CHARACTERS = 8 * MIB
 _PIECE_CHARACTERS = 256 * KIB
 _EXPANSION_CHECKED_FROM_BYTES = 32 * MIB
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
@@ -93,7 +93,7 @@ class Text:
         self._file = file
         self._characters = 0
         self._damage: JobfitError | None = None
-        binary: Any = io.BufferedReader(file, 16 * KIB)
+        binary: Any = io.BufferedReader(file, 64 * KIB)
         try:
             magic = binary.peek(8)
             binary = next((un for sign, un in _UNPACKERS.items() if magic.startswith(sign)), lambda f: f)(

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import chain
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -65,6 +66,9 @@ def read_time(columns: Columns, name: str) -> tuple[pl.Series, pl.Series]:
         return times, times
     zone = zone_named(columns.reading.time_zone)
     offsets = [_offsets_seconds(quarter, zone) for quarter in distinct.to_list()]
+    if len(every_offset := set(chain(*offsets))) == 1:
+        times = (walls + every_offset.pop()).fill_null(times)
+        return times, times
     earlier, later = (
         (walls + quarters.replace_strict(distinct, pl.Series(side), default=None)).fill_null(times)
         for side in zip(*offsets, strict=True)

@@ -53,13 +53,19 @@ WRITERS = {".csv": write_csv, ".json": write_json, ".parquet": write_parquet}
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the path's place only once it is whole."""
-    partial = path.with_name(f".{path.name}.partial")
+    target = path.resolve()
+    # A device or a pipe is written to, never replaced.
+    is_special = path.exists() and not path.is_file()
+    partial = path if is_special else target.with_name(f".{target.name}.partial")
     try:
         with partial.open("wb") as file:
             yield file
-        partial.replace(path)
+        if not is_special:
+            partial.replace(target)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise JobfitError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        if partial.exists():
+        if not is_special and partial.exists():
             partial.unlink()

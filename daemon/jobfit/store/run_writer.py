@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -183,9 +182,14 @@ def insert_frame(store: Store, connection: Connection, table: str, frame: pl.Dat
 
 
 def _insert_into_sqlite(cursor: Any, into: str, frame: pl.DataFrame) -> None:
+    """From one flat list, many rows to a statement: a tuple for each row would cost as much as storing it."""
+    values: list[Any] = [None] * (frame.height * frame.width)
+    for place, column in enumerate(frame):
+        values[place :: frame.width] = column.to_list()
     one_row = f"({','.join('?' * frame.width)})"
-    for start in range(0, frame.height, _RUNS_IN_A_STATEMENT * 40):
-        rows = frame.slice(start, _RUNS_IN_A_STATEMENT * 40).rows()
-        for at in range(0, len(rows), _RUNS_IN_A_STATEMENT):
-            some = rows[at : at + _RUNS_IN_A_STATEMENT]
-            cursor.execute(f"INSERT INTO {into} VALUES {','.join([one_row] * len(some))}", list(chain(*some)))
+    size = frame.width * _RUNS_IN_A_STATEMENT
+    for start in range(0, len(values), size):
+        some = values[start : start + size]
+        rows = ",".join([one_row] * (len(some) // frame.width))
+        # OR FAIL spares SQLite a journal for each statement. An error rolls back the transaction anyway.
+        cursor.execute(f"INSERT OR FAIL INTO {into} VALUES {rows}", some)
