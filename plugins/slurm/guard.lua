@@ -11,6 +11,14 @@ local PENDING, STATE_BASE = 0, 256 -- The rest of job_state is flags.
 local UNSET_32 = 4294967294
 local IS_FINAL = { rescued = true, undone = true }
 
+local function is_set(number)
+    return (number or UNSET_32) ~= UNSET_32
+end
+
+local function is_pending(job)
+    return job.job_state % STATE_BASE == PENDING
+end
+
 -- A user can type a tag into a comment, copy one from an earlier job, or have a site's rule copy it there.
 function guard.remove_supplied_tag(job)
     local field = job[FIELD]
@@ -41,12 +49,11 @@ end
 -- Slurm applies an update field by field with no rollback, and the job may have changed since it was read.
 local function why_stale(update, job, new, present)
     local sets_memory = update.min_mem_per_node or update.min_mem_per_cpu
-    local sets_time_min = (update.time_min or UNSET_32) ~= UNSET_32
-    if present and present.text == new.text and not sets_memory and not sets_time_min then
+    if present and present.text == new.text and not sets_memory and not is_set(update.time_min) then
         return nil -- Someone is editing the rest of the field.
     elseif new.state == "rescued" then
         return nil
-    elseif job.job_state % STATE_BASE ~= PENDING then
+    elseif not is_pending(job) then
         return "the job is no longer pending"
     elseif not present then
         return nil
@@ -56,6 +63,18 @@ local function why_stale(update, job, new, present)
     local held_mib = job[present.kind == "c" and "min_mem_per_cpu" or "min_mem_per_node"]
     if sets_memory and held_mib ~= present.held_mib then
         return "someone else has changed the job's memory"
+    end
+end
+
+-- Slurm holds a job with a time_min to that, and not to its limit. Ours was safe only for the job as it was:
+-- it must not carry the job past another partition's limit, nor stop its owner from lowering the limit.
+function guard.drop_time_min(update, job)
+    local is_moved = update.partition or update.qos or update.account or update.reservation
+    if (is_moved or is_set(update.time_limit)) and not is_set(update.time_min) and is_pending(job) then
+        local present = tag.find(job[FIELD])
+        if present and present.time_min_minutes > 0 and present.time_min_minutes == job.time_min then
+            update.time_min = 0
+        end
     end
 end
 

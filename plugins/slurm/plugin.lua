@@ -74,7 +74,9 @@ function slurm_job_modify(update, job, partitions, uid)
     if refusal then
         pcall(slurm.log_info, "jobfit: refused a change of tag on job %.0f: %s", job.job_id, refusal)
         return slurm.ERROR
-    elseif not is_done then
+    end
+    attempt(guard.drop_time_min, update, job)
+    if not is_done then
         error(code, 0)
     end
     return code

@@ -19,8 +19,6 @@ from testbed.slurm_conf import NODE, slurm_conf, slurmdbd_conf
 ENDED_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "DEADLINE")
 # A daemon is told to die with the thread that started it, so that thread must last as long as we do.
 _LAUNCHER = ThreadPoolExecutor(max_workers=1)
-# Debian 13's libmariadb kills its slurmdbd. scripts/test unpacks one that works here.
-_MARIADB_CLIENT = Path(__file__).resolve().parents[2] / ".venv/libmariadb"
 
 
 class CommandFailed(RuntimeError):
@@ -138,7 +136,6 @@ class PrivateSlurm:
     def start(self, daemon: str) -> None:
         """Start one of `daemons`, and wait until it answers."""
         argv, user = self._command_line(daemon)
-        env = self.env | ({"LD_LIBRARY_PATH": str(self._mariadb_client())} if daemon == "slurmdbd" else {})
         with (self.folder / f"{daemon}.log").open("ab") as log:
             process = self.processes[daemon] = _LAUNCHER.submit(
                 subprocess.Popen,
@@ -147,7 +144,7 @@ class PrivateSlurm:
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                env=env,
+                env=self.env,
                 start_new_session=True,
             ).result()
         wait_until(lambda: process.poll() is not None or self._answers(daemon), f"{daemon} to start")
@@ -169,13 +166,6 @@ class PrivateSlurm:
     def log(self, daemon: str = "slurmctld") -> str:
         return (self.folder / f"{daemon}.log").read_text(errors="replace")
 
-    def _mariadb_client(self) -> Path:
-        # A copy, since SlurmUser may not be able to enter the checkout.
-        copy = self.folder / "lib"
-        if _MARIADB_CLIENT.exists() and not copy.exists():
-            shutil.copytree(_MARIADB_CLIENT, copy)
-        return copy
-
     def _command_line(self, daemon: str) -> tuple[list[str], str | None]:
         folder = self.folder
         if daemon == "munged":
@@ -194,6 +184,9 @@ class PrivateSlurm:
             ]
             if not (folder / "mariadb").exists():
                 self.run("mariadb-install-db", *options, "--skip-test-db")
+                # slurmdbd would make its database after a failed connection, whose handle it then uses again.
+                # Debian 13's libmariadb fails every query on such a handle.
+                (folder / "mariadb/slurm_acct_db").mkdir()
             address = [
                 "--bind-address=127.0.0.1",
                 f"--port={self.ports[daemon]}",

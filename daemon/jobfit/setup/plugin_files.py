@@ -14,7 +14,6 @@ from jobfit.errors import JobfitError
 from jobfit.settings import Settings
 
 _MAX_SOCKET_PATH_BYTES = 107
-_EPILOG_MARKER = re.compile(rb"^# jobfit-epilog tag_field=(\w+)$", re.MULTILINE)
 _WHOLE_SCRIPT = """\
 -- Written by `jobfit plugin`. Put the site's own rules in these two functions; jobfit's come after them.
 function slurm_job_submit(job_desc, part_list, submit_uid)
@@ -69,12 +68,6 @@ def write_plugin_files(folder: Path, settings: Settings) -> PluginFiles:
     if not _slurm_conf(folder).exists():
         warnings.append(f"{folder} has no slurm.conf, and slurmctld looks for job_submit.lua only beside it")
     return PluginFiles(folder / "job_submit.lua", state, loader_lines, ours / "epilog", tuple(warnings))
-
-
-def epilog_tag_field(script: bytes) -> str | None:
-    """The field in which this epilog looks for tags, or None if it is not ours."""
-    match = _EPILOG_MARKER.search(script)
-    return match[1].decode() if match else None
 
 
 def _templates() -> Path:
@@ -136,6 +129,7 @@ def _epilog(folder: Path, commands: Path, settings: Settings) -> str:
     }
     lines = [
         "# Written by `jobfit plugin` from jobfit's configuration. Change that, and run it again.",
+        # The daemon reads this line and the next ones, to learn whether a rescue can work.
         f"# jobfit-epilog tag_field={settings.slurm.tag_field}",
         *(f"{name}={shlex.quote(str(value))}" for name, value in values.items()),
     ]

@@ -1,0 +1,88 @@
+"""The modify hook's table of cases. test_on_slurm.py shows that slurmctld obeys it."""
+
+import pytest
+
+from tests.plugins.fitter import tag
+
+KEPT, CUT, UNDONE = tag("n4000:4000:t0:kept"), tag("n4000:500:t0:cut"), tag("n4000:4000:t0:undone")
+RESCUED = tag("n4000:4000:t0:rescued")
+RUNNING, COMPLETING = 1, 0x8000
+ROOT, OWNER, DAEMON = 0, 54321, 54322
+ACCEPTED, REFUSED = "0", "-1"
+CUTTING = {"admin_comment": CUT, "min_mem_per_node": 500}
+
+CASES = {
+    "a re-fit": (CUTTING, {}, ACCEPTED),
+    "a first tag": (CUTTING, {"admin_comment": None}, ACCEPTED),
+    "a re-fit of a job that has started": (CUTTING, {"job_state": RUNNING}, REFUSED),
+    "a new tag on a job that has started": ({"admin_comment": UNDONE}, {"job_state": RUNNING}, REFUSED),
+    "a re-fit after the user's own change": (CUTTING, {"min_mem_per_node": 9000}, REFUSED),
+    "a re-fit after a change of kind": (
+        CUTTING,
+        {"min_mem_per_node": None, "min_mem_per_cpu": 4000},
+        REFUSED,
+    ),
+    "a re-fit of a rescued job": (CUTTING, {"admin_comment": RESCUED}, REFUSED),
+    "reviving a final tag": ({"admin_comment": KEPT}, {"admin_comment": UNDONE}, REFUSED),
+    "marking the user's change": ({"admin_comment": UNDONE}, {"min_mem_per_node": 9000}, ACCEPTED),
+    "a rescue": (
+        {"admin_comment": RESCUED, "time_min": 0},
+        {"admin_comment": CUT, "job_state": COMPLETING},
+        ACCEPTED,
+    ),
+    "a note beside the tag of a running job": (
+        {"admin_comment": f"{KEPT} seen"},
+        {"job_state": RUNNING},
+        ACCEPTED,
+    ),
+    "Jobstats' summary": ({"admin_comment": "JS1:abc"}, {"job_state": RUNNING}, ACCEPTED),
+    "anything else": ({"name": "new"}, {"job_state": RUNNING}, ACCEPTED),
+}
+
+
+def job(**fields):
+    return {"job_id": 7, "job_state": 0, "admin_comment": KEPT, "min_mem_per_node": 4000, **fields}
+
+
+def test_only_a_stale_update_of_ours_is_refused(any_lua, folder):
+    any_lua.install(folder, folder / "missing.sock")
+    for case, (update, present, verdict) in CASES.items():
+        said = any_lua.call("modify", update, job(**present), ROOT)
+        assert (said.pop("code"), set(said)) == (verdict, {"log"} if verdict == REFUSED else set()), case
+
+
+@pytest.mark.parametrize(
+    ("present", "written", "stored"),
+    [
+        (CUT, "mine", f"mine {CUT}"),
+        (CUT, "", CUT),
+        (CUT, tag("n999999:500:t0:cut") + " mine", f"mine {CUT}"),
+        (RESCUED, CUT, RESCUED),
+        (None, f"mine {CUT}", "mine"),
+    ],
+)
+def test_a_user_can_neither_write_nor_erase_a_tag_in_the_comment(any_lua, folder, present, written, stored):
+    trusted = (str(DAEMON),)
+    any_lua.install(
+        folder, folder / "missing.sock", slurm__tag_field="comment", plugin__trusted_users=trusted
+    )
+    assert any_lua.call("modify", {"comment": written}, job(comment=present), OWNER) == {
+        "code": "0",
+        "comment": stored,
+    }
+    assert any_lua.call("modify", {"comment": CUT}, job(comment=KEPT), DAEMON) == {"code": "0"}
+
+
+def test_our_time_min_and_no_other_is_dropped_when_the_job_is_moved_or_its_limit_changed(any_lua, folder):
+    any_lua.install(folder, folder / "missing.sock")
+
+    def time_min_after(update, **present):
+        soft = job(**{"admin_comment": tag("n4000:4000:t10:kept"), "time_min": 10, **present})
+        return any_lua.call("modify", update, soft, OWNER).get("time_min")
+
+    moves = [{"partition": "short"}, {"qos": "debug"}, {"time_limit": 5}]
+    assert [time_min_after(update) for update in moves] == ["0"] * 3
+    assert time_min_after({"name": "new"}) is None
+    assert time_min_after({"time_limit": 5, "time_min": 2}) is None
+    assert time_min_after({"time_limit": 50}, time_min=20) is None
+    assert time_min_after({"time_limit": 50}, job_state=RUNNING) is None
