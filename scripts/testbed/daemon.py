@@ -12,7 +12,7 @@ from pathlib import Path
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.client import Client
-from testbed.isolation import free_port, wait_until
+from testbed.isolation import free_port, is_isolated, wait_until
 
 JOBFIT = str(Path(sys.executable).with_name("jobfit"))
 # Short rounds, so that tests need not wait long.
@@ -29,7 +29,7 @@ class PrivateDaemon:
         self.settings = {
             "daemon.store": str(self.folder / "jobfit.db"),
             "daemon.socket": str(self.folder / "jobfit.sock"),
-            "daemon.metrics": f"127.0.0.1:{free_port()}",
+            "daemon.metrics": f"127.0.0.1:{free_port()}" if is_isolated() else "",
             "daemon.scheduler": "slurm" if env else "none",
         }
         self.process = None
@@ -127,11 +127,13 @@ class PrivateDaemon:
             found.extend(child for child, parent in parents.items() if parent == known)
         return found
 
-    def resident_bytes(self):
-        """Of all its processes, with shared pages counted once."""
+    def resident_bytes(self, lasting_only=False):
+        """Of all its processes, with shared pages counted once. Those that train or fold are not lasting."""
         total = 0
         for process_id in self.process_ids():
             with contextlib.suppress(OSError, TypeError):
+                if lasting_only and os.getpriority(os.PRIO_PROCESS, process_id) > os.nice(0):
+                    continue
                 total += int(
                     re.search(r"Pss: +(\d+)", Path(f"/proc/{process_id}/smaps_rollup").read_text())[1]
                 )

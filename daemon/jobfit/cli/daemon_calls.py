@@ -16,7 +16,8 @@ _LEARNING_SECONDS = 300
 
 
 def connect(config: Path | None, socket: Path | None) -> Client:
-    return Client(load_settings(config, {"daemon.socket": socket}).daemon.socket)
+    # With --socket the file is not read, so a fault in it cannot stand in the way of `pause`.
+    return Client(socket or load_settings(config).daemon.socket)
 
 
 def wait_while_learning(client: Client) -> None:

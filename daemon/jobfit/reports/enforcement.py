@@ -71,8 +71,8 @@ def _summary(total: Tally) -> list[str]:
     margin = 1.96 * math.sqrt(sum(rate * (1 - rate) / count for rate, count in rates))
     return [
         *lines,
-        f"{enforced.jobs:,} enforced jobs waited {_wait(enforced)} on average and {_failed(enforced)} failed.",
-        f"{control.jobs:,} control jobs waited {_wait(control)} on average and {_failed(control)} failed.",
+        f"{enforced.jobs:,} enforced jobs waited a mean {_wait(enforced)}, and {_failed(enforced)} failed.",
+        f"{control.jobs:,} control jobs waited a mean {_wait(control)}, and {_failed(control)} failed.",
         f"Failure rates less than {margin * 100:.1f} points apart may be chance.",
     ]
 

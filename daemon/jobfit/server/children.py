@@ -15,7 +15,8 @@ from jobfit.units import printable
 
 Result = TypeVar("Result")
 
-LOWEST_PRIORITY = 19
+# Behind slurmctld and the daemon, yet not starved on a busy machine.
+BACKGROUND_NICENESS = 10
 
 _CONTEXT = multiprocessing.get_context("spawn")
 # Time for an orphan to store what it was last sent.

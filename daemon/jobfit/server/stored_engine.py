@@ -1,14 +1,11 @@
 """Keeps the engine's stored state: learns it from the history, and folds the journal into it."""
 
 from jobfit.errors import JobfitError
-from jobfit.server.children import LOWEST_PRIORITY, run_in_child
+from jobfit.server.children import BACKGROUND_NICENESS, run_in_child
 from jobfit.settings import Settings
 from jobfit.store import journal
 from jobfit.store.database import Store
 from jobfit.store.runs import latest_ended
-
-# A restart replays the journal, so this bounds the time that it takes.
-_LONGEST_JOURNAL = 8000
 
 
 class StoredEngine:
@@ -25,14 +22,14 @@ class StoredEngine:
     def forget(self) -> None:
         journal.drop_state(self._store, self._cluster)
 
-    def checkpoint(self) -> bool:
+    def checkpoint(self, longest_journal: int) -> bool:
         """False if the state is gone or unsound, so that the engine must be learned afresh."""
         length = journal.journal_length(self._store, self._cluster)
         if length is None:
             return False
-        if length >= _LONGEST_JOURNAL and (state := journal.load_state(self._store, self._cluster)):
+        if length >= longest_journal and (state := journal.load_state(self._store, self._cluster)):
             try:
-                snapshot, head = run_in_child(LOWEST_PRIORITY, _fold, state.snapshot, state.lines)
+                snapshot, head = run_in_child(BACKGROUND_NICENESS, _fold, state.snapshot, state.lines)
             except JobfitError:
                 self.forget()
                 return False

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from jobfit.engine.training import Retrain, preload, train
 from jobfit.events import Event, Trained
-from jobfit.server.children import LOWEST_PRIORITY, run_in_child
+from jobfit.server.children import BACKGROUND_NICENESS, run_in_child
 from jobfit.server.messages import TaskReport
 from jobfit.server.tasks import attempt
 
@@ -27,7 +27,7 @@ class Trainer:
 
         def learn() -> None:
             nonlocal accepted
-            if models := run_in_child(LOWEST_PRIORITY, train, retrain):
+            if models := run_in_child(BACKGROUND_NICENESS, train, retrain):
                 preload(models)
                 accepted = models
 

@@ -38,6 +38,8 @@ log = logging.getLogger(__name__)
 _WRITE_SECONDS = 0.5
 _PAUSE_BETWEEN_BATCHES_SECONDS = 0.01
 _ANSWER_SECONDS = 10
+# Short, since every task tries again, and a stop should not wait on a locked store.
+_LOCK_WAIT_SECONDS = 4
 # However many jobs with dependencies come in, the controller is asked no more often than this.
 _SHORTEST_QUEUE_GAP_SECONDS = 2
 
@@ -59,7 +61,9 @@ class Worker:
 
     def run(self) -> None:
         try:
-            self._store = Store.open(self._settings.daemon.store, create=True)
+            self._store = Store.open(
+                self._settings.daemon.store, create=True, lock_wait_seconds=_LOCK_WAIT_SECONDS
+            )
         except JobfitError as error:
             self._send(messages.Unusable(str(error)))
         else:
@@ -166,7 +170,7 @@ class Worker:
         self._feed.report_missed_rescues(3 * max(daemon.refit_seconds, daemon.accounting_seconds))
 
     def _checkpoint(self) -> None:
-        if not self._stored_engine.checkpoint():
+        if not self._stored_engine.checkpoint(self._settings.daemon.snapshot_events):
             log.warning("the stored engine is gone or unusable; learning afresh from the history")
             self._done.set()
 

@@ -34,6 +34,8 @@ class DaemonSettings(Section):
     """How often accounting is read. A replay learns of a job's end this long after it."""
     refit_seconds: float = Field(default=30, ge=0.2)
     """How often waiting jobs are re-fitted. A replay decides again this long before a job's start."""
+    snapshot_events: int = Field(default=5000, ge=10, le=25_000)
+    """Events between two snapshots of the engine. A restart replays up to this many."""
 
     @field_validator("metrics")
     @classmethod

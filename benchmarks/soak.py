@@ -1,0 +1,51 @@
+"""Thousands of real jobs under faults: none may be lost, and memory must stay flat. It needs root."""
+
+import argparse
+import itertools
+import sys
+import time
+
+from jobfit.units import MIB
+from testbed import faults
+from testbed.isolation import isolate
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=5000)
+    parser.add_argument("--jobs-per-second", type=float, default=10)
+    arguments = parser.parse_args()
+    isolate()
+
+    with faults.running_site(arguments.jobs_per_second, arguments.jobs // 20 + 1) as (
+        cluster,
+        daemon,
+        stream,
+    ):
+        # A restart would hide a leak, so the faults that restart the daemon all come in the first pass.
+        order = itertools.chain(faults.RESTARTING_FAULTS, itertools.cycle(faults.OTHER_FAULTS))
+        inflicted, memory = 0, []
+        started = time.monotonic()
+        with stream:
+            while len(stream.jobs) < arguments.jobs:
+                fault = next(order)
+                stream.during = fault.__name__
+                with fault(cluster, daemon):
+                    stream.wait_for_more(30)
+                faults.wait_for_recovery(daemon)
+                stream.wait_for_more(120)
+                inflicted += 1
+                if inflicted >= len(faults.RESTARTING_FAULTS):
+                    memory.append(daemon.resident_bytes(lasting_only=True) // MIB)
+                print(f"{len(stream.jobs):>6} jobs, after {fault.__name__}", *memory[-1:], flush=True)
+        counts, wrong = stream.settle()
+        print(f"{inflicted} faults in {time.monotonic() - started:.0f} s; {dict(sorted(counts.items()))}")
+        print(f"MiB held by the daemon and its worker, over one unbroken run: {memory}")
+        print(f"tracebacks in the daemon's log: {daemon.log().count('Traceback')}")
+        print(daemon.run("status").stdout, daemon.run("report").stdout)
+        print(f"{len(wrong)} jobs were refused, lost or stranded", *wrong[:20], sep="\n")
+    sys.exit(bool(wrong))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+"""Faults to inflict on a running site. Each lasts for its `with` block, and checks what the daemon says."""
+
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from testbed.daemon import PrivateDaemon
+from testbed.job_stream import USERS, JobStream
+from testbed.slurm import PrivateSlurm
+
+# One job in twenty is built to be cut too far. Under the usual budget the daemon would rightly stop cutting.
+SETTINGS = {
+    "policy.mode": "enforce",
+    "sizing.risk_budget": 0.15,
+    "daemon.accounting_seconds": 2,
+    "daemon.refit_seconds": 3,
+}
+
+
+@contextmanager
+def running_site(jobs_per_second, growing_families, settings=None):
+    """Gives a cluster, its daemon with a store on a small disk of its own, and a stream not yet started."""
+    cluster = PrivateSlurm(("JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/jobfit/epilog"), users=USERS)
+    disk = cluster.folder / "disk"
+    disk.mkdir()
+    daemon = PrivateDaemon.beside(
+        cluster, {**SETTINGS, "daemon.store": f"{disk}/jobfit.db", **(settings or {})}
+    )
+    with ExitStack() as stack:
+        stack.enter_context(cluster)
+        subprocess.run(["mount", "-n", "-t", "tmpfs", "-o", "size=200m", "disk", disk], check=True)
+        stack.callback(subprocess.run, ["umount", "-n", "--lazy", disk])
+        stream = JobStream(cluster, daemon, jobs_per_second, growing_families)
+        stack.enter_context(daemon.start())
+        wait_for_recovery(daemon)
+        yield cluster, daemon, stream
+
+
+def wait_for_recovery(daemon):
+    """Until every task has worked since now, and nothing holds the whole cluster's cuts back."""
+    since = time.time()
+
+    def is_well(status):
+        fresh = {task.name for task in status.tasks if since < task.last_success_time <= time.time()}
+        stopped = {"accounting_stale", "site_unknown", "no_rescue"} & {hold.rule for hold in status.holds}
+        return status.ready and not stopped and fresh >= {"storage", "accounting", "queue", "feed"}
+
+    daemon.wait_for(is_well, "the daemon to recover")
+
+
+def _wait_for_complaint(daemon, words):
+    daemon.wait_for(lambda status: any(words in task.error for task in status.tasks), f"{words!r} in status")
+
+
+@contextmanager
+def daemon_killed(cluster, daemon):
+    daemon.stop(signal.SIGKILL)
+    yield
+    daemon.start()
+
+
+@contextmanager
+def daemon_frozen(cluster, daemon):
+    daemon.send(signal.SIGSTOP)
+    yield
+    daemon.send(signal.SIGCONT)
+
+
+@contextmanager
+def controller_restarted(cluster, daemon):
+    cluster.restart("slurmctld")
+    yield
+
+
+@contextmanager
+def accounting_down(cluster, daemon):
+    cluster.stop("slurmdbd")
+    _wait_for_complaint(daemon, "sacct")
+    yield
+    cluster.start("slurmdbd")
+
+
+@contextmanager
+def disk_full(cluster, daemon):
+    ballast = Path(daemon.store).with_name("ballast")
+    # SQLite reuses its log, so that is emptied first, or the daemon might never need a new block.
+    with closing(sqlite3.connect(daemon.store, timeout=60)) as store:
+        store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    with suppress(OSError), ballast.open("wb", buffering=0) as file:
+        while file.write(bytes(1 << 20)):
+            pass
+    _wait_for_complaint(daemon, "disk is full")
+    yield
+    ballast.unlink()
+
+
+@contextmanager
+def store_locked(cluster, daemon):
+    with closing(sqlite3.connect(daemon.store, timeout=60)) as store:
+        store.execute("BEGIN EXCLUSIVE")
+        _wait_for_complaint(daemon, "is locked")
+        yield
+
+
+@contextmanager
+def store_corrupt(cluster, daemon):
+    store, backup = Path(daemon.store), cluster.folder / "backup.db"
+    backup.unlink(missing_ok=True)
+    daemon.run("store", "backup", backup)
+    for path in (store, Path(f"{store}-wal")):
+        with path.open("r+b") as file:
+            file.write(os.urandom(path.stat().st_size))
+    yield
+    daemon.stop()
+    refusal = daemon.run("serve", check=False)
+    assert refusal.returncode == 1 and "is corrupt" in refusal.stderr, refusal
+    for path in store.parent.glob(f"{store.name}*"):
+        path.unlink()
+    shutil.move(backup, store)
+    daemon.start()
+
+
+@contextmanager
+def model_corrupt(cluster, daemon):
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.store)) as store, store:
+        (snapshot,) = store.execute("SELECT snapshot FROM snapshots").fetchone()
+        middle = len(snapshot) // 2
+        store.execute(
+            "UPDATE snapshots SET snapshot = ?", [snapshot[:middle] + bytes(64) + snapshot[middle + 64 :]]
+        )
+    complaints = daemon.log().count("stored engine is unusable")
+    daemon.start(wait=False)
+    yield
+    daemon.wait_for(lambda status: status.ready, "the daemon to learn afresh")
+    assert daemon.log().count("stored engine is unusable") == complaints + 1, daemon.log()
+
+
+@contextmanager
+def clock_jumps(cluster, daemon):
+    """The daemon's clock goes a day ahead, two days back, and right again."""
+    offset = cluster.write("clock", "+0\n")
+    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
+    faked = [f"LD_PRELOAD={library}", f"FAKETIME_TIMESTAMP_FILE={offset}", "FAKETIME_CACHE_DURATION=1"]
+    daemon.stop()
+    daemon.start(prefix=["env", *faked, "FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_FORCE_MONOTONIC_FIX=0"])
+
+    def jump(seconds):
+        cluster.write("clock.new", f"{seconds:+}\n").rename(offset)
+
+        def has_read_accounting(status):
+            times = [task.last_success_time for task in status.tasks if task.name == "accounting"]
+            return times and abs(times[0] - time.time() - seconds) < 600
+
+        daemon.wait_for(has_read_accounting, f"accounting to be read {seconds} s off")
+
+    jump(86400)
+    yield
+    jump(-86400)
+    jump(0)
+
+
+@contextmanager
+def second_daemon(cluster, daemon):
+    folder = cluster.folder / "second"
+    folder.mkdir(exist_ok=True)
+    with PrivateDaemon(folder, {**SETTINGS, "daemon.store": daemon.store}, cluster.env).start(
+        wait=False
+    ) as second:
+        second.wait_for(lambda status: [hold.rule for hold in status.holds] == ["standby"], "standby")
+        yield
+        assert daemon.status().ready and not second.status().ready
+
+
+RESTARTING_FAULTS = (daemon_killed, store_corrupt, model_corrupt, clock_jumps)
+OTHER_FAULTS = (daemon_frozen, controller_restarted, accounting_down, disk_full, store_locked, second_daemon)

@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+from jobfit.control.queue_watch import QueueWatch
+from jobfit.control.refit import plan_leaving, plan_refit, whose_turn
+from jobfit.records.decision import Decision, Mode
+from jobfit.records.request import Request
+from jobfit.records.run import State
+from jobfit.records.site import Site
+from jobfit.schedulers.interface import QueuedJob
+from jobfit.tag import REHEARSAL_ID, TagState
+from tests.tagged_jobs import new_tag, per_node
+
+
+def queued(tag, job_id="7", state=State.PENDING, **fields):
+    job = QueuedJob(
+        job_id=job_id,
+        array_job_id=job_id.partition("_")[0] if "_" in job_id else None,
+        tasks=1,
+        user="alice",
+        state=state,
+        priority=1,
+        memory=tag.held,
+        time_min_minutes=tag.soft_limit_minutes,
+        tag_field=str(tag),
+        tag=tag,
+        depends_on=frozenset(),
+    )
+    return replace(job, **fields)
+
+
+def told(watch, jobs, now=100, told_up_to=0):
+    return [type(event).__name__ for event in watch.look(jobs, now, told_up_to).events]
+
+
+def test_each_step_of_a_job_is_told_once():
+    watch, tag = QueueWatch(), new_tag()
+    rescued = tag.restored(TagState.RESCUED)
+    assert told(watch, [queued(tag)]) == ["Claimed"]
+    assert told(watch, [queued(tag)]) == []
+    assert told(watch, [queued(tag, state=State.RUNNING)]) == ["Started"]
+    assert told(watch, [queued(rescued)]) == ["Rescued"]
+    assert told(watch, [queued(rescued, state=State.RUNNING)]) == []
+
+
+def test_a_decision_is_released_only_once_accounting_has_passed_its_going():
+    watch = QueueWatch(["from before a restart"])
+    assert told(watch, [], now=100, told_up_to=99) == []
+    assert told(watch, [], now=130, told_up_to=101) == ["Released"]
+    assert told(watch, [], now=160, told_up_to=131) == []
+
+
+def test_an_array_waits_until_its_last_task_runs():
+    tag = new_tag()
+    jobs = [queued(tag, "7_1", State.RUNNING), queued(tag, "7_[2-9]", tasks=8)]
+    findings = QueueWatch().look(jobs, 100, 0)
+    assert [(type(event).__name__, event.job_id) for event in findings.events] == [("Claimed", "7")]
+    assert findings.waiting == {tag.decision_id: [(jobs[1], tag)]}
+
+
+def test_only_a_failed_job_that_the_epilog_owed_a_rerun_is_a_missed_rescue():
+    owed = queued(new_tag(), state=State.TIMEOUT)
+    others = [
+        queued(new_tag(), state=State.CANCELLED),
+        queued(new_tag(state=TagState.RETRY), state=State.FAILED),
+        queued(replace(new_tag(), decision_id=REHEARSAL_ID), state=State.FAILED),
+    ]
+    assert QueueWatch().look([owed, *others], 100, 0).missed_rescues == [(owed, owed.tag)]
+
+
+def test_jobs_that_are_no_longer_ours_are_left():
+    tag = new_tag()
+
+    def left_with(job, awaited=(), opted_out=(), site=None):
+        plan = plan_leaving(job, tag, awaited, opted_out, site)
+        return plan and (plan.update.tag.state, plan.update.tag.held)
+
+    assert left_with(queued(tag), awaited={"7"}, site=Site()) is None
+    assert left_with(queued(tag, memory=per_node(900))) == (TagState.UNDONE, per_node(900))
+    restored = (TagState.UNDONE, tag.original)
+    assert left_with(queued(tag, "7_[1-9]"), awaited={"7"}) == restored
+    assert left_with(queued(tag), opted_out={"alice"}) == restored
+    assert left_with(queued(tag), site=Site(memory_limited_users=frozenset({"alice"}))) == restored
+
+
+def test_a_refit_is_sent_only_for_a_real_change_to_the_job_that_was_decided():
+    tag = new_tag(held_mib=500, minutes=20)
+
+    def plan(mib, minutes, **job):
+        decision = Decision(
+            decision_id=tag.decision_id,
+            time=0,
+            request=Request(user="alice", memory=tag.original),
+            mode=Mode.ENFORCE,
+            family="",
+            resize=per_node(mib) if mib else None,
+            soft_limit_seconds=minutes * 60,
+        )
+        return plan_refit(queued(tag, **job), tag, decision)
+
+    assert plan(500, 24) is None
+    assert plan(500, 0).update.tag.soft_limit_minutes == 0
+    assert not plan(300, 20).is_safer
+    assert plan(None, 20).is_safer
+    assert plan(None, 20).update.tag.state is TagState.KEPT
+    assert plan(300, 20, user="mallory") is None
+
+
+def test_the_head_of_a_long_queue_is_always_asked_about_and_the_rest_in_turn():
+    tag = new_tag()
+    waiting = {str(rank): [(queued(tag, priority=-rank), tag)] for rank in range(1500)}
+    first = whose_turn(waiting, {})
+    second = whose_turn(waiting, dict.fromkeys(first, 1.0))
+    assert first[:500] == second[:500] == [str(rank) for rank in range(500)]
+    assert {*first, *second} == set(waiting)
