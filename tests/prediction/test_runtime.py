@@ -6,7 +6,7 @@ import pytest
 from jobfit.errors import JobfitError
 from jobfit.prediction.family import kinship
 from jobfit.prediction.runtime import RuntimePredictor, preload_runtime, train_runtime
-from jobfit.records.request import Request
+from jobfit.records.request import Request, Trait
 from jobfit.records.run import Run
 from jobfit.units import DAY, HOUR
 
@@ -105,3 +105,14 @@ def test_a_snapshot_goes_on_as_the_original():
 def test_a_corrupt_model_is_refused():
     with pytest.raises(JobfitError, match="corrupt"):
         preload_runtime("tree\nnonsense")
+
+
+def test_a_steady_family_is_not_swayed_by_what_others_do():
+    predictor = RuntimePredictor()
+    alternate(predictor, 600)
+    predictor.use_model(train_runtime(predictor.training_set()))
+    for seconds in (990, 1000, 1010):
+        finish(predictor, request("steady"), seconds)
+    assert 990 <= estimate(predictor, request("steady")) <= 1010
+    assert estimate(predictor, request("unseen")) is not None
+    assert estimate(predictor, request("nf-UNSEEN", traits=frozenset({Trait.WORKFLOW}))) is None

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jobfit.prediction.family import Kinship
 from jobfit.prediction.recent import Recent, Rows
 from jobfit.prediction.trees import Trees, fit_trees, parse_trees
-from jobfit.records.request import Request
+from jobfit.records.request import Request, Trait
 from jobfit.records.run import Run
 from jobfit.units import DAY
 
@@ -22,7 +23,11 @@ FEATURE_NAMES = (
     *("user_last_headroom", "user_mean_headroom", "user_brief_share"),
     *(f"{circle}_{name}" for circle in ("family", "name", "limit", "user") for name in _CIRCLE_FEATURES),
 )
-_NAME_MEDIAN = FEATURE_NAMES.index("name_median")
+_FAMILY_LEAST, _FAMILY_MOST, _FAMILY_COUNT, _NAME_COUNT = (
+    FEATURE_NAMES.index(name) for name in ("family_least", "family_most", "family_count", "name_count")
+)
+# Jobs that agree in these were submitted in one burst, with nothing learned in between.
+_BURST_COLUMNS = [FEATURE_NAMES.index(name) for name in ("usual", "limit", "user_count")]
 _UNKNOWN_JOB = (math.nan,) * len(FEATURE_NAMES)
 _UNKNOWN_CIRCLE = (math.nan,) * len(_CIRCLE_FEATURES)
 
@@ -31,6 +36,8 @@ _KEPT_CIRCLES = 60_000
 _KEPT_ROWS = 20_000
 _FEWEST_ROWS = 200
 _MOST_HELD_OUT_ROWS = 500
+# With this many runs of its family known, an estimate stays within their range.
+_BOUNDING_RUNS = 3
 _BRIEF = math.log(100)
 # A run that ended this long before its kin's latest is old history, imported late.
 _LATE_SECONDS = 7 * DAY
@@ -134,10 +141,14 @@ class RuntimePredictor:
     def estimate(self, request: Request, features: tuple[float, ...]) -> int | None:
         """Never above the limit. It takes an ended job of this name, or a model and one of this user's."""
         usual = features[0]
-        if math.isnan(usual) or (self._trees is None and math.isnan(features[_NAME_MEDIAN])):
+        # One step of a workflow says nothing of the next, which is another program.
+        needs_name = self._trees is None or Trait.WORKFLOW in request.traits
+        if math.isnan(usual) or (needs_name and math.isnan(features[_NAME_COUNT])):
             return None
-        seconds = math.exp(usual + (self._trees.predict_one(features) if self._trees else 0))
-        return max(1, round(min(seconds, request.time_limit_seconds or math.inf)))
+        correction = self._trees.predict_one(features) if self._trees else 0.0
+        if features[_FAMILY_COUNT] >= _BOUNDING_RUNS:
+            correction = min(max(correction, features[_FAMILY_LEAST]), features[_FAMILY_MOST])
+        return max(1, round(min(math.exp(usual + correction), request.time_limit_seconds or math.inf)))
 
     def submitted(self, request: Request, kin: Kinship, now: float) -> None:
         self._submit_time = now
@@ -192,14 +203,27 @@ def train_runtime(training: RuntimeTraining) -> str | None:
     table = training.rows.array()
     rows, labels = table[:, :-1], table[:, -1]
     held = min(_MOST_HELD_OUT_ROWS, len(rows) // 8)
-    model = fit_trees(rows[:-held], labels[:-held], FEATURE_NAMES, _PARAMS, _ROUNDS)
+    weights = _burst_weights(rows)
+    model = fit_trees(rows[:-held], labels[:-held], FEATURE_NAMES, _PARAMS, _ROUNDS, weights[:-held])
+    latest = rows[-held:]
+    is_bounded = latest[:, _FAMILY_COUNT] >= _BOUNDING_RUNS
 
     def loss(candidate: str | None) -> float:
-        scores = parse_trees(candidate, FEATURE_NAMES).predict_many(rows[-held:]) if candidate else 0
-        errors = labels[-held:] - scores
-        return float(np.maximum(_QUANTILE * errors, (_QUANTILE - 1) * errors).mean())
+        scores = parse_trees(candidate, FEATURE_NAMES).predict_many(latest) if candidate else np.zeros(held)
+        bounded = np.clip(scores, latest[:, _FAMILY_LEAST], latest[:, _FAMILY_MOST])
+        errors = labels[-held:] - np.where(is_bounded, bounded, scores)
+        return float(weights[-held:] @ np.maximum(_QUANTILE * errors, (_QUANTILE - 1) * errors))
 
     return model if loss(model) <= loss(training.model) else None
+
+
+def _burst_weights(rows: NDArray[np.float32]) -> NDArray[np.float64]:
+    """A hundred siblings that were decided alike and ran alike teach about as much as ten jobs apart."""
+    keys = np.ascontiguousarray(rows[:, _BURST_COLUMNS])
+    _, bursts, sizes = np.unique(
+        keys.view(f"V{keys.strides[0]}").ravel(), return_inverse=True, return_counts=True
+    )
+    return 1 / np.sqrt(sizes[bursts], dtype=np.float64)
 
 
 def preload_runtime(model: str) -> None:
