@@ -20,6 +20,12 @@ SETTINGS = {
     "daemon.accounting_seconds": 2,
     "daemon.refit_seconds": 3,
 }
+# A test may not set the machine's clock, and libfaketime breaks Python's sleep.
+_FAKE_CLOCK = """
+import pathlib, time
+real_time = time.time
+time.time = lambda: real_time() + int(pathlib.Path({offset!r}).read_text())
+"""
 
 
 @contextmanager
@@ -145,10 +151,10 @@ def model_corrupt(cluster, daemon):
 def clock_jumps(cluster, daemon):
     """The daemon's clock goes a day ahead, two days back, and right again."""
     offset = cluster.write("clock", "+0\n")
-    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
-    faked = [f"LD_PRELOAD={library}", f"FAKETIME_TIMESTAMP_FILE={offset}", "FAKETIME_CACHE_DURATION=1"]
+    (cluster.folder / "fake").mkdir(exist_ok=True)
+    cluster.write("fake/sitecustomize.py", _FAKE_CLOCK.format(offset=str(offset)))
     daemon.stop()
-    daemon.start(prefix=["env", *faked, "FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_FORCE_MONOTONIC_FIX=0"])
+    daemon.start(prefix=["env", f"PYTHONPATH={cluster.folder}/fake"])
 
     def jump(seconds):
         cluster.write("clock.new", f"{seconds:+}\n").rename(offset)

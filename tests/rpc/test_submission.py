@@ -31,7 +31,7 @@ def test_the_clusters_defaults_are_filled_in():
     job = request(cpus_per_task=4)
     assert (job.partition, job.memory, job.memory_bytes) == ("main", PER_CPU, 4000 * MIB)
     assert job.time_limit_seconds == HOUR
-    assert request(partition=b"gpu").time_limit_seconds == 5 * HOUR
+    assert request(partition=b"gpu").time_limit_seconds is None
 
 
 def test_defaults_that_partitions_disagree_on_are_unknown():

@@ -37,7 +37,7 @@ def test_jobs_are_accepted_and_the_daemon_recovers(site, fault):
 
 def test_every_job_ended_as_it_would_have_without_us_and_is_stored_once(site):
     _, daemon, stream = site
-    stream.wait_for_more(3)
+    stream.wait_for_more(21)
     stream.__exit__()
     counts, wrong = stream.settle()
     assert wrong == []

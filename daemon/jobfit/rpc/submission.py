@@ -127,5 +127,6 @@ def _time_limit_seconds(message: FitRequest, defaults: list[Partition]) -> int |
     minutes = message.time_limit_minutes
     if minutes:
         return None if minutes == UNLIMITED_MINUTES else minutes * MINUTE
-    choices = {each.default_time_seconds or each.max_time_seconds for each in defaults}
+    # Not MaxTime: Slurm applies that only as the job starts, and a soft limit would displace it.
+    choices = {each.default_time_seconds for each in defaults}
     return choices.pop() if len(choices) == 1 else None
