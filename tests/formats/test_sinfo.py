@@ -1,11 +1,12 @@
 import contextlib
+import shlex
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
-from jobfit.formats.sinfo import NodeGroup, parse_node_groups, read_sinfo
+from jobfit.formats.sinfo import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
 from jobfit.units import GIB, MIB, TIB
 
 CLUSTER = [NodeGroup(2, 8, 16000 * MIB), NodeGroup(1, 64, 512000 * MIB)]
@@ -44,7 +45,7 @@ def test_host_lists_are_expanded():
         ("", "lists no nodes"),
         ("NODES CPUS MEMORY\n3 8+ 16000+", "line 2: CPUS 8\\+ stands for nodes of several sizes"),
         ("NODES CPUS MEMORY\n3 8", "line 2: no MEMORY"),
-        ("n[1-999999999] 8 16000", "more than 200,000 nodes"),
+        ("n[1-999999999] 8 16000", "line 1: names more nodes"),
         ("n1 8 1", "RealMemory"),
     ],
 )
@@ -71,3 +72,15 @@ def test_any_text_is_read_or_refused(text):
         assert all(min(group) > 0 for group in read_sinfo(text.splitlines(), ""))
     with contextlib.suppress(JobfitError):
         assert all(min(group) > 0 for group in parse_node_groups(text))
+
+
+@pytest.mark.parametrize("options", [shlex.split(SINFO_COMMAND)[1:], ["-o", "%all"], ["-heo", "%D %c %m"]])
+def test_what_a_real_sinfo_prints(slurm, options):
+    assert read_sinfo(slurm.run("sinfo", *options).stdout.splitlines(), "sinfo") == [NodeGroup(1, 64, TIB)]
+
+
+def test_the_long_layout_cuts_large_sizes_short_and_gets_a_warning(slurm):
+    notes = []
+    (group,) = read_sinfo(slurm.run("sinfo", "-Nl").stdout.splitlines(), "sinfo", notes.append)
+    assert group.memory_bytes == 104857 * MIB
+    assert "six digits" in notes[0]

@@ -112,7 +112,7 @@ def _cluster(nodes: str | None, sinfo: Path | None) -> list[NodeGroup]:
     if nodes is not None and sinfo:
         raise JobfitError("give --nodes or --sinfo, not both")
     if sinfo:
-        return read_sinfo(text_lines(sinfo), str(sinfo))
+        return read_sinfo(text_lines(sinfo), str(sinfo), history.tell)
     return [] if nodes is None else parse_node_groups(nodes)
 
 

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from jobfit.errors import JobfitError
+from jobfit.formats.slurm_values import expand_hosts
 from jobfit.units import GIB, MIB, TIB
 
 SINFO_COMMAND = 'sinfo -N -o "%N %c %m"'
@@ -13,10 +14,9 @@ SINFO_COMMAND = 'sinfo -N -o "%N %c %m"'
 _MOST_NODES = 200_000
 _MOST_CPUS = 1_000_000
 _MOST_BYTES = 1024 * TIB
+_LONG_LAYOUT_COLUMN = "AVAIL_FE"
 _UNITS = {"m": MIB, "": MIB, "g": GIB, "t": TIB}
 _SHORT_FORM = re.compile(r"([0-9]{1,9})x([0-9]{1,9}):([0-9]{1,12}(?:\.[0-9]+)?)(?:([mgt])(?:i?b)?)?")
-_HOST = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
-_HOST_RANGES = re.compile(r"\[([0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*)\]")
 
 
 class NodeGroup(NamedTuple):
@@ -34,7 +34,9 @@ def parse_node_groups(text: str) -> list[NodeGroup]:
     return _checked(groups, repr(text))
 
 
-def read_sinfo(lines: Iterable[str], source: str) -> list[NodeGroup]:
+def read_sinfo(
+    lines: Iterable[str], source: str, on_note: Callable[[str], None] = lambda note: None
+) -> list[NodeGroup]:
     """Any layout with CPUS and MEMORY columns. A node that is in several partitions counts once."""
     advice = f"save the output of `{SINFO_COMMAND}`"
     columns: list[str] = []
@@ -55,7 +57,7 @@ def read_sinfo(lines: Iterable[str], source: str) -> list[NodeGroup]:
                 continue
             size = _number(row, "CPUS"), _number(row, "MEMORY") * MIB
             if hosts := row.get("HOSTNAMES") or row.get("NODELIST"):
-                for host in _expand(hosts):
+                for host in expand_hosts(hosts):
                     named[host] = size
                     if len(named) > _MOST_NODES:
                         raise ValueError(f"more than {_MOST_NODES:,} nodes")
@@ -66,6 +68,11 @@ def read_sinfo(lines: Iterable[str], source: str) -> list[NodeGroup]:
     sizes.update(named.values())
     if not sizes:
         raise JobfitError(f"{source} lists no nodes with their CPUS and MEMORY; {advice}")
+    if _LONG_LAYOUT_COLUMN in columns and any(size_bytes >= 100_000 * MIB for _, size_bytes in sizes):
+        on_note(
+            f"{source}: `sinfo -l` prints six digits of MEMORY, so 1 TiB reads as 102 GiB. If in doubt, "
+            f"{advice}"
+        )
     return _checked([NodeGroup(nodes, *size) for size, nodes in sorted(sizes.items())], source)
 
 
@@ -76,20 +83,6 @@ def _number(row: dict[str, str], column: str) -> int:
     if not re.fullmatch(r"[0-9]{1,12}", text):
         raise ValueError(f"{column} {text[:40]!r} is not a number" if text else f"no {column}")
     return int(text)
-
-
-def _expand(hosts: str) -> Iterator[str]:
-    """The names in a list such as rack[1-2]n[01-03],login."""
-    for host in _HOST.findall(hosts):
-        if len(host) > 10_000 or host.count("[") > 8:
-            raise ValueError("a node's name is too long")
-        if not (match := _HOST_RANGES.search(host)):
-            yield host
-            continue
-        for part in match[1].split(","):
-            first, _, last = part.partition("-")
-            for value in range(int(first), int(last or first) + 1):
-                yield from _expand(f"{host[: match.start()]}{value:0{len(first)}}{host[match.end() :]}")
 
 
 def _checked(groups: list[NodeGroup], source: str) -> list[NodeGroup]:

@@ -11,8 +11,9 @@ import numpy as np
 from jobfit.records.run import UNFINISHED_STATES, Run
 from jobfit.replay.easy import Order, PoolJob, bounded_slowdown, pool_job, simulate_easy
 from jobfit.replay.history import submit_time
+from jobfit.units import DAY, MINUTE
 
-PERTURBATION_SECONDS = 60
+PERTURBATION_SECONDS = 10 * MINUTE
 
 Estimates = Sequence[int | None]
 
@@ -75,21 +76,30 @@ def backfilling(
     runs: Sequence[Run], estimates: Estimates, processors: int, order: Order, perturbed_runs: int
 ) -> Backfilling | None:
     """A job with no estimate is planned at its limit. Runs come by submit time."""
-    jobs = [
-        job
+    simulated = [
+        (job, run.user)
         for run, estimate in zip(runs, estimates, strict=True)
         if known_runtime_seconds(run) and (job := pool_job(run, processors, estimate))
     ]
+    jobs = [job for job, _ in simulated]
     if not jobs:
         return None
     waits = simulate_easy(jobs, processors, order)
-    shaken = (_perturbed(jobs, seed) for seed in range(perturbed_runs))
+    shaken = (_perturbed(simulated, seed) for seed in range(perturbed_runs))
     slowdowns = [bounded_slowdown(other, simulate_easy(other, processors, order)) for other in shaken]
     return Backfilling(len(jobs), bounded_slowdown(jobs, waits), sum(waits) / len(jobs), slowdowns)
 
 
-def _perturbed(jobs: list[PoolJob], seed: int) -> list[PoolJob]:
-    """A few unlucky short jobs make most of the mean slowdown, and a slight delay changes which they are."""
-    chance = random.Random(seed).random
-    delayed = (PoolJob(job.submit_time + int(chance() * PERTURBATION_SECONDS), *job[1:]) for job in jobs)
+def _perturbed(jobs: list[tuple[PoolJob, str | None]], seed: int) -> list[PoolJob]:
+    """A few unlucky short jobs make most of the mean slowdown, and a slight delay changes which they are.
+
+    One user's jobs of one day are delayed together, so that bursts keep their order.
+    """
+    chance = random.Random(seed)
+    delays: defaultdict[tuple[str | None, int], int] = defaultdict(
+        lambda: chance.randrange(PERTURBATION_SECONDS)
+    )
+    delayed = (
+        PoolJob(job.submit_time + delays[user, job.submit_time // DAY], *job[1:]) for job, user in jobs
+    )
     return sorted(delayed, key=lambda job: job.submit_time)

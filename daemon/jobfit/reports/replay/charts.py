@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 _WIDTH, _HEIGHT = 760, 290
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 24, 30, 46
-_LABEL_WIDTH, _LABEL_HEIGHT = 7.0, 14  # A letter's, roughly.
+_LABEL_WIDTH, _LABEL_HEIGHT = 7.8, 14  # A letter's, roughly.
 
 
 class Part(NamedTuple):

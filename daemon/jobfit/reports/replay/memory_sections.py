@@ -63,12 +63,13 @@ def saving_section(gain: Gain, risk_budget: float) -> Section:
     )
 
 
-def risk_section(score: MemoryScore) -> Section:
+def risk_section(memory: MemoryFindings) -> Section:
+    score = memory.gain.fitted
     lead = (
         f"Cut too far: {risk(score.too_far_share)} of jobs, {risk(score.too_far_share_of_cuts)} of those "
         f"cut, and {risk(score.too_far_share_of_run_hours)} of run-hours."
     )
-    if score.worst_user is not None:
+    if score.worst_user is not None and len(memory.users) > 1:
         lead += (
             f" The worst-hit user is {_user(score.worst_user)}, at {risk(score.worst_user_share)} of their "
             "jobs."
@@ -164,7 +165,7 @@ def exempt_section(memory: MemoryFindings) -> Section:
     ]
     lead = "These jobs get advice in place of a cut. A job counts under each rule that it meets."
     if any(entry.rule == "workflow" for entry in memory.exempt):
-        lead += " For workflows, `jobfit advise` writes the fitted sizes as a configuration."
+        lead += " For workflows, the command jobfit advise writes the fitted sizes as a configuration."
     return Section(
         "exempt",
         "What is never cut, and why",

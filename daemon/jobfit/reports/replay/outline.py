@@ -30,7 +30,7 @@ def sections(findings: Findings, most_users: int) -> list[Section]:
     if findings.capacity:
         found.append(queue_sections.capacity_section(findings.capacity))
     if memory and has_cuts:
-        found.append(memory_sections.risk_section(memory.gain.fitted))
+        found.append(memory_sections.risk_section(memory))
         if findings.budgets:
             found.append(memory_sections.budgets_section(findings.budgets, findings.risk_budget))
         found += [

@@ -22,6 +22,9 @@ def html_page(findings: Findings, source: str) -> str:
     drawn = _charts(findings, findings.memory) if findings.memory else {}
     body = "\n".join(_section(part, drawn.get(part.key, "")) for part in sections(findings, _MOST_USERS))
     source = escape(printable(source))
+    on_nodes = (
+        findings.capacity and f"{bottleneck(findings.capacity)} {node_hours_verdict(findings.capacity)}"
+    )
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -39,6 +42,7 @@ def html_page(findings: Findings, source: str) -> str:
 <p class="detail">A replay of {source}: {escape(scope(findings))}.</p>
 <p class="verdict">{escape(_verdict(findings))}</p>
 {_figures(findings)}
+{f'<p class="verdict">{escape(on_nodes)}</p>' if on_nodes else ""}
 </header>
 {body}
 {_notes("gaps", GAPS_TITLE, findings.gaps)}
@@ -64,8 +68,6 @@ def _verdict(findings: Findings) -> str:
         text += "Here it would have won back nothing by itself."
     if (advised := gain.share_of_waste(gain.advised_gib_hours) or 0) >= 0.005:
         text += f" Users who follow its advice or opt in would add {percent(advised)}."
-    if capacity := findings.capacity:
-        text += f" {bottleneck(capacity)} {node_hours_verdict(capacity)}"
     return text
 
 
@@ -80,7 +82,7 @@ def _figures(findings: Findings) -> str:
             figures += [
                 (percent(gain.share_of_waste(gain.enforced_gib_hours)), "of that is won back by enforcing"),
                 (percent(gain.share_of_waste(gain.advised_gib_hours)), "more needs advice or opting in"),
-                (risk(score.too_far_share), "of jobs are cut too far, and run again"),
+                (risk(score.too_far_share), "of jobs are cut too far, if all are fitted"),
             ]
     ours, asked = (findings.estimators.get(name) for name in ("jobfit", "requests"))
     if not figures and ours and ours.accuracy:

@@ -69,9 +69,8 @@ def capacity_section(capacity: Capacity) -> Section:
             "Waits and the time lost to reruns are means over all jobs. Jobs a day is the throughput: what "
             "the nodes would finish if work never ran out. For node-hours, a job takes up its share of a "
             "node's cores or memory, whichever is larger.",
-            "Real schedulers have limits and priorities that a history does not show. Trust the changes "
-            "more than the waits themselves, the more so where the recorded wait is far from the simulated "
-            "one.",
+            "Real schedulers have limits and priorities that a history does not show, so trust the changes "
+            "more than the waits themselves. A change of under a tenth in a wait may be chance.",
         ],
     )
 
@@ -106,8 +105,9 @@ def runtime_section(estimators: dict[str, Estimator], options: Options) -> Secti
             lead += " It is a noisy figure; --html gives its spread."
         details.append(
             "Slowdown is a job's wait and run together, over its run of at least 10 s, as a mean over "
-            f"jobs. A perturbed run delays each submission by up to {PERTURBATION_SECONDS} s. Slurm plans "
-            "with estimates from release 23.11, where time_min_as_soft_limit is set."
+            "jobs. A perturbed run delays each user's day of jobs by up to "
+            f"{show_seconds(PERTURBATION_SECONDS)}. Slurm plans with estimates from release 23.11, where "
+            "time_min_as_soft_limit is set."
         )
     rows = []
     for name, estimator in estimators.items():

@@ -53,7 +53,7 @@ def amount(value: float | None) -> str:
 
 
 def change(before: float | None, after: float | None) -> str:
-    return f"{after / before - 1:+z.0%}" if before and after is not None else UNKNOWN
+    return f"{after / before - 1:+z.0%}".replace("+0%", "0%") if before and after is not None else UNKNOWN
 
 
 def date(time: int, form: str = "%Y-%m-%d") -> str:

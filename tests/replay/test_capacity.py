@@ -1,0 +1,63 @@
+import pytest
+
+from jobfit.engine.requests import request_of
+from jobfit.formats.sinfo import NodeGroup
+from jobfit.records.run import Run, State
+from jobfit.replay.capacity import Scenario, simulate_capacity
+from jobfit.replay.driver import ReplayedJob
+from jobfit.units import GIB, HOUR
+
+CLUSTER = [NodeGroup(2, 4, 64 * GIB)]
+
+
+def job(asked_gib=64, grant_gib=16, need_gib=8, enforceable=True, **fields):
+    usual = {"nodes": 1, "cpus": 1, "state": State.COMPLETED, "submit_time": 0, "elapsed_seconds": HOUR}
+    run = Run(job_id="1", raw_job_id="1", requested_memory_bytes=asked_gib * GIB, **usual | fields)
+    return ReplayedJob(
+        run=run,
+        request=request_of(run, None),
+        family="",
+        profile=None,
+        estimate_seconds=None,
+        memory_bytes=grant_gib * GIB,
+        enforceable=enforceable,
+        need_bytes=need_gib and need_gib * GIB,
+    )
+
+
+def node_hours(*jobs):
+    return {scenario: o.node_hours for scenario, o in simulate_capacity(jobs, CLUSTER).outcomes.items()}
+
+
+def test_four_jobs_to_a_node_in_place_of_one():
+    capacity = simulate_capacity([job()] * 80, CLUSTER)
+    before, after = capacity.outcomes[Scenario.REQUESTED], capacity.outcomes[Scenario.ENFORCED]
+    assert (before.full_queue_jobs_per_day, after.full_queue_jobs_per_day) == pytest.approx((48, 192))
+    assert (before.mean_wait_seconds, after.mean_wait_seconds) == (19.5 * HOUR, 4.5 * HOUR)
+    assert (before.node_hours, after.node_hours) == (80, 20)
+    assert capacity.memory_lengthens_waits
+
+
+def test_where_cores_are_short_a_cut_frees_nothing():
+    capacity = simulate_capacity([job(cpus=4)] * 40, CLUSTER)
+    assert capacity.outcomes[Scenario.ENFORCED] == capacity.outcomes[Scenario.REQUESTED]
+    assert not capacity.memory_lengthens_waits and not capacity.memory_limits_throughput
+
+
+def test_reruns_are_charged_and_are_no_part_of_the_wait():
+    for failing in (job(need_gib=32), job(state=State.FAILED)):
+        outcome = simulate_capacity([failing], CLUSTER).outcomes[Scenario.ENFORCED]
+        assert (outcome.node_hours, outcome.mean_lost_seconds, outcome.mean_wait_seconds) == (1.25, HOUR, 0)
+
+
+def test_no_gain_is_counted_that_is_exempt_or_unproven():
+    exempt = node_hours(job(enforceable=False))
+    assert (exempt[Scenario.ENFORCED], exempt[Scenario.ALL_FITTED]) == (1, 0.25)
+    assert node_hours(job(need_gib=None))[Scenario.ALL_FITTED] == 1
+
+
+def test_a_job_that_is_too_large_is_left_out_unless_it_may_spread():
+    capacity = simulate_capacity([job(cpus=8), job(cpus=8, nodes=None), job(asked_gib=65)], CLUSTER)
+    assert (capacity.jobs, capacity.too_large_jobs) == (1, 2)
+    assert capacity.outcomes[Scenario.REQUESTED].full_queue_jobs_per_day is None
+    assert simulate_capacity([job(cpus=9, nodes=None)], CLUSTER) is None
