@@ -17,11 +17,10 @@ def main():
     arguments = parser.parse_args()
     isolate()
 
-    with faults.running_site(arguments.jobs_per_second, arguments.jobs // 20 + 1) as (
-        cluster,
-        daemon,
-        stream,
-    ):
+    # The jobs run on the controller's own cores, where 20 ms would leave many of them undecided.
+    settings = {"plugin.deadline_milliseconds": 200}
+    site = faults.running_site(arguments.jobs_per_second, arguments.jobs // 20 + 1, settings)
+    with site as (cluster, daemon, stream):
         # A restart would hide a leak, so the faults that restart the daemon all come in the first pass.
         order = itertools.chain(faults.RESTARTING_FAULTS, itertools.cycle(faults.OTHER_FAULTS))
         inflicted, memory = 0, []

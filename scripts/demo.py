@@ -103,7 +103,7 @@ def options_of(run: Run) -> list[str]:
 def why_no_slurm() -> str | None:
     if missing := [program for program in SLURM_PROGRAMS if not shutil.which(program)]:
         return f"{missing[0]} is not installed"
-    if not any(Path("/usr/lib").glob("*/lua/5.*/posix")):
+    if not any(Path("/usr/share/lua").glob("5.*/posix")):
         return "lua-posix is not installed"
     if subprocess.run([isolation.SCRIPT, "true"], capture_output=True, check=False).returncode:
         return "a private cluster could not be kept off the network"

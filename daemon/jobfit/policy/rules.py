@@ -83,7 +83,7 @@ def retries_itself(request: Request) -> bool:
 def is_memory_limited(request: Request, site: Site) -> bool:
     limited_qos = site.memory_limited_qos
     if limited_qos and (
-        request.qos is None  # It could turn out to be any of them.
+        (request.qos is None and site.unnamed_qos_may_be_limited)
         or request.qos in limited_qos
         or any(partition and partition.qos in limited_qos for partition in partitions_of(request, site))
     ):
