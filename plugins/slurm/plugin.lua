@@ -14,6 +14,11 @@ if type(site_submit) ~= "function" or type(site_modify) ~= "function" then
     error("load the plugin after slurm_job_submit and slurm_job_modify are defined", 0)
 end
 
+-- Wrapped twice, the outer copy would take the inner one's tag for a user's, and leave a cut job without it.
+if package.loaded["jobfit.plugin"] == site_submit then
+    return
+end
+
 local QUIET_SECONDS = 60
 local logged_time = 0
 local function log_seldom(problem)
@@ -67,6 +72,8 @@ function slurm_job_submit(job, partitions, uid)
     end
     return code
 end
+
+package.loaded["jobfit.plugin"] = slurm_job_submit
 
 function slurm_job_modify(update, job, partitions, uid)
     local is_done, code = pcall(site_modify, update, job, partitions, uid)

@@ -81,6 +81,7 @@ def test_every_option_reaches_the_daemon(cluster, fitter):
     sbatch(cluster, "--gpus=2", "--gpus-per-task=1", "--mem-per-gpu=1G", check=False)
     asked, gpus = map(present, fitter.requests)
     assert asked.pop("tres_per_node").endswith(b"gpu:a100:2")
+    assert asked.pop("tres_per_task", b"cpu=3") == b"cpu=3"  # Slurm 24.11 repeats -c there.
     assert asked == present(
         FitRequest(
             user=b"alice",

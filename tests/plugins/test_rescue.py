@@ -275,12 +275,14 @@ def a_job_that_cannot_be_restored_is_not_requeued_for_ever(cluster):
 
 
 @stories.add
-def a_missed_rescue_can_be_made_up_once(cluster):
+def a_missed_rescue_can_be_made_up_once_but_too_late_for_dependents(cluster):
     job_id = submit(cluster, f"{until_file('missed-ready')}; {FAIL_IF_CUT}", "-Jmissed", "--array=7") + "_7"
     wait_for_file(cluster, f"runs-{job_id}")
     assert "has not failed (RUNNING)" in rescue_missed(cluster, job_id).stderr
+    dependent = cluster.sbatch(f"--dependency=afterok:{job_id}", "--kill-on-invalid-dep=yes", user="alice")
     (cluster.work / "missed-ready").touch()
     assert ending(cluster, job_id) == ("FAILED", 1)
+    assert ending(cluster, dependent)[0] == "CANCELLED"
     assert "does not list it" in rescue_missed(cluster, job_id.removesuffix("_7")).stderr
     assert [rescue_missed(cluster, job_id).returncode for _ in range(2)] == [0, 1]
     assert ending(cluster, job_id) == ("COMPLETED", 2)

@@ -153,6 +153,12 @@ def test_the_sites_rules_come_first_and_their_verdict_stands(lua, folder, fitter
     assert fitter.requests[0].memory_per_node_mib == 4000
 
 
+def test_loading_the_plugin_twice_is_loading_it_once(hook, folder, fitter):
+    fitter.answer(CUT)
+    hook.call("load", folder / "jobfit/plugin.lua")
+    assert (hook.submit()["admin_comment"], len(fitter.requests)) == (CUT, 1)
+
+
 def test_a_fault_in_reading_the_job_is_logged_once_and_not_raised(hook, fitter):
     assert "no such field" in hook.submit(raises="shared")["log"]
     assert hook.submit(raises="admin_comment") == {}
