@@ -267,6 +267,12 @@ def test_time_min_is_cleared_and_is_set_only_where_it_is_soft(cluster, scheduler
     assert job.time_limit_minutes == 60
 
 
+def test_no_time_min_gets_a_job_past_its_partitions_limit(cluster, scheduler):
+    job = record_of(scheduler, submit_tagged(cluster, new_tag(), "--time=31-0"))
+    assert scheduler.update([Update(job, replace(job.tag, soft_limit_minutes=20))]) != [None]
+    assert record_of(scheduler, job.job_id).time_min_minutes == 0
+
+
 def test_the_users_own_time_min_stands(cluster, scheduler):
     job_id = submit_tagged(cluster, new_tag(), "--time-min=5")
     job = record_of(scheduler, job_id)

@@ -100,7 +100,7 @@ def test_reservations(cluster, scheduler):
     assert scheduler.site().reservations == ()
     asked = time.time()
     cluster.scontrol(
-        *["create", "reservation=work", "start=now+1hour", "duration=120", "users=root", "nodes=node1"]
+        "create", "reservation=work", "start=now+1hour", "duration=120", "users=root", "nodes=node1"
     )
     [reservation] = scheduler.site().reservations
     cluster.scontrol("delete", "reservation=work")
@@ -123,6 +123,9 @@ def test_limits_are_found_where_they_are_set_and_where_they_are_inherited(cluste
     assert site.memory_limited_accounts == {"faculty", "institute", "lab"}
     assert site.memory_limited_users == {"bob"}
     assert site.shortest_wall_limit_seconds == 5 * HOUR
+    assert not site.unnamed_qos_may_be_limited
+    sacctmgr(cluster, "modify user bob set qos=small")
+    assert scheduler.site().unnamed_qos_may_be_limited
 
     cluster.configure([line for line in CONF if "Enforce" not in line])
     site = scheduler.site()
@@ -136,7 +139,11 @@ def test_no_update_of_ours_lifts_a_limit(cluster, scheduler):
     wait_until(lambda: "capped" in cluster.scontrol("show", "assoc_mgr", "flags=qos"), "the new QOS")
     holder = wait_until(
         lambda: cluster.run(
-            *["sbatch", "--parsable", "--qos=capped", "--mem=2000", "--wrap"],
+            "sbatch",
+            "--parsable",
+            "--qos=capped",
+            "--mem=2000",
+            "--wrap",
             "sleep 200",
             user="alice",
             check=False,

@@ -45,10 +45,12 @@ class Site:
     time_min_is_soft: bool = False
     billing_is_max: bool = False  # A job is billed for its dearest resource, and not for their sum.
 
-    # An operator's update exempts a job from memory limits, so jobs under one are never updated.
+    # An operator's update exempts a job from memory limits, so jobs under one are never cut.
     memory_limited_qos: frozenset[str] = frozenset()
     memory_limited_accounts: frozenset[str] = frozenset()
     memory_limited_users: frozenset[str] = frozenset()
+    # False where a job that names no QOS, and whose user has no default one, cannot land in a limited QOS.
+    unnamed_qos_may_be_limited: bool = True
     # A time_min is checked against wall limits in place of the real limit, so it could get round them.
     shortest_wall_limit_seconds: int | None = None
 

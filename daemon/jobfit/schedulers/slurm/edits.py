@@ -1,12 +1,14 @@
 """Which fields an update is to set, or why it must not be sent."""
 
+import math
 from dataclasses import dataclass
 
 from jobfit.records.request import Memory
 from jobfit.records.run import State
-from jobfit.records.site import Site
+from jobfit.records.site import Partition, Site
 from jobfit.schedulers.interface import QueuedJob, Update
 from jobfit.tag import put_tag
+from jobfit.units import MINUTE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,6 +39,8 @@ def refusal(update: Update, site: Site | None) -> str | None:
             return "this controller may take a time_min as leave to cut the time limit"
         if job.time_limit_minutes is None or new.soft_limit_minutes > job.time_limit_minutes:
             return "its time limit is not finite, or is below the estimate"
+        if job.time_limit_minutes * MINUTE > _longest_allowed_seconds(job, site):
+            return "a time_min would get it past a partition's, QOS's or association's time limit"
     if _new_memory(update) not in (None, new.original) and is_memory_limited(job, site):
         return "it may be under a QOS or association memory limit, which the update would lift"
     return None
@@ -63,13 +67,21 @@ def is_memory_limited(job: QueuedJob, site: Site | None) -> bool:
     """While the site cannot be read, any job may be."""
     if site is None:
         return True
-    partitions = (site.partitions.get(name) for name in (job.partition or "").split(","))
-    every_qos = {job.qos, *(partition.qos for partition in partitions if partition)}
+    every_qos = {job.qos, *(partition.qos for partition in _partitions(job, site))}
     return (
         not site.memory_limited_qos.isdisjoint(every_qos)
         or job.account in site.memory_limited_accounts
         or job.user in site.memory_limited_users
     )
+
+
+def _longest_allowed_seconds(job: QueuedJob, site: Site) -> float:
+    maxima = [partition.max_time_seconds for partition in _partitions(job, site)]
+    return min(filter(None, [*maxima, site.shortest_wall_limit_seconds]), default=math.inf)
+
+
+def _partitions(job: QueuedJob, site: Site) -> list[Partition]:
+    return [site.partitions[name] for name in (job.partition or "").split(",") if name in site.partitions]
 
 
 def _new_memory(update: Update) -> Memory | None:

@@ -22,6 +22,7 @@ class Limits:
     memory_limited_qos: frozenset[str] = frozenset()
     memory_limited_accounts: frozenset[str] = frozenset()
     memory_limited_users: frozenset[str] = frozenset()
+    unnamed_qos_may_be_limited: bool = False
     shortest_wall_seconds: int | None = None
 
 
@@ -32,11 +33,14 @@ def read_limits(configuration: Configuration, settings: SlurmSettings) -> Limits
     qos = show_rows("qos", ("Name", *_COMMON, *_QOS_ONLY), settings)
     if not configuration.enforces_limits:
         return Limits()
-    where = (f"cluster={configuration.text('ClusterName')}", "WOPLimits")
+    cluster = f"cluster={configuration.text('ClusterName')}"
+    where = (cluster, "WOPLimits")
+    limited_qos = frozenset(row["Name"] for row in qos if _limits_memory(row))
     associations = show_rows("association", ("Account", "User", "ParentName", *_COMMON), settings, where)
     walls = [parse_duration_seconds(row["MaxWall"]) for row in (*qos, *associations) if row["MaxWall"]]
     return Limits(
-        memory_limited_qos=frozenset(row["Name"] for row in qos if _limits_memory(row)),
+        memory_limited_qos=limited_qos,
+        unnamed_qos_may_be_limited=bool(limited_qos and limited_qos & _fallback_qos(cluster, settings)),
         memory_limited_accounts=_limited_accounts([row for row in associations if not row["User"]]),
         memory_limited_users=frozenset(r["User"] for r in associations if r["User"] and _limits_memory(r)),
         shortest_wall_seconds=min((int(wall) for wall in walls if wall is not None), default=None),
@@ -52,6 +56,19 @@ def show_rows(
         return [dict(zip(fields, line.split("|"), strict=True)) for line in lines]
     except ValueError:
         raise SchedulerError(f"`sacctmgr show {entity}` did not print {', '.join(fields)}") from None
+
+
+def _fallback_qos(cluster: str, settings: SlurmSettings) -> set[str]:
+    """What a job may get when the submit hook sees neither a QOS nor a default one."""
+    found = {"normal"}
+    for row in show_rows(
+        "association", ("Account", "User", "Partition", "QOS", "DefaultQOS"), settings, [cluster]
+    ):
+        if row["User"] and not row["DefaultQOS"] and "," not in row["QOS"]:
+            found.add(row["QOS"])
+        if row["Partition"] or row["Account"] == "root":
+            found.add(row["DefaultQOS"])
+    return found
 
 
 def _limits_memory(row: _Row) -> bool:

@@ -53,6 +53,7 @@ def read_site(settings: SlurmSettings) -> Site:
         memory_limited_qos=limits.memory_limited_qos,
         memory_limited_accounts=limits.memory_limited_accounts,
         memory_limited_users=limits.memory_limited_users,
+        unnamed_qos_may_be_limited=limits.unnamed_qos_may_be_limited,
         shortest_wall_limit_seconds=limits.shortest_wall_seconds,
         peak_method=configuration.peak_method,
         peaks_include_cache=configuration.peaks_include_cache,
