@@ -48,9 +48,7 @@ def main() -> None:
     growth = large.cpu_seconds / small.cpu_seconds
     print(f"Memory under 1 GiB: {'met' if large.peak_bytes < MOST_BYTES else 'MISSED'}")
     print(f"Ten times the jobs: {growth:.1f} times the time ({'met' if growth <= MOST_GROWTH else 'MISSED'})")
-    print(
-        f"One user's month: {listing.cpu_seconds:.2f} s of CPU, of which {start_up.cpu_seconds:.2f} s is start-up"
-    )
+    print(f"One user's month: {listing.cpu_seconds:.2f} s of CPU; --help takes {start_up.cpu_seconds:.2f}")
 
 
 if __name__ == "__main__":

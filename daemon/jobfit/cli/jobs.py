@@ -1,6 +1,7 @@
 """jobfit jobs: list jobs with their requests, use and efficiency."""
 
 import sys
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -87,8 +88,10 @@ def jobs(
         names=history.split_list(names),
         only_doubted=doubted,
     )
-    with history.open_history(files, settings, columns=columns, delimiter=delimiter) as source:
-        found = find_frames(source, wanted)
+    with (
+        history.open_history(files, settings, columns=columns, delimiter=delimiter) as source,
+        closing(find_frames(source, wanted)) as found,
+    ):
         # With no jobs there is still a header.
         frames = map(job_list.with_efficiency, chain([next(found, frame_of_rows([]))], found))
         chosen = (frame.select(picked) for frame in frames)

@@ -60,6 +60,8 @@ def _rows(text: Text, reading: Reading) -> Iterator[tuple[int, dict[str, str | N
             row["JobID"] = f"{later['ArrayJobId']}_{later['ArrayTaskId']}"
         elif later.get("HetJobId") and later.get("HetJobOffset"):
             row["JobID"] = f"{later['HetJobId']}+{later['HetJobOffset']}"
+        if row["State"] == "PENDING":  # An attempt is logged after its job is back in the queue.
+            row["State"] = "REQUEUED"
         if row["NodeList"] is None:
             row["NodeList"] = "None assigned"
         reading.rows += 1

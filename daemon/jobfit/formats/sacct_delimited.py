@@ -21,6 +21,7 @@ from jobfit.formats.source import Text
 _LINES_BEFORE_HEADER = 50
 _MOST_COLUMNS = 1000
 _MOST_LINES_IN_A_ROW = 5000
+_PATIENCE_CHARACTERS = 200_000_000
 _SPREADSHEET_DELIMITERS = (",", ";", "\t")
 _STAND_IN = b"\0"  # For a delimiter of several bytes. Text never holds it.
 
@@ -109,6 +110,8 @@ class _Lines:
         self._is_plain[: self._skipped] = False
         self.count_used = len(self._is_plain)
         self.held = b""
+        # Joining lines is quadratic at worst, so a block of nonsense gets only so much of it.
+        self._patience = _PATIENCE_CHARACTERS
 
     def _count(self, codes: np.ndarray, code: int) -> np.ndarray:
         """How often a byte is in each line. Counted 64 bytes at a time, which is five times as quick."""
@@ -162,43 +165,60 @@ class _Lines:
         return line.decode().replace(_STAND_IN.decode(), self._layout.delimiter)
 
     def _mend(self, more_follow: bool) -> Iterator[tuple[int, list[str]]]:
-        names = self._layout.names
+        layout = self._layout
         next_index = self._skipped
         for index in map(int, np.flatnonzero(~self._is_plain & (np.diff(self._starts) > 1))):
             line = self._line(index) if index >= next_index else ""
-            if not line.replace(self._layout.delimiter, "").strip(' \t"\x1a') or line.startswith("#"):
+            if not line.replace(layout.delimiter, "").strip(' \t"\x1a'):
                 continue
-            end = self._end_of_row(index, line)
-            if end is None and more_follow and len(self._data) - self._starts[index] < MAX_LINE_BYTES:
-                self.held, self.count_used = self._data[self._starts[index] :], index
-                self._is_plain[index:] = False
-                return
-            values = self._values("\n".join(map(self._line, range(index, end)))) if end else None
-            if end and values:
+            start = index
+            end, values = self._row_from(start)
+            # Delimiters in a text can give the first line of a longer row the right count by chance.
+            if (
+                not values
+                and index > next_index
+                and self._is_plain[index - 1]
+                and not self._is_row(index - 1)
+            ):
+                start = index - 1
+                end, values = self._row_from(start)
+            if values:
                 next_index = end
-                self._is_plain[index:end] = False
-                yield index, values
-            elif names[-1] != "SubmitLine" or re.match(r"\d\S*" + re.escape(self._layout.delimiter), line):
-                # Anything else after a last column of SubmitLine is more of that command.
+                self._is_plain[start:end] = False
+                yield start, values
+            elif (
+                end > len(self._is_plain)
+                and more_follow
+                and len(self._data) - self._starts[start] < MAX_LINE_BYTES
+            ):
+                self.held, self.count_used = self._data[self._starts[start] :], start
+                self._is_plain[start:] = False
+                return
+            elif line.startswith("#") or (layout.names[-1] == "SubmitLine" and not re.match(r"\d", line)):
+                continue  # A remark, or more of the command that ended the row above.
+            else:
                 self._reading.report(self._first_line + index, self._cause(index, line))
 
-    def _end_of_row(self, index: int, line: str) -> int | None:
-        """The line after the row that starts here, or None if the block ends first."""
+    def _is_row(self, index: int) -> bool:
+        return self._values(self._line(index)) is not None
+
+    def _row_from(self, index: int) -> tuple[int, list[str] | None]:
+        """The line after the row that starts here, and its values. Past the block's end if it may go on."""
         names = self._layout.names
-        has_quotes = self._layout.is_quoted and '"' in line
-        delimiters, quotes = int(self._delimiters[index]), line.count('"') if has_quotes else 0
-        if not quotes % 2 and not any(map(is_free_text, names[: delimiters + 1])):
-            return index + 1
+        row, delimiters = self._line(index), int(self._delimiters[index])
+        may_go_on = any(map(is_free_text, names[: delimiters + 1]))
         for end in range(index + 1, index + _MOST_LINES_IN_A_ROW):
-            if delimiters >= len(names) - 1 and (end == index + 1 or not quotes % 2):
-                return end
-            if end == len(self._is_plain):
-                return None
-            if self._is_plain[end]:
+            if delimiters >= len(names) - 2 and (values := self._values(row)):
+                return end, values
+            self._patience -= len(row) + 100 * delimiters
+            if not may_go_on or self._patience < 0:
                 break
-            delimiters += int(self._delimiters[end])
-            quotes += self._line(end).count('"') if has_quotes else 0
-        return index + 1
+            if end == len(self._is_plain):
+                return end + 1, None
+            if self._delimiters[end] >= len(names) - 1 and self._is_row(end):
+                break
+            row, delimiters = f"{row}\n{self._line(end)}", delimiters + int(self._delimiters[end])
+        return index + 1, None
 
     def _values(self, row: str) -> list[str] | None:
         layout = self._layout

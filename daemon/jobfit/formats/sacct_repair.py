@@ -27,6 +27,7 @@ _SHAPES = {
 }
 # Hints that settle which of two texts near each other held the delimiter.
 _USUAL_STARTS = {
+    **dict.fromkeys(columns.NAMES, re.compile(r"\S*")),
     "SubmitLine": re.compile(r"\S*(sbatch|srun|salloc|scrontab)\b.*|", re.DOTALL),
     "WorkDir": re.compile(r"/.*|", re.DOTALL),
 }
@@ -81,8 +82,8 @@ def fit_to_columns(pieces: list[str], names: Sequence[str | None], delimiter: st
 
 
 def _cost_of_starting(name: str | None, piece: str) -> float:
-    if name in _SHAPES:
-        return 0 if _SHAPES[name].fullmatch(piece.strip()) else _MISFIT
+    if name in _SHAPES and not _SHAPES[name].fullmatch(piece.strip()):
+        return _MISFIT
     return 2 if name in _USUAL_STARTS and not _USUAL_STARTS[name].fullmatch(piece) else 0
 
 

@@ -149,7 +149,9 @@ def _exit_code(job: dict[str, Any]) -> str | None:
     if signal and signal < 256:
         return f"0:{signal}"
     code = _number(job, "exit_code.return_code")
-    return None if code is None else f"{code}:0"
+    # 22.05 gives every job, however it ended, a plain 0.
+    is_blind = _get(job, "exit_code.status") == "SUCCESS" and _get(job, "state.current") != "COMPLETED"
+    return None if code is None or is_blind else f"{code}:0"
 
 
 def _memory_request(job: dict[str, Any]) -> str | None:

@@ -11,7 +11,7 @@ from jobfit.units import DAY, HOUR, KIB, MIB, MINUTE
 LARGEST_NUMBER = 2**62
 _MOST_HOSTS = 1_000_000
 _NO_VALUE = frozenset(
-    {"", "unknown", "none", "none assigned", "n/a", "na", "nan", "null", "(null)", "-", "0?", "invalid"}
+    {"", "unknown", "none", "none assigned", "n/a", "na", "nan", "null", "(null)", "-", "invalid"}
     | {"unlimited", "infinite", "partition_limit", "not_set"}
 )
 SIZE_UNITS = {letter: KIB**power for power, letter in enumerate("KMGTP", start=1)}
@@ -77,11 +77,11 @@ def parse_count(text: str) -> int | None:
 
 def parse_memory_request(text: str) -> tuple[int | None, MemoryKind | None]:
     """ReqMem: bytes per CPU, per node or, with no kind, for the whole job. Zero asks for whole nodes."""
-    if has_no_value(text):
-        return None, None
     text = text.strip()
+    if has_no_value(text) or text.endswith("?"):  # sacct prints 0? or 16? for a record with no request.
+        return None, None
     kind = {"c": MemoryKind.PER_CPU, "n": MemoryKind.PER_NODE}.get(text[-1].lower())
-    size_bytes = parse_size_bytes(text[:-1] if kind else text.removesuffix("?"))
+    size_bytes = parse_size_bytes(text[:-1] if kind else text)
     if size_bytes and size_bytes >= _OLD_PER_CPU_FLAG_BYTES and kind:
         size_bytes, kind = size_bytes - _OLD_PER_CPU_FLAG_BYTES, MemoryKind.PER_CPU
     return (size_bytes, kind) if size_bytes else (None, None)

@@ -80,13 +80,16 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
 
 def _read_steps(columns: Columns, lacks_cpu: pl.Series) -> pl.DataFrame:
     is_launched = columns.rows.select(_IS_LAUNCHED).to_series()
-    timed = columns.only_where(is_launched)
-    elapsed = read_elapsed_seconds(timed)
-    start, end = read_span(timed, timed.unknown(pl.Int64), elapsed)
-    for_cpu = columns.only_where(lacks_cpu)
     task_bytes = (
         columns.size_bytes("MaxRSS") if "MaxRSS" in columns else columns.size_bytes("TRESUsageInMax", "mem")
     )
+
+    total_bytes = columns.size_bytes("TRESUsageInTot", "mem")
+    is_silent = task_bytes.is_null() & total_bytes.is_null() & ("MaxRSS" in columns)
+    timed = columns.only_where(is_launched | is_silent)
+    elapsed = read_elapsed_seconds(timed)
+    start, end = read_span(timed, timed.unknown(pl.Int64), elapsed)
+    for_cpu = columns.only_where(lacks_cpu | is_silent)
 
     def disk_bytes(total: str, direction: str) -> dict[str, pl.Series]:
         per_task = f"AveDisk{direction}" if f"AveDisk{direction}" in columns else f"MaxDisk{direction}"
@@ -107,7 +110,8 @@ def _read_steps(columns: Columns, lacks_cpu: pl.Series) -> pl.DataFrame:
         cpus=timed.count("AllocCPUS"),
         tasks=columns.count("NTasks"),
         task_bytes=task_bytes,
-        total_bytes=columns.size_bytes("TRESUsageInTot", "mem"),
+        total_bytes=total_bytes,
+        is_silent=is_silent,
         stated_cpu=read_cpu_seconds(for_cpu),
         sampled_cpu=for_cpu.seconds("TRESUsageInTot", "cpu"),
         **disk_bytes("TRESUsageInTot", "Read"),
@@ -137,7 +141,9 @@ def _sized(steps: pl.DataFrame) -> pl.DataFrame:
         .then(is_exact)
         .otherwise((tasks == nodes) & _c("task_bytes").is_not_null()),
         lacks_tasks=_c("tasks").is_null() & _c("total_bytes").is_null() & _c("task_bytes").is_not_null(),
-        is_open=_c("state").is_in(list(UNFINISHED_STATES)),
+        # Once a job has ended, sacct lends its state and end to a step that has not. Only its silence tells.
+        is_open=_c("state").is_in(list(UNFINISHED_STATES))
+        | (_c("is_silent") & (_c("stated_cpu") == 0) & (_c("elapsed") > 0) & ~_IS_EXTERN),
         ran_out=_c("state") == State.OUT_OF_MEMORY.value,
         cpu=pl.coalesce(positive(_c("stated_cpu")), "sampled_cpu", "stated_cpu"),
         read=pl.coalesce("Read", _c("taskRead") * tasks),

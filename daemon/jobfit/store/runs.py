@@ -1,6 +1,7 @@
 """Adding runs to the store, and finding them again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,12 +52,13 @@ def find_runs(store: Store, wanted: RunFilter) -> list[Run]:
     return [run_of(row) for rows in _find(store, wanted) for row in rows]
 
 
-def find_frames(store: Store, wanted: RunFilter) -> Iterator[pl.DataFrame]:
-    """The same runs in frames, for more than fit in memory."""
-    return map(frame_of_rows, _find(store, wanted))
+def find_frames(store: Store, wanted: RunFilter) -> Generator[pl.DataFrame, None, None]:
+    """The same runs in frames, for more than fit in memory. Close it before the store."""
+    with closing(_find(store, wanted)) as batches:
+        yield from map(frame_of_rows, batches)
 
 
-def _find(store: Store, wanted: RunFilter) -> Iterator[Any]:
+def _find(store: Store, wanted: RunFilter) -> Generator[Any, None, None]:
     query = select(*RUN_COLUMNS).where(*_conditions(wanted))
     query = query.order_by(RUNS.c.submit_time.nulls_last(), RUNS.c.id)
     with store.engine.connect() as connection:

@@ -40,8 +40,8 @@ def ended_runs(
 ) -> Iterator[Run]:
     """Every attempt that ended within the window, both ends included, in the order of their ends.
 
-    A job ends before its last steps report their usage. Until they have, it is given as running, with
-    its end time.
+    A job ends before its last steps report their usage. Until its record is whole, it is given as running,
+    with its end time.
     """
     # sacct does not quote. No name or comment can hold a delimiter that is drawn after it was written.
     delimiter = f"|{secrets.token_hex(8)}|"
@@ -70,8 +70,10 @@ def ended_runs(
         "end_time", maintain_order=True
     )
     ended = pl.col("end_time")
+    # The end of a job that was over within seconds can arrive before its name, request and tag.
+    is_stub = (pl.col("name") == "allocation") & pl.col("partition").is_null()
     is_completing = (
-        pl.col(HAS_OPEN_STEP)
+        (pl.col(HAS_OPEN_STEP) | is_stub)
         & (ended > ended.max() - _STEP_WAIT_SECONDS)
         & (ended > end_time - _QUIET_STEP_WAIT_SECONDS)
     )
