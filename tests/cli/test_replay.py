@@ -138,6 +138,7 @@ def test_a_history_without_memory_gets_a_note_and_no_saving(tmp_path, change, no
     [
         (1, {}, "No job would have been cut"),
         (5, {}, "With only 5 jobs"),
+        (5, {}, "Waits are not simulated"),
         (150, {"time_limit_seconds": None}, "No job has a time limit"),
         (150, {"user": None}, "No job names its user"),
         (150, {"submit_time": None}, "No job has a submit time"),

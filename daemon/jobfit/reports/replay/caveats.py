@@ -14,6 +14,8 @@ from jobfit.settings import Settings
 
 # With fewer jobs, a rate near 1% rests on fewer than ten mistakes.
 _ENOUGH_JOBS = 1000
+# Fewer would leave any cluster idle, and so seem to show that memory is no bottleneck.
+FEWEST_SIMULATED_JOBS = 100
 
 
 def gaps(
@@ -34,7 +36,8 @@ def gaps(
         found += _capacity_gaps(capacity)
     elif memory and has_nodes:
         found.append(
-            "No job has a runtime and a memory request that fits these nodes, so none was simulated."
+            f"Waits are not simulated: that takes {FEWEST_SIMULATED_JOBS} jobs that have a submit time and "
+            "a runtime, and fit these nodes."
         )
     elif memory:
         found.append(
@@ -126,8 +129,9 @@ def assumptions(settings: Settings, memory: MemoryFindings | None, capacity: Cap
         ]
     if capacity:
         found.append(
-            "The simulated nodes form one queue, first come first served with backfilling. They have no "
-            "partitions, fair-share, per-user limits, GPUs or downtime, and users submit as they did."
+            "The simulated nodes run these jobs and no others, from one queue, first come first served "
+            "with backfilling. They have no partitions, fair-share, per-user limits, GPUs or downtime, and "
+            "users submit as they did."
         )
         if capacity.unknown_memory_jobs:
             jobs = counted(capacity.unknown_memory_jobs, "job")

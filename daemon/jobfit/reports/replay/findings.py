@@ -9,7 +9,7 @@ from jobfit.replay.capacity import Capacity, Scenario, simulate_capacity
 from jobfit.replay.driver import ReplayedJob, replay
 from jobfit.replay.easy import Order
 from jobfit.replay.estimates import Accuracy, Backfilling, Estimates, accuracy, backfilling, mean_of_last_two
-from jobfit.reports.replay.caveats import assumptions, gaps
+from jobfit.reports.replay.caveats import FEWEST_SIMULATED_JOBS, assumptions, gaps
 from jobfit.reports.replay.memory import Gain, MemoryFindings, find_memory, gain_of
 from jobfit.settings import Settings
 
@@ -70,6 +70,8 @@ def find(
     capacity = None
     if options.cluster and memory:
         capacity = simulate_capacity(jobs, options.cluster, progress("Simulating nodes", len(Scenario)))
+        if capacity and capacity.jobs < FEWEST_SIMULATED_JOBS:
+            capacity = None
     submit_times = [run.submit_time for run in runs if run.submit_time is not None]
     return Findings(
         options=options,
