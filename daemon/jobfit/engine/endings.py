@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jobfit.engine.knowledge import Knowledge
+from jobfit.engine.knowledge import Features, Knowledge
 from jobfit.engine.ledger import OpenDecision
 from jobfit.engine.outcomes import Suspect, cut_ramp_key
 from jobfit.engine.requests import request_of
@@ -52,11 +52,11 @@ def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, b
     if tag and _failed_under_cut(ending):
         _presume_ours(ending, tag, state, budget)
         if ending.limit and ending.need and ending.held and ending.need >= ending.held:
-            knowledge.learn_peak(ending.kin, run, ending.end_time, ending.need, ending.limit, None)
+            knowledge.learn_peak(ending.kin, run, ending.end_time, state.now, ending.need, ending.limit, None)
     elif has_run and run.state not in _INTERRUPTED:
         if tag and not _judge_rerun(ending, tag, state, budget):
             _score(ending, state, budget)
-        _learn(ending, knowledge)
+        _learn(ending, knowledge, state.now)
 
     if tag and opened and run.state not in _INTERRUPTED:
         opened.tasks_left -= 1
@@ -142,22 +142,18 @@ def _score(ending: _Ending, state: EngineState, budget: float) -> None:
         outcomes.time_run(ending.kin, run.elapsed_seconds, ending.was_cut, budget, state.now)
 
 
-def _learn(ending: _Ending, knowledge: Knowledge) -> None:
-    run, opened, request, kin = ending.run, ending.opened, ending.request, ending.kin
-    if opened:
-        features = (opened.memory_features, opened.profile_features, opened.runtime_features)
-    elif (
-        circle := knowledge.learned.record.circles.get(kin.user)
-    ) and circle.last_end_time > ending.end_time:
-        features = (None, None, None)  # Old history: what we know now would be a look into its future.
+def _learn(ending: _Ending, knowledge: Knowledge, now: float) -> None:
+    run, request, kin, end_time = ending.run, ending.request, ending.kin, ending.end_time
+    if ending.opened:
+        features = ending.opened.features
+    elif (user := knowledge.learned.record.circles.get(kin.user)) and user.last_end_time > end_time:
+        features = Features()  # Old history: what we know now would be a look into its future.
     else:
-        forecast = knowledge.forecast(request, kin, ending.end_time, 0, 0)
+        forecast = knowledge.forecast(request, kin, end_time, (), 0)
         evidence = forecast.outlook.evidence if forecast.outlook else None
-        features = (
-            evidence,
-            forecast.profile_features,
-            knowledge.runtime.features(request, kin, ending.end_time),
+        features = Features(
+            knowledge.runtime.features(request, kin, end_time), forecast.profile_features, evidence
         )
-    knowledge.learn_run(request, kin, run, ending.end_time, features[1], features[2])
+    knowledge.learn_run(request, kin, run, end_time, now, features)
     if ending.need and ending.limit:
-        knowledge.learn_peak(kin, run, ending.end_time, ending.need, ending.limit, features[0])
+        knowledge.learn_peak(kin, run, end_time, now, ending.need, ending.limit, features.memory)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from jobfit import events
 from jobfit.engine.deciding import STOCK_SITE, cluster_holds, decide
 from jobfit.engine.endings import run_ended, suspect_key, workflow_task_key
-from jobfit.engine.knowledge import Knowledge
+from jobfit.engine.knowledge import Features, Knowledge
 from jobfit.engine.ledger import OpenDecision
 from jobfit.engine.outcomes import Suspect, cut_ramp_key
 from jobfit.engine.state import EngineState, EngineStatus
@@ -127,7 +127,7 @@ class Engine:
             request=request,
             kin=kin,
             tasks_left=request.array_tasks or 1,
-            runtime_features=features,
+            features=Features(runtime=features),
             estimate_seconds=runtime.estimate(request, features),
         )
 
@@ -156,7 +156,7 @@ class Engine:
     def _waiting(self, event: events.Waiting, opened: OpenDecision) -> Decision:
         self.state.ledger.set_slots(event.decision_id, opened, 0)
         opened.tasks_left = max(opened.tasks_left, event.waiting_tasks)
-        opened.started = False
+        self.state.ledger.set_start(opened, None)
         if not event.new_traits <= opened.request.traits:
             opened.request = replace(opened.request, traits=opened.request.traits | event.new_traits)
         return self._decide(event.decision_id, opened)[0]
@@ -166,7 +166,7 @@ class Engine:
         opened = ledger.claim(event.decision_id)
         if opened is None:
             return
-        opened.started = True
+        ledger.set_start(opened, event.time)
         asked, slots = opened.request.memory, opened.slots
         if asked and event.held and event.held.unit_bytes < asked.unit_bytes:
             # It started cut, whatever we decided last.

@@ -1,25 +1,40 @@
 """All that the engine has learned about jobs, the forecasts that come of it, and when to retrain."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from jobfit.engine.forecast import Forecast, forecast
 from jobfit.engine.training import Lesson, Retrain, preload
 from jobfit.prediction import memory, memory_training, profile
-from jobfit.prediction.circles import Circle, TrackRecord
-from jobfit.prediction.family import Kinship, limit_bytes
-from jobfit.prediction.memory import Outlook
+from jobfit.prediction.circles import TrackRecord
+from jobfit.prediction.family import Kinship
+from jobfit.prediction.memory import Moment
 from jobfit.prediction.recent import Rows, pack
 from jobfit.prediction.runtime import RuntimePredictor
 from jobfit.prediction.trees import Trees, parse_trees
 from jobfit.records.request import Request
-from jobfit.records.run import Run, State
+from jobfit.records.run import Run
+from jobfit.units import MINUTE
 
+_QUIET = Moment(0, 0)
+_KEPT_FORECASTS = 1000
 _KEPT_ROWS = 12_000
 # Retrain when the history has grown by this share, within these counts of new runs.
 _GROWTH = 0.25
 _FEWEST_NEW_RUNS = 100
 _MOST_NEW_RUNS = 5000
 _MOST_HELD_OUT = 400
+
+
+@dataclass(slots=True)
+class Features:
+    """As they stood when a job was decided, to train on once it has ended."""
+
+    runtime: tuple[float, ...] | None = None
+    profile: bytes | None = None
+    memory: bytes | None = None
 
 
 @dataclass(slots=True)
@@ -30,8 +45,8 @@ class Course:
     new_rows: int = 0
     model: str | None = None
 
-    def add(self, features: bytes, label: float) -> None:
-        self.rows.append_packed(features + pack((label,)))
+    def add(self, features: bytes, *outcome: float) -> None:
+        self.rows.append_packed(features + pack(outcome))
         self.new_rows += 1
 
     def lesson(self, fewest_rows: int) -> Lesson | None:
@@ -62,15 +77,6 @@ class Learned:
     models_rejected: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Forecast:
-    outlook: Outlook | None
-    profile: str | None
-    profile_features: bytes | None
-    like: Circle | None
-    nearest: Circle | None
-
-
 class Knowledge:
     def __init__(self, learned: Learned, runtime: RuntimePredictor) -> None:
         self.learned = learned
@@ -87,65 +93,52 @@ class Knowledge:
         self._forecasts: dict[tuple[object, ...], Forecast] = {}
 
     def forecast(
-        self, request: Request, kin: Kinship, now: float, open_siblings: int, most_risk: float
+        self, request: Request, kin: Kinship, now: float, start_times: Sequence[float], most_risk: float
     ) -> Forecast:
+        """`start_times` are those of its running siblings, in order."""
         record = self.learned.record
         circles = record.find(kin)
-        like = circles.like
-        nearest = like or circles.request or circles.user
-        # Both go by powers of four, so that they seldom change.
-        idle_time = int(max(0, now - nearest.last_end_time) / 60).bit_length() // 2 if nearest else 0
-        siblings = (open_siblings.bit_length() + 1) // 2
-        asked = request.memory
+        moment = _QUIET
+        if like := circles.like:
+            idle_minutes = int(max(0, now - like.last_end_time) / MINUTE)
+            moment = Moment(bisect_left(start_times, now - like.mean_seconds), idle_minutes.bit_length() // 2)
         key = (
-            kin.family if circles.family else kin.shape,
-            *(asked and asked.unit_bytes, request.nodes, request.time_limit_seconds),
-            *(request.account, request.partition, request.modules, idle_time, siblings, most_risk),
+            *(kin.family if circles.family else kin.shape, request.memory, request.nodes),
+            *(request.time_limit_seconds, request.account, request.partition, request.modules),
+            *(request.traits, moment, most_risk),
         )
         found = self._forecasts.get(key)
         if found is None:
-            outlook = None
-            if asked and asked.unit_bytes > 0:
-                limit = limit_bytes(asked, request.cpus)
-                outlook = memory.outlook(
-                    request, limit, circles, record, self._memory_trees, siblings, idle_time, most_risk
-                )
-            found = Forecast(
-                outlook, *profile.predict_profile(request, circles, self._profile_trees), like, nearest
-            )
-            if len(self._forecasts) >= 1000:
+            if len(self._forecasts) >= _KEPT_FORECASTS:
                 self._forecasts.clear()
+            found = forecast(
+                request, circles, record, moment, self._memory_trees, self._profile_trees, most_risk
+            )
             self._forecasts[key] = found
         return found
 
     def learn_run(
-        self,
-        request: Request,
-        kin: Kinship,
-        run: Run,
-        end_time: int,
-        profile_features: bytes | None,
-        runtime_features: tuple[float, ...] | None,
+        self, request: Request, kin: Kinship, run: Run, end_time: int, now: float, features: Features
     ) -> None:
         learned = self.learned
         place = profile.profile_of(run)
-        if place is not None and profile_features:
-            learned.profile.add(profile_features, place)
-        shares = None if place is None else [float(other == place) for other in range(len(profile.PROFILES))]
-        learned.record.add_run(kin, run, end_time, shares)
-        self.runtime.ended(request, kin, run, runtime_features)
+        if place is not None and features.profile:
+            learned.profile.add(features.profile, place)
+        learned.record.add_run(kin, run, end_time, now, place)
+        self.runtime.ended(request, kin, run, features.runtime)
         learned.runs += 1
         self._forecasts.clear()
 
     def learn_peak(
-        self, kin: Kinship, run: Run, end_time: int, need_bytes: int, limit: int, evidence: bytes | None
+        self, kin: Kinship, run: Run, end_time: int, now: float, need: int, limit: int, evidence: bytes | None
     ) -> None:
         learned = self.learned
-        if learned.record.peak_epoch and (run.start_time or end_time) < learned.epoch_time:
+        learned.epoch_time = min(learned.epoch_time, now)
+        if learned.record.peak_epoch and (run.start_time or end_time) < int(learned.epoch_time):
             return
+        place = learned.record.add_peak(kin, run, end_time, now, need, limit)
         if evidence:
-            learned.memory.add(evidence, math.log(need_bytes / limit))
-        learned.record.add_peak(kin, end_time, need_bytes, limit, run.state in (State.COMPLETED, None))
+            learned.memory.add(evidence, place, math.log(need / limit))
         learned.peaks_in_epoch += 1
         self._forecasts.clear()
 

@@ -1,8 +1,10 @@
 """The decisions whose outcome is still to come, and what each of them has at risk."""
 
+from bisect import bisect_left, insort
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from jobfit.engine.knowledge import Features
 from jobfit.policy.budget import RiskBudget
 from jobfit.policy.slow_start import Ramp
 from jobfit.prediction.family import Kinship
@@ -23,10 +25,7 @@ class OpenDecision:
     kin: Kinship
     tasks_left: int
     estimate_seconds: int | None = None
-    # The features as they stood, to train on.
-    runtime_features: tuple[float, ...] | None = None
-    profile_features: bytes | None = None
-    memory_features: bytes | None = None
+    features: Features
 
     enforcing: bool = False
     cut: Memory | None = None  # The size that fits, if smaller than the request, whether or not it was set.
@@ -35,7 +34,7 @@ class OpenDecision:
     admitted: bool = False  # Neither slow start nor a guard stood in the way.
     guarded: bool = False
     slots: int = 0  # Its part of the ramp's cuts out.
-    started: bool = False
+    start_time: float | None = None
 
     @property
     def tasks_at_once(self) -> int:
@@ -51,15 +50,13 @@ def ramp_key(circle_key: str, is_real: bool) -> str:
 class Ledger:
     open: OrderedDict[str, OpenDecision] = field(default_factory=OrderedDict)
     unclaimed: OrderedDict[str, float] = field(default_factory=OrderedDict)
-    open_by_name: dict[str, int] = field(default_factory=dict)
+    start_times: dict[str, list[float]] = field(default_factory=dict)  # Of running jobs, in order, by family.
     ramps: Recent[Ramp] = field(default_factory=lambda: Recent(_MOST_RAMPS))
     budget: RiskBudget = field(default_factory=RiskBudget)
 
     def add(self, decision_id: str, opened: OpenDecision, now: float) -> None:
         self.open[decision_id] = opened
         self.unclaimed[decision_id] = now
-        name = opened.kin.name
-        self.open_by_name[name] = self.open_by_name.get(name, 0) + 1
         if len(self.open) > _MOST_OPEN:
             self.close(next(iter(self.open)))
 
@@ -76,10 +73,18 @@ class Ledger:
             return
         self.unclaimed.pop(decision_id, None)
         self.set_slots(decision_id, opened, 0)
-        name = opened.kin.name
-        self.open_by_name[name] -= 1
-        if not self.open_by_name[name]:
-            del self.open_by_name[name]
+        self.set_start(opened, None)
+
+    def set_start(self, opened: OpenDecision, time: float | None) -> None:
+        key = opened.kin.shape
+        if opened.start_time is not None:
+            times = self.start_times[key]
+            del times[bisect_left(times, opened.start_time)]
+            if not times:
+                del self.start_times[key]
+        if time is not None:
+            insort(self.start_times.setdefault(key, []), time)
+        opened.start_time = time
 
     def set_slots(self, decision_id: str, opened: OpenDecision, slots: int) -> None:
         if not slots and not opened.slots:
@@ -88,7 +93,7 @@ class Ledger:
         ramp.cuts_out = max(0, ramp.cuts_out + slots - opened.slots)
         self.budget.expect(opened.risk, slots - opened.slots)
         opened.slots = slots
-        if slots and not opened.started:
+        if slots and opened.start_time is None:
             ramp.waiting[decision_id] = slots
         else:
             ramp.waiting.pop(decision_id, None)

@@ -14,7 +14,7 @@ from jobfit.units import DAY
 
 _MOST_GUARDS = 20_000
 _MOST_SUSPECTS = 20_000
-_RERUN_SECONDS = 2 * DAY
+_RERUN_SECONDS = 30 * DAY
 # Runtimes under this are mostly start-up, and one wild run must not tip a mean.
 _SHORTEST_TIMED_SECONDS = 10
 _MOST_LOG_RATIO = math.log(3)
@@ -50,12 +50,13 @@ class Outcomes:
     stopped: dict[str, str] = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
 
-    def holds(self, kin: Kinship, budget: float, now: float) -> list[Reason]:
+    def holds(self, kin: Kinship, ramp_key: str, budget: float, now: float) -> list[Reason]:
         holds = self.cluster.holds(CLUSTER, budget, now)
         if user := self.users.get(kin.user):
             holds += user.holds(USER, budget, now)
-        if family := self.families.get(kin.shape):
-            holds += family.holds(FAMILY, budget, now)
+        for key in (kin.shape, _circle(ramp_key)):
+            if family := self.families.get(key):
+                holds += family.holds(FAMILY, budget, now)
         return holds
 
     def all_holds(self, budget: float, now: float) -> list[Reason]:
@@ -82,10 +83,10 @@ class Outcomes:
         self.suspects[key] = suspect
         self.counts.cuts += 1
         ramp = ledger.ramps.touch(suspect.ramp_key, Ramp)
-        ramp.suspects += 1
+        ramp.suspect(suspect.held_bytes, suspect.time)
         ledger.withdraw_waiting(ramp)
         ledger.budget.expect(1, 1)
-        self._count(suspect.kin, True, budget, suspect.time)
+        self._count(suspect.kin, suspect.ramp_key, True, budget, suspect.time)
         if len(self.suspects) > _MOST_SUSPECTS:
             self.judge(next(iter(self.suspects)), True, None, ledger, budget, suspect.time)
 
@@ -94,20 +95,16 @@ class Outcomes:
     ) -> None:
         suspect = self.suspects.pop(key)
         self.judged.put(key, True)
-        ramp = ledger.ramps.touch(suspect.ramp_key, Ramp)
-        ramp.suspects = max(0, ramp.suspects - 1)
+        ledger.ramps.touch(suspect.ramp_key, Ramp).judge(is_ours, suspect.held_bytes, need_bytes, now)
         ledger.budget.expect(1, -1)
         ledger.budget.settle(is_ours, budget)
         if not is_ours:
             self.counts.failed_anyway += 1
             self.cluster.acquit()
-            for _, _, guard in self._guards(suspect.kin):
+            for _, _, guard in self._guards(suspect.kin, suspect.ramp_key):
                 guard.acquit()
             return
         self.counts.cuts_too_far += 1
-        ramp.successes = 0
-        if suspect.held_bytes and (need_bytes is None or need_bytes <= suspect.held_bytes):
-            ramp.floor_bytes, ramp.floor_time = max(ramp.floor(now), 2 * suspect.held_bytes), now
 
     def expire(self, ledger: Ledger, budget: float, now: float) -> None:
         """With no word of the rerun, the presumption stands."""
@@ -125,10 +122,11 @@ class Outcomes:
         now: float,
     ) -> None:
         self.counts.cuts += 1
-        ledger.ramps.touch(cut_ramp_key(kin, opened), Ramp).successes += 1
+        for ramp in _ramps(ledger, kin, cut_ramp_key(kin, opened)):
+            ramp.successes += 1
         if has_peak:  # Uncut jobs count only with a peak, so cut ones must too.
             ledger.budget.settle(False, budget)
-        self._count(kin, False, budget, now)
+        self._count(kin, cut_ramp_key(kin, opened), False, budget, now)
 
     def ran_uncut(
         self, opened: OpenDecision, too_small: bool, ledger: Ledger, budget: float, now: float
@@ -140,10 +138,10 @@ class Outcomes:
         self.counts.would_be_too_far += would_be_cut and too_small
         if opened.cut:
             # This is also how an array too large for the ramp earns its cut.
-            ramp = ledger.ramps.touch(opened.ramp_key, Ramp)
-            ramp.successes = 0 if too_small else ramp.successes + 1
+            for ramp in _ramps(ledger, opened.kin, opened.ramp_key):
+                ramp.successes = 0 if too_small else ramp.successes + 1
         if opened.guarded:
-            self._count(opened.kin, too_small, budget, now)
+            self._count(opened.kin, opened.ramp_key, too_small, budget, now)
         elif opened.enforcing:
             self.cluster.count(CLUSTER, False, now)
 
@@ -156,15 +154,15 @@ class Outcomes:
         family.time_run(FAMILY, pace, was_cut)
         self._note(kin.shape, FAMILY, family, budget, now)
 
-    def _guards(self, kin: Kinship) -> tuple[tuple[str, Scope, Guard], ...]:
+    def _guards(self, kin: Kinship, ramp_key: str) -> tuple[tuple[str, Scope, Guard], ...]:
         return (
             (kin.user, USER, self.users.touch(kin.user, Guard)),
-            (kin.shape, FAMILY, self.families.touch(kin.shape, Guard)),
+            (_circle(ramp_key), FAMILY, self.families.touch(_circle(ramp_key), Guard)),
         )
 
-    def _count(self, kin: Kinship, failed: bool, budget: float, now: float) -> None:
+    def _count(self, kin: Kinship, ramp_key: str, failed: bool, budget: float, now: float) -> None:
         self.cluster.count(CLUSTER, failed, now)
-        for key, scope, guard in self._guards(kin):
+        for key, scope, guard in self._guards(kin, ramp_key):
             guard.count(scope, failed, now)
             self._note(key, scope, guard, budget, now)
 
@@ -175,6 +173,16 @@ class Outcomes:
                 del self.stopped[next(iter(self.stopped))]
         elif self.stopped:
             self.stopped.pop(key, None)
+
+
+def _circle(ramp_key: str) -> str:
+    return ramp_key.partition(":")[2]
+
+
+def _ramps(ledger: Ledger, kin: Kinship, key: str) -> list[Ramp]:
+    """The ramp that a cut was under, and its own family's, which takes over once that has a history."""
+    own = f"{key.partition(':')[0]}:{kin.name}"
+    return [ledger.ramps.touch(each, Ramp) for each in dict.fromkeys((key, own))]
 
 
 def cut_ramp_key(kin: Kinship, opened: OpenDecision | None) -> str:

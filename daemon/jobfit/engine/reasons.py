@@ -15,9 +15,10 @@ _CIRCLES = {
 
 NO_REQUEST = Reason("no_memory_request", "it names no amount of memory, so there is nothing to fit")
 TOO_LITTLE_HISTORY = Reason("too_little_history", "too little history: too few of its like have a known peak")
-FILLS_REQUEST = Reason("fills_request", "its like use about all that it asks for")
+FILLS_REQUEST = Reason("fills_request", "it asks for little more than its like need")
 TOO_RISKY = Reason("too_risky", "with the history so far, no smaller size is safe enough to be worth it")
-USUALLY_FAILS = Reason("usually_fails", "its family often fails, and each failure of a cut job costs a rerun")
+FAILED_AFTER_CUT = Reason("failed_after_cut", "one of its like failed after a cut, so it keeps more room")
+USUALLY_FAILS = Reason("usually_fails", "its like often fail, and rerunning them would undo the saving")
 
 
 @lru_cache(maxsize=1024)

@@ -3,17 +3,13 @@
 import math
 from dataclasses import dataclass
 
-# A mistake costs as much as this many average jobs' memory-hours, at a budget of 1% that is exactly spent.
-_PRICE = 5.0
-# Each job cut too far beyond the budget raises the price by this, in log units.
-_GAIN = 0.25
-# Aim below the budget: mistakes come in bursts, and are known only late.
-_AIM = 0.9
+# A mistake costs as much as this many average jobs' memory-hours, when a budget of 1% is exactly spent.
+_PRICE = 0.8
+# In log units: the price rises fast with each mistake over the budget, and falls slowly with each one saved.
+_DEBT_GAIN = 0.25
+_CREDIT_GAIN = 0.05
 # Neither a quiet year nor one bad day is remembered for ever.
-_MOST_CREDIT = 12.0
 _MOST_DEBT = 40.0
-# However small a job, it is cut where that is nearly safe.
-_MOST_PRICE_IN_BUDGETS = 1.0
 _STAKES_AVERAGED = 2000
 
 
@@ -29,11 +25,15 @@ class RiskBudget:
     recent_mistakes: float = 0.0
 
     def price(self, stake: float, budget: float) -> float:
-        """The cost of cutting this job too far, in units of its own stake: its request times its runtime."""
-        debt = self.debt + max(0.0, self.open_risk - budget * self.open_jobs)
-        steering = math.exp(_GAIN * min(debt, _MOST_DEBT))
-        most = _MOST_PRICE_IN_BUDGETS / budget * max(1.0, steering)
-        return min(most, _PRICE * 0.01 / budget * steering * (self.mean_stake or stake) / stake)
+        """The cost of cutting this job too far, in units of its own stake: its request times its runtime.
+
+        A mistake counts the same for any job, so the risk is spent where most is to be won.
+        """
+        debt = min(_MOST_DEBT, self.debt + max(0.0, self.open_risk - budget * self.open_jobs))
+        steering = math.exp((_DEBT_GAIN if debt > 0 else _CREDIT_GAIN) * debt)
+        # However small a job, it is cut where its risk is within the budget.
+        most = max(1.0, steering) / budget
+        return min(most, _PRICE * (0.01 / budget) * steering * (self.mean_stake or stake) / stake)
 
     def weigh(self, stake: float) -> None:
         self.stakes_seen += 1
@@ -45,7 +45,7 @@ class RiskBudget:
         self.open_risk = self.open_risk + risk * jobs if self.open_jobs else 0.0
 
     def settle(self, cut_too_far: bool, budget: float) -> None:
-        self.debt = min(_MOST_DEBT, max(-_MOST_CREDIT, self.debt + cut_too_far - _AIM * budget))
+        self.debt = min(_MOST_DEBT, max(-_MOST_DEBT, self.debt + cut_too_far - budget))
         keep = 1 - budget / 10
         self.recent_jobs = self.recent_jobs * keep + 1
         self.recent_mistakes = self.recent_mistakes * keep + cut_too_far

@@ -8,6 +8,10 @@ from jobfit.settings.engine import SizingSettings
 from jobfit.units import MIB
 
 MOST_RISK_IN_BUDGETS = 5
+# A rerun costs more than one average run: the jobs that outgrow a size tend to be the long ones, and a rerun
+# takes its CPUs again too.
+_RERUN_COST = 3.0
+_LEAST_SUCCESS_SHARE = 0.7
 
 
 def cheapest_cut(
@@ -19,27 +23,35 @@ def cheapest_cut(
     floor_bytes: int,
     settings: SizingSettings,
 ) -> tuple[Memory, float] | None:
-    """The grant and its risk, or None where no cut is worth it.
+    """The grant and its risk, or None where no cut is worth it. Sizes fall, and their risks rise.
 
-    Costs are in runs as requested. A job holds its size, and if that is too small it runs again as requested
-    and pays `price` for the harm.
+    Costs are in runs as requested. A job holds its size, and if that is too small it runs again and pays
+    `price` for the harm.
     """
     most_risk = MOST_RISK_IN_BUDGETS * settings.risk_budget
     least_bytes = max(floor_bytes, settings.least_memory_mib * MIB)
-    best_cost, best = 1.0, None
+    most_bytes = (1 - settings.least_saving) * limit_bytes
+    bytes_per_risk = (_RERUN_COST + price) * limit_bytes
+    best_cost, best_bytes, best_risk = float(limit_bytes), 0.0, 0.0
+    last_bytes, last_risk = 0.0, most_risk
     for size_bytes, risk in zip(sizes_bytes, risks, strict=False):
         if risk > most_risk:
-            break
-        share = max(size_bytes, least_bytes) / limit_bytes
-        cost = share + risk * (1 + price)
-        if cost < best_cost and share <= 1 - settings.least_saving:
-            best_cost, best = cost, (share, risk)
-    if best is None:
-        return None
-    grant = scaled(asked, best[0])
-    return (grant, best[1]) if grant.unit_bytes < asked.unit_bytes else None
+            if last_risk >= most_risk:
+                break
+            # The smallest size allowed lies between this one and the last.
+            size_bytes = last_bytes + (size_bytes - last_bytes) * (most_risk - last_risk) / (risk - last_risk)
+            risk = most_risk
+        last_bytes, last_risk = size_bytes, risk
+        if size_bytes < least_bytes:
+            size_bytes = least_bytes
+        cost = size_bytes + risk * bytes_per_risk
+        if cost < best_cost and size_bytes <= most_bytes:
+            best_cost, best_bytes, best_risk = cost, size_bytes, risk
+    # Schedulers count in whole MiB.
+    unit_bytes = math.ceil(asked.unit_bytes * best_bytes / limit_bytes / MIB) * MIB
+    return (Memory(asked.kind, unit_bytes), best_risk) if 0 < unit_bytes < asked.unit_bytes else None
 
 
-def scaled(memory: Memory, factor: float) -> Memory:
-    """The same kind of request, rounded up to the whole MiB in which schedulers count."""
-    return Memory(memory.kind, math.ceil(memory.unit_bytes * factor / MIB) * MIB)
+def fails_too_often(success_share: float, failed_time_share: float, saving_share: float) -> bool:
+    """A cut job that fails for reasons of its own is rerun all the same, which can undo the saving."""
+    return success_share < _LEAST_SUCCESS_SHARE or failed_time_share * _RERUN_COST > saving_share

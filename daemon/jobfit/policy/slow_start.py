@@ -6,29 +6,59 @@ from jobfit.records.decision import Reason
 from jobfit.units import DAY
 
 FIRST_CUTS = 10
+_MORE_PER_SUCCESS = 2
+# After a failure, nothing is cut for this many rounds of re-fits, so that waiting jobs are restored.
+_RESTORING_REFITS = 4
+_RESTORING_SECONDS = 120
+# After that, siblings get this much more than the job that failed had, until its rerun shows its true peak.
+_DOUBT_FACTOR = 1.5
+# A job can fail for want of memory that it never touches, as a JVM does. No peak shows that, so a floor does.
+_FLOOR_FACTOR = 2
 _FLOOR_SECONDS = 30 * DAY
 
-_AWAITING_RERUN = Reason("awaiting_rerun", "a cut job of this family failed, and its rerun has not ended")
+_AWAITING_RERUN = Reason("awaiting_rerun", "a cut job of this family has just failed, and is being rerun")
 
 
 @dataclass(slots=True)
 class Ramp:
     successes: int = 0  # Since the last cut that went too far.
     cuts_out: int = 0
-    suspects: int = 0  # Failed cuts whose reruns have not yet told whose fault it was.
     waiting: dict[str, int] = field(default_factory=dict)  # The part of `cuts_out` that has not started.
-    # A job can fail for want of memory that it never touches, as a JVM does. No peak shows this floor.
+
+    suspects: int = 0  # Failed cuts whose reruns have not yet told whose fault it was.
+    failed_bytes: int = 0  # The most that any of them held.
+    failure_time: float = 0.0
     floor_bytes: int = 0
     floor_time: float = 0.0
 
-    def floor(self, now: float) -> int:
-        return self.floor_bytes if abs(now - self.floor_time) < _FLOOR_SECONDS else 0
-
-    def hold(self, tasks: int) -> Reason | None:
+    def hold(self, tasks: int, now: float, refit_seconds: float) -> Reason | None:
         """Why so many more tasks may not be cut now."""
         if self.suspects:
-            return _AWAITING_RERUN
-        allowed = FIRST_CUTS + self.successes
+            if abs(now - self.failure_time) < max(_RESTORING_SECONDS, _RESTORING_REFITS * refit_seconds):
+                return _AWAITING_RERUN
+            allowed = FIRST_CUTS
+        else:
+            allowed = FIRST_CUTS + _MORE_PER_SUCCESS * self.successes
         if self.cuts_out + tasks > allowed:
             return Reason("slow_start", f"its family may have {allowed} cuts out until more have succeeded")
         return None
+
+    def floor(self, now: float) -> int:
+        proven = self._proven_floor(now)
+        return max(proven, int(_DOUBT_FACTOR * self.failed_bytes)) if self.suspects else proven
+
+    def suspect(self, held_bytes: int | None, now: float) -> None:
+        self.failed_bytes = max(self.failed_bytes if self.suspects else 0, held_bytes or 0)
+        self.failure_time = now
+        self.suspects += 1
+
+    def judge(self, is_ours: bool, held_bytes: int | None, need_bytes: int | None, now: float) -> None:
+        self.suspects = max(0, self.suspects - 1)
+        if not is_ours:
+            return
+        self.successes = 0
+        if held_bytes and (need_bytes is None or need_bytes <= held_bytes):
+            self.floor_bytes, self.floor_time = max(self._proven_floor(now), _FLOOR_FACTOR * held_bytes), now
+
+    def _proven_floor(self, now: float) -> int:
+        return self.floor_bytes if abs(now - self.floor_time) < _FLOOR_SECONDS else 0

@@ -10,23 +10,28 @@ from jobfit.prediction.recent import Recent
 from jobfit.records.decision import Precedent
 from jobfit.records.run import Run, State
 
-_MOST_CIRCLES = 20_000
+_MOST_CIRCLES = 30_000
 _AVERAGED_RUNS = 12
-_PRECEDENTS = 5
+_AVERAGED_USER_RUNS = 100
+_LATEST_PRECEDENTS = 4
+# The circles that span names stand in for a family that is new, so their peaks are those of first runs.
+_FIRST_RUNS = 3
 
 FAILED_STATES = frozenset({State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY})
 
 
 @dataclass(slots=True)
 class Circle:
-    """Shares and means lean to the last dozen runs."""
+    """Shares and means lean to the latest runs."""
 
     runs: int = 0
     last_end_time: int = 0
     success_share: float = 1.0
-    mean_elapsed_seconds: float = 0.0
-    mean_log_limit: float = 0.0
-    precedents: tuple[Precedent, ...] = ()
+    mean_seconds: float = 0.0
+    mean_failed_seconds: float = 0.0  # A run that succeeds counts as none.
+    mean_limit_share: float = 0.0  # Of the time limit.
+    latest: tuple[Precedent, ...] = ()  # Newest first.
+    heaviest: Precedent | None = None
 
     profiled_runs: int = 0
     profile_shares: list[float] = field(default_factory=list)
@@ -34,6 +39,16 @@ class Circle:
 
     peaks: PeakWindow | None = None
     peak_epoch: int = 0
+
+    @property
+    def precedents(self) -> tuple[Precedent, ...]:
+        if self.heaviest is None or self.heaviest in self.latest:
+            return self.latest
+        return (*self.latest, self.heaviest)
+
+    @property
+    def failed_time_share(self) -> float:
+        return self.mean_failed_seconds / self.mean_seconds if self.mean_seconds > 0 else 0.0
 
 
 class Circles(NamedTuple):
@@ -50,6 +65,10 @@ class Circles(NamedTuple):
         """The narrowest circle of the same name."""
         return self.family or self.shape or self.name
 
+    @property
+    def nearest(self) -> Circle | None:
+        return self.like or self.request or self.user
+
 
 @dataclass(slots=True)
 class TrackRecord:
@@ -63,52 +82,70 @@ class TrackRecord:
     def peaks(self, circle: Circle | None) -> PeakWindow | None:
         return circle.peaks if circle and circle.peak_epoch == self.peak_epoch else None
 
-    def add_run(self, kin: Kinship, run: Run, end_time: int, profile: list[float] | None) -> None:
-        """`profile` is 1 at the place of the run's own, and 0 elsewhere."""
+    def add_run(self, kin: Kinship, run: Run, end_time: int, now: float, profile: int | None) -> None:
         elapsed = None if "elapsed_seconds" in run.doubted else run.elapsed_seconds
-        state = run.state and run.state.value
-        precedent = Precedent(run.job_id, run.end_time, state, run.peak_memory_bytes, elapsed)
+        precedent = _precedent(run)
         failed = run.state in FAILED_STATES
         self.families += kin.family not in self.circles.entries
         for key in dict.fromkeys(kin):
             circle = self.circles.touch(key, Circle)
             circle.runs += 1
-            is_latest = end_time >= circle.last_end_time
-            weight = 1 / (min(circle.runs, _AVERAGED_RUNS) if is_latest else circle.runs)
+            # Old history that arrives late only takes its share of the whole.
+            is_latest = not end_time < circle.last_end_time <= now
+            window = (
+                (_AVERAGED_USER_RUNS if key == kin.user else _AVERAGED_RUNS) if is_latest else circle.runs
+            )
+            weight = 1 / min(circle.runs, window)
             circle.success_share += weight * ((not failed) - circle.success_share)
             if elapsed is not None:
-                circle.mean_elapsed_seconds += weight * (elapsed - circle.mean_elapsed_seconds)
+                circle.mean_seconds += weight * (elapsed - circle.mean_seconds)
+                circle.mean_failed_seconds += weight * (elapsed * failed - circle.mean_failed_seconds)
+                if run.time_limit_seconds:
+                    circle.mean_limit_share += weight * (
+                        elapsed / run.time_limit_seconds - circle.mean_limit_share
+                    )
             if is_latest:
                 circle.last_end_time = end_time
-                circle.precedents = (precedent, *circle.precedents[: _PRECEDENTS - 1])
-            if profile:
+                # A run with no peak explains little, so it displaces none that has one.
+                latest = circle.latest
+                if run.peak_memory_bytes or failed or not (latest and latest[0].peak_memory_bytes):
+                    circle.latest = (precedent, *latest[: _LATEST_PRECEDENTS - 1])
+            if profile is not None:
                 _add_profile(circle, profile, is_latest)
 
     def add_peak(
-        self, kin: Kinship, end_time: int, need_bytes: int, limit_bytes: int, is_whole: bool
-    ) -> None:
-        """A run that stopped early may not have peaked yet: it can raise an alarm, but not allay one."""
+        self, kin: Kinship, run: Run, end_time: int, now: float, need_bytes: int, limit_bytes: int
+    ) -> int:
+        """Gives the count of peaks that its name and request now have."""
         need, limit = math.log(need_bytes), math.log(limit_bytes)
-        for key in dict.fromkeys(kin):
+        shape = self.peaks(self.circles.get(kin.shape))
+        earlier = shape.seen if shape else 0
+        for key in dict.fromkeys(kin if earlier < _FIRST_RUNS else (kin.family, kin.shape, kin.name)):
             circle = self.circles.touch(key, Circle)
-            # A user's jobs have little in common but how much of a request they use.
-            peak = round(need - limit if key is kin.user else need, 4)
             window = self.peaks(circle)
-            if not is_whole and (window is None or peak <= window.quantile(0.5)) and need < limit:
-                continue
             if window is None:
                 window = circle.peaks = PeakWindow()
                 circle.peak_epoch = self.peak_epoch
-            window.add(end_time, peak)
-            circle.mean_log_limit += (limit - circle.mean_log_limit) / min(window.seen, _AVERAGED_RUNS)
+            else:
+                window.rewind(int(now))
+            # A user's jobs have little in common but how much of a request they use.
+            peak = round(need - limit if key == kin.user else need, 4)
+            window.add(end_time, peak, limit)
+            if peak >= window.by_size[-1]:
+                circle.heaviest = _precedent(run)
+        return earlier + 1
 
 
-def _add_profile(circle: Circle, profile: list[float], is_latest: bool) -> None:
+def _precedent(run: Run) -> Precedent:
+    elapsed = None if "elapsed_seconds" in run.doubted else run.elapsed_seconds
+    return Precedent(run.job_id, run.end_time, run.state and run.state.value, run.peak_memory_bytes, elapsed)
+
+
+def _add_profile(circle: Circle, profile: int, is_latest: bool) -> None:
     circle.profiled_runs += 1
     weight = 1 / (min(circle.profiled_runs, _AVERAGED_RUNS) if is_latest else circle.profiled_runs)
-    shares = circle.profile_shares or profile
-    circle.profile_shares = [
-        share + weight * (own - share) for share, own in zip(shares, profile, strict=True)
-    ]
+    shares = circle.profile_shares = [share * (1 - weight) for share in circle.profile_shares]
+    shares += [0.0] * (profile + 1 - len(shares))
+    shares[profile] += weight
     if is_latest or circle.profiled_runs == 1:
-        circle.last_profile = profile.index(1)
+        circle.last_profile = profile

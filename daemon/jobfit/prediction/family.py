@@ -1,6 +1,8 @@
 """Which earlier jobs are the like of this one."""
 
+import math
 import re
+import zlib
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,6 +44,13 @@ def kinship(request: Request) -> Kinship:
 def limit_bytes(memory: Memory, cpus: int) -> int:
     """The amount that is sized: one node's for a request per node, all CPUs' for one per CPU."""
     return memory.unit_bytes if memory.kind is MemoryKind.PER_NODE else memory.unit_bytes * cpus
+
+
+@lru_cache(maxsize=4096)
+def context_codes(account: str | None, partition: str | None, modules: tuple[str, ...]) -> tuple[float, ...]:
+    """Numbers by which trees can tell these apart."""
+    texts = (account, partition, " ".join(modules))
+    return tuple(zlib.crc32(text.encode(errors="replace")) % 4096 if text else math.nan for text in texts)
 
 
 def name_family(name: str, comment: str | None = None) -> str:

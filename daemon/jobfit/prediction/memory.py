@@ -1,63 +1,55 @@
 """The chance that a job outgrows each of a ladder of sizes.
 
-A rule gives a first chance from the peaks of the job's nearest circle. Trees, trained on how such chances
-turned out on this cluster, then correct its log-odds from the wider circles and the request.
+A family with peaks of its own gets a rule of ranks. Once it has enough of them, trees that were trained on
+how that rule fared on this cluster correct its log-odds. A new family gets a vote of the wider circles.
 """
 
 import math
 import struct
-from bisect import bisect_right
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
-from jobfit.prediction.circles import Circles, TrackRecord
+from jobfit.prediction.circles import Circle, Circles, TrackRecord
+from jobfit.prediction.family import context_codes
 from jobfit.prediction.peaks import PeakWindow
 from jobfit.prediction.trees import Trees
-from jobfit.records.request import Request
+from jobfit.records.request import Request, Trait
 
 # Each rung keeps this share of the gap between the usual peak and the request.
-LADDER = (0.8, 0.6, 0.42, 0.28, 0.18, 0.11, 0.06, 0.03, 0.012)
+LADDER = (0.85, 0.7, 0.56, 0.44, 0.32, 0.21, 0.13, 0.07, 0.035, 0.015)
 
 JOB_FEATURES = (
-    "limit",
-    "time_limit",
-    "cpus",
-    "basis",
-    "runs",
-    "name_runs",
-    "request_runs",
-    "user_runs",
-    "spread",
-    "usual_share",
-    "limit_growth",
-    "idle_time",
-    "open_siblings",
-    "elapsed_share",
-    "success_share",
+    *("limit", "time_limit", "cpus", "account", "partition", "modules"),
+    *("runs", "step", "usual_share", "idle_time", "overdue", "elapsed_share", "success_share"),
 )
-RUNG_FEATURES = (
-    "size_share",
-    "rule_log_odds",
-    "over_highest",
-    "over_recent",
-    "over_name_highest",
-    "over_request_highest",
-    "name_chance",
-    "request_chance",
-    "user_chance",
-)
+RUNG_FEATURES = ("size_share", "rule_log_odds", "over_highest", "over_recent", "over_name_highest")
 FEATURES = JOB_FEATURES + RUNG_FEATURES
 EVIDENCE_WIDTH = len(JOB_FEATURES) + len(LADDER) * len(RUNG_FEATURES)
 
 _JOB_ROW = struct.Struct(f"{len(JOB_FEATURES)}f")
 _RUNG_ROW = struct.Struct(f"{len(RUNG_FEATURES)}f")
-_NO_CHANCES = [math.nan] * len(LADDER)
-_FEWEST_USER_RUNS = 3
 _FEWEST_SCRIPT_RUNS = 3
+# Each family gives only one example of its first runs, too few to learn from: there the rule wins.
+_FEWEST_RUNS_FOR_TREES = 8
+
+# A job of which nothing is known outgrows a share x of its request with a chance of
+# floor + scale * (1 - x) ** power. These too are rounded from a maximum-likelihood fit.
+_STRANGER_FLOOR = 0.03
+_STRANGER_SCALE = 0.47
+_STRANGER_POWER = 2.7
+# Against that guess, which has one vote: each circle's most votes, and the runs at which it has half of them.
+_USER_VOTES = (10, 25)
+_REQUEST_VOTES = (20, 10)
+_NAME_VOTES = (8, 1)
+_VOTING_MARGIN = 0.05
+# Someone who asks for more than before may know why, so old peaks grow by this power of the request's growth.
+_GROWTH_POWER = 0.3
+# A workflow's new process is another program. Its first tasks all stand or fall on one guess, so it is mild.
+_MILDEST_WORKFLOW_GUESS = 0.72
 
 
 class Basis(IntEnum):
-    """The circle that the rule rests on."""
+    """The narrowest circle that has peaks."""
 
     FAMILY = 0
     NAME = 1
@@ -65,16 +57,23 @@ class Basis(IntEnum):
     USER = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Outlook:
+class Outlook(NamedTuple):
     basis: Basis
+    circle: Circle
     runs: int
     typical_bytes: int
     highest_bytes: int
-    latest_bytes: int  # The middle one of the last three peaks, as they were.
+    latest_bytes: int  # The middle one of the last three peaks.
     sizes_bytes: list[float]  # Falling. Empty where the usual peak fills the request.
-    risks: list[float]  # Rising. It stops at the first that is past all use.
-    evidence: bytes | None  # The features as they stood, to train on once the peak is known.
+    risks: list[float]  # Rising. They may stop after the first that is past all use.
+    evidence: bytes | None  # The trees' features as they stood, to train on once the peak is known.
+
+
+class Moment(NamedTuple):
+    """What is going on around a job as it is decided."""
+
+    overdue: int  # Siblings that have run for longer than is usual.
+    idle_time: int  # Since one last ended, on a scale of powers of four.
 
 
 def outlook(
@@ -82,111 +81,124 @@ def outlook(
     limit_bytes: int,
     circles: Circles,
     record: TrackRecord,
+    moment: Moment,
     model: Trees | None,
-    open_siblings: int,
-    idle_time: int,
     most_risk: float,
 ) -> Outlook | None:
-    """None where the user has too little history."""
-    limit = math.log(limit_bytes)
+    """None where no job of this user has a known peak."""
     script, shape, name, user, same_request = map(record.peaks, circles)
-    growth = limit - circles.name.mean_log_limit if name and circles.name else math.nan
-    # A user who asks for more than before may know why, so the old peaks grow with the request.
-    name_shift = growth if growth > 0 else 0.0
     if script and (script.seen >= _FEWEST_SCRIPT_RUNS or not shape):
-        basis, near, circle, shift = Basis.FAMILY, script, circles.family, 0.0
+        basis, near, circle = Basis.FAMILY, script, circles.family
     elif shape:
-        basis, near, circle, shift = Basis.FAMILY, shape, circles.shape, 0.0
+        basis, near, circle = Basis.FAMILY, shape, circles.shape
     elif name:
-        basis, near, circle, shift = Basis.NAME, name, circles.name, name_shift
+        basis, near, circle = Basis.NAME, name, circles.name
     elif same_request:
-        basis, near, circle, shift = Basis.REQUEST, same_request, circles.request, 0.0
+        basis, near, circle = Basis.REQUEST, same_request, circles.request
     elif user:
-        basis, near, circle, shift = Basis.USER, user, circles.user, limit
+        basis, near, circle = Basis.USER, user, circles.user
     else:
         return None
-    if circle is None or user is None or user.seen < _FEWEST_USER_RUNS:
-        return None
+    assert circle is not None
 
-    highest = near.by_size[-1] + shift
-    last_three = sorted(near.by_time[-3:])
+    limit = math.log(limit_bytes)
+    is_workflow = Trait.WORKFLOW in request.traits
+    # A workflow changes a request only for a reason.
+    growth = max(0.0, limit - name.mean_limit) * (1 if is_workflow else _GROWTH_POWER) if name else 0.0
     unit = limit if basis is Basis.USER else 0.0
-    seen_bytes = [
-        round(math.exp(peak + unit))
-        for peak in (near.quantile(0.5), near.by_size[-1], last_three[(len(last_three) - 1) // 2])
-    ]
-    usual = near.quantile(0.75 if basis is Basis.FAMILY else 0.5) + shift
-    if usual >= limit:
-        return Outlook(basis, len(near.by_size), seen_bytes[0], seen_bytes[1], seen_bytes[2], [], [], None)
-    usual_bytes = math.exp(usual)
-    sizes_bytes = [usual_bytes + share * (limit_bytes - usual_bytes) for share in LADDER]
+    usual_bytes = math.exp(near.quantile(0.75) + unit + (growth if basis is Basis.NAME else 0))
+    gap_bytes = limit_bytes - usual_bytes
+    sizes_bytes = [usual_bytes + share * gap_bytes for share in LADDER] if gap_bytes > 0 else []
+    if is_workflow and basis > Basis.NAME:
+        sizes_bytes = [0.85 * limit_bytes, _MILDEST_WORKFLOW_GUESS * limit_bytes]
     sizes = list(map(math.log, sizes_bytes))
 
-    chances = near.chances_above([size - shift for size in sizes])
-    if basis >= Basis.REQUEST:
-        # Jobs of other names say little, however many they are.
-        chances = [0.1 + 0.9 * chance for chance in chances]
-    time_limit = request.time_limit_seconds or math.nan
-    job_row = _JOB_ROW.pack(
-        limit,
-        time_limit,
-        request.cpus,
+    evidence = None
+    risks = [
+        _STRANGER_FLOOR + _STRANGER_SCALE * (1 - size / limit_bytes) ** _STRANGER_POWER
+        for size in sizes_bytes
+    ]
+    is_known = basis is Basis.FAMILY and near.seen >= _FEWEST_RUNS_FOR_TREES
+    if not is_known:
+        voters = [(name, _NAME_VOTES, growth)]
+        if not is_workflow:
+            voters += [(user, _USER_VOTES, limit), (same_request, _REQUEST_VOTES, 0.0)]
+        voted = _vote(risks, sizes, voters)
+        # The vote includes the family's own peaks, which a stranger ignores.
+        risks = [(a + b) / 2 for a, b in zip(risks, voted, strict=True)] if basis is Basis.FAMILY else voted
+    if basis is Basis.FAMILY:
+        risks = near.chances_above(sizes, moment.overdue, risks)
+    if is_known and sizes:
+        job_row = _job_row(request, limit, circle, near, moment)
+        risks, evidence = _corrected(risks, sizes, limit, job_row, near, name or near, model, most_risk)
+
+    last_three = sorted(near.by_time[-3:])
+    return Outlook(
         basis,
-        near.seen,
-        name.seen if name else 0,
-        same_request.seen if same_request else 0,
-        user.seen,
-        near.spread(),
-        usual - limit,
-        growth,
-        idle_time,
-        open_siblings,
-        circle.mean_elapsed_seconds / time_limit,
+        circle,
+        len(near.by_size),
+        round(math.exp(near.quantile(0.5) + unit)),
+        round(math.exp(near.by_size[-1] + unit)),
+        round(math.exp(last_three[(len(last_three) - 1) // 2] + unit)),
+        sizes_bytes,
+        risks,
+        evidence,
+    )
+
+
+def _vote(
+    guesses: list[float], sizes: list[float], voters: list[tuple[PeakWindow | None, tuple[int, int], float]]
+) -> list[float]:
+    sums, all_votes = guesses, 1.0
+    for window, (most_votes, half_runs), shift in voters:
+        if window:
+            votes = most_votes * window.seen / (window.seen + half_runs)
+            shares = window.shares_above(sizes, shift + _VOTING_MARGIN)
+            sums = [so_far + votes * share for so_far, share in zip(sums, shares, strict=True)]
+            all_votes += votes
+    return [total / all_votes for total in sums]
+
+
+def _job_row(request: Request, limit: float, circle: Circle, window: PeakWindow, moment: Moment) -> bytes:
+    return _JOB_ROW.pack(
+        limit,
+        request.time_limit_seconds or math.nan,
+        request.cpus,
+        *context_codes(request.account, request.partition, request.modules),
+        window.seen,
+        window.step(),
+        window.quantile(0.75) - limit,
+        moment.idle_time,
+        moment.overdue,
+        circle.mean_limit_share,
         circle.success_share,
     )
-    recent = last_three[-1] + shift
-    name_highest = name.by_size[-1] if name else math.nan
-    request_highest = same_request.by_size[-1] if same_request else math.nan
-    log_odds = [math.log(chance / (1 - chance)) for chance in chances]
-    rung_rows = [
-        _RUNG_ROW.pack(
-            size - limit,
-            odds,
-            size - highest,
-            size - recent,
-            size - name_highest,
-            size - request_highest,
-            name_chance,
-            request_chance,
-            user_chance,
-        )
-        for size, odds, name_chance, request_chance, user_chance in zip(
-            sizes,
-            log_odds,
-            _shares_above(name, sizes, 0),
-            _shares_above(same_request, sizes, 0),
-            _shares_above(user, sizes, limit),
-            strict=True,
-        )
-    ]
 
+
+def _corrected(
+    chances: list[float],
+    sizes: list[float],
+    limit: float,
+    job_row: bytes,
+    window: PeakWindow,
+    name: PeakWindow,
+    model: Trees | None,
+    most_risk: float,
+) -> tuple[list[float], bytes]:
+    highest, recent, name_highest = window.by_size[-1], max(window.by_time[-3:]), name.by_size[-1]
+    log_odds = [math.log(chance / (1 - chance)) for chance in chances]
+    rows = [
+        _RUNG_ROW.pack(size - limit, odds, size - highest, size - recent, size - name_highest)
+        for size, odds in zip(sizes, log_odds, strict=True)
+    ]
+    evidence = job_row + b"".join(rows)
+    if model is None:
+        return chances, evidence
     risks: list[float] = []
     risk = 0.0
-    for odds, rung_row in zip(log_odds, rung_rows, strict=True):
-        correction = model.predict_packed(job_row + rung_row) if model else 0.0
-        risk = max(risk, 1 / (1 + math.exp(-odds - correction)))
+    for odds, row in zip(log_odds, rows, strict=True):
+        risk = max(risk, 1 / (1 + math.exp(-odds - model.predict_packed(job_row + row))))
         risks.append(risk)
         if risk > most_risk:
             break
-    evidence = job_row + b"".join(rung_rows)
-    return Outlook(
-        basis, len(near.by_size), seen_bytes[0], seen_bytes[1], seen_bytes[2], sizes_bytes, risks, evidence
-    )
-
-
-def _shares_above(window: PeakWindow | None, sizes: list[float], shift: float) -> list[float]:
-    if window is None:
-        return _NO_CHANCES
-    peaks = window.by_size
-    count = len(peaks)
-    return [(count + 0.5 - bisect_right(peaks, size - shift)) / (count + 1) for size in sizes]
+    return risks, evidence

@@ -9,11 +9,16 @@ from jobfit.records.run import PeakKind, Run, State
 
 WINDOW = 100
 
-# Until a circle shows its own spread, it is taken as this (in log units), at the weight of so many runs.
-_PRIOR_SPREAD = 0.5
-_PRIOR_RUNS = 1.0
-_LEAST_SPREAD = 0.02
-_TAIL_POWER = 2.0
+# How far a new record passes the old one, in log units: rounded from a maximum-likelihood fit to real traces.
+_LEAST_STEP = 0.005
+_LONE_RUN_STEP = 0.1
+_STEP_PER_REACH = 2.6
+_STEP_PER_RANGE = 0.05
+# Small jobs end first. While most siblings are overdue, the peaks so far are likely to be the low ones.
+_OVERDUE_FACTOR = 3.0
+_OVERDUE_STEP = 0.3
+# Some runs owe nothing to their family's past, because the input or the program has changed.
+_STRANGERS_IN_WINDOW = 0.2
 
 
 def need_bytes(run: Run, kind: MemoryKind | None) -> int | None:
@@ -31,41 +36,61 @@ def hit_limit(run: Run) -> bool:
 
 @dataclass(slots=True)
 class PeakWindow:
-    """Peaks are natural logarithms, so that a margin is a difference."""
+    """Peaks and sizes are natural logarithms, so that a margin is a difference."""
 
     end_times: list[int] = field(default_factory=list)
     by_time: list[float] = field(default_factory=list)
     by_size: list[float] = field(default_factory=list)
     seen: int = 0
+    mean_limit: float = 0.0
 
-    def add(self, end_time: int, peak: float) -> None:
+    def add(self, end_time: int, peak: float, limit: float) -> None:
         """Old history that arrives late takes its place in time, and displaces nothing newer."""
         place = bisect_right(self.end_times, end_time)
         self.end_times.insert(place, end_time)
         self.by_time.insert(place, peak)
         insort(self.by_size, peak)
         self.seen += 1
+        self.mean_limit += (limit - self.mean_limit) / min(self.seen, 12)
         if len(self.by_time) > WINDOW:
             del self.end_times[0]
             del self.by_size[bisect_right(self.by_size, self.by_time.pop(0)) - 1]
 
+    def rewind(self, now: int) -> None:
+        """After the clock has gone back, or new peaks would for ever count as older than these."""
+        if self.end_times[-1] > now:
+            self.end_times = [min(time, now) for time in self.end_times]
+
     def quantile(self, share: float) -> float:
         return self.by_size[int(share * len(self.by_size))]
 
-    def spread(self) -> float:
-        """How far the upper half reaches above the median."""
+    def step(self) -> float:
+        """The usual step from one record to the next. It rests mostly on the upper half of the peaks."""
         peaks = self.by_size
         count = len(peaks)
         reach = (peaks[-1] - peaks[(count - 1) // 2]) / math.log2(count + 1)
-        return _LEAST_SPREAD + (_PRIOR_SPREAD * _PRIOR_RUNS + reach * (count - 1)) / (_PRIOR_RUNS + count - 1)
+        whole_range = (peaks[-1] - peaks[0]) / math.sqrt(count)
+        return (
+            _LEAST_STEP + _LONE_RUN_STEP / count**2 + _STEP_PER_REACH * reach + _STEP_PER_RANGE * whole_range
+        )
 
-    def chances_above(self, sizes: list[float]) -> list[float]:
-        """The next run is as likely to take any rank among these. Past the highest, its tail is Pareto."""
+    def chances_above(self, sizes: list[float], overdue: int, stranger_chances: list[float]) -> list[float]:
+        """The next run is as likely to take any rank among these, so it sets a record once in count + 1."""
         peaks = self.by_size
-        count, highest, scale = len(peaks), peaks[-1], self.spread() * _TAIL_POWER
+        count, highest = len(peaks), peaks[-1]
+        unseen = overdue / (count + overdue)
+        step = self.step() * (1 + _OVERDUE_FACTOR * unseen) + _OVERDUE_STEP * unseen**2
+        strange = _STRANGERS_IN_WINDOW / (count + 1)
+        per_rank = (1 - strange) / (count + 1)
         return [
-            (1 + (size - highest) / scale) ** -_TAIL_POWER / (count + 1)
+            per_rank * (0.9 * math.exp((highest - size) / step)) + strange * stranger
             if size >= highest
-            else (count - bisect_right(peaks, size) + 0.9) / (count + 1)
-            for size in sizes
+            else per_rank * (count - bisect_right(peaks, size) + 0.9) + strange * stranger
+            for size, stranger in zip(sizes, stranger_chances, strict=True)
         ]
+
+    def shares_above(self, sizes: list[float], shift: float) -> list[float]:
+        """For each size, the share of the peaks that lie above it once raised by `shift`."""
+        peaks = self.by_size
+        count = len(peaks)
+        return [1 - bisect_right(peaks, size - shift) / count for size in sizes]

@@ -1,12 +1,12 @@
 """A job's profile: what a finished run was like, and what the next is likely to be."""
 
 import math
-import zlib
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jobfit.prediction.circles import Circle, Circles
+from jobfit.prediction.family import context_codes
 from jobfit.prediction.recent import pack
 from jobfit.prediction.trees import Trees, fit_trees, parse_trees
 from jobfit.records.request import Request
@@ -33,7 +33,7 @@ FEWEST_ROWS = 300
 
 _LIKE_LAST = FEATURES.index("like_last")
 _USER_LAST = FEATURES.index("user_last")
-_UNKNOWN = Circle(mean_elapsed_seconds=math.nan, last_profile=-1, profile_shares=[math.nan] * len(PROFILES))
+_UNKNOWN = Circle(mean_seconds=math.nan, last_profile=-1, profile_shares=[math.nan] * len(PROFILES))
 _PARAMS = {
     "objective": "multiclass",
     "num_class": len(PROFILES),
@@ -83,18 +83,16 @@ def predict_profile(
             request.gpus,
             request.memory_bytes or math.nan,
             request.time_limit_seconds or math.nan,
-            _code(request.account),
-            _code(request.partition),
-            _code(" ".join(request.modules)),
+            *context_codes(request.account, request.partition, request.modules),
             like.profiled_runs,
-            like.mean_elapsed_seconds,
+            like.mean_seconds,
             like.last_profile,
             like is not circles.name and like is not _UNKNOWN,
             same_request.last_profile,
             user.last_profile,
-            *like.profile_shares,
-            *same_request.profile_shares,
-            *user.profile_shares,
+            *_shares(like),
+            *_shares(same_request),
+            *_shares(user),
         )
     )
     if model and (like is not _UNKNOWN or user.profiled_runs >= 3):
@@ -110,8 +108,9 @@ def _profiled(*circles: Circle | None) -> Circle:
     return _UNKNOWN
 
 
-def _code(text: str | None) -> float:
-    return zlib.crc32(text.encode(errors="replace")) % 4096 if text else math.nan
+def _shares(circle: Circle) -> list[float]:
+    shares = circle.profile_shares
+    return shares + [0.0] * (len(PROFILES) - len(shares))
 
 
 def train_profile(rows: NDArray[np.float32], held_out: int, current: str | None) -> str | None:

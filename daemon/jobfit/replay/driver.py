@@ -141,9 +141,13 @@ class Driver:
 
         end = max(run.end_time or 0, start + elapsed if run.end_time is None else start)
         yield end + delays.accounting_seconds, _LEARN
-        state = TagState.CUT if job.is_cut else TagState.KEPT
+        fails_anyway = run.state in FAILED_STATES and not job.cut_too_far
+        if fails_anyway and not job.enforceable:
+            held = request.memory  # Its user cut it on advice, so nobody takes the failure for ours.
+        is_cut = held != request.memory
+        state = TagState.CUT if is_cut else TagState.KEPT
         tag = Tag(decision_id, request.memory, held.unit_bytes if held else 0, 0, state)
-        if held and job.is_cut and (job.cut_too_far or run.state in FAILED_STATES):
+        if held and is_cut and (job.cut_too_far or fails_anyway):
             self._ended(end, _first_attempt(job, tag, held))
             handle(events.Rescued(end, end + delays.accounting_seconds, decision_id, run.job_id))
             start = end + _REQUEUE_SECONDS
@@ -152,7 +156,9 @@ class Driver:
             rescued, asked = str(tag.restored(TagState.RESCUED)), request.memory_bytes
             run = replace(run, tag=rescued, start_time=start, end_time=end, requested_memory_bytes=asked)
         else:
-            run = replace(run, tag=str(tag), requested_memory_bytes=job.memory_bytes)
+            run = replace(
+                run, tag=str(tag), requested_memory_bytes=job.memory_bytes if is_cut else request.memory_bytes
+            )
         self._ended(end, run)
         if run.state in (State.REQUEUED, State.RESIZING):
             # The history lists its next attempt as a job of its own.

@@ -82,7 +82,7 @@ def rule_grants(
         peaks = families[kinship(job.request).shape]
         if (
             peaks.count >= _FEWEST_RUNS
-            and not peaks.ramp.hold(1)
+            and not peaks.ramp.hold(1, now, delays.refit_seconds)
             and (size := math.ceil(rule(peaks))) < asked
         ):
             grants[number] = size
