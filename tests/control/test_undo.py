@@ -19,6 +19,7 @@ from tests.tagged_jobs import (
     with_plugin,
 )
 
+pytestmark = needs_users
 SITE_RULES = """
 local ours = slurm_job_modify
 function slurm_job_modify(update, job, partitions, uid)
@@ -99,7 +100,6 @@ def test_what_a_user_changed_stands(cluster, scheduler, jobfit):
     assert jobs[0].tag.held == per_node(900)
 
 
-@needs_users
 def test_filters(cluster, scheduler, jobfit):
     alices, bobs = submit_tagged(cluster, new_tag()), submit_tagged(cluster, new_tag(), user="bob")
     array = submit_tagged(cluster, new_tag(), "--array=1-4")

@@ -16,6 +16,7 @@ from jobfit.tag import TagState
 from testbed.isolation import wait_until
 from testbed.slurm import slurm_version
 from tests.tagged_jobs import (
+    needs_users,
     new_tag,
     per_cpu,
     per_node,
@@ -27,6 +28,7 @@ from tests.tagged_jobs import (
     with_plugin,
 )
 
+pytestmark = needs_users
 AWKWARD_TEXTS = [
     "two words",
     'say "hi" and \'bye',

@@ -25,6 +25,7 @@ from tests.tagged_jobs import (
     with_plugin,
 )
 
+pytestmark = needs_users
 CONF = [
     *PLUGIN_CONF,
     "AccountingStorageEnforce=limits,qos",
@@ -132,7 +133,6 @@ def test_limits_are_found_where_they_are_set_and_where_they_are_inherited(cluste
     assert (site.memory_limited_qos, site.shortest_wall_limit_seconds) == (frozenset(), None)
 
 
-@needs_users
 def test_no_update_of_ours_lifts_a_limit(cluster, scheduler):
     sacctmgr(cluster, "add qos capped GrpTRES=mem=4500")
     sacctmgr(cluster, "modify user alice set qos+=capped")
@@ -195,7 +195,7 @@ def test_an_epilog_for_another_field_rules_out_a_rescue(scheduler):
     ("name", "mode", "fault"),
     [
         ("jobfit/epilog", 0o644, "not executable"),
-        pytest.param("jobfit", 0o700, "may not run", marks=needs_users),
+        ("jobfit", 0o700, "may not run"),
     ],
 )
 def test_an_epilog_that_cannot_be_run_rules_out_a_rescue(cluster, scheduler, name, mode, fault):
@@ -207,7 +207,6 @@ def test_an_epilog_that_cannot_be_run_rules_out_a_rescue(cluster, scheduler, nam
     assert fault in found
 
 
-@needs_users
 def test_a_daemon_without_rights_rules_out_a_rescue(cluster, scheduler, monkeypatch):
     # Only the question "who am I?" is answered for bob: he cannot run this interpreter.
     uid = add_user("bob").pw_uid

@@ -29,7 +29,7 @@ def daemon_checks(
             status = client.status()
         except JobfitError as error:
             cause, _, mend = str(error).partition("; ")
-            yield Check("daemon", Verdict.FAULT, cause, mend or "restart the daemon")
+            yield Check("daemon", Verdict.FAULT, cause, f"{mend.capitalize() or 'Restart the daemon'}.")
         else:
             yield from _health(status, settings)
             if configuration:
