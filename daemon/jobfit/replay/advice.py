@@ -9,7 +9,6 @@ from enum import StrEnum
 
 from jobfit.engine.engine import Engine
 from jobfit.engine.requests import request_of
-from jobfit.policy.sizing import scaled
 from jobfit.prediction.family import kinship, limit_bytes, name_family
 from jobfit.prediction.peaks import need_bytes
 from jobfit.records.request import Memory, Request
@@ -17,7 +16,7 @@ from jobfit.records.run import Run
 from jobfit.replay.history import submit_time
 from jobfit.settings.engine import SizingSettings
 from jobfit.tag import find_tag
-from jobfit.units import DAY
+from jobfit.units import DAY, MIB
 
 _FEWEST_RUNS = 3
 _LATEST_RUNS = 2000
@@ -89,16 +88,19 @@ def advise_step(name: str, runs: list[Run], engine: Engine, settings: SizingSett
     elif refused := next((decision for decision in decisions if decision.grant is None), None):
         why = refused.reasons[-1].text
     else:
+        asked_bytes = asked.job_bytes(request.nodes, request.cpus)
         covered = needs[math.ceil((1 - settings.risk_budget) * len(needs)) - 1] * _MARGIN
-        share = max(
-            covered / limit_bytes(asked, request.cpus),
-            *((decision.memory_bytes or 0) / (request.memory_bytes or 1) for decision in decisions),
+        fitted_bytes = max(
+            math.ceil(covered * asked_bytes / limit_bytes(asked, request.cpus)),
+            *(decision.memory_bytes or 0 for decision in decisions),
         )
-        largest = max(other.memory_bytes or 0 for _, other in latest) / (request.memory_bytes or 1)
-        if share > 1 - settings.least_saving:
+        largest_bytes = max(other.memory_bytes or 0 for _, other in latest)
+        if fitted_bytes >= asked_bytes * (1 - settings.least_saving):
             why = "its largest tasks need about what it asks for"
         else:
-            attempts = (scaled(asked, share), *dict.fromkeys((scaled(asked, 1), scaled(asked, largest))))
+            units = asked_bytes // asked.unit_bytes
+            sizes = dict.fromkeys((fitted_bytes, asked_bytes, largest_bytes))
+            attempts = tuple(Memory(asked.kind, -(-size // (units * MIB)) * MIB) for size in sizes)
     return StepAdvice(
         name=name,
         runs=len(latest),

@@ -112,7 +112,9 @@ def _capacity_gaps(capacity: Capacity) -> Iterator[str]:
         )
 
 
-def assumptions(settings: Settings, memory: MemoryFindings | None, capacity: Capacity | None) -> list[str]:
+def assumptions(
+    settings: Settings, memory: MemoryFindings | None, capacity: Capacity | None, has_slowdown: bool
+) -> list[str]:
     delays = settings.daemon
     found = [
         f"Each job is decided at submit and again {delays.refit_seconds:g} s before its recorded start, from "
@@ -136,4 +138,9 @@ def assumptions(settings: Settings, memory: MemoryFindings | None, capacity: Cap
         if capacity.unknown_memory_jobs:
             jobs = counted(capacity.unknown_memory_jobs, "job")
             found.append(f"For {jobs} with no memory request, memory is taken to go with the share of cores.")
+    if has_slowdown:
+        found.append(
+            "Slowdown is simulated on one pool of cores, with no memory, and with every job planned by its "
+            "estimate. Estimates are learned from the recorded ends of jobs, not the simulated ones."
+        )
     return found

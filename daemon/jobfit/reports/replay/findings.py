@@ -72,6 +72,7 @@ def find(
         capacity = simulate_capacity(jobs, options.cluster, progress("Simulating nodes", len(Scenario)))
         if capacity and capacity.jobs < FEWEST_SIMULATED_JOBS:
             capacity = None
+    estimators = _estimators(jobs, settings, options, progress)
     submit_times = [run.submit_time for run in runs if run.submit_time is not None]
     return Findings(
         options=options,
@@ -81,10 +82,10 @@ def find(
         risk_budget=settings.sizing.risk_budget,
         memory=memory,
         budgets=budgets,
-        estimators=_estimators(jobs, settings, options, progress),
+        estimators=estimators,
         capacity=capacity,
         gaps=gaps(runs, jobs, memory, bool(options.cluster), capacity),
-        assumptions=assumptions(settings, memory, capacity),
+        assumptions=assumptions(settings, memory, capacity, any(e.backfilling for e in estimators.values())),
     )
 
 
@@ -106,6 +107,8 @@ def _estimators(
     }
     affordable_runs = _BRIEF_PERTURBED_JOBS // len(runs)
     perturbed_runs = _PERTURBED_RUNS if options.in_full else min(_PERTURBED_RUNS, affordable_runs)
+    if perturbed_runs == 1:  # It would show no spread.
+        perturbed_runs = 0
     tell = progress("Judging runtime estimates", len(candidates))
     estimators = {}
     for name, estimates in candidates.items():
