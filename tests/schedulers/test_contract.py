@@ -133,7 +133,8 @@ def test_only_whole_jobs_count_as_dependencies(cluster, scheduler):
     plain = cluster.sbatch("--hold")
     dependency = f"afterok:{first}:{second}_1,aftercorr:{third},after:{plain}+5,singleton"
     job_id = cluster.sbatch("--array=0-2", f"--dependency={dependency}")
-    assert record_of(scheduler, job_id).depends_on == {first, plain}
+    # Slurm may have split a task off, to follow its aftercorr.
+    assert {job.depends_on for job in records_of(scheduler, job_id).values()} == {frozenset({first, plain})}
 
 
 def test_the_callers_preferences_hide_nothing(cluster, scheduler, monkeypatch):
