@@ -9,9 +9,13 @@ import argparse
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from benchmarks.import_speed import JOBFIT, Cost, cost_of
+from jobfit.store.database import Store
+from jobfit.store.marks import write_marks
 
 MOST_BYTES = 2**30
 MOST_GROWTH = 12
@@ -31,6 +35,19 @@ def import_synthetic(jobs: int, store: Path) -> Cost:
     return cost
 
 
+def longest_wait_to_write(jobs: int, store: Path) -> float:
+    """What the daemon would suffer while these jobs are imported, once as new and once again."""
+    waits = []
+    with Store.open(str(store), create=True) as opened, ThreadPoolExecutor(1) as pool:
+        imports = pool.submit(lambda: [import_synthetic(jobs, store) for _ in range(2)])
+        while not wait([imports], timeout=0.1).done:
+            began = time.monotonic()
+            write_marks(opened, "benchmark ", {"writes": len(waits)})
+            waits.append(time.monotonic() - began)
+        imports.result()
+    return max(waits)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000_000)
@@ -42,9 +59,11 @@ def main() -> None:
         if any(map(Path.exists, stores)):
             sys.exit(f"{arguments.keep} holds the stores of an earlier run")
         small, large = map(import_synthetic, sizes, stores)
+        wait_seconds = longest_wait_to_write(arguments.jobs // 50, Path(scratch, "shared.db"))
         month = ["-u", "user007", "-S", "2025-12-01", "-E", "2026-01-01"]
         listing = cost_of([JOBFIT, "jobs", "--store", stores[1], *month])
         start_up = cost_of([JOBFIT, "jobs", "--help"])
+    print(f"Another writer waited at most {wait_seconds:.2f} s")
     growth = large.cpu_seconds / small.cpu_seconds
     print(f"Memory under 1 GiB: {'met' if large.peak_bytes < MOST_BYTES else 'MISSED'}")
     print(f"Ten times the jobs: {growth:.1f} times the time ({'met' if growth <= MOST_GROWTH else 'MISSED'})")

@@ -18,6 +18,15 @@ XDMOD = (
     "jobid,jobidraw,cluster,partition,qos,account,group,gid,user,uid,submit,eligible,start,end,elapsed,"
     "exitcode,state,nnodes,ncpus,reqcpus,reqmem,reqtres,alloctres,timelimit,nodelist,jobname"
 )
+_MIDDLE = (
+    " JobState=FAILED Partition=main TimeLimit=5 StartTime=2025-03-01T10:00:00"
+    " EndTime=2025-03-01T10:00:09 NodeList=n1 NodeCnt=1 ProcCnt=2"
+)
+_TAIL = " WorkDir=/a Account=x ReservationName= Tres=cpu=2,mem=1G Account=lab ExitCode=1:0 \n"
+_NAMES = ["two\nlines Account=z", "x" + _MIDDLE]
+COMPLETION_LOG = "".join(
+    f"JobId={n} UserId=ann(1) GroupId=g(1) Name={name}{_MIDDLE}{_TAIL}" for n, name in enumerate(_NAMES)
+)
 
 
 def wrapped(number):
@@ -55,6 +64,18 @@ def test_old_json_marks_memory_per_cpu_with_the_sign(tmp_path):
     assert (run.requested_memory_bytes, run.memory_kind) == (200 * MIB, "per_cpu")
 
 
+def test_old_json_gives_waiting_tasks_as_a_mask(tmp_path):
+    (run,) = read_content(tmp_path, json.dumps([json_job(array={"job_id": 5, "task": "0xBE"})])).runs
+    assert run.job_id == "5_[1-5,7]"
+
+
+@pytest.mark.parametrize("rewrite", [float, str])
+def test_json_whose_numbers_were_rewritten(tmp_path, rewrite):
+    text = json.dumps([json_job()])
+    rewritten = json.dumps(json.loads(text, parse_int=rewrite))
+    assert read_content(tmp_path, rewritten).runs == read_content(tmp_path, text).runs
+
+
 def test_json_is_read_in_pieces_and_document_after_document(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "_PIECE_CHARACTERS", 16)
     documents = [{"jobs": [json_job(1), 5, json_job(2)]}, {"errors": ["lost"], "jobs": [json_job(3)]}]
@@ -83,18 +104,9 @@ def test_bad_json(tmp_path, text, cause):
 
 
 def test_a_name_cannot_forge_a_completion_record(tmp_path):
-    middle = (
-        " JobState=FAILED Partition=main TimeLimit=5 StartTime=2025-03-01T10:00:00"
-        " EndTime=2025-03-01T10:00:09 NodeList=n1 NodeCnt=1 ProcCnt=2"
-    )
-    tail = " WorkDir=/a Account=x ReservationName= Tres=cpu=2,mem=1G Account=lab ExitCode=1:0 \n"
-    names = ["two\nlines Account=z", "x" + middle]
-    log = "".join(
-        f"JobId={n} UserId=ann(1) GroupId=g(1) Name={name}{middle}{tail}" for n, name in enumerate(names)
-    )
-    read = read_content(tmp_path, log)
+    read = read_content(tmp_path, COMPLETION_LOG)
     assert [(run.name, run.account, run.elapsed_seconds, run.time_limit_seconds) for run in read.runs] == [
-        (names[0], "lab", 9, 300)
+        (_NAMES[0], "lab", 9, 300)
     ]
     assert [problem.line for problem in read.problems] == [3]
 

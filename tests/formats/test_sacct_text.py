@@ -36,6 +36,7 @@ def as_table(rows):
 
 SHAPES = {
     "trailing delimiter": joined(ROWS, end="|"),
+    "spaced out": joined(ROWS, " | "),
     "tabs": joined(ROWS, "\t"),
     "long delimiter": joined(ROWS, ";|;"),
     "delimiter beyond ASCII": joined(ROWS, "§"),

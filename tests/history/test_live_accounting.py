@@ -15,7 +15,7 @@ from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, ended_since, find_runs
 from jobfit.units import MIB
 from testbed.isolation import wait_until
-from testbed.slurm import hog
+from testbed.slurm import hog, slurm_version
 from tests.history_files import jobfit, read_content, read_path
 
 SETTINGS = load_settings(None, {"history.first_read_days": 0.1})
@@ -107,7 +107,8 @@ def test_other_dumps_agree(cluster, jobs, tmp_path, options):
     ids = ",".join(jobs[0].values())
     dump = cluster.run("sacct", "-D", "-j", ids, *options.split()).stdout
     read = read_content(tmp_path, dump, zone="local")
-    names = (*SAME_EVERYWHERE, "exit_code", "elapsed_seconds", "time_limit_seconds", "peak_memory_bytes")
+    names = (*SAME_EVERYWHERE, "elapsed_seconds", "time_limit_seconds", "peak_memory_bytes")
+    names += () if options == "--json" and slurm_version() < (23, 2) else ("exit_code",)
     names += () if options == "-o ALL" else ("cpu_seconds",)
     assert facts(read.runs, names) == [
         [

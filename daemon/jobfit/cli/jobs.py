@@ -97,7 +97,7 @@ def jobs(
         chosen = (frame.select(picked) for frame in frames)
         if is_table:
             for line in job_list.table_lines(frames, picked, zone_named(settings.history.time_zone)):
-                print(line)
+                sys.stdout.buffer.write(f"{line}\n".encode(sys.stdout.encoding, "backslashreplace"))
         elif output:
             with export.replacing(output) as file:
                 export.WRITERS[output.suffix.lower()](chosen, file)

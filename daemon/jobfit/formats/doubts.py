@@ -16,6 +16,7 @@ _CPU_SLACK_SHARE = 1.05
 _CLOCK_SLACK_SECONDS = 60
 _MOST_BYTES_IN_A_NODE = 64 * TIB
 _MOST_WATTS_OF_A_NODE = 100_000
+_MOST_USES_OF_NODES = 2_000_000
 _LONGEST_SECONDS = 10 * 365 * DAY
 
 _NODES = _c("nodes").fill_null(1).cast(pl.Float64)
@@ -62,9 +63,13 @@ class NodeSharing:
     def is_shared(self, runs: pl.DataFrame, node_lists: pl.Series) -> pl.Series:
         """True where another of these runs was on a node at the same time, or a job has held more of it."""
         hosts = {}
-        for node_list in node_lists.drop_nulls().unique():
+        uses_left = _MOST_USES_OF_NODES
+        for node_list, jobs in node_lists.drop_nulls().value_counts().iter_rows():
             with contextlib.suppress(ValueError):
-                hosts[node_list] = expand_hosts(node_list)
+                names = expand_hosts(node_list)
+                if (uses_left := uses_left - jobs * len(names)) < 0:
+                    return pl.repeat(True, runs.height, eager=True)  # Too many to check, so none is trusted.
+                hosts[node_list] = names
         lists = pl.DataFrame(
             [list(hosts), list(hosts.values())], {"list": pl.String, "node": pl.List(pl.String)}, orient="col"
         )

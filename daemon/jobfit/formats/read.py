@@ -121,7 +121,7 @@ def _read_text(text: Text, reading: Reading) -> Iterator[pl.DataFrame]:
         if not frame.is_empty():
             yield frame.select(RUN_FIELDS)
     if reading.problems and not runs:
-        raise reading.error(None, "no job in it could be read")
+        raise reading.error(None, f"no job in it could be read: {reading.first_cause}")
 
 
 def read_runs(

@@ -45,9 +45,11 @@ class Reading:
     delimiter: str | None = None
     rows: int = 0
     problems: int = 0
+    first_cause: str = ""
 
     def report(self, line: int | None, cause: str) -> None:
         self.problems += 1
+        self.first_cause = self.first_cause or cause
         if self.problems > self.rows + _MAX_PROBLEMS_BEYOND_ROWS:
             raise self.error(line, f"{cause}; gave up, since most of the file is unreadable")
         self.on_problem(Problem(self.source, line, cause))

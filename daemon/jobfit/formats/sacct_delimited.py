@@ -21,7 +21,7 @@ from jobfit.formats.source import Text
 _LINES_BEFORE_HEADER = 50
 _MOST_COLUMNS = 1000
 _MOST_LINES_IN_A_ROW = 5000
-_PATIENCE_CHARACTERS = 200_000_000
+_PATIENCE_CHARACTERS = 50_000_000
 _SPREADSHEET_DELIMITERS = (",", ";", "\t")
 _STAND_IN = b"\0"  # For a delimiter of several bytes. Text never holds it.
 
@@ -137,9 +137,12 @@ class _Lines:
         if self._is_plain.any():
             plain = self._split_plain(wanted)
             frame = pl.concat([plain, frame]).sort(LINE) if mended else plain
+        if any(heading != heading.strip() for heading in self._layout.headings):
+            # Someone has spaced the columns out, so spaces round a name are not part of it.
+            frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
         # Dumps that were appended to one file repeat the header.
         name, place = next(iter(wanted.items()))
-        is_header = frame[name].eq_missing(self._layout.headings[place].strip('"'))
+        is_header = frame[name].eq_missing(self._layout.headings[place].strip(' "'))
         return frame.filter(~is_header) if is_header.any() else frame
 
     def _split_plain(self, wanted: dict[str, int]) -> pl.DataFrame:
@@ -207,17 +210,19 @@ class _Lines:
         names = self._layout.names
         row, delimiters = self._line(index), int(self._delimiters[index])
         may_go_on = any(map(is_free_text, names[: delimiters + 1]))
+        work = 0
         for end in range(index + 1, index + _MOST_LINES_IN_A_ROW):
             if delimiters >= len(names) - 2 and (values := self._values(row)):
                 return end, values
-            self._patience -= len(row) + 100 * delimiters
-            if not may_go_on or self._patience < 0:
+            work += len(row) + 100 * delimiters
+            if not may_go_on or work > self._patience:
                 break
             if end == len(self._is_plain):
                 return end + 1, None
             if self._delimiters[end] >= len(names) - 1 and self._is_row(end):
                 break
             row, delimiters = f"{row}\n{self._line(end)}", delimiters + int(self._delimiters[end])
+        self._patience -= work
         return index + 1, None
 
     def _values(self, row: str) -> list[str] | None:

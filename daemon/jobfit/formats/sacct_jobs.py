@@ -258,6 +258,7 @@ def _with_usage(frame: pl.DataFrame) -> pl.DataFrame:
         positive(_c("own_task_bytes")) * _c("stated_tasks").fill_null(1).cast(pl.Float64)
     )
     frame = frame.with_columns(peak_memory_bytes=pl.coalesce("jobstats_bytes", sampled, own))
+    frame = frame.with_columns(pl.when(_c("peak_memory_bytes") < LARGEST_NUMBER).then("peak_memory_bytes"))
     peak = _c("peak_memory_bytes")
     frame = frame.with_columns(
         peak_node_memory_bytes=pl.when(is_one_node | peak.is_null())

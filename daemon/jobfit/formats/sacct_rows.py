@@ -18,7 +18,7 @@ from jobfit.units import MIB
 
 _c = pl.col
 # 60, 60_1, 60_[2-9%4] (which sacct cuts at 64 characters) and 70+1; then perhaps a step.
-_JOB_ID = r"[0-9]{1,12}(?:_[0-9]{1,10}|_\[[0-9,:%-]{1,900}(?:\.\.\.)?[0-9%]{0,9}[\]+]?|\+[0-9]{1,4})?"
+_JOB_ID = r"[0-9]{1,12}(?:_[0-9]{1,10}|_\[[0-9,:%-]+(?:\.\.\.)?[0-9%]{0,9}[\]+]?|\+[0-9]{1,4})?"
 _ID = re.compile(rf"{_JOB_ID}(?:\.[0-9A-Za-z+.]{{1,30}})?")
 _USUAL_ID = pl.when(TEXT.str.contains(f"^{_ID.pattern}$")).then(TEXT)
 _ONLY_JOBS_HAVE = ("User", "UID", "Partition", "Timelimit", "TimelimitRaw", "QOS")

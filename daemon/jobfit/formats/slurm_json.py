@@ -28,7 +28,7 @@ def read_rows(text: Text, reading: Reading) -> Iterator[pl.DataFrame]:
 
 def _rows(text: Text, reading: Reading) -> Iterator[tuple[int, dict[str, object]]]:
     for line, job in JobStream(text, reading):
-        if _get(job, "job_id") is None or not isinstance(job.get("time"), dict):
+        if _number(job, "job_id") is None or not isinstance(job.get("time"), dict):
             if _get(job, "job_state") is not None:
                 raise NotHistoryError(
                     f"{reading.source} is the controller's queue, which holds no usage; "
@@ -54,8 +54,17 @@ def _get(value: Any, path: str) -> Any:
 
 
 def _number(value: Any, path: str) -> int | None:
-    number = _get(value, path)
-    return number if isinstance(number, int) and number >= 0 and number not in _UNSET else None
+    number = _whole(_get(value, path))
+    return number if number is not None and number >= 0 and number not in _UNSET else None
+
+
+def _whole(value: Any) -> int | None:
+    """Tools such as jq may rewrite a number as 5.0 or "5"."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,20}", value):
+        return int(value)
+    return value if type(value) is int else None
 
 
 def _items(value: Any, path: str) -> list[Any]:
@@ -66,7 +75,7 @@ def _items(value: Any, path: str) -> list[Any]:
 def _job_row(job: dict[str, Any]) -> dict[str, object]:
     return _shared_columns(job, "state.current") | {
         "JobID": _job_id(job),
-        "JobIDRaw": _get(job, "job_id"),
+        "JobIDRaw": _number(job, "job_id"),
         "Cluster": _get(job, "cluster") or _get(job, "association.cluster"),
         "User": _get(job, "user") or _get(job, "association.user"),
         "Account": _get(job, "account") or _get(job, "association.account"),
@@ -137,11 +146,19 @@ def _job_id(job: dict[str, Any]) -> str:
         task, tasks = _number(job, "array.task_id"), _get(job, "array.task")
         if task is not None:
             return f"{array}_{task}"
-        if isinstance(tasks, str) and re.fullmatch(r"[0-9,:%-]{1,900}", tasks):
-            return f"{array}_[{tasks}]"
+        if isinstance(tasks, str) and re.fullmatch(r"0x[0-9A-Fa-f]{1,1000001}", tasks):
+            tasks = _ranges_in_mask(int(tasks, 16))
+        if isinstance(tasks, str) and re.fullmatch(r"[0-9,:%-]+", tasks):
+            return f"{array}_[{tasks if len(tasks) <= 64 else tasks[:61] + '...'}]"
     if leader := _number(job, "het.job_id"):
         return f"{leader}+{_number(job, 'het.job_offset') or 0}"
-    return str(_get(job, "job_id"))
+    return str(_number(job, "job_id"))
+
+
+def _ranges_in_mask(mask: int) -> str:
+    """Older releases give an array's waiting tasks as a bit for each."""
+    spans = (ones.span() for ones in re.finditer("1+", f"{mask:b}"[::-1]))
+    return ",".join(f"{first}-{end - 1}" if end > first + 1 else str(first) for first, end in spans)
 
 
 def _exit_code(job: dict[str, Any]) -> str | None:
@@ -160,8 +177,8 @@ def _memory_request(job: dict[str, Any]) -> str | None:
     if per_node := _number(job, "required.memory_per_node"):
         return f"{per_node}Mn"
     # Before 23.02 there is one number, whose top bit, often printed as its sign, means per CPU.
-    memory = _get(job, "required.memory")
-    if not isinstance(memory, int) or not memory:
+    memory = _whole(_get(job, "required.memory"))
+    if not memory:
         return None
     return f"{memory % _PER_CPU_FLAG}M{'n' if 0 < memory < _PER_CPU_FLAG else 'c'}"
 
@@ -170,7 +187,7 @@ def _counts(record: Any, path: str) -> dict[str, int]:
     return {
         "/".join(str(part) for part in (item.get("type"), item.get("name")) if part): count
         for item in _items(record, path)
-        if isinstance(count := _get(item, "count"), int) and 0 <= count < _PER_CPU_FLAG
+        if (count := _whole(_get(item, "count"))) is not None and 0 <= count < _PER_CPU_FLAG
     }
 
 

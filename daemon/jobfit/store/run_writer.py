@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import polars as pl
@@ -17,6 +18,7 @@ from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_C
 # Small enough that the daemon waits a fraction of a second for its turn to write.
 _RUNS_IN_A_TRANSACTION = 10_000
 _RUNS_IN_A_STATEMENT = 25  # Every SQLite takes 999 parameters.
+_MOST_CANDIDATES = 200  # Only an id that is used again and again, with no submit times, has more.
 _RAW, _JOB_ID, _SUBMIT = (RUN_FIELDS.index(name) for name in ("raw_job_id", "job_id", "submit_time"))
 
 _c = pl.col
@@ -139,17 +141,22 @@ def _absorb(suspects: pl.DataFrame, known: list[_Record], added: Added) -> list[
         for job_id in dict.fromkeys((row[_RAW], row[_JOB_ID])):
             by_submit = by_id.get(job_id, {})
             for submit_time in by_submit if row[_SUBMIT] is None else (row[_SUBMIT], None):
-                yield from by_submit.get(submit_time, ())
+                yield from reversed(by_submit.get(submit_time, ()))
 
     records = list(known)
+    rows_seen = {record.row for record in known}
     for record in known:
         index(record)
     for place, row in zip(suspects["place"], suspects.drop("place").iter_rows(), strict=True):
-        if any(record.row == row for record in candidates(row)):
+        if row in rows_seen:
             added.unchanged += 1
             continue
+        rows_seen.add(row)
         run = run_of(row)
-        same = next((record for record in candidates(row) if is_same_run(record.run, run)), None)
+        same = next(
+            (record for record in islice(candidates(row), _MOST_CANDIDATES) if is_same_run(record.run, run)),
+            None,
+        )
         if same is None:
             added.new += 1
             records.append(_Record(row, None, place, is_changed=True))
