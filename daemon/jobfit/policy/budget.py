@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 # A mistake costs as much as this many average jobs' memory-hours, when a budget of 1% is exactly spent.
-_PRICE = 0.8
+_PRICE = 1.0
 # In log units: the price rises fast with each mistake over the budget, and falls slowly with each one saved.
 _DEBT_GAIN = 0.25
 _CREDIT_GAIN = 0.05

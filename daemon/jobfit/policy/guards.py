@@ -8,6 +8,7 @@ from jobfit.records.decision import Reason
 from jobfit.units import DAY
 
 _HALF_LIFE_SECONDS = DAY
+_PACE_FADING = 0.975
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,11 +18,12 @@ class Scope:
     window_jobs: int
     slack_failures: float  # One family's first cuts can all fail at once, which alone must not stop the rest.
     slower_factor: float
+    fewest_timed: int
 
 
-FAMILY = Scope("family", MOST_RISK_IN_BUDGETS, 40, 2, 1.5)
-USER = Scope("user", MOST_RISK_IN_BUDGETS, 200, 10, math.inf)
-CLUSTER = Scope("cluster", 1, 1000, 15, 1.3)
+FAMILY = Scope("family", MOST_RISK_IN_BUDGETS, 40, 2, 1.5, 8)
+USER = Scope("user", MOST_RISK_IN_BUDGETS, 200, 10, math.inf, 0)
+CLUSTER = Scope("cluster", 1, 1000, 15, 1.3, 100)
 
 
 @dataclass(slots=True)
@@ -63,7 +65,9 @@ class Guard:
             return
         if self._is_slower(scope):
             # Nothing is cut now, so the old evidence has to fade for cutting to be tried again.
-            self.cut_pace.weight *= 1 - 1 / scope.window_jobs
+            self.cut_pace.weight *= _PACE_FADING
+            if self.cut_pace.weight < scope.fewest_timed:
+                self.cut_pace = Mean()
         self.uncut_pace.add(log_runtime, scope.window_jobs // 4)
 
     def holds(self, scope: Scope, budget: float, now: float) -> list[Reason]:
@@ -88,6 +92,6 @@ class Guard:
     def _is_slower(self, scope: Scope) -> bool:
         cut, uncut = self.cut_pace, self.uncut_pace
         excess = cut.value - uncut.value - math.log(scope.slower_factor)
-        if excess <= 0 or min(cut.weight, uncut.weight) < 8:
+        if excess <= 0 or min(cut.weight, uncut.weight) < scope.fewest_timed:
             return False
         return excess > 3 * math.sqrt(cut.variance / cut.weight + uncut.variance / uncut.weight)

@@ -8,8 +8,8 @@ from jobfit.units import DAY
 FIRST_CUTS = 10
 _MORE_PER_SUCCESS = 2
 # After a failure, nothing is cut for this many rounds of re-fits, so that waiting jobs are restored.
-_RESTORING_REFITS = 4
-_RESTORING_SECONDS = 120
+_RESTORING_REFITS = 2
+_RESTORING_SECONDS = 60
 # After that, siblings get this much more than the job that failed had, until its rerun shows its true peak.
 _DOUBT_FACTOR = 1.5
 # A job can fail for want of memory that it never touches, as a JVM does. No peak shows that, so a floor does.
@@ -21,11 +21,12 @@ _AWAITING_RERUN = Reason("awaiting_rerun", "a cut job of this family has just fa
 
 @dataclass(slots=True)
 class Ramp:
-    successes: int = 0  # Since the last cut that went too far.
+    successes: int = 0  # Since the last failure.
     cuts_out: int = 0
     waiting: dict[str, int] = field(default_factory=dict)  # The part of `cuts_out` that has not started.
 
     suspects: int = 0  # Failed cuts whose reruns have not yet told whose fault it was.
+    doubted_successes: int = 0  # Given back if no failure was ours.
     failed_bytes: int = 0  # The most that any of them held.
     failure_time: float = 0.0
     floor_bytes: int = 0
@@ -33,12 +34,10 @@ class Ramp:
 
     def hold(self, tasks: int, now: float, refit_seconds: float) -> Reason | None:
         """Why so many more tasks may not be cut now."""
-        if self.suspects:
-            if abs(now - self.failure_time) < max(_RESTORING_SECONDS, _RESTORING_REFITS * refit_seconds):
-                return _AWAITING_RERUN
-            allowed = FIRST_CUTS
-        else:
-            allowed = FIRST_CUTS + _MORE_PER_SUCCESS * self.successes
+        restoring_seconds = max(_RESTORING_SECONDS, _RESTORING_REFITS * refit_seconds)
+        if self.suspects and abs(now - self.failure_time) < restoring_seconds:
+            return _AWAITING_RERUN
+        allowed = FIRST_CUTS + _MORE_PER_SUCCESS * self.successes
         if self.cuts_out + tasks > allowed:
             return Reason("slow_start", f"its family may have {allowed} cuts out until more have succeeded")
         return None
@@ -51,12 +50,17 @@ class Ramp:
         self.failed_bytes = max(self.failed_bytes if self.suspects else 0, held_bytes or 0)
         self.failure_time = now
         self.suspects += 1
+        self.doubted_successes += self.successes
+        self.successes = 0
 
     def judge(self, is_ours: bool, held_bytes: int | None, need_bytes: int | None, now: float) -> None:
         self.suspects = max(0, self.suspects - 1)
         if not is_ours:
+            if not self.suspects:
+                self.successes += self.doubted_successes
+                self.doubted_successes = 0
             return
-        self.successes = 0
+        self.doubted_successes = 0
         if held_bytes and (need_bytes is None or need_bytes <= held_bytes):
             self.floor_bytes, self.floor_time = max(self._proven_floor(now), _FLOOR_FACTOR * held_bytes), now
 

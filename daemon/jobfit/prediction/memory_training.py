@@ -21,13 +21,12 @@ _PARAMS = {
     "num_leaves": 8,
     "max_bin": 31,
     "min_data_in_leaf": 100,
-    "lambda_l2": 20,
+    "lambda_l2": 60,
     "feature_fraction": 0.6,
     "monotone_constraints": [-(name in _MORE_ROOM) for name in FEATURES],
 }
 _ROUNDS = 25
 _MOST_EXAMPLES = 20_000
-_WPOW = 0.5
 
 
 class Examples(NamedTuple):
@@ -56,7 +55,7 @@ def examples_of(rows: NDArray[np.float32]) -> Examples:
     rungs = rows[:, len(JOB_FEATURES) : EVIDENCE_WIDTH].reshape(-1, len(RUNG_FEATURES))
     features = np.hstack([jobs, rungs])
     # A family's thousandth run says less that is new than its tenth.
-    weights = np.repeat((rows[:, -2] / 10) ** -_WPOW, len(LADDER))
+    weights = np.repeat((rows[:, -2] / 10) ** -0.5, len(LADDER))
     return Examples(features, np.repeat(rows[:, -1], len(LADDER)) > features[:, _SIZE], weights)
 
 

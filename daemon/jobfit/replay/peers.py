@@ -1,6 +1,6 @@
 """The rules that other tools use, replayed with jobfit's own delays and slow start, to compare against.
 
-Each looks at the earlier jobs of the same user, name family and request.
+Each looks at the earlier jobs of the same user, name family and memory request.
 """
 
 import heapq
@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from jobfit.policy.slow_start import Ramp
-from jobfit.prediction.family import kinship
+from jobfit.prediction.family import name_family
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.history import submit_time
 from jobfit.settings import Settings
+from jobfit.units import MIB
 
 _FEWEST_RUNS = 3
+_LEAST_BYTES = 256 * MIB
 
 
 @dataclass(slots=True)
@@ -39,57 +41,53 @@ def peak_plus(peaks: Peaks, margin: float = 0.15) -> float:
     return peaks.highest * (1 + margin)
 
 
-def spread(peaks: Peaks, width: float = 3.0) -> float:
+def spread(peaks: Peaks, width: float = 15.0) -> float:
     """The peak, with a margin that grows with the spread and shrinks with the count."""
     variance = max(0.0, peaks.log_square_sum / peaks.count - (peaks.log_sum / peaks.count) ** 2)
-    return peaks.highest * (1.05 + width * (math.sqrt(variance) + 0.05) / math.sqrt(peaks.count))
+    return peaks.highest * (1.02 + width * (math.sqrt(variance) + 0.03) / peaks.count)
 
 
 def rule_grants(
     rule: Callable[[Peaks], float], jobs: Sequence[ReplayedJob], settings: Settings
 ) -> list[int | None]:
     """The whole job's grant at its start, for each job."""
-    grants = [job.request.memory_bytes for job in jobs]
-    families: defaultdict[str, Peaks] = defaultdict(Peaks)
     delays = settings.daemon
+    asked = [job.request.memory_bytes for job in jobs]
+    grants = list(asked)
+    by_key: defaultdict[tuple[str, str, int | None], Peaks] = defaultdict(Peaks)
+    families = [
+        by_key[job.request.user, name_family(job.request.name, job.request.comment), size]
+        for job, size in zip(jobs, asked, strict=True)
+    ]
+    starts = [max(job.run.start_time or 0, submit_time(job.run)) for job in jobs]
     endings: list[tuple[float, int, bool]] = []
 
-    def start_of(job: ReplayedJob) -> int:
-        return max(job.run.start_time or 0, submit_time(job.run))
+    def end(time: float, number: int, is_cut: bool) -> None:
+        job, peaks = jobs[number], families[number]
+        peaks.ramp.cuts_out -= is_cut
+        if is_cut and (grants[number] or 0) < (job.need_bytes or 0):
+            peaks.ramp.successes = 0
+            heapq.heappush(endings, (time + (job.run.elapsed_seconds or 0), number, False))
+            return
+        peaks.ramp.successes += 1
+        if job.need_bytes:
+            peaks.add(job.need_bytes)
 
-    decisions = sorted(
-        (max(submit_time(job.run), start_of(job) - delays.refit_seconds), number)
-        for number, job in enumerate(jobs)
+    moments = (
+        max(submit_time(job.run), start - delays.refit_seconds)
+        for job, start in zip(jobs, starts, strict=True)
     )
-    for now, number in decisions:
+    for now, number in sorted((moment, number) for number, moment in enumerate(moments)):
         while endings and endings[0][0] <= now:
-            time, ended, is_rerun = heapq.heappop(endings)
-            job, grant = jobs[ended], grants[ended] or 0
-            peaks = families[kinship(job.request).shape]
-            was_cut = not is_rerun and grant < (job.request.memory_bytes or 0)
-            peaks.ramp.cuts_out -= was_cut
-            if was_cut and grant < (job.need_bytes or 0):
-                peaks.ramp.successes = 0
-                heapq.heappush(endings, (time + (job.run.elapsed_seconds or 0), ended, True))
-                continue
-            peaks.ramp.successes += was_cut
-            if job.need_bytes:
-                peaks.add(job.need_bytes)
-
-        job, asked = jobs[number], grants[number]
-        if not asked or job.run.elapsed_seconds is None:
+            end(*heapq.heappop(endings))
+        peaks, most, elapsed = families[number], asked[number], jobs[number].run.elapsed_seconds
+        if not most or elapsed is None:
             continue
-        peaks = families[kinship(job.request).shape]
-        if (
-            peaks.count >= _FEWEST_RUNS
-            and not peaks.ramp.hold(1, now, delays.refit_seconds)
-            and (size := math.ceil(rule(peaks))) < asked
-        ):
-            grants[number] = size
-            peaks.ramp.cuts_out += 1
-        heapq.heappush(
-            endings, (start_of(job) + job.run.elapsed_seconds + delays.accounting_seconds, number, False)
-        )
+        if peaks.count >= _FEWEST_RUNS and not peaks.ramp.hold(1, now, delays.refit_seconds):
+            grants[number] = min(most, math.ceil(max(rule(peaks), _LEAST_BYTES)))
+        is_cut = grants[number] != most
+        peaks.ramp.cuts_out += is_cut
+        heapq.heappush(endings, (starts[number] + elapsed + delays.accounting_seconds, number, is_cut))
     return grants
 
 

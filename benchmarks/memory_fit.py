@@ -1,0 +1,107 @@
+"""Goal: waste won back on five traces with the shipped settings, at no more than 1.25% cut too far.
+
+    python -m benchmarks.memory_fit [table] [budgets] [variants]
+
+Every cell is "waste won back at jobs cut too far", both in %.
+"""
+
+import random
+import sys
+import zlib
+from dataclasses import replace
+from functools import partial
+
+from benchmarks.traces import WITH_MEMORY, read_trace
+from jobfit.engine.engine import Engine
+from jobfit.engine.training import train
+from jobfit.prediction.family import name_family
+from jobfit.records.decision import Mode
+from jobfit.replay.driver import Driver, with_mode
+from jobfit.replay.history import submit_time
+from jobfit.replay.peers import PEERS, peak_plus, rule_grants, spread
+from jobfit.replay.score import score_memory
+from jobfit.settings import Settings
+from jobfit.settings.engine import SizingSettings
+
+GOALS = dict(zip(WITH_MEMORY, (55, 47, 52, 62, 67), strict=True))
+MOST_TOO_FAR = 0.0125
+PEER_RULES = [partial(peak_plus, margin=margin) for margin in (0, 0.05, 0.15, 0.3, 0.6, 1, 2, 4, 10, 30)]
+PEER_RULES += [partial(spread, width=width) for width in (1, 3, 10, 30, 100, 300, 1000)]
+
+
+def play(runs, budget=0.01, with_trees=True):
+    """The profile and runtime models have no part in a grant, so they are left untrained."""
+
+    def train_memory_only(retrain):
+        return train(replace(retrain, profile=None, runtime=None)) if with_trees else None
+
+    settings = with_mode(Settings(sizing=SizingSettings(risk_budget=budget)), Mode.ENFORCE)
+    return Driver(Engine(settings), settings, train_memory_only).play(runs)
+
+
+def cell(score):
+    return f"{100 * (score.won_back_share or 0):.1f} at {100 * score.too_far_share:.2f}"
+
+
+def table(name, runs):
+    jobs = play(runs)
+    ours = score_memory(jobs)
+    peers = "; ".join(
+        f"{peer} {cell(score_memory(jobs, rule(jobs, Settings())))}" for peer, rule in PEERS.items()
+    )
+    is_met = 100 * ours.won_back_share >= GOALS[name] and ours.too_far_share <= MOST_TOO_FAR
+    print(
+        f"{name}: {cell(ours)} (goal {GOALS[name]}: {'met' if is_met else 'MISSED'}); "
+        f"no trees {cell(score_memory(play(runs, with_trees=False)))}; {peers}; "
+        f"too far per cut {ours.too_far_share_of_cuts:.2%}, "
+        f"predicted {sum(job.risk or 0 for job in jobs if job.peak_bytes) / ours.cut_jobs:.2%}"
+    )
+
+
+def budgets(name, runs):
+    """Beside each, the best peer's rule that keeps the same budget, its margin chosen in hindsight."""
+    peers = None
+    for budget in (0.001, 0.05):
+        jobs = play(runs, budget)
+        ours = score_memory(jobs)
+        peers = peers or [score_memory(jobs, rule_grants(rule, jobs, Settings())) for rule in PEER_RULES]
+        within = [peer for peer in peers if peer.too_far_share <= max(budget, ours.too_far_share)]
+        best = max(within, key=lambda peer: peer.won_back_share, default=None)
+        print(f"{name}, budget {budget:.1%}: {cell(ours)}; best rule {cell(best) if best else 'none'}")
+
+
+def perturbed(runs, seed):
+    """Each name's peaks scaled by up to a fifth either way, and 15% of the jobs dropped."""
+    chance, factors = random.Random(seed), {}
+    for run in runs:
+        factor = factors.setdefault(name_family(run.name), chance.uniform(0.8, 1.2))
+        if chance.random() >= 0.15:
+            peak = run.peak_memory_bytes and int(run.peak_memory_bytes * factor)
+            yield replace(run, peak_memory_bytes=peak, peak_node_memory_bytes=peak)
+
+
+def variants(name, runs):
+    runs = sorted(runs, key=submit_time)
+    parts = {"first half": runs[: len(runs) // 2], "second half": runs[len(runs) // 2 :]}
+    if len({run.user for run in runs}) > 1:
+        for side in (0, 1):
+            parts[f"users {'AB'[side]}"] = [run for run in runs if zlib.crc32(run.user.encode()) % 2 == side]
+    parts |= {f"perturbed {seed}": list(perturbed(runs, seed)) for seed in (1, 2, 3)}
+    for label, part in parts.items():
+        jobs = play(part)
+        rules = [score_memory(jobs, rule(jobs, Settings())) for rule in PEERS.values()]
+        best = max(rules, key=lambda score: score.won_back_share or 0)
+        print(f"{name}, {label}: {cell(score_memory(jobs))}; better peer {cell(best)}")
+
+
+def main():
+    sys.stdout.reconfigure(line_buffering=True)
+    parts = {part.__name__: part for part in (table, budgets, variants)}
+    traces = {name: read_trace(name) for name in WITH_MEMORY}
+    for wanted in sys.argv[1:] or parts:
+        for name, runs in traces.items():
+            parts[wanted](name, runs)
+
+
+if __name__ == "__main__":
+    main()

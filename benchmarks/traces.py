@@ -1,0 +1,21 @@
+"""The real traces, read in place from $JOBFIT_SHARED/data/history. docs/predictions.md credits them."""
+
+import os
+import sys
+from pathlib import Path
+
+from jobfit.formats.read import read_runs
+from jobfit.settings import Settings
+
+HISTORY = Path(
+    os.environ.get("JOBFIT_SHARED", Path(__file__).resolve().parents[2] / "shared"), "data/history"
+)
+WITH_MEMORY = ("mason", "nextflow-rnaseq", "nextflow-mag", "nextflow-eager", "nextflow-iwd")
+
+
+def read_trace(name):
+    path = next(HISTORY.glob(f"{name}.*"), None)
+    if path is None:
+        print(f"skipped: {HISTORY} has no {name}, and real data is not part of the project")
+        sys.exit(0)
+    return list(read_runs(path, Settings().history, print))
