@@ -24,7 +24,7 @@ from jobfit.units import MIB
 from jobfit.v1.fit_pb2 import FitRequest
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import free_port, is_isolated, wait_until
-from tests.server.live import ASKED_MIB, OPTIONS, teach
+from tests.server.live import ASKED_MIB, OPTIONS, fit, teach
 
 pytestmark = pytest.mark.skipif(not is_isolated(), reason="needs scripts/isolated, for its ports")
 
@@ -38,12 +38,6 @@ def new_daemon():
 
 daemon = pytest.fixture(new_daemon, scope="module", name="daemon")
 own_daemon = pytest.fixture(new_daemon, name="own_daemon")
-
-
-def fit(daemon, **fields):
-    request = {"user": b"alice", "name": b"sim", "memory_per_node_mib": ASKED_MIB, "time_limit_minutes": 60}
-    with Client(daemon.socket) as client:
-        return client.fit(FitRequest(**{**request, **fields}))
 
 
 def test_a_dry_run_predicts_and_records_nothing(daemon):

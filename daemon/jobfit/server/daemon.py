@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import multiprocessing
 import queue
 import signal
 import sys
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 _NEEDS_RESTART = ("store", "cluster", "socket", "socket_group", "metrics", "scheduler")
 _STOP_SECONDS = 10
-_RESPAWN_SECONDS = 1
+_LONGEST_RESPAWN_SECONDS = 30
 
 
 class Daemon:
@@ -71,6 +72,8 @@ class Daemon:
             self._flush()
             if supervisor.is_alive():
                 supervisor.join(_STOP_SECONDS)
+            for child in multiprocessing.active_children():
+                child.kill()
         log.info("stopped")
 
     def _obey(self) -> None:
@@ -98,6 +101,7 @@ class Daemon:
         log.info("configuration reloaded; mode %s", settings.policy.mode)
 
     def _supervise(self) -> None:
+        pause_seconds = 0.0
         while not self._stopping.is_set():
             process, connection = spawn(_work, self._host.settings)
             self._link = link = Link[messages.ToWorker, messages.FromWorker](connection)
@@ -105,13 +109,15 @@ class Daemon:
                 self._send(messages.Stop())
             for message in link.receive():
                 self._receive(message)
+            # A fault that lasts, such as a database that is down, must not keep a core busy.
+            pause_seconds = 0.5 if self._host.engine else min(2 * pause_seconds + 1, _LONGEST_RESPAWN_SECONDS)
             # The lease and the journal went with the worker, so the engine is loaded again.
             self._host.drop()
             self._health.set_ready(False)
             link.finish(1)
             process.join()
             connection.close()
-            if not self._stopping.wait(_RESPAWN_SECONDS):
+            if not self._stopping.wait(pause_seconds):
                 log.warning("the worker ended with code %s; starting another", process.exitcode)
                 self._activity.worker_restarts += 1
 
@@ -137,6 +143,7 @@ class Daemon:
                 self._store_has_opened = True
                 self._activity.standby = standby
                 if standby:
+                    self._host.admin_paused = None  # The daemon that acts has the last word.
                     log.warning("on standby: %s", why_not_ready(self._activity).text)
             case messages.Unusable(error):
                 self._activity.note(messages.TaskReport("storage", time.time(), 0, error))

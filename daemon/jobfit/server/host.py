@@ -25,7 +25,8 @@ class EngineHost:
         self.engine: Engine | None = None  # None while it is learned or loaded, and on standby.
         self.opted_out_users: set[str] = set()
         self.paused = False
-        self._pause_to_store: bool | None = None
+        # Outranks the store, which may have been full or down when the admin spoke.
+        self.admin_paused: bool | None = None
         self._send = send
         self._retrain = retrain
 
@@ -38,7 +39,7 @@ class EngineHost:
             self.engine = resumed.engine
             self.opted_out_users = set(stored.opted_out_users)
             self.configure(self.settings)
-            self.set_paused(stored.paused if self._pause_to_store is None else self._pause_to_store)
+            self.set_paused(stored.paused if self.admin_paused is None else self.admin_paused)
             return Resumption(resumed.cursor, frozenset(resumed.engine.open_decision_ids()))
 
     def drop(self) -> None:
@@ -55,8 +56,8 @@ class EngineHost:
     def set_paused(self, paused: bool, *, by_admin: bool = False) -> None:
         with self.lock:
             self.paused = paused
-            # A pause given while the engine loads must outrank the stored state that is loaded after it.
-            self._pause_to_store = None if self.engine else paused
+            if by_admin:
+                self.admin_paused = paused
             self._send(Paused(paused))
             # Resuming clears the engine's own stops, which a mere restart must not do.
             if self.engine and (by_admin or self.engine.status().paused != paused):

@@ -1,6 +1,7 @@
 """Writes what the daemon sends to the store, in batches, and keeps it while the store is unwell."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -16,15 +17,17 @@ from jobfit.store.journal import append_to_journal
 
 Item = TypeVar("Item")
 
-# About an hour of a busy cluster, and some tens of MB.
+# Some hours of a busy cluster, and some tens of MB. Past this, new records are dropped.
 _CAPACITY = 30_000
+# A job can show in the queue before its decision has come from the daemon, so a claim waits this long.
+_CLAIM_DELAY_SECONDS = 2
 
 
 @dataclass(slots=True)
 class _Unwritten:
     journal: list[str] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
-    claims: list[Claim] = field(default_factory=list)
+    claims: list[tuple[float, Claim]] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     choices: list[tuple[Choice, bool]] = field(default_factory=list)
 
@@ -47,7 +50,7 @@ class Recorder:
 
     def add_claim(self, claim: Claim) -> None:
         if len(self._unwritten.claims) < _CAPACITY:
-            self._unwritten.claims.append(claim)
+            self._unwritten.claims.append((time.monotonic(), claim))
 
     def add_change(self, change: Change) -> None:
         if len(self._unwritten.changes) < _CAPACITY:
@@ -56,11 +59,11 @@ class Recorder:
     def set_choice(self, choice: Choice, is_made: bool) -> None:
         self._unwritten.choices.append((choice, is_made))
 
-    def write(self) -> None:
+    def write(self, is_last: bool) -> None:
         store, cluster, unwritten = self._store, self._cluster, self._unwritten
         with self._writing:
-            # Claims are taken first and written after the decisions, so each finds its decision stored.
-            claims = unwritten.claims[:]
+            due = time.monotonic() - (0 if is_last else _CLAIM_DELAY_SECONDS)
+            claims = [claim for seen, claim in unwritten.claims if seen <= due]
             _drain(unwritten.choices, lambda batch: set_choices(store, cluster, batch))
             _drain(unwritten.journal, lambda lines: append_to_journal(store, cluster, lines))
             _drain(unwritten.decisions, lambda batch: decisions.add_decisions(store, cluster, batch))

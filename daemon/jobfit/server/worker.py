@@ -10,6 +10,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from jobfit.errors import JobfitError
 from jobfit.events import Event, SiteChanged, Waiting
@@ -69,10 +70,11 @@ class Worker:
         else:
             self._recorder = Recorder(self._store, self._cluster, self._count_audited)
             self._stored_engine = StoredEngine(self._store, self._cluster)
+            self._lease = Lease(self._store, f"daemon-{self._cluster}" if self._cluster else "daemon")
             for work in (self._receive, self._start):
                 threading.Thread(target=work, daemon=True).start()
             self._done.wait()
-            if error_text := attempt("storage", self._recorder.write).error:
+            if error_text := attempt("storage", partial(self._write, is_last=True)).error:
                 log.warning("the last records could not be stored: %s", error_text)
         self._link.finish(1)
 
@@ -108,7 +110,6 @@ class Worker:
             self._done.set()
 
     def _take_over(self) -> None:
-        self._lease = Lease(self._store, f"daemon-{self._cluster}" if self._cluster else "daemon")
         if not self._lease.acquire():
             self._send(messages.Opened(standby=True))
             while not self._lease.acquire():
@@ -152,14 +153,15 @@ class Worker:
         task.start()
         return task
 
-    def _write(self) -> None:
+    def _write(self, is_last: bool = False) -> None:
         held = False
         with contextlib.suppress(JobfitError):
             held = self._lease.acquire()
-        if not held:
+        if held:
+            self._recorder.write(is_last)
+        elif not is_last:
             log.warning("the store's lease is lost")
             self._done.set()
-        self._recorder.write()
 
     def _feed_engine(self) -> None:
         if not self._feed.catch_up(self._accounting_read_up_to):
