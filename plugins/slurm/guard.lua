@@ -19,6 +19,10 @@ local function is_pending(job)
     return job.job_state % STATE_BASE == PENDING
 end
 
+local function memory_field(found)
+    return found.kind == "c" and "min_mem_per_cpu" or "min_mem_per_node"
+end
+
 -- A user can type a tag into a comment, copy one from an earlier job, or have a site's rule copy it there.
 function guard.remove_supplied_tag(job)
     local field = job[FIELD]
@@ -46,10 +50,13 @@ local function keep_tag(update, present)
     update[FIELD] = present and tag.put(field, present.text) or field
 end
 
+local function sets_memory(update)
+    return update.min_mem_per_node or update.min_mem_per_cpu
+end
+
 -- Slurm applies an update field by field with no rollback, and the job may have changed since it was read.
 local function why_stale(update, job, new, present)
-    local sets_memory = update.min_mem_per_node or update.min_mem_per_cpu
-    if present and present.text == new.text and not sets_memory and not is_set(update.time_min) then
+    if present and present.text == new.text and not sets_memory(update) and not is_set(update.time_min) then
         return nil -- Someone is editing the rest of the field.
     elseif new.state == "rescued" then
         return nil
@@ -57,24 +64,35 @@ local function why_stale(update, job, new, present)
         return "the job is no longer pending"
     elseif not present then
         return nil
-    elseif IS_FINAL[present.state] and (sets_memory or not IS_FINAL[new.state]) then
+    elseif IS_FINAL[present.state] and (sets_memory(update) or not IS_FINAL[new.state]) then
         return "the job's tag is final"
-    end
-    local held_mib = job[present.kind == "c" and "min_mem_per_cpu" or "min_mem_per_node"]
-    if sets_memory and held_mib ~= present.held_mib then
+    elseif sets_memory(update) and job[memory_field(present)] ~= present.held_mib then
         return "someone else has changed the job's memory"
+    elseif IS_FINAL[new.state] or new.decision_id ~= present.decision_id then
+        return nil
+    elseif is_set(update.time_min) and job.time_min ~= present.time_min_minutes then
+        return "someone else has changed the job's time_min"
+    elseif tag.without(update[FIELD]) ~= tag.without(job[FIELD]) then
+        return "someone else has changed the rest of the tag's field"
     end
 end
 
--- Slurm holds a job with a time_min to that, and not to its limit. Ours was safe only for the job as it was:
--- it must not carry the job past another partition's limit, nor stop its owner from lowering the limit.
-function guard.drop_time_min(update, job)
+-- What we changed was safe only where the job was. In a new partition or QOS, Slurm would check our time_min
+-- in the place of the job's limit, and would skip memory limits because an operator set the memory.
+-- Our time_min would also stop the owner from lowering the limit below it.
+function guard.take_back_changes(update, job)
     local is_moved = update.partition or update.qos or update.account or update.reservation
-    if (is_moved or is_set(update.time_limit)) and not is_set(update.time_min) and is_pending(job) then
-        local present = tag.find(job[FIELD])
-        if present and present.time_min_minutes > 0 and present.time_min_minutes == job.time_min then
-            update.time_min = 0
-        end
+    local present = (is_moved or is_set(update.time_limit)) and is_pending(job) and tag.find(job[FIELD])
+    if not present then
+        return
+    end
+    if present.time_min_minutes > 0 and present.time_min_minutes == job.time_min and not is_set(update.time_min) then
+        update.time_min = 0
+    end
+    local memory = memory_field(present)
+    local is_resized = present.held_mib ~= present.original_mib and present.held_mib == job[memory]
+    if is_moved and is_resized and not sets_memory(update) then
+        update[memory] = present.original_mib
     end
 end
 

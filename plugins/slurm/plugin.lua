@@ -82,7 +82,7 @@ function slurm_job_modify(update, job, partitions, uid)
         pcall(slurm.log_info, "jobfit: refused a change of tag on job %.0f: %s", job.job_id, refusal)
         return slurm.ERROR
     end
-    attempt(guard.drop_time_min, update, job)
+    attempt(guard.take_back_changes, update, job)
     if not is_done then
         error(code, 0)
     end

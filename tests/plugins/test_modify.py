@@ -23,6 +23,8 @@ CASES = {
         REFUSED,
     ),
     "a re-fit of a rescued job": (CUTTING, {"admin_comment": RESCUED}, REFUSED),
+    "a re-fit after a change of time_min": ({**CUTTING, "time_min": 9}, {"time_min": 5}, REFUSED),
+    "a re-fit after an edit of the field": (CUTTING, {"admin_comment": f"{KEPT} seen"}, REFUSED),
     "reviving a final tag": ({"admin_comment": KEPT}, {"admin_comment": UNDONE}, REFUSED),
     "marking the user's change": ({"admin_comment": UNDONE}, {"min_mem_per_node": 9000}, ACCEPTED),
     "a rescue": (
@@ -86,3 +88,16 @@ def test_our_time_min_and_no_other_is_dropped_when_the_job_is_moved_or_its_limit
     assert time_min_after({"time_limit": 5, "time_min": 2}) is None
     assert time_min_after({"time_limit": 50}, time_min=20) is None
     assert time_min_after({"time_limit": 50}, job_state=RUNNING) is None
+
+
+def test_a_job_that_is_moved_gets_its_request_back(any_lua, folder):
+    any_lua.install(folder, folder / "missing.sock")
+
+    def memory_after(update, held_mib=500):
+        cut = job(admin_comment=CUT, min_mem_per_node=held_mib)
+        return any_lua.call("modify", update, cut, OWNER).get("min_mem_per_node")
+
+    assert memory_after({"qos": "small"}) == "4000"
+    assert memory_after({"qos": "small"}, held_mib=900) is None
+    assert memory_after({"qos": "small", "min_mem_per_cpu": 100}) is None
+    assert memory_after({"time_limit": 5}) is None

@@ -1,6 +1,7 @@
 """The rescue epilog on a real cluster, with no daemon at all."""
 
 import json
+import shutil
 
 import pytest
 
@@ -45,7 +46,7 @@ stories = Stories()
 
 def install(cluster):
     folder, work = cluster.folder, cluster.work
-    show_job = f"SLURM_CONF={folder}/slurm.conf /usr/bin/scontrol show job $SLURM_JOB_ID"
+    show_job = f"SLURM_CONF={folder}/slurm.conf {shutil.which('scontrol')} show job $SLURM_JOB_ID"
     site_epilog = f'#!/bin/sh\n[ "$SLURM_JOB_NAME" != watched ] || {show_job} >>{work}/site-$SLURM_JOB_ID\n'
     overrides = {
         "daemon.socket": folder / "missing.sock",
@@ -237,7 +238,7 @@ def the_rerun_keeps_its_place_in_the_queue(cluster):
 
 
 @stories.add
-def a_rescue_lifts_no_qos_limit(cluster):
+def neither_a_rescue_nor_a_refit_lifts_a_qos_limit(cluster):
     cluster.run("sacctmgr", "-i", "add", "qos", "small", "MaxTRESPerJob=mem=300")
     cluster.run(
         "sacctmgr", "-i", "add", "user", "bob", "account=science", "partition=main", "qos=normal,small"
@@ -254,6 +255,20 @@ def a_rescue_lifts_no_qos_limit(cluster):
     job_id = submit(cluster, FAIL_IF_CUT, "--qos=small", user="bob")
     wait_until(lambda: cluster.job(job_id)["Reason"] == "QOSMaxMemoryPerJob", "the limit to hold the rerun")
     assert runs(cluster, job_id) == 1
+
+    refitted = submit_held(cluster, "true", tag="n400:350:t0:cut", user="bob")
+    tag = cluster.job(refitted)["AdminComment"].replace(":350:", ":320:")
+    cluster.scontrol("update", f"JobId={refitted}", "MinMemoryNode=320", f"AdminComment={tag}")
+    cluster.scontrol(
+        "update",
+        f"JobId={refitted}",
+        "QOS=small",
+        user="bob",
+    )
+    cluster.scontrol("release", refitted)
+    wait_until(
+        lambda: cluster.job(refitted)["Reason"] == "QOSMaxMemoryPerJob", "the limit to hold the moved job"
+    )
 
 
 @stories.add

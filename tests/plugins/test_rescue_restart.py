@@ -1,5 +1,8 @@
 """The rescue with its tag in `comment`, and with slurmctld killing the epilog at each point of its work."""
 
+import shutil
+from pathlib import Path
+
 from jobfit.settings import load_settings
 from jobfit.setup.plugin_files import write_plugin_files
 from tests.plugins.cut_jobs import FAIL_IF_CUT, ending, submit, submit_held, wait_for_file
@@ -9,13 +12,14 @@ CONF = ["JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/jobfit/epilog", "Prior
 HANGING_COMMAND = """#!/bin/sh
 case "${{0##*/}} $*" in *"$SLURM_JOB_NAME"*) mkdir {work}/hung-$SLURM_JOB_ID 2>/dev/null && sleep 200 ;; esac
 echo "${{0##*/}}: error: an option in slurm.conf is defunct" >&2
-exec /usr/bin/"${{0##*/}}" "$@"
+exec {commands}/"${{0##*/}}" "$@"
 """
 
 
 def install(cluster):
     for command in ("scontrol", "squeue", "sacct"):
-        cluster.write(command, HANGING_COMMAND.format(work=cluster.work), 0o755)
+        text = HANGING_COMMAND.format(work=cluster.work, commands=Path(shutil.which(command)).parent)
+        cluster.write(command, text, 0o755)
     overrides = {
         "daemon.socket": cluster.folder / "missing.sock",
         "plugin.scontrol": str(cluster.folder / "scontrol"),
