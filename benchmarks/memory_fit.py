@@ -26,7 +26,7 @@ from jobfit.settings.engine import SizingSettings
 GOALS = dict(zip(WITH_MEMORY, (55, 47, 52, 62, 67), strict=True))
 MOST_TOO_FAR = 0.0125
 PEER_RULES = [partial(peak_plus, margin=margin) for margin in (0, 0.05, 0.15, 0.3, 0.6, 1, 2, 4, 10, 30)]
-PEER_RULES += [partial(spread, width=width) for width in (1, 3, 10, 30, 100, 300, 1000)]
+PEER_RULES += [partial(spread, width=width) for width in (1, 5, 15, 50, 150, 500)]
 
 
 def play(runs, budget=0.01, with_trees=True):

@@ -109,6 +109,40 @@ def test_a_first_attempt_whose_tag_was_overwritten_is_known_by_what_it_held():
     assert story.engine.status().awaiting_rerun == 1
 
 
+def test_a_rerun_that_never_comes_leaves_the_failure_ours():
+    story = Story().teach(100)
+    missed, cancelled, queued = cuts_among(story, 3)
+    story.kill(queued)
+    story.kill(cancelled)
+    story.end(missed, state=State.FAILED)
+    story.rerun(cancelled, None, state=State.CANCELLED, start_time=None, elapsed_seconds=0)
+    assert story.engine.status().awaiting_rerun == 2
+    story.wait(DAY)
+    story.wait(DAY)
+    story.tell(events.Tick)
+    assert story.engine.status().awaiting_rerun == 1
+    story.tell(events.Released, queued.decision_id)
+    assert story.engine.status().cuts_too_far == 3
+
+
+def test_a_job_that_starts_before_it_can_be_restored_still_counts_as_cut():
+    story = Story().teach(100)
+    cut = story.submit()
+    story.tell(events.PauseChanged, True)
+    assert story.refit(cut).resize is None
+    story.tell(events.Started, cut.decision_id, cut.resize)
+    story.tell(events.PauseChanged, False)
+    assert len(cuts_among(story, 20)) == 9
+    story.kill(cut)
+    assert rules(story.submit().holds) == {"awaiting_rerun"}
+
+
+def test_outgrowing_a_limit_that_nothing_enforces_spends_the_budget():
+    story = Story().teach()
+    story.end(story.submit(), 30 * GIB)
+    assert story.engine.status().recent_risk == 1
+
+
 def test_preemption_is_no_failure():
     story = Story().teach()
     cut = story.submit()

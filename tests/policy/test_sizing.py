@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.policy.budget import RiskBudget
-from jobfit.policy.sizing import cheapest_cut
+from jobfit.policy.sizing import cheapest_cut, risk_cap
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.settings.engine import SizingSettings
 from jobfit.units import GIB, MIB
@@ -15,7 +15,9 @@ SIZES = [share * GIB for share in (80, 50, 20, 5)]
 
 
 def cut(risks, price, budget=0.01):
-    return cheapest_cut(ASKED, 100 * GIB, SIZES, risks, price, 0, SizingSettings(risk_budget=budget))
+    return cheapest_cut(
+        ASKED, 100 * GIB, SIZES, risks, risk_cap(budget, is_known=True), price, 0, SizingSettings()
+    )
 
 
 def test_a_higher_price_buys_a_safer_size():

@@ -8,7 +8,7 @@ from jobfit.engine.state import EngineState
 from jobfit.policy import shortfall
 from jobfit.policy.modes import in_control_group, mode_for
 from jobfit.policy.rules import exemptions, site_holds
-from jobfit.policy.sizing import MOST_RISK_IN_BUDGETS, cheapest_cut, fails_too_often
+from jobfit.policy.sizing import MOST_RISK_IN_BUDGETS, cheapest_cut, fails_too_often, risk_cap
 from jobfit.policy.slow_start import Ramp
 from jobfit.policy.time_limit import soft_limit_seconds
 from jobfit.prediction.family import limit_bytes
@@ -120,7 +120,8 @@ def _cut(
     dry_key = ramp_key(circle, is_real=False)
     dry_ramp = ramps.get(dry_key) or _NEW_RAMP
     floor = max(real_ramp.floor(now), dry_ramp.floor(now))
-    cut = cheapest_cut(asked, limit, outlook.sizes_bytes, outlook.risks, price, floor, sizing)
+    cap = risk_cap(sizing.risk_budget, outlook.is_known)
+    cut = cheapest_cut(asked, limit, outlook.sizes_bytes, outlook.risks, cap, price, floor, sizing)
     if cut is None:
         if floor:
             decision.reasons += (reasons.FAILED_AFTER_CUT,)

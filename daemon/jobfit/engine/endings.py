@@ -53,10 +53,11 @@ def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, b
         _presume_ours(ending, tag, state, budget)
         if ending.limit and ending.need and ending.held and ending.need >= ending.held:
             knowledge.learn_peak(ending.kin, run, ending.end_time, state.now, ending.need, ending.limit, None)
-    elif has_run and run.state not in _INTERRUPTED:
-        if tag and not _judge_rerun(ending, tag, state, budget):
+    elif run.state not in _INTERRUPTED:
+        if tag and not _judge_rerun(ending, tag, state, budget) and has_run:
             _score(ending, state, budget)
-        _learn(ending, knowledge, state.now)
+        if has_run:
+            _learn(ending, knowledge, state.now)
 
     if tag and opened and run.state not in _INTERRUPTED:
         opened.tasks_left -= 1
@@ -132,12 +133,13 @@ def _judge_rerun(ending: _Ending, tag: Tag, state: EngineState, budget: float) -
 def _score(ending: _Ending, state: EngineState, budget: float) -> None:
     run, opened, outcomes = ending.run, ending.opened, state.outcomes
     if ending.was_cut and run.state in (State.COMPLETED, None):
-        outcomes.cut_held(ending.kin, opened, ending.need is not None, state.ledger, budget, state.now)
+        outgrew = ending.need > ending.held * _OVER_LIMIT if ending.need and ending.held else None
+        outcomes.cut_held(ending.kin, opened, outgrew, state.ledger, budget, state.now)
         if state.cut_workflow_tasks.entries:
             state.cut_workflow_tasks.entries.pop(workflow_task_key(ending.request), None)
     elif not ending.was_cut and opened and ending.need and ending.limit:
         too_small = opened.cut is not None and ending.need > limit_bytes(opened.cut, ending.request.cpus)
-        outcomes.ran_uncut(opened, too_small, state.ledger, budget, state.now)
+        outcomes.ran_uncut(opened, too_small, run.state is State.COMPLETED, state.ledger, budget, state.now)
     if run.state is State.COMPLETED and run.elapsed_seconds is not None:
         outcomes.time_run(ending.kin, run.elapsed_seconds, ending.was_cut, budget, state.now)
 

@@ -138,6 +138,7 @@ class Engine:
         )
         if opened.admitted:
             state.ledger.set_slots(decision_id, opened, opened.tasks_at_once)
+            opened.was_resized |= decision.resize is not None
             if decision.resize and retries_itself(opened.request):
                 state.cut_workflow_tasks.put(workflow_task_key(opened.request), state.now)
         return decision, stake
@@ -170,6 +171,7 @@ class Engine:
         asked, slots = opened.request.memory, opened.slots
         if asked and event.held and event.held.unit_bytes < asked.unit_bytes:
             # It started cut, whatever we decided last.
+            ledger.set_slots(event.decision_id, opened, 0)
             opened.ramp_key, slots = cut_ramp_key(opened.kin, opened), opened.tasks_at_once
         ledger.set_slots(event.decision_id, opened, slots)
 

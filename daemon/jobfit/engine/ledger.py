@@ -33,6 +33,7 @@ class OpenDecision:
     ramp_key: str = ""
     admitted: bool = False  # Neither slow start nor a guard stood in the way.
     guarded: bool = False
+    was_resized: bool = False  # By any decision so far.
     slots: int = 0  # Its part of the ramp's cuts out.
     start_time: float | None = None
 

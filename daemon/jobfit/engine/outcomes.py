@@ -14,7 +14,9 @@ from jobfit.units import DAY
 
 _MOST_GUARDS = 20_000
 _MOST_SUSPECTS = 20_000
-_RERUN_SECONDS = 30 * DAY
+# How long to wait for word of a rerun: of a job that has left the queue, and of one that has not.
+_GONE_SECONDS = DAY
+_QUEUED_SECONDS = 30 * DAY
 # Runtimes under this are mostly start-up, and one wild run must not tip a mean.
 _SHORTEST_TIMED_SECONDS = 10
 _MOST_LOG_RATIO = math.log(3)
@@ -109,27 +111,40 @@ class Outcomes:
     def expire(self, ledger: Ledger, budget: float, now: float) -> None:
         """With no word of the rerun, the presumption stands."""
         key, oldest = next(iter(self.suspects.items()))
-        if abs(now - oldest.time) > _RERUN_SECONDS:
+        age = abs(now - oldest.time)
+        if age <= _GONE_SECONDS:
+            return
+        if age <= _QUEUED_SECONDS and key.partition("/")[0] in ledger.open:
+            self.suspects.move_to_end(key)
+        else:
             self.judge(key, True, None, ledger, budget, now)
 
     def cut_held(
         self,
         kin: Kinship,
         opened: OpenDecision | None,
-        has_peak: bool,
+        outgrew: bool | None,
         ledger: Ledger,
         budget: float,
         now: float,
     ) -> None:
+        """A cut job completed. It can have outgrown its grant all the same, where limits are not enforced."""
         self.counts.cuts += 1
+        self.counts.cuts_too_far += bool(outgrew)
         for ramp in _ramps(ledger, kin, cut_ramp_key(kin, opened)):
             ramp.successes += 1
-        if has_peak:  # Uncut jobs count only with a peak, so cut ones must too.
-            ledger.budget.settle(False, budget)
+        if outgrew is not None:  # Uncut jobs count only with a peak, so cut ones must too.
+            ledger.budget.settle(outgrew, budget)
         self._count(kin, cut_ramp_key(kin, opened), False, budget, now)
 
     def ran_uncut(
-        self, opened: OpenDecision, too_small: bool, ledger: Ledger, budget: float, now: float
+        self,
+        opened: OpenDecision,
+        too_small: bool,
+        completed: bool,
+        ledger: Ledger,
+        budget: float,
+        now: float,
     ) -> None:
         """Scores the size that the job would have had against its real peak."""
         would_be_cut = opened.cut is not None and opened.admitted
@@ -139,7 +154,7 @@ class Outcomes:
         if opened.cut:
             # This is also how an array too large for the ramp earns its cut.
             for ramp in _ramps(ledger, opened.kin, opened.ramp_key):
-                ramp.successes = 0 if too_small else ramp.successes + 1
+                ramp.successes = 0 if too_small else ramp.successes + completed
         if opened.guarded:
             self._count(opened.kin, opened.ramp_key, too_small, budget, now)
         elif opened.enforcing:
@@ -186,4 +201,7 @@ def _ramps(ledger: Ledger, kin: Kinship, key: str) -> list[Ramp]:
 
 
 def cut_ramp_key(kin: Kinship, opened: OpenDecision | None) -> str:
-    return opened.ramp_key if opened and opened.ramp_key else ramp_key(kin.name, is_real=True)
+    """The ramp of a job that ran cut. It may have started before a later decision could restore it."""
+    if opened is None or not opened.ramp_key:
+        return ramp_key(kin.name, is_real=True)
+    return ramp_key(_circle(opened.ramp_key), is_real=True) if opened.was_resized else opened.ramp_key

@@ -11,7 +11,14 @@ MOST_RISK_IN_BUDGETS = 5
 # A rerun costs more than one average run: the jobs that outgrow a size tend to be the long ones, and a rerun
 # takes its CPUs again too.
 _RERUN_COST = 3.0
+_MOST_GUESSED_RISK = 0.05
 _LEAST_SUCCESS_SHARE = 0.7
+
+
+def risk_cap(budget: float, is_known: bool) -> float:
+    """A risk judged from a few runs may be far off, so a loose budget does not loosen it."""
+    cap = MOST_RISK_IN_BUDGETS * budget
+    return cap if is_known else min(cap, _MOST_GUESSED_RISK)
 
 
 def cheapest_cut(
@@ -19,6 +26,7 @@ def cheapest_cut(
     limit_bytes: int,
     sizes_bytes: Sequence[float],
     risks: Sequence[float],
+    most_risk: float,
     price: float,
     floor_bytes: int,
     settings: SizingSettings,
@@ -28,7 +36,6 @@ def cheapest_cut(
     Costs are in runs as requested. A job holds its size, and if that is too small it runs again and pays
     `price` for the harm.
     """
-    most_risk = MOST_RISK_IN_BUDGETS * settings.risk_budget
     least_bytes = max(floor_bytes, settings.least_memory_mib * MIB)
     most_bytes = (1 - settings.least_saving) * limit_bytes
     bytes_per_risk = (_RERUN_COST + price) * limit_bytes

@@ -66,6 +66,7 @@ class Outlook(NamedTuple):
     latest_bytes: int  # The middle one of the last three peaks.
     sizes_bytes: list[float]  # Falling. Empty where the usual peak fills the request.
     risks: list[float]  # Rising. They may stop after the first that is past all use.
+    is_known: bool  # Enough of its family has ended for its risks to be more than a guess.
     evidence: bytes | None  # The trees' features as they stood, to train on once the peak is known.
 
 
@@ -118,8 +119,8 @@ def outlook(
         _STRANGER_FLOOR + _STRANGER_SCALE * (1 - size / limit_bytes) ** _STRANGER_POWER
         for size in sizes_bytes
     ]
-    is_known = basis is Basis.FAMILY and near.seen >= _FEWEST_RUNS_FOR_TREES
-    if not is_known:
+    has_runs = basis is Basis.FAMILY and near.seen >= _FEWEST_RUNS_FOR_TREES
+    if not has_runs:
         voters = [(name, _NAME_VOTES, growth)]
         if not is_workflow:
             voters += [(user, _USER_VOTES, limit), (same_request, _REQUEST_VOTES, 0.0)]
@@ -128,7 +129,7 @@ def outlook(
         risks = [(a + b) / 2 for a, b in zip(risks, voted, strict=True)] if basis is Basis.FAMILY else voted
     if basis is Basis.FAMILY:
         risks = near.chances_above(sizes, moment.overdue, risks)
-    if is_known and sizes:
+    if has_runs and sizes:
         job_row = _job_row(request, limit, circle, near, moment)
         risks, evidence = _corrected(risks, sizes, limit, job_row, near, name or near, model, most_risk)
 
@@ -142,6 +143,7 @@ def outlook(
         round(math.exp(last_three[(len(last_three) - 1) // 2] + unit)),
         sizes_bytes,
         risks,
+        has_runs and moment.overdue < near.seen,
         evidence,
     )
 
