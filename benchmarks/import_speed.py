@@ -44,7 +44,7 @@ def cost_of(argv: list, **options) -> Cost:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", default=sys.executable)
-    parser.add_argument("--jobs", type=int, default=300_000)
+    parser.add_argument("--jobs", type=int, default=200_000)
     arguments = parser.parse_args()
     asked = subprocess.run([arguments.peer_python, "-c", _PRINT_COLUMNS], capture_output=True, text=True)
     if asked.returncode:

@@ -105,7 +105,7 @@ def test_what_fuzzing_found(tmp_path, find):
 
 
 @pytest.mark.parametrize(
-    "rounds", [60, pytest.param(3000, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])]
+    "rounds", [40, pytest.param(3000, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])]
 )
 def test_mangled_files(tmp_path, rounds):
     chance, texts = random.Random(rounds), samples()

@@ -62,6 +62,10 @@ def test_a_peak_that_misses_part_of_the_job_is_doubted(read, step):
     assert run.doubted == {"peak_memory_bytes", "peak_node_memory_bytes"}
 
 
+def test_a_peak_whose_first_steps_are_missing_is_doubted(read):
+    assert "peak_memory_bytes" in read("JobID|NTasks|MaxRSS", "1||", "1.3|1|1G")[0].doubted
+
+
 def test_the_extern_step_alone_is_no_peak(read):
     (run,) = read("JobID|MaxRSS", "1|", "1.batch|0", "1.extern|100K")
     assert run.peak_memory_bytes is None

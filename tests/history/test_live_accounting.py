@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -19,6 +20,7 @@ from testbed.slurm import hog, slurm_version
 from tests.history_files import jobfit, read_content, read_path
 
 SETTINGS = load_settings(None, {"history.first_read_days": 0.1})
+TAG = "jobfit1:3fa9c0d2e1b44a07:n65536:8192:t0:cut"
 FORGERY = "x|y\n999|999|testbed|root|\x1f;|;\udcff"
 
 
@@ -55,9 +57,11 @@ def follow_until(store, job_ids):
 @pytest.fixture(scope="module")
 def jobs(cluster):
     """Jobs of many kinds, all over, by a name for each."""
-    steps = f"srun -n2 --mem=400 {hog(60)}; perl -e '1 while (times)[0] < 1'"
+    steps = f"srun -n2 --mem=400 {hog(60)}; perl -e '1 while (times)[0] < 1'; sleep 2"
     ids = {
-        "steps": cluster.sbatch("-n2", "--mem=500", "-t5", "--comment=note", script=steps, user="alice"),
+        "steps": cluster.sbatch(
+            "-n2", "--mem=500", "-t5", f"--comment=note {TAG}", script=steps, user="alice"
+        ),
         "failed": cluster.sbatch("--mem-per-cpu=200", "-c2", script=f"{hog(100)}; exit 3", user="bob"),
         "array": cluster.sbatch("--array=0-1", "--mem=100"),
         "held": cluster.sbatch("--hold", "--array=1-5"),
@@ -80,9 +84,15 @@ def test_live_runs(jobs):
     assert (steps.user, steps.cpus, steps.tasks, steps.time_limit_seconds) == ("alice", 2, 2, 300)
     assert 120 * MIB < steps.peak_memory_bytes < 170 * MIB
     assert steps.cpu_seconds >= 1
+    assert (steps.comment, steps.tag) == ("note", None)
     assert (failed.state, failed.exit_code, failed.requested_memory_bytes) == ("failed", 3, 400 * MIB)
     assert [run.state for run in runs if run.job_id == ids["requeued"]] == ["requeued", "completed"]
     assert by_id[f"{ids['held']}_[1-5]"].start_time is None
+
+
+def test_a_window_of_one_second_gives_a_job_with_all_its_steps(jobs):
+    for run in jobs[1]:
+        assert run in list(ended_runs(run.end_time, run.end_time, SETTINGS.slurm))
 
 
 SAME_EVERYWHERE = ("user", "name", "state", "submit_time", "end_time", "cpus", "requested_memory_bytes")
@@ -98,8 +108,9 @@ def facts(runs, names):
 def test_the_command_that_we_print_gives_what_the_daemon_sees(cluster, jobs, tmp_path):
     read = read_content(tmp_path, cluster.run("sh", "-c", SACCT_COMMAND).stdout)
     assert (read.problems, read.notes) == ([], [])
+    untagged = [replace(run, tag=None) for run in read.runs]
     # Without --state, sacct leaves out jobs that were never eligible.
-    assert [run for run in jobs[1] if run.start_time and run not in read.runs] == []
+    assert [run for run in jobs[1] if run.start_time and run not in untagged] == []
 
 
 @pytest.mark.parametrize("options", ["--json", "-P -o ALL", "-p -o ALL --delimiter=;", "-o ALL"])

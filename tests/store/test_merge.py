@@ -46,6 +46,17 @@ def test_a_poorer_record_changes_nothing_whichever_comes_first(poorer):
     assert merge(FULL, other) == merge(other, FULL) == FULL
 
 
+def test_a_dump_that_lacks_the_early_steps_does_not_lower_the_peak():
+    whole, late = replace(FULL, cpu_seconds=50.0), replace(FULL, cpu_seconds=9.0, peak_memory_bytes=1)
+    assert merge(whole, late) == merge(late, whole) == whole
+    assert merge(replace(whole, state=State.RUNNING), late).peak_memory_bytes == 5
+
+
+def test_a_later_peak_of_the_same_steps_wins_as_jobstats_does():
+    whole = replace(FULL, cpu_seconds=50.0)
+    assert merge(whole, replace(whole, peak_memory_bytes=1)).peak_memory_bytes == 1
+
+
 def test_a_correction_wins():
     requeued = replace(FULL, state=State.REQUEUED)
     assert merge(FULL, requeued) == requeued

@@ -68,6 +68,13 @@ def test_records_of_one_run_within_a_batch_are_merged_in_place(store):
     ]
 
 
+def test_a_file_that_corrects_itself_ends_the_same_each_time(store):
+    runs = [a_run(state=State.FAILED), a_run(state=State.REQUEUED)]
+    for _ in range(2):
+        add_runs(store, runs)
+        assert find_runs(store, ALL) == runs[1:]
+
+
 def test_clusters_do_not_collide(store):
     add_runs(store, [a_run(cluster="alpha"), a_run("2")])
     add_runs(store, [a_run(cluster="beta")])

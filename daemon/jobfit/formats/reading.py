@@ -43,6 +43,7 @@ class Reading:
     time_zone: str = "local"
     columns: tuple[str, ...] = ()  # For a file with no header.
     delimiter: str | None = None
+    tag_columns: tuple[str, ...] = ("AdminComment", "Comment")  # Comment is the user's to write.
     rows: int = 0
     problems: int = 0
     first_cause: str = ""

@@ -43,7 +43,10 @@ def runs_of_jobs(jobs: Columns, steps: Columns, sharing: NodeSharing) -> pl.Data
     )
     is_metered = frame["energy_joules"].is_not_null().any() and "NodeList" in jobs
     is_partial = _c("jobstats_bytes").is_null() & (
-        _c("lacks_tasks") | _c(HAS_OPEN_STEP) | (_c("unsampled_seconds") * 2 > _c("elapsed_seconds"))
+        _c("lacks_tasks")
+        | _c("lacks_first")
+        | _c(HAS_OPEN_STEP)
+        | (_c("unsampled_seconds") * 2 > _c("elapsed_seconds"))
     )
     doubts = {
         "peak_memory_bytes": is_partial,
@@ -168,7 +171,10 @@ def _read_comments(jobs: Columns) -> pl.DataFrame:
         return str(tag) if tag else None
 
     tagged = where_holding("Comment", "jobfit")
-    admin_tag = jobs.parsed("AdminComment", tag_in, pl.String, texts=where_holding("AdminComment", "jobfit"))
+    tags = [
+        jobs.parsed(name, tag_in, pl.String, texts=where_holding(name, "jobfit"))
+        for name in jobs.reading.tag_columns
+    ]
     comment = jobs.parsed("Comment", without_tag, pl.String, texts=tagged).fill_null(jobs.text("Comment"))
     summaries = jobs.parsed(
         "AdminComment",
@@ -177,8 +183,7 @@ def _read_comments(jobs: Columns) -> pl.DataFrame:
         texts=where_holding("AdminComment", jobstats.MARK),
     )
     return summaries.struct.unnest().with_columns(
-        # Comment is the user's to write, so a tag there counts only where AdminComment has none.
-        tag=admin_tag.fill_null(jobs.parsed("Comment", tag_in, pl.String, texts=tagged)),
+        tag=pl.coalesce(tags),
         comment=comment.set(comment.eq_missing(""), None),
     )
 

@@ -46,6 +46,7 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
             own_bytes=pl.when(~_IS_EXTERN).then("bytes"),
             own_tasks=pl.when(~_IS_EXTERN).then("tasks"),
             unsampled_seconds=pl.when(launched & _c("bytes").is_null()).then("elapsed"),
+            number=_c(STEP).cast(pl.Int64, strict=False),
             has_cpu=_c("cpu").is_not_null(),
         )
         .group_by(JOB)
@@ -54,6 +55,7 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
             _c("launched_bytes", "launched_node_bytes", "exact_bytes", "exact_node_bytes").max(),
             _c("own_bytes", "own_tasks", "unsampled_seconds").max(),
             _c("is_open", "ran_out", "lacks_tasks", "has_cpu").any(),
+            _c("number").min(),
         )
     )
     together = _launched_together(steps.filter(launched & _c("bytes").is_not_null()))
@@ -69,6 +71,8 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
         ),
         steps_node_bytes=_c("lasting_node_bytes")
         + pl.coalesce("together_node_bytes", "launched_node_bytes", 0),
+        # sacct leaves out the steps that ended before its -S.
+        lacks_first=_c("number") > 0,
         has_launched=_c("launched_bytes").is_not_null(),
         has_open_step="is_open",
         steps_tasks="own_tasks",

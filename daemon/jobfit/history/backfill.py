@@ -32,9 +32,9 @@ def backfill(
         nonlocal call_seconds
         time.sleep(call_seconds)
         began = time.monotonic()
-        runs = ended_runs(window_start, window_end)
+        runs = list(ended_runs(window_start, window_end))
         call_seconds = time.monotonic() - began
-        return list(runs)
+        return runs
 
     follower = Follower(store, f"importing {cluster}", gently, settings.window_hours)
     position = follower.resume()

@@ -25,6 +25,7 @@ class State(StrEnum):
 
 
 UNFINISHED_STATES = frozenset({State.PENDING, State.RUNNING, State.SUSPENDED})
+FAILED_STATES = frozenset({State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY})
 
 
 class PeakKind(StrEnum):

@@ -64,7 +64,12 @@ def merge(known: Run, arriving: Run) -> Run:
     doubted = set(lead.doubted)
     for name in _MERGED:
         value = getattr(other, name)
-        if value is None or (is_stale and name in _GROWING):
+        if value is None:
+            continue
+        if is_stale and name in _GROWING:
+            # A dump made later may lack the steps that had ended by this one.
+            if name in _KIND_OF_PEAK and value > (getattr(lead, name) or value):
+                setattr(merged, name, value)
             continue
         if _knows_better(other, lead, name):
             setattr(merged, name, value)
@@ -86,11 +91,26 @@ def _knows_better(other: Run, lead: Run, name: str) -> bool:
     if (name in lead.doubted) != (name in other.doubted):
         return name in lead.doubted
     if name in _KIND_OF_PEAK:
-        kind = _KIND_OF_PEAK[name]
-        return (
-            getattr(lead, kind) is PeakKind.UPPER_BOUND and getattr(other, kind) is not PeakKind.UPPER_BOUND
+        is_bound, lead_is_bound = (
+            getattr(run, _KIND_OF_PEAK[name]) is PeakKind.UPPER_BOUND for run in (other, lead)
         )
+        if is_bound != lead_is_bound and not _has_more_steps(other, lead):
+            return lead_is_bound
+        return bool(value > lead_value) and (
+            None in (other.cpu_seconds, lead.cpu_seconds) or _has_more_steps(other, lead)
+        )
+    if name in _GROWING:
+        return _has_more_steps(other, lead)
     return name == "user" and lead_value.isdigit() and not value.isdigit()
+
+
+def _has_more_steps(one: Run, other: Run) -> bool:
+    """sacct leaves out the steps that ended before its -S, and their CPU time with them."""
+    return (
+        one.cpu_seconds is not None
+        and other.cpu_seconds is not None
+        and one.cpu_seconds > other.cpu_seconds + 1
+    )
 
 
 def _doubt_stands(name: str, lead: Run) -> bool:

@@ -132,8 +132,10 @@ def _stored_with_ids(
 def _absorb(suspects: pl.DataFrame, known: list[_Record], added: Added) -> list[_Record]:
     """Merge each row into the record of its run, if there is one. Gives the records to be written."""
     by_id: dict[str, dict[int | None, list[_Record]]] = {}
+    current_rows: set[tuple[Any, ...]] = set()
 
     def index(record: _Record) -> None:
+        current_rows.add(record.row)
         for job_id in {record.row[_RAW], record.row[_JOB_ID]}:
             by_id.setdefault(job_id, {}).setdefault(record.row[_SUBMIT], []).append(record)
 
@@ -144,25 +146,24 @@ def _absorb(suspects: pl.DataFrame, known: list[_Record], added: Added) -> list[
                 yield from reversed(by_submit.get(submit_time, ()))
 
     records = list(known)
-    rows_seen = {record.row for record in known}
     for record in known:
         index(record)
     for place, row in zip(suspects["place"], suspects.drop("place").iter_rows(), strict=True):
-        if row in rows_seen:
+        if row in current_rows:
             added.unchanged += 1
             continue
-        rows_seen.add(row)
         run = run_of(row)
-        same = next(
-            (record for record in islice(candidates(row), _MOST_CANDIDATES) if is_same_run(record.run, run)),
-            None,
-        )
+        near = islice(candidates(row), _MOST_CANDIDATES)
+        same = next((record for record in near if is_same_run(record.run, run)), None)
         if same is None:
             added.new += 1
             records.append(_Record(row, None, place, is_changed=True))
             index(records[-1])
-        elif same.absorb(run, place):
+            continue
+        earlier_row = same.row
+        if same.absorb(run, place):
             added.updated += 1
+            current_rows.discard(earlier_row)
             index(same)
         else:
             added.unchanged += 1

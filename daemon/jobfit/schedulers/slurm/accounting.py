@@ -5,10 +5,9 @@ is the one that shows a cut went too far.
 """
 
 import logging
-import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import polars as pl
@@ -32,7 +31,8 @@ _ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,RV,TO"
 # much later, or on a quiet cluster after the longer time.
 _STEP_WAIT_SECONDS = 10 * MINUTE
 _QUIET_STEP_WAIT_SECONDS = HOUR
-_PIECE_CHARACTERS = 4_000_000
+_JOBS_IN_A_CALL = 2000
+_KEYS = ("JobID", "JobIDRaw", "Submit", "End")
 
 
 def ended_runs(
@@ -43,66 +43,73 @@ def ended_runs(
     A job ends before its last steps report their usage. Until its record is whole, it is given as running,
     with its end time.
     """
+    # sacct leaves out the steps that ended before its window, and with them perhaps a job's peak. So the
+    # window only finds the jobs, which are then asked for by id, from their submission on.
+    found = _sacct(_KEYS, (start_time, end_time), ["--allocations"], cluster, settings)
+    found = found.with_columns(pl.col("Submit", "End").cast(pl.Int64, strict=False)).sort("End")
+    latest_end = found.select(pl.col("End").max()).item()
+    for jobs in found.iter_slices(_JOBS_IN_A_CALL):
+        runs = _whole_runs(jobs, end_time, cluster, settings)
+        ended = pl.col("end_time")
+        # The end of a job that was over within seconds can arrive before its name, request and tag.
+        is_stub = (pl.col("name") == "allocation") & pl.col("partition").is_null()
+        is_awaited = (ended > latest_end - _STEP_WAIT_SECONDS) & (ended > end_time - _QUIET_STEP_WAIT_SECONDS)
+        state = pl.when((pl.col(HAS_OPEN_STEP) | is_stub) & is_awaited).then(pl.lit(State.RUNNING.value))
+        yield from runs_in(runs.with_columns(state=state.otherwise("state")))
+
+
+def _whole_runs(
+    jobs: pl.DataFrame, end_time: int, cluster: str | None, settings: SlurmSettings
+) -> pl.DataFrame:
+    # The raw id of an array's last task would bring the whole array.
+    ids = jobs.select(
+        pl.when(pl.col("JobID").str.contains(r"^[0-9_+]+$")).then("JobID").otherwise("JobIDRaw")
+    )
+    first_time = jobs.select(pl.min_horizontal("Submit", "End").min()).item() or 1
+    by_id = [f"--jobs={','.join(ids.to_series().unique())}"]
+    rows = _sacct(RECOMMENDED, (first_time, end_time), by_id, cluster, settings)
+    if rows.is_empty():
+        raise SchedulerError("sacct listed jobs, and then knew none of them by id")
+    has_energy = (rows["ConsumedEnergyRaw"].cast(pl.Int64, strict=False) > 0).any()
+    sizes = _cpus_by_node(settings, int(time.monotonic() // HOUR)) if has_energy and not cluster else None
+    reading = Reading(
+        source="sacct",
+        on_problem=lambda problem: _log.warning("%s", problem),
+        # An untagged job's Comment could otherwise pass for a cut of ours.
+        tag_columns=("AdminComment",) if settings.tag_field == "admin_comment" else ("Comment",),
+    )
+    runs = pl.concat(run_frames([rows], reading, NodeSharing(sizes)))
+    keys = jobs.select(raw_job_id="JobIDRaw", submit_time="Submit")
+    return runs.join(keys, on=keys.columns, how="semi").sort("end_time", "raw_job_id")
+
+
+def _sacct(
+    columns: Sequence[str],
+    span: tuple[int, int],
+    options: list[str],
+    cluster: str | None,
+    settings: SlurmSettings,
+) -> pl.DataFrame:
     # sacct does not quote. No name or comment can hold a delimiter that is drawn after it was written.
     delimiter = f"|{secrets.token_hex(8)}|"
-    output = run_command(
-        [
-            "sacct",
-            *("--allusers", "--duplicates", "--noconvert", "--noheader", "--parsable"),
-            f"--clusters={cluster}" if cluster else "--local",
-            f"--delimiter={delimiter}",
-            f"--state={_ENDED_STATES}",
-            # Unix times, because a local time is ambiguous for an hour each year.
-            f"--starttime=uts{start_time}",
-            f"--endtime=uts{end_time}",
-            f"--format={','.join(RECOMMENDED)}",
-        ],
-        settings,
-    )
-    if not output.strip():
-        return iter(())
-    reading = Reading(source="sacct", on_problem=lambda problem: _log.warning("%s", problem))
-    has_energy = re.search(r"energy=[1-9]", output) is not None
-    sharing = NodeSharing(
-        _cpus_by_node(settings, int(time.monotonic() // HOUR)) if has_energy and not cluster else None
-    )
-    runs = pl.concat(run_frames(_rows(output, delimiter), reading, sharing)).sort(
-        "end_time", maintain_order=True
-    )
-    ended = pl.col("end_time")
-    # The end of a job that was over within seconds can arrive before its name, request and tag.
-    is_stub = (pl.col("name") == "allocation") & pl.col("partition").is_null()
-    is_completing = (
-        (pl.col(HAS_OPEN_STEP) | is_stub)
-        & (ended > ended.max() - _STEP_WAIT_SECONDS)
-        & (ended > end_time - _QUIET_STEP_WAIT_SECONDS)
-    )
-    return runs_in(
-        runs.with_columns(state=pl.when(is_completing).then(pl.lit(State.RUNNING.value)).otherwise("state"))
-    )
-
-
-def _rows(output: str, delimiter: str) -> Iterator[pl.DataFrame]:
-    """Values are counted off one after another, so a newline within one means nothing."""
-    width = len(RECOMMENDED)
-    values: list[str] = []
-    at, line = 0, 1
-    while at < len(output):
-        cut = output.find(delimiter, at + _PIECE_CHARACTERS)
-        cut = len(output) if cut < 0 else cut
-        values += output[at:cut].split(delimiter)
-        at = cut + len(delimiter)
-        count = len(values) // width
-        columns = {name: values[place : count * width : width] for place, name in enumerate(RECOMMENDED)}
-        frame = pl.DataFrame(columns, dict.fromkeys(RECOMMENDED, pl.String)).select(
-            pl.all().replace("", None)
-        )
-        yield frame.with_columns(
-            pl.col("JobID").str.strip_chars(), pl.int_range(line, line + count).alias(LINE)
-        )
-        values, line = values[count * width :], line + count
-    if "".join(values).strip():
+    argv = [
+        *("sacct", "--allusers", "--duplicates", "--noconvert", "--noheader", "--parsable", *options),
+        f"--clusters={cluster}" if cluster else "--local",
+        f"--delimiter={delimiter}",
+        f"--state={_ENDED_STATES}",
+        # Unix times, because a local time is ambiguous for an hour each year.
+        *(f"--starttime=uts{span[0]}", f"--endtime=uts{span[1]}"),
+        f"--format={','.join(columns)}",
+    ]
+    # Values are counted off one after another, so a newline within one means nothing.
+    *values, rest = run_command(argv, settings).split(delimiter)
+    if len(values) % len(columns) or rest.strip():
         raise SchedulerError("sacct's output stops in the middle of a row, or a wrapper has changed its form")
+    texts = {name: values[place :: len(columns)] for place, name in enumerate(columns)}
+    frame = pl.DataFrame(texts, dict.fromkeys(columns, pl.String)).select(pl.all().replace("", None))
+    return frame.with_columns(
+        pl.col("JobID").str.strip_chars(), pl.int_range(1, frame.height + 1).alias(LINE)
+    )
 
 
 @lru_cache(maxsize=1)
