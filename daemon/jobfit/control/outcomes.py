@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from jobfit.control.queue_watch import FAILED_STATES
-from jobfit.records.run import Run, State
+from jobfit.records.run import FAILED_STATES, Run, State
 from jobfit.records.site import Site
 from jobfit.store.decisions import CONTROL, ENFORCED
 from jobfit.tag import Tag, TagState, find_tag

@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from jobfit.events import Claimed, Event, Released, Rescued, Started
-from jobfit.records.run import State
+from jobfit.records.run import FAILED_STATES, State
 from jobfit.schedulers.interface import QueuedJob
 from jobfit.tag import REHEARSAL_ID, Tag, TagState
-
-FAILED_STATES = frozenset({State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY})
 
 TaggedJob = tuple[QueuedJob, Tag]
 

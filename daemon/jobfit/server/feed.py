@@ -3,10 +3,9 @@
 import time
 from collections.abc import Callable
 
-from jobfit.control.queue_watch import FAILED_STATES
 from jobfit.events import AccountingRead, Ended, Event, Rescued
 from jobfit.records.change import Action, Change
-from jobfit.records.run import Run
+from jobfit.records.run import FAILED_STATES, Run
 from jobfit.server.recorder import Recorder
 from jobfit.store.audit import was_rescued
 from jobfit.store.database import Store
