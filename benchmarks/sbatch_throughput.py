@@ -47,7 +47,8 @@ def start(case, stack):
     stack.enter_context(cluster)
     if case != "daemon missing":
         teach(daemon, [("alice", name) for name in NAMES], count=200)
-        stack.enter_context(daemon).start().wait_until_cutting()
+        # In a session of its own, as a service would be: the kernel shares the CPU out among sessions.
+        stack.enter_context(daemon).start(prefix=["setsid"]).wait_until_cutting()
     if case == "daemon stopped":
         daemon.send(signal.SIGSTOP)
     elif case == "daemon dead":
