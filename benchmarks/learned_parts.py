@@ -32,7 +32,7 @@ def measure(name):
     with_trees = Driver(engine, SETTINGS, score_then_train).play(runs)
     without = Driver(Engine(SETTINGS), SETTINGS, lambda retrain: None).play(runs)
 
-    # A job that gets no profile counts as wrong. On those that the baseline answers, the two are level.
+    # A job that gets no profile counts as wrong.
     truths = [None if (place := profile_of(job.run)) is None else PROFILES[place] for job in without]
     rows = [(t, a.profile, b.profile) for t, a, b in zip(truths, with_trees, without, strict=True) if t]
     answered = [row for row in rows if row[2]]

@@ -7,7 +7,6 @@ from jobfit.policy import shortfall
 from jobfit.prediction.circles import Circles, TrackRecord
 from jobfit.prediction.family import limit_bytes
 from jobfit.prediction.memory import Basis, Moment, Outlook, outlook
-from jobfit.prediction.profile import predict_profile
 from jobfit.prediction.trees import Trees
 from jobfit.records.decision import Precedent, Reason
 from jobfit.records.request import Request
@@ -33,7 +32,7 @@ def forecast(
     record: TrackRecord,
     moment: Moment,
     memory_model: Trees | None,
-    profile_model: Trees | None,
+    profile: tuple[str | None, bytes | None],
     most_risk: float,
 ) -> Forecast:
     like, user = circles.like, circles.user
@@ -62,7 +61,7 @@ def forecast(
                 limit_seconds, (seconds * weight + user.mean_limit_share * limit_seconds) / (weight + 1)
             )
     return Forecast(
-        *predict_profile(request, circles, profile_model),
+        *profile,
         found,
         limit,
         max(seconds, 1.0) * (request.memory_bytes or 1),

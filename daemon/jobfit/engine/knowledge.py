@@ -68,6 +68,7 @@ class Learned:
     record: TrackRecord = field(default_factory=TrackRecord)
     memory: Course = field(default_factory=_memory_course)
     profile: Course = field(default_factory=lambda: Course(Rows(profile.ROW_WIDTH, _KEPT_ROWS)))
+    profile_lead: float = 0.0
     runs: int = 0
     runs_at_retrain: int = 0
     peaks_in_epoch: int = 0
@@ -111,9 +112,10 @@ class Knowledge:
         if found is None:
             if len(self._forecasts) >= _KEPT_FORECASTS:
                 self._forecasts.clear()
-            found = forecast(
-                request, circles, record, moment, self._memory_trees, self._profile_trees, most_risk
+            guess = profile.predict_profile(
+                request, circles, self._profile_trees, self.learned.profile_lead > 0
             )
+            found = forecast(request, circles, record, moment, self._memory_trees, guess, most_risk)
             self._forecasts[key] = found
         return found
 
@@ -124,6 +126,10 @@ class Knowledge:
         place = profile.profile_of(run)
         if place is not None and features.profile:
             learned.profile.add(features.profile, place)
+            if trees := self._profile_trees:
+                learned.profile_lead = profile.lead_after(
+                    learned.profile_lead, trees, features.profile, place
+                )
         learned.record.add_run(kin, run, end_time, now, place)
         self.runtime.ended(request, kin, run, features.runtime)
         learned.runs += 1

@@ -9,7 +9,7 @@ from jobfit.prediction.circles import Circle, Circles
 from jobfit.prediction.family import context_codes
 from jobfit.prediction.recent import pack
 from jobfit.prediction.trees import Trees, fit_trees, parse_trees
-from jobfit.records.request import Request
+from jobfit.records.request import Request, Trait
 from jobfit.records.run import Run
 from jobfit.units import GIB, MIB, MINUTE
 
@@ -44,6 +44,7 @@ _PARAMS = {
     "lambda_l2": 10,
 }
 _ROUNDS = 10
+_LEAD_RUNS = 100
 
 
 def profile_of(run: Run) -> int | None:
@@ -70,9 +71,9 @@ def profile_of(run: Run) -> int | None:
 
 
 def predict_profile(
-    request: Request, circles: Circles, model: Trees | None
+    request: Request, circles: Circles, model: Trees | None, model_leads: bool
 ) -> tuple[str | None, bytes | None]:
-    """The profile, and the features to train on. With no model, it is that of the last job of this name."""
+    """The profile, and the features to train on. Unless the model leads, it is that of the last like job."""
     like = _profiled(circles.family, circles.shape, circles.name)
     same_request, user = _profiled(circles.request), _profiled(circles.user)
     if user is _UNKNOWN:
@@ -95,10 +96,25 @@ def predict_profile(
             *_shares(user),
         )
     )
-    if model and (like is not _UNKNOWN or user.profiled_runs >= 3):
-        scores = model.predict_classes(row)
-        return PROFILES[scores.index(max(scores))], row
-    return (None if like is _UNKNOWN else PROFILES[like.last_profile]), row
+    if like is not _UNKNOWN:
+        return PROFILES[_guess(model, row) if model and model_leads else like.last_profile], row
+    # One step of a workflow says nothing of the next, which is another program.
+    if model and user.profiled_runs >= 3 and Trait.WORKFLOW not in request.traits:
+        return PROFILES[_guess(model, row)], row
+    return None, row
+
+
+def _guess(model: Trees, row: bytes) -> int:
+    scores = model.predict_classes(row)
+    return scores.index(max(scores))
+
+
+def lead_after(lead: float, model: Trees, row: bytes, profile: int) -> float:
+    """How much more often the model has lately been right than the last like job's profile."""
+    last = memoryview(row).cast("f")[_LIKE_LAST]
+    if last < 0:
+        return lead
+    return lead + ((_guess(model, row) == profile) - (last == profile) - lead) / _LEAD_RUNS
 
 
 def _profiled(*circles: Circle | None) -> Circle:
