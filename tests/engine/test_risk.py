@@ -7,7 +7,7 @@ import pytest
 from jobfit import events
 from jobfit.records.request import Trait
 from jobfit.records.run import State
-from jobfit.records.site import Site
+from jobfit.records.site import Partition, Site
 from jobfit.tag import TagState
 from jobfit.units import DAY, GIB, HOUR, MINUTE
 from tests.engine_story import Story, request, rules
@@ -191,6 +191,18 @@ def test_an_opted_in_workflow_task_is_cut_and_its_retry_is_not():
     assert (status.cuts_too_far, status.awaiting_rerun) == (1, 0)
 
 
+def test_the_retry_of_an_uncut_task_is_not_cut_but_the_next_workflow_run_is():
+    task = request(name="nf-ALIGN_(s1)", traits=frozenset({Trait.WORKFLOW, Trait.OPTED_IN_TO_RETRY}))
+    story = Story()
+    first = story.submit(task)
+    assert story.teach(asked=replace(task, name="nf-ALIGN_(s2)")).refit(first).resize
+    story.end(first, state=State.FAILED, elapsed_seconds=5)
+    retry = story.submit(task)
+    assert "workflow_retry" in rules(retry.exemptions)
+    story.end(retry)
+    assert story.submit(task).resize
+
+
 def test_observing_scores_would_be_cuts_and_so_steers_the_sizes():
     story, calm = Story(mode="observe").teach(100), Story(mode="observe").teach(100)
     for number in range(25):
@@ -275,11 +287,13 @@ def test_cut_jobs_that_run_slower_across_families_stop_the_cluster():
 
 
 def test_cutting_stops_while_outcomes_do_not_arrive():
-    story = Story().teach()
+    story = Story(Site(time_min_is_soft=True, partitions={"": Partition()})).teach()
     story.now += 10 * MINUTE
+    assert story.submit().soft_limit_seconds is None
     assert rules(story.submit().holds) == holds(story) == {"accounting_stale"}
     story.wait(1)
-    assert story.submit().resize
+    decision = story.submit()
+    assert decision.resize and decision.soft_limit_seconds
 
 
 def test_a_new_way_of_measuring_stops_cuts_until_new_peaks_are_in():

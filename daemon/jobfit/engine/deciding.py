@@ -23,6 +23,7 @@ STOCK_SITE = Site()
 _NEW_RAMP = Ramp()
 _PEAKS_AFTER_CHANGE = 20
 
+_STALE_RULE = "accounting_stale"
 _PAUSED = Reason("paused", "an admin has paused jobfit")
 _NEW_PEAK_METHOD = Reason(
     "peak_method_changed", "peaks are now measured in another way, and too few have come in"
@@ -38,7 +39,7 @@ def cluster_holds(state: EngineState, site: Site | None, settings: Settings, now
         behind_seconds = now - state.accounting_time
         if behind_seconds > settings.learning.stale_accounting_seconds + settings.daemon.accounting_seconds:
             text = f"accounting is {show_seconds(behind_seconds)} behind, so a wrong cut would go unseen"
-            holds.append(Reason("accounting_stale", text))
+            holds.append(Reason(_STALE_RULE, text))
     learned = state.learned
     if learned.record.peak_epoch and learned.peaks_in_epoch < _PEAKS_AFTER_CHANGE:
         holds.append(_NEW_PEAK_METHOD)
@@ -86,7 +87,8 @@ def decide(
     opened.cut, opened.risk, opened.admitted, opened.guarded = None, 0.0, False, False
     if opened.enforcing:
         decision.holds = tuple(cluster_holds(state, site, settings, now))
-        if site and not state.paused:
+        # While the scheduler cannot be read, we may not know of a new reservation.
+        if site and not any(hold.rule in (_PAUSED.rule, _STALE_RULE) for hold in decision.holds):
             decision.soft_limit_seconds = soft_limit_seconds(request, opened.estimate_seconds, site, now)
     if request.memory is None or outlook is None:
         return decision, None

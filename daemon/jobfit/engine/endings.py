@@ -59,6 +59,8 @@ def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, b
         if has_run:
             _learn(ending, knowledge, state.now)
 
+    if run.state is State.COMPLETED and state.workflow_tasks.entries:
+        state.workflow_tasks.entries.pop(workflow_task_key(ending.request), None)
     if tag and opened and run.state not in _INTERRUPTED:
         opened.tasks_left -= 1
         if opened.tasks_left <= 0:
@@ -135,8 +137,6 @@ def _score(ending: _Ending, state: EngineState, budget: float) -> None:
     if ending.was_cut and run.state in (State.COMPLETED, None):
         outgrew = ending.need > ending.held * _OVER_LIMIT if ending.need and ending.held else None
         outcomes.cut_held(ending.kin, opened, outgrew, state.ledger, budget, state.now)
-        if state.cut_workflow_tasks.entries:
-            state.cut_workflow_tasks.entries.pop(workflow_task_key(ending.request), None)
     elif not ending.was_cut and opened and ending.need and ending.limit:
         too_small = opened.cut is not None and ending.need > limit_bytes(opened.cut, ending.request.cpus)
         outcomes.ran_uncut(opened, too_small, run.state is State.COMPLETED, state.ledger, budget, state.now)

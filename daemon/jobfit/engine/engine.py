@@ -118,8 +118,8 @@ class Engine:
 
     def _open(self, request: Request, now: float) -> OpenDecision:
         if request.traits and retries_itself(request):
-            cut_time = self.state.cut_workflow_tasks.get(workflow_task_key(request))
-            if cut_time is not None and abs(now - cut_time) < _RETRY_SECONDS:
+            first_time = self.state.workflow_tasks.get(workflow_task_key(request))
+            if first_time is not None and abs(now - first_time) < _RETRY_SECONDS:
                 request = replace(request, traits=request.traits | {Trait.WORKFLOW_RETRY})
         kin, runtime = kinship(request), self.knowledge.runtime
         features = runtime.features(request, kin, now)
@@ -139,8 +139,6 @@ class Engine:
         if opened.admitted:
             state.ledger.set_slots(decision_id, opened, opened.tasks_at_once)
             opened.was_resized |= decision.resize is not None
-            if decision.resize and retries_itself(opened.request):
-                state.cut_workflow_tasks.put(workflow_task_key(opened.request), state.now)
         return decision, stake
 
     def _submitted(self, event: events.Submitted) -> Decision:
@@ -149,6 +147,8 @@ class Engine:
         opened = self._open(event.request, now)
         decision, stake = self._decide(event.decision_id, opened)
         ledger.add(event.decision_id, opened, now)
+        if retries_itself(opened.request):
+            self.state.workflow_tasks.put(workflow_task_key(opened.request), now)
         if stake:
             ledger.budget.weigh(stake)
         self.knowledge.runtime.submitted(opened.request, opened.kin, now)

@@ -20,8 +20,8 @@ class EngineState:
     learned: Learned = field(default_factory=Learned)
     ledger: Ledger = field(default_factory=Ledger)
     outcomes: Outcomes = field(default_factory=Outcomes)
-    # When each task of an opted-in workflow was cut. A retry is known only by having the same name.
-    cut_workflow_tasks: Recent[float] = field(default_factory=lambda: Recent(50_000))
+    # Opted-in workflow tasks that have not succeeded, and their submit times. A retry has the same name.
+    workflow_tasks: Recent[float] = field(default_factory=lambda: Recent(50_000))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
