@@ -62,6 +62,11 @@ class Tag:
     def is_final(self) -> bool:
         return self.state in (TagState.RESCUED, TagState.UNDONE)
 
+    @property
+    def bears_a_change(self) -> bool:
+        """The job has a size or a time_min of ours."""
+        return bool(self.soft_limit_minutes) or (not self.is_final and self.held != self.original)
+
     def restored(self, state: TagState) -> "Tag":
         original_bytes = self.original.unit_bytes if self.original else 0
         return replace(self, held_unit_bytes=original_bytes, soft_limit_minutes=0, state=state)

@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 from jobfit.control.queue_watch import QueueWatch
-from jobfit.control.refit import plan_leaving, plan_refit, whose_turn
+from jobfit.control.refit import plan_leaving, plan_pause, plan_refit, whose_turn
 from jobfit.records.decision import Decision, Mode
-from jobfit.records.request import Request
+from jobfit.records.request import Request, Trait
 from jobfit.records.run import State
 from jobfit.records.site import Site
 from jobfit.schedulers.interface import QueuedJob
@@ -78,6 +78,8 @@ def test_jobs_that_are_no_longer_ours_are_left():
     assert left_with(queued(tag, memory=per_node(900))) == (TagState.UNDONE, per_node(900))
     restored = (TagState.UNDONE, tag.original)
     assert left_with(queued(tag, "7_[1-9]"), awaited={"7"}) == restored
+    for trait in (Trait.OPTED_OUT, Trait.DEADLINE, Trait.NO_REQUEUE):
+        assert left_with(queued(tag, traits=frozenset({trait}))) == restored
     assert left_with(queued(tag), opted_out={"alice"}) == restored
     assert left_with(queued(tag), site=Site(memory_limited_users=frozenset({"alice"}))) == restored
 
@@ -89,7 +91,7 @@ def test_a_refit_is_sent_only_for_a_real_change_to_the_job_that_was_decided():
         decision = Decision(
             decision_id=tag.decision_id,
             time=0,
-            request=Request(user="alice", memory=tag.original),
+            request=Request(user="alice", partition="main", memory=tag.original),
             mode=Mode.ENFORCE,
             family="",
             resize=per_node(mib) if mib else None,
@@ -102,7 +104,18 @@ def test_a_refit_is_sent_only_for_a_real_change_to_the_job_that_was_decided():
     assert not plan(300, 20).is_safer
     assert plan(None, 20).is_safer
     assert plan(None, 20).update.tag.state is TagState.KEPT
-    assert plan(300, 20, user="mallory") is None
+    assert plan(300, 20, partition="main", cpus=1).action == "refit"
+    for change in ({"user": "bob"}, {"partition": "gpu"}, {"cpus": 2}, {"nodes": 2}):
+        assert plan(300, 20, **change).update.tag == tag.restored(TagState.UNDONE)
+
+
+def test_a_job_whose_decision_is_lost_is_restored_and_a_pause_takes_only_the_soft_limit():
+    tag = new_tag(minutes=20)
+    kept = tag.restored(TagState.KEPT)
+    assert plan_refit(queued(tag), tag, None).update.tag == tag.restored(TagState.UNDONE)
+    assert plan_refit(queued(kept), kept, None) is None
+    assert plan_pause(queued(tag), tag).update.tag == replace(tag, soft_limit_minutes=0)
+    assert plan_pause(queued(kept), kept) is None
 
 
 def test_the_head_of_a_long_queue_is_always_asked_about_and_the_rest_in_turn():

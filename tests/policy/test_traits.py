@@ -21,6 +21,8 @@ def traits(name="job", comment=None, script=""):
         ("python -m distributed.cli.dask_worker tcp://head", {Trait.PILOT}),
         ("next=$(sbatch --parsable step2.sh)", {Trait.SUBMITS_JOBS}),
         ("nextflow -log x run main.nf", {Trait.SUBMITS_JOBS}),
+        ("snakemake \\\n  --workflow-profile p", {Trait.SUBMITS_JOBS}),
+        ("java -jar cromwell.jar run a.wdl", {Trait.SUBMITS_JOBS}),
         ("srun --mem=4G ./a", {Trait.SIZES_STEPS}),
         ("srun -n1 \\\n  --mem-per-cpu 4G ./a", {Trait.SIZES_STEPS}),
         ("java -Xmx${SLURM_MEM_PER_NODE}m Main", {Trait.READS_LIMIT}),

@@ -92,3 +92,14 @@ def test_any_bytes_give_a_request_that_can_be_stored(fields):
     text = f"{job.user}{job.name}{job.account}{job.partition}{job.comment}{job.modules}"
     assert b"\0" not in text.encode()
     assert job.cpus == 1
+
+
+def test_only_an_engines_task_can_opt_in_to_its_retry():
+    task = request(name=b"nf-ALIGN_(1)", script=b"nxf_main() {", user_choice=b"retry")
+    head = request(name=b"nf-rnaseq", script=b"nextflow run rnaseq", user_choice=b"retry")
+    assert task.traits == {Trait.WORKFLOW, Trait.OPTED_IN_TO_RETRY}
+    assert head.traits == {Trait.WORKFLOW, Trait.SUBMITS_JOBS}
+
+
+def test_a_range_of_nodes_counts_as_several_tasks():
+    assert request(nodes=1, node_count_is_range=True).tasks > 1

@@ -61,6 +61,16 @@ def test_a_deadline_that_the_hook_cannot_see_is_found_in_the_queue(site):
     cluster.run("scancel", job_id)
 
 
+def test_a_waiting_job_that_its_owner_enlarges_is_restored(site):
+    cluster, _ = site
+    job_id = held_job(cluster)
+    assert tag_of(cluster, job_id).is_cut
+    cluster.scontrol("update", f"JobId={job_id}", "NumCPUs=4", user="alice")
+    wait_until(lambda: tag_of(cluster, job_id).state is TagState.UNDONE, "the job to be left alone")
+    assert cluster.job(job_id)["MinMemoryNode"] == f"{ASKED_MIB}M"
+    cluster.run("scancel", job_id)
+
+
 def test_a_user_opts_out_for_one_job_and_for_good(site):
     cluster, _ = site
     waiting = held_job(cluster, user="bob")

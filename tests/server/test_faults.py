@@ -36,7 +36,7 @@ def test_jobs_are_accepted_and_the_daemon_recovers(site, fault):
 
 
 def test_every_job_ended_as_it_would_have_without_us_and_is_stored_once(site):
-    _, daemon, stream = site
+    cluster, daemon, stream = site
     stream.wait_for_more(21)
     stream.__exit__()
     counts, wrong = stream.settle()
@@ -46,8 +46,9 @@ def test_every_job_ended_as_it_would_have_without_us_and_is_stored_once(site):
 
     def last_attempts():
         with Store.open(daemon.store, create=False) as store:
-            runs = find_runs(store, RunFilter(job_ids=tuple(job.job_id for job in stream.jobs)))
+            runs = find_runs(store, RunFilter(clusters=(cluster.name,)))
         return sorted(run.job_id for run in runs if run.state in ("completed", "failed"))
 
     expected = sorted(job.job_id for job in stream.jobs)
     wait_until(lambda: last_attempts() == expected, "the store to hold each job once")
+    assert daemon.json("report")["total"]["rescues"] == counts["rescued"]

@@ -20,6 +20,7 @@ class Findings:
     missed_rescues: list[TaggedJob] = field(default_factory=list)
     waiting: dict[str, list[TaggedJob]] = field(default_factory=dict)  # By decision id.
     awaited_arrays: frozenset[str] = frozenset()
+    completed_job_id: str | None = None  # Of the last that is listed.
 
 
 class QueueWatch:
@@ -42,6 +43,8 @@ class QueueWatch:
         for decision_id, records in by_decision.items():
             self._follow(decision_id, records, now, findings)
             for job, tag in records:
+                if job.state is State.COMPLETED:
+                    findings.completed_job_id = job.job_id
                 if tag.state is TagState.CUT and job.state in FAILED_STATES:
                     findings.missed_rescues.append((job, tag))
                 elif tag.state is TagState.RESCUED:

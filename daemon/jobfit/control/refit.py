@@ -9,15 +9,19 @@ from jobfit.events import Waiting
 from jobfit.policy.tagging import tag_for
 from jobfit.records.change import Action
 from jobfit.records.decision import Decision
+from jobfit.records.request import Request, Trait
 from jobfit.records.site import Site
 from jobfit.schedulers.interface import QueuedJob, Update
 from jobfit.schedulers.slurm.edits import is_memory_limited
-from jobfit.tag import Tag
+from jobfit.tag import Tag, TagState
+from jobfit.units import MINUTE
 
 # Each round asks about the head of the queue, and about as many others in turn.
 _JOBS_PER_GROUP = 500
 # An estimate moves with every finished sibling; a smaller move than this is not worth a call.
 _SOFT_LIMIT_TOLERANCE = 0.25
+# The queue shows what the hook cannot, such as a deadline, and what the user has changed since.
+_FORBID_ANY_CHANGE = frozenset({Trait.OPTED_OUT, Trait.DEADLINE, Trait.RESERVATION})
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +50,10 @@ def plan_leaving(
     """For a job that is no longer ours to fit. This needs the tag alone."""
     if job.memory_was_changed or (tag.soft_limit_minutes and job.time_min_was_changed):
         why = "its user or an admin changed it, and that stands"
-    elif job.user in opted_out_users and tag != tag.restored(tag.state):
-        why = "its user opted out"
+    elif tag.bears_a_change and (job.user in opted_out_users or job.traits & _FORBID_ANY_CHANGE):
+        why = "its user opted out, or it has a deadline or a reservation"
+    elif tag.state is TagState.CUT and Trait.NO_REQUEUE in job.traits:
+        why = "it may no longer be requeued"
     elif job.array_job_id in awaited_arrays:
         why = "a job waits for this whole array"
     elif tag.is_cut and site and is_memory_limited(job, site):
@@ -57,10 +63,16 @@ def plan_leaving(
     return Plan(undoing(job, tag), Action.LEAVE, why)
 
 
-def plan_refit(job: QueuedJob, tag: Tag, decision: Decision) -> Plan | None:
-    request = decision.request
-    if job.user != request.user or tag.original != request.memory:
-        return None  # Not the job that this was decided for.
+def plan_pause(job: QueuedJob, tag: Tag) -> Plan | None:
+    """A cut stays, as the epilog still rescues it. A soft limit goes, as no one watches for reservations."""
+    update = Update(job, replace(tag, soft_limit_minutes=0))
+    return Plan(update, Action.REFIT, "jobfit is paused") if tag.soft_limit_minutes else None
+
+
+def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None) -> Plan | None:
+    if decision is None or not _is_as_decided(job, tag, decision.request):
+        why = "it is no longer the job that was decided" if decision else "its decision is no longer known"
+        return Plan(undoing(job, tag), Action.LEAVE, why) if tag.bears_a_change else None
     wanted = tag_for(decision)
     old_minutes, new_minutes = tag.soft_limit_minutes, wanted.soft_limit_minutes
     if job.time_min_was_changed or abs(new_minutes - old_minutes) <= _SOFT_LIMIT_TOLERANCE * old_minutes:
@@ -68,9 +80,26 @@ def plan_refit(job: QueuedJob, tag: Tag, decision: Decision) -> Plan | None:
     return Plan(Update(job, wanted), Action.REFIT, decision=decision) if wanted != tag else None
 
 
+def _is_as_decided(job: QueuedJob, tag: Tag, request: Request) -> bool:
+    """Its mode and exemptions were judged on the request at submit, which its owner may have changed."""
+    names = ((request.partition, job.partition), (request.account, job.account))
+    limit_seconds = job.time_limit_minutes and job.time_limit_minutes * MINUTE
+    sizes = (
+        (request.cpus, job.cpus),
+        (request.nodes, job.nodes),
+        (request.time_limit_seconds, limit_seconds),
+    )
+    return (
+        (job.user, tag.original) == (request.user, request.memory)
+        and all(
+            set(now.lower().split(",")) <= set(then.lower().split(",")) for then, now in names if then and now
+        )
+        and all(now <= then for then, now in sizes if then and now)
+    )
+
+
 def as_waiting(records: list[TaggedJob], now: float) -> Waiting:
     first, tag = records[0]
-    # The queue shows what the hook cannot, such as a deadline, and what the user has changed since.
     traits = first.traits.union(*(job.traits for job, _ in records))
     return Waiting(now, now, tag.decision_id, first.memory, sum(job.tasks for job, _ in records), traits)
 

@@ -59,7 +59,7 @@ def plan_undo(jobs: list[QueuedJob], selection: Selection) -> list[Update]:
     return [
         undoing(part, job.tag)
         for job in sorted(jobs, key=lambda job: -job.priority)
-        if job.state is State.PENDING and job.tag and _bears_a_change(job.tag)
+        if job.state is State.PENDING and job.tag and job.tag.bears_a_change
         for part in selection.parts_of(job)
     ]
 
@@ -74,7 +74,3 @@ def undo(scheduler: Scheduler, selection: Selection) -> Iterator[tuple[list[Outc
             batch = updates[start : start + _BATCH]
             outcomes = [Outcome(*pair) for pair in zip(batch, scheduler.update(batch), strict=True)]
             yield outcomes, len(updates) - start - len(batch)
-
-
-def _bears_a_change(tag: Tag) -> bool:
-    return bool(tag.soft_limit_minutes) or (not tag.is_final and tag.held != tag.original)

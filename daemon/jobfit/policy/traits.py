@@ -13,11 +13,9 @@ _NUMBER = re.compile(r"\d+")
 # Nextflow's and Cromwell's default names, and Snakemake's run id.
 _WORKFLOW_NAME = re.compile(r"^(nf-|cromwell_|snakejob\.)|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 _WORKFLOW_COMMENT = re.compile(r"^(rule|group)_\w")
-_WORKFLOW_MARKS = ("# nextflow task", "nxf_main", "--target-jobs", "cromwell-executions")
 _WORKFLOW_RETRY = re.compile(r"--attempt[ =]'?([2-9]|[1-9]\d)|/attempt-\d")
 
-# An srun or mpirun that names its own memory is refused once the job holds less than that.
-_SIZES_STEPS = re.compile(r"srun\b(?:[^\n\\]|\\.)*--mem|slurm_mem_per_\w+=", re.DOTALL)
+_SETS_LIMIT = re.compile(r"slurm_mem_per_(cpu|node)=")
 _LIMIT_MARKS = ("slurm_mem_per_", "memory.max", "memory.limit_in_bytes", "ulimit -m", "scontrol show job")
 
 
@@ -32,10 +30,14 @@ def text_traits(
         traits.add(Trait.NOTEBOOK)
     if _matches(patterns.pilot_names, name):
         traits.add(Trait.PILOT)
-    if Trait.WORKFLOW in traits:
-        # A task's wrapper calls its engine again, which looks like a submitter and is not one.
-        traits.discard(Trait.SUBMITS_JOBS)
     return frozenset(traits)
+
+
+def is_workflow_task(script: str) -> bool:
+    """The script is an engine's wrapper for one task. A name alone could be the workflow's head job's."""
+    if "cromwell-executions/" in script and "/call-" in script:
+        return True
+    return any(mark in script for mark in ("# NEXTFLOW TASK", "nxf_main", "--target-jobs"))
 
 
 @lru_cache(maxsize=512)
@@ -48,18 +50,26 @@ def script_digest(script: str) -> str:
 @lru_cache(maxsize=512)
 def _script_traits(script: str, patterns: PatternSettings) -> frozenset[Trait]:
     text = script.lower()
-    commands = _COMMENT_LINE.sub("", text)
-    is_workflow = any(mark in text for mark in _WORKFLOW_MARKS)
+    commands = _COMMENT_LINE.sub("", text).replace("\\\n", " ")
+    is_workflow = is_workflow_task(script)
     found = {
         Trait.WORKFLOW: is_workflow,
         Trait.WORKFLOW_RETRY: is_workflow and _WORKFLOW_RETRY.search(text),
         Trait.NOTEBOOK: _matches(patterns.notebook_scripts, commands),
         Trait.PILOT: _matches(patterns.pilot_scripts, commands),
-        Trait.SUBMITS_JOBS: _matches(patterns.submitter_scripts, commands),
-        Trait.SIZES_STEPS: _SIZES_STEPS.search(commands),
+        # A task's wrapper calls its engine again, which looks like a submitter and is not one.
+        Trait.SUBMITS_JOBS: not is_workflow and _matches(patterns.submitter_scripts, commands),
+        Trait.SIZES_STEPS: _sizes_steps(commands),
         Trait.READS_LIMIT: any(mark in commands for mark in _LIMIT_MARKS),
     }
     return frozenset(trait for trait, present in found.items() if present)
+
+
+def _sizes_steps(commands: str) -> bool:
+    """An srun that names its own memory is refused once the job holds less than that."""
+    if _SETS_LIMIT.search(commands):
+        return True
+    return "--mem" in commands and any("--mem" in line.partition("srun")[2] for line in commands.split("\n"))
 
 
 def _matches(patterns: tuple[str, ...], text: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from jobfit.formats.slurm_values import parse_array
-from jobfit.policy.traits import script_digest, text_traits
+from jobfit.policy.traits import is_workflow_task, script_digest, text_traits
 from jobfit.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.records.site import Partition, Site
 from jobfit.settings.policy import PatternSettings
@@ -17,7 +17,7 @@ _TEXT_LIMIT_BYTES = 512
 _MOST_MODULES = 100
 
 _WORD_IN_COMMENT = re.compile(rb"\bjobfit=(\w+)", re.IGNORECASE)
-_WORD_IN_SCRIPT = re.compile(rb"#JOBFIT[ \t=]+(\w+)")
+_WORD_IN_SCRIPT = re.compile(rb"#JOBFIT[ \t=]+(\w+)", re.IGNORECASE)
 _GPUS = re.compile(rb"(?:^|[,:/])gpu(?::[^,:=]*[^,:=\d][^,:=]*)?(?:[:=](\d{1,6}))?(?=,|$)")
 
 _TRAIT_OF_FLAG = {
@@ -66,6 +66,8 @@ def to_request(message: FitRequest, site: Site, patterns: PatternSettings) -> Re
         traits.add(Trait.SCRIPT_TOO_LONG)
     if chosen := _TRAIT_OF_WORD.get(user_word(message)):
         traits.add(chosen)
+    if chosen is Trait.OPTED_IN_TO_RETRY and not is_workflow_task(script):
+        traits.remove(chosen)  # No engine would retry it.
 
     if message.HasField("memory_per_cpu_mib"):
         memory = _memory(MemoryKind.PER_CPU, message.memory_per_cpu_mib)
@@ -93,7 +95,8 @@ def to_request(message: FitRequest, site: Site, patterns: PatternSettings) -> Re
         comment=comment,
         nodes=nodes,
         cpus=max(message.cpus, tasks * (message.cpus_per_task or 1)),
-        tasks=tasks,
+        # A range of nodes may give it a task on each.
+        tasks=max(tasks, 2) if message.node_count_is_range else tasks,
         gpus=gpus,
         memory=memory,
         time_limit_seconds=_time_limit_seconds(message, defaults),

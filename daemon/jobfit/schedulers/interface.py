@@ -35,6 +35,8 @@ class QueuedJob:
     qos: str | None = None
     partition: str | None = None  # Several are joined by commas.
     time_limit_minutes: int | None = None
+    cpus: int | None = None
+    nodes: int | None = None
     traits: frozenset[Trait] = frozenset()  # Those that the queue shows.
 
     @property

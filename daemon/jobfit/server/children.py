@@ -49,7 +49,7 @@ def run_in_child(niceness: int, function: Callable[..., Result], *arguments: obj
     try:
         error, result = connection.recv()
     except (EOFError, OSError):
-        error, result = f"the process for {function.__name__} died", None
+        raise ChildProcessError(f"the process for {function.__name__} died") from None
     finally:
         connection.close()
         process.join()

@@ -60,7 +60,7 @@ class Daemon:
         fitter = Fitter(self._host, self._activity, metrics.fit_seconds.observe, self._look_at_queue)
         admin = Admin(self._host, self._activity, self._flush)
         self._health.set_ready(False)
-        supervisor = threading.Thread(target=self._supervise, daemon=True)
+        supervisor = threading.Thread(target=self._supervise_or_quit, daemon=True)
         try:
             with metrics.serving(settings.metrics), listening(settings, fitter, admin, self._health):
                 supervisor.start()
@@ -100,6 +100,11 @@ class Daemon:
         self._host.configure(settings.model_copy(update={"daemon": settings.daemon.model_copy(update=fixed)}))
         log.info("configuration reloaded; mode %s", settings.policy.mode)
 
+    def _supervise_or_quit(self) -> None:
+        """With no worker the daemon is of no use, and a service manager restarts only one that ends."""
+        if error := attempt("supervision", self._supervise).error:
+            self._orders.put(JobfitError(f"cannot keep the worker process running: {error}"))
+
     def _supervise(self) -> None:
         pause_seconds = 0.0
         while not self._stopping.is_set():
@@ -130,9 +135,10 @@ class Daemon:
                     if cursor is not None and self._host.engine:
                         self._send(messages.Record(FedUpTo(cursor)))
             case messages.Reconsider(jobs):
-                decisions = [] if self._host.paused else [self._tell(job) for job in jobs]
-                self._send(messages.Refits([decision for decision in decisions if decision]))
-                self._flush()
+                decisions = None if self._host.paused else list(filter(None, map(self._tell, jobs)))
+                if self._host.engine:  # Else we are stopping, and silence must not read as "not known".
+                    self._send(messages.Refits(decisions))
+                    self._flush()
             case messages.TaskReport():
                 self._activity.note(message)
             case messages.Audited(actions):

@@ -1,5 +1,6 @@
 """Tells the engine of ended runs. They all come through the store, whether imported or read live."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ from jobfit.server.recorder import Recorder
 from jobfit.store.audit import was_rescued
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, recover_tags
-from jobfit.store.runs import ended_since
+from jobfit.store.runs import RunFilter, ended_since, find_runs
 from jobfit.tag import REHEARSAL_ID, TagState, find_tag
 
 # The daemon takes a batch in one go, so it is small enough not to delay a Fit call.
@@ -34,7 +35,15 @@ class Feed:
         self._cursor = cursor
         self._recorder = recorder
         self._tell = tell
+        self._awaited_since: float | None = None
         self._unrescued: list[tuple[float, Change]] = []
+
+    def expect(self, job_id: str) -> None:
+        """sacct can answer while the controller's records are stuck, which only the queue gives away."""
+        if self._awaited_since is None:
+            cursor, runs = self._cursor, find_runs(self._store, RunFilter(job_ids=(job_id,)))
+            if not any(run.has_ended for run in runs) and cursor == self._cursor:
+                self._awaited_since = time.time()
 
     def catch_up(self, accounting_read_up_to: float) -> bool:
         """False if the backlog is too long to tell."""
@@ -42,10 +51,12 @@ class Feed:
             runs, cursor = ended_since(self._store, self._cluster or None, self._cursor, BATCH)
             now = time.time()
             if runs:
+                self._awaited_since = None
                 recover_tags(self._store, [self._cluster], runs)
                 self._tell([event for run in runs for event in self._events_of(run, now)], cursor)
             self._cursor = cursor
             if len(runs) < BATCH:
+                accounting_read_up_to = min(accounting_read_up_to, self._awaited_since or math.inf)
                 if accounting_read_up_to != self.told_up_to:
                     self._tell([AccountingRead(accounting_read_up_to, now)], None)
                     self.told_up_to = accounting_read_up_to

@@ -26,9 +26,9 @@ class Resumption:
 
 @dataclass(frozen=True, slots=True)
 class Refits:
-    """The answer to Reconsider."""
+    """The answer to Reconsider. A decision that the engine does not know is left out."""
 
-    decisions: list[Decision]
+    decisions: list[Decision] | None  # None while paused.
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Container, Iterable
 
 from jobfit.control.queue_watch import Findings, QueueWatch, TaggedJob
-from jobfit.control.refit import Plan, as_waiting, plan_leaving, plan_refit, whose_turn
+from jobfit.control.refit import Plan, as_waiting, plan_leaving, plan_pause, plan_refit, whose_turn
 from jobfit.events import Event, Waiting
 from jobfit.records.change import Action, Change
 from jobfit.records.decision import Decision
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 # Someone may change a job after we have looked at it, so an old look is not acted on.
 _LOOK_LASTS_SECONDS = 15
 _UPDATES_PER_BATCH = 25
+# A rescue is most often missed while the controller is unwell, so a refusal may pass.
+_RESCUE_TRIES = 5
 
 
 class QueueKeeper:
@@ -29,31 +31,34 @@ class QueueKeeper:
         opted_out_users: Container[str],
         recorder: Recorder,
         tell: Callable[[list[Event]], None],
-        reconsider: Callable[[list[Waiting]], list[Decision]],
+        reconsider: Callable[[list[Waiting]], list[Decision] | None],
     ) -> None:
+        self.completed_job_id: str | None = None  # One that accounting must come to show.
         self._watch = QueueWatch(open_decision_ids)
         self._opted_out_users = opted_out_users
         self._recorder = recorder
         self._tell = tell
         self._reconsider = reconsider
         self._last_asked: dict[str, float] = {}
-        self._past_repair: set[str] = set()
+        self._rescue_tries: dict[str, int] = {}
 
     def keep(self, scheduler: Scheduler, site: Site | None, told_up_to: float, most_refits: int) -> None:
         jobs = scheduler.queue()
         expires = time.monotonic() + _LOOK_LASTS_SECONDS
         findings = self._watch.look(jobs, time.time(), told_up_to)
-        plans = self._plans_to_leave(findings, site)
-        self._carry_out(plans, scheduler, expires)
-        self._tell(findings.events)
-        for job, tag in findings.claimed:
-            self._recorder.add_claim(Claim(tag.decision_id, job.array_job_id or job.job_id, job.user))
-        for job, tag in findings.rescued:
-            self._audit(Action.RESCUE, job, None, tag)
-        self._repair(findings.missed_rescues, scheduler)
+        self.completed_job_id = findings.completed_job_id
+        try:
+            self._carry_out(self._plans_to_leave(findings, site), scheduler, expires)
+        finally:  # The watch tells each of these only once.
+            self._tell(findings.events)
+            for job, tag in findings.claimed:
+                self._recorder.add_claim(Claim(tag.decision_id, job.array_job_id or job.job_id, job.user))
+            for job, tag in findings.rescued:
+                self._audit(Action.RESCUE, job, None, tag)
         if most_refits:
             refits = sorted(self._plans_to_refit(findings.waiting), key=lambda plan: not plan.is_safer)
             self._carry_out(refits[:most_refits], scheduler, expires)
+        self._repair(findings.missed_rescues, scheduler)
 
     def _plans_to_leave(self, findings: Findings, site: Site | None) -> list[Plan]:
         """Takes those jobs out of `findings.waiting`."""
@@ -76,12 +81,14 @@ class QueueKeeper:
         self._last_asked = {key: asked for key, asked in self._last_asked.items() if key in waiting}
         self._last_asked.update(dict.fromkeys(chosen, time.monotonic()))
         questions = [as_waiting(waiting[decision_id], now) for decision_id in chosen]
-        return [
-            plan
-            for decision in self._reconsider(questions)
-            for job, tag in waiting.get(decision.decision_id, ())
-            if (plan := plan_refit(job, tag, decision))
-        ]
+        decisions = self._reconsider(questions)
+        records = [record for decision_id in chosen for record in waiting[decision_id]]
+        if decisions is None:
+            plans = [plan_pause(job, tag) for job, tag in records]
+        else:
+            decided = {decision.decision_id: decision for decision in decisions}
+            plans = [plan_refit(job, tag, decided.get(tag.decision_id)) for job, tag in records]
+        return [plan for plan in plans if plan]
 
     def _carry_out(self, plans: list[Plan], scheduler: Scheduler, expires: float) -> None:
         for start in range(0, len(plans), _UPDATES_PER_BATCH):
@@ -98,15 +105,13 @@ class QueueKeeper:
                     self._recorder.add_decision(plan.decision)
 
     def _repair(self, missed: list[TaggedJob], scheduler: Scheduler) -> None:
-        self._past_repair &= {job.job_id for job, _ in missed}
+        self._rescue_tries = {job.job_id: self._rescue_tries.get(job.job_id, 0) + 1 for job, _ in missed}
         for job, tag in missed:
-            if job.job_id in self._past_repair:
+            if self._rescue_tries[job.job_id] > _RESCUE_TRIES:
                 continue
             refusal = scheduler.rescue(job)
             self._audit(Action.RESCUE_MISSED, job, None, tag, refusal or "the epilog did not rerun it")
-            if refusal:
-                self._past_repair.add(job.job_id)
-            else:
+            if not refusal:
                 self._audit(Action.RESCUE_LATE, job, tag, tag.restored(TagState.RESCUED))
 
     def _audit(

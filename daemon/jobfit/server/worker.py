@@ -57,6 +57,7 @@ class Worker:
         self._look_wanted = threading.Event()
         self._opted_out_users: set[str] = set()
         self._site: Site | None = None
+        self._site_good_until = 0.0
         self._accounting_read_up_to = 0.0
         self._next_refit = time.monotonic() + settings.daemon.refit_seconds
 
@@ -71,8 +72,8 @@ class Worker:
             self._recorder = Recorder(self._store, self._cluster, self._count_audited)
             self._stored_engine = StoredEngine(self._store, self._cluster)
             self._lease = Lease(self._store, f"daemon-{self._cluster}" if self._cluster else "daemon")
-            for work in (self._receive, self._start):
-                threading.Thread(target=work, daemon=True).start()
+            for name, work in (("listening", self._receive), ("startup", self._take_over)):
+                threading.Thread(target=self._run_or_end, args=(name, work), daemon=True).start()
             self._done.wait()
             if error_text := attempt("storage", partial(self._write, is_last=True)).error:
                 log.warning("the last records could not be stored: %s", error_text)
@@ -103,8 +104,8 @@ class Worker:
                     break
         self._done.set()
 
-    def _start(self) -> None:
-        report = attempt("startup", self._take_over)
+    def _run_or_end(self, name: str, work: Callable[[], None]) -> None:
+        report = attempt(name, work)
         self._send(report)
         if report.error:
             self._done.set()
@@ -164,7 +165,8 @@ class Worker:
             self._done.set()
 
     def _feed_engine(self) -> None:
-        if not self._feed.catch_up(self._accounting_read_up_to):
+        # The engine stops changing jobs when its news is old, and that goes for the site's configuration too.
+        if not self._feed.catch_up(min(self._accounting_read_up_to, self._site_good_until)):
             log.info("a long history has arrived; learning afresh from it")
             self._stored_engine.forget()
             self._done.set()
@@ -178,6 +180,7 @@ class Worker:
 
     def _read_site(self) -> None:
         site, first = self._scheduler.site(), self._site is None
+        self._site_good_until = time.time() + 4 * self._settings.daemon.refit_seconds
         if site != self._site:
             self._site = site
             now = time.time()
@@ -206,17 +209,22 @@ class Worker:
             self._next_refit = time.monotonic() + refit_seconds
             most_refits = math.ceil(self._settings.slurm.updates_per_second * refit_seconds)
         self._keeper.keep(self._scheduler, self._site, self._feed.told_up_to, most_refits)
+        if self._keeper.completed_job_id:
+            self._feed.expect(self._keeper.completed_job_id)
 
-    def _reconsider(self, jobs: list[Waiting]) -> list[Decision]:
+    def _reconsider(self, jobs: list[Waiting]) -> list[Decision] | None:
         while not self._refits.empty():
             self._refits.get()  # Answers that came too late for an earlier round.
         decisions = []
         for start in range(0, len(jobs), BATCH):
             self._send(messages.Reconsider(jobs[start : start + BATCH]))
             try:
-                decisions.extend(self._refits.get(timeout=_ANSWER_SECONDS).decisions)
+                answer = self._refits.get(timeout=_ANSWER_SECONDS).decisions
             except queue.Empty:
                 raise JobfitError("the daemon did not answer about waiting jobs") from None
+            if answer is None:
+                return None
+            decisions += answer
             time.sleep(_PAUSE_BETWEEN_BATCHES_SECONDS)
         return decisions
 

@@ -76,7 +76,8 @@ class PatternSettings(Section):
         r"sbatch\b",
         r"qsub\b",
         r"scontrol\s+requeue",
-        r"nextflow\s.*\brun\b",
-        r"snakemake\s.*--(profile|cluster|slurm|executor)",
+        r"nextflow\b",
+        r"snakemake\b",
+        r"cromwell",
     )
-    """Text in scripts that submit jobs."""
+    """Text in scripts that submit jobs or run a workflow."""

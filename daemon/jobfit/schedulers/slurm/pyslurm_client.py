@@ -109,6 +109,8 @@ def _job(record: dict[str, Any]) -> QueuedJob:
         qos=record["qos"],
         partition=record["partition"],
         time_limit_minutes=record["time_limit_minutes"],
+        cpus=record["cpus"],
+        nodes=record["nodes"],
         traits=traits_of(**record["traits"]),
     )
 

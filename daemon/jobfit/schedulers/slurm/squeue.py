@@ -84,6 +84,7 @@ def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> Queu
     }
     in_array = task_ids != ["N/A"]
     tag = find_tag(fields["tag_field"])
+    tres = parse_tres(fields["tres-alloc"])
     return QueuedJob(
         job_id=array_address(fields["ArrayJobID"], map(int, task_ids)) if in_array else fields["JobID"],
         array_job_id=fields["ArrayJobID"] if in_array else None,
@@ -91,7 +92,7 @@ def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> Queu
         user=fields["UserName"],
         state=state_of(fields["State"]),
         priority=int(fields["PriorityLong"]),
-        memory=_memory(parse_size_bytes(fields["MinMemory"]) or 0, fields["tres-alloc"], tag),
+        memory=_memory(parse_size_bytes(fields["MinMemory"]) or 0, tres, tag),
         time_min_minutes=_minutes(fields["MinTime"]) or 0,
         tag_field=fields["tag_field"],
         tag=tag,
@@ -100,6 +101,8 @@ def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> Queu
         qos=fields["QOS"] or None,
         partition=fields["Partition"] or None,
         time_limit_minutes=_minutes(fields["TimeLimit"]),
+        cpus=parse_count(tres.get("cpu", "")),
+        nodes=parse_count(tres.get("node", "")),
         traits=traits_of(
             deadline=fields["Deadline"].isdecimal(),
             requeue=fields["Requeue"] != "0",
@@ -116,9 +119,8 @@ def _minutes(duration: str) -> int | None:
     return None if seconds is None else int(seconds // MINUTE)
 
 
-def _memory(unit_bytes: int, tres: str, tag: Tag | None) -> Memory | None:
+def _memory(unit_bytes: int, counts: dict[str, str], tag: Tag | None) -> Memory | None:
     """squeue does not print the kind, but the job's total gives it away."""
-    counts = parse_tres(tres)
     total_bytes = parse_size_bytes(counts.get("mem", "0"))
     kinds = [
         kind
