@@ -226,15 +226,24 @@ def a_job_that_was_requeued_with_its_cut_is_still_rescued(cluster):
 def the_rerun_keeps_its_place_in_the_queue(cluster):
     job_id = submit(cluster, f"{until_file('queue-ready')}; {FAIL_IF_CUT}", "-Lseat")
     wait_for_file(cluster, f"runs-{job_id}")
-    blocker = cluster.sbatch("-Lseat", "--nice=-1000000", script="sleep 600")
-    later = cluster.sbatch("-Lseat", script=f"test $(wc -l <runs-{job_id}) = 2", user="bob")
+    blocker = cluster.sbatch("-Lseat", script="sleep 600")
+    later = cluster.sbatch("-Lseat", script="sleep 600", user="bob")
+    wait_until(lambda: cluster.job(later)["Reason"] == "Licenses", "the later job to be waiting")
     (cluster.work / "queue-ready").touch()
-    cluster.wait_for(blocker, "RUNNING")
-    wait_until(lambda: cluster.job(job_id)["Reason"] == "Licenses", "the rerun to be eligible")
-    for waiting in (job_id, later):  # Any update makes the controller work the priority out anew.
-        cluster.scontrol("update", f"JobId={waiting}", "JobName=aged")
-    cluster.run("scancel", blocker)
-    assert ending(cluster, later)[0] == "COMPLETED"
+
+    def is_eligible_again():
+        job = cluster.job(job_id)
+        return job["JobState"] == "PENDING" and job["AccrueTime"] != "Unknown" and job["Reason"] == "Licenses"
+
+    wait_until(is_eligible_again, "the rerun to be waiting")
+    # One of the two now has the seat. The other has been eligible for longer than the rerun.
+    [waiting] = [other for other in (blocker, later) if cluster.job(other)["JobState"] == "PENDING"]
+    for aged in (waiting, job_id):  # Any update makes the controller work the priority out anew.
+        cluster.scontrol("update", f"JobId={aged}", "JobName=aged")
+    rerun, other = cluster.job(job_id), cluster.job(waiting)
+    assert rerun["AccrueTime"] > other["AccrueTime"]
+    assert int(rerun["Priority"]) > int(other["Priority"]), (rerun, other)
+    cluster.run("scancel", blocker, later)
 
 
 @stories.add
