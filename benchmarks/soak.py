@@ -41,6 +41,7 @@ def main():
         print(f"{inflicted} faults in {time.monotonic() - started:.0f} s; {dict(sorted(counts.items()))}")
         print(f"MiB held by the daemon and its worker, over one unbroken run: {memory}")
         print(f"tracebacks in the daemon's log: {daemon.log().count('Traceback')}")
+        time.sleep(30)  # For the daemon to read the last of accounting.
         print(daemon.run("status").stdout, daemon.run("report").stdout)
         print(f"{len(wrong)} jobs were refused, lost or stranded", *wrong[:20], sep="\n")
     sys.exit(bool(wrong))
