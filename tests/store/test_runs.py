@@ -115,6 +115,7 @@ def test_filters(store):
     )
     expected = {
         RunFilter(job_ids=("6",)): ["6_1", "6_2"],
+        RunFilter(job_ids=tuple(map(str, range(8, 5000)))): ["60", "8+1"],
         RunFilter(job_ids=("7", "8")): ["6_1", "8+1"],
         RunFilter(job_ids=("6_1",), accounts=("lab",)): ["6_1"],
         RunFilter(users=("bo", "cy"), clusters=("beta",), only_doubted=True): ["60"],

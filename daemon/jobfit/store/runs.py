@@ -1,18 +1,18 @@
 """Adding runs to the store, and finding them again."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Select, and_, func, or_, select, true
+from sqlalchemy import ColumnElement, CompoundSelect, Connection, Select, and_, func, select, true, union_all
 
 from jobfit.formats.run_frame import RUNS_IN_A_FRAME, frame_of_rows, frames_of, run_of
 from jobfit.records.run import Run, State
 from jobfit.store.database import Store
 from jobfit.store.marks import MARKS
-from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_COLUMNS, RUNS
+from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_COLUMNS, RUNS, as_rows
 from jobfit.store.run_writer import Added, add_frame
 
 _HAS_ENDED = RUNS.c.last_time < NOT_ENDED
@@ -59,13 +59,13 @@ def find_frames(store: Store, wanted: RunFilter) -> Generator[pl.DataFrame, None
 
 
 def _find(store: Store, wanted: RunFilter) -> Generator[Any, None, None]:
-    query = select(*RUN_COLUMNS).where(*_conditions(wanted))
+    query = select(*RUN_COLUMNS).where(*_conditions(store, wanted))
     query = query.order_by(RUNS.c.submit_time.nulls_last(), RUNS.c.id)
     with store.engine.connect() as connection:
         yield from connection.execution_options(yield_per=RUNS_IN_A_FRAME).execute(query).partitions()
 
 
-def _conditions(wanted: RunFilter) -> Iterator[ColumnElement[bool]]:
+def _conditions(store: Store, wanted: RunFilter) -> Iterator[ColumnElement[bool]]:
     if wanted.start_time is not None:
         yield RUNS.c.last_time >= wanted.start_time
     if wanted.end_time is not None:
@@ -83,16 +83,20 @@ def _conditions(wanted: RunFilter) -> Iterator[ColumnElement[bool]]:
     if wanted.only_doubted:
         yield RUNS.c.doubted.is_not(None)
     if wanted.job_ids:
-        yield or_(
-            RUNS.c.raw_job_id.in_(wanted.job_ids),
-            and_(HAS_OWN_JOB_ID, RUNS.c.job_id.in_(wanted.job_ids)),
-            *(
-                and_(is_indexed, ids > job_id + mark, ids < job_id + chr(ord(mark) + 1))
-                for job_id in wanted.job_ids
-                for mark in "_+"
-                for ids, is_indexed in ((RUNS.c.raw_job_id, true()), (RUNS.c.job_id, HAS_OWN_JOB_ID))
-            ),
-        )
+        yield RUNS.c.id.in_(_ids_of_jobs(store, wanted.job_ids))
+
+
+def _ids_of_jobs(store: Store, job_ids: Sequence[str]) -> CompoundSelect[Any]:
+    """Joins on the two indexes, in a query whose size does not grow with the list."""
+    listed = as_rows(store, job_ids)
+    job_id = listed.c.value
+    ways = []
+    for ids, is_indexed in ((RUNS.c.raw_job_id, true()), (RUNS.c.job_id, HAS_OWN_JOB_ID)):
+        parts = [and_(ids > job_id.concat(mark), ids < job_id.concat(chr(ord(mark) + 1))) for mark in "_+"]
+        for matches in (ids == job_id, *parts):
+            # An outer join keeps the list first, which SQLite would otherwise take for the larger side.
+            ways.append(select(RUNS.c.id).select_from(listed.outerjoin(RUNS, and_(is_indexed, matches))))
+    return union_all(*ways)
 
 
 def _of_cluster(cluster: str | None) -> Select[Any]:
