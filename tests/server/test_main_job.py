@@ -6,8 +6,8 @@ from jobfit.tag import TagState
 from jobfit.units import GIB, MIB
 from tests.server.live import start_cluster, tag_of
 
-USER = "user037"
-OPTIONS = ("--job-name=wbcb7.waai", "-c8", "--mem=100G", "--time=4-04:00:00")
+USER = "user022"
+OPTIONS = ("--job-name=wcej_wfgi7.wdgh", "-c4", "--mem=8G", "--time=1-0")
 
 
 def test_an_oversized_job_of_a_kind_seen_on_mason_is_fitted(start_slurm, shared):
@@ -23,12 +23,12 @@ def test_an_oversized_job_of_a_kind_seen_on_mason_is_fitted(start_slurm, shared)
         decision = daemon.json("explain", job_id)["decisions"][0]
 
     (line,) = submitted.stderr.splitlines()
-    assert re.search(r"jobfit: \w+ job, about [\d.]+ \w+; memory cut from 100 GiB to ", line)
+    assert re.search(r"jobfit: \w+ job, about [\d.]+ \w+; memory cut from 8 GiB to ", line)
     tag = tag_of(cluster, job_id)
-    assert (tag.state, tag.original.unit_bytes) == (TagState.CUT, 100 * GIB)
-    assert tag.held_unit_bytes == decision["resize"]["unit_bytes"] < 90 * GIB
+    assert (tag.state, tag.original.unit_bytes) == (TagState.CUT, 8 * GIB)
+    assert tag.held_unit_bytes == decision["resize"]["unit_bytes"] < 4 * GIB
     assert job["MinMemoryNode"] in (f"{tag.held_unit_bytes // MIB}M", f"{tag.held_unit_bytes / GIB:g}G")
-    assert job["TimeLimit"] == "4-04:00:00"
+    assert job["TimeLimit"] == "1-00:00:00"
     assert decision["profile"] in line
     assert decision["estimate_seconds"] > 0
     assert "Earlier jobs that this rests on" in explanation
