@@ -24,7 +24,7 @@ from benchmarks.synthetic_dump import END_TIME, write_dump
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.runs import latest_ended
-from jobfit.units import DAY, MIB, MINUTE
+from jobfit.units import MIB, MINUTE
 from jobfit.v1 import fit_pb2, fit_pb2_grpc
 from testbed.daemon import PrivateDaemon
 
@@ -100,13 +100,17 @@ def measure_quiet(daemon, requests):
 
 
 def measure_busy(daemon, requests):
-    """Calls go on until two retrains have ended, with imports running all the while."""
+    """Calls go on until two retrains have ended, with one import after another."""
     done, trainings, rounds = threading.Event(), set(), []
 
     def keep_importing():
-        for number in range(1, 1000):
+        for _ in range(1000):
             if not done.is_set():
-                import_dump(daemon, 4000, END_TIME + number * DAY)
+                learned = daemon.status().runs_learned
+                import_dump(daemon, 4000, int(time.time()))
+                # Any faster, and the daemon would learn afresh in place of retraining.
+                daemon.wait_for(lambda status, before=learned: status.runs_learned > before, "the import")
+                time.sleep(2)
 
     with ThreadPoolExecutor(1) as pool:
         importer = pool.submit(keep_importing)

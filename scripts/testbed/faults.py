@@ -79,7 +79,11 @@ def daemon_frozen(cluster, daemon):
 
 @contextmanager
 def controller_restarted(cluster, daemon):
+    # Slurm itself never launches a job that it starts while shutting down.
+    cluster.scontrol("update", "PartitionName=main", "State=DOWN")
+    time.sleep(1)
     cluster.restart("slurmctld")
+    cluster.scontrol("update", "PartitionName=main", "State=UP")
     yield
 
 

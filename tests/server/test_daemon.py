@@ -203,6 +203,16 @@ def test_a_long_journal_is_folded_into_the_snapshot(own_daemon):
     assert fit(daemon, dry_run=True) == answer
 
 
+def test_a_long_import_is_learned_afresh_while_the_daemon_goes_on_deciding(own_daemon):
+    daemon = own_daemon
+    daemon.configure({"learning.history_runs": 500})
+    daemon.send(signal.SIGHUP)
+    teach(daemon, [("bob", "many")], count=21_000)
+    wait_until(lambda: "learning afresh" in daemon.log(), "the daemon to notice", 200)
+    assert fit(daemon).tag
+    daemon.wait_for(lambda status: status.ready and status.runs_learned == 500, "the new engine")
+
+
 def test_a_store_that_is_not_one_is_refused_in_a_line(tmp_path):
     daemon = PrivateDaemon(tmp_path, {"daemon.socket": tempfile.mktemp()})
     shutil.copy(os.__file__, daemon.store)

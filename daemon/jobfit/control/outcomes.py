@@ -67,7 +67,9 @@ def finished_jobs(runs: Iterable[Run]) -> list[Job]:
     """`runs` come by submit time, so a job's attempts are in order."""
     tagged: defaultdict[tuple[str, str], list[tuple[Tag, Run]]] = defaultdict(list)
     for run in runs:
-        if run.start_time is not None and run.has_ended and (tag := find_tag(run.tag)):
+        # Slurm can lose the start of an attempt that it requeues within seconds.
+        has_run = run.start_time is not None or run.state is State.REQUEUED
+        if has_run and run.has_ended and (tag := find_tag(run.tag)):
             tagged[tag.decision_id, run.job_id].append((tag, run))
     return [
         Job(attempts[-1][0], [run for _, run in attempts])

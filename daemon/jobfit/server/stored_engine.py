@@ -1,5 +1,8 @@
 """Keeps the engine's stored state: learns it from the history, and folds the journal into it."""
 
+import threading
+import time
+
 from jobfit.errors import JobfitError
 from jobfit.server.children import BACKGROUND_NICENESS, run_in_child
 from jobfit.settings import Settings
@@ -7,11 +10,16 @@ from jobfit.store import journal
 from jobfit.store.database import Store
 from jobfit.store.runs import latest_ended
 
+_SETTLING_SECONDS = 5
+# More than a cluster ends in that time, and fewer than an import adds.
+_MOST_RUNS_WHILE_SETTLED = 1000
+
 
 class StoredEngine:
     def __init__(self, store: Store, cluster: str) -> None:
         self._store = store
         self._cluster = cluster
+        self._replacing = threading.Lock()
 
     def load_or_learn(self, settings: Settings) -> journal.StoredState:
         while (state := journal.load_state(self._store, self._cluster)) is None:
@@ -19,11 +27,28 @@ class StoredEngine:
             journal.start_state(self._store, self._cluster, snapshot, head)
         return state
 
+    def learn_afresh(self, settings: Settings) -> None:
+        """Once an import has ended. The daemon goes on deciding with the engine that it has."""
+        earlier, latest = None, self._last_run()
+        while earlier is None or latest - earlier > _MOST_RUNS_WHILE_SETTLED:
+            time.sleep(_SETTLING_SECONDS)
+            earlier, latest = latest, self._last_run()
+        snapshot, head = run_in_child(BACKGROUND_NICENESS, _learn, settings)
+        with self._replacing:
+            journal.start_state(self._store, self._cluster, snapshot, head)
+
+    def _last_run(self) -> int:
+        return latest_ended(self._store, None, 1)[1]
+
     def forget(self) -> None:
         journal.drop_state(self._store, self._cluster)
 
     def checkpoint(self, longest_journal: int) -> bool:
         """False if the state is gone or unsound, so that the engine must be learned afresh."""
+        with self._replacing:
+            return self._checkpoint(longest_journal)
+
+    def _checkpoint(self, longest_journal: int) -> bool:
         length = journal.journal_length(self._store, self._cluster)
         if length is None:
             return False

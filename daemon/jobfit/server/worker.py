@@ -168,7 +168,7 @@ class Worker:
         # The engine stops changing jobs when its news is old, and that goes for the site's configuration too.
         if not self._feed.catch_up(min(self._accounting_read_up_to, self._site_good_until)):
             log.info("a long history has arrived; learning afresh from it")
-            self._stored_engine.forget()
+            self._stored_engine.learn_afresh(self._settings)
             self._done.set()
         daemon = self._settings.daemon
         self._feed.report_missed_rescues(3 * max(daemon.refit_seconds, daemon.accounting_seconds))
