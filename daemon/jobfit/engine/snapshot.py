@@ -1,14 +1,17 @@
 """The engine as data. One that is loaded decides exactly as the one that was saved would have."""
 
+import io
 import json
 import zlib
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 import zstandard
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from jobfit.engine.engine import Engine
+from jobfit.engine.ledger import OpenDecision
 from jobfit.engine.state import EngineState
 from jobfit.errors import JobfitError
 from jobfit.prediction import memory, profile
@@ -18,9 +21,10 @@ from jobfit.settings import Settings
 # Raise it when the state's fields or their meaning change. A change of features is noticed by itself.
 _VERSION = 1
 _MOST_BYTES = 1 << 30
+_JSON = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
 
 
-@with_config(ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64"))
+@with_config(_JSON)
 @dataclass(frozen=True, slots=True)
 class _Snapshot:
     state: EngineState
@@ -32,14 +36,30 @@ def _adapter() -> TypeAdapter[_Snapshot]:
     return TypeAdapter(_Snapshot)
 
 
+@cache
+def _line_adapter() -> TypeAdapter[tuple[str, OpenDecision]]:
+    return TypeAdapter(tuple[str, OpenDecision], config=_JSON)
+
+
 def _header() -> bytes:
     schema = repr((memory.FEATURES, memory.LADDER, profile.FEATURES, profile.PROFILES, FEATURE_NAMES))
     return f"jobfit-engine {_VERSION} {zlib.crc32(schema.encode()):08x}\n".encode()
 
 
 def dump_engine(engine: Engine) -> bytes:
-    text = _adapter().dump_json(_Snapshot(engine.state, json.dumps(engine.knowledge.runtime.dump())))
-    return _header() + zstandard.ZstdCompressor(level=1, write_checksum=True).compress(text)
+    """Each open decision has its own line: parsing tens of thousands at once takes hundreds of MB."""
+    snapshot = _Snapshot(engine.state, json.dumps(engine.knowledge.runtime.dump()))
+    lines = chain(
+        [_adapter().dump_json(snapshot, exclude={"state": {"ledger": {"open"}}})],
+        map(_line_adapter().dump_json, engine.state.ledger.open.items()),
+    )
+    packer = zstandard.ZstdCompressor(level=1).compressobj()
+    packed = b"".join([*(packer.compress(line + b"\n") for line in lines), packer.flush()])
+    return _header() + packed + _checksum(packed)
+
+
+def _checksum(packed: bytes) -> bytes:
+    return zlib.crc32(packed).to_bytes(4)
 
 
 def load_engine(data: bytes, settings: Settings) -> Engine:
@@ -48,10 +68,12 @@ def load_engine(data: bytes, settings: Settings) -> Engine:
         is_ours = data.startswith(b"jobfit-engine ")
         raise JobfitError(f"the snapshot {'is from another version of jobfit' if is_ours else 'is corrupt'}")
     try:
-        packed = data[len(header) :]
-        if not 0 <= zstandard.frame_content_size(packed) <= _MOST_BYTES:
-            raise ValueError("its size is impossible")
-        snapshot = _adapter().validate_json(zstandard.ZstdDecompressor().decompress(packed))
+        packed = data[len(header) : -4]
+        if _checksum(packed) != data[-4:]:
+            raise ValueError("its checksum is wrong")
+        lines = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(packed))
+        snapshot = _adapter().validate_json(lines.readline(_MOST_BYTES))
+        snapshot.state.ledger.open.update(map(_line_adapter().validate_json, lines))
         runtime = RuntimePredictor.load(json.loads(snapshot.runtime))
     except (zstandard.ZstdError, ValueError, KeyError, TypeError) as error:
         raise JobfitError(f"the snapshot is corrupt: {str(error)[:200]}") from None

@@ -1,5 +1,6 @@
 """Makes an engine from its stored state, and stored state from an engine."""
 
+import gc
 from dataclasses import dataclass
 
 from jobfit.engine.engine import Engine
@@ -17,6 +18,16 @@ class Resumed:
 
 
 def resume(snapshot: bytes, journal: list[str]) -> Resumed:
+    # All that is made here lives long. Collecting among it would double the time, and later delay Fit calls.
+    gc.disable()
+    try:
+        return _resume(snapshot, journal)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _resume(snapshot: bytes, journal: list[str]) -> Resumed:
     """A journal starts with the settings and the cursor of its snapshot."""
     match [decode(line) for line in journal[:2]]:
         case [Configured(settings), FedUpTo(cursor)]:

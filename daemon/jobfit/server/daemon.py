@@ -1,6 +1,5 @@
 """The process that answers Fit. It holds the engine and nothing slow; a worker process does the rest."""
 
-import gc
 import logging
 import multiprocessing
 import queue
@@ -161,8 +160,6 @@ class Daemon:
         self._send(resumption)
         self._flush()
         if resumption.error is None:
-            # A full collection over the engine's long-lived objects would outlast the plugin's deadline.
-            gc.freeze()
             self._health.set_ready(True)
             settings = self._host.settings
             log.info("ready on %s in %s mode", settings.daemon.socket, settings.policy.mode)
