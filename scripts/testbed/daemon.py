@@ -40,7 +40,7 @@ class PrivateDaemon:
     @classmethod
     def beside(cls, cluster, settings=None):
         """For a PrivateSlurm, whose folder gets the plugin and the epilog."""
-        group = {"daemon.socket_group": cluster.slurm_user}
+        group = {"daemon.socket_group": cluster.slurm_user} if os.getuid() == 0 else {}
         daemon = cls(cluster.folder, {**group, **(settings or {})}, cluster.env)
         daemon.run("plugin", cluster.folder)
         return daemon
