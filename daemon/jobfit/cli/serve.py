@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -27,6 +28,9 @@ def serve(
     # It shares a machine with slurmctld, so no library may take every core. They read these at import.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"):
         os.environ.setdefault(variable, "1")
+    # Its children enter the folder by name, which fails after `runuser -u slurm` from root's home.
+    if not os.access(Path.cwd(), os.X_OK):
+        os.chdir("/")
     from jobfit.server.daemon import Daemon
 
     flags = {"daemon.store": store, "daemon.socket": socket, "daemon.metrics": metrics, "policy.mode": mode}
