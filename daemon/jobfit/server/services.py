@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import grpc
 
+from jobfit.engine.deciding import STOCK_SITE
 from jobfit.policy.tagging import tag_for
 from jobfit.records.request import Request, Trait
-from jobfit.records.site import Site
 from jobfit.reports.submit_line import submit_line
 from jobfit.rpc.decision import to_message
 from jobfit.rpc.submission import to_request, user_word
@@ -20,7 +20,6 @@ from jobfit.v1.fit_pb2 import FitRequest, FitResponse
 
 log = logging.getLogger(__name__)
 
-_ASSUMED_SITE = Site()
 _CHOICE_LINES = {
     "never": "jobfit: your jobs are left alone from now on (jobfit=on takes this back)",
     "on": "jobfit: your jobs are fitted again",
@@ -85,7 +84,7 @@ class Fitter(fit_pb2_grpc.FitterServicer):
 
     def _request(self, message: FitRequest) -> Request:
         engine = self._host.engine
-        site = engine.site if engine and engine.site else _ASSUMED_SITE
+        site = engine.site if engine and engine.site else STOCK_SITE
         request = to_request(message, site, self._host.settings.patterns)
         if request.user in self._host.opted_out_users:
             request.traits |= {Trait.OPTED_OUT}
