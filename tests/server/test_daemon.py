@@ -19,11 +19,14 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from prometheus_client.parser import text_string_to_metric_families
 
 from jobfit.rpc.client import Client
+from jobfit.store.database import Store
+from jobfit.store.runs import add_runs
 from jobfit.tag import TagState, find_tag
 from jobfit.units import MIB
 from jobfit.v1.fit_pb2 import FitRequest
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import free_port, is_isolated, wait_until
+from testbed.past import past_runs
 from tests.server.live import ASKED_MIB, OPTIONS, fit, teach
 
 pytestmark = pytest.mark.skipif(not is_isolated(), reason="needs scripts/isolated, for its ports")
@@ -142,8 +145,9 @@ def test_a_real_prometheus_scrapes_it(daemon, tmp_path):
 def test_an_import_informs_the_running_daemon(daemon):
     before = daemon.status().runs_learned
     assert fit(daemon, user=b"bob", name=b"late", dry_run=True).decision.memory_bytes == ASKED_MIB * MIB
-    teach(daemon, [("alice", "sim"), ("bob", "late")])
-    daemon.wait_for(lambda status: status.runs_learned > before + 59, "the new runs")
+    with Store.open(daemon.store, create=False) as store:
+        add_runs(store, past_runs("bob", "late", count=60, first_id=2_000_000))
+    daemon.wait_for(lambda status: status.runs_learned == before + 60, "the new runs")
     assert fit(daemon, user=b"bob", name=b"late", dry_run=True).decision.memory_bytes < 1000 * MIB
 
 
