@@ -31,6 +31,8 @@ class PrivateDaemon:
             "daemon.socket": str(self.folder / "jobfit.sock"),
             "daemon.metrics": f"127.0.0.1:{free_port()}" if is_isolated() else "",
             "daemon.scheduler": "slurm" if env else "none",
+            "running.enabled": False,
+            "forecast.enabled": False,
         }
         self.process = None
         self.configure(settings or {})

@@ -10,7 +10,7 @@ from jobfit.units import printable
 # Each module in jobfit.cli offers `app`, a Typer made by `command_app`.
 COMMANDS = {
     "replay": ("replay", "Show what jobfit would have won back on a history, and at what risk."),
-    "import": ("import_history", "Read history files or Slurm's accounting into the store."),
+    "import": ("import_history", "Read history files or the scheduler's accounting into the store."),
     "jobs": ("jobs", "List jobs with their requests, use and efficiency."),
     "advise": ("advise", "Write fitted resources as a Nextflow config or a Snakemake profile."),
     "serve": ("serve", "Run the daemon."),
@@ -26,6 +26,14 @@ COMMANDS = {
     "report": ("report", "Show what enforcing has won back and cost."),
     "store": ("store", "Back up, copy, prune or erase from the store."),
     "config": ("config", "Print a sample configuration, or check one."),
+    "modules": ("modules", "Show who loads which modules, and which nobody does."),
+    "histogram": ("histogram", "Draw how a metric, or an expression of metrics, is spread over jobs."),
+    "profiles": ("profiles", "Discover the cluster's kinds of job, and where each runs best."),
+    "phases": ("phases", "Show the phases that a job, or a group of jobs, goes through."),
+    "zombies": ("zombies", "List running jobs that have stopped making progress."),
+    "forecast": ("forecast", "Forecast submissions and demand by the hour."),
+    "synth": ("synth", "Write synthetic jobs that resemble a history."),
+    "coflow": ("coflow", "Simulate and learn the scheduling of network transfers."),
 }
 
 
@@ -33,7 +41,7 @@ def _usage() -> str:
     commands = "\n".join(f"  {name:<9} {summary}" for name, (_, summary) in COMMANDS.items())
     return (
         "Usage: jobfit COMMAND [OPTIONS]\n\n"
-        "Fits each Slurm job's memory to what jobs like it have used.\n\n"
+        "Fits each job's memory to what jobs like it have used.\n\n"
         f"Commands:\n{commands}\n\n"
         "`jobfit COMMAND --help` describes one; `jobfit --version` prints the release."
     )

@@ -17,6 +17,7 @@ from jobfit.records.decision import Decision
 from jobfit.server import messages
 from jobfit.server.activity import Activity
 from jobfit.server.children import spawn, start_logging
+from jobfit.server.companions import Companions
 from jobfit.server.host import EngineHost
 from jobfit.server.journal import FedUpTo
 from jobfit.server.link import Link
@@ -41,6 +42,8 @@ class Daemon:
         self._activity = Activity()
         self._trainer = Trainer(self._tell, self._activity.note)
         self._host = EngineHost(load_settings(), self._send, self._trainer.start)
+        self._companions = Companions(self._tell, self._activity.note)
+        self._companions_lock = threading.Lock()
         self._health = Health()
         self._link: Link[messages.ToWorker, messages.FromWorker] | None = None
         # Signals, and the error that ends the daemon. This queue is safe to fill from a signal handler.
@@ -55,7 +58,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._orders.put(received))
         settings = self._host.settings.daemon
-        metrics = Metrics(self._host, self._activity)
+        metrics = Metrics(self._host, self._activity, self._companions.figures)
         fitter = Fitter(self._host, self._activity, metrics.fit_seconds.observe, self._look_at_queue)
         admin = Admin(self._host, self._activity, self._flush)
         self._health.set_ready(False)
@@ -66,11 +69,13 @@ class Daemon:
                 self._obey()
         finally:
             self._stopping.set()
+            self._configure_companions()
             self._host.drop()
             self._send(messages.Stop())
             self._flush()
             if supervisor.is_alive():
                 supervisor.join(_STOP_SECONDS)
+            self._companions.wait_until_stopped()
             for child in multiprocessing.active_children():
                 child.kill()
         log.info("stopped")
@@ -97,6 +102,7 @@ class Daemon:
             if getattr(settings.daemon, key) != value:
                 log.warning("daemon.%s changes only with a restart", key)
         self._host.configure(settings.model_copy(update={"daemon": settings.daemon.model_copy(update=fixed)}))
+        self._configure_companions()
         log.info("configuration reloaded; mode %s", settings.policy.mode)
 
     def _supervise_or_quit(self) -> None:
@@ -117,6 +123,7 @@ class Daemon:
             pause_seconds = 0.5 if self._host.engine else min(2 * pause_seconds + 1, _LONGEST_RESPAWN_SECONDS)
             # The lease and the journal went with the worker, so the engine is loaded again.
             self._host.drop()
+            self._configure_companions()
             self._health.set_ready(False)
             link.finish(1)
             process.join()
@@ -161,8 +168,14 @@ class Daemon:
         self._flush()
         if resumption.error is None:
             self._health.set_ready(True)
+            self._configure_companions()
             settings = self._host.settings
             log.info("ready on %s in %s mode", settings.daemon.socket, settings.policy.mode)
+
+    def _configure_companions(self) -> None:
+        with self._companions_lock:  # Else an older state could be the last that they hear.
+            is_acting = self._host.engine is not None and not self._stopping.is_set()
+            self._companions.configure(self._host.settings if is_acting else None)
 
     def _tell(self, event: Event) -> Decision | None:
         try:

@@ -1,7 +1,7 @@
 """Prometheus metrics: one prefix, base units, and no label that names a user."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from jobfit.errors import JobfitError
 from jobfit.records.change import Action
 from jobfit.server.activity import Activity
+from jobfit.server.companion import Figure
 from jobfit.server.host import EngineHost
 from jobfit.server.status import status_of
 from jobfit.settings.daemon import split_address
@@ -26,7 +27,8 @@ _FIT_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05,
 
 
 class Metrics(Collector):
-    def __init__(self, host: EngineHost, activity: Activity) -> None:
+    def __init__(self, host: EngineHost, activity: Activity, figures: Callable[[], list[Figure]]) -> None:
+        self._figures = figures
         self._host = host
         self._activity = activity
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -101,6 +103,10 @@ class Metrics(Collector):
         yield _gauge("task_last_success_timestamp_seconds", "When a task last worked.", successes, "task")
         yield _gauge("task_duration_seconds", "How long a task last took.", durations, "task")
         yield _counter("task_failures", "Times that a task failed.", failures, "task")
+
+        for figure in self._figures():
+            make = _counter if figure.is_counter else _gauge
+            yield make(figure.name, figure.meaning, figure.values, *figure.labels)
 
 
 def _gauge(name: str, meaning: str, values: float | Mapping[Any, float], *labels: str) -> Metric:

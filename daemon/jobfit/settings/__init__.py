@@ -11,9 +11,14 @@ from pydantic import ValidationError
 from jobfit.errors import JobfitError
 from jobfit.settings.daemon import DaemonSettings
 from jobfit.settings.engine import LearningSettings, SizingSettings
+from jobfit.settings.forecast import ForecastSettings
 from jobfit.settings.history import HistorySettings
+from jobfit.settings.htcondor import HTCondorSettings
+from jobfit.settings.modules import ModuleSettings
 from jobfit.settings.plugin import PluginSettings
 from jobfit.settings.policy import PatternSettings, PolicySettings
+from jobfit.settings.profiles import ProfileSettings
+from jobfit.settings.running import RunningSettings
 from jobfit.settings.section import Section
 from jobfit.settings.slurm import SlurmSettings
 
@@ -28,6 +33,11 @@ class Settings(Section):
     history: HistorySettings = HistorySettings()
     slurm: SlurmSettings = SlurmSettings()
     plugin: PluginSettings = PluginSettings()
+    htcondor: HTCondorSettings = HTCondorSettings()
+    modules: ModuleSettings = ModuleSettings()
+    profiles: ProfileSettings = ProfileSettings()
+    running: RunningSettings = RunningSettings()
+    forecast: ForecastSettings = ForecastSettings()
     patterns: PatternSettings = PatternSettings()
 
 

@@ -1,0 +1,1 @@
+"""Scheduling jobs' network transfers, in simulation."""

@@ -1,0 +1,1 @@
+"""Finding a cluster's kinds of job."""

@@ -1,0 +1,1 @@
+"""Who loads which modules."""

@@ -1,0 +1,1 @@
+"""Running jobs: their samples, phases and zombies."""

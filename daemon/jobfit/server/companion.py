@@ -1,0 +1,96 @@
+"""What a companion process is given by the daemon."""
+
+import importlib
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from jobfit.events import Event
+from jobfit.server import messages
+from jobfit.server.link import Link
+from jobfit.server.tasks import PeriodicTask, attempt
+from jobfit.settings import Settings
+
+# The daemon takes a batch in one go, so it is small enough not to delay a Fit call.
+_BATCH = 20
+_PAUSE_BETWEEN_BATCHES_SECONDS = 0.01
+_LAST_WORK_SECONDS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """A metric. With labels, `values` is keyed by a label's value, or by a tuple of them."""
+
+    name: str  # Without the prefix jobfit_, and for a counter without _total.
+    meaning: str
+    values: float | Mapping[Any, float]
+    labels: tuple[str, ...] = ()
+    is_counter: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    figures: Sequence[Figure]
+
+
+ToCompanion = Settings | messages.Stop
+FromCompanion = messages.Happened | messages.TaskReport | messages.Unusable | Published
+
+
+class Companion:
+    """`run(companion)` starts its work and then waits for `stopping`. If it raises, it is started again."""
+
+    def __init__(self, link: Link[FromCompanion, ToCompanion], settings: Settings) -> None:
+        self.settings = settings  # Replaced at each reload.
+        self.stopping = threading.Event()
+        self._link = link
+
+    def repeat(self, name: str, work: Callable[[], object], seconds: Callable[[], float]) -> PeriodicTask:
+        """In a thread. How it fares shows in `jobfit status` and the task metrics."""
+        task = PeriodicTask(name, work, seconds, self.send)
+        task.start()
+        return task
+
+    def publish(self, *figures: Figure) -> None:
+        """Each stands until one of its name replaces it."""
+        self.send(Published(figures))
+
+    def tell(self, events: Sequence[Event]) -> None:
+        """Paced, so it can take a while."""
+        for start in range(0, len(events), _BATCH):
+            self.send(messages.Happened(list(events[start : start + _BATCH])))
+            time.sleep(_PAUSE_BETWEEN_BATCHES_SECONDS)
+
+    def send(self, message: FromCompanion) -> None:
+        self._link.send(message)
+        self._link.flush()
+
+
+def run_companion(connection: "Connection[Any, Any]", name: str, module: str, settings: Settings) -> None:
+    link = Link[FromCompanion, ToCompanion](connection)
+    companion = Companion(link, settings)
+
+    def listen() -> None:
+        for message in link.receive():
+            if isinstance(message, messages.Stop):
+                break
+            companion.settings = message
+        companion.stopping.set()
+
+    def work() -> None:
+        companion.send(messages.TaskReport(name, time.time(), 0, None))
+        if error := attempt(name, lambda: importlib.import_module(module).run(companion)).error:
+            companion.send(messages.Unusable(error))
+        elif not companion.stopping.is_set():
+            companion.send(messages.Unusable("it ended by itself"))
+        companion.stopping.set()
+
+    threading.Thread(target=listen, daemon=True).start()
+    worker = threading.Thread(target=work, daemon=True)
+    worker.start()
+    companion.stopping.wait()
+    worker.join(_LAST_WORK_SECONDS)
+    link.finish(1)
