@@ -67,6 +67,26 @@ class Rescued(_Timed):
 
 
 @dataclass(slots=True)
+class ModulesLoaded(_Timed):
+    """Modules were loaded inside a run. May be told in parts, and shortly after the run's end."""
+
+    user: str  # Who loaded them. They count only for a run of this user's.
+    raw_job_id: str
+    modules: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class PhasesFound(_Timed):
+    """How a finished run spent its time. May be told before its end is, or shortly after."""
+
+    user: str
+    raw_job_id: str
+    # Of its time in each of nine phases. The place is 3 * CPU level + memory level, each from 0 (low) to 2.
+    shares: tuple[float, ...]
+    changes_per_hour: float
+
+
+@dataclass(slots=True)
 class Released(_Timed):
     """Nothing more is to come of this decision: its jobs left the queue, and accounting was read since."""
 
@@ -109,6 +129,8 @@ Event = (
     | Started
     | Ended
     | Rescued
+    | ModulesLoaded
+    | PhasesFound
     | Released
     | AccountingRead
     | SiteChanged

@@ -44,6 +44,8 @@ class Trait(StrEnum):
     SCRIPT_TOO_LONG = "script_too_long"
     EXCLUSIVE = "exclusive"
     OWN_TIME_MIN = "own_time_min"
+    OWN_PARTITION = "own_partition"
+    OWN_PLACEMENT = "own_placement"  # It names nodes, features or hardware, or has a rank of its own.
     OPTED_OUT = "opted_out"
     OPTED_IN_TO_RETRY = "opted_in_to_retry"
 
@@ -62,12 +64,14 @@ class Request:
     tasks: int = 1
     gpus: int = 0
     memory: Memory | None = None  # None where the job gets whole nodes, or nothing says.
+    disk_bytes: int | None = None  # Scratch space, where the scheduler allots it.
     time_limit_seconds: int | None = None
     array_tasks: int | None = None  # None where the job is no array.
     array_throttle: int | None = None
 
     script_digest: str | None = None
-    modules: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()  # Loaded at submit.
+    script_modules: tuple[str, ...] = ()  # Those that its script says it will load.
     traits: frozenset[Trait] = frozenset()
 
     @property
