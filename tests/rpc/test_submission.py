@@ -103,3 +103,8 @@ def test_only_an_engines_task_can_opt_in_to_its_retry():
 
 def test_a_range_of_nodes_counts_as_several_tasks():
     assert request(nodes=1, node_count_is_range=True).tasks > 1
+
+
+def test_modules_loaded_at_submit_and_named_in_the_script_are_kept_apart():
+    job = request(modules=b"gcc/12:cuda/11", script=b"#!/bin/sh\nmodule load gromacs\n")
+    assert (job.modules, job.script_modules) == (("cuda/11", "gcc/12"), ("gromacs",))

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 
+from jobfit.formats.script_modules import MOST_MODULES, script_modules
 from jobfit.formats.slurm_values import parse_array
 from jobfit.policy.traits import is_workflow_task, script_digest, text_traits
 from jobfit.records.request import Memory, MemoryKind, Request, Trait
@@ -14,10 +15,9 @@ from jobfit.v1.fit_pb2 import FitRequest
 SCRIPT_LIMIT_BYTES = 16 * 1024
 UNLIMITED_MINUTES = 0xFFFFFFFF
 _TEXT_LIMIT_BYTES = 512
-_MOST_MODULES = 100
 
 _WORD_IN_COMMENT = re.compile(rb"\bjobfit=(\w+)", re.IGNORECASE)
-_WORD_IN_SCRIPT = re.compile(rb"#JOBFIT[ \t=]+(\w+)", re.IGNORECASE)
+_WORD_IN_SCRIPT = re.compile(rb"#(?i:JOBFIT)[ \t=]+(\w+)")
 _GPUS = re.compile(rb"(?:^|[,:/])gpu(?::[^,:=]*[^,:=\d][^,:=]*)?(?:[:=](\d{1,6}))?(?=,|$)")
 
 _TRAIT_OF_FLAG = {
@@ -39,7 +39,10 @@ def user_word(message: FitRequest) -> str:
     return _text(match[1] if match else message.user_choice).strip().lower()
 
 
-def to_request(message: FitRequest, site: Site, patterns: PatternSettings) -> Request:
+def to_request(
+    message: FitRequest, site: Site, patterns: PatternSettings, word: str | None = None
+) -> Request:
+    """`word` saves a second scan of the script, for a caller that has `user_word` already."""
     name = _text(message.name)
     comment = _text(message.comment) or None
     script = message.script[:SCRIPT_LIMIT_BYTES].decode(errors="replace")
@@ -64,7 +67,7 @@ def to_request(message: FitRequest, site: Site, patterns: PatternSettings) -> Re
         and Trait.WORKFLOW not in traits
     ):
         traits.add(Trait.SCRIPT_TOO_LONG)
-    if chosen := _TRAIT_OF_WORD.get(user_word(message)):
+    if chosen := _TRAIT_OF_WORD.get(user_word(message) if word is None else word):
         traits.add(chosen)
     if chosen is Trait.OPTED_IN_TO_RETRY and not is_workflow_task(script):
         traits.remove(chosen)  # No engine would retry it.
@@ -104,6 +107,7 @@ def to_request(message: FitRequest, site: Site, patterns: PatternSettings) -> Re
         array_throttle=array_throttle,
         script_digest=script_digest(script) if script else None,
         modules=_modules(message.modules),
+        script_modules=script_modules(script),
         traits=frozenset(traits),
     )
 
@@ -115,7 +119,7 @@ def _text(value: bytes) -> str:
 def _modules(loaded: bytes) -> tuple[str, ...]:
     if not loaded:
         return ()
-    return tuple(sorted({_text(module) for module in loaded.split(b":")[:_MOST_MODULES] if module}))
+    return tuple(sorted({_text(module) for module in loaded.split(b":")[:MOST_MODULES] if module}))
 
 
 def _gpus(tres: bytes) -> int:
