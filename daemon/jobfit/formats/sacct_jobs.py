@@ -54,6 +54,9 @@ def runs_of_jobs(jobs: Columns, steps: Columns, sharing: NodeSharing) -> pl.Data
         "energy_joules": pl.lit(sharing.is_shared(frame, jobs.text("NodeList")) if is_metered else False),
     }
     frame = frame.with_columns(
+        pl.lit(None, dtype).alias(name) for name, dtype in RUN_SCHEMA.items() if name not in frame.schema
+    )
+    frame = frame.with_columns(
         pl.when(_c(name).abs() < LARGEST_NUMBER).then(_c(name)).cast(dtype, strict=False)
         for name, dtype in RUN_SCHEMA.items()
         if dtype.is_numeric() and frame.schema[name] != dtype

@@ -61,6 +61,7 @@ class SwfHeader:
     processors: int | None = None
     # A job in parts also has a line that sums them up.
     repeats_parts: bool = False
+    time_zone: str | None = None
 
     def take(self, comment: str) -> None:
         if not (match := _HEADER_FIELD.match(comment)):
@@ -68,6 +69,8 @@ class SwfHeader:
         key, value = match[1].lower(), match[2].lower()
         if key == "preemption":
             self.repeats_parts = value == "double"
+        elif key == "timezonestring":
+            self.time_zone = match[2]
         elif re.fullmatch(r"[0-9]{1,10}", value):
             if key == "unixstarttime":
                 self.start_time = int(value)

@@ -80,6 +80,11 @@ class Run:
     energy_joules: float | None = None
     gpu_utilization: float | None = None  # 0 to 1.
 
+    # HTCondor alone records these.
+    provisioned_memory_bytes: int | None = None  # What its slot had, which may be more than was requested.
+    requested_disk_bytes: int | None = None  # The user's own request, also after a cut.
+    peak_disk_bytes: int | None = None
+
     # Names of fields that hold an impossible value: shown, and never learned from.
     doubted: frozenset[str] = frozenset()
 
