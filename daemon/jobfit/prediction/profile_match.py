@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from jobfit.prediction.expressions import Columns, Values, parse_condition, parse_expression
 from jobfit.prediction.job_metrics import METRICS
 from jobfit.prediction.trees import parse_trees
-from jobfit.records.profile import Axis, Learned, ProfileSet, Rule
+from jobfit.records.profile import Anchor, Axis, Learned, ProfileSet, Rule
 from jobfit.records.run import Run
 
 Labels = NDArray[np.intp]  # Places in a set's profiles.
@@ -34,9 +34,7 @@ class ProfileMatcher:
         self.metrics = {name for condition in conditions for name in condition.metrics}
         self.metrics.update(name for axis in axes for name in axis.metrics)
         self._patterns = [_patterns(rule) for rule in profiles.rules]
-        self._points = np.array([anchor.point for anchor in profiles.anchors])
-        self._reaches = np.array([anchor.reach for anchor in profiles.anchors])
-        self._owners = np.array([anchor.profile for anchor in profiles.anchors], np.intp)
+        self._anchors = _Anchors(profiles.anchors)
         if profiles.learned:
             learned_labels(profiles.learned, np.zeros((1, len(axes))), [None])
 
@@ -58,7 +56,7 @@ class ProfileMatcher:
             points = coordinates(profiles.axes, columns)
             labels = learned_labels(profiles.learned, points, texts["partition"])
         elif profiles.anchors:
-            labels = self._nearest(coordinates(profiles.axes, columns))
+            labels = self._anchors.nearest(coordinates(profiles.axes, columns))
         else:
             labels = np.full(jobs, NO_PROFILE, np.intp)
             for name in self.metrics:
@@ -72,7 +70,14 @@ class ProfileMatcher:
             labels[holds] = rule.profile
         return labels
 
-    def _nearest(self, points: Values) -> Labels:
+
+class _Anchors:
+    def __init__(self, anchors: Sequence[Anchor]) -> None:
+        self._points = np.array([anchor.point for anchor in anchors])
+        self._reaches = np.array([anchor.reach for anchor in anchors])
+        self._owners = np.array([anchor.profile for anchor in anchors], np.intp)
+
+    def nearest(self, points: Values) -> Labels:
         labels = np.empty(len(points), np.intp)
         step = max(1, _DISTANCES_AT_A_TIME // len(self._points))
         for first in range(0, len(points), step):
@@ -82,6 +87,10 @@ class ProfileMatcher:
             nearest = self._owners[squares.argmin(axis=1)]
             labels[first : first + step] = np.where(np.isfinite(squares.min(axis=1)), nearest, NO_PROFILE)
         return np.where(is_known_enough(points), labels, UNMEASURED)
+
+
+def nearest_anchors(anchors: Sequence[Anchor], points: Values) -> Labels:
+    return _Anchors(anchors).nearest(points)
 
 
 def has_run(run: Run) -> bool:

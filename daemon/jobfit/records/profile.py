@@ -91,7 +91,6 @@ class ProfileSet:
     axes: tuple[Axis, ...] = ()
     anchors: tuple[Anchor, ...] = ()
     learned: Learned | None = None
-    retired_names: tuple[str, ...] = ()  # Never given again, since a steering rule may still name one.
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from jobfit.errors import JobfitError
 from jobfit.settings.daemon import DaemonSettings
+from jobfit.settings.dask import DaskSettings
 from jobfit.settings.engine import LearningSettings, SizingSettings
 from jobfit.settings.forecast import ForecastSettings
 from jobfit.settings.history import HistorySettings
@@ -38,6 +39,7 @@ class Settings(Section):
     profiles: ProfileSettings = ProfileSettings()
     running: RunningSettings = RunningSettings()
     forecast: ForecastSettings = ForecastSettings()
+    dask: DaskSettings = DaskSettings()
     patterns: PatternSettings = PatternSettings()
 
 

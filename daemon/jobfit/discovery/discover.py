@@ -1,0 +1,76 @@
+"""From finished jobs to a named set of profiles."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from jobfit.discovery.default_method import group_by_kmeans
+from jobfit.discovery.grouping import Grouping
+from jobfit.discovery.jobs import Jobs
+from jobfit.discovery.naming import inherited_names, name_groups
+from jobfit.discovery.paper_method import group_by_dbscan
+from jobfit.discovery.traits import traits_of
+from jobfit.errors import JobfitError
+from jobfit.parallel import HERE, Runner
+from jobfit.prediction.profile_match import UNMEASURED, Labels, ProfileMatcher
+from jobfit.records.profile import Origin, ProfileSet
+
+FEWEST_JOBS = 50
+
+
+class Method(StrEnum):
+    KMEANS = "kmeans"
+    DBSCAN = "dbscan"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Discovery:
+    profiles: ProfileSet
+    labels: Labels  # Of every job, also of those that never ran.
+    grouping: Grouping
+    # Against the previous set, if there was one.
+    kept_names: tuple[str, ...] = ()
+    gone_names: tuple[str, ...] = ()
+
+
+def discover(
+    jobs: Jobs,
+    method: Method = Method.KMEANS,
+    *,
+    count: int | None = None,
+    previous: ProfileSet | None = None,
+    runner: Runner = HERE,
+    advance: Callable[[float], None] = lambda share: None,
+) -> Discovery:
+    """`jobs` are by submit time. `advance` is told each share of the sweep that is done."""
+    finished = jobs if jobs.has_run.all() else jobs.where(jobs.has_run)
+    if len(finished) < FEWEST_JOBS:
+        raise JobfitError(
+            f"too few jobs: discovery needs {FEWEST_JOBS} that have run, and there are {len(finished)}"
+        )
+    before = finished.labels(ProfileMatcher(previous)) if previous else None
+    if method is Method.DBSCAN:
+        grouping = group_by_dbscan(finished.columns, runner, advance)
+    else:
+        # A site's own classes are not groups that k-means would keep.
+        carried = before if previous and previous.origin is Origin.KMEANS else None
+        grouping = group_by_kmeans(finished.columns, count, carried, runner, advance)
+    previous_names = previous.names if previous else ()
+    inherited = inherited_names(grouping.labels, before, previous_names) if before is not None else {}
+    traits = traits_of(finished.columns)[0]
+    labels = np.full(len(jobs), UNMEASURED, np.intp)
+    labels[jobs.has_run] = grouping.labels
+    return Discovery(
+        profiles=ProfileSet(
+            origin=Origin(method),
+            profiles=name_groups(traits, finished.columns, grouping.labels, inherited, previous_names),
+            axes=grouping.axes,
+            anchors=grouping.anchors,
+        ),
+        labels=labels,
+        grouping=grouping,
+        kept_names=tuple(inherited.values()),
+        gone_names=tuple(name for name in previous_names if name not in inherited.values()),
+    )

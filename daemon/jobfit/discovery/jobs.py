@@ -1,0 +1,71 @@
+"""Finished jobs as columns: a million take about 300 MiB."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from jobfit.formats.run_frame import frame_of_rows, frames_of
+from jobfit.prediction.expressions import Columns
+from jobfit.prediction.job_metrics import METRICS
+from jobfit.prediction.profile_match import TEXT_FIELDS, UNMEASURED, Labels, ProfileMatcher
+from jobfit.records.run import UNFINISHED_STATES, Run
+
+_c = pl.col
+_KEPT = ("cluster", "job_id", "raw_job_id", "user", "comment", "state", "submit_time", *TEXT_FIELDS)
+# As profile_match.has_run.
+_HAS_RUN = (~_c("state").is_in(list(UNFINISHED_STATES))).fill_null(_c("end_time").is_not_null()) & (
+    _c("start_time").is_not_null()
+    | pl.any_horizontal(_c("elapsed_seconds", "cpu_seconds", "energy_joules").fill_null(0) != 0)
+)
+
+
+class Jobs:
+    """The frame has a column for each metric, null where it is unknown or doubted, and `has_run`."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame = frame
+
+    @classmethod
+    def of_frames(cls, frames: Iterable[pl.DataFrame]) -> Self:
+        return cls(pl.concat([_slim(frame_of_rows([])), *map(_slim, frames)], rechunk=True))
+
+    @classmethod
+    def of_runs(cls, runs: Iterable[Run]) -> Self:
+        return cls.of_frames(frames_of(runs))
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def where(self, is_kept: pl.Expr | NDArray[np.bool_]) -> Self:
+        return type(self)(self.frame.filter(is_kept))
+
+    def without(self, *metrics: str) -> Self:
+        return type(self)(self.frame.with_columns(pl.lit(None, pl.Float64).alias(name) for name in metrics))
+
+    @cached_property
+    def columns(self) -> Columns:
+        return {name: self.frame[name].to_numpy() for name in METRICS}
+
+    @cached_property
+    def has_run(self) -> NDArray[np.bool_]:
+        return self.frame["has_run"].to_numpy()
+
+    def labels(self, matcher: ProfileMatcher) -> Labels:
+        needs_texts = matcher.profiles.rules or matcher.profiles.learned
+        texts = {field: self.frame[field].to_list() for field in TEXT_FIELDS if needs_texts}
+        return np.where(self.has_run, matcher.labels(self.columns, texts, len(self)), UNMEASURED)
+
+
+def _slim(runs: pl.DataFrame) -> pl.DataFrame:
+    doubted = _c("doubted").fill_null("").str.split(",").list
+    metrics = {
+        name: pl.when(~doubted.contains(metric.field)).then(metric.field).cast(pl.Float64)
+        if metric.field in runs.columns
+        else pl.lit(None, pl.Float64)
+        for name, metric in METRICS.items()
+    }
+    return runs.select(*_KEPT, has_run=_HAS_RUN, **metrics)
