@@ -40,7 +40,8 @@ class EngineHost:
             self.opted_out_users = set(stored.opted_out_users)
             self.configure(self.settings)
             self.set_paused(stored.paused if self.admin_paused is None else self.admin_paused)
-            return Resumption(resumed.cursor, frozenset(resumed.engine.open_decision_ids()))
+            opened = resumed.engine.state.ledger.open
+            return Resumption(resumed.cursor, {key: each.request.partition for key, each in opened.items()})
 
     def drop(self) -> None:
         with self.lock:

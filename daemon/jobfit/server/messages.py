@@ -1,9 +1,10 @@
 """What the daemon and its worker say to each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jobfit.events import Event, Waiting
 from jobfit.records.decision import Decision
+from jobfit.records.request import Request
 from jobfit.server.journal import Entry
 
 # From the daemon.
@@ -20,7 +21,7 @@ class Resumption:
     """The answer to Restore."""
 
     cursor: int = 0
-    open_decision_ids: frozenset[str] = frozenset()
+    open_decisions: dict[str, str | None] = field(default_factory=dict)  # Each one's partition, by id.
     error: str | None = None
 
 
@@ -29,6 +30,14 @@ class Refits:
     """The answer to Reconsider. A decision that the engine does not know is left out."""
 
     decisions: list[Decision] | None  # None while paused.
+
+
+@dataclass(frozen=True, slots=True)
+class Decided:
+    """The answer to Arrived. A job that could not be decided is left out."""
+
+    ticket: int
+    decisions: list[Decision]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +59,7 @@ class Stop:
     pass
 
 
-ToWorker = Record | Resumption | Refits | Paused | OptedOut | LookAtQueue | Stop
+ToWorker = Record | Resumption | Refits | Decided | Paused | OptedOut | LookAtQueue | Stop
 
 # From the worker.
 
@@ -72,6 +81,21 @@ class Happened:
 @dataclass(frozen=True, slots=True)
 class Reconsider:
     jobs: list[Waiting]
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A submission that the worker found in a queue, where no hook calls the daemon."""
+
+    decision_id: str
+    request: Request
+    user_word: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrived:
+    ticket: int
+    arrivals: list[Arrival]
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,4 +123,4 @@ class Unusable:
     error: str
 
 
-FromWorker = Restore | Happened | Reconsider | TaskReport | Audited | Opened | Unusable
+FromWorker = Restore | Happened | Reconsider | Arrived | TaskReport | Audited | Opened | Unusable

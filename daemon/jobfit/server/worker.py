@@ -129,7 +129,7 @@ class Worker:
             raise JobfitError(resumption.error)
         self._feed = Feed(self._store, self._cluster, resumption.cursor, self._recorder, self._tell)
         self._keeper = QueueKeeper(
-            resumption.open_decision_ids, self._opted_out_users, self._recorder, self._tell, self._reconsider
+            resumption.open_decisions, self._opted_out_users, self._recorder, self._tell, self._reconsider
         )
 
         self._feeding = self._repeat("feed", self._feed_engine, lambda: 1)

@@ -28,7 +28,7 @@ class DaemonSettings(Section):
     """The socket's group, usually SlurmUser's. Empty keeps the daemon's own. A change needs a restart."""
     metrics: str = "127.0.0.1:9817"
     """HOST:PORT for Prometheus. Empty turns it off. A change needs a restart."""
-    scheduler: Literal["slurm", "none"] = "slurm"
+    scheduler: Literal["slurm", "htcondor", "none"] = "slurm"
     """The scheduler to follow. With none, the daemon learns from imports alone. A change needs a restart."""
     accounting_seconds: float = Field(default=10, ge=0.2)
     """How often accounting is read. A replay learns of a job's end this long after it."""
