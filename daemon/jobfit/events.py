@@ -6,6 +6,7 @@
 
 from dataclasses import dataclass
 
+from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Memory, Request, Trait
 from jobfit.records.run import Run
 from jobfit.records.site import Site
@@ -104,6 +105,15 @@ class SiteChanged(_Timed):
 
 
 @dataclass(slots=True)
+class ProfilesAdopted(_Timed):
+    """Jobs are classified into this set from now on. None goes back to the built-in profiles."""
+
+    profiles: ProfileSet | None
+    # What the history teaches about them, as data. Without it, they are learned from the runs to come.
+    lessons: str | None = None
+
+
+@dataclass(slots=True)
 class PauseChanged(_Timed):
     """An admin paused or resumed cutting. Resuming also clears the stops that the engine set itself."""
 
@@ -134,6 +144,7 @@ Event = (
     | Released
     | AccountingRead
     | SiteChanged
+    | ProfilesAdopted
     | PauseChanged
     | Trained
     | Tick

@@ -4,9 +4,10 @@ local tag = import("tag")
 
 local reply = {}
 
-local TAG, MESSAGE = 1, 2 -- The fields of FitResponse.
+local TAG, MESSAGE, PARTITION, PREFER = 1, 2, 5, 6 -- The fields of FitResponse.
 local MESSAGE_BYTES = 600
 local UNSET_32 = 4294967294 -- Also the least of Slurm's values that mean no limit.
+local PARTITION_UP = 3
 local MEMORY_FIELD = { n = "min_mem_per_node", c = "min_mem_per_cpu" }
 
 local function need(condition, otherwise)
@@ -74,6 +75,44 @@ local function check_time_min(minutes, asked, partitions)
     end
 end
 
+local function lists(names, name)
+    return ("," .. names:lower() .. ","):find("," .. name:lower() .. ",", 1, true) ~= nil
+end
+
+local function admits(allowed, denied, name)
+    if allowed then
+        return lists(allowed, "all") or name ~= nil and lists(allowed, name)
+    end
+    return not denied or name ~= nil and not lists(denied, name)
+end
+
+-- The daemon's picture of a partition may be a minute old, and Slurm would reject a job that it does not take.
+-- slurmctld shows the hook only the partitions that are open to the user's groups.
+local function check_partition(partition, asked)
+    need(not asked.partition, "the job names its own partition")
+    need(partition and partition.state_up == PARTITION_UP, "it steers to a partition that is gone or not up")
+    local is_allowed = admits(partition.allow_accounts, partition.deny_accounts, asked.account)
+        and admits(partition.allow_qos, partition.deny_qos, asked.qos)
+    need(is_allowed, "it steers to a partition that is closed to the job's account or QOS")
+    need((asked.time_limit_minutes or 0) <= partition.max_time, "it steers past a partition's time limit")
+end
+
+local function steer(strings, asked, partitions, changes)
+    local name, feature = strings[PARTITION] or "", strings[PREFER] or ""
+    if name == "" and feature == "" then
+        return
+    end
+    need(not (asked.names_hardware or asked.in_reservation or asked.heterogeneous), "the job has its own placement")
+    if feature ~= "" then
+        need(not feature:find("[^0-9A-Za-z_.+=-]"), "its feature is not one name")
+        changes.prefer = feature
+    end
+    if name ~= "" then
+        check_partition(partitions[name], asked)
+        changes.partition, asked.partition = name, name -- Memory and time_min must hold where it goes.
+    end
+end
+
 -- The message ends up on a terminal, so it is one line with no control characters.
 local function one_line(message)
     if message and message ~= "" then
@@ -89,6 +128,7 @@ function reply.check(strings, asked, partitions)
     end
     local new = tag.find(text)
     need(new and new.text == text, "its tag is malformed")
+    steer(strings, asked, partitions, changes)
     check_memory(new, asked, partitions)
     if new.held_mib ~= new.original_mib then
         changes[MEMORY_FIELD[new.kind]] = new.held_mib

@@ -8,6 +8,7 @@ request.FIELD_NUMBERS = {
     time_min_minutes = 20, requeue = 21, array = 22, dependency = 23, tres_per_node = 24, tres_per_job = 25,
     tres_per_task = 26, memory_per_tres = 27, exclusive = 28, in_reservation = 29, has_deadline = 30,
     from_scrontab = 31, heterogeneous = 32, node_count_is_range = 33, tag_field = 34,
+    names_hardware = 36,
 }
 
 local UNSET_16, UNSET_32 = 65534, 4294967294
@@ -38,6 +39,27 @@ local function command_line(job)
         size_bytes = size_bytes + #word + 1
     end
     return table.concat(words, " ")
+end
+
+local HARDWARE_TEXTS = { "features", "prefer", "batch_features", "req_nodes", "exc_nodes", "tres_per_socket" }
+local HARDWARE_COUNTS = {
+    "sockets_per_node", "cores_per_socket", "threads_per_core", "pn_min_tmp_disk", "req_switch", "contiguous",
+}
+
+-- Such a job is never steered: another partition may have no node that suits it.
+local function names_hardware(job, cpus_per_node)
+    for _, name in ipairs(HARDWARE_TEXTS) do
+        if text(job[name]) then
+            return true
+        end
+    end
+    for _, name in ipairs(HARDWARE_COUNTS) do
+        local count = job[name] or 0
+        if count ~= 0 and count ~= UNSET_16 and count ~= UNSET_32 then
+            return true
+        end
+    end
+    return (unless(UNSET_16, job.pn_min_cpus) or 1) > cpus_per_node or nil
 end
 
 -- Looking a name up can mean a trip to LDAP, which no deadline of ours can stop, so each is looked up seldom.
@@ -98,6 +120,7 @@ function request.describe(job, tag_field, now)
         node_count_is_range = nodes and most_nodes and most_nodes > nodes or nil,
         tag_field = tag_field,
     }
+    described.names_hardware = names_hardware(job, (described.cpus_per_task or 1) * (described.tasks_per_node or 1))
     local requeue = unless(UNSET_16, job.requeue)
     described.requeue = requeue and requeue ~= 0
     return described

@@ -16,13 +16,15 @@ from jobfit.cli.history_options import (
     tell,
 )
 from jobfit.control.outcomes import Job, Tally, finished_jobs, tally
+from jobfit.control.usage import usage_by, usage_of
 from jobfit.records.site import Site
 from jobfit.reports.enforcement import print_report, tally_object
+from jobfit.reports.usage import print_usage, usage_object
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.settings import Settings
 from jobfit.store.database import Store
-from jobfit.store.decisions import arms_of, recover_tags
+from jobfit.store.decisions import arms_of, claimed_by, recover_tags
 from jobfit.store.runs import find_runs
 
 app = command_app()
@@ -41,7 +43,7 @@ def report(
     store_location: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what enforcing won back and cost, by user, account and partition. Default: the last 30 days."""
+    """Show what enforcing won back and cost, energy, and idle CPUs and GPUs. Default: the last 30 days."""
     settings = history_settings(config, store_location)
     wanted = run_filter(
         settings,
@@ -58,6 +60,9 @@ def report(
         recover_tags(store, wanted.clusters, runs)
         jobs = finished_jobs(runs)
         arms = arms_of(store, {job.tag.decision_id for job in jobs})
+        metered = {run.array_job_id or run.job_id for run in runs if run.tag and run.energy_joules}
+        decisions = [decision for _, decision in claimed_by(store, metered, wanted.clusters)]
+    predicted = {each.decision_id: each.energy_joules for each in decisions if each.energy_joules}
     site = _site(settings) if jobs else Site()
 
     def by(field: str) -> dict[str, Tally]:
@@ -68,14 +73,17 @@ def report(
 
     total = tally(jobs, arms, site)
     groups = {field: by(field) for field in ("user", "account", "partition")}
+    usage = usage_of(runs, predicted)
+    usages = {field: usage_by(field, runs, predicted) for field in groups}
     if as_json:
         tables = {
             f"by_{field}": [{field: name, **tally_object(each)} for name, each in tallies.items()]
             for field, tallies in groups.items()
         }
-        print_json({"total": tally_object(total), **tables})
+        print_json({"total": tally_object(total), **tables, "usage": usage_object(usage, usages)})
     else:
         print_report(total, groups)
+        print_usage(usage, usages)
 
 
 def _site(settings: Settings) -> Site:

@@ -1,7 +1,6 @@
 """jobfit serve"""
 
 import os
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +30,8 @@ def serve(
     # Its children enter the folder by name, which fails after `runuser -u slurm` from root's home.
     if not os.access(Path.cwd(), os.X_OK):
         os.chdir("/")
+    from jobfit.control.steering import check_steering
     from jobfit.server.daemon import Daemon
 
     flags = {"daemon.store": store, "daemon.socket": socket, "daemon.metrics": metrics, "policy.mode": mode}
-    Daemon(partial(load_settings, config, flags)).run()
+    Daemon(lambda: check_steering(load_settings(config, flags))).run()

@@ -9,7 +9,7 @@ from jobfit.events import Waiting
 from jobfit.policy.tagging import tag_for
 from jobfit.records.change import Action
 from jobfit.records.decision import Decision
-from jobfit.records.request import Request, Trait
+from jobfit.records.request import Trait
 from jobfit.records.site import Site
 from jobfit.schedulers.interface import QueuedJob, Update
 from jobfit.schedulers.slurm.edits import is_memory_limited
@@ -70,7 +70,7 @@ def plan_pause(job: QueuedJob, tag: Tag) -> Plan | None:
 
 
 def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None) -> Plan | None:
-    if decision is None or not _is_as_decided(job, tag, decision.request):
+    if decision is None or not _is_as_decided(job, tag, decision):
         why = "it is no longer the job that was decided" if decision else "its decision is no longer known"
         return Plan(undoing(job, tag), Action.LEAVE, why) if tag.bears_a_change else None
     wanted = tag_for(decision)
@@ -80,9 +80,10 @@ def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None) -> Plan | No
     return Plan(Update(job, wanted), Action.REFIT, decision=decision) if wanted != tag else None
 
 
-def _is_as_decided(job: QueuedJob, tag: Tag, request: Request) -> bool:
+def _is_as_decided(job: QueuedJob, tag: Tag, decision: Decision) -> bool:
     """Its mode and exemptions were judged on the request at submit, which its owner may have changed."""
-    names = ((request.partition, job.partition), (request.account, job.account))
+    request = decision.request
+    names = ((decision.partition, job.partition), (request.account, job.account))
     limit_seconds = job.time_limit_minutes and job.time_limit_minutes * MINUTE
     sizes = (
         (request.cpus, job.cpus),

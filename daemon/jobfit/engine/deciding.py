@@ -61,7 +61,7 @@ def decide(
     forecast = knowledge.forecast(
         request, kin, now, siblings, MOST_RISK_IN_BUDGETS * settings.sizing.risk_budget
     )
-    outlook = forecast.outlook
+    outlook, verdict = forecast.outlook, opened.features.profile
     mode = mode_for(request, settings.policy)
     # A dry run has no id to draw its group from.
     in_control = mode is Mode.ENFORCE and bool(decision_id) and in_control_group(decision_id, settings.policy)
@@ -73,16 +73,17 @@ def decide(
         mode=mode,
         family=kin.family,
         control_group=in_control,
-        profile=forecast.profile,
+        profile=verdict.profile,
+        profile_confidence=verdict.confidence,
         estimate_seconds=opened.estimate_seconds,
         enforceable=not exempt,
         reasons=(forecast.basis,),
         exemptions=exempt,
         warnings=forecast.warnings,
+        advice=forecast.advice,
         precedents=forecast.precedents,
     )
     opened.enforcing = mode is Mode.ENFORCE and not in_control
-    opened.features.profile = forecast.profile_features
     opened.features.memory = outlook.evidence if outlook else None
     opened.cut, opened.risk, opened.admitted, opened.guarded = None, 0.0, False, False
     if opened.enforcing:

@@ -58,6 +58,8 @@ def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, b
             _score(ending, state, budget)
         if has_run:
             _learn(ending, knowledge, state.now)
+    if run.energy_joules and run.state not in _INTERRUPTED:  # Even where no time of it is known.
+        knowledge.learned.energy.add_run(ending.request, ending.kin, run)
 
     if run.state is State.COMPLETED and state.workflow_tasks.entries:
         state.workflow_tasks.entries.pop(workflow_task_key(ending.request), None)
@@ -153,9 +155,9 @@ def _learn(ending: _Ending, knowledge: Knowledge, now: float) -> None:
     else:
         forecast = knowledge.forecast(request, kin, end_time, (), 0)
         evidence = forecast.outlook.evidence if forecast.outlook else None
-        features = Features(
-            knowledge.runtime.features(request, kin, end_time), forecast.profile_features, evidence
-        )
-    knowledge.learn_run(request, kin, run, end_time, now, features)
+        runtime = knowledge.runtime.features(request, kin, end_time)
+        verdict = knowledge.classify(request, kin, knowledge.runtime.estimate(request, runtime), (), end_time)
+        features = Features(runtime, verdict, evidence)
+    knowledge.learn_run(request, kin, run, end_time, now, features, ending.opened is not None)
     if ending.need and ending.limit:
         knowledge.learn_peak(kin, run, end_time, now, ending.need, ending.limit, features.memory)

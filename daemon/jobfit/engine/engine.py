@@ -3,17 +3,22 @@
 from dataclasses import replace
 
 from jobfit import events
+from jobfit.engine import reasons
 from jobfit.engine.deciding import STOCK_SITE, cluster_holds, decide
 from jobfit.engine.endings import run_ended, suspect_key, workflow_task_key
 from jobfit.engine.knowledge import Features, Knowledge
 from jobfit.engine.ledger import OpenDecision
 from jobfit.engine.outcomes import Suspect, cut_ramp_key
+from jobfit.engine.profiling import UNSURE, Profiles, Verdict
 from jobfit.engine.state import EngineState, EngineStatus
 from jobfit.engine.training import Retrain
 from jobfit.policy.rules import retries_itself
-from jobfit.prediction.family import kinship, limit_bytes
+from jobfit.policy.steering import steer
+from jobfit.prediction.classifier import Source
+from jobfit.prediction.family import Kinship, kinship, limit_bytes
 from jobfit.prediction.runtime import RuntimePredictor
 from jobfit.records.decision import Decision
+from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Request, Trait
 from jobfit.records.site import Site
 from jobfit.settings import Settings
@@ -35,6 +40,10 @@ class Engine:
     @property
     def site(self) -> Site | None:
         return self.state.site
+
+    @property
+    def adopted_profiles(self) -> ProfileSet | None:
+        return self.state.learned.profiling.profiles.adopted
 
     def configure(self, settings: Settings) -> None:
         self._settings = settings
@@ -60,6 +69,12 @@ class Engine:
                 self._rescued(event)
             case events.Released():
                 self._released(event.decision_id)
+            case events.ModulesLoaded():
+                self.knowledge.profiler.modules_loaded(event)
+            case events.PhasesFound():
+                state.learned.profiling.sightings.phases_found(event)
+            case events.ProfilesAdopted():
+                self._adopt(Profiles.adopted_in(event))
             case events.AccountingRead():
                 state.accounting_time = min(event.time, state.now)
             case events.SiteChanged():
@@ -75,9 +90,11 @@ class Engine:
     def preview(self, request: Request, time: float) -> Decision:
         """What a submission would get. It changes nothing, and assumes a stock cluster if none is known."""
         opened = self._open(request, time)
-        return decide("", opened, self.state, self.knowledge, self.site or STOCK_SITE, self._settings, time)[
-            0
-        ]
+        decision, _ = decide(
+            "", opened, self.state, self.knowledge, self.site or STOCK_SITE, self._settings, time
+        )
+        self._place(decision, opened, is_new=True)
+        return decision
 
     def open_decision_ids(self) -> list[str]:
         return list(self.state.ledger.open)
@@ -123,12 +140,30 @@ class Engine:
                 request = replace(request, traits=request.traits | {Trait.WORKFLOW_RETRY})
         kin, runtime = kinship(request), self.knowledge.runtime
         features = runtime.features(request, kin, now)
+        estimate_seconds = runtime.estimate(request, features)
         return OpenDecision(
             request=request,
             kin=kin,
             tasks_left=request.array_tasks or 1,
-            features=Features(runtime=features),
-            estimate_seconds=runtime.estimate(request, features),
+            features=Features(features, self._classify(request, kin, estimate_seconds, now)),
+            estimate_seconds=estimate_seconds,
+        )
+
+    def _classify(self, request: Request, kin: Kinship, estimate_seconds: int | None, now: float) -> Verdict:
+        siblings = self.state.ledger.start_times.get(kin.shape, ())
+        return self.knowledge.classify(request, kin, estimate_seconds, siblings, now)
+
+    def _place(self, decision: Decision, opened: OpenDecision, *, is_new: bool) -> None:
+        """Steers a new job, and says what energy it will take where it goes."""
+        guess = opened.features.profile.guess
+        if guess and guess.source is Source.MODULES and decision.profile:
+            decision.reasons += (reasons.BY_MODULES,)
+        if is_new and self._settings.profiles.steer:
+            opened.placement, reason = steer(decision, self.site or STOCK_SITE, self._settings)
+            decision.reasons += (reason,) if reason else ()
+        decision.placement = opened.placement
+        decision.energy_joules = self.state.learned.energy.joules(
+            opened.request, opened.kin, decision.partition, opened.estimate_seconds
         )
 
     def _decide(self, decision_id: str, opened: OpenDecision) -> tuple[Decision, float | None]:
@@ -146,6 +181,7 @@ class Engine:
         ledger.close(event.decision_id)
         opened = self._open(event.request, now)
         decision, stake = self._decide(event.decision_id, opened)
+        self._place(decision, opened, is_new=True)
         ledger.add(event.decision_id, opened, now)
         if retries_itself(opened.request):
             self.state.workflow_tasks.put(workflow_task_key(opened.request), now)
@@ -160,7 +196,13 @@ class Engine:
         self.state.ledger.set_start(opened, None)
         if not event.new_traits <= opened.request.traits:
             opened.request = replace(opened.request, traits=opened.request.traits | event.new_traits)
-        return self._decide(event.decision_id, opened)[0]
+        if opened.features.profile.guess is None:
+            opened.features.profile = self._classify(
+                opened.request, opened.kin, opened.estimate_seconds, event.time
+            )
+        decision, _ = self._decide(event.decision_id, opened)
+        self._place(decision, opened, is_new=False)
+        return decision
 
     def _started(self, event: events.Started) -> None:
         ledger = self.state.ledger
@@ -190,6 +232,11 @@ class Engine:
         state.ledger.close(decision_id)
         for key in [key for key in state.outcomes.suspects if key.startswith(decision_id)]:
             state.outcomes.judge(key, True, None, state.ledger, self._settings.sizing.risk_budget, state.now)
+
+    def _adopt(self, profiles: Profiles) -> None:
+        self.knowledge.profiler.adopt(profiles)
+        for opened in self.state.ledger.open.values():
+            opened.features.profile = UNSURE  # It was a guess among other profiles.
 
     def _site_changed(self, site: Site) -> None:
         state = self.state

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from jobfit.engine import reasons
 from jobfit.policy import shortfall
+from jobfit.policy.idle import idle_advice
 from jobfit.prediction.circles import Circles, TrackRecord
 from jobfit.prediction.family import limit_bytes
 from jobfit.prediction.memory import Basis, Moment, Outlook, outlook
@@ -13,8 +14,6 @@ from jobfit.records.request import Request
 
 
 class Forecast(NamedTuple):
-    profile: str | None
-    profile_features: bytes | None
     outlook: Outlook | None
     limit_bytes: int  # 0 where the job names no amount.
     stake: float  # The byte-seconds that it is likely to hold as requested.
@@ -23,6 +22,7 @@ class Forecast(NamedTuple):
     runs_short: bool  # Of memory.
     basis: Reason
     warnings: tuple[Reason, ...]
+    advice: tuple[Reason, ...]
     precedents: tuple[Precedent, ...]
 
 
@@ -32,7 +32,6 @@ def forecast(
     record: TrackRecord,
     moment: Moment,
     memory_model: Trees | None,
-    profile: tuple[str | None, bytes | None],
     most_risk: float,
 ) -> Forecast:
     like, user = circles.like, circles.user
@@ -48,6 +47,14 @@ def forecast(
         if found.basis <= Basis.NAME:
             short_of_memory = shortfall.memory_warning(found.latest_bytes, limit)
     short_of_time = shortfall.time_warning(like.latest, request.time_limit_seconds) if like else None
+    warnings = tuple(filter(None, (short_of_memory, short_of_time)))
+    # Those two say why it would fail.
+    if (
+        like
+        and not warnings
+        and (fails := shortfall.failure_warning(like.runs, like.success_share, like.latest))
+    ):
+        warnings = (fails,)
 
     # A family's first runs say little of its runtime and failures, so its user's habits weigh in.
     runs = min(like.runs, 10) if like else 0
@@ -61,7 +68,6 @@ def forecast(
                 limit_seconds, (seconds * weight + user.mean_limit_share * limit_seconds) / (weight + 1)
             )
     return Forecast(
-        *profile,
         found,
         limit,
         max(seconds, 1.0) * (request.memory_bytes or 1),
@@ -69,6 +75,7 @@ def forecast(
         failed_time_share,
         short_of_memory is not None,
         basis,
-        tuple(filter(None, (short_of_memory, short_of_time))),
+        warnings,
+        idle_advice(request, like.busy_cpus, like.busy_gpus) if like else (),
         nearest.precedents if nearest else (),
     )

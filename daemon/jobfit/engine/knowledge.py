@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jobfit.engine.forecast import Forecast, forecast
-from jobfit.engine.training import Lesson, Retrain, preload
-from jobfit.prediction import memory, memory_training, profile
+from jobfit.engine.profiling import UNSURE, Profiler, Profiling, Verdict
+from jobfit.engine.training import FEWEST_NEW_RUNS, Course, Retrain, preload
+from jobfit.policy.idle import busy_cpus, busy_gpus
+from jobfit.prediction import memory, memory_training, profile_model
 from jobfit.prediction.circles import TrackRecord
+from jobfit.prediction.energy import EnergyRecord
 from jobfit.prediction.family import Kinship
 from jobfit.prediction.memory import Moment
-from jobfit.prediction.recent import Rows, pack
 from jobfit.prediction.runtime import RuntimePredictor
 from jobfit.prediction.trees import Trees, parse_trees
 from jobfit.records.request import Request
@@ -20,12 +22,9 @@ from jobfit.units import MINUTE
 
 _QUIET = Moment(0, 0)
 _KEPT_FORECASTS = 1000
-_KEPT_ROWS = 12_000
 # Retrain when the history has grown by this share, within these counts of new runs.
 _GROWTH = 0.25
-_FEWEST_NEW_RUNS = 100
 _MOST_NEW_RUNS = 5000
-_MOST_HELD_OUT = 400
 
 
 @dataclass(slots=True)
@@ -33,32 +32,12 @@ class Features:
     """As they stood when a job was decided, to train on once it has ended."""
 
     runtime: tuple[float, ...] | None = None
-    profile: bytes | None = None
+    profile: Verdict = UNSURE
     memory: bytes | None = None
 
 
-@dataclass(slots=True)
-class Course:
-    """One model's training rows, and the model in use."""
-
-    rows: Rows
-    new_rows: int = 0
-    model: str | None = None
-
-    def add(self, features: bytes, *outcome: float) -> None:
-        self.rows.append_packed(features + pack(outcome))
-        self.new_rows += 1
-
-    def lesson(self, fewest_rows: int) -> Lesson | None:
-        if len(self.rows) < fewest_rows or self.new_rows < _FEWEST_NEW_RUNS // 2:
-            return None
-        held_out = min(self.new_rows // 3, _MOST_HELD_OUT)
-        self.new_rows = 0
-        return Lesson(self.rows.copy(), held_out, self.model)
-
-
 def _memory_course() -> Course:
-    return Course(Rows(memory_training.ROW_WIDTH, _KEPT_ROWS))
+    return Course.of(memory_training.ROW_WIDTH)
 
 
 @dataclass(slots=True)
@@ -67,8 +46,8 @@ class Learned:
 
     record: TrackRecord = field(default_factory=TrackRecord)
     memory: Course = field(default_factory=_memory_course)
-    profile: Course = field(default_factory=lambda: Course(Rows(profile.ROW_WIDTH, _KEPT_ROWS)))
-    profile_lead: float = 0.0
+    profiling: Profiling = field(default_factory=Profiling)
+    energy: EnergyRecord = field(default_factory=EnergyRecord)
     runs: int = 0
     runs_at_retrain: int = 0
     peaks_in_epoch: int = 0
@@ -82,14 +61,12 @@ class Knowledge:
     def __init__(self, learned: Learned, runtime: RuntimePredictor) -> None:
         self.learned = learned
         self.runtime = runtime
+        self.profiler = Profiler(learned.profiling)
         self._take_up_models()
 
     def _take_up_models(self) -> None:
-        memory_text, profile_text = self.learned.memory.model, self.learned.profile.model
+        memory_text = self.learned.memory.model
         self._memory_trees: Trees | None = parse_trees(memory_text, memory.FEATURES) if memory_text else None
-        self._profile_trees: Trees | None = (
-            parse_trees(profile_text, profile.FEATURES) if profile_text else None
-        )
         # Siblings come in bursts, and get the same forecast until something is learned.
         self._forecasts: dict[tuple[object, ...], Forecast] = {}
 
@@ -112,25 +89,37 @@ class Knowledge:
         if found is None:
             if len(self._forecasts) >= _KEPT_FORECASTS:
                 self._forecasts.clear()
-            guess = profile.predict_profile(
-                request, circles, self._profile_trees, self.learned.profile_lead > 0
-            )
-            found = forecast(request, circles, record, moment, self._memory_trees, guess, most_risk)
+            found = forecast(request, circles, record, moment, self._memory_trees, most_risk)
             self._forecasts[key] = found
         return found
 
+    def classify(
+        self,
+        request: Request,
+        kin: Kinship,
+        estimate_seconds: int | None,
+        start_times: Sequence[float],
+        now: float,
+    ) -> Verdict:
+        get = self.learned.record.circles.entries.get
+        nearest = get(kin.shape) or get(kin.name) or get(kin.request) or get(kin.user)
+        return self.profiler.classify(request, kin, nearest, estimate_seconds, start_times, now)
+
     def learn_run(
-        self, request: Request, kin: Kinship, run: Run, end_time: int, now: float, features: Features
+        self,
+        request: Request,
+        kin: Kinship,
+        run: Run,
+        end_time: int,
+        now: float,
+        features: Features,
+        was_decided: bool,
     ) -> None:
         learned = self.learned
-        place = profile.profile_of(run)
-        if place is not None and features.profile:
-            learned.profile.add(features.profile, place)
-            if trees := self._profile_trees:
-                learned.profile_lead = profile.lead_after(
-                    learned.profile_lead, trees, features.profile, place
-                )
-        learned.record.add_run(kin, run, end_time, now, place)
+        self.profiler.learn_run(request, kin, run, end_time, now, features.profile.guess, was_decided)
+        learned.record.add_run(kin, run, end_time, now)
+        if request.cpus > 1 or request.gpus:
+            learned.record.add_use(kin, end_time, busy_cpus(run), busy_gpus(run))
         self.runtime.ended(request, kin, run, features.runtime)
         learned.runs += 1
         self._forecasts.clear()
@@ -159,27 +148,33 @@ class Knowledge:
     def retrain_if_due(self) -> Retrain | None:
         """The schedule never waits for an answer, so a lost one delays nothing but its own models."""
         learned = self.learned
-        wanted = min(max(learned.runs_at_retrain * _GROWTH, _FEWEST_NEW_RUNS), _MOST_NEW_RUNS)
+        wanted = min(max(learned.runs_at_retrain * _GROWTH, FEWEST_NEW_RUNS), _MOST_NEW_RUNS)
         if learned.runs - learned.runs_at_retrain < wanted:
             return None
         learned.runs_at_retrain = learned.runs
         lessons = (
             learned.memory.lesson(memory_training.FEWEST_ROWS),
-            learned.profile.lesson(profile.FEWEST_ROWS),
+            learned.profiling.profiles.course.lesson(profile_model.FEWEST_ROWS),
             self.runtime.training_set(),
         )
-        return Retrain(*lessons, learned.record.peak_epoch) if any(lessons) else None
+        return Retrain(*lessons, learned.record.peak_epoch, self.profiler.edition) if any(lessons) else None
 
     def use_models(self, text: str, now: float) -> None:
         models, learned = preload(text), self.learned
+        is_outdated = {
+            "memory": models.peak_epoch != learned.record.peak_epoch,
+            "profile": models.edition != self.profiler.edition,
+        }
         for name, model in models.texts.items():
-            if model is None or (name == "memory" and models.peak_epoch != learned.record.peak_epoch):
+            if model is None or is_outdated.get(name):
                 learned.models_rejected += 1
                 continue
             learned.models_accepted += 1
             learned.trained_time = now
             if name == "runtime":
                 self.runtime.use_model(model)
+            elif name == "profile":
+                self.profiler.use_model(model)
             else:
-                (learned.memory if name == "memory" else learned.profile).model = model
+                learned.memory.model = model
         self._take_up_models()

@@ -9,6 +9,7 @@ from jobfit.policy.budget import RiskBudget
 from jobfit.policy.slow_start import Ramp
 from jobfit.prediction.family import Kinship
 from jobfit.prediction.recent import Recent
+from jobfit.records.decision import Placement
 from jobfit.records.request import Memory, Request
 from jobfit.units import MINUTE
 
@@ -26,6 +27,7 @@ class OpenDecision:
     tasks_left: int
     estimate_seconds: int | None = None
     features: Features
+    placement: Placement | None = None
 
     enforcing: bool = False
     cut: Memory | None = None  # The size that fits, if smaller than the request, whether or not it was set.

@@ -18,6 +18,7 @@ TOO_LITTLE_HISTORY = Reason("too_little_history", "too little history: too few o
 FILLS_REQUEST = Reason("fills_request", "it asks for little more than its like need")
 TOO_RISKY = Reason("too_risky", "with the history so far, no smaller size is safe enough to be worth it")
 FAILED_AFTER_CUT = Reason("failed_after_cut", "one of its like failed after a cut, so it keeps more room")
+BY_MODULES = Reason("profile", "it has no like of its own, so its profile is that of jobs with its modules")
 USUALLY_FAILS = Reason("usually_fails", "its like often fail, and rerunning them would undo the saving")
 
 

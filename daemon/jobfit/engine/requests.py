@@ -33,6 +33,7 @@ def request_of(run: Run, tag: Tag | None, patterns: PatternSettings | None = Non
         tasks=run.tasks or 1,
         gpus=run.gpus or 0,
         memory=memory,
+        disk_bytes=run.requested_disk_bytes,
         time_limit_seconds=run.time_limit_seconds or None,
         traits=traits,
     )

@@ -14,12 +14,12 @@ from jobfit.engine.engine import Engine
 from jobfit.engine.ledger import OpenDecision
 from jobfit.engine.state import EngineState
 from jobfit.errors import JobfitError
-from jobfit.prediction import memory, profile
+from jobfit.prediction import memory, profile, profile_model
 from jobfit.prediction.runtime import FEATURE_NAMES, RuntimePredictor
 from jobfit.settings import Settings
 
 # Raise it when the state's fields or their meaning change. A change of features is noticed by itself.
-_VERSION = 1
+_VERSION = 2
 _MOST_BYTES = 1 << 30
 _JSON = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -42,7 +42,7 @@ def _line_adapter() -> TypeAdapter[tuple[str, OpenDecision]]:
 
 
 def _header() -> bytes:
-    schema = repr((memory.FEATURES, memory.LADDER, profile.FEATURES, profile.PROFILES, FEATURE_NAMES))
+    schema = repr((memory.FEATURES, memory.LADDER, profile_model.CONTEXT, profile.PROFILES, FEATURE_NAMES))
     return f"jobfit-engine {_VERSION} {zlib.crc32(schema.encode()):08x}\n".encode()
 
 

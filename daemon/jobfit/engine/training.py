@@ -3,13 +3,20 @@
 import json
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from jobfit.errors import JobfitError
-from jobfit.prediction import memory, profile
+from jobfit.prediction import memory
 from jobfit.prediction.memory_training import train_memory
-from jobfit.prediction.recent import Rows
+from jobfit.prediction.profile import PROFILES
+from jobfit.prediction.profile_model import feature_names, train_profile
+from jobfit.prediction.recent import Rows, pack
 from jobfit.prediction.runtime import RuntimeTraining, preload_runtime, train_runtime
 from jobfit.prediction.trees import parse_trees
+
+FEWEST_NEW_RUNS = 100
+_KEPT_ROWS = 12_000
+_MOST_HELD_OUT = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +24,37 @@ class Lesson:
     rows: Rows
     held_out: int  # The latest rows, which the model in use has not seen, and on which the two are compared.
     current: str | None
+
+
+@dataclass(slots=True)
+class Course:
+    """One model's training rows, and the model in use."""
+
+    rows: Rows
+    new_rows: int = 0
+    model: str | None = None
+
+    @staticmethod
+    def of(row_width: int) -> "Course":
+        return Course(Rows(row_width, _KEPT_ROWS))
+
+    def add(self, features: bytes, *outcome: float) -> None:
+        self.rows.append_packed(features + pack(outcome))
+        self.new_rows += 1
+
+    def lesson(self, fewest_rows: int) -> Lesson | None:
+        if len(self.rows) < fewest_rows or self.new_rows < FEWEST_NEW_RUNS // 2:
+            return None
+        held_out = min(self.new_rows // 3, _MOST_HELD_OUT)
+        self.new_rows = 0
+        return Lesson(self.rows.copy(), held_out, self.model)
+
+
+class Edition(NamedTuple):
+    """Tells which set of profiles a model is for."""
+
+    checksum: int = 0
+    classes: int = len(PROFILES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,27 +65,29 @@ class Retrain:
     profile: Lesson | None
     runtime: RuntimeTraining | None
     peak_epoch: int
+    edition: Edition
 
 
 @dataclass(frozen=True, slots=True)
 class Models:
-    texts: dict[
-        str, str | None
-    ]  # By name, those that were trained. None for one that did worse than the old.
+    # By name, those that were trained. None for one that did worse than the old.
+    texts: dict[str, str | None]
     peak_epoch: int
+    edition: Edition
 
 
 def train(retrain: Retrain) -> str | None:
     texts = {}
     for name, lesson, fit in (
         ("memory", retrain.memory, train_memory),
-        ("profile", retrain.profile, profile.train_profile),
+        ("profile", retrain.profile, train_profile),
     ):
         if lesson:
             texts[name] = fit(lesson.rows.array(), lesson.held_out, lesson.current)
     if retrain.runtime:
         texts["runtime"] = train_runtime(retrain.runtime)
-    return json.dumps({"models": texts, "peak_epoch": retrain.peak_epoch}) if texts else None
+    found = {"models": texts, "peak_epoch": retrain.peak_epoch, "edition": retrain.edition}
+    return json.dumps(found) if texts else None
 
 
 @lru_cache(maxsize=2)
@@ -55,14 +95,15 @@ def preload(models: str) -> Models:
     """Checks and parses the models, so that the engine can then take them up at once."""
     try:
         found = json.loads(models)
-        parsed = Models(dict(found["models"]), int(found["peak_epoch"]))
+        parsed = Models(dict(found["models"]), int(found["peak_epoch"]), Edition(*found.get("edition", ())))
+        features = {"memory": memory.FEATURES, "profile": feature_names(parsed.edition.classes)}
         for name, text in parsed.texts.items():
             if text is None:
                 continue
             if name == "runtime":
                 preload_runtime(text)
             else:
-                parse_trees(text, {"memory": memory.FEATURES, "profile": profile.FEATURES}[name])
+                parse_trees(text, features[name])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise JobfitError(f"the trained models are corrupt: {error!r}") from None
     return parsed

@@ -1,11 +1,11 @@
-"""Jobs that look set to run out of memory or time, and how far memory may be raised."""
+"""Jobs that look set to run out of memory or time or to fail, and how far memory may be raised."""
 
 from collections.abc import Sequence
 
 from jobfit.policy.rules import partitions_of
 from jobfit.records.decision import Precedent, Reason
 from jobfit.records.request import Memory, Request
-from jobfit.records.run import State
+from jobfit.records.run import FAILED_STATES, State
 from jobfit.records.site import Site
 from jobfit.units import MIB, show_bytes, show_seconds
 
@@ -13,6 +13,8 @@ from jobfit.units import MIB, show_bytes, show_seconds
 _RAISE_FACTOR = 1.5
 # Peaks that include page cache sit just at the limit without harm.
 _SHORT_FACTOR = 1.02
+_FEWEST_RUNS_TO_DOUBT = 5
+_USUALLY = 0.6
 
 
 def memory_warning(latest_peak_bytes: int, limit_bytes: int) -> Reason | None:
@@ -36,6 +38,16 @@ def time_warning(precedents: Sequence[Precedent], limit_seconds: int | None) -> 
         return None
     text = f"it may run out of time: its latest runs needed more than {show_seconds(limit_seconds)}"
     return Reason("may_run_out_of_time", text)
+
+
+def failure_warning(runs: int, success_share: float, precedents: Sequence[Precedent]) -> Reason | None:
+    """Not once the latest has succeeded: its user has likely mended it."""
+    if runs < _FEWEST_RUNS_TO_DOUBT or 1 - success_share < _USUALLY:
+        return None
+    if not precedents or precedents[0].state not in FAILED_STATES:
+        return None
+    text = f"it may fail: about {1 - success_share:.0%} of its latest runs failed or hit a limit"
+    return Reason("likely_to_fail", text)
 
 
 def raised(request: Request, asked: Memory, need_share: float, site: Site) -> Memory | None:

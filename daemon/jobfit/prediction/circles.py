@@ -14,6 +14,7 @@ _MOST_CIRCLES = 30_000
 _AVERAGED_RUNS = 12
 _AVERAGED_USER_RUNS = 100
 _LATEST_PRECEDENTS = 4
+_LATEST_USES = 8
 # The circles that span names stand in for a family that is new, so their peaks are those of first runs.
 _FIRST_RUNS = 3
 
@@ -33,9 +34,9 @@ class Circle:
     latest: tuple[Precedent, ...] = ()  # Newest first.
     heaviest: Precedent | None = None
 
-    profiled_runs: int = 0
-    profile_shares: list[float] = field(default_factory=list)
-    last_profile: int = 0
+    # How many its latest runs kept busy, newest first. Only for a circle of one name and request.
+    busy_cpus: tuple[float, ...] = ()
+    busy_gpus: tuple[float, ...] = ()
 
     peaks: PeakWindow | None = None
     peak_epoch: int = 0
@@ -82,7 +83,7 @@ class TrackRecord:
     def peaks(self, circle: Circle | None) -> PeakWindow | None:
         return circle.peaks if circle and circle.peak_epoch == self.peak_epoch else None
 
-    def add_run(self, kin: Kinship, run: Run, end_time: int, now: float, profile: int | None) -> None:
+    def add_run(self, kin: Kinship, run: Run, end_time: int, now: float) -> None:
         elapsed = None if "elapsed_seconds" in run.doubted else run.elapsed_seconds
         precedent = _precedent(run)
         failed = run.state in FAILED_STATES
@@ -110,8 +111,16 @@ class TrackRecord:
                 latest = circle.latest
                 if run.peak_memory_bytes or failed or not (latest and latest[0].peak_memory_bytes):
                     circle.latest = (precedent, *latest[: _LATEST_PRECEDENTS - 1])
-            if profile is not None:
-                _add_profile(circle, profile, is_latest)
+
+    def add_use(self, kin: Kinship, end_time: int, cpus: float | None, gpus: float | None) -> None:
+        """After `add_run`."""
+        for key in {kin.family, kin.shape}:
+            circle = self.circles.get(key)
+            if circle and circle.last_end_time == end_time:
+                if cpus is not None:
+                    circle.busy_cpus = (round(cpus, 2), *circle.busy_cpus[: _LATEST_USES - 1])
+                if gpus is not None:
+                    circle.busy_gpus = (round(gpus, 3), *circle.busy_gpus[: _LATEST_USES - 1])
 
     def add_peak(
         self, kin: Kinship, run: Run, end_time: int, now: float, need_bytes: int, limit_bytes: int
@@ -139,13 +148,3 @@ class TrackRecord:
 def _precedent(run: Run) -> Precedent:
     elapsed = None if "elapsed_seconds" in run.doubted else run.elapsed_seconds
     return Precedent(run.job_id, run.end_time, run.state and run.state.value, run.peak_memory_bytes, elapsed)
-
-
-def _add_profile(circle: Circle, profile: int, is_latest: bool) -> None:
-    circle.profiled_runs += 1
-    weight = 1 / (min(circle.profiled_runs, _AVERAGED_RUNS) if is_latest else circle.profiled_runs)
-    shares = circle.profile_shares = [share * (1 - weight) for share in circle.profile_shares]
-    shares += [0.0] * (profile + 1 - len(shares))
-    shares[profile] += weight
-    if is_latest or circle.profiled_runs == 1:
-        circle.last_profile = profile

@@ -77,6 +77,11 @@ class Decision:
     precedents: tuple[Precedent, ...] = ()
 
     @property
+    def partition(self) -> str | None:
+        """The one that the job is left in, or sent to."""
+        return (self.placement and self.placement.partition) or self.request.partition
+
+    @property
     def memory_bytes(self) -> int | None:
         """The whole job's grant, before the exemptions."""
         request = self.request

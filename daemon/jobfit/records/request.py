@@ -46,6 +46,7 @@ class Trait(StrEnum):
     OWN_TIME_MIN = "own_time_min"
     OWN_PARTITION = "own_partition"
     OWN_PLACEMENT = "own_placement"  # It names nodes, features or hardware, or has a rank of its own.
+    UNWATCHED = "unwatched"  # Its schedd could not rescue it, or would not tell how it ended.
     OPTED_OUT = "opted_out"
     OPTED_IN_TO_RETRY = "opted_in_to_retry"
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from jobfit.records.destination import Destination
 from jobfit.records.request import Memory
 
 
@@ -35,6 +36,7 @@ class Site:
     cluster: str = ""
     version: str = ""
     partitions: dict[str, Partition] = field(default_factory=dict)
+    destinations: dict[str, Destination] = field(default_factory=dict)  # By partition.
     default_partition: str | None = None
     reservations: tuple[Reservation, ...] = ()
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jobfit.reports.submit_line import show_energy, show_profile
 from jobfit.rpc.plain import plain
 from jobfit.units import printable, show_bytes, show_seconds
 from jobfit.v1.fit_pb2 import FitResponse
@@ -31,12 +32,13 @@ def dry_run_lines(response: FitResponse) -> list[str]:
     else:
         effect = "it would not be resized now"
     rows = [
-        ("profile", response.profile or "unknown"),
+        ("profile", show_profile(response.profile, decision.profile_confidence)),
         ("memory", memory),
         (
             "runtime",
             f"about {show_seconds(decision.estimate_seconds)}" if decision.estimate_seconds else "unknown",
         ),
+        *([("energy", f"about {show_energy(decision.energy_joules)}")] if decision.energy_joules else []),
         ("mode", f"{decision.mode}: {effect}"),
         *(("because", f"{reason.text} [{reason.rule}]") for reason in decision.reasons),
     ]

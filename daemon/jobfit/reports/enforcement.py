@@ -1,6 +1,7 @@
 """`jobfit report`, for the terminal and as plain data."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -36,19 +37,31 @@ def tally_object(tally: Tally) -> dict[str, Any]:
 
 
 def print_report(total: Tally, groups: dict[str, dict[str, Tally]]) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    console.width = max(console.width, 130)  # A figure that is cut short would mislead.
+    console = wide_console()
     for line in _summary(total):
         console.print(line, soft_wrap=True)
     for key, tallies in groups.items() if total.jobs_cut or total.enforced.jobs else ():
-        table = Table(box=None, pad_edge=False)
-        table.add_column(key, overflow="fold")
-        for heading in _HEADINGS:
-            table.add_column(heading, justify="right", no_wrap=True)
-        for name, tally in sorted(tallies.items(), key=lambda item: -item[1].won.memory_gib_hours):
-            table.add_row(Text(printable(name or "(none)")), *_cells(tally))
-        console.print()
-        console.print(table)
+        ranked = sorted(tallies.items(), key=lambda item: -item[1].won.memory_gib_hours)
+        print_table(console, key, _HEADINGS, {name: _cells(tally) for name, tally in ranked})
+
+
+def wide_console() -> Console:
+    console = Console(highlight=False, markup=False, emoji=False)
+    console.width = max(console.width, 130)  # A figure that is cut short would mislead.
+    return console
+
+
+def print_table(
+    console: Console, key: str, headings: Sequence[str], rows: Mapping[str, Sequence[str]]
+) -> None:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(key, overflow="fold")
+    for heading in headings:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, cells in rows.items():
+        table.add_row(Text(printable(name or "(none)")), *cells)
+    console.print()
+    console.print(table)
 
 
 def _summary(total: Tally) -> list[str]:

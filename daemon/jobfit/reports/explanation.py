@@ -6,7 +6,7 @@ from datetime import datetime
 from jobfit.records.change import Action, Change
 from jobfit.records.decision import Decision, Mode, Precedent, Reason
 from jobfit.records.run import Run
-from jobfit.reports.submit_line import show_memory
+from jobfit.reports.submit_line import show_energy, show_memory, show_profile
 from jobfit.tag import find_tag
 from jobfit.units import printable, show_bytes, show_seconds
 
@@ -73,11 +73,20 @@ def _decision_lines(decision: Decision) -> Iterator[str]:
     estimate = f"about {show_seconds(decision.estimate_seconds)}" if decision.estimate_seconds else "unknown"
     if decision.soft_limit_seconds:
         estimate += f", set as a soft limit of {show_seconds(decision.soft_limit_seconds)}"
-    yield f"  profile  {decision.profile or 'unknown'}"
+    yield f"  profile  {show_profile(decision.profile, decision.profile_confidence)}"
     yield f"  runtime  {estimate}"
     yield f"  memory   {_memory_verdict(decision)}"
+    if decision.disk_grant_bytes:
+        size = show_bytes(decision.disk_grant_bytes)
+        verdict = (
+            f"set to {size}" if decision.disk_resize_bytes else f"left as requested, though {size} should do"
+        )
+        yield f"  disk     {verdict}"
+    if decision.energy_joules:
+        yield f"  energy   about {show_energy(decision.energy_joules)}"
     yield from _reason_lines("because", decision.reasons)
     yield from _reason_lines("warning", decision.warnings)
+    yield from _reason_lines("advice", decision.advice)
     yield from _reason_lines("exempt", decision.exemptions)
     if decision.mode is Mode.ENFORCE:
         yield from _reason_lines("on hold", decision.holds)
@@ -101,5 +110,7 @@ def _reason_lines(label: str, reasons: tuple[Reason, ...]) -> Iterator[str]:
 def _describe_run(run: Precedent | Run) -> str:
     peak = f"peak {show_bytes(run.peak_memory_bytes)}" if run.peak_memory_bytes else "peak unknown"
     elapsed = f"ran {show_seconds(run.elapsed_seconds)}" if run.elapsed_seconds is not None else ""
+    if isinstance(run, Run) and run.energy_joules:
+        elapsed += f", took {show_energy(run.energy_joules)}"
     ended = show_time(run.end_time) if run.end_time else "?"
     return f"{run.job_id:<10} {ended}  {run.state or '?':<13} {peak:<15} {elapsed}".rstrip()

@@ -5,6 +5,9 @@ from jobfit.records.decision import Decision, Mode
 from jobfit.records.request import Memory, MemoryKind, Trait
 from jobfit.units import GIB, MIB, show_bytes, show_seconds
 
+_EVEN_ODDS = 0.5
+_JOULES_PER_WH = 3600
+
 
 def submit_line(decision: Decision) -> str:
     """Empty where nothing should be said. It holds none of the user's own text."""
@@ -14,12 +17,15 @@ def submit_line(decision: Decision) -> str:
         return ""
     outlook = []
     if decision.profile:
-        outlook.append(f"{decision.profile} job")
+        is_doubtful = (decision.profile_confidence or 1) < _EVEN_ODDS
+        outlook.append(f"{'perhaps ' * is_doubtful}{decision.profile} job")
     if decision.estimate_seconds is not None:
         outlook.append(f"about {show_seconds(decision.estimate_seconds)}")
     parts = [", ".join(outlook)] if outlook else []
     parts.append(describe_memory(decision))
-    parts.extend(warning.text for warning in decision.warnings)
+    if decision.placement:
+        parts.append(f"steered to {decision.placement}")
+    parts.extend(reason.text for reason in (*decision.warnings, *decision.advice))
     return f"jobfit: {'; '.join(parts)}"
 
 
@@ -36,6 +42,17 @@ def describe_memory(decision: Decision) -> str:
     if decision.expected_peak_bytes is None:
         return "too little history of jobs like this, so memory is left as requested"
     return "memory left as requested"
+
+
+def show_profile(profile: str | None, confidence: float | None) -> str:
+    return f"{profile}, {confidence:.0%} likely" if profile and confidence else profile or "unknown"
+
+
+def show_energy(joules: float) -> str:
+    for watt_hours, unit in ((1e6, "MWh"), (1e3, "kWh"), (1, "Wh")):
+        if (amount := joules / _JOULES_PER_WH / watt_hours) >= 1:
+            return f"{amount:,.1f} {unit}"
+    return f"{joules:,.0f} J"
 
 
 def show_memory(memory: Memory) -> str:

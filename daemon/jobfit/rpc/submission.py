@@ -112,6 +112,14 @@ def to_request(
     )
 
 
+def placement_traits(message: FitRequest) -> set[Trait]:
+    """What its user has settled about where it runs. Any generic resource counts, as it names a device."""
+    traits = {Trait.OWN_PARTITION} if message.partition else set()
+    if message.names_hardware or message.tres_per_node or message.tres_per_job or message.tres_per_task:
+        traits.add(Trait.OWN_PLACEMENT)
+    return traits
+
+
 def _text(value: bytes) -> str:
     return value[:_TEXT_LIMIT_BYTES].decode(errors="replace").replace("\0", "")
 

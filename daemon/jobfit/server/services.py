@@ -11,7 +11,7 @@ from jobfit.policy.tagging import tag_for
 from jobfit.records.request import Request, Trait
 from jobfit.reports.submit_line import submit_line
 from jobfit.rpc.decision import to_message
-from jobfit.rpc.submission import to_request, user_word
+from jobfit.rpc.submission import placement_traits, to_request, user_word
 from jobfit.server.activity import Activity
 from jobfit.server.host import EngineHost
 from jobfit.server.status import status_of, why_not_ready
@@ -64,34 +64,39 @@ class Fitter(fit_pb2_grpc.FitterServicer):
             return self._pass("probe")
         if host.engine is None:
             return self._pass("not_ready")
-        choice_line = self._remember_choice(message)
-        decision = host.submit(self._request(message))
+        word = user_word(message)
+        choice_line = self._remember_choice(message, word)
+        decision = host.submit(self._request(message, word))
         if decision is None:
             return self._pass("not_ready")
         activity.count(decision)
         if message.dependency:
             self._look_at_queue()  # It may wait for an array that we have cut.
         line = choice_line or submit_line(decision)
-        return FitResponse(tag=str(tag_for(decision)), message=line, profile=decision.profile or "")
+        response = FitResponse(tag=str(tag_for(decision)), message=line, profile=decision.profile or "")
+        if placement := decision.placement:
+            response.partition, response.prefer = placement.partition or "", placement.prefer or ""
+        return response
 
     def _dry_run(self, message: FitRequest, context: grpc.ServicerContext) -> FitResponse:
-        decision = self._host.preview(self._request(message))
+        decision = self._host.preview(self._request(message, user_word(message)))
         if decision is None:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, why_not_ready(self._activity).text)
         return FitResponse(
             message=submit_line(decision), profile=decision.profile or "", decision=to_message(decision)
         )
 
-    def _request(self, message: FitRequest) -> Request:
+    def _request(self, message: FitRequest, word: str) -> Request:
         engine = self._host.engine
         site = engine.site if engine and engine.site else STOCK_SITE
-        request = to_request(message, site, self._host.settings.patterns)
+        request = to_request(message, site, self._host.settings.patterns, word)
+        if self._host.settings.profiles.steer:
+            request.traits |= placement_traits(message)
         if request.user in self._host.opted_out_users:
             request.traits |= {Trait.OPTED_OUT}
         return request
 
-    def _remember_choice(self, message: FitRequest) -> str | None:
-        word = user_word(message)
+    def _remember_choice(self, message: FitRequest, word: str) -> str | None:
         if word not in _CHOICE_LINES:
             return None
         changed = self._host.set_opted_out(message.user.decode(errors="replace"), word == "never")

@@ -136,7 +136,7 @@ def _arm(decision: Decision) -> str:
 def _change_at_submit(decision: Decision, claim: Claim) -> Change | None:
     tag = tag_for(decision)
     untouched = tag.restored(TagState.KEPT)
-    if tag == untouched:
+    if tag == untouched and decision.placement is None:
         return None
     return Change(
         time=decision.time,
@@ -146,4 +146,5 @@ def _change_at_submit(decision: Decision, claim: Claim) -> Change | None:
         user=decision.request.user,
         tag_before=str(untouched),
         tag_after=str(tag),
+        detail=f"steered to {decision.placement}" if decision.placement else "",
     )

@@ -59,6 +59,7 @@ class FitRequest(_message.Message):
     FROM_SCRONTAB_FIELD_NUMBER: _builtins.int
     HETEROGENEOUS_FIELD_NUMBER: _builtins.int
     NODE_COUNT_IS_RANGE_FIELD_NUMBER: _builtins.int
+    NAMES_HARDWARE_FIELD_NUMBER: _builtins.int
     TAG_FIELD_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     user: _builtins.bytes
@@ -104,6 +105,8 @@ class FitRequest(_message.Message):
     from_scrontab: _builtins.bool
     heterogeneous: _builtins.bool
     node_count_is_range: _builtins.bool
+    names_hardware: _builtins.bool
+    """Nodes, features, sockets, scratch space and the like."""
     tag_field: _builtins.str
     """Where the caller puts the tag. Nothing is cut unless the daemon looks in the same field."""
     dry_run: _builtins.bool
@@ -144,12 +147,13 @@ class FitRequest(_message.Message):
         from_scrontab: _builtins.bool = ...,
         heterogeneous: _builtins.bool = ...,
         node_count_is_range: _builtins.bool = ...,
+        names_hardware: _builtins.bool = ...,
         tag_field: _builtins.str = ...,
         dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "nodes", b"nodes", "requeue", b"requeue", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "array", b"array", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "in_reservation", b"in_reservation", "interactive", b"interactive", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "array", b"array", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "in_reservation", b"in_reservation", "interactive", b"interactive", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "names_hardware", b"names_hardware", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpus: _TypeAlias = _typing.Literal["cpus"]  # noqa: Y015
     _WhichOneofArgType__cpus: _TypeAlias = _typing.Literal["_cpus", b"_cpus"]  # noqa: Y015
@@ -202,6 +206,8 @@ class FitResponse(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
     DECISION_FIELD_NUMBER: _builtins.int
+    PARTITION_FIELD_NUMBER: _builtins.int
+    PREFER_FIELD_NUMBER: _builtins.int
     tag: _builtins.str
     """To be stored on the job. It also says what to apply: the memory that the job is to have, of the
     request's own kind, and its time_min. Empty leaves the job wholly alone.
@@ -209,6 +215,10 @@ class FitResponse(_message.Message):
     message: _builtins.str
     """One line for the submitter, or empty."""
     profile: _builtins.str
+    partition: _builtins.str
+    """Where to steer the job, or empty. Only with a tag."""
+    prefer: _builtins.str
+    """A node feature."""
     @_builtins.property
     def decision(self) -> Global___Decision:
         """Only in a dry run."""
@@ -220,10 +230,12 @@ class FitResponse(_message.Message):
         message: _builtins.str = ...,
         profile: _builtins.str = ...,
         decision: Global___Decision | None = ...,
+        partition: _builtins.str = ...,
+        prefer: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "message", b"message", "profile", b"profile", "tag", b"tag"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "message", b"message", "partition", b"partition", "prefer", b"prefer", "profile", b"profile", "tag", b"tag"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -242,6 +254,9 @@ class Decision(_message.Message):
     ESTIMATE_SECONDS_FIELD_NUMBER: _builtins.int
     RISK_FIELD_NUMBER: _builtins.int
     REASONS_FIELD_NUMBER: _builtins.int
+    PROFILE_CONFIDENCE_FIELD_NUMBER: _builtins.int
+    ENERGY_JOULES_FIELD_NUMBER: _builtins.int
+    STEERED_TO_FIELD_NUMBER: _builtins.int
     mode: _builtins.str
     family: _builtins.str
     requested_memory_bytes: _builtins.int
@@ -255,6 +270,11 @@ class Decision(_message.Message):
     estimate_seconds: _builtins.int
     risk: _builtins.float
     """The chance that the job needs more than memory_bytes."""
+    profile_confidence: _builtins.float
+    """The chance that the job turns out to have that profile."""
+    energy_joules: _builtins.float
+    steered_to: _builtins.str
+    """In words, where a real submission would be steered now."""
     @_builtins.property
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reason]: ...
     def __init__(
@@ -269,27 +289,42 @@ class Decision(_message.Message):
         estimate_seconds: _builtins.int | None = ...,
         risk: _builtins.float | None = ...,
         reasons: _abc.Iterable[Global___Reason] | None = ...,
+        profile_confidence: _builtins.float | None = ...,
+        energy_joules: _builtins.float | None = ...,
+        steered_to: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_estimate_seconds", b"_estimate_seconds", "_memory_bytes", b"_memory_bytes", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "estimate_seconds", b"estimate_seconds", "memory_bytes", b"memory_bytes", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules", "_estimate_seconds", b"_estimate_seconds", "_memory_bytes", b"_memory_bytes", "_profile_confidence", b"_profile_confidence", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "_steered_to", b"_steered_to", "energy_joules", b"energy_joules", "estimate_seconds", b"estimate_seconds", "memory_bytes", b"memory_bytes", "profile_confidence", b"profile_confidence", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk", "steered_to", b"steered_to"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_estimate_seconds", b"_estimate_seconds", "_memory_bytes", b"_memory_bytes", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "applied", b"applied", "enforceable", b"enforceable", "estimate_seconds", b"estimate_seconds", "family", b"family", "memory_bytes", b"memory_bytes", "mode", b"mode", "reasons", b"reasons", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules", "_estimate_seconds", b"_estimate_seconds", "_memory_bytes", b"_memory_bytes", "_profile_confidence", b"_profile_confidence", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "_steered_to", b"_steered_to", "applied", b"applied", "energy_joules", b"energy_joules", "enforceable", b"enforceable", "estimate_seconds", b"estimate_seconds", "family", b"family", "memory_bytes", b"memory_bytes", "mode", b"mode", "profile_confidence", b"profile_confidence", "reasons", b"reasons", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk", "steered_to", b"steered_to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__energy_joules: _TypeAlias = _typing.Literal["energy_joules"]  # noqa: Y015
+    _WhichOneofArgType__energy_joules: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules"]  # noqa: Y015
     _WhichOneofReturnType__estimate_seconds: _TypeAlias = _typing.Literal["estimate_seconds"]  # noqa: Y015
     _WhichOneofArgType__estimate_seconds: _TypeAlias = _typing.Literal["_estimate_seconds", b"_estimate_seconds"]  # noqa: Y015
     _WhichOneofReturnType__memory_bytes: _TypeAlias = _typing.Literal["memory_bytes"]  # noqa: Y015
     _WhichOneofArgType__memory_bytes: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__profile_confidence: _TypeAlias = _typing.Literal["profile_confidence"]  # noqa: Y015
+    _WhichOneofArgType__profile_confidence: _TypeAlias = _typing.Literal["_profile_confidence", b"_profile_confidence"]  # noqa: Y015
     _WhichOneofReturnType__requested_memory_bytes: _TypeAlias = _typing.Literal["requested_memory_bytes"]  # noqa: Y015
     _WhichOneofArgType__requested_memory_bytes: _TypeAlias = _typing.Literal["_requested_memory_bytes", b"_requested_memory_bytes"]  # noqa: Y015
     _WhichOneofReturnType__risk: _TypeAlias = _typing.Literal["risk"]  # noqa: Y015
     _WhichOneofArgType__risk: _TypeAlias = _typing.Literal["_risk", b"_risk"]  # noqa: Y015
+    _WhichOneofReturnType__steered_to: _TypeAlias = _typing.Literal["steered_to"]  # noqa: Y015
+    _WhichOneofArgType__steered_to: _TypeAlias = _typing.Literal["_steered_to", b"_steered_to"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__energy_joules) -> _WhichOneofReturnType__energy_joules | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__estimate_seconds) -> _WhichOneofReturnType__estimate_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_bytes) -> _WhichOneofReturnType__memory_bytes | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__profile_confidence) -> _WhichOneofReturnType__profile_confidence | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__requested_memory_bytes) -> _WhichOneofReturnType__requested_memory_bytes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__risk) -> _WhichOneofReturnType__risk | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__steered_to) -> _WhichOneofReturnType__steered_to | None: ...
 
 Global___Decision: _TypeAlias = Decision  # noqa: Y015
 

@@ -11,6 +11,7 @@ from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.checks import rescue_checks
 from jobfit.schedulers.slurm.commands import run_command
 from jobfit.schedulers.slurm.configuration import Configuration
+from jobfit.schedulers.slurm.destinations import read_destinations
 from jobfit.schedulers.slurm.limits import read_limits
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.units import GIB, KIB, MIB, TIB
@@ -33,7 +34,8 @@ def read_site(settings: SlurmSettings) -> Site:
     configuration = Configuration.read(settings)
     limits = read_limits(configuration, settings)
     partitions = _show("partition", "PartitionName", settings)
-    nodes = _nodes_by_partition(_show("node", "NodeName", settings))
+    node_fields = _show("node", "NodeName", settings)
+    nodes = _nodes_by_partition(node_fields)
     checks = rescue_checks(configuration, settings)
     return Site(
         cluster=configuration.text("ClusterName"),
@@ -42,6 +44,7 @@ def read_site(settings: SlurmSettings) -> Site:
             fields["PartitionName"]: _partition(fields, nodes[fields["PartitionName"]], configuration)
             for fields in partitions
         },
+        destinations=read_destinations(partitions, node_fields, configuration, settings),
         default_partition=next((p["PartitionName"] for p in partitions if p.get("Default") == "YES"), None),
         reservations=tuple(map(_reservation, _show("reservation", "ReservationName", settings))),
         requeues_by_default=configuration.text("JobRequeue").lower() in ("1", "yes"),

@@ -1,0 +1,152 @@
+"""Which profile a job is likely to have, from the habits of its user's circles and of its modules."""
+
+import math
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from jobfit.prediction.calibration import Calibration
+from jobfit.prediction.family import Kinship, context_codes
+from jobfit.prediction.habits import Habit, ModuleHabits
+from jobfit.prediction.profile_model import PHASES
+from jobfit.prediction.recent import Recent, pack
+from jobfit.prediction.trees import Trees
+from jobfit.records.request import Request, Trait
+
+_MOST_HABITS = 30_000
+_AVERAGED_RUNS = 12
+_AVERAGED_USER_RUNS = 100
+_AVERAGED_CLUSTER_RUNS = 1000
+# A circle of n runs has a say of n / (n + 3), and leaves the rest to the wider ones. Users change their ways,
+# so n stops growing.
+_WIDER_RUNS = 3
+_LAST_RUN_WEIGHT = 0.12
+_LEAST_ODDS = 0.002
+# Between near equals the rarer profile is named, or the rare ones would never be.
+_RARITY_POWER = 0.3
+_RAREST_SHARE = 0.02
+
+_UNKNOWN = Habit([])
+_NO_MODULES = (math.nan, math.nan)
+NO_PHASES = pack([math.nan] * (PHASES + 1))
+
+
+class Source(IntEnum):
+    """The closest evidence that a guess has."""
+
+    LIKE = 0
+    USER = 1
+    MODULES = 2
+
+
+class Setting(NamedTuple):
+    """What else is known of a job at submit. Unknown is NaN."""
+
+    estimate_seconds: float
+    running_siblings: float
+    oldest_sibling_seconds: float
+    kin_mean_seconds: float
+    kin_idle_seconds: float
+
+
+class Guess(NamedTuple):
+    place: int
+    odds: float
+    source: Source
+    features: bytes  # Empty where the trees have no part.
+
+
+@dataclass(slots=True)
+class ProfileRecord:
+    cluster: Habit
+    habits: Recent[Habit] = field(default_factory=lambda: Recent(_MOST_HABITS))
+    modules: ModuleHabits = field(default_factory=ModuleHabits)
+    calibrations: list[Calibration] = field(default_factory=lambda: [Calibration() for _ in Source])
+
+    @staticmethod
+    def of(classes: int) -> "ProfileRecord":
+        return ProfileRecord(Habit([1 / classes] * classes, runs=classes))
+
+    def add_run(self, kin: Kinship, place: int, end_time: int, now: float) -> None:
+        habits, classes = self.habits, len(self.cluster.shares)
+        self.cluster.add(place, _AVERAGED_CLUSTER_RUNS)
+
+        def new_habit() -> Habit:
+            return Habit([0.0] * classes)
+
+        for key in dict.fromkeys(kin):
+            habit = habits.touch(key, new_habit)
+            if end_time < habit.last_end_time <= now:
+                habit.add(place, math.inf)  # Old history that arrives late only takes its share of the whole.
+                continue
+            habit.add(place, _AVERAGED_USER_RUNS if key == kin.user else _AVERAGED_RUNS)
+            habit.streak = habit.streak + 1 if habit.last == place else 1
+            habit.last, habit.last_end_time = place, end_time
+
+    def guess(
+        self,
+        request: Request,
+        kin: Kinship,
+        programs: tuple[str, ...],
+        setting: Setting,
+        phases: bytes,
+        model: Trees | None,
+    ) -> Guess | None:
+        get = self.habits.entries.get
+        evidence = self.modules.evidence(programs) if programs else None
+        user, name = get(kin.user), get(kin.name, _UNKNOWN)
+        # One step of a workflow says nothing of the next, which is another program.
+        if user is None or (name is _UNKNOWN and Trait.WORKFLOW in request.traits):
+            return Guess(*self._choose(evidence[0]), Source.MODULES, b"") if evidence else None
+
+        family, same_request = get(kin.family), get(kin.request, _UNKNOWN)
+        like = family or get(kin.shape, _UNKNOWN)
+        # A name that all of a user's jobs bear tells none of them apart.
+        odds = self._blend(like, name if name.runs < user.runs else _UNKNOWN, same_request, user)
+        by_modules = _NO_MODULES
+        if evidence:
+            weights, usual = evidence
+            by_modules = (weights.index(max(weights)), max(weights) / sum(weights))
+            if not (family and request.script_digest):  # Its own script's runs had these modules.
+                odds = [each * weight / base for each, weight, base in zip(odds, weights, usual, strict=True)]
+                total = sum(odds)
+                odds = [each / total for each in odds]
+        context = (
+            *(request.cpus, request.gpus, request.memory_bytes or math.nan),
+            request.time_limit_seconds or math.nan,
+            *context_codes(request.account, request.partition, programs),
+            *setting,
+            *(like.runs, like.last, like.streak, name.runs, name.last),
+            *(same_request.runs, same_request.last, user.last, *by_modules),
+        )
+        features = pack(context) + phases + pack(odds)
+        if model:
+            scores = model.predict_classes(features)
+            odds = [each * math.exp(score) for each, score in zip(odds, scores, strict=True)]
+        return Guess(*self._choose(odds), Source.USER if name is _UNKNOWN else Source.LIKE, features)
+
+    def _blend(self, like: Habit, name: Habit, same_request: Habit, user: Habit) -> list[float]:
+        left = 1 - _LAST_RUN_WEIGHT
+        weights, shares, last = [], [], -1
+        for habit, most_runs in ((like, 8), (name, 3), (same_request, 4), (user, 8)):
+            runs = habit.runs if habit.runs < most_runs else most_runs
+            weights.append(weight := left * runs / (runs + _WIDER_RUNS))
+            shares.append(habit.shares or user.shares)
+            left -= weight
+            if last < 0:
+                last = habit.last
+        of_like, of_name, of_request, of_user = weights
+        odds = [
+            of_like * a + of_name * b + of_request * c + of_user * d + left * e + _LEAST_ODDS
+            for a, b, c, d, e in zip(*shares, self.cluster.shares, strict=True)
+        ]
+        odds[last] += _LAST_RUN_WEIGHT
+        return odds
+
+    def _choose(self, odds: list[float]) -> tuple[int, float]:
+        tilted = [
+            each / (share + _RAREST_SHARE) ** _RARITY_POWER
+            for each, share in zip(odds, self.cluster.shares, strict=True)
+        ]
+        place = tilted.index(max(tilted))
+        return place, odds[place] / sum(odds)
