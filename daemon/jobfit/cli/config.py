@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jobfit.cli.common import JsonOption, command_app, print_json
+from jobfit.control.steering import check_steering
 from jobfit.settings import Settings, load_settings
 from jobfit.settings.reference import sample_file
 
@@ -18,7 +19,7 @@ def config(
     as_json: JsonOption = False,
 ) -> None:
     """Print a configuration file with every key at its default, or check one."""
-    settings = load_settings(check) if check else Settings()
+    settings = check_steering(load_settings(check)) if check else Settings()
     if as_json:
         print_json(settings.model_dump(mode="json"))
     else:

@@ -14,8 +14,8 @@ import typer
 
 from jobfit.errors import JobfitError
 from jobfit.formats.read import read_frames
-from jobfit.formats.reading import Problem
-from jobfit.formats.source import files_in
+from jobfit.formats.reading import Problem, Reading
+from jobfit.formats.source import Text, files_in
 from jobfit.formats.wall_clock import zone_named
 from jobfit.records.run import Run
 from jobfit.settings import Settings, load_settings
@@ -153,6 +153,9 @@ class FileReader:
         self._delimiter = (
             "\t" if delimiter == r"\t" else printable(delimiter or "").replace(r"\t", "\t") or None
         )
+        self.on_module_log: Callable[[Text, Reading], None] | None = (
+            None  # Without it, such a log is refused.
+        )
         self.problems = 0
         self.notes: list[str] = []
 
@@ -169,6 +172,7 @@ class FileReader:
                     delimiter=self._delimiter,
                     on_note=self._on_note,
                     on_bytes=advance,
+                    on_module_log=self.on_module_log,
                 )
         if self.problems > _PROBLEMS_SHOWN:
             tell(f"and {self.problems - _PROBLEMS_SHOWN:,} more lines or values could not be read")

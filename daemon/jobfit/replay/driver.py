@@ -13,6 +13,7 @@ from jobfit.prediction.circles import FAILED_STATES
 from jobfit.prediction.family import limit_bytes
 from jobfit.prediction.peaks import need_bytes
 from jobfit.records.decision import Decision, Mode, Reason
+from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Memory, Request
 from jobfit.records.run import UNFINISHED_STATES, PeakKind, Run, State
 from jobfit.records.site import Site
@@ -33,6 +34,7 @@ class ReplayedJob:
     request: Request
     family: str
     profile: str | None
+    profile_confidence: float | None = None
     estimate_seconds: int | None  # At submit.
     # The rest is as at the start. Sizes are the whole job's.
     memory_bytes: int | None  # The grant before the exemptions; the request if it was left alone.
@@ -54,11 +56,17 @@ class ReplayedJob:
 
 
 def replay(
-    runs: Iterable[Run], settings: Settings, progress: Callable[[int], None] | None = None
+    runs: Iterable[Run],
+    settings: Settings,
+    progress: Callable[[int], None] | None = None,
+    profiles: ProfileSet | None = None,
 ) -> list[ReplayedJob]:
     """Every job as if enforced, exempt or not, by submit time. `progress` is told how many are submitted."""
     settings = with_mode(settings, Mode.ENFORCE)
-    return Driver(Engine(settings), settings).play(runs, progress)
+    engine = Engine(settings)
+    if profiles:
+        engine.handle(events.ProfilesAdopted(0, 0, profiles))
+    return Driver(engine, settings).play(runs, progress)
 
 
 def with_mode(settings: Settings, mode: Mode) -> Settings:
@@ -198,6 +206,7 @@ def _as_submitted(run: Run, decision: Decision) -> ReplayedJob:
         request=request,
         family=decision.family,
         profile=decision.profile,
+        profile_confidence=decision.profile_confidence,
         estimate_seconds=decision.estimate_seconds,
         memory_bytes=request.memory_bytes,
     )

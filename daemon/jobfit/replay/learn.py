@@ -5,20 +5,28 @@ from collections.abc import Iterable
 
 from jobfit.engine.engine import Engine
 from jobfit.engine.training import Retrain, train
-from jobfit.events import Trained
+from jobfit.events import Ended, ProfilesAdopted, Trained
 from jobfit.records.decision import Mode
+from jobfit.records.profile import ProfileSet
 from jobfit.records.run import UNFINISHED_STATES, Run
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.settings import Settings
 
 
-def learn_history(runs: Iterable[Run], settings: Settings) -> Engine:
+def learn_history(runs: Iterable[Run], settings: Settings, profiles: ProfileSet | None = None) -> Engine:
     """Nothing is cut, so would-be cuts calibrate the budget, and no family counts as proven."""
     observing = with_mode(settings, Mode.OBSERVE)
     engine = Engine(observing)
+    if profiles:
+        engine.handle(ProfilesAdopted(0, 0, profiles))
+    ended = [run for run in runs if run.state not in UNFINISHED_STATES]
     # Only the last models matter. The ones before stand in where those lose on the latest jobs.
     retrains: deque[Retrain] = deque(maxlen=2)
-    Driver(engine, observing, retrains.append).play(run for run in runs if run.state not in UNFINISHED_STATES)
+    Driver(engine, observing, retrains.append).play(ended)
+    # Some histories have a run's energy and none of its times, so it could not be played.
+    for run in ended:
+        if run.energy_joules and run.end_time is None and run.elapsed_seconds is None:
+            engine.handle(Ended(engine.state.now, engine.state.now, run))
     for retrain in retrains:
         engine.handle(Trained(engine.state.now, engine.state.now, train(retrain)))
     for decision_id in engine.open_decision_ids():

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,7 +16,9 @@ from jobfit.events import Event, Tick
 from jobfit.records.decision import Decision
 from jobfit.server import messages
 from jobfit.server.activity import Activity
+from jobfit.server.arrivals import decide_arrivals
 from jobfit.server.children import spawn, start_logging
+from jobfit.server.companion import Figure, Published
 from jobfit.server.companions import Companions
 from jobfit.server.host import EngineHost
 from jobfit.server.journal import FedUpTo
@@ -40,12 +42,13 @@ class Daemon:
     def __init__(self, load_settings: Callable[[], Settings]) -> None:
         self._load_settings = load_settings
         self._activity = Activity()
-        self._trainer = Trainer(self._tell, self._activity.note)
+        self._trainer = Trainer(self._tell, self._activity.note, lambda: self._host.settings.dask)
         self._host = EngineHost(load_settings(), self._send, self._trainer.start)
         self._companions = Companions(self._tell, self._activity.note)
         self._companions_lock = threading.Lock()
+        self._worker_figures: Sequence[Figure] = ()
         self._health = Health()
-        self._link: Link[messages.ToWorker, messages.FromWorker] | None = None
+        self._link: Link[messages.ToWorker, messages.FromWorker | Published] | None = None
         # Signals, and the error that ends the daemon. This queue is safe to fill from a signal handler.
         self._orders: queue.SimpleQueue[int | JobfitError] = queue.SimpleQueue()
         self._stopping = threading.Event()
@@ -58,7 +61,9 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._orders.put(received))
         settings = self._host.settings.daemon
-        metrics = Metrics(self._host, self._activity, self._companions.figures)
+        metrics = Metrics(
+            self._host, self._activity, lambda: [*self._companions.figures(), *self._worker_figures]
+        )
         fitter = Fitter(self._host, self._activity, metrics.fit_seconds.observe, self._look_at_queue)
         admin = Admin(self._host, self._activity, self._flush)
         self._health.set_ready(False)
@@ -114,7 +119,7 @@ class Daemon:
         pause_seconds = 0.0
         while not self._stopping.is_set():
             process, connection = spawn(_work, self._host.settings)
-            self._link = link = Link[messages.ToWorker, messages.FromWorker](connection)
+            self._link = link = Link[messages.ToWorker, messages.FromWorker | Published](connection)
             if self._stopping.is_set():
                 self._send(messages.Stop())
             for message in link.receive():
@@ -132,7 +137,7 @@ class Daemon:
                 log.warning("the worker ended with code %s; starting another", process.exitcode)
                 self._activity.worker_restarts += 1
 
-    def _receive(self, message: messages.FromWorker) -> None:
+    def _receive(self, message: messages.FromWorker | Published) -> None:
         match message:
             case messages.Happened(events, cursor):
                 with self._host.lock:  # A stop must not come between the runs and their cursor.
@@ -145,6 +150,11 @@ class Daemon:
                 if self._host.engine:  # Else we are stopping, and silence must not read as "not known".
                     self._send(messages.Refits(decisions))
                     self._flush()
+            case messages.Arrived():
+                self._send(decide_arrivals(message, self._host, self._activity))
+                self._flush()
+            case Published(figures):
+                self._worker_figures = figures
             case messages.TaskReport():
                 self._activity.note(message)
             case messages.Audited(actions):

@@ -3,6 +3,7 @@
 from sqlalchemy import ColumnElement, TableClause, and_, column, delete, func, or_, select, table
 
 from jobfit.store.database import Store, StoreError
+from jobfit.store.module_loads import erase_loads, prune_loads
 from jobfit.store.run_table import NOT_ENDED, RUNS
 
 _ROWS_IN_A_TRANSACTION = 10_000
@@ -24,7 +25,10 @@ def prune(store: Store, before_time: int, *, dry_run: bool = False) -> dict[str,
         ),
     )
     old = {RUNS: is_old_run} | {rows: rows.c.time < before_time for rows in (_DECISIONS, _AUDIT)}
-    return {rows.name: (_count if dry_run else _delete)(store, rows, is_old) for rows, is_old in old.items()}
+    counts = {
+        rows.name: (_count if dry_run else _delete)(store, rows, is_old) for rows, is_old in old.items()
+    }
+    return counts | prune_loads(store, before_time, dry_run=dry_run)
 
 
 def erase_user(store: Store, user: str, *, dry_run: bool = False) -> dict[str, int]:
@@ -36,6 +40,7 @@ def erase_user(store: Store, user: str, *, dry_run: bool = False) -> dict[str, i
         rows.name: (_count if dry_run else _delete)(store, rows, is_theirs)
         for rows, is_theirs in theirs.items()
     }
+    counts |= erase_loads(store, user, dry_run=dry_run)
     counts["choices"] = _count(store, _CHOICES, _CHOICES.c.user == user)
     if dry_run:
         return counts
