@@ -64,8 +64,6 @@ def _slim(runs: pl.DataFrame) -> pl.DataFrame:
     doubted = _c("doubted").fill_null("").str.split(",").list
     metrics = {
         name: pl.when(~doubted.contains(metric.field)).then(metric.field).cast(pl.Float64)
-        if metric.field in runs.columns
-        else pl.lit(None, pl.Float64)
         for name, metric in METRICS.items()
     }
     return runs.select(*_KEPT, has_run=_HAS_RUN, **metrics)

@@ -17,7 +17,7 @@ COUNTS = (
     *("ElapsedRaw", "TimelimitRaw", "CPUTimeRAW", "PlannedCPURAW", "NNodes", "AllocNodes", "ReqNodes"),
     *("AllocCPUS", "ReqCPUS", "NTasks", "Restarts", "UID", "ConsumedEnergy", "ConsumedEnergyRaw"),
 )
-SIZES = ("MaxRSS", "AveDiskRead", "AveDiskWrite", "MaxDiskRead", "MaxDiskWrite")
+SIZES = ("MaxRSS", "AveRSS", "AveDiskRead", "AveDiskWrite", "MaxDiskRead", "MaxDiskWrite")
 TRES = ("AllocTRES", "ReqTRES", "TRESUsageInTot", "TRESUsageInMax", "TRESUsageOutTot")
 NAMES = ("Cluster", "User", "Account", "Partition", "QOS")
 FREE_TEXT = ("JobName", "Comment", "AdminComment")

@@ -53,7 +53,7 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
         .agg(
             _c("lasting_bytes", "lasting_node_bytes", "cpu", "read", "written").sum(),
             _c("launched_bytes", "launched_node_bytes", "exact_bytes", "exact_node_bytes").max(),
-            _c("own_bytes", "own_tasks", "unsampled_seconds").max(),
+            _c("own_bytes", "mean_bytes", "own_tasks", "unsampled_seconds").max(),
             _c("is_open", "ran_out", "lacks_tasks", "has_cpu").any(),
             _c("number").min(),
         )
@@ -76,6 +76,7 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
         has_launched=_c("launched_bytes").is_not_null(),
         has_open_step="is_open",
         steps_tasks="own_tasks",
+        mean_memory_bytes="mean_bytes",
         steps_cpu=pl.when("has_cpu").then("cpu"),
         steps_read=positive(_c("read")),
         steps_written=positive(_c("written")),
@@ -115,6 +116,7 @@ def _read_steps(columns: Columns, lacks_cpu: pl.Series) -> pl.DataFrame:
         tasks=columns.count("NTasks"),
         task_bytes=task_bytes,
         total_bytes=total_bytes,
+        mean_task_bytes=columns.size_bytes("AveRSS"),
         is_silent=is_silent,
         stated_cpu=read_cpu_seconds(for_cpu),
         sampled_cpu=for_cpu.seconds("TRESUsageInTot", "cpu"),
@@ -136,6 +138,7 @@ def _sized(steps: pl.DataFrame) -> pl.DataFrame:
     is_exact = _c("total_bytes").is_not_null() | (tasks == 1)
     return steps.with_columns(
         bytes=size,
+        mean_bytes=pl.coalesce(positive(_c("mean_task_bytes")) * tasks, "total_bytes"),
         is_exact=is_exact,
         # Accounting does not say how tasks were spread over nodes, so they are taken as spread evenly.
         node_bytes=pl.when(nodes == 1)

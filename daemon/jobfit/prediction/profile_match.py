@@ -45,7 +45,7 @@ class ProfileMatcher:
         columns = {}
         for name in self.metrics:
             field = METRICS[name].field
-            value = None if field in run.doubted else getattr(run, field, None)
+            value = None if field in run.doubted else getattr(run, field)
             columns[name] = np.array([math.nan if value is None else value], np.float64)
         label = self.labels(columns, {field: [getattr(run, field)] for field in TEXT_FIELDS}, 1)[0]
         return None if label == UNMEASURED else int(label)

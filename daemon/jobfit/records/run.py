@@ -74,6 +74,7 @@ class Run:
     peak_node_memory_bytes: int | None = None  # The heaviest node's.
     peak_kind: PeakKind | None = None
     peak_node_kind: PeakKind | None = None
+    mean_memory_bytes: int | None = None  # The heaviest step's AveRSS, times its tasks.
     cpu_seconds: float | None = None
     disk_read_bytes: int | None = None
     disk_write_bytes: int | None = None

@@ -12,7 +12,7 @@ _MERGED = tuple(
 # While a job runs these are only figures so far, and must not pass for its final ones.
 _GROWING = frozenset(
     {*_KIND_OF_PEAK, "elapsed_seconds", "cpu_seconds", "disk_read_bytes", "disk_write_bytes"}
-    | {"energy_joules", "gpu_utilization"}
+    | {"energy_joules", "gpu_utilization", "mean_memory_bytes"}
 )
 
 
