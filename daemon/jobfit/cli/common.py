@@ -1,10 +1,15 @@
 """Options and output that commands share."""
 
 import json
+import os
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from jobfit.errors import JobfitError
 
 ConfigOption = Annotated[
     Path | None,
@@ -15,6 +20,14 @@ StoreOption = Annotated[
 ]
 SocketOption = Annotated[Path | None, typer.Option("--socket", help="Overrides daemon.socket.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+DaskOption = Annotated[
+    str | None,
+    typer.Option(
+        "--dask", metavar="SCHEDULER", help="Its address or scheduler file. Overrides dask.scheduler."
+    ),
+]
+
+_NARROWEST_TEXT, _WIDEST_TEXT = 40, 110
 
 
 def command_app() -> typer.Typer:
@@ -28,3 +41,27 @@ def command_app() -> typer.Typer:
 
 def print_json(result: object) -> None:
     print(json.dumps(result, indent=2))
+
+
+def text_width() -> int:
+    return max(_NARROWEST_TEXT, min(_WIDEST_TEXT, shutil.get_terminal_size((100, 0)).columns))
+
+
+def source_name(files: Sequence[Path] | None) -> str:
+    if not files:
+        return "the store"
+    more = f" and {len(files) - 3} more" if len(files) > 3 else ""
+    return ", ".join(path.name or str(path) for path in files[:3]) + more
+
+
+def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    """Before work that may take minutes."""
+    for number, path in enumerate(outputs):
+        if any(os.path.realpath(path) == os.path.realpath(other) for other in (*inputs, *outputs[:number])):
+            raise JobfitError(f"cannot write {path}: this command also uses it for something else")
+        if path.is_dir():
+            raise JobfitError(f"cannot write {path}: it is a folder")
+        if not path.parent.is_dir():
+            raise JobfitError(f"cannot write {path}: there is no folder {path.parent}")
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise JobfitError(f"cannot write {path}: permission denied")

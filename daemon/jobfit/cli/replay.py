@@ -1,7 +1,5 @@
 """`jobfit replay`."""
 
-import os
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,12 +8,23 @@ from typing import Annotated
 import typer
 
 from jobfit.cli import history_options as history
-from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app, print_json
+from jobfit.cli.common import (
+    ConfigOption,
+    DaskOption,
+    JsonOption,
+    StoreOption,
+    check_outputs,
+    command_app,
+    print_json,
+    source_name,
+    text_width,
+)
 from jobfit.cli.sizing_options import RiskBudgetOption, done_bar, load_some_runs, sizing_settings
 from jobfit.errors import JobfitError
 from jobfit.formats.sinfo import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
 from jobfit.formats.source import open_text, text_lines
 from jobfit.formats.swf import looks_like_swf, read_swf_header
+from jobfit.parallel import open_runner
 from jobfit.replay.easy import Order
 from jobfit.reports.replay.data import summary, write_per_job
 from jobfit.reports.replay.findings import Options, find
@@ -23,8 +32,6 @@ from jobfit.reports.replay.page import html_page
 from jobfit.reports.replay.terminal import terminal_report
 
 app = command_app()
-
-_WIDEST_TEXT = 110
 
 
 @app.command()
@@ -50,6 +57,7 @@ def replay(
     backfill_order: Annotated[
         Order, typer.Option(help="The order of backfilling in which runtime estimates are judged.")
     ] = Order.PRIORITY,
+    dask: DaskOption = None,
     start: history.StartOption = None,
     end: history.EndOption = None,
     users: history.UserOption = None,
@@ -66,8 +74,10 @@ def replay(
     """Show what jobfit would have won back on a history, and at what risk. With no FILE, on the store's."""
     settings = sizing_settings(config, store, time_zone, risk_budget)
     cluster = _cluster(nodes, sinfo)
+    if dask and not html:
+        raise JobfitError("--dask is for the replays over many budgets, which only --html makes")
     inputs = [*(files or [Path(settings.daemon.store)]), *([sinfo] if sinfo else [])]
-    _check_outputs([path for path in (html, per_job) if path], inputs)
+    check_outputs([path for path in (html, per_job) if path], inputs)
     wanted = history.run_filter(
         settings,
         start=start,
@@ -85,27 +95,25 @@ def replay(
         order=backfill_order,
         in_full=html is not None,
     )
-    with ExitStack() as bar:
+    # Only the full report has replays that can run side by side.
+    scheduler = (dask or settings.dask.scheduler) if html else ""
+    with open_runner(scheduler, settings.dask.wait_seconds) as runner, ExitStack() as bar:
 
         def progress(name: str, total: int) -> Callable[[int], None]:
             bar.close()
             return bar.enter_context(done_bar(name, total))
 
-        findings = find(runs, settings, options, progress)
+        findings = find(runs, settings, options, progress, runner)
 
     if per_job:
         with per_job.open("wb") as file:
             write_per_job(findings.jobs, file)
     if html:
-        source = ", ".join(path.name or str(path) for path in files[:3]) if files else "the store"
-        more = f" and {len(files) - 3} more" if files and len(files) > 3 else ""
-        html.write_text(html_page(findings, source + more), encoding="utf-8", errors="replace")
+        html.write_text(html_page(findings, source_name(files)), encoding="utf-8", errors="replace")
     if as_json:
         print_json(summary(findings))
     else:
-        print(
-            terminal_report(findings, max(40, min(_WIDEST_TEXT, shutil.get_terminal_size((100, 0)).columns)))
-        )
+        print(terminal_report(findings, text_width()))
 
 
 def _cluster(nodes: str | None, sinfo: Path | None) -> list[NodeGroup]:
@@ -114,19 +122,6 @@ def _cluster(nodes: str | None, sinfo: Path | None) -> list[NodeGroup]:
     if sinfo:
         return read_sinfo(text_lines(sinfo), str(sinfo), history.tell)
     return [] if nodes is None else parse_node_groups(nodes)
-
-
-def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
-    """Before the replay, which may take minutes."""
-    for number, path in enumerate(outputs):
-        if any(os.path.realpath(path) == os.path.realpath(other) for other in (*inputs, *outputs[:number])):
-            raise JobfitError(f"cannot write {path}: this command also uses it for something else")
-        if path.is_dir():
-            raise JobfitError(f"cannot write {path}: it is a folder")
-        if not path.parent.is_dir():
-            raise JobfitError(f"cannot write {path}: there is no folder {path.parent}")
-        if not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise JobfitError(f"cannot write {path}: permission denied")
 
 
 def _swf_processors(files: Sequence[Path] | None) -> int | None:

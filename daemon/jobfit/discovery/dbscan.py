@@ -23,6 +23,7 @@ Counts = NDArray[np.int64]
 COVERED_SHARE = 0.95
 _PAIRS_AT_A_TIME = 4_000_000
 _FIRST_LINKS = 8
+_FULL_CELL = 4
 
 
 def tree_of(points: Values) -> Any:
@@ -34,7 +35,8 @@ def group_rows(rows: NDArray[Any]) -> tuple[Places, Places]:
     """The first of each run of equal rows, and for each row the number of its run."""
     order = np.lexsort(rows.T)
     ordered = rows[order]
-    is_first = np.concatenate([[True], (ordered[1:] != ordered[:-1]).any(axis=1)])
+    is_first = np.ones(len(rows), bool)
+    is_first[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
     numbers = np.empty(len(rows), np.intp)
     numbers[order] = np.cumsum(is_first) - 1
     return order[is_first], numbers
@@ -100,6 +102,8 @@ class Cloud:
         while (low := percentile(at_least)) < (high := percentile(at_most)):
             pivot = min((low + high) // 2, low + low // 4)
             unsure = np.flatnonzero((at_least <= pivot) & (pivot < at_most))
+            at_least[unsure] = np.maximum(at_least[unsure], self._inner_counts(unsure, radius))
+            unsure = unsure[at_least[unsure] <= pivot]
             at_least[unsure] = at_most[unsure] = self._counts(unsure, radius)
         return low
 
@@ -124,16 +128,32 @@ class Cloud:
             yield level, np.where(is_core, groups, NO_PROFILE)
 
     def _joined(self, groups: Labels, added: Places, cores: Places, counts: Counts, epsilon: float) -> Labels:
-        tree = tree_of(self.points[cores])
+        """Most new core points join the largest group, and links within it need not be listed."""
+        in_largest = groups[cores] == np.bincount(groups[cores]).argmax()
+        largest, others = cores[in_largest], cores[~in_largest]
+        nearest = tree_of(self.points[largest]).query(self.points[added], distance_upper_bound=epsilon)[1]
+        is_linked = nearest < len(largest)
+        groups = _merged(groups, added[is_linked], largest[nearest[is_linked]])
+        # Only new points have joined it so far, so each link that is left has a new end and an outside one.
+        outside = others[groups[others] != groups[largest[0]]]
+        tree = tree_of(self.points[outside])
         for part in np.array_split(added, 1 + int(counts[added].sum()) // _PAIRS_AT_A_TIME):
             pairs = tree_of(self.points[part]).sparse_distance_matrix(tree, epsilon, output_type="ndarray")
-            groups = _merged(groups, part[pairs["i"]], cores[pairs["j"]])
+            groups = _merged(groups, part[pairs["i"]], outside[pairs["j"]])
         return groups
 
     def _cell_counts(self, radius: float) -> Counts:
         cells = cells_of(self.points, radius)[1]
         counts: Counts = np.bincount(cells, self.weights).astype(np.int64)[cells]
         return counts
+
+    def _inner_counts(self, places: Places, radius: float) -> Counts:
+        """A lower bound: a smaller ball around one point of a cell lies within the ball of each."""
+        firsts, cells = cells_of(self.points[places], radius / 3)
+        is_full = np.bincount(cells) >= _FULL_CELL
+        counts = np.zeros(len(firsts), np.int64)
+        counts[is_full] = self._counts(places[firsts[is_full]], radius * 2 / 3)
+        return counts[cells]
 
     def _counts(self, places: Places, radius: float) -> Counts:
         counts: Counts = self._all.query_ball_point(self.points[places], radius, return_length=True)

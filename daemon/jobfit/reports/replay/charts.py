@@ -52,7 +52,7 @@ def _axis(values: Sequence[float], first_pixel: float, last_pixel: float) -> _Ax
     return _Axis(ticks, first_pixel, last_pixel)
 
 
-def _text(x: float, y: float, text: str, anchor: str = "middle", style: str = "") -> str:
+def svg_text(x: float, y: float, text: str, anchor: str = "middle", style: str = "") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" class="{style}">{escape(text)}</text>'
 
 
@@ -62,10 +62,10 @@ def _rule(y: float, style: str) -> str:
 
 def _frame(description: str, y_axis: _Axis, y_title: str, x_title: str, shapes: list[str]) -> str:
     grid = [
-        _rule(y_axis.at(tick), "grid") + _text(_LEFT - 8, y_axis.at(tick) + 4, f"{tick * 100:g}%", "end")
+        _rule(y_axis.at(tick), "grid") + svg_text(_LEFT - 8, y_axis.at(tick) + 4, f"{tick * 100:g}%", "end")
         for tick in y_axis.ticks
     ]
-    titles = _text(0, 13, y_title, "start") + _text((_LEFT + _WIDTH - _RIGHT) / 2, _HEIGHT - 5, x_title)
+    titles = svg_text(0, 13, y_title, "start") + svg_text((_LEFT + _WIDTH - _RIGHT) / 2, _HEIGHT - 5, x_title)
     return (
         f'<div class="scroll"><svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" '
         f'aria-label="{escape(description)}">'
@@ -89,7 +89,7 @@ def trade_off(line: Sequence[Point], others: Sequence[Point], x_title: str, y_ti
     points = [*line, *others]
     x_axis = _axis([point.x for point in points], _LEFT, _WIDTH - _RIGHT)
     y_axis = _axis([point.y for point in points], _HEIGHT - _BOTTOM, _TOP)
-    shapes = [_text(x_axis.at(tick), _HEIGHT - _BOTTOM + 18, f"{tick * 100:g}%") for tick in x_axis.ticks]
+    shapes = [svg_text(x_axis.at(tick), _HEIGHT - _BOTTOM + 18, f"{tick * 100:g}%") for tick in x_axis.ticks]
     path = " ".join(f"{x_axis.at(point.x)},{y_axis.at(point.y)}" for point in line)
     shapes.append(f'<polyline points="{path}" class="curve"/>')
     pixels = [(x_axis.at(point.x), y_axis.at(point.y)) for point in points]
@@ -106,7 +106,7 @@ def trade_off(line: Sequence[Point], others: Sequence[Point], x_title: str, y_ti
                 for tx, ty, tw in taken
             ):
                 taken.append((label_x, label_y, width))
-                shapes.append(_text(label_x, label_y, point.label, style="label"))
+                shapes.append(svg_text(label_x, label_y, point.label, style="label"))
                 break
     return _frame(f"{y_title}, by {x_title.lower()}", y_axis, y_title, x_title, shapes)
 
@@ -126,6 +126,6 @@ def columns(entries: Sequence[Column], limit: float, x_title: str, y_title: str)
             f'<circle cx="{x:.1f}" cy="{y_axis.at(entry.mark)}" r="4" class="expected"/>'
         )
         if number % labelled_every == 0:
-            shapes.append(_text(x, _HEIGHT - _BOTTOM + 18, entry.label))
+            shapes.append(svg_text(x, _HEIGHT - _BOTTOM + 18, entry.label))
     shapes.append(_rule(y_axis.at(limit), "limit"))
     return _frame(f"{y_title}, over time", y_axis, y_title, x_title, shapes)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from jobfit.formats.sinfo import NodeGroup
+from jobfit.parallel import HERE, Runner
 from jobfit.records.run import Run
 from jobfit.replay.capacity import Capacity, Scenario, simulate_capacity
 from jobfit.replay.driver import ReplayedJob, replay
@@ -56,17 +57,18 @@ def find(
     settings: Settings,
     options: Options,
     progress: Progress = lambda name, total: lambda done: None,
+    runner: Runner = HERE,
 ) -> Findings:
     jobs = replay(runs, settings, progress("Replaying", len(runs)))
     memory = find_memory(jobs, settings)
     budgets = {}
     if options.in_full and memory and memory.gain.fitted.cut_jobs:
-        for budget in sorted({*BUDGETS, settings.sizing.risk_budget}):
-            if budget == settings.sizing.risk_budget:
-                budgets[budget] = memory.gain
-            else:
-                tell = progress(f"Replaying at a budget of {budget:.1%}", len(runs))
-                budgets[budget] = gain_of(replay(runs, _with_budget(settings, budget), tell))
+        others = sorted({*BUDGETS} - {settings.sizing.risk_budget})
+        tell = progress("Replaying at other budgets", len(others))
+        budgets = {settings.sizing.risk_budget: memory.gain}
+        for budget, gain in zip(others, runner.map(_gain_at, (runs, settings), others), strict=True):
+            budgets[budget] = gain
+            tell(len(budgets) - 1)
     capacity = None
     if options.cluster and memory:
         capacity = simulate_capacity(jobs, options.cluster, progress("Simulating nodes", len(Scenario)))
@@ -81,7 +83,7 @@ def find(
         submit_span=(min(submit_times), max(submit_times)) if submit_times else None,
         risk_budget=settings.sizing.risk_budget,
         memory=memory,
-        budgets=budgets,
+        budgets=dict(sorted(budgets.items())),
         estimators=estimators,
         capacity=capacity,
         gaps=gaps(runs, jobs, memory, bool(options.cluster), capacity),
@@ -89,8 +91,10 @@ def find(
     )
 
 
-def _with_budget(settings: Settings, budget: float) -> Settings:
-    return settings.model_copy(update={"sizing": settings.sizing.model_copy(update={"risk_budget": budget})})
+def _gain_at(history: tuple[Sequence[Run], Settings], budget: float) -> Gain:
+    runs, settings = history
+    sizing = settings.sizing.model_copy(update={"risk_budget": budget})
+    return gain_of(replay(runs, settings.model_copy(update={"sizing": sizing})))
 
 
 def _estimators(

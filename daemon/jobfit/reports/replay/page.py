@@ -18,36 +18,42 @@ _TITLE = "What jobfit would have done"
 
 
 def html_page(findings: Findings, source: str) -> str:
-    style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     drawn = _charts(findings, findings.memory) if findings.memory else {}
-    body = "\n".join(_section(part, drawn.get(part.key, "")) for part in sections(findings, _MOST_USERS))
-    source = escape(printable(source))
+    body = "\n".join(section_html(part, drawn.get(part.key, "")) for part in sections(findings, _MOST_USERS))
+    source = printable(source)
     on_nodes = (
         findings.capacity and f"{bottleneck(findings.capacity)} {node_hours_verdict(findings.capacity)}"
     )
+    main = f"""<header>
+<h1>{_TITLE}</h1>
+<p class="detail">A replay of {escape(source)}: {escape(scope(findings))}.</p>
+<p class="verdict">{escape(_verdict(findings))}</p>
+{_figures(findings)}
+{f'<p class="verdict">{escape(on_nodes)}</p>' if on_nodes else ""}
+</header>
+{body}
+{notes_html("gaps", GAPS_TITLE, findings.gaps)}
+{notes_html("assumptions", ASSUMPTIONS_TITLE, findings.assumptions)}
+<footer>Made by jobfit {metadata.version("jobfit")}, with its daemon's own engine. Dates are in UTC.</footer>
+"""
+    return whole_page(f"{_TITLE}: {source}", main)
+
+
+def whole_page(title: str, main_html: str, more_style: str = "") -> str:
+    style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     return f"""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{_TITLE}: {source}</title>
+<title>{escape(title)}</title>
 <style>
-{style}</style>
+{style}{more_style}</style>
 </head>
 <body>
 <main>
-<header>
-<h1>{_TITLE}</h1>
-<p class="detail">A replay of {source}: {escape(scope(findings))}.</p>
-<p class="verdict">{escape(_verdict(findings))}</p>
-{_figures(findings)}
-{f'<p class="verdict">{escape(on_nodes)}</p>' if on_nodes else ""}
-</header>
-{body}
-{_notes("gaps", GAPS_TITLE, findings.gaps)}
-{_notes("assumptions", ASSUMPTIONS_TITLE, findings.assumptions)}
-<footer>Made by jobfit {metadata.version("jobfit")}, with its daemon's own engine. Dates are in UTC.</footer>
+{main_html}
 </main>
 </body>
 </html>
@@ -92,6 +98,10 @@ def _figures(findings: Findings) -> str:
             slowdowns = asked.backfilling.bounded_slowdown, ours.backfilling.bounded_slowdown
             figures.append((change(*waits), "mean wait, backfilling with these estimates"))
             figures.append((change(*slowdowns), "slowdown, which weighs short jobs most"))
+    return figures_html(figures)
+
+
+def figures_html(figures: Sequence[tuple[str, str]]) -> str:
     cells = "".join(f"<div><b>{escape(value)}</b>{escape(label)}</div>" for value, label in figures)
     return f'<div class="figures">{cells}</div>' if cells else ""
 
@@ -143,7 +153,7 @@ def _calibration(memory: MemoryFindings, risk_budget: float) -> str:
     return charts.columns(entries, risk_budget, "Submitted from", "Jobs cut too far") + charts.legend(keys)
 
 
-def _section(section: Section, chart: str) -> str:
+def section_html(section: Section, chart: str) -> str:
     table = _table(section.table) if section.table else ""
     details = "".join(f'<p class="detail">{escape(text)}</p>' for text in section.details)
     return (
@@ -165,6 +175,6 @@ def _table(table: Table) -> str:
     return f'<div class="scroll"><table><thead>{head}</thead><tbody>{rows}</tbody></table></div>'
 
 
-def _notes(key: str, title: str, notes: Sequence[str]) -> str:
+def notes_html(key: str, title: str, notes: Sequence[str]) -> str:
     items = "".join(f"<li>{escape(note)}</li>" for note in notes)
     return f'<section id="{key}"><h2>{title}</h2><ul>{items}</ul></section>' if notes else ""

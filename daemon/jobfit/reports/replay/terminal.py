@@ -1,30 +1,40 @@
 """The report in brief, for a terminal."""
 
 import textwrap
+from collections.abc import Mapping, Sequence
 
 from jobfit.reports.replay.findings import Findings
 from jobfit.reports.replay.outline import ASSUMPTIONS_TITLE, GAPS_TITLE, scope, sections
-from jobfit.reports.replay.wording import Table
+from jobfit.reports.replay.wording import Section, Table
 
 _MOST_USERS = 3
 _LONGEST_CELL = 60
 
 
 def terminal_report(findings: Findings, width: int) -> str:
+    notes = {GAPS_TITLE: findings.gaps, ASSUMPTIONS_TITLE: findings.assumptions}
+    return terminal_text(f"Replayed {scope(findings)}.", sections(findings, _MOST_USERS), notes, width)
+
+
+def terminal_text(
+    first_line: str, parts: Sequence[Section], notes: Mapping[str, Sequence[str]], width: int
+) -> str:
+    """`notes` are by their title."""
+
     def wrapped(text: str, first_indent: str = "  ") -> list[str]:
         indent = " " * len(first_indent)
         return textwrap.wrap(
             text, width, initial_indent=first_indent, subsequent_indent=indent, break_on_hyphens=False
         )
 
-    lines = [f"Replayed {scope(findings)}."]
-    for section in sections(findings, _MOST_USERS):
+    lines = [first_line]
+    for section in parts:
         lines += ["", section.title, *wrapped(section.lead)]
         if section.table:
             lines += _aligned(section.table)
-    for title, notes in ((GAPS_TITLE, findings.gaps), (ASSUMPTIONS_TITLE, findings.assumptions)):
-        if notes:
-            lines += ["", title, *(line for note in notes for line in wrapped(note, "  - "))]
+    for title, some in notes.items():
+        if some:
+            lines += ["", title, *(line for note in some for line in wrapped(note, "  - "))]
     return "\n".join(lines)
 
 
