@@ -1,4 +1,4 @@
-"""A real Slurm cluster of one node, in a temporary folder. It runs only under `scripts/isolated`."""
+"""A real Slurm cluster, in a temporary folder. It runs only under `scripts/isolated`."""
 
 import functools
 import os
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from testbed.isolation import add_user, free_port, private_folder, wait_until
-from testbed.slurm_conf import NODE, slurm_conf, slurmdbd_conf
+from testbed.slurm_conf import NODE, node_lines, slurm_conf, slurmdbd_conf
 
 ENDED_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "DEADLINE")
 # A daemon is told to die with the thread that started it, so that thread must last as long as we do.
@@ -42,7 +42,8 @@ class PrivateSlurm:
 
     `conf` lines replace the defaults of the same key, and `{folder}` in them is the cluster's folder. Files
     such as job_submit.lua go into `folder`, between making the cluster and starting it. A `user` of None is
-    whoever runs this, who is an administrator.
+    whoever runs this, who is an administrator. `more_nodes` has the slurm.conf fields of each node beside
+    the first, by name.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class PrivateSlurm:
         users: Sequence[str] = ("alice", "bob"),
         accounting: bool = True,
         name: str = "testbed",
+        more_nodes: Mapping[str, str] | None = None,
     ) -> None:
         private_folder()
         self.name = name
@@ -59,7 +61,14 @@ class PrivateSlurm:
         self.accounting = accounting
         self._own_user = pwd.getpwuid(os.getuid()).pw_name
         self.slurm_user = "slurm" if os.getuid() == 0 else self._own_user
-        self.daemons = ("munged", *(("mariadb", "slurmdbd") if accounting else ()), "slurmctld", "slurmd")
+        self._more_nodes = dict(more_nodes or {})
+        self._node_of = {"slurmd": NODE} | {f"slurmd-{node}": node for node in self._more_nodes}
+        self.daemons = (
+            "munged",
+            *(("mariadb", "slurmdbd") if accounting else ()),
+            "slurmctld",
+            *self._node_of,
+        )
         self.ports = {daemon: free_port() for daemon in self.daemons[1:]}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         # Not under pytest's folder, which other users cannot enter and whose path is too long for a socket.
@@ -95,9 +104,10 @@ class PrivateSlurm:
     def configure(self, conf: Sequence[str]) -> None:
         """Write slurm.conf anew, and restart the daemons that have read it."""
         self.conf = [line.replace("{folder}", str(self.folder)) for line in conf]
-        text = slurm_conf(self.folder, self.name, self.ports, self.slurm_user, self._own_user, self.conf)
+        lines = [*node_lines(self.folder, self._more_nodes, self.ports), *self.conf]
+        text = slurm_conf(self.folder, self.name, self.ports, self.slurm_user, self._own_user, lines)
         self.write("slurm.conf", text)
-        for daemon in ("slurmctld", "slurmd"):
+        for daemon in ("slurmctld", *self._node_of):
             if daemon in self.processes:
                 self.restart(daemon)
 
@@ -193,8 +203,8 @@ class PrivateSlurm:
                 f"--socket={folder}/db.sock",
             ]
             return ["mariadbd", *options, *address, "--skip-grant-tables"], None
-        if daemon == "slurmd":
-            return ["slurmd", "-D", "-N", NODE], None
+        if node := self._node_of.get(daemon):
+            return ["slurmd", "-D", "-N", node], None
         return [daemon, "-D"], self.slurm_user
 
     def _answers(self, daemon: str) -> bool:
@@ -205,8 +215,8 @@ class PrivateSlurm:
                 return False
         if daemon == "mariadb":
             return True
-        if daemon == "slurmd":
-            state = self.run("sinfo", "-h", "-n", NODE, "-o", "%T").stdout
+        if node := self._node_of.get(daemon):
+            state = self.run("sinfo", "-h", "-n", node, "-o", "%T").stdout
             return "unknown" not in state and "*" not in state
         question = ["sacctmgr", "show", "cluster"] if daemon == "slurmdbd" else ["sinfo"]
         return self.run(*question, check=False).returncode == 0

@@ -1,10 +1,11 @@
-"""The configuration of a private cluster: one node of made-up size, tuned so that tests wait little."""
+"""The configuration of a private cluster: nodes of made-up size, tuned so that tests wait little."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 NODE = "node1"
+_FIRST_NODE = f"NodeName={NODE} NodeAddr=127.0.0.1 CPUs=64 RealMemory=1048576"
 
 
 def slurm_conf(
@@ -41,7 +42,7 @@ KillWait=2
 ReturnToService=2
 MaxArraySize=10001
 MaxJobCount=100000
-NodeName={NODE} NodeAddr=127.0.0.1 CPUs=64 RealMemory=1048576
+{_FIRST_NODE}
 PartitionName=main Nodes=ALL Default=YES MaxTime=30-0 State=UP
 """.splitlines()
     if "slurmdbd" in ports:
@@ -55,6 +56,21 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=30-0 State=UP
     replaced = {_key(line) for line in extra}
     lines = [line for line in defaults if _key(line) not in replaced] + list(extra)
     return "\n".join(sorted(lines, key=lambda line: _key(line) == "partitionname")) + "\n"
+
+
+def node_lines(folder: Path, more_nodes: Mapping[str, str], ports: dict[str, int]) -> list[str]:
+    """Several slurmd on one host each need a port and files of their own."""
+    if not more_nodes:
+        return []
+    return [
+        f"SlurmdSpoolDir={folder}/spool/%n",
+        f"SlurmdPidFile={folder}/spool/%n.pid",
+        _FIRST_NODE,
+        *(
+            f"NodeName={node} NodeAddr=127.0.0.1 Port={ports[f'slurmd-{node}']} {fields}"
+            for node, fields in more_nodes.items()
+        ),
+    ]
 
 
 def _key(line: str) -> str:

@@ -11,6 +11,7 @@ from jobfit.policy.rules import exemptions, site_holds
 from jobfit.policy.sizing import MOST_RISK_IN_BUDGETS, cheapest_cut, fails_too_often, risk_cap
 from jobfit.policy.slow_start import Ramp
 from jobfit.policy.time_limit import soft_limit_seconds
+from jobfit.prediction.disk import DiskRecord
 from jobfit.prediction.family import limit_bytes
 from jobfit.prediction.memory import Basis, Outlook
 from jobfit.records.decision import Decision, Mode, Reason
@@ -102,6 +103,16 @@ def decide(
             decision, opened, request.memory, outlook.latest_bytes / forecast.limit_bytes, site or STOCK_SITE
         )
     return decision, forecast.stake
+
+
+def fit_disk(decision: Decision, opened: OpenDecision, disk: DiskRecord) -> None:
+    """It is cut only where memory could be, as it has the same rescue."""
+    asked_bytes = opened.request.disk_bytes
+    if asked_bytes and (fit := disk.fit(opened.kin, asked_bytes, opened.tasks_at_once)):
+        decision.disk_grant_bytes, reason = fit
+        decision.reasons += (reason,)
+        if opened.enforcing and decision.enforceable and not decision.holds:
+            decision.disk_resize_bytes = decision.disk_grant_bytes
 
 
 def _cut(

@@ -58,6 +58,8 @@ def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, b
             _score(ending, state, budget)
         if has_run:
             _learn(ending, knowledge, state.now)
+    if ending.request.disk_bytes and has_run:
+        knowledge.learned.disk.add_run(ending.kin, ending.request, run)
     if run.energy_joules and run.state not in _INTERRUPTED:  # Even where no time of it is known.
         knowledge.learned.energy.add_run(ending.request, ending.kin, run)
 

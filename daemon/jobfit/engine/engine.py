@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from jobfit import events
 from jobfit.engine import reasons
-from jobfit.engine.deciding import STOCK_SITE, cluster_holds, decide
+from jobfit.engine.deciding import STOCK_SITE, cluster_holds, decide, fit_disk
 from jobfit.engine.endings import run_ended, suspect_key, workflow_task_key
 from jobfit.engine.knowledge import Features, Knowledge
 from jobfit.engine.ledger import OpenDecision
@@ -93,7 +93,7 @@ class Engine:
         decision, _ = decide(
             "", opened, self.state, self.knowledge, self.site or STOCK_SITE, self._settings, time
         )
-        self._place(decision, opened, is_new=True)
+        self._complete(decision, opened, is_new=True)
         return decision
 
     def open_decision_ids(self) -> list[str]:
@@ -153,8 +153,9 @@ class Engine:
         siblings = self.state.ledger.start_times.get(kin.shape, ())
         return self.knowledge.classify(request, kin, estimate_seconds, siblings, now)
 
-    def _place(self, decision: Decision, opened: OpenDecision, *, is_new: bool) -> None:
-        """Steers a new job, and says what energy it will take where it goes."""
+    def _complete(self, decision: Decision, opened: OpenDecision, *, is_new: bool) -> None:
+        """All but memory and time: a job's disk, where it is steered if it is new, and its energy there."""
+        fit_disk(decision, opened, self.state.learned.disk)
         guess = opened.features.profile.guess
         if guess and guess.source is Source.MODULES and decision.profile:
             decision.reasons += (reasons.BY_MODULES,)
@@ -181,7 +182,7 @@ class Engine:
         ledger.close(event.decision_id)
         opened = self._open(event.request, now)
         decision, stake = self._decide(event.decision_id, opened)
-        self._place(decision, opened, is_new=True)
+        self._complete(decision, opened, is_new=True)
         ledger.add(event.decision_id, opened, now)
         if retries_itself(opened.request):
             self.state.workflow_tasks.put(workflow_task_key(opened.request), now)
@@ -201,7 +202,7 @@ class Engine:
                 opened.request, opened.kin, opened.estimate_seconds, event.time
             )
         decision, _ = self._decide(event.decision_id, opened)
-        self._place(decision, opened, is_new=False)
+        self._complete(decision, opened, is_new=False)
         return decision
 
     def _started(self, event: events.Started) -> None:

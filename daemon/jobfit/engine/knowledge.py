@@ -11,6 +11,7 @@ from jobfit.engine.training import FEWEST_NEW_RUNS, Course, Retrain, preload
 from jobfit.policy.idle import busy_cpus, busy_gpus
 from jobfit.prediction import memory, memory_training, profile_model
 from jobfit.prediction.circles import TrackRecord
+from jobfit.prediction.disk import DiskRecord
 from jobfit.prediction.energy import EnergyRecord
 from jobfit.prediction.family import Kinship
 from jobfit.prediction.memory import Moment
@@ -48,6 +49,7 @@ class Learned:
     memory: Course = field(default_factory=_memory_course)
     profiling: Profiling = field(default_factory=Profiling)
     energy: EnergyRecord = field(default_factory=EnergyRecord)
+    disk: DiskRecord = field(default_factory=DiskRecord)
     runs: int = 0
     runs_at_retrain: int = 0
     peaks_in_epoch: int = 0

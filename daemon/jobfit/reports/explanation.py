@@ -18,6 +18,10 @@ _ACTION_WORDS = {
     Action.RESCUE: "failed while cut, and was requeued as first requested",
     Action.RESCUE_MISSED: "its rescue was missed",
     Action.RESCUE_LATE: "requeued as first requested, by the daemon",
+    Action.ZOMBIE_NOTIFY: "notice sent",
+    Action.ZOMBIE_HOLD: "held as a zombie",
+    Action.ZOMBIE_CANCEL: "cancelled as a zombie",
+    Action.MEMORY_WARNING: "notice sent",
 }
 
 
