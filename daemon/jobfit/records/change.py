@@ -12,6 +12,10 @@ class Action(StrEnum):
     RESCUE = "rescue"  # By the epilog.
     RESCUE_MISSED = "rescue_missed"
     RESCUE_LATE = "rescue_late"  # By the daemon, after a miss.
+    ZOMBIE_NOTIFY = "zombie_notify"
+    ZOMBIE_HOLD = "zombie_hold"
+    ZOMBIE_CANCEL = "zombie_cancel"
+    MEMORY_WARNING = "memory_warning"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

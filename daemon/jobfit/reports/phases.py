@@ -1,0 +1,137 @@
+"""Phases as tables, as JSON and as a timeline."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from jobfit.reports.figures import new_figure
+from jobfit.reports.table import aligned
+from jobfit.running.phases import PhaseStatistics, Timeline, markov_model
+from jobfit.units import GIB, HOUR, MINUTE, printable, show_bytes, show_seconds
+
+# By phase: the hue tells the CPU level, and the depth the memory level.
+_COLOURS = ("#dcdcdc", "#a5a5a5", "#666666", "#fbd9a0", "#e69f00", "#a85c00", "#b3dcf5", "#4aa3db", "#005a8f")
+_MOST_STRETCHES_LISTED = 30
+_MOST_JOBS_DRAWN = 40
+_LONGEST_LABEL = 40
+
+
+def job_result(timeline: Timeline) -> dict[str, object]:
+    series = timeline.series
+    return {
+        "job": series.job,
+        "group": series.group,
+        "full_cores": series.full_cores,
+        "full_memory_bytes": series.full_memory_bytes if series.has_memory else None,
+        "timeline": [
+            {
+                "phase": timeline.name(phase),
+                "start_seconds": float(series.edges_seconds[steps.start]),
+                "end_seconds": float(series.edges_seconds[steps.stop]),
+            }
+            for phase, steps in timeline.stretches()
+        ],
+        "phases": list(map(asdict, markov_model([timeline]))),
+    }
+
+
+def job_lines(timeline: Timeline) -> list[str]:
+    series = timeline.series
+    scale = f"{series.full_cores:.3g} cores" + (
+        f" and {show_bytes(series.full_memory_bytes)}" if series.has_memory else ""
+    )
+    stretches = [
+        (
+            show_seconds(series.edges_seconds[steps.start]),
+            show_seconds(timeline.seconds(steps)),
+            timeline.name(phase),
+        )
+        for phase, steps in timeline.stretches()
+    ]
+    more = len(stretches) - _MOST_STRETCHES_LISTED
+    return [
+        printable(f"Job {series.job}: levels are thirds of {scale}"),
+        *aligned([("From", "For", "Phase"), *stretches[:_MOST_STRETCHES_LISTED]], left=(2,)),
+        *([f"and {more:,} more; --json has them all"] if more > 0 else []),
+        "",
+        *_model_lines(markov_model([timeline])),
+    ]
+
+
+def group_lines(group: str | None, jobs: int, model: Sequence[PhaseStatistics]) -> list[str]:
+    name = f"Group {printable(group)}" if group else "In no group"
+    return [f"{name}: {jobs:,} job{'s' * (jobs > 1)}", *_model_lines(model)]
+
+
+def _model_lines(model: Sequence[PhaseStatistics]) -> list[str]:
+    rows = [("Phase", "Share", "Visits", "MeanVisit", "Cores", "Memory", "Stays", "Most often left for")]
+    for phase in model:
+        onward = {name: chance for name, chance in phase.transitions.items() if name != phase.phase}
+        likeliest = max(onward, key=onward.__getitem__, default=None)
+        memory, deviation = phase.mean_memory_bytes, phase.memory_deviation_bytes
+        rows.append(
+            (
+                phase.phase,
+                f"{phase.share:.1%}",
+                f"{phase.visits:,}",
+                show_seconds(phase.mean_visit_seconds),
+                f"{phase.mean_cores:.2f} ± {phase.cores_deviation:.2f}",
+                "-" if memory is None else f"{show_bytes(memory)} ± {show_bytes(deviation or 0)}",
+                f"{phase.transitions.get(phase.phase, 0):.1%}" if phase.transitions else "-",
+                f"{likeliest} ({onward[likeliest] / sum(onward.values()):.0%})" if likeliest else "-",
+            )
+        )
+    return aligned(rows, left=(0, 7))
+
+
+def draw_timelines(timelines: Sequence[Timeline]) -> Any:
+    """One job with its curves, or a bar for each of many."""
+    drawn = sorted(
+        timelines[:: -(-len(timelines) // _MOST_JOBS_DRAWN)], key=lambda line: line.series.edges_seconds[-1]
+    )
+    is_long = drawn[-1].series.edges_seconds[-1] > 3 * HOUR
+    unit = HOUR if is_long else MINUTE
+    first = drawn[0].series
+    if len(drawn) == 1:
+        figure = new_figure(9, 5.5 if first.has_memory else 4)
+        heights = [1, 4, 4] if first.has_memory else [1, 4]
+        bars, *curves = figure.subplots(len(heights), sharex=True, height_ratios=heights)
+        readings = (
+            ("cores", first.cores, first.full_cores),
+            ("memory, GiB", first.memory_bytes / GIB, first.full_memory_bytes / GIB),
+        )
+        for axes, (label, values, full) in zip(curves, readings, strict=False):
+            axes.stairs(values, first.edges_seconds / unit, baseline=None, color="black", linewidth=0.8)
+            for third in (1, 2, 3):
+                axes.axhline(full * third / 3, color="#999999", linewidth=0.6, linestyle=":")
+            axes.set_ylabel(label)
+            axes.set_ylim(bottom=0)
+    else:
+        figure = new_figure(9, 2 + 0.2 * len(drawn))
+        bars = figure.subplots()
+        bars.set_title(
+            f"Phases of {len(drawn)} jobs"
+            + (f", out of {len(timelines):,}" if len(drawn) < len(timelines) else "")
+        )
+    legend = {}
+    for row, timeline in enumerate(drawn):
+        edges = timeline.series.edges_seconds / unit
+        for phase in sorted(set(timeline.phases.tolist())):
+            spans = [
+                (edges[s.start], edges[s.stop] - edges[s.start])
+                for p, s in timeline.stretches()
+                if p == phase
+            ]
+            colour = _COLOURS[phase if timeline.series.has_memory else phase + 1]
+            legend[phase, timeline.name(phase)] = bars.broken_barh(spans, (row - 0.4, 0.8), facecolor=colour)
+    bars.set_yticks(
+        range(len(drawn)),
+        [f"job {printable(line.series.job)[:_LONGEST_LABEL]}" for line in drawn],
+        fontsize=8,
+    )
+    figure.axes[-1].set_xlabel(f"{'hours' if is_long else 'minutes'} since the start")
+    keys = sorted(legend)
+    figure.legend(
+        [legend[key] for key in keys], [name for _, name in keys], loc="outside lower center", ncols=3
+    )
+    return figure

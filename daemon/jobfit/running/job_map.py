@@ -1,0 +1,45 @@
+"""Jobs laid out in a plane, so that those with like samples lie together."""
+
+import numpy as np
+import polars as pl
+
+from jobfit.errors import JobfitError
+from jobfit.extras import require
+from jobfit.running.learning import Rows, window_features
+from jobfit.running.usage import Floats, Usage
+
+# t-SNE is slow, so unmarked jobs are drawn at random.
+_MOST_JOBS = 1500
+_FEWEST_JOBS = 10
+
+
+def map_jobs(usage: Usage, kinds: pl.DataFrame, seconds: float) -> pl.DataFrame:
+    """`kinds` has the `id` of each job to map, and a `kind` or null. Adds x and y, by its last seconds."""
+    shuffled = kinds.sample(fraction=1, shuffle=True, seed=0).sort(
+        pl.col("kind").is_null(), maintain_order=True
+    )
+    rank = pl.int_range(pl.len()).over("kind")
+    drawn = shuffled.filter(
+        rank < pl.when(pl.col("kind").is_null()).then(_MOST_JOBS).otherwise(_MOST_JOBS // 5)
+    ).sort("id")
+    if drawn.height < _FEWEST_JOBS:
+        raise JobfitError(f"a map needs {_FEWEST_JOBS} sampled jobs, and there are {drawn.height}")
+    rows, _ = window_features(usage.only(drawn["id"]), seconds, from_start=False)
+    places = lay_out(standardized(rows))
+    return drawn.with_columns(x=places[:, 0], y=places[:, 1])
+
+
+def standardized(rows: Rows) -> Rows:
+    """On a log scale, and without the group's code, which is no quantity."""
+    values = np.log(np.abs(rows[:, :-1]) + 0.01)
+    known = np.ma.masked_invalid(values)
+    return np.asarray(((known - known.mean(axis=0)) / (known.std(axis=0) + 0.1)).filled(0), np.float32)
+
+
+def lay_out(rows: Rows) -> Floats:
+    tsne = require("sklearn.manifold", "analysis").TSNE
+    # A little noise, since jobs that are all alike would leave nothing to scale by.
+    apart = rows + np.random.default_rng(0).normal(0, 1e-3, rows.shape)
+    return np.asarray(
+        tsne(perplexity=min(30, len(rows) / 4), max_iter=500, random_state=0).fit_transform(apart)
+    )

@@ -1,0 +1,79 @@
+"""Suspects with their evidence, as `jobfit zombies` lists them and notices carry them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from jobfit.running.learning import Learner, Outcomes, learn_in_order, was_zombie, window_features
+from jobfit.running.rule import IS_RUNNING, is_flagged, judge, was_ever_flagged
+from jobfit.running.usage import Usage
+from jobfit.settings.running import RunningSettings
+from jobfit.units import DAY, HOUR
+
+
+@dataclass(slots=True, kw_only=True)
+class Suspect:
+    """Its fields are those of the JSON."""
+
+    job: str
+    group: str | None
+    user: str | None
+    account: str | None
+    partition: str | None
+    found_by: str  # rule, or model.
+    excuse: str | None  # Why it is no suspect after all.
+    cpus: float | None
+    elapsed_seconds: float
+    time_limit_seconds: float | None
+    cpu_seconds: float | None
+    memory_bytes: float | None
+    quiet_seconds: float
+    quiet_cpu_seconds: float | None
+    allowed_seconds: float
+    cadence_seconds: float | None
+    best_cores: float | None
+    own_pause_seconds: float
+    siblings: int
+    sibling_cores: float | None
+    sibling_pause_seconds: float | None
+    core_hours_lost: float
+    core_hours_at_stake: float  # Until its time limit or, with none, for a day.
+    status: str = "reported"
+
+
+def suspects_among(judged: pl.DataFrame, predicted: pl.Series) -> dict[int, Suspect]:
+    """By job id, those with most at stake first. `predicted` holds the ids that the model flags."""
+    cores = pl.coalesce("cpus", pl.col("best_cores").round().clip(1), 1)
+    time_left = (pl.col("time_limit_seconds") - pl.col("elapsed_seconds")).clip(0).fill_null(DAY)
+    is_predicted = pl.col("id").is_in(predicted.implode()) & pl.col("is_sampled") & ~pl.col("is_quiet")
+    found = judged.filter(IS_RUNNING, pl.col("is_quiet") | is_predicted).with_columns(
+        found_by=pl.when("is_quiet").then(pl.lit("rule")).otherwise(pl.lit("model")),
+        core_hours_lost=cores * pl.col("quiet_seconds") / HOUR,
+        core_hours_at_stake=cores * time_left / HOUR,
+    )
+    found = found.sort("core_hours_at_stake", "core_hours_lost", descending=True, maintain_order=True)
+    names = [name for name in Suspect.__slots__ if name != "status"]
+    rows = found.select(names).with_columns(pl.col(pl.Float64).round(4)).iter_rows(named=True)
+    return {job_id: Suspect(**row) for job_id, row in zip(found["id"], rows, strict=True)}
+
+
+def groups_of(jobs: pl.DataFrame) -> NDArray[np.str_]:
+    return np.array(jobs["group"].fill_null("").to_list(), np.str_)
+
+
+def judge_file(usage: Usage, settings: RunningSettings) -> tuple[pl.DataFrame, dict[int, Suspect], Learner]:
+    """Jobs with a final state are outcomes to learn from, in the file's order."""
+    judged = judge(usage, settings).with_columns(went_flat=is_flagged())
+    learner, predicted = Learner(), pl.Series(dtype=pl.Int64)
+    has_ended = ~judged.select(IS_RUNNING).to_series().to_numpy()
+    if has_ended.any():
+        rows, is_covered = window_features(usage, settings.early_seconds)
+        groups = groups_of(judged)
+        marks = judged.select(zombie=was_zombie().fill_null(False), flagged=was_ever_flagged())
+        outcomes = Outcomes(rows, groups, marks["zombie"].to_numpy(), marks["flagged"].to_numpy())
+        learner = learn_in_order(outcomes[is_covered & has_ended])
+        if learner.model and learner.model_leads:
+            predicted = judged["id"].filter(is_covered & (learner.model.margins(rows, groups) >= 0))
+    return judged, suspects_among(judged, predicted), learner

@@ -1,0 +1,179 @@
+"""Many jobs' samples, in order and end to end, so that all are worked on at once."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from jobfit.formats.samples import JOB_NUMBERS, JOB_TEXTS, READINGS
+from jobfit.records.run import State
+
+Floats = NDArray[np.float64]
+Places = NDArray[np.int64]
+Marks = NDArray[np.bool_]
+
+JOB_SCHEMA = pl.Schema(
+    {"id": pl.Int64(), **dict.fromkeys(JOB_TEXTS, pl.String()), **dict.fromkeys(JOB_NUMBERS, pl.Float64())}
+)
+# `id` is the job's. `round` counts the times of sampling, so that thinning is not taken for a gap.
+# `steps` counts the job's steps that were seen to start or end.
+SAMPLE_SCHEMA = pl.Schema(
+    {
+        "id": pl.Int64(),
+        "round": pl.Int32(),
+        **{
+            name: pl.Float64() if name.endswith(("_seconds", "io_bytes")) else pl.Float32()
+            for name in READINGS
+        },
+        "steps": pl.Float32(),
+        "suspended": pl.Boolean(),
+    }
+)
+# A longer time between two samples, in usual intervals, is a gap.
+GAP_INTERVALS = 3.5
+_FEWEST_OWN_INTERVALS = 8
+
+
+class Usage:
+    """Arrays named for a reading have a value for each sample, with NaN for unknown."""
+
+    def __init__(self, jobs: pl.DataFrame, samples: pl.DataFrame) -> None:
+        """Both are sorted by id, and a job's samples by time. Every job has one."""
+        self.jobs = jobs
+        self.samples = samples
+        self.elapsed = self.column("elapsed_seconds")
+        self.is_first: Marks = np.diff(samples["id"].to_numpy(), prepend=-1) != 0
+        self.first: Places = np.flatnonzero(self.is_first)
+        self.last: Places = np.append(self.first, samples.height)[1:] - 1
+
+    def only(self, ids: pl.Series) -> "Usage":
+        is_wanted = pl.col("id").is_in(ids.implode())
+        return Usage(self.jobs.filter(is_wanted), self.samples.filter(is_wanted))
+
+    def has(self, name: str) -> bool:
+        return self.samples[name].null_count() < self.samples.height
+
+    def column(self, name: str) -> Floats:
+        return self.samples[name].cast(pl.Float64).to_numpy()
+
+    def filled(self, name: str) -> Floats:
+        """An unknown value is the job's last known one."""
+        values = self.column(name)
+        return values[self.latest(~np.isnan(values))] if self.samples[name].has_nulls() else values
+
+    def spread(self, per_job: NDArray[Any]) -> NDArray[Any]:
+        return np.repeat(per_job, self.last - self.first + 1)
+
+    def changes(self, values: Floats) -> Floats:
+        """Since the job's sample before. 0 for its first, and where either is unknown."""
+        changes = np.diff(values, prepend=0)
+        changes[self.is_first | np.isnan(changes)] = 0
+        return changes
+
+    def latest(self, marks: Marks) -> Places:
+        """For each sample, the place of its job's last marked one up to it, or else of the job's first."""
+        return np.maximum.accumulate(np.where(marks | self.is_first, np.arange(len(marks)), 0))
+
+    def since_previous(self, marks: Marks, clock: Floats) -> Floats:
+        """For each sample, the time since its job's last marked one before it."""
+        return np.where(self.is_first, 0, clock - clock[np.roll(self.latest(marks), 1)])
+
+    def highest(self, values: NDArray[Any]) -> Floats:
+        return np.fmax.reduceat(values, self.first).astype(np.float64)
+
+    def count(self, marks: Marks) -> Places:
+        return np.add.reduceat(marks, self.first, dtype=np.int64)
+
+    def medians(self, values: Floats, marks: Marks) -> Floats:
+        """For each job, of its marked values."""
+        marked = pl.DataFrame({"id": self.samples["id"].filter(marks), "value": values[marks]})
+        medians = marked.set_sorted("id").group_by("id").median()
+        return self.jobs.select("id").join(medians, "id", "left", maintain_order="left")["value"].to_numpy()
+
+    def before(self, seconds: float) -> Places:
+        """For each sample, its job's last one that is at least so much earlier, or else the job's first."""
+        places = np.searchsorted(self._clock, self._clock - seconds, "right") - 1
+        return np.maximum(places, self.spread(self.first))
+
+    def at(self, elapsed: Floats) -> Places:
+        """For each job, its last sample up to that time, or else its first."""
+        clock = self._clock[self.first] + elapsed - self.elapsed[self.first]
+        return np.clip(np.searchsorted(self._clock, clock + 1e-3, "right") - 1, self.first, self.last)
+
+    @cached_property
+    def _clock(self) -> Floats:
+        return np.cumsum(self.changes(self.elapsed) + self.is_first)
+
+    @cached_property
+    def rounds(self) -> Floats:
+        """How many samples each one stands for."""
+        return np.maximum(self.changes(self.column("round")), 1)
+
+    @cached_property
+    def interval_seconds(self) -> Floats:
+        """For each job, the usual time between two samples. That of all jobs where it has few."""
+        own = self.medians(self.changes(self.elapsed) / self.rounds, ~self.is_first)
+        has_enough = self.last - self.first >= _FEWEST_OWN_INTERVALS
+        known = own[has_enough] if has_enough.any() else own[~np.isnan(own)]
+        return np.where(has_enough, own, np.median(known) if known.size else np.nan)
+
+    @cached_property
+    def cadence_seconds(self) -> Floats:
+        """For each job, how often values really move, which may be far less often than they are sampled.
+
+        It is the slower of its group's and all jobs', and NaN if no value was seen to move twice.
+        """
+        moved = self.changes(self.filled("cpu_seconds")) != 0
+        was_seen_to_move = moved[np.roll(self.latest(moved), 1)]
+        is_whole = moved & was_seen_to_move & (self.rounds == 1)
+        own = pl.Series(self.medians(self.since_previous(moved, self.elapsed), is_whole), nan_to_null=True)
+        usual = pl.col("own").quantile(0.75, "lower")
+        of_group = pl.when(pl.col("own").count().over("group") >= 3).then(usual.over("group"))
+        cadence = self.jobs.with_columns(own=own).select(pl.max_horizontal(usual, of_group)).to_series()
+        return np.maximum(cadence.to_numpy(), self.interval_seconds)
+
+
+def usage_of_rows(rows: pl.DataFrame) -> Usage:
+    """From a file's rows: repeats go, the rest is sorted, and a job that began again keeps its last run."""
+    names = rows.select("job").unique(maintain_order=True).with_row_index("id").cast({"id": pl.Int64})
+    rows = rows.join(names, "job", maintain_order="left").sort("id", maintain_order=True)
+    if rows.select(((pl.col("elapsed_seconds").diff() <= 0) & (pl.col("id").diff() == 0)).any()).item():
+        rows = _last_runs(rows.unique(maintain_order=True, keep="first"))
+        rows = rows.sort("id", "elapsed_seconds", maintain_order=True)
+    jobs = rows.group_by("id", maintain_order=True).agg(pl.col(*JOB_TEXTS, *JOB_NUMBERS).drop_nulls().last())
+    samples = rows.select(
+        "id",
+        *READINGS,
+        round=0,
+        steps=None,
+        suspended=pl.col("state").is_in([str(State.SUSPENDED), str(State.PENDING)]).fill_null(False),
+    )
+    # Of rows for one moment the last stands, and a suspension in any of them.
+    is_repeat = (pl.col("id").diff() == 0) & (pl.col("elapsed_seconds").diff() == 0)
+    if samples.select(is_repeat.any()).item():
+        samples = samples.group_by("id", "elapsed_seconds", maintain_order=True).agg(
+            pl.exclude("suspended").drop_nulls().last(), pl.col("suspended").any()
+        )
+    return Usage(jobs.select(JOB_SCHEMA.names()), samples.select(SAMPLE_SCHEMA.names()).cast(SAMPLE_SCHEMA))
+
+
+def _last_runs(rows: pl.DataFrame) -> pl.DataFrame:
+    """Time that steps back is disorder if the rows fit together once sorted, and else a restart."""
+    elapsed, cpu = rows["elapsed_seconds"].to_numpy(), rows["cpu_seconds"].to_numpy()
+    bounds = np.flatnonzero(np.diff(rows["id"].to_numpy(), prepend=-1, append=-1))
+    keep = np.ones(rows.height, np.bool_)
+    for start, end in pairwise(bounds):
+        steps = np.diff(elapsed[start:end])
+        backs = np.flatnonzero(steps < 0)
+        if not 0 < len(backs) <= max(1, len(steps) // 10):
+            continue
+        split = start + backs[-1] + 1
+        in_order = cpu[start:end][np.lexsort((-cpu[start:end], elapsed[start:end]))]
+        conflicts = (np.diff(in_order[~np.isnan(in_order)]) < 0).any()
+        distance = elapsed[start:split].min() - elapsed[end - 1]
+        if conflicts or distance > GAP_INTERVALS * np.median(np.abs(steps)):
+            keep[start:split] = False
+    return rows.filter(keep)

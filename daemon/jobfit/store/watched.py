@@ -1,0 +1,168 @@
+"""Running jobs' samples, what was done about each job, and how it ended."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from sqlalchemy import ColumnElement, bindparam, column, delete, func, insert, select, table, update
+
+from jobfit.records.change import Action
+from jobfit.store.audit import AUDIT
+from jobfit.store.database import Store
+
+
+@dataclass(slots=True, kw_only=True)
+class Watched:
+    """A row of watched_jobs, whose migration explains the fields."""
+
+    id: int = 0
+    time: float
+    source: str
+    raw_job_id: str
+    start_time: int
+    job: str
+    user: str
+    account: str | None
+    partition: str | None
+    group: str
+    cpus: int | None
+    memory_limit_bytes: int | None
+    time_limit_seconds: float | None
+    best_cores: float | None = None
+    still_pause_seconds: float | None = None
+    trickle_pause_seconds: float | None = None
+    early: bytes | None = None
+    evidence: str | None = None
+    flagged_time: float | None = None
+    notice: str | None = None
+    notice_time: float | None = None
+    memory_warning_time: float | None = None
+    stop_result: str | None = None
+    end_time: float | None = None
+    flat_seconds: float | None = None
+    state: str | None = None
+    samples: bytes | None = None
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.source, self.raw_job_id, self.start_time
+
+
+_FIELDS = [field.name for field in fields(Watched)]
+WATCHED = table("watched_jobs", column("cluster"), *map(column, _FIELDS))
+ROUNDS = table("sample_rounds", *map(column, ("id", "cluster", "round", "time", "samples")))
+_MODELS = table("zombie_models", column("cluster"), column("body"))
+IS_OPEN = WATCHED.c.end_time.is_(None)
+_JOBS_WITH_SAMPLES = 20_000
+
+
+def _values(job: Watched) -> dict[str, Any]:
+    return {name: getattr(job, name) for name in _FIELDS[1:]}
+
+
+def find_watched(store: Store, clusters: Sequence[str], *conditions: ColumnElement[bool]) -> list[Watched]:
+    """By id. No clusters means all."""
+    query = select(*(WATCHED.c[name] for name in _FIELDS)).where(*conditions).order_by(WATCHED.c.id)
+    if clusters:
+        query = query.where(WATCHED.c.cluster.in_(clusters))
+    with store.engine.connect() as connection:
+        return [Watched(**row) for row in connection.execute(query).mappings()]
+
+
+def latest_ended(
+    store: Store, cluster: str, names: Sequence[str], limit: int, *conditions: ColumnElement[bool]
+) -> list[Any]:
+    """These columns of the jobs that ended last, earliest first."""
+    query = select(*(WATCHED.c[name] for name in names)).where(
+        WATCHED.c.cluster == cluster, ~IS_OPEN, *conditions
+    )
+    with store.engine.connect() as connection:
+        return list(connection.execute(query.order_by(WATCHED.c.end_time.desc()).limit(limit)))[::-1]
+
+
+def add_watched(store: Store, cluster: str, jobs: Sequence[Watched]) -> None:
+    """Gives each its id."""
+    if not jobs:
+        return
+    by_key = {job.key: job for job in jobs}
+    with store.engine.begin() as connection:
+        last_id = connection.execute(select(func.max(WATCHED.c.id))).scalar() or 0
+        connection.execute(insert(WATCHED), [{**_values(job), "cluster": cluster} for job in jobs])
+        added = select(*(WATCHED.c[name] for name in ("id", "source", "raw_job_id", "start_time")))
+        for job_id, *key in connection.execute(
+            added.where(WATCHED.c.id > last_id, WATCHED.c.cluster == cluster)
+        ):
+            by_key[key[0], key[1], key[2]].id = job_id
+
+
+def save_watched(store: Store, jobs: Sequence[Watched], now: float) -> None:
+    statement = update(WATCHED).where(WATCHED.c.id == bindparam("row_id"))
+    # In short transactions, between which the daemon's worker can write.
+    for start in range(0, len(jobs), 5000):
+        rows = [{**_values(job), "time": now, "row_id": job.id} for job in jobs[start : start + 5000]]
+        with store.engine.begin() as connection:
+            connection.execute(statement, rows)
+
+
+def forget_watched(store: Store, ids: Sequence[int]) -> None:
+    if ids:
+        with store.engine.begin() as connection:
+            statement = delete(WATCHED).where(WATCHED.c.id == bindparam("row_id"))
+            connection.execute(statement, [{"row_id": job_id} for job_id in ids])
+
+
+def expire_watched(store: Store, cluster: str, before_time: float) -> None:
+    ours = WATCHED.c.cluster == cluster
+    latest = select(WATCHED.c.end_time).where(ours, ~IS_OPEN).order_by(WATCHED.c.end_time.desc())
+    with store.engine.begin() as connection:
+        connection.execute(delete(WATCHED).where(ours, WATCHED.c.end_time < before_time))
+        if edge := connection.execute(latest.offset(_JOBS_WITH_SAMPLES).limit(1)).scalar():
+            is_old = (ours, WATCHED.c.end_time < edge, WATCHED.c.samples.is_not(None))
+            connection.execute(update(WATCHED).where(*is_old).values(samples=None))
+
+
+def add_round(
+    store: Store, cluster: str, number: int, now: float, samples: bytes, thinned: Sequence[int]
+) -> None:
+    with store.engine.begin() as connection:
+        connection.execute(
+            insert(ROUNDS), {"cluster": cluster, "round": number, "time": now, "samples": samples}
+        )
+        connection.execute(delete(ROUNDS).where(ROUNDS.c.cluster == cluster, ROUNDS.c.round.in_(thinned)))
+
+
+def read_rounds(store: Store, clusters: Sequence[str]) -> Iterator[tuple[int, bytes]]:
+    """Each round's number and samples, earliest first."""
+    query = select(ROUNDS.c.round, ROUNDS.c.samples).order_by(ROUNDS.c.id)
+    with store.engine.connect() as connection:
+        rows = connection.execute(query.where(ROUNDS.c.cluster.in_(clusters)) if clusters else query)
+        yield from ((number, samples) for number, samples in rows)
+
+
+def last_round_time(store: Store, clusters: Sequence[str]) -> float | None:
+    query = select(func.max(ROUNDS.c.time))
+    with store.engine.connect() as connection:
+        time: float | None = connection.scalar(
+            query.where(ROUNDS.c.cluster.in_(clusters)) if clusters else query
+        )
+        return time
+
+
+def read_zombie_model(store: Store, cluster: str) -> str | None:
+    with store.engine.connect() as connection:
+        body: str | None = connection.scalar(select(_MODELS.c.body).where(_MODELS.c.cluster == cluster))
+        return body
+
+
+def write_zombie_model(store: Store, cluster: str, body: str) -> None:
+    with store.engine.begin() as connection:
+        connection.execute(delete(_MODELS).where(_MODELS.c.cluster == cluster))
+        connection.execute(insert(_MODELS), {"cluster": cluster, "body": body})
+
+
+def count_changes(store: Store, cluster: str, actions: Sequence[Action], since_time: float) -> int:
+    query = select(func.count()).where(
+        AUDIT.c.cluster == cluster, AUDIT.c.time > since_time, AUDIT.c.action.in_(list(map(str, actions)))
+    )
+    with store.engine.connect() as connection:
+        return connection.execute(query).scalar_one()
