@@ -40,19 +40,19 @@ local function literal(name, value)
     return "\0" .. char(#name) .. name .. char(#value) .. value
 end
 
--- A caller of one method, such as "/jobfit.v1.Fitter/Fit".
-function grpc.new(path, method)
+-- A caller of one method, such as "/jobfit.v1.Fitter/Fit", at a place that socket.connect takes.
+function grpc.new(place, method)
     local headers = "\131\134" -- :method POST and :scheme http, from HPACK's static table
         .. literal(":path", method)
         .. literal(":authority", "localhost")
         .. literal("content-type", "application/grpc")
         .. literal("te", "trailers")
-    return setmetatable({ path = path, headers = headers }, grpc)
+    return setmetatable({ place = place, headers = headers }, grpc)
 end
 
-local function connect(path)
+local function connect(place)
     return {
-        socket = socket.connect(path),
+        socket = socket.connect(place),
         stream = -1,
         inbox = "",
         outbox = PREFACE .. frame(SETTINGS, 0, 0, ""),
@@ -180,7 +180,7 @@ function grpc:call(encode, deadline)
     local message
     while true do
         local is_kept = self.link ~= nil
-        local link = self.link or connect(self.path)
+        local link = self.link or connect(self.place)
         self.link = link
         message = message or encode()
         local is_answered, reply = pcall(exchange, link, self.headers, message, deadline)

@@ -1,4 +1,4 @@
--- A Unix stream socket that never waits past a deadline. Every fault is raised as a string.
+-- A socket that never waits past a deadline. Every fault is raised as a string.
 -- The process must ignore SIGPIPE, as slurmctld does.
 local errno = require("posix.errno")
 local fcntl = require("posix.fcntl")
@@ -25,26 +25,37 @@ end
 -- slurmctld drops its Lua state whenever the script changes, and the descriptor must go with it.
 socket.__gc = socket.close
 
-function socket.connect(path)
-    local descriptor, problem = sys.socket(sys.AF_UNIX, sys.SOCK_STREAM, 0)
+-- `place` is a Unix socket's path, or { host =, port = } for TCP. The host is numeric: DNS keeps no deadline.
+function socket.connect(place, is_datagram)
+    local is_tcp = type(place) == "table"
+    local address = { family = sys.AF_UNIX, path = place }
+    if is_tcp then
+        local family = place.host:find(":", 1, true) and sys.AF_INET6 or sys.AF_INET
+        address = { family = family, addr = place.host, port = place.port }
+    end
+    local descriptor, problem = sys.socket(address.family, is_datagram and sys.SOCK_DGRAM or sys.SOCK_STREAM, 0)
     if not descriptor then
         error(problem, 0)
     end
     local self = setmetatable({ descriptor = descriptor }, socket)
-    if newproxy then -- Lua 5.1 finalises only userdata.
+    if rawget(_G, "newproxy") then -- Lua 5.1 finalises only userdata. Lmod forbids reading a missing global.
         self.finaliser = newproxy(true)
         getmetatable(self.finaliser).__gc = function()
             self:close()
         end
     end
     fcntl.fcntl(descriptor, fcntl.F_SETFD, fcntl.FD_CLOEXEC or 1)
-    local done
+    if is_tcp then
+        sys.setsockopt(descriptor, sys.IPPROTO_TCP, sys.TCP_NODELAY, 1)
+    end
+    local done, code
     done, problem = fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.O_NONBLOCK)
     if done then
         -- On a Unix socket this succeeds or fails at once, even when the listener's queue is full.
-        done, problem = sys.connect(descriptor, { family = sys.AF_UNIX, path = path })
+        done, problem, code = sys.connect(descriptor, address)
     end
-    if not done then
+    -- Over TCP, the first send waits for the connection and meets its fault.
+    if not done and code ~= errno.EINPROGRESS then
         self:close()
         error(problem, 0)
     end

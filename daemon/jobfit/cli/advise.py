@@ -1,16 +1,26 @@
 """`jobfit advise`."""
 
+import getpass
+import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jobfit.cli import history_options as history
 from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app, print_json
+from jobfit.cli.remote import ServerOption, server_to_ask
 from jobfit.cli.sizing_options import RiskBudgetOption, load_some_runs, sizing_settings
 from jobfit.errors import JobfitError
 from jobfit.replay.advice import Workflow, advise_step, steps_of
 from jobfit.replay.learn import learn_history
 from jobfit.reports.advice import advice_rows, nextflow_config, snakemake_profile
+from jobfit.reports.script_advice import script_advice, script_advice_lines
+from jobfit.rpc.batch_script import read_batch_script, script_request
+from jobfit.rpc.client import Client
+from jobfit.rpc.sealed import ask_daemon
+from jobfit.settings import Settings
+from jobfit.v1.fit_pb2 import FitResponse
 
 app = command_app()
 
@@ -23,7 +33,12 @@ _HOW_RECOGNISED = {
 
 @app.command()
 def advise(
-    files: history.FilesArgument = None,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[SCRIPT | FILE...]", help="A batch script, or history files.", show_default=False
+        ),
+    ] = None,
     workflow: Annotated[
         Workflow | None,
         typer.Option(
@@ -43,10 +58,24 @@ def advise(
     delimiter: history.DelimiterOption = None,
     time_zone: history.TimeZoneOption = None,
     store: StoreOption = None,
+    server: ServerOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Print fitted memory as a Nextflow config or a Snakemake profile. With no FILE, from the store."""
+    """Print the #SBATCH lines that jobfit suggests for a batch script. Nothing is submitted.
+
+    For history files, or else the store, print fitted memory as a Nextflow config or a Snakemake profile.
+    """
     settings = sizing_settings(config, store, time_zone, risk_budget)
+    if files and len(files) == 1 and (script := read_batch_script(files[0])) is not None:
+        others = (workflow, risk_budget, start, end, users, accounts, partitions, jobs, clusters, store)
+        if any(option is not None for option in others):
+            raise JobfitError(
+                f"{files[0]} is a batch script, which goes only with --json, --server and --config"
+            )
+        _advise_script(files[0], script, settings, server, as_json)
+        return
+    if server:
+        raise JobfitError("--server goes with one batch script, which starts with #!")
     wanted = history.run_filter(
         settings,
         start=start,
@@ -75,3 +104,17 @@ def advise(
         print(_WRITERS[chosen](steps), end="")
     if not any(step.attempts for step in steps):
         history.tell("nothing could be fitted; the output says why for each step")
+
+
+def _advise_script(path: Path, script: bytes, settings: Settings, server: str | None, as_json: bool) -> None:
+    request = script_request(path, script, os.environb)
+    if address := server_to_ask(settings, server, None, settings.daemon.socket):
+        response = ask_daemon(settings.modules, address, "Advise", request, FitResponse)
+    else:
+        request.user = os.fsencode(getpass.getuser())
+        with Client(settings.daemon.socket) as client:
+            response = client.fit(request)
+    if as_json:
+        print_json(script_advice(request, response))
+    else:
+        print("\n".join(script_advice_lines(request, response)))

@@ -1,23 +1,22 @@
 """jobfit explain"""
 
 import contextlib
-import re
+import json
 from typing import Annotated
 
 import typer
-from pydantic_core import to_jsonable_python
 
 from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app, print_json
-from jobfit.cli.history_options import ClusterOption, history_settings, run_filter
-from jobfit.errors import JobfitError
-from jobfit.reports.explanation import explanation_lines
+from jobfit.cli.history_options import ClusterOption, history_settings, run_filter, split_list
+from jobfit.cli.remote import ServerOption, server_to_ask
+from jobfit.reports.job_story import find_story, whole_job_id
+from jobfit.rpc.sealed import ask_daemon
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.settings import Settings
-from jobfit.store.audit import changes_of
 from jobfit.store.database import Store
-from jobfit.store.decisions import claimed_by, decisions_of
-from jobfit.store.runs import find_runs
+from jobfit.units import printable
+from jobfit.v1.user_pb2 import ExplainRequest, ExplainResponse
 
 app = command_app()
 
@@ -28,35 +27,28 @@ def explain(
     clusters: ClusterOption = None,
     config: ConfigOption = None,
     store_location: StoreOption = None,
+    server: ServerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Say what was decided for a job and why, with the earlier jobs that this rests on."""
-    if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job_id):
-        raise JobfitError(f"{job_id!r} is not a job id, such as 1234 or 1234_7")
+    whole_id = whole_job_id(job_id)
     settings = history_settings(config, store_location)
-    wanted = run_filter(settings, jobs=job_id, clusters=clusters or settings.daemon.cluster)
-    whole_id = job_id.partition("_")[0]
-    with Store.open(settings.daemon.store, create=False) as store:
-        # The queue knows a job before the store does, and knows which job has a reused id now.
-        decision_id = None if clusters else _decision_id_in_queue(whole_id, settings)
-        if decision_id is None and (claimed := claimed_by(store, [whole_id], wanted.clusters)):
-            decision_id = claimed[-1][1].decision_id
-        decisions = decisions_of(store, decision_id) if decision_id else []
-        if not decisions:
-            raise JobfitError(
-                f"no decision is stored for job {job_id}: it was submitted while the plugin or the daemon "
-                "was not answering, or there is no such job"
-            )
-        changes = changes_of(store, decisions[0].decision_id)
-        runs = [run for run in find_runs(store, wanted) if (run.end_time or 0) >= int(decisions[0].time)]
-    if job_id != whole_id:
-        changes = [
-            change for change in changes if change.job_id in (job_id, whole_id) or "[" in change.job_id
-        ]
-    if as_json:
-        print_json(to_jsonable_python({"job_id": job_id, "decisions": decisions, "changes": changes}))
+    address = server_to_ask(settings, server, store_location, settings.daemon.store)
+    # The queue knows a job before the store does, and knows which job has a reused id now.
+    decision_id = None if clusters else _decision_id_in_queue(whole_id, settings)
+    if address:
+        request = ExplainRequest(job_id=job_id, clusters=split_list(clusters), decision_id=decision_id)
+        response = ask_daemon(settings.modules, address, "Explain", request, ExplainResponse)
+        lines, result = list(map(printable, response.lines)), json.loads(response.json)
     else:
-        print("\n".join(explanation_lines(job_id, decisions, changes, runs)))
+        wanted = run_filter(settings, clusters=clusters or settings.daemon.cluster)
+        with Store.open(settings.daemon.store, create=False) as store:
+            story = find_story(store, job_id, wanted.clusters, decision_id)
+        lines, result = story.lines(), story.as_object()
+    if as_json:
+        print_json(result)
+    else:
+        print("\n".join(lines))
 
 
 def _decision_id_in_queue(job_id: str, settings: Settings) -> str | None:

@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
@@ -24,6 +25,7 @@ from jobfit.cli.history_options import (
     progress_bar,
 )
 from jobfit.errors import JobfitError
+from jobfit.module_usage.importing import LogImporter
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.run_writer import Added
@@ -62,7 +64,7 @@ def import_history(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Read sacct's output, Slurm's JSON, a job completion log or SWF into the store.
+    """Read sacct's output, Slurm's JSON, a job completion log, SWF or Lmod's syslog lines into the store.
 
     Importing the same jobs again changes nothing, so an import that was stopped can simply be run again.
     """
@@ -74,19 +76,26 @@ def import_history(
         raise JobfitError("-S, -E and --again go with --slurm; a file is imported whole")
     reader = FileReader(settings, columns, delimiter)
     doubted: Counter[str] = Counter()
-    if files:
-        name, added = _import_files(files, reader, cluster, doubted, settings)
-    else:
-        name, added = _import_slurm(start, end, cluster, again, settings)
+    with ExitStack() as stack:
+        open_store = cache(lambda: stack.enter_context(Store.open(settings.daemon.store, create=True)))
+        loads = LogImporter(open_store, cluster or "")
+        reader.on_module_log = loads.read
+        if files:
+            name, added = _import_files(files, reader, cluster, doubted, open_store)
+        else:
+            name, added = _import_slurm(start, end, cluster, again, settings)
     if as_json:
         trouble = {
             "unreadable": reader.problems,
             "doubted": dict(sorted(doubted.items())),
             "notes": reader.notes,
         }
-        print_json({"store": name, **asdict(added), **trouble})
+        print_json({"store": name, **asdict(added), **trouble, "module_loads": loads.counts()})
         return
     counts = f"{added.new:,} new jobs, {added.updated:,} updated, {added.unchanged:,} already there"
+    if loads.new or loads.unchanged:
+        of_loads = f"{loads.new:,} new module loads, {loads.unchanged:,} already there"
+        counts = of_loads if added == Added() else f"{counts}; {of_loads}"
     print(f"{printable(name)}: {counts}.")
     if reader.problems:
         print(f"Lines or values that could not be read: {reader.problems:,}.")
@@ -96,7 +105,11 @@ def import_history(
 
 
 def _import_files(
-    files: list[Path], reader: FileReader, cluster: str | None, doubted: Counter[str], settings: Settings
+    files: list[Path],
+    reader: FileReader,
+    cluster: str | None,
+    doubted: Counter[str],
+    open_store: Callable[[], Store],
 ) -> tuple[str, Added]:
     def frames() -> Iterator[pl.DataFrame]:
         for frame in reader.frames(files):
@@ -107,8 +120,8 @@ def _import_files(
     # A file that cannot be read at all leaves no empty store behind.
     rest = frames()
     first = list(islice(rest, 1))
-    with Store.open(settings.daemon.store, create=True) as store:
-        return store.name, add_frames(store, chain(first, rest))
+    store = open_store()
+    return store.name, add_frames(store, chain(first, rest))
 
 
 def _import_slurm(

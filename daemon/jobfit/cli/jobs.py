@@ -1,23 +1,27 @@
 """jobfit jobs: list jobs with their requests, use and efficiency."""
 
 import sys
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
+import polars as pl
 import typer
 
 from jobfit.cli import history_options as history
 from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app
+from jobfit.cli.remote import ServerOption, server_to_ask
 from jobfit.errors import JobfitError
-from jobfit.formats.run_frame import frame_of_rows
+from jobfit.formats.run_frame import RUN_SCHEMA, frame_of_rows
 from jobfit.formats.slurm_values import parse_state
 from jobfit.formats.wall_clock import zone_named
 from jobfit.records.run import State
 from jobfit.reports import export, job_list
-from jobfit.store.runs import find_frames
+from jobfit.settings import Settings
+from jobfit.store.runs import RunFilter, find_frames
 
 app = command_app()
 
@@ -26,6 +30,7 @@ app = command_app()
 def jobs(
     files: history.FilesArgument = None,
     store: StoreOption = None,
+    server: ServerOption = None,
     start: history.StartOption = None,
     end: history.EndOption = None,
     users: history.UserOption = None,
@@ -88,10 +93,12 @@ def jobs(
         names=history.split_list(names),
         only_doubted=doubted,
     )
-    with (
-        history.open_history(files, settings, columns=columns, delimiter=delimiter) as source,
-        closing(find_frames(source, wanted)) as found,
-    ):
+    with ExitStack() as stack:
+        if address := server_to_ask(settings, server, files or store, settings.daemon.store):
+            found = _own_jobs(settings, address, wanted)
+        else:
+            opened = history.open_history(files, settings, columns=columns, delimiter=delimiter)
+            found = stack.enter_context(closing(find_frames(stack.enter_context(opened), wanted)))
         # With no jobs there is still a header.
         frames = map(job_list.with_efficiency, chain([next(found, frame_of_rows([]))], found))
         chosen = (frame.select(picked) for frame in frames)
@@ -103,6 +110,15 @@ def jobs(
                 export.WRITERS[output.suffix.lower()](chosen, file)
         else:
             (export.write_json if as_json else export.write_csv)(chosen, sys.stdout.buffer)
+
+
+def _own_jobs(settings: Settings, address: str, wanted: RunFilter) -> Iterator[pl.DataFrame]:
+    # gRPC is slow to load, and a list from a file or a store has no use for it.
+    from jobfit.rpc.sealed import ask_daemon
+    from jobfit.v1.user_pb2 import JobsRequest, JobsResponse
+
+    response = ask_daemon(settings.modules, address, "Jobs", JobsRequest(**asdict(wanted)), JobsResponse)
+    return iter([pl.read_ndjson(response.json_lines, schema=RUN_SCHEMA)] if response.json_lines else [])
 
 
 def _states(text: str | None) -> tuple[State, ...]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from jobfit.errors import JobfitError
-from jobfit.formats import jobcomp, sacct_delimited, sacct_table, slurm_json, swf
+from jobfit.formats import jobcomp, module_log, sacct_delimited, sacct_table, slurm_json, swf
 from jobfit.formats.doubts import with_doubts
 from jobfit.formats.reading import NotHistoryError, Problem, Reading, quoted
 from jobfit.formats.run_frame import RUN_FIELDS, frames_of, runs_in
@@ -79,6 +79,7 @@ def read_frames(
     delimiter: str | None = None,
     on_note: Callable[[str], None] = lambda note: None,
     on_bytes: Callable[[int], None] = lambda count: None,
+    on_module_log: Callable[[Text, Reading], None] | None = None,
 ) -> Iterator[pl.DataFrame]:
     """The runs in a file, a folder or standard input (`-`), in frames of bounded size and in file order."""
     files_read = 0
@@ -93,7 +94,12 @@ def read_frames(
                     columns=tuple(columns),
                     delimiter=delimiter,
                 )
-                yield from _read_text(text, reading)
+                if columns or not module_log.looks_like_module_log(text.head):
+                    yield from _read_text(text, reading)
+                elif on_module_log:
+                    on_module_log(text, reading)
+                else:
+                    raise NotHistoryError(f"{text.name} is a syslog, not jobs; `jobfit modules` reads those")
             files_read += 1
         except NotHistoryError as error:
             if path == source:

@@ -35,3 +35,11 @@ class ModuleSettings(Section):
     @property
     def enabled(self) -> bool:
         return bool(self.listen or self.log)
+
+    @property
+    def own_address(self) -> str | None:
+        """Where a caller on the daemon's host reaches the listener."""
+        if not self.listen:
+            return None
+        host, port = split_address(self.listen)
+        return f"localhost:{port}" if host in ("0.0.0.0", "::") else self.listen

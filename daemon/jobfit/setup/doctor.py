@@ -9,6 +9,7 @@ from jobfit.schedulers.slurm.site import read_site
 from jobfit.settings import Settings
 from jobfit.setup.cluster_checks import configuration_checks, site_checks, tag_field_check
 from jobfit.setup.daemon_checks import daemon_checks
+from jobfit.setup.module_checks import module_checks
 
 _CONTROLLER_MEND = "Run doctor on the controller's host, with slurmctld up (`scontrol ping`)."
 
@@ -19,7 +20,7 @@ def examine(settings: Settings, job_options: Sequence[str] = ()) -> list[Check]:
         configuration = Configuration.read(settings.slurm)
     except SchedulerError as error:
         unreachable = Check("controller", Verdict.FAULT, str(error), _CONTROLLER_MEND)
-        return [unreachable, *daemon_checks(None, settings, job_options)]
+        return [unreachable, *daemon_checks(None, settings, job_options), *module_checks(settings)]
     cluster = f"{configuration.text('ClusterName')} runs Slurm {configuration.text('SLURM_VERSION')}"
 
     def from_accounting() -> Iterator[Check]:
@@ -34,7 +35,7 @@ def examine(settings: Settings, job_options: Sequence[str] = ()) -> list[Check]:
         ("slurmdbd", "Start slurmdbd.", from_accounting),
     )
     checks = [check for group in groups for check in _guarded(*group)]
-    return [Check("controller", Verdict.OK, cluster), *dict.fromkeys(checks)]
+    return [Check("controller", Verdict.OK, cluster), *dict.fromkeys(checks), *module_checks(settings)]
 
 
 def _guarded(name: str, mend: str, checks: Callable[[], Iterable[Check]]) -> Iterator[Check]:

@@ -1,0 +1,36 @@
+"""Asking the daemon over the network, for a user who cannot use its store or its socket."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from jobfit.errors import JobfitError
+from jobfit.settings import Settings
+from jobfit.settings.daemon import split_address
+from jobfit.store.database import is_url
+
+ServerOption = Annotated[
+    str | None,
+    typer.Option(
+        "--server", metavar="HOST:PORT", help="Ask the daemon there, as yourself. Overrides modules.server."
+    ),
+]
+
+
+def server_to_ask(
+    settings: Settings, server: str | None, local_source: object, local_path: object
+) -> str | None:
+    """None where the command works on this host: it was given a source here, or may use the usual one."""
+    if server:
+        if local_source:
+            raise JobfitError("--server asks the daemon, so give no file or store with it")
+        try:
+            split_address(server)
+        except ValueError as error:
+            raise JobfitError(f"--server: {error}") from None
+        return server
+    if local_source or os.access(str(local_path), os.R_OK | os.W_OK):
+        return None
+    # Nothing tells whether a database would let this user in, so only a login node's own setting decides.
+    return settings.modules.server or (None if is_url(str(local_path)) else settings.modules.own_address)

@@ -1,0 +1,85 @@
+"""The ModuleUsageTracking lines that sites' own Lmod hooks write to syslog."""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from jobfit.formats.reading import Reading, quoted
+from jobfit.formats.slurm_values import has_no_value
+from jobfit.records.module_load import Module, ModuleLoad
+
+_TAG = "ModuleUsageTracking"
+_TAGGED = re.compile(rf"{_TAG}(?:\[\d+\])?(?::| [\d-]+ - (?:-|\[.*?\]))?\s+(?=.*\bmodule=)")
+_SYSLOG_LINE = re.compile(r"(?:[A-Z][a-z]{2} +\d\d? [\d:]{8}|\d{4}-\d\d-\d\dT[\d:.+Z-]+) \S+ [^\s|]+: ")
+# A value runs to the next key, since a path may hold spaces.
+_KEY = re.compile(r"(?:^|\s+)([A-Za-z_]+)=")
+_JOB_KEYS = ("jobid", "job_id", "job", "slurm_job_id")
+_JOB_ID = re.compile(r"(\d{1,10})(_\d+)?(?:\..*)?")
+_LATEST_TIME = 2**33
+_LONGEST_LINE = 4096
+
+
+def looks_like_module_log(head: str) -> bool:
+    """Also a whole syslog, in which the first such line may come much later."""
+    lines = head.lstrip().split("\n", 20)[:20]
+    # With a bar before the tag, it is a job's name or comment in sacct's output.
+    return any((found := _TAGGED.search(line)) and "|" not in line[: found.start()] for line in lines) or any(
+        _SYSLOG_LINE.match(line) for line in lines[:2]
+    )
+
+
+def read_module_log(lines: Iterable[str], reading: Reading) -> Iterator[tuple[str, ModuleLoad]]:
+    """Each load, after its fields as written. Other programs' lines are passed over."""
+    for number, line in enumerate(lines, start=1):
+        before, is_tagged, after = line.partition(_TAG)
+        if not is_tagged:
+            continue
+        try:
+            load = _load(before, after)
+        except ValueError as error:
+            reading.report(number, str(error))
+        else:
+            reading.rows += 1
+            yield after.strip(), load
+
+
+def _load(before: str, after: str) -> ModuleLoad:
+    if len(after) > _LONGEST_LINE:
+        raise ValueError(f"it is over {_LONGEST_LINE} characters long")
+    # rsyslog folds equal lines into "message repeated 2 times: [ ...]".
+    _, *parts = _KEY.split(after.strip().removesuffix("]") if "message repeated" in after else after.strip())
+    fields = {key.lower(): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
+    fields = {key: value for key, value in fields.items() if value not in ("", "nil")}
+    for needed in ("user", "module"):
+        if needed not in fields:
+            raise ValueError(f"it names no {needed}")
+    job = next((fields[key] for key in _JOB_KEYS if key in fields), "")
+    job_id = None if has_no_value(job) or job == "0" else _JOB_ID.fullmatch(job)
+    if job_id is None and not has_no_value(job) and job != "0":
+        raise ValueError(f"the job id {quoted(job)} is not a number")
+    name, _, version = fields["module"].rpartition("/")
+    header = before.split()
+    return ModuleLoad(
+        user=fields["user"],
+        host=fields.get("host") or (header[-1] if header else ""),
+        time=_time(fields.get("time"), header),
+        modules=(Module(name or version, version if name else "", fields.get("path", ""), None),),
+        raw_job_id=job_id[1] if job_id else None,
+    )
+
+
+def _time(stated: str | None, header: list[str]) -> float:
+    """syslog's traditional stamp has no year and no zone, so only a full one can stand in for the field."""
+    try:
+        if stated is not None:
+            seconds = float(stated.replace(",", "."))
+        else:
+            stamp = datetime.fromisoformat(header[0] if header else "")
+            seconds = stamp.timestamp() if stamp.tzinfo else -1
+    except (ValueError, OverflowError):
+        seconds = -1
+    if not 0 < seconds < _LATEST_TIME:
+        raise ValueError(
+            f"the time {quoted(stated)} is not in seconds since 1970" if stated else "it has no time"
+        )
+    return seconds

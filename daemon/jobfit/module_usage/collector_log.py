@@ -1,0 +1,72 @@
+"""Follows the rsyslog collector's log through rotation and compression, from where the store left off."""
+
+import gzip
+import hashlib
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, cast
+
+from jobfit.errors import JobfitError
+from jobfit.formats.module_report import COLLECTOR_PREFIX
+from jobfit.store.module_loads import LogMark
+from jobfit.units import KIB, MIB
+
+_CHUNK_BYTES = MIB
+_LONGEST_HEAD_BYTES = 256 * KIB
+
+
+class CollectorLog:
+    def __init__(self, path: Path, size_taken: Callable[[str], int]) -> None:
+        """`size_taken` gives the bytes that are stored of the log with this head."""
+        self.path = path
+        self._size_taken = size_taken
+        self._finished: set[tuple[int, int, int]] = set()
+
+    def unread(self) -> Iterator[tuple[list[bytes], LogMark]]:
+        """Whole lines, oldest first, and the mark to store with them before asking for more."""
+        files = self._files()
+        self._finished &= {signature for signature, _ in files}
+        for signature, path in files:
+            if signature in self._finished:
+                continue
+            # logrotate may be renaming or compressing it just now. It is read under its next name.
+            with suppress(FileNotFoundError, EOFError, zlib.error, gzip.BadGzipFile), path.open("rb") as file:
+                if _signature(os.fstat(file.fileno()))[1] == signature[1]:
+                    is_packed = file.peek(2).startswith(b"\x1f\x8b")
+                    yield from self._read(cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed else file)
+                    self._finished.add(signature)
+
+    def _files(self) -> list[tuple[tuple[int, int, int], Path]]:
+        files = []
+        try:
+            for path in self.path.parent.iterdir():
+                if path.name.startswith(self.path.name):
+                    with suppress(FileNotFoundError):
+                        files.append((_signature(path.stat()), path))
+        except FileNotFoundError:
+            pass  # rsyslog makes the folder with its first line.
+        except OSError as error:
+            raise JobfitError(f"modules.log: cannot read {self.path.parent}: {error.strerror}") from None
+        return sorted(files)
+
+    def _read(self, file: IO[bytes]) -> Iterator[tuple[list[bytes], LogMark]]:
+        first_line = file.readline(_LONGEST_HEAD_BYTES)
+        if not first_line.endswith(b"\n") or not COLLECTOR_PREFIX.match(first_line):
+            return
+        head = hashlib.blake2b(first_line, digest_size=16).hexdigest()
+        size = file.seek(self._size_taken(head))
+        partial = b""
+        while chunk := file.read(_CHUNK_BYTES):
+            size += len(chunk)
+            *lines, partial = (partial + chunk).split(b"\n")
+            if len(partial) > _CHUNK_BYTES:
+                lines, partial = [*lines, partial], b""
+            if lines:
+                yield lines, LogMark(head, "", size - len(partial))
+
+
+def _signature(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_mtime_ns, status.st_ino, status.st_size

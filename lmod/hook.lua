@@ -1,0 +1,64 @@
+-- Reports the modules that each Lmod command loads. SitePackage.lua runs this file inside pcall.
+-- Nothing here may raise into Lmod, which would cancel the user's load, or print, or wait past the deadline.
+if package.loaded["jobfit.hook"] then
+    return
+end
+package.loaded["jobfit.hook"] = true
+
+local folder = debug.getinfo(1, "S").source:match("^@(.*)/")
+local hook = require("Hook")
+local loads = {}
+
+local function note(load)
+    if mode() ~= "load" or checkSyntaxMode() then
+        return
+    end
+    loads[#loads + 1] = {
+        name = load.mname:sn(),
+        version = load.mname:version() or "",
+        path = load.fn,
+        asked = require("FrameStk"):singleton():atTop(),
+    }
+end
+
+-- hook.register would replace the site's own hook, or be replaced by it.
+local apply = hook.apply
+function hook.apply(name, ...)
+    if name == "load" then
+        pcall(note, ...)
+    end
+    return apply(name, ...)
+end
+
+-- Modules are loaded by path, so that Lmod's package.path and the site's own modules are left alone.
+local imported = {}
+local function import(name)
+    imported[name] = imported[name] or assert(loadfile(folder .. "/" .. name .. ".lua"))(import)
+    return imported[name]
+end
+
+-- A swap loads some modules twice, and unloads others again.
+local function still_loaded()
+    local module_table, modules, seen = require("FrameStk"):singleton():mt(), {}, {}
+    for _, module in ipairs(loads) do
+        local name = module.name
+        if not seen[name] and module_table:have(name, "active") and module_table:fn(name) == module.path then
+            seen[name] = true
+            modules[#modules + 1] = module
+        end
+    end
+    return modules
+end
+
+local function report()
+    local modules = loads[1] and still_loaded()
+    if modules and modules[1] then
+        import("report").send(modules)
+    elseif os.getenv("JOBFIT") == "doctor" then
+        import("check")()
+    end
+end
+
+ExitHookA.register(function()
+    pcall(report)
+end)
