@@ -1,5 +1,7 @@
 """The forecast of demand that the daemon exports."""
 
+from pydantic import Field
+
 from jobfit.settings.section import Section
 
 
@@ -8,3 +10,5 @@ class ForecastSettings(Section):
 
     enabled: bool = True
     """Export the forecast as metrics."""
+    window_hours: int = Field(default=4, ge=1, le=168)
+    """The length of the quietest window that the forecast names for maintenance."""

@@ -1,0 +1,137 @@
+"""`jobfit forecast`."""
+
+import sys
+from dataclasses import asdict
+from datetime import tzinfo
+from pathlib import Path
+from typing import Annotated, Literal
+
+import polars as pl
+import typer
+
+from jobfit.cli import history_options as history
+from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, check_outputs, command_app, print_json
+from jobfit.cli.workload_options import site_zone, submitted_frames, swf_header
+from jobfit.errors import JobfitError
+from jobfit.extras import require
+from jobfit.forecast import lstm
+from jobfit.forecast.backtest import backtest, rolling_origins
+from jobfit.forecast.demand import WEEK_HOURS, Arrivals, Predict, Series, arrival_columns, hour_start
+from jobfit.forecast.outlook import (
+    MODELS,
+    Model,
+    by_partition,
+    forecast_start,
+    measures_of,
+    outlook,
+    timeline_of,
+)
+from jobfit.reports import export
+from jobfit.reports import forecast as report
+from jobfit.reports.figures import check_figure_path, save_figure
+
+app = command_app()
+
+
+@app.command()
+def forecast(
+    files: history.FilesArgument = None,
+    hours: Annotated[int, typer.Option(min=1, max=WEEK_HOURS, help="How far ahead.")] = WEEK_HOURS,
+    per_partition: Annotated[bool, typer.Option("--by-partition", help="Forecast each partition.")] = False,
+    window_hours: Annotated[
+        int | None,
+        typer.Option(min=1, max=WEEK_HOURS, help="Of the quietest window. Overrides forecast.window_hours."),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Also draw it: .png, .svg or .html.")
+    ] = None,
+    as_json: JsonOption = False,
+    model_name: Annotated[
+        Literal["habits", "last-week", "week-mean", "lightgbm", "lstm"],
+        typer.Option("--model", help="lstm needs the extra `deep`."),
+    ] = "habits",
+    is_backtest: Annotated[
+        bool, typer.Option("--backtest", help="Instead, score the models on this history's last weeks.")
+    ] = False,
+    start: Annotated[
+        str | None, typer.Option("-S", "--starttime", metavar="TIME", help="Learn from jobs submitted since.")
+    ] = None,
+    end: Annotated[
+        str | None,
+        typer.Option(
+            "-E", "--endtime", metavar="TIME", help="Forecast from then, with what was known by then."
+        ),
+    ] = None,
+    users: history.UserOption = None,
+    accounts: history.AccountOption = None,
+    partitions: history.PartitionOption = None,
+    clusters: history.ClusterOption = None,
+    columns: history.ColumnsOption = None,
+    delimiter: history.DelimiterOption = None,
+    time_zone: history.TimeZoneOption = None,
+    store: StoreOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Forecast submissions and core-hours by the hour, and name the quietest window for maintenance.
+
+    A file is forecast from its end, and the store from now.
+    """
+    if is_backtest and (plot or per_partition):
+        raise JobfitError("--backtest takes neither --plot nor --by-partition; -r picks a partition")
+    if window_hours and window_hours > hours:
+        raise JobfitError(f"a window of {window_hours} hours does not fit in a forecast of {hours}")
+    settings = history.history_settings(config, store, time_zone)
+    window_hours = window_hours or min(hours, settings.forecast.window_hours)
+    if plot:
+        check_figure_path(plot)
+        check_outputs([plot], files or [])
+    models = dict(MODELS)
+    if model_name == "lstm":
+        require("torch", "deep")
+        models["lstm"] = Model(lstm.learn_lstm if is_backtest else _learn_lstm_with_bar)
+    wanted = history.run_filter(
+        settings,
+        start=start,
+        end=end,
+        users=users,
+        accounts=accounts,
+        partitions=partitions,
+        clusters=clusters,
+    )
+    table = pl.concat(map(arrival_columns, submitted_frames(files, settings, wanted, columns, delimiter)))
+    zone = site_zone(swf_header(files), settings, time_zone)
+    end_time = forecast_start(table, zone, None if files else history.parse_moment("now", "UTC"))
+    if wanted.end_time is not None:
+        end_time = hour_start(wanted.end_time + 1, zone)  # sacct's users end a day at 23:59:59.
+    jobs = Arrivals.of(table)
+    if is_backtest:
+        _backtest(jobs, zone, min(end_time, forecast_start(table, zone)), models, as_json)
+        return
+
+    timeline = timeline_of(jobs, end_time, zone)
+    parts = by_partition(table, timeline) if per_partition else {None: jobs}
+    outlooks = {name: outlook(timeline, part, hours, models[model_name]) for name, part in parts.items()}
+    shown = report.Shown(outlooks, per_partition, window_hours, timeline)
+    if plot:
+        save_figure(report.forecast_figure(shown), plot, "Forecast of demand")
+    if as_json:
+        export.write_json(report.hour_frames(shown), sys.stdout.buffer)
+    else:
+        print(report.forecast_text(shown))
+
+
+def _learn_lstm_with_bar(series: Series) -> Predict:
+    with history.progress_bar("Training the LSTM", lstm.STEPS) as advance:
+        return lstm.learn_lstm(series, advance=advance)
+
+
+def _backtest(
+    jobs: Arrivals, zone: tzinfo | None, end_time: int, models: dict[str, Model], as_json: bool
+) -> None:
+    origins = rolling_origins(jobs, end_time)
+    with history.progress_bar("Backtesting", len(origins)) as advance:
+        scores = backtest(jobs, zone, origins, models, measures_of(jobs), advance=advance)
+    if as_json:
+        print_json([asdict(score) for score in scores])
+    else:
+        print(report.backtest_text(scores))
