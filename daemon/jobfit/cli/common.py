@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -41,6 +42,11 @@ def command_app() -> typer.Typer:
 
 def print_json(result: object) -> None:
     print(json.dumps(result, indent=2))
+
+
+def print_text(text: str) -> None:
+    """Users' names must not fail on a terminal that cannot spell them."""
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
 def text_width() -> int:

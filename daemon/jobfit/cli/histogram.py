@@ -18,6 +18,7 @@ from jobfit.cli.common import (
     check_outputs,
     command_app,
     print_json,
+    print_text,
     text_width,
 )
 from jobfit.cli.job_columns import load_jobs, no_jobs
@@ -136,10 +137,10 @@ def histogram(
     if as_json:
         print_json([histogram_data(text, one, title) for text, one in zip(expressions, drawn, strict=True)])
     else:
-        encoding = sys.stdout.encoding
-        is_unicode = encoding.lower().startswith("utf")
-        text = "\n\n".join(histogram_text(one, title, log_counts, text_width(), is_unicode) for one in drawn)
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+        is_unicode = sys.stdout.encoding.lower().startswith("utf")
+        print_text(
+            "\n\n".join(histogram_text(one, title, log_counts, text_width(), is_unicode) for one in drawn)
+        )
 
 
 def _sorted_out(arguments: list[str]) -> tuple[dict[str, Expression], list[Path]]:

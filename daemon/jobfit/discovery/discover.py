@@ -1,6 +1,6 @@
 """From finished jobs to a named set of profiles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -18,6 +18,7 @@ from jobfit.prediction.profile_match import UNMEASURED, Labels, ProfileMatcher
 from jobfit.records.profile import Origin, ProfileSet
 
 FEWEST_JOBS = 50
+_NAMES_SHOWN = 12
 
 
 class Method(StrEnum):
@@ -33,6 +34,24 @@ class Discovery:
     # Against the previous set, if there was one.
     kept_names: tuple[str, ...] = ()
     gone_names: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        notes = list(self.grouping.notes)
+        if self.kept_names or self.gone_names:
+            new_names = [name for name in self.profiles.names if name not in self.kept_names]
+            changes = {"Kept": self.kept_names, "New": new_names, "Gone": self.gone_names}
+            notes += [
+                f"{word} since the previous set: {_listed(names)}."
+                for word, names in changes.items()
+                if names
+            ]
+        return notes
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def discover(
@@ -57,6 +76,8 @@ def discover(
         # A site's own classes are not groups that k-means would keep.
         carried = before if previous and previous.origin is Origin.KMEANS else None
         grouping = group_by_kmeans(finished.columns, count, carried, runner, advance)
+    if grouping.labels.max() < 0:
+        raise JobfitError("these jobs form no groups")
     previous_names = previous.names if previous else ()
     inherited = inherited_names(grouping.labels, before, previous_names) if before is not None else {}
     traits = traits_of(finished.columns)[0]

@@ -23,6 +23,11 @@ _HAS_RUN = (~_c("state").is_in(list(UNFINISHED_STATES))).fill_null(_c("end_time"
 )
 
 
+def whole_job_id() -> pl.Expr:
+    """An array's id for its tasks, and a heterogeneous job's for its parts."""
+    return _c("job_id").str.replace(r"[_+].*", "")
+
+
 class Jobs:
     """The frame has a column for each metric, null where it is unknown or doubted, and `has_run`."""
 

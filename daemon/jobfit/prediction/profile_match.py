@@ -144,8 +144,7 @@ def learned_labels(learned: Learned, points: Values, partitions: Sequence[str | 
         places = np.nan_to_num(rows[:, -1], nan=len(learned.partitions)).astype(np.intp)
         scores = np.column_stack(
             [
-                one.log_prior
-                - np.nansum((points - one.means) ** 2 / one.variances + np.log(one.variances), axis=1) / 2
+                -np.nansum((points - one.means) ** 2 / one.variances + np.log(one.variances), axis=1) / 2
                 + np.array([*one.partition_log_chances, 0.0])[places]
                 for one in learned.bayes
             ]

@@ -63,7 +63,6 @@ class Anchor:
 class BayesClass:
     """Naive Bayes: a normal distribution on each axis, and a chance for each of the set's partitions."""
 
-    log_prior: float
     means: tuple[float, ...]
     variances: tuple[float, ...]
     partition_log_chances: tuple[float, ...]

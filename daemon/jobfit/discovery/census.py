@@ -1,0 +1,107 @@
+"""Who and what is in each profile."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from jobfit.discovery.jobs import Jobs, whole_job_id
+from jobfit.prediction.job_metrics import METRICS
+from jobfit.prediction.profile import PROFILES, profile_of
+from jobfit.prediction.profile_match import NO_PROFILE, UNMEASURED, Labels
+from jobfit.records.profile import Profile
+from jobfit.records.run import Run
+from jobfit.units import HOUR
+
+_MOST_LISTED = 10
+_BUILT_IN = {
+    "cpu_bound": "keeps at least one core busy",
+    "memory_heavy": "uses more memory for each CPU than a usual node has",
+    "io_heavy": "works, but mostly moves data or waits for it",
+    "idle": "does almost nothing",
+    "short": "is over within two minutes",
+}
+BUILT_IN_PROFILES = tuple(Profile(name, _BUILT_IN[name]) for name in PROFILES)
+_c = pl.col
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Members:
+    """The lists have counts of jobs, the most first."""
+
+    profile: Profile
+    jobs: int
+    cpu_hours: float | None  # Held, not used.
+    user_count: int
+    users: list[tuple[str, int]]
+    partitions: list[tuple[str, int]]
+    modules: list[tuple[str, int]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Census:
+    members: list[Members]
+    jobs: int  # That ran.
+    cpu_hours: float | None
+    noise_jobs: int
+    unmeasured_jobs: int
+
+
+def built_in_labels(jobs: Jobs) -> Labels:
+    fields = [metric.field for metric in METRICS.values()]
+    rows = jobs.frame.select(list(METRICS)).iter_rows()
+    found = (profile_of(Run(raw_job_id="", job_id="", **dict(zip(fields, row, strict=True)))) for row in rows)
+    labels = np.fromiter((UNMEASURED if label is None else label for label in found), np.intp, len(jobs))
+    return np.where(jobs.has_run, labels, UNMEASURED)
+
+
+def take_census(
+    jobs: Jobs, labels: Labels, profiles: Sequence[Profile], modules: pl.DataFrame | None
+) -> Census:
+    """`modules` has a row for each module of each job or array: job_id, user and module."""
+    frame = jobs.frame.select(
+        "user",
+        "partition",
+        "has_run",
+        job_id=whole_job_id(),
+        label=labels,
+        hours=_c("cpus") * _c("elapsed") / HOUR,
+    ).filter("has_run")
+
+    def commonest(rows: pl.DataFrame, column: str) -> dict[int, list[tuple[str, int]]]:
+        counts = (
+            rows.drop_nulls(column)
+            .group_by("label", column)
+            .len()
+            .sort("len", column, descending=[True, False])
+        )
+        found: dict[int, list[tuple[str, int]]] = {}
+        for label, name, count in counts.iter_rows():
+            found.setdefault(label, []).append((name, count))
+        return found
+
+    users, partitions = commonest(frame, "user"), commonest(frame, "partition")
+    loaded = commonest(frame.join(modules, on=["job_id", "user"]), "module") if modules is not None else {}
+    sizes = dict(frame.group_by("label").len().iter_rows())
+    hours = (
+        dict(frame.group_by("label").agg(_c("hours").sum()).iter_rows()) if frame["hours"].count() else None
+    )
+    return Census(
+        members=[
+            Members(
+                profile=profile,
+                jobs=sizes.get(label, 0),
+                cpu_hours=hours.get(label, 0.0) if hours else None,
+                user_count=len(users.get(label, [])),
+                users=users.get(label, [])[:_MOST_LISTED],
+                partitions=partitions.get(label, [])[:_MOST_LISTED],
+                modules=loaded.get(label, [])[:_MOST_LISTED],
+            )
+            for label, profile in enumerate(profiles)
+        ],
+        jobs=frame.height,
+        cpu_hours=sum(hours.values()) if hours else None,
+        noise_jobs=sizes.get(NO_PROFILE, 0),
+        unmeasured_jobs=sizes.get(UNMEASURED, 0),
+    )

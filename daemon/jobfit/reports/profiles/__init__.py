@@ -1,0 +1,1 @@
+"""Profiles for people: in a terminal, as a page and as data."""

@@ -1,0 +1,129 @@
+"""Profiles as one HTML page that needs no script, no other file and no network."""
+
+from dataclasses import replace
+from html import escape
+from importlib import metadata, resources
+
+import numpy as np
+
+from jobfit.discovery.census import Members
+from jobfit.discovery.default_method import scaled
+from jobfit.discovery.scores import some_of
+from jobfit.discovery.traits import traits_of
+from jobfit.prediction.profile_match import coordinates
+from jobfit.reports.profiles import charts, sections
+from jobfit.reports.profiles.sections import Findings
+from jobfit.reports.replay.charts import Part, legend, stacked_bar
+from jobfit.reports.replay.page import figures_html, notes_html, section_html, whole_page
+from jobfit.reports.replay.wording import Section, counted, percent
+from jobfit.units import printable
+
+_TITLE = "Kinds of job"
+_MOST_CHARTED_JOBS, _MOST_DOTS = 200_000, 2500
+_MOST_CARDS, _MOST_NAMED = 32, 5
+
+
+def html_page(findings: Findings, source: str) -> str:
+    census, source = findings.census, printable(source)
+    figures = [(f"{len(census.members):,}", "profiles"), (f"{census.jobs:,}", "jobs")]
+    figures.append((percent(sections.share(census.noise_jobs, census.jobs), 1), "of them fit no profile"))
+    if findings.discovery:
+        figures.append(
+            (sections.score(findings.discovery.grouping.chosen.silhouette), "silhouette, from -1 to 1")
+        )
+    parts = [
+        f'<header><h1>{_TITLE}</h1><p class="detail">In {escape(source)}.</p>{figures_html(figures)}</header>',
+        section_html(sections.shares_section(findings), stacked_bar(_parts(findings))),
+        _cards(census.members),
+        *_charts(findings),
+    ]
+    for section in sections.findings_sections(findings):
+        more = ""
+        if section.key == "method" and findings.discovery:
+            section = replace(section, table=sections.sweep_table(findings.discovery))
+        if section.key == "suggestions" and findings.suggestions:
+            more = f"<pre>{escape(sections.steering_rules(findings, findings.suggestions))}</pre>"
+        parts.append(section_html(section, "") + more)
+    parts.append(notes_html("notes", sections.NOTES_TITLE, list(map(printable, findings.notes))))
+    parts.append(f"<footer>Made by jobfit {metadata.version('jobfit')}.</footer>")
+    style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    return whole_page(f"{_TITLE}: {source}", "\n".join(parts), style)
+
+
+def _parts(findings: Findings) -> list[Part]:
+    census = findings.census
+    parts = [
+        Part(f"{label + 1}. {one.profile.name}", one.jobs, charts.style_of(label))
+        for label, one in enumerate(census.members[: charts.COLOURS])
+    ]
+    parts.append(Part("smaller profiles", sum(one.jobs for one in census.members[charts.COLOURS :]), "rest"))
+    return [*parts, Part("no profile", census.noise_jobs + census.unmeasured_jobs, "none")]
+
+
+def _cards(members: list[Members]) -> str:
+    def card(label: int, one: Members) -> str:
+        lists = {
+            f"Users, of {one.user_count:,}": one.users,
+            "Modules": one.modules,
+            "Partitions": one.partitions,
+        }
+        facts = "".join(
+            f"<dt>{title}</dt><dd>"
+            + ", ".join(
+                f"{escape(printable(name))}&nbsp;({percent(jobs / one.jobs)})"
+                for name, jobs in some[:_MOST_NAMED]
+            )
+            + "</dd>"
+            for title, some in lists.items()
+            if some
+        )
+        about = "; ".join(filter(None, [counted(one.jobs, "job"), printable(one.profile.description)]))
+        return (
+            f'<article><h3><i class="{charts.style_of(label)}"></i>{label + 1}. {escape(one.profile.name)}</h3>'
+            f"<p>{escape(about)}.</p><dl>{facts}</dl></article>"
+        )
+
+    lead = "Beside each name stands its share of the profile's jobs."
+    if not any(one.modules for one in members):
+        lead += " No module is shown, since the store has no loads of these jobs."
+    cards = "".join(card(label, one) for label, one in enumerate(members[:_MOST_CARDS]))
+    return section_html(Section("members", "Who runs them", lead), f'<div class="grid2">{cards}</div>')
+
+
+def _charts(findings: Findings) -> list[str]:
+    places = np.flatnonzero(findings.jobs.has_run)
+    places = places[some_of(len(places), _MOST_CHARTED_JOBS)]
+    columns = {name: values[places] for name, values in findings.jobs.columns.items()}
+    labels, traits = findings.labels[places], traits_of(columns)[0]
+    scales = [charts.trait_scale(trait, columns) for trait in traits]
+    pairs = [(scales[0], other) for other in scales[1:]]
+    if len(scales) > 2:
+        across, up = charts.component_scales(
+            coordinates([scaled(one.axis, columns) for one in traits], columns)
+        )
+        pairs.append((across, up))
+    drawn = some_of(len(labels), _MOST_DOTS)
+    names = [one.profile.name for one in findings.census.members[: charts.COLOURS]]
+    keys = legend([(part.label, part.style) for part in _parts(findings) if part.value])
+    return [
+        section_html(section, f'{keys}<div class="grid2">{"".join(pictures)}</div>')
+        for section, pictures in (
+            (
+                Section(
+                    "projections",
+                    "Projections",
+                    f"A dot for each of {counted(len(drawn), 'job')}, drawn at random.",
+                ),
+                [charts.projection(across, up, labels, drawn) for across, up in pairs],
+            ),
+            (
+                Section(
+                    "boxes",
+                    "What sets them apart",
+                    "A box holds half of a profile's jobs, and its whiskers 90%.",
+                ),
+                [charts.box_plots(scale, labels, names) for scale in scales],
+            ),
+        )
+        if pictures
+    ]
