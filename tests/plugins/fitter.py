@@ -19,8 +19,9 @@ class Fitter(fit_pb2_grpc.FitterServicer):
         self.requests = []
         self.answer()
 
-    def answer(self, tag="", message="", action=None):
-        self.response, self.action = fit_pb2.FitResponse(tag=tag, message=message, profile="short"), action
+    def answer(self, tag="", message="", action=None, **placement):
+        self.response = fit_pb2.FitResponse(tag=tag, message=message, profile="short", **placement)
+        self.action = action
 
     def Fit(self, request, context):
         self.requests.append(request)

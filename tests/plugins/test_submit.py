@@ -77,6 +77,28 @@ def test_the_tag_says_what_to_apply(hook, fitter):
         assert hook.submit(**job) == {"admin_comment": tag(rest), "user": "jobfit: done", **changes}, rest
 
 
+def test_a_job_is_steered_only_where_the_controller_would_take_it_now(hook, fitter):
+    kept, owner = tag("x0:0:t0:kept"), {"account": "science", "qos": "normal"}
+    for placement, job, is_applied in (
+        ({"partition": "short", "prefer": "ssd"}, {}, True),
+        ({"prefer": "ssd"}, {"partition": "main"}, True),
+        ({"partition": "owned"}, owner, True),
+        ({"partition": "owned"}, owner | {"account": "sci"}, False),
+        ({"partition": "owned"}, owner | {"qos": "low"}, False),
+        ({"partition": "short"}, {"partition": "main"}, False),
+        ({"partition": "short"}, {"time_limit": 61}, False),
+        ({"partition": "short"}, {"pn_min_tmp_disk": 100}, False),
+        ({"partition": "draining"}, {}, False),
+        ({"partition": "gone"}, {}, False),
+        ({"prefer": "ssd"}, {"features": "intel"}, False),
+        ({"prefer": "ssd|"}, {}, False),
+    ):
+        fitter.answer(kept, **placement)
+        said = hook.submit(**job)
+        said.pop("log", None)
+        assert said == ({"admin_comment": kept, **placement} if is_applied else {}), (placement, job)
+
+
 REFUSED = {
     "another size": ("n4001:500:t0:cut", {}),
     "another kind": ("c4000:500:t0:cut", {}),

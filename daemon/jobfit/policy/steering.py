@@ -87,10 +87,10 @@ def _obstacles(decision: Decision, rule: SteeringRule, site: Site, settings: Set
                 yield "its user chose its partition"
                 return
             yield from _refusals(request, site.destinations[name])
-            yield from _changes(request, origin, name, site, settings)
             most = site.partitions[name].max_memory
             if most and most.job_bytes(request.nodes, request.cpus) < job_bytes:
                 yield "it asks for more memory than the partition allows"
+            yield from _changes(request, origin, name, site, settings)
         if not _has_room(request, job_bytes / request.nodes, site.destinations[name], rule.prefer):
             yield "too few working nodes there are large enough"
 
