@@ -1,4 +1,4 @@
-"""The zombie rule on real samples with planted hangs, 1 job in 1,000, beside "over 2 hours, under 10 CPU minutes".
+"""The zombie rule on real samples with planted hangs, beside "over 2 hours, under 10 CPU minutes".
 
 Each round cuts every job at a random moment, as a look at a running cluster would, and plants hangs that
 began at most an hour before. Any flag on another job counts as false, and precision is given both with and

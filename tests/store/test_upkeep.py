@@ -24,6 +24,10 @@ DAEMON_ROWS = (
     """INSERT INTO choices VALUES ('', 'opted out', :user)""",
     """INSERT INTO journal (cluster, line) VALUES ('', :user)""",
     """INSERT INTO snapshots (cluster, snapshot, head) VALUES (:user, :bytes, '')""",
+    """INSERT INTO watched_jobs (cluster, time, source, raw_job_id, start_time, job, "user", "group", end_time)
+    VALUES ('', :time, 'c', '1', 0, '1', :user, :user, :time)""",
+    """INSERT INTO sample_rounds (cluster, round, time, samples) VALUES ('', 0, :time, :bytes)""",
+    """INSERT INTO zombie_models VALUES (:user, :user)""",
 )
 
 
@@ -58,7 +62,9 @@ def test_prune(store, location):
     command = ["store", "prune", "--keep-days", 99, "--store", location, "--json"]
     would = json.loads(jobfit(*command, "--dry-run"))
     assert contents(location) == before
-    assert json.loads(jobfit(*command)) == would == {"runs": 2, "decisions": 1, "audit": 1}
+    assert json.loads(jobfit(*command)) == would
+    deleted = {name: count for name, count in would.items() if count}
+    assert deleted == {"runs": 2, "decisions": 1, "audit": 1, "watched_jobs": 1, "sample_rounds": 1}
     assert [run.job_id for run in find_runs(store, RunFilter())] == ["3", "4"]
 
 
@@ -84,7 +90,9 @@ def test_erase_leaves_no_trace_of_one_user_and_keeps_the_rest(store, location):
 def test_every_table_is_known_to_erase(location):
     """A new table must be added to erase_user, or be shown here to hold nothing of a user's."""
     erased = {"runs", "decisions", "audit", "choices", "snapshots", "journal"}
-    assert set(contents(location)) == erased | {"marks", "jobfit_schema"}
+    erased |= {"module_sets", "module_loads", "watched_jobs", "zombie_models"}
+    nameless = {"marks", "jobfit_schema", "profile_sets", "module_logs", "sample_rounds"}
+    assert set(contents(location)) == erased | nameless
 
 
 def test_a_backup_is_a_store_and_replaces_nothing(location, tmp_path):

@@ -58,8 +58,8 @@ def is_exempt(job: RunningJob, settings: RunningSettings) -> bool:
 def why_spared(case: Case, traits: frozenset[Trait]) -> str | None:
     if case.suspect.found_by == "model":
         return "it is only predicted to hang"
-    if not case.is_still and case.job.io_bytes is None:
-        return "it uses a little CPU, and its I/O is not reported"
+    if not case.is_still:
+        return "it uses a little CPU, perhaps for I/O that is not counted"
     return next((reason for trait, reason in _SPARED.items() if trait in traits), None)
 
 

@@ -5,6 +5,7 @@ from sqlalchemy import ColumnElement, TableClause, and_, column, delete, func, o
 from jobfit.store.database import Store, StoreError
 from jobfit.store.module_loads import erase_loads, prune_loads
 from jobfit.store.run_table import NOT_ENDED, RUNS
+from jobfit.store.watched import ROUNDS, WATCHED
 
 _ROWS_IN_A_TRANSACTION = 10_000
 _DECISIONS, _AUDIT = (
@@ -12,7 +13,7 @@ _DECISIONS, _AUDIT = (
 )
 _CHOICES = table("choices", column("user"))
 # What the daemon has learned, from every user together. It learns afresh from the runs that are left.
-_LEARNED = (table("snapshots"), table("journal"))
+_LEARNED = (table("snapshots"), table("journal"), table("zombie_models"))
 
 
 def prune(store: Store, before_time: int, *, dry_run: bool = False) -> dict[str, int]:
@@ -24,7 +25,8 @@ def prune(store: Store, before_time: int, *, dry_run: bool = False) -> dict[str,
             RUNS.c.last_time == NOT_ENDED, func.coalesce(RUNS.c.start_time, RUNS.c.submit_time) < before_time
         ),
     )
-    old = {RUNS: is_old_run} | {rows: rows.c.time < before_time for rows in (_DECISIONS, _AUDIT)}
+    old = {RUNS: is_old_run} | {rows: rows.c.time < before_time for rows in (_DECISIONS, _AUDIT, ROUNDS)}
+    old[WATCHED] = WATCHED.c.end_time < before_time
     counts = {
         rows.name: (_count if dry_run else _delete)(store, rows, is_old) for rows, is_old in old.items()
     }
@@ -35,7 +37,7 @@ def erase_user(store: Store, user: str, *, dry_run: bool = False) -> dict[str, i
     """Delete every row that names the user, and count them by table."""
     if not user:
         raise StoreError("name the user to erase")
-    theirs = {rows: rows.c.user == user for rows in (RUNS, _DECISIONS, _AUDIT)}
+    theirs = {rows: rows.c.user == user for rows in (RUNS, _DECISIONS, _AUDIT, WATCHED)}
     counts = {
         rows.name: (_count if dry_run else _delete)(store, rows, is_theirs)
         for rows, is_theirs in theirs.items()

@@ -1,0 +1,138 @@
+"""Running jobs on HTCondor: one query to each schedd, for the few attributes that tell of use."""
+
+import time
+from collections.abc import Callable
+
+from jobfit.formats import htcondor_jobs as ads
+from jobfit.formats.classad import Ad, BadAd
+from jobfit.records.request import Trait
+from jobfit.schedulers.htcondor.schedd import schedds_of
+from jobfit.schedulers.interface import SchedulerError
+from jobfit.schedulers.sampling import RunningJob, Stop, Sweep
+from jobfit.settings import Settings
+from jobfit.units import KIB, MIB
+
+_VANILLA, _PARALLEL = 5, 11
+# Other universes, such as DAGMan's and the grid's, hold no slot here or report no use.
+_HOLDS_A_SLOT = (
+    f"member(JobStatus, {{{ads.RUNNING}, {ads.TRANSFERRING}, {ads.SUSPENDED}}}) "
+    f"&& member(JobUniverse, {{{_VANILLA}, {_PARALLEL}}})"
+)
+_TRANSFERS = ("TransferringInput", "TransferringOutput", "TransferQueued")
+_BYTES_OF_IO = {
+    "BlockReadKbytes": KIB,
+    "BlockWriteKbytes": KIB,
+    "NetworkInputMb": 1e6,
+    "NetworkOutputMb": 1e6,
+}
+_ATTRIBUTES = (
+    *(*ads.ID_ATTRIBUTES, *ads.NAME_ATTRIBUTES, *ads.LIMIT_ATTRIBUTES, *_TRANSFERS, *_BYTES_OF_IO),
+    *("JobStatus", "JobCurrentStartDate", "ServerTime", "AcctGroup", "InteractiveJob", "JobfitDecision"),
+    *("CpusProvisioned", "GPUsProvisioned", "MemoryProvisioned", "CurrentHosts", "TotalSuspensions"),
+    *("RemoteUserCpu", "RemoteSysCpu", "ResidentSetSize_RAW", "DiskUsage_RAW", "GPUsAverageUsage"),
+    "StatsLifetimeStarter",
+)
+# A starter is silent once its clock has stood for this many times as long as values may be stale.
+_SILENCE = 1.5
+
+
+class HTCondorSampler:
+    may_be_stale = True
+
+    def __init__(self, settings: Callable[[], Settings]) -> None:
+        self._settings = settings
+        self._schedds = {schedd.label: schedd for schedd in schedds_of(settings().htcondor)}
+        # For each run: its starter's clock, and when that was first seen.
+        self._heard: dict[tuple[str, str, int], tuple[int | None, float]] = {}
+
+    def sweep(self) -> Sweep:
+        sweep = Sweep()
+        for source in self._schedds:
+            try:
+                sweep.jobs += self._query(source, _HOLDS_A_SLOT)
+            except SchedulerError as error:
+                sweep.unreachable.add(source)
+                sweep.faults.append(str(error))
+        keys = {job.key for job in sweep.jobs}
+        self._heard = {
+            key: at for key, at in self._heard.items() if key in keys or key[0] in sweep.unreachable
+        }
+        return sweep
+
+    def look_again(self, job: RunningJob) -> RunningJob | None:
+        return next(iter(self._query(job.source, _this_run(job))), None)
+
+    def stop(self, job: RunningJob, how: Stop) -> str | None:
+        action = "Hold" if how == "hold" else "Remove"
+        done = self._schedds[job.source].act(action, _this_run(job), "jobfit: it stopped making progress")
+        return None if done else "it has ended, or the daemon is no queue superuser"
+
+    def close(self) -> None:
+        for schedd in self._schedds.values():
+            schedd.close()
+
+    def _query(self, source: str, constraint: str) -> list[RunningJob]:
+        jobs = []
+        for ad in self._schedds[source].query(constraint, _ATTRIBUTES):
+            try:
+                job = _job(source, ad)
+                if not self._is_silent(job, ad.number("StatsLifetimeStarter")):
+                    _fill(job, ad)
+            except BadAd:
+                continue  # Its owner can write any of these. Such a job is not watched.
+            jobs.append(job)
+        return jobs
+
+    def _is_silent(self, job: RunningJob, starter_seconds: int | None) -> bool:
+        """A job whose machine has lost touch stays running in the queue, with the values that it last sent."""
+        now = time.monotonic()
+        before, since = self._heard.get(job.key, (None, now))
+        if starter_seconds is None or starter_seconds != before:
+            self._heard[job.key] = (starter_seconds, now)
+            return False
+        return now - since > _SILENCE * self._settings().running.stale_seconds
+
+
+def _this_run(job: RunningJob) -> str:
+    cluster, proc = job.job.split(".")
+    return (
+        f"ClusterId == {cluster} && ProcId == {proc} && JobStatus == {ads.RUNNING} "
+        f"&& JobCurrentStartDate == {job.start_time}"
+    )
+
+
+def _job(source: str, ad: Ad) -> RunningJob:
+    ids, start_time = ads.job_ids(ad), ads.required(ad, "JobCurrentStartDate")
+    memory_mib = ad.number("MemoryProvisioned")
+    return RunningJob(
+        source=source,
+        raw_job_id=ids.raw_job_id,
+        job=ids.job_id,
+        start_time=start_time,
+        user=ads.owner_of(ad),
+        account=ad.text("AcctGroup"),
+        partition=ids.schedd,
+        name=ads.job_name(ad),
+        decision_id=ad.record("JobfitDecision").text("Id"),
+        traits=frozenset({Trait.INTERACTIVE} if ad.flag("InteractiveJob") else ()),
+        cpus=ad.number("CpusProvisioned"),
+        gpus=ad.number("GPUsProvisioned") or 0,
+        nodes=ad.number("CurrentHosts") or 1,
+        memory_limit_bytes=memory_mib and memory_mib * MIB,
+        time_limit_seconds=ads.time_limit_seconds(ad),
+        elapsed_seconds=max(0, (ad.number("ServerTime") or time.time()) - start_time),
+        # While its files are moved or wait to be, it cannot work.
+        suspended=ad.number("JobStatus") != ads.RUNNING or any(map(ad.flag, _TRANSFERS)),
+    )
+
+
+def _fill(job: RunningJob, ad: Ad) -> None:
+    if (user_seconds := ad.real("RemoteUserCpu")) is not None:
+        job.cpu_seconds = user_seconds + (ad.real("RemoteSysCpu") or 0)
+    job.memory_bytes = (ad.number("ResidentSetSize_RAW") or 0) * KIB or None
+    job.disk_bytes = (ad.number("DiskUsage_RAW") or 0) * KIB or None
+    # Without cgroups these stay at 0.
+    job.io_bytes = sum((ad.real(name) or 0) * unit for name, unit in _BYTES_OF_IO.items()) or None
+    job.gpu_utilization = ad.real("GPUsAverageUsage")
+    # A suspension between two samples starts the count of quiet time anew.
+    job.nodes_seen, job.steps = 1, ad.number("TotalSuspensions")
