@@ -66,7 +66,7 @@ def adopt(settings: Settings, profiles: ProfileSet) -> None:
 
 def idle_rules(settings: Settings, names: Sequence[str]) -> list[str]:
     return [
-        f"The rule [profiles.steer.{name}] names none of these profiles, and steers nothing while they are in use."
+        f"The rule [profiles.steer.{name}] names none of these profiles, so it would steer nothing."
         for name in settings.profiles.steer
         if name not in names
     ]

@@ -25,11 +25,15 @@ from jobfit.formats.sinfo import SINFO_COMMAND, NodeGroup, parse_node_groups, re
 from jobfit.formats.source import open_text, text_lines
 from jobfit.formats.swf import looks_like_swf, read_swf_header
 from jobfit.parallel import open_runner
+from jobfit.records.profile import ProfileSet
 from jobfit.replay.easy import Order
 from jobfit.reports.replay.data import summary, write_per_job
 from jobfit.reports.replay.findings import Options, find
 from jobfit.reports.replay.page import html_page
 from jobfit.reports.replay.terminal import terminal_report
+from jobfit.settings import Settings
+from jobfit.store.database import Store
+from jobfit.store.profiles import adopted_profiles
 
 app = command_app()
 
@@ -93,6 +97,7 @@ def replay(
         cluster=cluster,
         processors=sum(group.nodes * group.cpus for group in cluster) or _swf_processors(files),
         order=backfill_order,
+        profiles=None if files else _adopted_profiles(settings),
         in_full=html is not None,
     )
     # Only the full report has replays that can run side by side.
@@ -114,6 +119,11 @@ def replay(
         print_json(summary(findings))
     else:
         print(terminal_report(findings, text_width()))
+
+
+def _adopted_profiles(settings: Settings) -> ProfileSet | None:
+    with Store.open(settings.daemon.store, create=False) as store:
+        return adopted_profiles(store, settings.daemon.cluster)
 
 
 def _cluster(nodes: str | None, sinfo: Path | None) -> list[NodeGroup]:

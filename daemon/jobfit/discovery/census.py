@@ -45,6 +45,7 @@ class Census:
     jobs: int  # That ran.
     cpu_hours: float | None
     noise_jobs: int
+    noise_cpu_hours: float | None
     unmeasured_jobs: int
 
 
@@ -103,5 +104,6 @@ def take_census(
         jobs=frame.height,
         cpu_hours=sum(hours.values()) if hours else None,
         noise_jobs=sizes.get(NO_PROFILE, 0),
+        noise_cpu_hours=hours.get(NO_PROFILE) if hours else None,
         unmeasured_jobs=sizes.get(UNMEASURED, 0),
     )

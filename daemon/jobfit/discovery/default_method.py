@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jobfit.discovery.grouping import Grouping, Trial, nothing_varies, omissions, ranks_by_size
-from jobfit.discovery.kmeans import Cells, best_centres, condensed, nearest, settled
+from jobfit.discovery.kmeans import Cells, best_centres, condensed, damped_weights, nearest
 from jobfit.discovery.scores import SILHOUETTE_JOBS, agreement, distances_among, silhouette, some_of
 from jobfit.discovery.traits import traits_of
 from jobfit.errors import JobfitError
@@ -27,16 +27,19 @@ GROUP_COUNTS = range(2, 11)
 _PERIODS = 4
 _STARTS, _STARTS_IN_A_PERIOD = 10, 3
 _LEAST_SCALE = 0.2  # So that a metric that hardly varies is not blown up to part jobs that are alike.
-_REACH_IN_RADII, _LEAST_REACH = 1.6, 1.0
+_REACH_IN_RADII, _LEAST_REACH = 1.8, 1.0
 _LEAST_SHARE = 0.002  # A smaller group is noise.
 _STABILITY_WEIGHT = 0.25
-# Any history falls into short jobs and long ones, which says little. Two groups must lie well apart.
-_LEAST_SILHOUETTE_OF_TWO = 0.7
+# Any history falls into short, long and wide jobs, which says little. So few groups must lie well apart.
+_LEAST_SILHOUETTE_OF_FEW = {2: 0.7, 3: 0.55}
 # Where the jobs favour no count, about this many groups say the most and can still be held in mind.
-_HANDIEST_COUNT, _COST_OF_A_STEP_AWAY = 6, 0.012
+_HANDIEST_COUNT, _COST_OF_A_STEP_AWAY = 5, 0.02
 # The groups in use stay unless fresh ones are better by more than this.
-_LESS_SILHOUETTE_THAN_FRESH = 0.06
-_MORE_NOISE_THAN_FRESH = 0.03
+_LESS_SILHOUETTE_THAN_FRESH = 0.12
+_MORE_NOISE_THAN_FRESH = 0.05
+
+
+_Found = tuple[Trial, tuple[Anchor, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,7 @@ class _Field:
     periods: list[Cells]
     sample: Values  # Jobs, for noise and stability.
     scored: Values  # Jobs with the fewest gaps, for the silhouette.
+    scored_weights: Values
 
 
 def group_by_kmeans(
@@ -60,19 +64,15 @@ def group_by_kmeans(
     axes, notes = choose_axes(columns)
     points = coordinates(axes, columns)
     field = _field_of(points[is_known_enough(points)])
-    starts: list[int | Values] = [count] if count else list(GROUP_COUNTS)
-    carried = _centres_of(points, previous) if previous is not None else []
-    if carries_on := len(carried) > 1 and count in (None, len(carried)):
-        starts.append(np.array(carried))
-    results = []
-    for result in runner.map(_try, field, starts):
-        results.append(result)
-        advance(1 / len(starts))
-    fresh = results[:-1] if carries_on else results
+    counts = [count] if count else GROUP_COUNTS
+    fresh = []
+    for result in runner.map(_try_count, field, counts):
+        fresh.append(result)
+        advance(1 / len(counts))
     chosen, anchors = max(fresh, key=lambda result: _score(result[0]))
-    if carries_on and _holds_up(results[-1][0], chosen):
-        chosen, anchors = results[-1]
-        notes.append("The groups carry on from the previous profiles, which still fit these jobs.")
+    if previous is not None and (carried := _carried_on(field, points, previous, chosen, count)):
+        chosen, anchors = carried
+        notes.append("The previous profiles still fit, so each has only moved to the middle of its jobs.")
     labels = nearest_anchors(anchors, points)
     ranks = ranks_by_size(labels, len(anchors))
     anchors = tuple(
@@ -112,43 +112,56 @@ def fullest(points: Values, most: int) -> Labels:
 def _field_of(points: Values) -> _Field:
     if len(points) < _PERIODS:
         raise JobfitError("too few of these jobs have two of the metrics, which it takes to place a job")
+    scored = fullest(points, SILHOUETTE_JOBS)
     return _Field(
         cells=condensed(points),
         periods=[condensed(part) for part in np.array_split(points, _PERIODS)],
         sample=points[some_of(len(points), 20_000)],
-        scored=points[fullest(points, SILHOUETTE_JOBS)],
+        scored=points[scored],
+        scored_weights=damped_weights(points)[scored],
     )
 
 
-def _centres_of(points: Values, labels: Labels) -> list[Values]:
-    members = (points[labels == label] for label in np.unique(labels[labels >= 0]))
-    return [np.nansum(some, axis=0) / np.maximum((~np.isnan(some)).sum(axis=0), 1) for some in members]
+def _carried_on(
+    field: _Field, points: Values, previous: Labels, fresh: Trial, count: int | None
+) -> _Found | None:
+    """None where a new kind of job has come, or fresh groups are far better."""
+    members = [points[previous == label] for label in np.unique(previous[previous >= 0])]
+    is_noisier = np.mean(previous == NO_PROFILE) > fresh.noise_share + _MORE_NOISE_THAN_FRESH
+    if len(members) < 2 or count not in (None, len(members)) or is_noisier:
+        return None
+    centres = [np.nansum(some, axis=0) / np.maximum((~np.isnan(some)).sum(axis=0), 1) for some in members]
+    trial, anchors = _judged(field, np.array(centres))
+    holds_up = (trial.damped_silhouette or -1) >= (
+        fresh.damped_silhouette or -1
+    ) - _LESS_SILHOUETTE_THAN_FRESH
+    return (trial, anchors) if holds_up else None
 
 
-def _try(field: _Field, start: "int | Values") -> tuple[Trial, tuple[Anchor, ...]]:
-    """From a count of groups, or from the centres of those in use."""
-    is_fresh = isinstance(start, int)
-    centres = (
-        best_centres(field.cells, start, _STARTS) if isinstance(start, int) else settled(field.cells, start)
-    )
-    count = start if isinstance(start, int) else len(start)
+def _try_count(field: _Field, count: int) -> _Found:
+    """Its stability is how alike the groups of each period are to those of the whole."""
+    centres = best_centres(field.cells, count, _STARTS)
     whole = nearest(field.sample, centres)
     agreements = [
         agreement(whole, nearest(field.sample, best_centres(cells, count, _STARTS_IN_A_PERIOD)))
         for cells in field.periods
-        if is_fresh
     ]
-    anchors = _anchors(
-        field.cells, centres[np.bincount(whole, minlength=len(centres)) >= _LEAST_SHARE * len(whole)]
-    )
+    trial, anchors = _judged(field, centres)
+    return replace(trial, setting=count, stability=float(np.mean(agreements))), anchors
+
+
+def _judged(field: _Field, centres: Values) -> _Found:
+    sizes = np.bincount(nearest(field.sample, centres), minlength=len(centres))
+    anchors = _anchors(field.cells, centres[sizes >= _LEAST_SHARE * len(field.sample)])
     labels = nearest_anchors(anchors, field.scored)
     is_placed = labels >= 0
+    distances = distances_among(np.nan_to_num(field.scored[is_placed]))
     trial = Trial(
-        setting=count,
+        setting=len(centres),
         groups=len(anchors),
         noise_share=float(np.mean(nearest_anchors(anchors, field.sample) == NO_PROFILE)),
-        silhouette=silhouette(distances_among(np.nan_to_num(field.scored[is_placed])), labels[is_placed]),
-        stability=float(np.mean(agreements)) if agreements else None,
+        silhouette=silhouette(distances, labels[is_placed]),
+        damped_silhouette=silhouette(distances, labels[is_placed], field.scored_weights[is_placed]),
     )
     return trial, anchors
 
@@ -165,13 +178,9 @@ def _anchors(cells: Cells, centres: Values) -> tuple[Anchor, ...]:
 
 
 def _score(trial: Trial) -> float:
-    if trial.silhouette is None or (trial.groups == 2 and trial.silhouette < _LEAST_SILHOUETTE_OF_TWO):
-        return (trial.silhouette or -1) - 2
+    """With the plain silhouette, each burst would win a group of its own, and next month lose it."""
+    separation = trial.damped_silhouette
+    if separation is None or separation < _LEAST_SILHOUETTE_OF_FEW.get(trial.groups, -1):
+        return (separation or -1) - 2
     steps_away = abs(trial.groups - _HANDIEST_COUNT)
-    return trial.silhouette + _STABILITY_WEIGHT * (trial.stability or 0) - _COST_OF_A_STEP_AWAY * steps_away
-
-
-def _holds_up(carried: Trial, fresh: Trial) -> bool:
-    return (carried.silhouette or -1) >= (
-        fresh.silhouette or -1
-    ) - _LESS_SILHOUETTE_THAN_FRESH and carried.noise_share <= fresh.noise_share + _MORE_NOISE_THAN_FRESH
+    return separation + _STABILITY_WEIGHT * (trial.stability or 0) - _COST_OF_A_STEP_AWAY * steps_away

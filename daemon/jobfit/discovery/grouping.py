@@ -22,6 +22,7 @@ class Trial:
     groups: int
     noise_share: float
     silhouette: float | None
+    damped_silhouette: float | None = None  # With bursts of like jobs weighing less.
     stability: float | None = None
 
 

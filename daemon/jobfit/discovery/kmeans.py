@@ -25,7 +25,7 @@ def condensed(points: Values) -> Cells:
 
     One user's burst of 10,000 like jobs then pulls as 100 would, and does not move the groups of that month.
     """
-    cells = group_rows(np.nan_to_num(np.round(points / _CELL_WIDTH), nan=np.inf))[1]
+    cells = _cell_numbers(points)
     counts = np.bincount(cells)
     means = np.column_stack([np.bincount(cells, values) for values in points.T]) / counts[:, None]
     weights = np.sqrt(counts)
@@ -39,6 +39,17 @@ def condensed(points: Values) -> Cells:
     return Cells(means[kept], weights[kept])
 
 
+def damped_weights(points: Values) -> Values:
+    """Each job's part of its cell's weight."""
+    cells = _cell_numbers(points)
+    weights: Values = 1 / np.sqrt(np.bincount(cells)[cells])
+    return weights
+
+
+def _cell_numbers(points: Values) -> Labels:
+    return group_rows(np.nan_to_num(np.round(points / _CELL_WIDTH), nan=np.inf))[1]
+
+
 def nearest(points: Values, centres: Values) -> Labels:
     labels: Labels = squared_distances(points, centres).argmin(axis=1)
     return labels
@@ -47,13 +58,13 @@ def nearest(points: Values, centres: Values) -> Labels:
 def best_centres(cells: Cells, count: int, starts: int) -> Values:
     """The same each time. Fewer than `count` where the cells are fewer."""
     random = np.random.default_rng(count)
-    found = [settled(cells, _seeds(cells, count, random)) for _ in range(starts)]
+    found = [_settled(cells, _seeds(cells, count, random)) for _ in range(starts)]
     return min(
         found, key=lambda centres: squared_distances(cells.points, centres).min(axis=1) @ cells.weights
     )
 
 
-def settled(cells: Cells, centres: Values) -> Values:
+def _settled(cells: Cells, centres: Values) -> Values:
     """Lloyd's steps. On an axis that none of its points has, a centre stays where it was."""
     known = ~np.isnan(cells.points) * 1.0
     filled = np.nan_to_num(cells.points)

@@ -24,23 +24,25 @@ def distances_among(points: Values) -> Values:
     return distances
 
 
-def silhouette(distances: Values, labels: Labels) -> float | None:
+def silhouette(distances: Values, labels: Labels, weights: Values | None = None) -> float | None:
     """Rousseeuw's, from -1 to 1. Every label is a group. None with fewer than two."""
-    names, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    names, groups, counts = np.unique(labels, return_inverse=True, return_counts=True)
     if len(names) < 2:
         return None
     rows = np.arange(len(labels))
-    members = csr_array((np.ones(len(rows)), (groups, rows)))
-    totals = (members @ distances).T
-    within = totals[rows, groups] / np.maximum(sizes[groups] - 1, 1)
+    weights = np.ones(len(rows)) if weights is None else weights
+    sizes = np.bincount(groups, weights)
+    totals = (csr_array((weights, (groups, rows))) @ distances).T
+    has_company = counts[groups] > 1
+    within = totals[rows, groups] / np.where(has_company, sizes[groups] - weights, 1)
     totals[rows, groups] = np.inf
     beyond = (totals / sizes).min(axis=1)
     widest = np.maximum(within, beyond)
-    is_scored = (sizes[groups] > 1) & (widest > 0)
-    return float(((beyond - within)[is_scored] / widest[is_scored]).sum() / len(rows))
+    scores = np.divide(beyond - within, widest, out=np.zeros(len(rows)), where=has_company & (widest > 0))
+    return float(np.average(scores, weights=weights))
 
 
-def overlaps(one: Labels, other: Labels) -> Values:
+def _overlaps(one: Labels, other: Labels) -> Values:
     """Jobs that have each pair of labels, with the labels in rising order."""
     rows, columns = (np.unique(labels, return_inverse=True)[1] for labels in (one, other))
     table: Values = csr_array((np.ones(len(rows)), (rows, columns))).toarray()
@@ -53,7 +55,7 @@ def agreement(one: Labels, other: Labels) -> float:
     def pairs(counts: Values) -> float:
         return float((counts * (counts - 1)).sum() / 2)
 
-    table = overlaps(one, other)
+    table = _overlaps(one, other)
     in_one, in_other = pairs(table.sum(axis=1)), pairs(table.sum(axis=0))
     by_chance = in_one * in_other / max(pairs(np.array([float(len(one))])), 1)
     at_best = (in_one + in_other) / 2

@@ -131,6 +131,7 @@ def box_plots(scale: Scale, labels: Labels, names: Sequence[str]) -> str:
             f'<polygon points="{" ".join(f"{x:.1f},{at:.1f}" for x, at in outline)}" class="density"/>'
             f"{_line(low, y, high, y, 'whisker')}"
             f'<rect x="{first - 1:.1f}" y="{y - 5}" width="{third - first + 2:.1f}" height="10" class="box"/>'
-            f"{_line(median, y - 8, median, y + 8, 'median')}{svg_text(0, y + 4, str(label + 1), 'start')}</g>"
+            f"{_line(median, y - 8, median, y + 8, 'median')}"
+            f"{svg_text(0, y + 4, str(label + 1), 'start')}</g>"
         )
     return _svg(bottom + 24, f"{scale.title}, by profile", shapes)

@@ -32,7 +32,8 @@ def html_page(findings: Findings, source: str) -> str:
             (sections.score(findings.discovery.grouping.chosen.silhouette), "silhouette, from -1 to 1")
         )
     parts = [
-        f'<header><h1>{_TITLE}</h1><p class="detail">In {escape(source)}.</p>{figures_html(figures)}</header>',
+        f'<header><h1>{_TITLE}</h1><p class="detail">In {escape(source)}.</p>',
+        f"{figures_html(figures)}</header>",
         section_html(sections.shares_section(findings), stacked_bar(_parts(findings))),
         _cards(census.members),
         *_charts(findings),
@@ -79,8 +80,8 @@ def _cards(members: list[Members]) -> str:
         )
         about = "; ".join(filter(None, [counted(one.jobs, "job"), printable(one.profile.description)]))
         return (
-            f'<article><h3><i class="{charts.style_of(label)}"></i>{label + 1}. {escape(one.profile.name)}</h3>'
-            f"<p>{escape(about)}.</p><dl>{facts}</dl></article>"
+            f'<article><h3><i class="{charts.style_of(label)}"></i>{label + 1}. '
+            f"{escape(one.profile.name)}</h3><p>{escape(about)}.</p><dl>{facts}</dl></article>"
         )
 
     lead = "Beside each name stands its share of the profile's jobs."

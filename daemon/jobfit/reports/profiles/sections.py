@@ -66,13 +66,19 @@ def shares_section(findings: Findings) -> Section:
         ]
         for one in shown
     ]
-    others = {
-        f"({counted(len(rest), 'smaller profile')})": sum(one.jobs for one in rest),
-        "(noise)" if findings.origin is not Origin.DEFINED else "(in no class)": census.noise_jobs,
-        "(too little is known)": census.unmeasured_jobs,
-    }
+    others = [
+        (f"({counted(len(rest), 'smaller profile')})", sum(one.jobs for one in rest), None),
+        (
+            "(in no class)" if findings.origin is Origin.DEFINED else "(noise)",
+            census.noise_jobs,
+            census.noise_cpu_hours,
+        ),
+        ("(too little is known)", census.unmeasured_jobs, None),
+    ]
     rows += [
-        [name, f"{jobs:,}", percent(jobs / census.jobs), "", ""] for name, jobs in others.items() if jobs
+        [name, f"{jobs:,}", percent(jobs / census.jobs), percent(share(hours, census.cpu_hours)), ""]
+        for name, jobs, hours in others
+        if jobs
     ]
     table = Table(["Profile", "Jobs", "Of jobs", "Of CPU-hours", "Users"], rows)
     return Section("shares", "Shares", "CPU-hours count the CPUs that jobs held, whether used or not.", table)
@@ -110,11 +116,12 @@ def sweep_table(discovery: Discovery) -> Table:
     is_kmeans = grouping.epsilon is None
     rows = [
         [f"{one.setting:,}", f"{one.groups:,}", percent(one.noise_share, 1), score(one.silhouette)]
-        + [score(one.stability)] * is_kmeans
+        + [score(one.damped_silhouette), score(one.stability)] * is_kmeans
         for one in grouping.trials
     ]
     headings = ["Asked for" if is_kmeans else "MinPts", "Groups", "Noise", "Silhouette"] + [
-        "Stability"
+        "With bursts damped",
+        "Stability",
     ] * is_kmeans
     marked = grouping.trials.index(grouping.chosen) if grouping.chosen in grouping.trials else None
     return Table(headings, rows, 0, marked)
@@ -132,8 +139,8 @@ def comparison_section(standings: Sequence[Standing]) -> Section:
         ["Names kept a month later", *(percent(one.names_kept_share) for one in standings)],
     ]
     lead = (
-        "Silhouettes leave out the noise; k-means works on logs and ratios, and DBSCAN on raw values. Agreement "
-        "is the adjusted Rand index of a month's jobs under its own profiles and those of the month before."
+        "Silhouettes leave out the noise; k-means works on logs and ratios, and DBSCAN on raw values. "
+        "Agreement is the adjusted Rand index of a month's jobs under its own and the last month's profiles."
     )
     return Section(
         "comparison", "The methods side by side", lead, Table(["", *(s.method for s in standings)], rows)
@@ -170,7 +177,7 @@ def suggestions_section(findings: Findings, suggestions: Sequence[Suggestion]) -
     title = "Where they run best"
     if not suggestions:
         lead = (
-            "No partition is better than another for any profile, as far as this history shows. It takes like "
+            "This history shows no partition to be better than another for any profile. That takes like "
             "jobs (one user, name and request) that completed in two partitions."
         )
         return Section("suggestions", title, lead)
@@ -184,9 +191,7 @@ def suggestions_section(findings: Findings, suggestions: Sequence[Suggestion]) -
         ]
         for one in suggestions
     ]
-    lead = (
-        "From like jobs (one user, name and request) that completed in both partitions, with 95% intervals."
-    )
+    lead = "From like jobs (one user, name and request) that completed in both, with 95% intervals."
     headings = ["Profile", "Better in", "Than in", "Evidence", "Runtime", "Energy"]
     return Section("suggestions", title, lead, Table(headings, rows, 4))
 
@@ -200,7 +205,8 @@ def steering_rules(findings: Findings, suggestions: Sequence[Suggestion]) -> str
         why = (
             f"# {one.strength.name.capitalize()} evidence: {percent(1 - ratio.value)} less "
             f"{_MEASURE_WORDS[one.measure]} than in {printable(one.instead_of)}, over "
-            f"{counted(ratio.kinds, 'kind')} of job of {users}; {ratio.jobs_there:,} jobs against {ratio.jobs_here:,}."
+            f"{counted(ratio.kinds, 'kind')} of job of {users}; "
+            f"{ratio.jobs_there:,} jobs against {ratio.jobs_here:,}."
         )
         rule = [f"[profiles.steer.{name}]", f"partition = {json.dumps(one.partition)}"]
         if findings.steered.get(name) == one.partition:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from jobfit.formats.sinfo import NodeGroup
 from jobfit.parallel import HERE, Runner
+from jobfit.records.profile import ProfileSet
 from jobfit.records.run import Run
 from jobfit.replay.capacity import Capacity, Scenario, simulate_capacity
 from jobfit.replay.driver import ReplayedJob, replay
@@ -28,6 +29,7 @@ class Options:
     cluster: Sequence[NodeGroup] = ()
     processors: int | None = None
     order: Order = Order.PRIORITY
+    profiles: ProfileSet | None = None  # Those that the store has adopted.
     in_full: bool = False  # Also what takes further replays.
 
 
@@ -59,7 +61,7 @@ def find(
     progress: Progress = lambda name, total: lambda done: None,
     runner: Runner = HERE,
 ) -> Findings:
-    jobs = replay(runs, settings, progress("Replaying", len(runs)))
+    jobs = replay(runs, settings, progress("Replaying", len(runs)), options.profiles)
     memory = find_memory(jobs, settings)
     budgets = {}
     if options.in_full and memory and memory.gain.fitted.cut_jobs:
