@@ -9,11 +9,11 @@ from jobfit.records.run import PeakKind, Run, State
 
 WINDOW = 100
 
-# How far a new record passes the old one, in log units: rounded from a maximum-likelihood fit to real traces.
-_LEAST_STEP = 0.005
+# How far a new record passes the old one, in log units. The least step covers the creep of a steady family.
+_LEAST_STEP = 0.015
 _LONE_RUN_STEP = 0.1
-_STEP_PER_REACH = 2.6
-_STEP_PER_RANGE = 0.05
+_STEP_PER_REACH = 2.3
+_STEP_PER_RANGE = 0.02
 # Small jobs end first. While most siblings are overdue, the peaks so far are likely to be the low ones.
 _OVERDUE_FACTOR = 3.0
 _OVERDUE_STEP = 0.3

@@ -18,16 +18,20 @@ from jobfit.records.run import Run
 from jobfit.units import DAY
 
 _CIRCLE_FEATURES = ("median", "mean", "last", "least", "most", "age", "count")
+_WIDTH_FEATURES = ("width_median", "width_last", "width_count")
+# Someone who has just changed a request, or submits one job at a time, is often trying things out.
+_SUBMIT_FEATURES = ("submit_gap", "limit_change", "cpus_change", "cpus_over_usual", "streak", "user_open")
 FEATURE_NAMES = (
-    *("usual", "headroom", "limit", "cpus", "time_of_day"),
+    *("usual", "headroom", "limit", "cpus", "time_of_day", "time_of_week"),
     *("user_last_headroom", "user_mean_headroom", "user_brief_share"),
     *(f"{circle}_{name}" for circle in ("family", "name", "limit", "user") for name in _CIRCLE_FEATURES),
+    *_WIDTH_FEATURES,
+    *_SUBMIT_FEATURES,
+    *("family_open", "family_brief_share", "user_last_but_one", "cluster_brief_share"),
 )
-_FAMILY_LEAST, _FAMILY_MOST, _FAMILY_COUNT, _NAME_COUNT = (
-    FEATURE_NAMES.index(name) for name in ("family_least", "family_most", "family_count", "name_count")
+_FAMILY_LEAST, _FAMILY_MOST, _FAMILY_COUNT, _NAME_COUNT = map(
+    FEATURE_NAMES.index, ("family_least", "family_most", "family_count", "name_count")
 )
-# Jobs that agree in these were submitted in one burst, with nothing learned in between.
-_BURST_COLUMNS = [FEATURE_NAMES.index(name) for name in ("usual", "limit", "user_count")]
 _UNKNOWN_JOB = (math.nan,) * len(FEATURE_NAMES)
 _UNKNOWN_CIRCLE = (math.nan,) * len(_CIRCLE_FEATURES)
 
@@ -35,12 +39,21 @@ _KEPT_RUNS = 7
 _KEPT_CIRCLES = 60_000
 _KEPT_ROWS = 20_000
 _FEWEST_ROWS = 200
-_MOST_HELD_OUT_ROWS = 500
-# With this many runs of its family known, an estimate stays within their range.
+# With this many runs of its family known, an estimate is no longer than their longest. Only a steady
+# family also sets a floor: any other may well have a run that fails at once.
 _BOUNDING_RUNS = 3
+_STEADY = math.log(1.25)
 _BRIEF = math.log(100)
 # A run that ended this long before its kin's latest is old history, imported late.
 _LATE_SECONDS = 7 * DAY
+_CLUSTER_RUNS = 50
+# A job that is cancelled while it waits is never seen to end, so a count of open jobs lapses.
+_OPEN_SECONDS = 14 * DAY
+_MOST_HELD_OUT_ROWS = 500
+# On so few jobs a fresh model often loses by this much through chance, and a stale one costs more.
+_CHANCE_FACTOR = 1.05
+# Jobs that agree in these were submitted in one burst, with nothing learned in between.
+_BURST_COLUMNS = [FEATURE_NAMES.index(name) for name in ("usual", "limit", "user_count")]
 
 # Below the median: a short job that is overestimated misses every gap, while a long one that is
 # underestimated only runs on to its limit. Where runtimes are steady, the two hardly differ.
@@ -92,6 +105,24 @@ class _Circle(NamedTuple):
 _EMPTY = _Circle((), 0, 0, 0, 0, -math.inf, 0, math.nan, math.nan, 0)
 
 
+class _Submits(NamedTuple):
+    """The latest submission of a user, or of a name and request. CPUs and limit are logarithms."""
+
+    time: float
+    open_jobs: int
+    limit: float = 0
+    cpus: float = 0
+    usual_cpus: float = 0
+    shape: str = ""
+    streak: int = 0  # Submissions of this shape just before it.
+
+    def open_at(self, now: float) -> int:
+        return self.open_jobs if abs(now - self.time) < _OPEN_SECONDS else 0
+
+    def streak_of(self, kin: Kinship) -> int:
+        return self.streak + 1 if self.shape == kin.shape else 0
+
+
 @dataclass(frozen=True, slots=True)
 class RuntimeTraining:
     rows: Rows  # The features, then the runtime over the usual one.
@@ -110,9 +141,15 @@ def _limit_key(request: Request, kin: Kinship) -> str:
     return f"{kin.user}|{request.time_limit_seconds}s"
 
 
+def _width_key(request: Request, kin: Kinship) -> str:
+    return f"{kin.user}|{request.cpus}c"
+
+
 class RuntimePredictor:
     def __init__(self) -> None:
         self._circles: Recent[_Circle] = Recent(_KEPT_CIRCLES)
+        self._submits: Recent[_Submits] = Recent(_KEPT_CIRCLES)
+        self._brief_share = 0.0
         self._rows = Rows(len(FEATURE_NAMES) + 1, _KEPT_ROWS)
         self._submit_time = math.inf
         self._model: str | None = None
@@ -127,7 +164,7 @@ class RuntimePredictor:
         limit, usual = _limit(request), (family or name or alike or user).median
         if usual > limit:
             usual = limit
-        row = [usual, limit - usual, limit, request.cpus, now % DAY]
+        row = [usual, limit - usual, limit, request.cpus, now % DAY, now % (7 * DAY)]
         row += (user.last_headroom, user.mean_headroom, user.brief_share)
         for circle in (family, name, alike, user):
             if circle is None:
@@ -136,6 +173,19 @@ class RuntimePredictor:
                 runtimes, median, mean, least, most, end_time, runs, _, _, _ = circle
                 row += (median - usual, mean - usual, runtimes[-1] - usual, least - usual, most - usual)
                 row += (now - end_time, runs)
+        if wide := get(_width_key(request, kin)):
+            row += (wide.median - usual, wide.runtimes[-1] - usual, wide.runs)
+        else:
+            row += (math.nan,) * len(_WIDTH_FEATURES)
+        if last := self._submits.entries.get(kin.user):
+            cpus = _log(request.cpus)
+            row += (now - last.time, limit - last.limit, cpus - last.cpus, cpus - last.usual_cpus)
+            row += (last.streak_of(kin), last.open_at(now))
+        else:
+            row += (math.nan,) * len(_SUBMIT_FEATURES)
+        siblings = self._submits.entries.get(kin.shape)
+        row += (siblings.open_at(now) if siblings else 0, family.brief_share if family else math.nan)
+        row += (user.runtimes[-2] - usual if user.runs > 1 else math.nan, self._brief_share)
         return tuple(row)
 
     def estimate(self, request: Request, features: tuple[float, ...]) -> int | None:
@@ -147,28 +197,45 @@ class RuntimePredictor:
             return None
         correction = self._trees.predict_one(features) if self._trees else 0.0
         if features[_FAMILY_COUNT] >= _BOUNDING_RUNS:
-            correction = min(max(correction, features[_FAMILY_LEAST]), features[_FAMILY_MOST])
+            least, most = features[_FAMILY_LEAST], features[_FAMILY_MOST]
+            correction = min(max(correction, least) if most - least < _STEADY else correction, most)
         return max(1, round(min(math.exp(usual + correction), request.time_limit_seconds or math.inf)))
 
     def submitted(self, request: Request, kin: Kinship, now: float) -> None:
         self._submit_time = now
+        tasks, cpus = request.array_tasks or 1, _log(request.cpus)
+        last = self._submits.get(kin.user) or _Submits(now, 0, usual_cpus=cpus)
+        usual_cpus = 0.9 * last.usual_cpus + 0.1 * cpus
+        latest = _Submits(
+            now, last.open_at(now) + tasks, _limit(request), cpus, usual_cpus, kin.shape, last.streak_of(kin)
+        )
+        self._submits.put(kin.user, latest)
+        siblings = self._submits.get(kin.shape)
+        self._submits.put(kin.shape, _Submits(now, (siblings.open_at(now) if siblings else 0) + tasks))
 
     def ended(self, request: Request, kin: Kinship, run: Run, features: tuple[float, ...] | None) -> None:
         """`features` are as they stood at submit."""
+        for key in (kin.user, kin.shape):
+            if (submits := self._submits.entries.get(key)) and submits.open_jobs:
+                self._submits.entries[key] = _Submits(submits.time, submits.open_jobs - 1, *submits[2:])
         if run.elapsed_seconds is None or "elapsed_seconds" in run.doubted:
             return
         runtime = _log(min(run.elapsed_seconds, request.time_limit_seconds or math.inf))
         headroom = _limit(request) - runtime
         end_time = (run.start_time or 0) + run.elapsed_seconds if run.end_time is None else run.end_time
         is_late = False
-        for key in dict.fromkeys((kin.family, kin.shape, kin.name, _limit_key(request, kin), kin.user)):
+        keys = (kin.family, kin.shape, kin.name, _limit_key(request, kin), _width_key(request, kin), kin.user)
+        for key in dict.fromkeys(keys):
             circle = self._circles.get(key) or _EMPTY
             # A time from a clock that had jumped ahead must not make all that follows look old.
             if end_time + _LATE_SECONDS < min(circle.end_time, self._submit_time):
                 is_late = True
             else:
                 self._circles.put(key, circle.after(runtime, headroom, end_time))
-        if features is not None and not is_late and not math.isnan(features[0]):
+        if is_late:
+            return
+        self._brief_share += ((runtime < _BRIEF) - self._brief_share) / _CLUSTER_RUNS
+        if features is not None and not math.isnan(features[0]):
             self._rows.append((*features, runtime - features[0]))
 
     def training_set(self) -> RuntimeTraining | None:
@@ -181,6 +248,8 @@ class RuntimePredictor:
     def dump(self) -> dict[str, Any]:
         return {
             "circles": dict(self._circles.entries),
+            "submits": dict(self._submits.entries),
+            "brief_share": self._brief_share,
             "rows": self._rows.dump(),
             "submit_time": self._submit_time,
             "model": self._model,
@@ -191,6 +260,9 @@ class RuntimePredictor:
         predictor = cls()
         for key, (runtimes, *rest) in state["circles"].items():
             predictor._circles.put(key, _Circle(tuple(runtimes), *rest))
+        for key, submits in state["submits"].items():
+            predictor._submits.put(key, _Submits(*submits))
+        predictor._brief_share = state["brief_share"]
         predictor._rows.load(state["rows"])
         predictor._submit_time = state["submit_time"]
         if state["model"] is not None:
@@ -199,22 +271,27 @@ class RuntimePredictor:
 
 
 def train_runtime(training: RuntimeTraining) -> str | None:
-    """A new model, or None if on the latest jobs it is worse than the present one, or than none at first."""
+    """A new model, or None if on the latest jobs it is clearly worse than the present one, or than none."""
     table = training.rows.array()
     rows, labels = table[:, :-1], table[:, -1]
     held = min(_MOST_HELD_OUT_ROWS, len(rows) // 8)
     weights = _burst_weights(rows)
     model = fit_trees(rows[:-held], labels[:-held], FEATURE_NAMES, _PARAMS, _ROUNDS, weights[:-held])
     latest = rows[-held:]
+    least, most = latest[:, _FAMILY_LEAST], latest[:, _FAMILY_MOST]
+    least = np.where(most - least < _STEADY, least, -np.inf)
     is_bounded = latest[:, _FAMILY_COUNT] >= _BOUNDING_RUNS
 
     def loss(candidate: str | None) -> float:
         scores = parse_trees(candidate, FEATURE_NAMES).predict_many(latest) if candidate else np.zeros(held)
-        bounded = np.clip(scores, latest[:, _FAMILY_LEAST], latest[:, _FAMILY_MOST])
+        bounded = np.clip(scores, least, most)
         errors = labels[-held:] - np.where(is_bounded, bounded, scores)
         return float(weights[-held:] @ np.maximum(_QUANTILE * errors, (_QUANTILE - 1) * errors))
 
-    return model if loss(model) <= loss(training.model) else None
+    if loss(model) > loss(training.model) * (_CHANCE_FACTOR if training.model else 1):
+        return None
+    # The latest jobs say most about the next, so the model that is used has seen them.
+    return fit_trees(rows, labels, FEATURE_NAMES, _PARAMS, _ROUNDS, weights)
 
 
 def _burst_weights(rows: NDArray[np.float32]) -> NDArray[np.float64]:
