@@ -3,7 +3,7 @@
 import html
 import io
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from jobfit.errors import JobfitError
 from jobfit.extras import require
@@ -37,6 +37,14 @@ def new_figure(width_inches: float = 9, height_inches: float = 4.5) -> Any:
     )
     figure_class = require("matplotlib.figure", "analysis").Figure
     return figure_class(figsize=(width_inches, height_inches), dpi=120, layout="constrained")
+
+
+def use_log_scale(axes: Any, side: Literal["x", "y"]) -> None:
+    """With plain numbers for labels: matplotlib's own are formulas, which `new_figure` turns off."""
+    axes.set(**{f"{side}scale": "log"})
+    axis = getattr(axes, f"{side}axis")
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
 
 
 def inline_svg(figure: Any) -> str:
