@@ -1,5 +1,7 @@
 """Private HTCondor pools for tests. `scripts/get-htcondor` fetches the releases."""
 
+import os
+
 import pytest
 
 from testbed.htcondor import PrivatePool, releases
@@ -17,3 +19,6 @@ def private_pool(*arguments, kind=None, **options):
     if not found:
         pytest.skip(f"scripts/get-htcondor has fetched no {kind or 'usable'} release of HTCondor")
     return PrivatePool(found[-1], *arguments, **options)
+
+
+needs_users = pytest.mark.skipif(os.getuid() != 0, reason="a pool with several users needs root")

@@ -185,11 +185,24 @@ class PrivatePool:
             raise CommandFailed(f"{argv} exited {result.returncode}: {result.stderr}{result.stdout}")
         return result
 
-    def token_folder(self, user: str) -> Path:
-        """For SEC_TOKEN_DIRECTORY. Current bindings refuse the FS method of a 23.9 schedd, and need this."""
+    def enrol(self, user: str) -> dict[str, str]:
+        """Give a user a record on each schedd, and a token. Gives the environment in which to be that user.
+
+        Current bindings refuse the FS method of a 23.9 schedd, whose `condor_qusers -add` adds nobody.
+        """
+        for schedd in self.schedds:
+            if self.release.version >= (24,):
+                self.run("condor_qusers", "-add", f"{user}@localhost", schedd=schedd)
+            else:
+                self.run("condor_rm", self.submit("hold = true", user=user, schedd=schedd), schedd=schedd)
         token = self.run("condor_token_create", "-identity", f"{user}@localhost").stdout
         (self.folder / f"tokens-{user}").mkdir(exist_ok=True)
-        return self.write(f"tokens-{user}/token", token, 0o600).parent
+        folder = str(self.write(f"tokens-{user}/token", token, 0o600).parent)
+        return self.env | {
+            "_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
+            "_CONDOR_SEC_TOKEN_DIRECTORY": folder,
+            "_CONDOR_SEC_TOKEN_SYSTEM_DIRECTORY": folder,
+        }
 
     def script(self, commands: str, name: str = "job") -> Path:
         """An executable of this name that runs these shell commands."""

@@ -74,6 +74,9 @@ ALLOW_WRITE = */127.0.0.1
 ALLOW_DAEMON = {owner}@*, root@*
 ALLOW_ADMINISTRATOR = $(ALLOW_DAEMON)
 ALLOW_NEGOTIATOR = $(ALLOW_DAEMON)
+# A schedd and a negotiator that first authenticate to each other at once are both stuck for 20 s.
+NEGOTIATOR.SEC_DEFAULT_AUTHENTICATION = OPTIONAL
+NEGOTIATOR.ALLOW_DAEMON = */127.0.0.1
 
 NUM_CPUS = 16
 MEMORY = 262144

@@ -12,6 +12,7 @@ from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_ap
 from jobfit.schedulers.slurm.checks import Check, Verdict
 from jobfit.settings import load_settings
 from jobfit.setup.doctor import examine
+from jobfit.setup.pool_checks import rehearse_on_pool
 from jobfit.setup.rehearsal import rehearse
 from jobfit.units import printable
 
@@ -28,7 +29,9 @@ def doctor(
     wait_seconds: Annotated[
         float, typer.Option("--wait", metavar="SECONDS", min=0, help="How long the rehearsal may take.")
     ] = 600,
-    partition: Annotated[str | None, typer.Option("--partition", "-r", help="For the trial jobs.")] = None,
+    partition: Annotated[
+        str | None, typer.Option("--partition", "-r", help="For the trial jobs. On HTCondor, the schedd.")
+    ] = None,
     account: Annotated[str | None, typer.Option("--account", "-A", help="For the trial jobs.")] = None,
     qos: Annotated[str | None, typer.Option("--qos", "-q", help="For the trial jobs.")] = None,
     config: ConfigOption = None,
@@ -41,7 +44,9 @@ def doctor(
     job_options = [f"--{option}={value}" for option, value in named.items() if value]
     with Console(stderr=True).status("checking") as status:
         checks = examine(settings, job_options)
-        if rehearsal:
+        if rehearsal and settings.daemon.scheduler == "htcondor":
+            checks.append(rehearse_on_pool(settings, partition, account, wait_seconds, status.update))
+        elif rehearsal:
             checks.append(rehearse(settings.slurm, job_options, wait_seconds, status.update))
     faults = sum(check.is_fault for check in checks)
     if as_json:

@@ -167,7 +167,7 @@ class FileReader:
                 yield from read_frames(
                     source,
                     self._settings.history,
-                    self._on_problem,
+                    self.on_problem,
                     columns=self._columns,
                     delimiter=self._delimiter,
                     on_note=self._on_note,
@@ -177,7 +177,7 @@ class FileReader:
         if self.problems > _PROBLEMS_SHOWN:
             tell(f"and {self.problems - _PROBLEMS_SHOWN:,} more lines or values could not be read")
 
-    def _on_problem(self, problem: Problem) -> None:
+    def on_problem(self, problem: Problem) -> None:
         self.problems += 1
         if self.problems <= _PROBLEMS_SHOWN:
             tell(problem)

@@ -1,4 +1,4 @@
-"""jobfit import: read history files or Slurm's accounting into the store."""
+"""jobfit import: read history files or a scheduler's own records into the store."""
 
 import time
 from collections import Counter
@@ -25,6 +25,9 @@ from jobfit.cli.history_options import (
     progress_bar,
 )
 from jobfit.errors import JobfitError
+from jobfit.formats.classad import Ad, BadAd
+from jobfit.formats.htcondor_jobs import describe_ad
+from jobfit.formats.reading import Problem
 from jobfit.module_usage.importing import LogImporter
 from jobfit.settings import Settings
 from jobfit.store.database import Store
@@ -42,12 +45,15 @@ def import_history(
     slurm: Annotated[
         bool, typer.Option("--slurm", help="Read Slurm's accounting, in windows, from -S on.")
     ] = False,
+    htcondor: Annotated[
+        bool, typer.Option("--htcondor", help="Read the history of each of htcondor.schedds.")
+    ] = False,
     start: Annotated[
         str | None,
-        typer.Option("-S", "--starttime", metavar="TIME", help="With --slurm: 2025-03-01 or now-90days."),
+        typer.Option("-S", "--starttime", metavar="TIME", help="Without files: 2025-03-01 or now-90days."),
     ] = None,
     end: Annotated[
-        str | None, typer.Option("-E", "--endtime", metavar="TIME", help="With --slurm. Default: now.")
+        str | None, typer.Option("-E", "--endtime", metavar="TIME", help="Without files. Default: now.")
     ] = None,
     again: Annotated[
         bool, typer.Option("--again", help="With --slurm: also what an earlier import read.")
@@ -64,14 +70,16 @@ def import_history(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Read sacct's output, Slurm's JSON, a job completion log, SWF or Lmod's syslog lines into the store.
+    """Read Slurm's or HTCondor's history, SWF or Lmod's syslog lines into the store.
 
     Importing the same jobs again changes nothing, so an import that was stopped can simply be run again.
     """
     settings = history_settings(config, store, time_zone)
     cluster = cluster and printable(cluster)
-    if slurm == bool(files):
-        raise JobfitError("name either history files (- for standard input), or --slurm -S DATE")
+    if slurm + htcondor + bool(files) != 1:
+        raise JobfitError(
+            "name either history files (- for standard input), or --slurm -S DATE, or --htcondor"
+        )
     if files and (start or end or again):
         raise JobfitError("-S, -E and --again go with --slurm; a file is imported whole")
     reader = FileReader(settings, columns, delimiter)
@@ -82,6 +90,8 @@ def import_history(
         reader.on_module_log = loads.read
         if files:
             name, added = _import_files(files, reader, cluster, doubted, open_store)
+        elif htcondor:
+            name, added = _import_schedds(start, end, cluster, reader, open_store(), settings)
         else:
             name, added = _import_slurm(start, end, cluster, again, settings)
     if as_json:
@@ -124,6 +134,39 @@ def _import_files(
     return store.name, add_frames(store, chain(first, rest))
 
 
+def _span(start: str, end: str | None, settings: Settings) -> tuple[int, int]:
+    start_time = parse_moment(start, settings.history.time_zone)
+    end_time = min(parse_moment(end or "now", settings.history.time_zone), int(time.time()))
+    if end_time < start_time:
+        raise JobfitError(f"-S {start} is after {f'-E {end}' if end else 'now'}")
+    return start_time, end_time
+
+
+def _import_schedds(
+    start: str | None,
+    end: str | None,
+    cluster: str | None,
+    reader: FileReader,
+    store: Store,
+    settings: Settings,
+) -> tuple[str, Added]:
+    from jobfit.history.schedd import import_span
+    from jobfit.schedulers.htcondor.schedd import schedds_of
+
+    def report(source: str, ad: Ad, fault: BadAd) -> None:
+        reader.on_problem(Problem(source, None, f"{describe_ad(ad)} is skipped: {fault}"))
+
+    span, added = _span(start or "1970-01-02", end, settings), Added()
+    schedds = schedds_of(settings.htcondor)
+    with progress_bar("Reading the schedds' history", len(schedds)) as advance:
+        for schedd in schedds:
+            with schedd:
+                on_bad_ad = partial(report, f"schedd {schedd.label}")
+                added.count(import_span(store, schedd, cluster or settings.daemon.cluster, span, on_bad_ad))
+            advance(1)
+    return store.name, added
+
+
 def _import_slurm(
     start: str | None, end: str | None, cluster: str | None, again: bool, settings: Settings
 ) -> tuple[str, Added]:
@@ -133,10 +176,7 @@ def _import_slurm(
 
     if start is None:
         raise JobfitError("--slurm needs a start, such as -S 2025-01-01 or -S now-90days")
-    start_time = parse_moment(start, settings.history.time_zone)
-    end_time = min(parse_moment(end or "now", settings.history.time_zone), int(time.time()))
-    if end_time < start_time:
-        raise JobfitError(f"-S {start} is after {f'-E {end}' if end else 'now'}")
+    start_time, end_time = _span(start, end, settings)
     named = cluster or Configuration.read(settings.slurm).text("ClusterName")
     read = partial(ended_runs, settings=settings.slurm, cluster=cluster)
     with (

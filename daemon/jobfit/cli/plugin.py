@@ -1,4 +1,4 @@
-"""`jobfit plugin`: write the files that slurmctld loads."""
+"""`jobfit plugin`: write the files that slurmctld or a schedd loads."""
 
 import sys
 import textwrap
@@ -8,7 +8,10 @@ from typing import Annotated
 import typer
 
 from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app, print_json
-from jobfit.settings import load_settings
+from jobfit.errors import JobfitError
+from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
+from jobfit.settings import Settings, load_settings
+from jobfit.setup.files import make_folder, replace_file
 from jobfit.setup.plugin_files import PluginFiles, SubmitScript, write_plugin_files
 from jobfit.units import printable
 
@@ -18,7 +21,7 @@ app = command_app()
 @app.command()
 def plugin(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="The folder of slurm.conf, such as /etc/slurm.")
+        Path, typer.Argument(metavar="DIR", help="The folder of slurm.conf, or a schedd's config.d.")
     ],
     config: ConfigOption = None,
     socket: SocketOption = None,
@@ -26,8 +29,14 @@ def plugin(
 ) -> None:
     """Write the job_submit plugin and the rescue epilog into DIR/jobfit, and DIR/job_submit.lua if there is
     none. A site's own is never edited. Run this again after an upgrade or a change of settings.
+
+    Where daemon.scheduler is htcondor, write DIR/99-jobfit.conf instead.
     """
-    files = write_plugin_files(folder, load_settings(config, {"daemon.socket": socket}))
+    settings = load_settings(config, {"daemon.socket": socket})
+    if settings.daemon.scheduler == "htcondor":
+        _write_for_schedd(folder.absolute() / FILE_NAME, settings, as_json)
+        return
+    files = write_plugin_files(folder, settings)
     conf_lines = ["JobSubmitPlugins=lua", f"EpilogSlurmctld={files.epilog}"]
     if as_json:
         print_json(
@@ -49,6 +58,19 @@ def plugin(
     print("`jobfit doctor` then checks the whole chain.")
     for warning in files.warnings:
         print(f"jobfit: warning: {printable(warning)}", file=sys.stderr)
+
+
+def _write_for_schedd(path: Path, settings: Settings, as_json: bool) -> None:
+    try:
+        make_folder(path.parent)
+        replace_file(path, plugin_text(settings))
+    except OSError as error:
+        raise JobfitError(f"cannot write the plugin into {path.parent}: {error.strerror}") from None
+    if as_json:
+        print_json({"schedd_config": str(path)})
+        return
+    print(f"Wrote {printable(str(path))}. Each schedd needs that file, and then condor_reconfig.")
+    print("`jobfit doctor` then checks the whole chain.")
 
 
 def _about_submit_script(files: PluginFiles) -> str:

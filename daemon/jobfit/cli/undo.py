@@ -3,6 +3,8 @@
 import re
 import sys
 import time
+from contextlib import ExitStack
+from threading import Thread
 from typing import Annotated
 
 import typer
@@ -14,6 +16,9 @@ from jobfit.errors import JobfitError
 from jobfit.records.change import Action, Change
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.rpc.client import Client, NoDaemonError
+from jobfit.schedulers.htcondor.schedd import schedds_of
+from jobfit.schedulers.htcondor.scheduler import HTCondor, PoolJob
+from jobfit.schedulers.interface import Queue
 from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.settings import Settings, load_settings
 from jobfit.store.audit import record_changes
@@ -22,7 +27,7 @@ from jobfit.units import printable, show_bytes
 
 app = command_app()
 
-_JOB_ID = re.compile(r"[0-9]+(_[0-9]+)?")
+_JOB_ID = re.compile(r"[0-9]+([_.][0-9]+)?")
 _Names = list[str] | None
 
 
@@ -33,7 +38,7 @@ def undo_command(
         _Names, typer.Option("--accounts", "-A", metavar="LIST", help="Only in these accounts.")
     ] = None,
     partitions: Annotated[
-        _Names, typer.Option("--partition", "-r", metavar="LIST", help="Only in these partitions.")
+        _Names, typer.Option("--partition", "-r", metavar="LIST", help="Only in these partitions or schedds.")
     ] = None,
     job_ids: Annotated[
         _Names, typer.Option("--jobs", "-j", metavar="LIST", help="Only these jobs, arrays or tasks.")
@@ -47,7 +52,7 @@ def undo_command(
 ) -> None:
     """Pause the daemon, and restore every waiting job to what its user asked for.
 
-    It needs neither the daemon nor the store. Exits with 1 if Slurm refused to restore a job.
+    It needs neither the daemon nor the store. Exits with 1 if a job could not be restored.
     """
     settings = load_settings(config, {"daemon.socket": socket, "daemon.store": store})
     selection = Selection(
@@ -55,17 +60,21 @@ def undo_command(
     )
     if wrong := sorted(job_id for job_id in selection.job_ids if not _JOB_ID.fullmatch(job_id)):
         raise JobfitError(f"--jobs: {wrong[0]!r} is not a job id, such as 1234 or 1234_7")
-    slurm = Slurm(settings.slurm)
     paused = not (dry_run or no_pause) and _pause(settings)
-    if dry_run:
-        outcomes = [Outcome(update, None) for update in plan_undo(slurm.queue(), selection)]
-    else:
-        outcomes = _restore(slurm, selection, settings)
+    with ExitStack() as stack:
+        queues: list[Queue] = [Slurm(settings.slurm)]
+        if settings.daemon.scheduler == "htcondor":
+            queues = [HTCondor(stack.enter_context(each), settings) for each in schedds_of(settings.htcondor)]
+        outcomes, errors = _restore(queues, selection, settings, dry_run)
+    if len(errors) == len(queues):
+        raise JobfitError("; ".join(errors))
+    for error in errors:
+        _warn(f"its jobs are NOT restored: {error}")
     if as_json:
         print_json({"dry_run": dry_run, "paused": paused, "jobs": [_as_json(each) for each in outcomes]})
     else:
         _print(outcomes, dry_run, paused)
-    raise typer.Exit(1 if any(outcome.refusal for outcome in outcomes) else 0)
+    raise typer.Exit(1 if errors or any(outcome.refusal for outcome in outcomes) else 0)
 
 
 def _names(lists: _Names) -> frozenset[str]:
@@ -93,19 +102,39 @@ def _pause(settings: Settings) -> bool:
     return False
 
 
-def _restore(slurm: Slurm, selection: Selection, settings: Settings) -> list[Outcome]:
-    latest: dict[str, Outcome] = {}
+def _restore(
+    queues: list[Queue], selection: Selection, settings: Settings, dry_run: bool
+) -> tuple[list[Outcome], list[str]]:
+    """Also gives why a queue could not be gone through. A schedd that hangs holds up no other."""
+    latest: dict[tuple[int, str], Outcome] = {}
     changes: list[Change] = []
+    errors: list[str] = []
+
+    def restore(number: int, queue: Queue) -> None:
+        try:
+            for outcomes, remaining in _planned(queue, selection) if dry_run else undo(queue, selection):
+                latest.update(((number, outcome.update.job.job_id), outcome) for outcome in outcomes)
+                changes.extend(_change(outcome) for outcome in outcomes if not (outcome.refusal or dry_run))
+                status.update(f"{len(changes):,} restored, {remaining:,} to go")
+        except JobfitError as error:
+            errors.append(str(error))
+
     try:
         with Console(stderr=True).status("reading the queue") as status:
-            for outcomes, remaining in undo(slurm, selection):
-                latest.update((outcome.update.job.job_id, outcome) for outcome in outcomes)
-                changes += [_change(outcome) for outcome in outcomes if not outcome.refusal]
-                status.update(f"{len(changes):,} restored, {remaining:,} to go")
+            others = [Thread(target=restore, args=each, daemon=True) for each in enumerate(queues) if each[0]]
+            for thread in others:
+                thread.start()
+            restore(0, queues[0])
+            for thread in others:
+                thread.join()
     finally:
         # Last, so that a locked or broken store holds up no job.
         _audit(changes, settings)
-    return list(latest.values())
+    return list(latest.values()), errors
+
+
+def _planned(queue: Queue, selection: Selection) -> list[tuple[list[Outcome], int]]:
+    return [([Outcome(update, None) for update in plan_undo(queue.queue(), selection)], 0)]
 
 
 def _change(outcome: Outcome) -> Change:
@@ -142,6 +171,10 @@ def _clears_time_min(outcome: Outcome) -> bool:
     return bool(job.time_min_minutes) and not job.time_min_was_changed and not outcome.refusal
 
 
+def _restores_disk(outcome: Outcome) -> bool:
+    return bool(outcome.update.job.cut_disk_bytes) and not outcome.refusal
+
+
 def _as_json(outcome: Outcome) -> dict[str, object]:
     job, after = outcome.update.job, _memory_after(outcome)
     return {
@@ -153,7 +186,11 @@ def _as_json(outcome: Outcome) -> dict[str, object]:
         "memory_after_bytes": after.unit_bytes if after else None,
         "time_min_cleared": _clears_time_min(outcome),
         "error": outcome.refusal,
-    }
+    } | (
+        {"schedd": job.partition, "disk_restored": _restores_disk(outcome)}
+        if isinstance(job, PoolJob)
+        else {}
+    )
 
 
 def _describe(outcome: Outcome) -> str:
@@ -161,6 +198,7 @@ def _describe(outcome: Outcome) -> str:
         return f"NOT restored: {outcome.refusal}"
     job, after = outcome.update.job, _memory_after(outcome)
     parts = ["time_min cleared"] if _clears_time_min(outcome) else []
+    parts += ["disk as requested"] if _restores_disk(outcome) else []
     if job.memory_was_changed:
         parts.insert(0, "memory left as someone else set it")
     elif job.memory and after and after != job.memory:
@@ -172,10 +210,11 @@ def _describe(outcome: Outcome) -> str:
 def _print(outcomes: list[Outcome], dry_run: bool, paused: bool) -> None:
     for outcome in outcomes:
         job = outcome.update.job
-        print(printable(f"{job.job_id:<16} {job.user:<12} {_describe(outcome)}"))
+        place = f" on {job.partition}" if isinstance(job, PoolJob) else ""
+        print(printable(f"{job.job_id + place:<16} {job.user:<12} {_describe(outcome)}"))
     done = sum(outcome.update.job.tasks for outcome in outcomes if not outcome.refusal)
     refused = sum(outcome.update.job.tasks for outcome in outcomes if outcome.refusal)
-    refusals = f"; Slurm refused {refused:,}" if refused else ""
+    refusals = f"; the scheduler refused {refused:,}" if refused else ""
     summary = f"{'Would restore' if dry_run else 'Restored'} {done:,} waiting job{'s' * (done != 1)}"
     print(f"{summary}{refusals}. Running jobs keep their size and their rescue.")
     if paused:

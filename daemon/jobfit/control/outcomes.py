@@ -86,11 +86,18 @@ def tally(jobs: Iterable[Job], arms: Mapping[str, str], site: Site) -> Tally:
         if arm:
             arm.jobs += 1
             arm.failed += failed
-            arm.wait_seconds += sum(
-                max(0, (run.start_time or 0) - (run.submit_time or 0)) for run in job.attempts
-            )
+            arm.wait_seconds += _wait_seconds(job.attempts)
         _count_cut(job, failed, site, total)
     return total
+
+
+def _wait_seconds(attempts: list[Run]) -> int:
+    """On HTCondor a rerun keeps its job's submit time."""
+    ends = [0, *(run.end_time or 0 for run in attempts)]
+    return sum(
+        max(0, (run.start_time or 0) - max(run.submit_time or 0, end))
+        for run, end in zip(attempts, ends, strict=False)
+    )
 
 
 def _count_cut(job: Job, failed: bool, site: Site, total: Tally) -> None:
@@ -98,7 +105,7 @@ def _count_cut(job: Job, failed: bool, site: Site, total: Tally) -> None:
     if tag.original is None or not first.requested_memory_bytes:
         return
     asked_bytes = tag.original.job_bytes(first.nodes or 1, first.cpus or 1)
-    held = _cost(first, first.requested_memory_bytes, site)
+    held = _cost(first, first.provisioned_memory_bytes or first.requested_memory_bytes, site)
     if tag.state is TagState.RESCUED and len(job.attempts) > 1:
         total.jobs_cut += 1
         total.rescues += 1

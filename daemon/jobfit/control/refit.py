@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from jobfit.control.queue_watch import TaggedJob
 from jobfit.control.undo import undoing
 from jobfit.events import Waiting
+from jobfit.policy.rules import is_memory_limited
 from jobfit.policy.tagging import tag_for
 from jobfit.records.change import Action
 from jobfit.records.decision import Decision
 from jobfit.records.request import Trait
 from jobfit.records.site import Site
 from jobfit.schedulers.interface import QueuedJob, Update
-from jobfit.schedulers.slurm.edits import is_memory_limited
 from jobfit.tag import Tag, TagState
-from jobfit.units import MINUTE
+from jobfit.units import MINUTE, show_bytes
 
 # Each round asks about the head of the queue, and about as many others in turn.
 _JOBS_PER_GROUP = 500
@@ -29,7 +29,6 @@ class Plan:
     update: Update
     action: Action
     detail: str = ""
-    decision: Decision | None = None
 
     @property
     def is_safer(self) -> bool:
@@ -50,7 +49,7 @@ def plan_leaving(
     """For a job that is no longer ours to fit. This needs the tag alone."""
     if job.memory_was_changed or (tag.soft_limit_minutes and job.time_min_was_changed):
         why = "its user or an admin changed it, and that stands"
-    elif tag.bears_a_change and (job.user in opted_out_users or job.traits & _FORBID_ANY_CHANGE):
+    elif job.bears_a_change and (job.user in opted_out_users or job.traits & _FORBID_ANY_CHANGE):
         why = "its user opted out, or it has a deadline or a reservation"
     elif tag.state is TagState.CUT and Trait.NO_REQUEUE in job.traits:
         why = "it may no longer be requeued"
@@ -72,12 +71,18 @@ def plan_pause(job: QueuedJob, tag: Tag) -> Plan | None:
 def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None) -> Plan | None:
     if decision is None or not _is_as_decided(job, tag, decision):
         why = "it is no longer the job that was decided" if decision else "its decision is no longer known"
-        return Plan(undoing(job, tag), Action.LEAVE, why) if tag.bears_a_change else None
+        return Plan(undoing(job, tag), Action.LEAVE, why) if job.bears_a_change else None
     wanted = tag_for(decision)
     old_minutes, new_minutes = tag.soft_limit_minutes, wanted.soft_limit_minutes
     if job.time_min_was_changed or abs(new_minutes - old_minutes) <= _SOFT_LIMIT_TOLERANCE * old_minutes:
         wanted = replace(wanted, soft_limit_minutes=old_minutes)
-    return Plan(Update(job, wanted), Action.REFIT, decision=decision) if wanted != tag else None
+    disk_bytes = decision.disk_resize_bytes
+    if (wanted, disk_bytes) == (tag, job.cut_disk_bytes):
+        return None
+    detail = ""
+    if disk_bytes != job.cut_disk_bytes:
+        detail = f"disk {show_bytes(disk_bytes) if disk_bytes else 'as requested'}"
+    return Plan(Update(job, wanted, disk_bytes, decision), Action.REFIT, detail)
 
 
 def _is_as_decided(job: QueuedJob, tag: Tag, decision: Decision) -> bool:

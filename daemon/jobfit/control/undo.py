@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from jobfit.records.run import State
-from jobfit.schedulers.interface import QueuedJob, Scheduler, Update
+from jobfit.schedulers.interface import Queue, QueuedJob, Update
 from jobfit.schedulers.slurm.job_records import task_ids_in
 from jobfit.tag import Tag, TagState
 
@@ -36,7 +36,8 @@ class Selection:
             return [job]
         if job.tasks == 1:
             return []
-        tasks = (f"{job.array_job_id}_{task}" for task in task_ids_in(job.job_id.partition("_")[2]))
+        whole, mark, listed = job.job_id.partition("_" if "_" in job.job_id else ".")
+        tasks = (f"{whole}{mark}{task}" for task in task_ids_in(listed))
         return [replace(job, job_id=task, tasks=1) for task in tasks if task in self.job_ids]
 
 
@@ -59,12 +60,12 @@ def plan_undo(jobs: list[QueuedJob], selection: Selection) -> list[Update]:
     return [
         undoing(part, job.tag)
         for job in sorted(jobs, key=lambda job: -job.priority)
-        if job.state is State.PENDING and job.tag and job.tag.bears_a_change
+        if job.state is State.PENDING and job.tag and job.bears_a_change
         for part in selection.parts_of(job)
     ]
 
 
-def undo(scheduler: Scheduler, selection: Selection) -> Iterator[tuple[list[Outcome], int]]:
+def undo(scheduler: Queue, selection: Selection) -> Iterator[tuple[list[Outcome], int]]:
     """Gives each batch as it is done, with the number of updates still to send."""
     for _ in range(_LOOKS):
         updates = plan_undo(scheduler.queue(), selection)

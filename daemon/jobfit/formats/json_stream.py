@@ -30,6 +30,11 @@ class JobStream:
         while mark := self._peek():
             yield from self._list() if mark == "[" else self._document()
 
+    def objects(self) -> Iterator[tuple[int, Any]]:
+        """For text in which each object is a job, in lists or not."""
+        while mark := self._peek():
+            yield from self._list() if mark == "[" else [(self._line, self._value())]
+
     def _document(self) -> Iterator[tuple[int, Any]]:
         has_jobs = False
         for _ in self._members("{", "}"):

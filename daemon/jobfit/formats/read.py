@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from jobfit.errors import JobfitError
-from jobfit.formats import jobcomp, module_log, sacct_delimited, sacct_table, slurm_json, swf
+from jobfit.formats import htcondor_files, jobcomp, module_log, sacct_delimited, sacct_table, slurm_json, swf
 from jobfit.formats.doubts import with_doubts
 from jobfit.formats.reading import NotHistoryError, Problem, Reading, quoted
 from jobfit.formats.run_frame import RUN_FIELDS, frames_of, runs_in
@@ -15,6 +15,12 @@ from jobfit.formats.sacct_rows import run_frames
 from jobfit.formats.source import Text, files_in, open_text
 from jobfit.records.run import Run
 from jobfit.settings.history import HistorySettings
+
+
+def _htcondor(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
+    if not htcondor_files.looks_like_htcondor(text.head):
+        return None
+    return map(with_doubts, frames_of(htcondor_files.read_ads(text, reading)))
 
 
 def _json(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
@@ -51,7 +57,7 @@ def _delimited(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
 
 
 # Each gives None for text that is not its format. The least particular comes last.
-_FORMATS = (_json, _jobcomp, _table, _swf, _delimited)
+_FORMATS = (_htcondor, _json, _jobcomp, _table, _swf, _delimited)
 
 
 def _noting_losses(
@@ -118,8 +124,8 @@ def _read_text(text: Text, reading: Reading) -> Iterator[pl.DataFrame]:
                 f"{text.name} has no header of sacct's; name its columns with --columns JobID,User,..."
             )
         raise NotHistoryError(
-            f"{text.name} is not sacct's output, Slurm's JSON, a job completion log or SWF: "
-            f"it starts {quoted(first_line)}"
+            f"{text.name} is not sacct's output, Slurm's JSON, a job completion log, "
+            f"HTCondor's history or SWF: it starts {quoted(first_line)}"
         )
     runs = 0
     for frame in frames:

@@ -1,6 +1,7 @@
 """The jobs whose memory is never cut. Each rule has a name that `explain` prints."""
 
 from collections.abc import Iterator
+from typing import Protocol
 
 from jobfit.records.decision import Reason
 from jobfit.records.request import Memory, MemoryKind, Request, Trait
@@ -14,7 +15,7 @@ _EXEMPT_TRAITS = {
     for trait, text in {
         Trait.OPTED_OUT: "its user opted out",
         # It cannot be rerun.
-        Trait.INTERACTIVE: "srun and salloc jobs cannot be rerun",
+        Trait.INTERACTIVE: "an interactive job cannot be rerun",
         Trait.DEADLINE: "a rerun could miss its deadline",
         Trait.RESERVATION: "a rerun could miss its reservation",
         Trait.SCRONTAB: "scrontab jobs cannot be rerun",
@@ -22,6 +23,7 @@ _EXEMPT_TRAITS = {
         Trait.HETEROGENEOUS: "heterogeneous jobs cannot be rerun in part",
         Trait.ARRAY_WITH_DEPENDENT: "a job waits for this whole array, and would not see a task's rerun",
         Trait.RERUN: "it is already a rerun",
+        Trait.UNWATCHED: "its schedd could not rescue it, or its history is unread (`jobfit doctor` says why)",
         # A rerun does harm.
         Trait.NOTEBOOK: "it looks like a notebook or desktop, whose work a rerun would lose",
         Trait.PILOT: "it looks like a pilot or worker, whose next task may be of any size",
@@ -44,6 +46,19 @@ _MEMORY_LIMIT = Reason("memory_limit", "a rescue would lift its QOS or associati
 _WHOLE_NODE = Reason("whole_node", "it takes whole nodes")
 _MAX_MEMORY_PER_CPU = Reason("max_memory_per_cpu", "under MaxMemPerCPU, less memory would mean fewer CPUs")
 _INVALID_REQUEST = Reason("invalid_request", "its request cannot be met as it stands")
+
+
+class Charged(Protocol):
+    """What limits go by: of a request, or of a job as it stands in the queue."""
+
+    @property
+    def user(self) -> str: ...
+    @property
+    def account(self) -> str | None: ...
+    @property
+    def qos(self) -> str | None: ...
+    @property
+    def partition(self) -> str | None: ...
 
 
 def exemptions(
@@ -80,7 +95,10 @@ def retries_itself(request: Request) -> bool:
     return Trait.WORKFLOW in request.traits and Trait.OPTED_IN_TO_RETRY in request.traits
 
 
-def is_memory_limited(request: Request, site: Site) -> bool:
+def is_memory_limited(request: Charged, site: Site | None) -> bool:
+    """While the site cannot be read, any job may be."""
+    if site is None:
+        return True
     limited_qos = site.memory_limited_qos
     if limited_qos and (
         (request.qos is None and site.unnamed_qos_may_be_limited)
@@ -95,7 +113,7 @@ def is_memory_limited(request: Request, site: Site) -> bool:
     return request.user in site.memory_limited_users
 
 
-def partitions_of(request: Request, site: Site) -> list[Partition | None]:
+def partitions_of(request: Charged, site: Site) -> list[Partition | None]:
     """The partitions in which the job may start; None for a name that the site does not have."""
     if not site.partitions:
         return []

@@ -1,4 +1,4 @@
-"""How much scratch disk a job needs. HTCondor samples it rarely, so the margin is wide and nothing is modelled."""
+"""How much scratch disk a job needs. HTCondor samples it rarely, so the margin is wide."""
 
 from dataclasses import dataclass, field
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from jobfit.errors import JobfitError
+from jobfit.records.decision import Decision
 from jobfit.records.request import Memory, Trait
 from jobfit.records.run import Run, State
 from jobfit.records.site import Site
@@ -38,6 +39,11 @@ class QueuedJob:
     cpus: int | None = None
     nodes: int | None = None
     traits: frozenset[Trait] = frozenset()  # Those that the queue shows.
+    cut_disk_bytes: int | None = None  # Our size of its disk, which is not in the tag.
+
+    @property
+    def bears_a_change(self) -> bool:
+        return self.tag is not None and (self.tag.bears_a_change or self.cut_disk_bytes is not None)
 
     @property
     def memory_was_changed(self) -> bool:
@@ -59,21 +65,29 @@ class Update:
 
     job: QueuedJob
     tag: Tag
+    disk_bytes: int | None = None  # None is what its user asked for.
+    decision: Decision | None = None  # For a scheduler whose jobs show our estimates.
 
 
-class Scheduler(Protocol):
-    def site(self) -> Site: ...
+class Queue(Protocol):
+    """A Slurm controller's jobs, or a schedd's."""
 
     def queue(self) -> list[QueuedJob]:
-        """Every job that the controller still knows, tagged or not, those that just ended included."""
+        """At least every tagged job that has not ended."""
         ...
-
-    def ended_runs(self, start_time: int, end_time: int) -> Iterator[Run]: ...
 
     def update(self, updates: Sequence[Update]) -> list[str | None]:
         """For each update, None if it was made, else why not. A refused update changes nothing."""
         ...
 
     def rescue(self, job: QueuedJob) -> str | None:
-        """Rerun a cut job that the epilog missed. None if it was done, else why not."""
+        """Rerun a cut job whose rescue was missed. None if it was done, else why not."""
         ...
+
+
+class Scheduler(Queue, Protocol):
+    """With a database of ended runs, which can be asked by time."""
+
+    def site(self) -> Site: ...
+
+    def ended_runs(self, start_time: int, end_time: int) -> Iterator[Run]: ...

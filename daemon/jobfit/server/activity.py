@@ -1,10 +1,12 @@
 """What the daemon has done since it started, for `status` and the metrics."""
 
 import logging
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 
 from jobfit.records.decision import Decision
+from jobfit.records.run import Run
 from jobfit.server.messages import TaskReport
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,7 @@ class TaskHealth:
 
 @dataclass(slots=True)
 class Activity:
+    start_time: float = field(default_factory=time.time)
     standby: bool = False
     submissions: int = 0
     last_submission_time: float | None = None
@@ -29,6 +32,7 @@ class Activity:
     exemptions: Counter[str] = field(default_factory=Counter)
     passed_through: Counter[str] = field(default_factory=Counter)
     job_changes: Counter[str] = field(default_factory=Counter)
+    ended_jobs: Counter[str] = field(default_factory=lambda: Counter(true=0, false=0))  # By being tagged.
     dropped_messages: int = 0
     worker_restarts: int = 0
     tasks: dict[str, TaskHealth] = field(default_factory=dict)
@@ -37,6 +41,10 @@ class Activity:
         self.decisions[decision.mode, _outcome(decision)] += 1
         for exemption in decision.exemptions:
             self.exemptions[exemption.rule] += 1
+
+    def count_ended(self, run: Run) -> None:
+        if (run.submit_time or 0) >= self.start_time:  # An import says nothing about the plugin.
+            self.ended_jobs["true" if run.tag else "false"] += 1
 
     def note(self, report: TaskReport) -> None:
         health = self.tasks.setdefault(report.name, TaskHealth())

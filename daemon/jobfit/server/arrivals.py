@@ -18,6 +18,10 @@ def decide_arrivals(arrived: Arrived, host: EngineHost, activity: Activity) -> D
     for arrival in arrived.arrivals:
         activity.submissions += 1
         activity.last_submission_time = time.time()
+        # One that waited out a stall must not use up a family's cuts. It is asked about again.
+        if time.time() > arrived.deadline:
+            activity.passed_through["abandoned"] += 1
+            continue
         try:
             decision = _decide(arrival, host)
         except Exception:  # Whatever goes wrong, the answer is to leave the job alone.

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from jobfit.errors import JobfitError
-from jobfit.events import Event, Tick
+from jobfit.events import Ended, Event, Tick
 from jobfit.records.decision import Decision
 from jobfit.server import messages
 from jobfit.server.activity import Activity
@@ -27,6 +27,7 @@ from jobfit.server.listener import Health, listening
 from jobfit.server.metrics import Metrics
 from jobfit.server.services import Admin, Fitter
 from jobfit.server.status import why_not_ready
+from jobfit.server.systemd import reporting_to_systemd
 from jobfit.server.tasks import attempt
 from jobfit.server.trainer import Trainer
 from jobfit.settings import Settings
@@ -69,7 +70,11 @@ class Daemon:
         self._health.set_ready(False)
         supervisor = threading.Thread(target=self._supervise_or_quit, daemon=True)
         try:
-            with metrics.serving(settings.metrics), listening(settings, fitter, admin, self._health):
+            with (
+                metrics.serving(settings.metrics),
+                listening(settings, fitter, admin, self._health),
+                reporting_to_systemd(settings.socket, lambda: self._store_has_opened),
+            ):
                 supervisor.start()
                 self._obey()
         finally:
@@ -143,16 +148,20 @@ class Daemon:
                 with self._host.lock:  # A stop must not come between the runs and their cursor.
                     for event in events:
                         self._tell(event)
+                        if isinstance(event, Ended):
+                            self._activity.count_ended(event.run)
                     if cursor is not None and self._host.engine:
                         self._send(messages.Record(FedUpTo(cursor)))
-            case messages.Reconsider(jobs):
+            case messages.Reconsider(ticket, jobs):
                 decisions = None if self._host.paused else list(filter(None, map(self._tell, jobs)))
                 if self._host.engine:  # Else we are stopping, and silence must not read as "not known".
-                    self._send(messages.Refits(decisions))
+                    self._send(messages.Decided(ticket, decisions))
                     self._flush()
             case messages.Arrived():
-                self._send(decide_arrivals(message, self._host, self._activity))
-                self._flush()
+                answer = decide_arrivals(message, self._host, self._activity)
+                if self._host.engine:
+                    self._send(answer)
+                    self._flush()
             case Published(figures):
                 self._worker_figures = figures
             case messages.TaskReport():

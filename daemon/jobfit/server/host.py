@@ -41,7 +41,8 @@ class EngineHost:
             self.configure(self.settings)
             self.set_paused(stored.paused if self.admin_paused is None else self.admin_paused)
             opened = resumed.engine.state.ledger.open
-            return Resumption(resumed.cursor, {key: each.request.partition for key, each in opened.items()})
+            partitions = {key: each.request.partition for key, each in opened.items()}
+            return Resumption(resumed.cursor, partitions, resumed.engine.adopted_profiles)
 
     def drop(self) -> None:
         with self.lock:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from jobfit.events import Event, Waiting
 from jobfit.records.decision import Decision
+from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Request
 from jobfit.server.journal import Entry
 
@@ -22,22 +23,16 @@ class Resumption:
 
     cursor: int = 0
     open_decisions: dict[str, str | None] = field(default_factory=dict)  # Each one's partition, by id.
+    profiles: ProfileSet | None = None  # Those that the engine classifies into.
     error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Refits:
-    """The answer to Reconsider. A decision that the engine does not know is left out."""
-
-    decisions: list[Decision] | None  # None while paused.
-
-
-@dataclass(frozen=True, slots=True)
 class Decided:
-    """The answer to Arrived. A job that could not be decided is left out."""
+    """The answer to Arrived and to Reconsider. What the engine does not know or cannot decide is left out."""
 
     ticket: int
-    decisions: list[Decision]
+    decisions: list[Decision] | None  # None for Reconsider while paused.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +54,7 @@ class Stop:
     pass
 
 
-ToWorker = Record | Resumption | Refits | Decided | Paused | OptedOut | LookAtQueue | Stop
+ToWorker = Record | Resumption | Decided | Paused | OptedOut | LookAtQueue | Stop
 
 # From the worker.
 
@@ -80,6 +75,7 @@ class Happened:
 
 @dataclass(frozen=True, slots=True)
 class Reconsider:
+    ticket: int
     jobs: list[Waiting]
 
 
@@ -96,6 +92,7 @@ class Arrival:
 class Arrived:
     ticket: int
     arrivals: list[Arrival]
+    deadline: float  # After it, nobody waits for the answer.
 
 
 @dataclass(frozen=True, slots=True)

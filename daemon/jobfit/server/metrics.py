@@ -87,6 +87,12 @@ class Metrics(Collector):
         yield _counter(
             "passed_through", "Submissions let through undecided.", activity.passed_through, "cause"
         )
+        yield _counter(
+            "ended_jobs",
+            "Ended jobs that were submitted since the daemon started.",
+            activity.ended_jobs,
+            "tagged",
+        )
         changes = {action: activity.job_changes[action] for action in Action}
         yield _counter("job_changes", "Entries written to the audit log.", changes, "action")
         yield _counter(

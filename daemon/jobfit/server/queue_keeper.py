@@ -10,7 +10,7 @@ from jobfit.events import Event, Waiting
 from jobfit.records.change import Action, Change
 from jobfit.records.decision import Decision
 from jobfit.records.site import Site
-from jobfit.schedulers.interface import QueuedJob, Scheduler
+from jobfit.schedulers.interface import Queue, QueuedJob
 from jobfit.server.recorder import Recorder
 from jobfit.store.decisions import Claim
 from jobfit.tag import Tag, TagState
@@ -42,7 +42,7 @@ class QueueKeeper:
         self._last_asked: dict[str, float] = {}
         self._rescue_tries: dict[str, int] = {}
 
-    def keep(self, scheduler: Scheduler, site: Site | None, told_up_to: float, most_refits: int) -> None:
+    def keep(self, scheduler: Queue, site: Site | None, told_up_to: float, most_refits: int) -> None:
         jobs = scheduler.queue()
         expires = time.monotonic() + _LOOK_LASTS_SECONDS
         findings = self._watch.look(jobs, time.time(), told_up_to)
@@ -90,7 +90,7 @@ class QueueKeeper:
             plans = [plan_refit(job, tag, decided.get(tag.decision_id)) for job, tag in records]
         return [plan for plan in plans if plan]
 
-    def _carry_out(self, plans: list[Plan], scheduler: Scheduler, expires: float) -> None:
+    def _carry_out(self, plans: list[Plan], scheduler: Queue, expires: float) -> None:
         for start in range(0, len(plans), _UPDATES_PER_BATCH):
             if time.monotonic() > expires:
                 return
@@ -101,16 +101,16 @@ class QueueKeeper:
                     log.info("job %s was left as it is: %s", job.job_id, refusal)
                     continue
                 self._audit(plan.action, job, job.tag, plan.update.tag, plan.detail)
-                if plan.decision:
-                    self._recorder.add_decision(plan.decision)
+                if plan.update.decision:
+                    self._recorder.add_decision(plan.update.decision)
 
-    def _repair(self, missed: list[TaggedJob], scheduler: Scheduler) -> None:
+    def _repair(self, missed: list[TaggedJob], scheduler: Queue) -> None:
         self._rescue_tries = {job.job_id: self._rescue_tries.get(job.job_id, 0) + 1 for job, _ in missed}
         for job, tag in missed:
             if self._rescue_tries[job.job_id] > _RESCUE_TRIES:
                 continue
             refusal = scheduler.rescue(job)
-            self._audit(Action.RESCUE_MISSED, job, None, tag, refusal or "the epilog did not rerun it")
+            self._audit(Action.RESCUE_MISSED, job, None, tag, refusal or "it was not rerun by itself")
             if not refusal:
                 self._audit(Action.RESCUE_LATE, job, tag, tag.restored(TagState.RESCUED))
 

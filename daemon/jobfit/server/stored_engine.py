@@ -8,6 +8,7 @@ from jobfit.server.children import BACKGROUND_NICENESS, run_in_child
 from jobfit.settings import Settings
 from jobfit.store import journal
 from jobfit.store.database import Store
+from jobfit.store.profiles import adopted_profiles
 from jobfit.store.runs import latest_ended
 
 _SETTLING_SECONDS = 5
@@ -71,7 +72,8 @@ def _learn(settings: Settings) -> tuple[bytes, list[str]]:
 
     with Store.open(settings.daemon.store, create=False) as store:
         runs, cursor = latest_ended(store, settings.daemon.cluster or None, settings.learning.history_runs)
-    return stored_form(Resumed(learn_history(runs, settings), settings, cursor))
+        adopted = adopted_profiles(store, settings.daemon.cluster)
+    return stored_form(Resumed(learn_history(runs, settings, adopted), settings, cursor))
 
 
 def _fold(snapshot: bytes, lines: list[str]) -> tuple[bytes, list[str]]:

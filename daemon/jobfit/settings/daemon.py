@@ -30,6 +30,8 @@ class DaemonSettings(Section):
     """HOST:PORT for Prometheus. Empty turns it off. A change needs a restart."""
     scheduler: Literal["slurm", "htcondor", "none"] = "slurm"
     """The scheduler to follow. With none, the daemon learns from imports alone. A change needs a restart."""
+    scheduler_release: str = ""
+    """The scheduler's release when `jobfit setup` last ran. `jobfit doctor` says when it is another."""
     accounting_seconds: float = Field(default=10, ge=0.2)
     """How often accounting is read. A replay learns of a job's end this long after it."""
     refit_seconds: float = Field(default=30, ge=0.2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from jobfit.policy.steering import unreal_targets
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.checks import Check, Verdict, rescue_checks
 from jobfit.schedulers.slurm.configuration import Configuration
@@ -10,12 +11,16 @@ from jobfit.settings import Settings
 from jobfit.setup.cluster_checks import configuration_checks, site_checks, tag_field_check
 from jobfit.setup.daemon_checks import daemon_checks
 from jobfit.setup.module_checks import module_checks
+from jobfit.setup.pool_checks import pool_checks
+from jobfit.setup.upgrade_check import upgrade_checks
 
 _CONTROLLER_MEND = "Run doctor on the controller's host, with slurmctld up (`scontrol ping`)."
 
 
 def examine(settings: Settings, job_options: Sequence[str] = ()) -> list[Check]:
     """`job_options` are given to sbatch for the trial submission."""
+    if settings.daemon.scheduler == "htcondor":
+        return [*pool_checks(settings), *daemon_checks(None, settings, ()), *module_checks(settings)]
     try:
         configuration = Configuration.read(settings.slurm)
     except SchedulerError as error:
@@ -24,7 +29,10 @@ def examine(settings: Settings, job_options: Sequence[str] = ()) -> list[Check]:
     cluster = f"{configuration.text('ClusterName')} runs Slurm {configuration.text('SLURM_VERSION')}"
 
     def from_accounting() -> Iterator[Check]:
-        yield from site_checks(read_site(settings.slurm))
+        site = read_site(settings.slurm)
+        yield from site_checks(site)
+        for fault in unreal_targets(settings, site):
+            yield Check("steering", Verdict.FAULT, fault, "Mend that rule, and reload the daemon.")
         if configuration.has_accounting:
             yield tag_field_check(settings.slurm)
 
@@ -35,6 +43,7 @@ def examine(settings: Settings, job_options: Sequence[str] = ()) -> list[Check]:
         ("slurmdbd", "Start slurmdbd.", from_accounting),
     )
     checks = [check for group in groups for check in _guarded(*group)]
+    checks += upgrade_checks(configuration.text("SLURM_VERSION"), settings)
     return [Check("controller", Verdict.OK, cluster), *dict.fromkeys(checks), *module_checks(settings)]
 
 

@@ -54,7 +54,8 @@ def _conditions(wanted: RunFilter) -> Iterator[ColumnElement[bool]]:
     if wanted.clusters:
         yield AUDIT.c.cluster.in_(["", *wanted.clusters])
     if wanted.job_ids:
-        tasks = (AUDIT.c.job_id.startswith(f"{job_id}_", autoescape=True) for job_id in wanted.job_ids)
+        starts = (job_id + mark for job_id in wanted.job_ids for mark in "_.")
+        tasks = (AUDIT.c.job_id.startswith(start, autoescape=True) for start in starts)
         yield or_(AUDIT.c.job_id.in_(wanted.job_ids), *tasks)
 
 

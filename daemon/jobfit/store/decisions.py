@@ -103,7 +103,8 @@ def arms_of(store: Store, decision_ids: Collection[str]) -> dict[str, str]:
 
 def recover_tags(store: Store, clusters: Collection[str], runs: list[Run]) -> None:
     """Give back the tags that accounting lost, as it does when Jobstats overwrites their field."""
-    untagged = [run for run in runs if run.tag is None and run.submit_time]
+    # HTCondor loses none, and its schedds use the same ids.
+    untagged = [run for run in runs if run.tag is None and run.submit_time and "#" not in run.raw_job_id]
     decision_of = dict(claimed_by(store, {run.array_job_id or run.job_id for run in untagged}, clusters))
     for run in untagged:
         decision = decision_of.get(run.array_job_id or run.job_id)

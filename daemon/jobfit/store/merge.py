@@ -12,7 +12,7 @@ _MERGED = tuple(
 # While a job runs these are only figures so far, and must not pass for its final ones.
 _GROWING = frozenset(
     {*_KIND_OF_PEAK, "elapsed_seconds", "cpu_seconds", "disk_read_bytes", "disk_write_bytes"}
-    | {"energy_joules", "gpu_utilization", "mean_memory_bytes"}
+    | {"energy_joules", "gpu_utilization", "peak_disk_bytes", "mean_memory_bytes"}
 )
 
 
@@ -20,6 +20,8 @@ def is_same_run(one: Run, other: Run) -> bool:
     """The key is cluster, raw id and submit time. Where a record lacks a part of it, the rest decides."""
     if one.cluster and other.cluster and one.cluster != other.cluster:
         return False
+    if "#" in one.raw_job_id or "#" in other.raw_job_id:
+        return _is_same_htcondor_run(one, other)
     if not {one.raw_job_id, one.job_id} & {other.raw_job_id, other.job_id}:
         return False
     if not (one.cluster and other.cluster) and _are_different_users(one.user, other.user):
@@ -29,6 +31,16 @@ def is_same_run(one: Run, other: Run) -> bool:
             return bool(times[0] == times[1])
     outcomes = ((one.state, other.state), (one.elapsed_seconds, other.elapsed_seconds))
     return not (one.has_ended and other.has_ended) or all(a == b or None in (a, b) for a, b in outcomes)
+
+
+def _is_same_htcondor_run(one: Run, other: Run) -> bool:
+    """Its raw id names its schedd, and all the runs of a job have one submit time."""
+    schedds = {run.raw_job_id.partition("#")[0] for run in (one, other)} - {""}
+    return (
+        len(schedds) < 2
+        and (one.job_id, one.submit_time) == (other.job_id, other.submit_time)
+        and (one.start_time == other.start_time or None in (one.start_time, other.start_time))
+    )
 
 
 def _are_different_users(one: str | None, other: str | None) -> bool:
@@ -50,6 +62,10 @@ def _progress(run: Run) -> tuple[int, int]:
     return (0, 0) if run.state is State.PENDING else (1, run.elapsed_seconds or 0)
 
 
+def _is_whole(raw_job_id: str) -> bool:
+    return raw_job_id.isdigit() or raw_job_id.find("#") > 0
+
+
 def merge(known: Run, arriving: Run) -> Run:
     """The record that is further along leads, or else the one arriving. The other fills its gaps."""
     lead, other = (known, arriving) if _progress(known) > _progress(arriving) else (arriving, known)
@@ -58,7 +74,7 @@ def merge(known: Run, arriving: Run) -> Run:
         lead,
         cluster=lead.cluster or other.cluster,
         # A source with one kind of id gives it as both.
-        raw_job_id=lead.raw_job_id if lead.raw_job_id.isdigit() else other.raw_job_id,
+        raw_job_id=lead.raw_job_id if _is_whole(lead.raw_job_id) else other.raw_job_id,
         job_id=other.job_id if lead.job_id.isdigit() and "[" not in other.job_id else lead.job_id,
     )
     doubted = set(lead.doubted)

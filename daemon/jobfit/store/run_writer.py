@@ -122,7 +122,7 @@ def _stored_with_ids(
         # Ids come round again over the years.
         earliest, latest = batch["submit_time"].min(), batch["submit_time"].max()
         query = query.where(func.coalesce(RUNS.c.submit_time, earliest).between(earliest, latest))
-    shown_ids = ids.filter(ids.str.contains("[_+]")).to_list()
+    shown_ids = ids.filter(ids.str.contains("[_+.]")).to_list()
     by_raw_id = query.where(is_one_of(store, RUNS.c.raw_job_id, ids.to_list()))
     by_job_id = query.where(HAS_OWN_JOB_ID, is_one_of(store, RUNS.c.job_id, shown_ids))
     rows = {row[-1]: row[:-1] for row in connection.execute(union_all(by_raw_id, by_job_id)).all()}

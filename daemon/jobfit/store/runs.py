@@ -92,7 +92,7 @@ def _ids_of_jobs(store: Store, job_ids: Sequence[str]) -> CompoundSelect[Any]:
     job_id = listed.c.value
     ways = []
     for ids, is_indexed in ((RUNS.c.raw_job_id, true()), (RUNS.c.job_id, HAS_OWN_JOB_ID)):
-        parts = [and_(ids > job_id.concat(mark), ids < job_id.concat(chr(ord(mark) + 1))) for mark in "_+"]
+        parts = [and_(ids > job_id.concat(mark), ids < job_id.concat(chr(ord(mark) + 1))) for mark in "_+."]
         for matches in (ids == job_id, *parts):
             # An outer join keeps the list first, which SQLite would otherwise take for the larger side.
             ways.append(select(RUNS.c.id).select_from(listed.outerjoin(RUNS, and_(is_indexed, matches))))

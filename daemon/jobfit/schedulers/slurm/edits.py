@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from jobfit.policy.rules import is_memory_limited, partitions_of
 from jobfit.records.request import Memory
 from jobfit.records.run import State
-from jobfit.records.site import Partition, Site
+from jobfit.records.site import Site
 from jobfit.schedulers.interface import QueuedJob, Update
 from jobfit.tag import put_tag
 from jobfit.units import MINUTE
@@ -63,25 +64,9 @@ def edits_for(update: Update, site: Site | None) -> list[Edit]:
     return [Edit(job_id=job.job_id, tag_field=field, memory=memory, time_min_minutes=minutes)]
 
 
-def is_memory_limited(job: QueuedJob, site: Site | None) -> bool:
-    """While the site cannot be read, any job may be."""
-    if site is None:
-        return True
-    every_qos = {job.qos, *(partition.qos for partition in _partitions(job, site))}
-    return (
-        not site.memory_limited_qos.isdisjoint(every_qos)
-        or job.account in site.memory_limited_accounts
-        or job.user in site.memory_limited_users
-    )
-
-
 def _longest_allowed_seconds(job: QueuedJob, site: Site) -> float:
-    maxima = [partition.max_time_seconds for partition in _partitions(job, site)]
+    maxima = [partition.max_time_seconds for partition in partitions_of(job, site) if partition]
     return min(filter(None, [*maxima, site.shortest_wall_limit_seconds]), default=math.inf)
-
-
-def _partitions(job: QueuedJob, site: Site) -> list[Partition]:
-    return [site.partitions[name] for name in (job.partition or "").split(",") if name in site.partitions]
 
 
 def _new_memory(update: Update) -> Memory | None:

@@ -1,0 +1,59 @@
+"""Whether a cut job could be rescued on a schedd. The daemon cuts nothing there on a fault."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_stamp
+from jobfit.schedulers.htcondor.schedd import Schedd
+from jobfit.schedulers.slurm.checks import Check, Verdict
+from jobfit.settings import Settings
+
+INSTALL = "Run `jobfit plugin` on the schedd's config.d, then condor_reconfig."
+
+_REMOVE = "SYSTEM_PERIODIC_REMOVE"
+# What the plugin adds to each list, which a later file may have replaced.
+_LISTED = {
+    "JOB_TRANSFORM_NAMES": "JOBFIT_FIT",
+    "SYSTEM_PERIODIC_RELEASE_NAMES": "JOBFIT",
+    "PROTECTED_JOB_ATTRS": "JobfitGrant",
+    "IMMUTABLE_JOB_ATTRS": "JobfitOriginalMemory",
+}
+_SIZES = re.compile(r"request(memory|disk)|(memory|disk)provisioned", re.IGNORECASE)
+
+
+def read_configuration(schedd: Schedd) -> dict[str, str]:
+    others = ("JOBFIT_PLUGIN", "HISTORY", "PERIODIC_EXPR_INTERVAL", "QUEUE_SUPER_USERS", "UID_DOMAIN")
+    found = schedd.parameters([*_LISTED, *others, _REMOVE, f"{_REMOVE}_NAMES"])
+    named = [f"{_REMOVE}_{name}" for name in words_in(found.pop(f"{_REMOVE}_NAMES"))]
+    return found | (schedd.parameters(named) if named else {})
+
+
+def words_in(value: str) -> list[str]:
+    return value.upper().replace(",", " ").split()
+
+
+def rescue_faults(configuration: Mapping[str, str]) -> Iterator[Check]:
+    if not configuration["JOBFIT_PLUGIN"]:
+        yield Check("plugin", Verdict.FAULT, f"it has not read {FILE_NAME}", INSTALL)
+        return
+    for name, ours in _LISTED.items():
+        if ours.upper() not in words_in(configuration[name]):
+            mend = f"A file that is read after {FILE_NAME} sets it: keep $({name}) in that line."
+            yield Check("plugin", Verdict.FAULT, f"its {name} lacks {ours}", mend)
+    if configuration["PERIODIC_EXPR_INTERVAL"].strip() == "0":
+        text = "its PERIODIC_EXPR_INTERVAL is 0, so it would not release a cut job that is held"
+        yield Check("rescue", Verdict.FAULT, text, "Set PERIODIC_EXPR_INTERVAL above 0.")
+    for name, expression in configuration.items():
+        if name.startswith(_REMOVE) and _SIZES.search(expression):
+            text = f"its {name} removes jobs by their size, and a job that is removed cannot be rerun"
+            yield Check("rescue", Verdict.FAULT, text, "Hold such jobs instead, with SYSTEM_PERIODIC_HOLD.")
+    if not configuration["HISTORY"]:
+        text = "it keeps no history, so a wrong cut would go unseen"
+        yield Check("history", Verdict.FAULT, text, "Set HISTORY = $(SPOOL)/history.")
+
+
+def plugin_faults(configuration: Mapping[str, str], settings: Settings) -> Iterator[Check]:
+    """Jobs are safe with these, but may wait for nothing, or not be fitted."""
+    if configuration["JOBFIT_PLUGIN"] not in ("", plugin_stamp(settings)):
+        text = f"its {FILE_NAME} was written for other modes or settings, or by another release"
+        yield Check("plugin", Verdict.FAULT, text, INSTALL)

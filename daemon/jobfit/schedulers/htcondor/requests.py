@@ -1,0 +1,99 @@
+"""A new job's ad as a request. Faults raise BadAd."""
+
+import re
+
+from jobfit.formats import htcondor_jobs as jobs
+from jobfit.formats.classad import Ad, BadAd
+from jobfit.policy.traits import is_workflow_task, script_digest, text_traits
+from jobfit.records.request import Request, Trait
+from jobfit.settings.policy import PatternSettings
+from jobfit.units import KIB
+
+# Those that a user may change while the job waits.
+TRAIT_ATTRIBUTES = ("Jobfit", "JobUniverse", "InteractiveJob", "PeriodicRemove", "DeferralTime", "CronMinute")
+# They differ within a cluster, and are read from the first of its like jobs alone.
+ARGUMENT_ATTRIBUTES = ("Args", "Arguments")
+REQUEST_ATTRIBUTES = (
+    *jobs.ID_ATTRIBUTES,
+    *jobs.NAME_ATTRIBUTES,
+    *jobs.LIMIT_ATTRIBUTES,
+    *TRAIT_ATTRIBUTES,
+    *ARGUMENT_ATTRIBUTES,
+    *("AcctGroup", "RequestCpus", "RequestGPUs", "RequestMemory", "RequestDisk", "MinHosts", "Rank"),
+)
+
+_VANILLA = 5
+_LONGEST_COMMAND = 16 * KIB
+_MOST_MODULES = 100
+# A job that is removed when it is held, or for outgrowing its request, is gone before its rescue.
+_REMOVES_FAILED = re.compile(r"hold|jobstatus\s*(==|=\?=|is)\s*5|request(memory|disk)|provisioned")
+_READS_LIMIT = re.compile(r"\$\$\([^)]*(memory|disk)", re.IGNORECASE)
+_LOADED_MODULES = re.compile(r"(?:^|\s)'?LOADEDMODULES=([^\s']*)")
+
+
+def user_word(ad: Ad) -> str:
+    """What its user said with `+Jobfit = "off"`. Without the quotes, or as false, it is meant too."""
+    word = ad.value("Jobfit")
+    if word is False:
+        return "off"
+    word = ad.source("Jobfit") if word is None else word
+    return word.strip().lower() if isinstance(word, str) else ""
+
+
+def is_fittable(ad: Ad) -> bool:
+    """The schedd has made its request follow our grant, and nobody has replaced that since."""
+    return "jobfitgrant" in ad.source("RequestMemory")
+
+
+def changeable_traits(ad: Ad) -> set[Trait]:
+    found = {
+        Trait.OPTED_OUT: user_word(ad) in ("off", "never"),
+        Trait.INTERACTIVE: ad.flag("InteractiveJob"),
+        Trait.DEADLINE: ad.values.get("deferraltime") is not None,
+        Trait.NO_REQUEUE: ad.number("JobUniverse") != _VANILLA
+        or ad.values.get("cronminute") is not None
+        or bool(_REMOVES_FAILED.search(ad.source("PeriodicRemove"))),
+    }
+    return {trait for trait, is_present in found.items() if is_present}
+
+
+def request_of(ad: Ad, schedd: str, tasks: int, patterns: PatternSettings) -> Request:
+    """The executable may be on another host, so its path and arguments stand for the script."""
+    memory = jobs.node_memory(jobs.required(ad, "RequestMemory"))
+    if memory is None:
+        raise BadAd("RequestMemory is not above 0")
+    name, program = jobs.job_name(ad), ad.text("Cmd") or ""
+    arguments = (ad.text("Arguments") or ad.text("Args") or "")[:_LONGEST_COMMAND]
+    command = f"{program[:_LONGEST_COMMAND]} {arguments}"
+    traits = changeable_traits(ad) | text_traits(name, None, command, patterns)
+    if program.endswith("/.command.run") or is_workflow_task(command):  # The first is Nextflow's.
+        traits.add(Trait.WORKFLOW)
+    if _READS_LIMIT.search(arguments):
+        traits.add(Trait.READS_LIMIT)
+    if ad.values.get("rank"):
+        traits.add(Trait.OWN_PLACEMENT)
+    nodes = jobs.amount(ad, "MinHosts") or 1
+    disk_kib = jobs.amount(ad, "RequestDisk")
+    return Request(
+        user=jobs.owner_of(ad),
+        account=ad.text("AcctGroup"),
+        partition=schedd,
+        name=name,
+        nodes=nodes,
+        tasks=nodes,
+        cpus=(jobs.amount(ad, "RequestCpus") or 1) * nodes,
+        gpus=(jobs.amount(ad, "RequestGPUs") or 0) * nodes,
+        memory=memory,
+        disk_bytes=disk_kib and disk_kib * KIB,
+        time_limit_seconds=jobs.time_limit_seconds(ad),
+        array_tasks=tasks if tasks > 1 else None,
+        script_digest=script_digest(f"{program.rpartition('/')[2]} {arguments}"),
+        traits=frozenset(traits),
+    )
+
+
+def modules_in(environment: str) -> tuple[str, ...]:
+    """A job has its submitter's only with `getenv`."""
+    loaded = _LOADED_MODULES.search(environment)
+    names = loaded[1].split(":")[:_MOST_MODULES] if loaded else []
+    return tuple(sorted({name[:200] for name in names if name}))
