@@ -7,12 +7,16 @@ from typing import Any
 
 from jobfit.errors import JobfitError
 
+_PACKAGE_PREFIX = "/usr/lib/jobfit"  # The deb's and the rpm's, which have no pip.
+
 
 def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        step = f"run: {shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
+        if sys.prefix == _PACKAGE_PREFIX:
+            step = f"build a package that has it: packaging/build --extras {extra}"
         raise JobfitError(
-            f"this needs {error.name}, which comes with the extra `{extra}`. In jobfit's source folder, run: "
-            f"{shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
+            f"this needs {error.name}, which comes with the extra `{extra}`. In jobfit's source folder, {step}"
         ) from None

@@ -101,7 +101,7 @@ def test_a_bad_setting_is_named_and_nothing_is_written(plugin, tmp_path, folder,
 def test_an_install_from_a_git_url_carries_the_files(plugin, tmp_path):
     """pip builds a wheel from the URL, so this is the wheel's test too."""
     clone = tmp_path / "clone"
-    for name in ("daemon", "plugins", "proto"):
+    for name in ("daemon", "lmod", "plugins", "proto", "rsyslog"):
         shutil.copytree(CHECKOUT / name, clone / name)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, clone)

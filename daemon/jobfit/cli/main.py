@@ -1,8 +1,10 @@
 """The `jobfit` command. A command's module is imported only when it runs, so that `--help` is quick."""
 
+import errno
 import importlib
 import os
 import sys
+from typing import NoReturn
 
 from jobfit.errors import JobfitError
 from jobfit.units import printable
@@ -17,6 +19,7 @@ COMMANDS = {
     "status": ("status", "Show what the daemon knows and does."),
     "fit": ("fit", "Ask the daemon what it would do with a job. Nothing is submitted."),
     "explain": ("explain", "Say what was decided for a job, and why."),
+    "setup": ("setup", "Show the changes that Slurm, HTCondor or Lmod needs, and make them."),
     "plugin": ("plugin", "Write the job_submit plugin and the rescue epilog for slurmctld."),
     "doctor": ("doctor", "Check the whole chain, and say how to mend each fault."),
     "pause": ("pause", "Stop changing jobs."),
@@ -35,13 +38,21 @@ COMMANDS = {
     "synth": ("synth", "Write synthetic jobs that resemble a history."),
     "coflow": ("coflow", "Simulate and learn the scheduling of network transfers."),
 }
+SUMMARY = "Fits each job's memory to what jobs like it have used."
+
+_WRONG_USE = 2
+_NEXT_STEPS = {
+    errno.ENOENT: "check the path",
+    errno.EACCES: "run this as a user who may use it",
+    errno.ENOSPC: "free some space and run this again",
+}
 
 
 def _usage() -> str:
     commands = "\n".join(f"  {name:<9} {summary}" for name, (_, summary) in COMMANDS.items())
     return (
         "Usage: jobfit COMMAND [OPTIONS]\n\n"
-        "Fits each job's memory to what jobs like it have used.\n\n"
+        f"{SUMMARY}\n\n"
         f"Commands:\n{commands}\n\n"
         "`jobfit COMMAND --help` describes one; `jobfit --version` prints the release."
     )
@@ -54,11 +65,43 @@ def _run(arguments: list[str]) -> None:
     elif name == "--version":
         print("jobfit", importlib.import_module("importlib.metadata").version("jobfit"))
     elif name in COMMANDS:
-        module = importlib.import_module(f"jobfit.cli.{COMMANDS[name][0]}")
-        module.app(arguments[1:], prog_name=f"jobfit {name}")
+        _run_command(name, arguments[1:])
+    elif name.startswith("-"):
+        _fail(f"{name} is not a command, and options go after one; `jobfit --help` lists them", _WRONG_USE)
     else:
-        print(f"jobfit: no command {name!r}; `jobfit --help` lists them", file=sys.stderr)
-        sys.exit(2)
+        _fail(f"no command {name!r}; `jobfit --help` lists them", _WRONG_USE)
+
+
+def _run_command(name: str, arguments: list[str]) -> None:
+    import typer
+
+    app = importlib.import_module(f"jobfit.cli.{COMMANDS[name][0]}").app
+    try:
+        status = app(arguments, prog_name=f"jobfit {name}", standalone_mode=False)
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else f"jobfit {name}"
+        cause = " ".join(error.format_message().split()).rstrip(".").replace("Value error, ", "")
+        _fail(f"{cause}; see `{command} --help`", error.exit_code)
+    except typer.Abort:
+        _fail("stopped, as no answer was given")
+    if status:
+        sys.stdout.flush()
+        sys.exit(status)
+
+
+def _fail(text: str, status: int = 1) -> NoReturn:
+    print(f"jobfit: {printable(text)}", file=sys.stderr)
+    sys.exit(status)
+
+
+def _about(error: JobfitError | OSError) -> str:
+    """An error that ends in the system's own words gets the usual next step."""
+    text = str(error)
+    if isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    steps = [step for code, step in _NEXT_STEPS.items() if text.endswith(os.strerror(code))]
+    return "; ".join([text, *steps])
 
 
 def main() -> None:
@@ -69,5 +112,7 @@ def main() -> None:
         # The reader, such as `head`, has gone. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (JobfitError, OSError) as error:
-        sys.exit(f"jobfit: {printable(str(error))}")
+        _fail(_about(error))

@@ -5,17 +5,19 @@ import pwd
 import re
 import shlex
 import shutil
-import tempfile
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from jobfit.errors import JobfitError
+from jobfit.schedulers.templates import templates
 from jobfit.settings import Settings
+from jobfit.setup.files import make_folder, replace_file
+from jobfit.setup.lua_edit import has_string
 
 _MAX_SOCKET_PATH_BYTES = 107
-_WHOLE_SCRIPT = """\
--- Written by `jobfit plugin`. Put the site's own rules in these two functions; jobfit's come after them.
+EMPTY_SCRIPT = """\
+-- Written by jobfit. Put the site's own rules in these two functions; jobfit's come after them.
 function slurm_job_submit(job_desc, part_list, submit_uid)
     return slurm.SUCCESS
 end
@@ -42,38 +44,41 @@ class PluginFiles:
     warnings: tuple[str, ...]
 
 
+def plugin_texts(folder: Path, settings: Settings) -> dict[str, tuple[str, int]]:
+    """The text and the mode of each file in `folder`/jobfit. `folder` is slurm.conf's."""
+    sources = sorted((*templates().glob("lua/*.lua"), *templates().glob("slurm/*.lua")))
+    return {source.name: (source.read_text(), 0o644) for source in sources} | {
+        "config.lua": (_lua_config(settings), 0o644),
+        "epilog": (_epilog(folder, Path(_scontrol(settings)).absolute().parent, settings), 0o755),
+    }
+
+
 def write_plugin_files(folder: Path, settings: Settings) -> PluginFiles:
-    """Write `folder`/jobfit, and `folder`/job_submit.lua unless there is one. `folder` is slurm.conf's."""
+    """Write `folder`/jobfit, and `folder`/job_submit.lua unless there is one."""
     folder = folder.absolute()
     ours = folder / "jobfit"
-    scontrol = settings.plugin.scontrol or shutil.which("scontrol") or "/usr/bin/scontrol"
-    sources = sorted((*_templates().glob("lua/*.lua"), *_templates().glob("slurm/*.lua")))
-    texts = {source.name: source.read_text() for source in sources}
-    texts["config.lua"] = _lua_config(settings)
-    epilog = _epilog(folder, Path(scontrol).absolute().parent, settings)
-    loader_lines = _loader_lines(ours / "plugin.lua")
+    texts, lines = plugin_texts(folder, settings), loader_lines(ours / "plugin.lua")
     try:
-        for missing in [path for path in (*reversed(ours.parents), ours) if not path.exists()]:
-            missing.mkdir()
-            missing.chmod(0o755)
-        for name, text in texts.items():
-            _replace(ours / name, text, 0o644)
-        _replace(ours / "epilog", epilog, 0o755)
-        state = _write_submit_script(folder / "job_submit.lua", loader_lines)
+        make_folder(ours)
+        for name, (text, mode) in texts.items():
+            replace_file(ours / name, text, mode)
+        state = _write_submit_script(folder / "job_submit.lua", lines)
     except OSError as error:
         raise JobfitError(f"cannot write the plugin into {folder}: {error.strerror}") from None
 
-    programs = [scontrol, *filter(None, [settings.plugin.site_epilog])]
+    programs = [_scontrol(settings), *filter(None, [settings.plugin.site_epilog])]
     warnings = [f"{path} is not a program on this machine" for path in programs if not shutil.which(path)]
     if not _slurm_conf(folder).exists():
         warnings.append(f"{folder} has no slurm.conf, and slurmctld looks for job_submit.lua only beside it")
-    return PluginFiles(folder / "job_submit.lua", state, loader_lines, ours / "epilog", tuple(warnings))
+    return PluginFiles(folder / "job_submit.lua", state, lines, ours / "epilog", tuple(warnings))
 
 
-def _templates() -> Path:
-    package = Path(__file__).resolve().parents[1]
-    # An editable install runs from the checkout, and its copy in site-packages would be stale.
-    return package / "plugins" if (package / "plugins").is_dir() else package.parents[1] / "plugins"
+def loads_plugin(script: str, plugin: Path) -> bool:
+    return has_string(script, _lua_string(plugin))
+
+
+def _scontrol(settings: Settings) -> str:
+    return settings.plugin.scontrol or shutil.which("scontrol") or "/usr/bin/scontrol"
 
 
 def _lua_string(text: str | Path) -> str:
@@ -81,7 +86,7 @@ def _lua_string(text: str | Path) -> str:
     return f'"{safe.decode()}"'
 
 
-def _loader_lines(plugin: Path) -> str:
+def loader_lines(plugin: Path) -> str:
     return (
         f"local jobfit_loaded, jobfit_problem = pcall(dofile, {_lua_string(plugin)})\n"
         'if not jobfit_loaded then slurm.log_error("jobfit: %s", tostring(jobfit_problem)) end\n'
@@ -133,17 +138,16 @@ def _epilog(folder: Path, commands: Path, settings: Settings) -> str:
         f"# jobfit-epilog tag_field={settings.slurm.tag_field}",
         *(f"{name}={shlex.quote(str(value))}" for name, value in values.items()),
     ]
-    template = (_templates() / "slurm/epilog").read_text()
+    template = (templates() / "slurm/epilog").read_text()
     head, _, rest = template.partition("# BEGIN SETTINGS\n")
     return head + "\n".join(lines) + rest.partition("# END SETTINGS")[2]
 
 
-def _write_submit_script(path: Path, loader_lines: str) -> SubmitScript:
+def _write_submit_script(path: Path, lines: str) -> SubmitScript:
     if not path.exists() and not path.is_symlink():
-        _replace(path, _WHOLE_SCRIPT + loader_lines, 0o644)
+        replace_file(path, EMPTY_SCRIPT + lines)
         return SubmitScript.WRITTEN
-    loading = _lua_string(path.parent / "jobfit/plugin.lua").encode()
-    if not any(loading in line for line in _code_lines(path)):
+    if not loads_plugin(path.read_text(errors="replace"), path.parent / "jobfit/plugin.lua"):
         return SubmitScript.NEEDS_LINES
     # slurmctld loads the script again, and our files with it, when its time has moved on by a whole second.
     before = path.stat().st_mtime
@@ -151,20 +155,3 @@ def _write_submit_script(path: Path, loader_lines: str) -> SubmitScript:
     if int(path.stat().st_mtime) <= int(before):
         os.utime(path, (before + 1, before + 1))
     return SubmitScript.LOADS_PLUGIN
-
-
-def _code_lines(path: Path) -> list[bytes]:
-    return [line for line in path.read_bytes().splitlines() if not line.lstrip().startswith(b"--")]
-
-
-def _replace(path: Path, text: str, mode: int) -> None:
-    """slurmctld may read the file at any moment, so it must never see half of one."""
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(os.fsencode(text))
-        draft.chmod(mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

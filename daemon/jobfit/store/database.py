@@ -1,5 +1,6 @@
 """The store: one SQLite file, or one PostgreSQL database. Every fault of either is a StoreError."""
 
+import contextlib
 import os
 import re
 import sqlite3
@@ -11,6 +12,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from jobfit.errors import JobfitError
+from jobfit.extras import require
 from jobfit.store.migrate import SchemaError, migrate
 
 LOCK_WAIT_SECONDS = 30.0
@@ -138,7 +140,11 @@ def _ensure_file(path: Path, create: bool) -> None:
         if not create:
             raise StoreError(f"there is no store at {path}; name history files, or a store with --store")
         path.parent.mkdir(parents=True, exist_ok=True)
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, _FILE_MODE))
+        path.touch(_FILE_MODE)
+        if os.geteuid() == 0:  # The daemon's user owns the folder, and must be able to write the store.
+            folder = path.parent.stat()
+            with contextlib.suppress(OSError):  # As on NFS, where root is nobody.
+                os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
     except OSError as error:
         raise StoreError(
             f"cannot use the store {path}: {error.strerror}; name another with --store"
@@ -160,12 +166,10 @@ def _sqlite_engine(path: str, lock_wait_seconds: float) -> Engine:
 
 def _postgresql_engine(url: URL, lock_wait_seconds: float) -> Engine:
     defaults = {key: value for key, value in _POSTGRESQL_DEFAULTS.items() if key not in url.query}
-    try:
-        engine = create_engine(
-            url.set(drivername="postgresql+psycopg"), connect_args=defaults, pool_pre_ping=True
-        )
-    except ImportError:
-        raise StoreError("a PostgreSQL store needs its driver: pip install 'jobfit[postgresql]'") from None
+    require("psycopg", "postgresql")
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg"), connect_args=defaults, pool_pre_ping=True
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:

@@ -1,0 +1,134 @@
+"""`jobfit setup`: show the changes that this site needs, and make them when asked."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobfit.cli.common import ConfigOption, JsonOption, command_app, print_json
+from jobfit.setup.htcondor_plan import plan_htcondor
+from jobfit.setup.lmod_plan import plan_lmod
+from jobfit.setup.own_config import OwnConfig
+from jobfit.setup.plan import FileChange, Plan, run_commands, write_files
+from jobfit.setup.slurm_plan import plan_slurm
+from jobfit.units import printable
+
+app = command_app()
+
+ApplyOption = Annotated[bool, typer.Option("--apply", help="Make the changes, and keep a copy of each file.")]
+UserOption = Annotated[
+    str | None,
+    typer.Option(
+        "--daemon-user", metavar="USER", help="Who runs the daemon. Default: as before, else jobfit."
+    ),
+]
+
+
+@app.callback()
+def setup() -> None:
+    """Show the exact changes that this site needs. Nothing is changed without --apply, and the scheduler is
+    never restarted. Run it again after an upgrade of jobfit or of the scheduler.
+    """
+
+
+@app.command()
+def slurm(
+    apply: ApplyOption = False,
+    user: UserOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The job_submit plugin, the rescue epilog, the daemon's rights and its service. On the controller."""
+    _carry_out(plan_slurm(OwnConfig(config), user), apply, as_json)
+
+
+@app.command()
+def htcondor(
+    apply: ApplyOption = False,
+    user: UserOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The schedd's configuration, the daemon's rights and its service. On the schedd's host."""
+    _carry_out(plan_htcondor(OwnConfig(config), user), apply, as_json)
+
+
+@app.command()
+def lmod(
+    apply: ApplyOption = False,
+    site_package: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The site's SitePackage.lua. Default: ask Lmod.")
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="For the hook. Default: jobfit-node's, else beside SitePackage.lua."
+        ),
+    ] = None,
+    daemon: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where nodes reach the daemon. Default: this host."),
+    ] = None,
+    user: UserOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The hook that reports module loads, and the daemon's listener. On the daemon's host."""
+    _carry_out(plan_lmod(OwnConfig(config), user, site_package, folder, daemon), apply, as_json)
+
+
+def _carry_out(plan: Plan, apply: bool, as_json: bool) -> None:
+    if not as_json:
+        _print_plan(plan)
+    backups = write_files(plan) if apply else []
+    if backups and not as_json:
+        _print("The files as they were:", *(f"  {path}" for path in backups), "")
+    if apply:
+        run_commands(plan)
+    if as_json:
+        print_json(_as_object(plan, apply, backups))
+        return
+    if not plan.files and not plan.commands:
+        print("Nothing needs to change.")
+    elif apply:
+        print("Done.")
+    else:
+        print("Nothing was changed. Run this again with --apply to make these changes.")
+    _print("Left to you:", *(f"  - {step}" for step in (*plan.next_steps, "Run `jobfit doctor`.")))
+
+
+def _print_plan(plan: Plan) -> None:
+    if code := [change for change in plan.files if change.is_our_code]:
+        _print(f"Write jobfit's own code into {code[0].path.parent}:")
+        _print(f"  {' '.join(change.path.name for change in code)}", "")
+    for change in plan.files:
+        if not change.is_our_code:
+            _print(f"{_verb(change).capitalize()} {change.path}:")
+            _print(*(f"  {line}".rstrip().expandtabs() for line in change.diff()), "")
+    if plan.commands:
+        _print("Run:", *(f"  {shlex.join(argv)}" for argv in plan.commands), "")
+    for note in plan.notes:
+        _print(f"Note: {note}", "")
+
+
+def _print(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", flush=True)
+
+
+def _verb(change: FileChange) -> str:
+    return "create" if change.before is None else "change"
+
+
+def _as_object(plan: Plan, applied: bool, backups: list[Path]) -> dict[str, object]:
+    return {
+        "applied": applied,
+        "files": [
+            {"path": str(change.path), "action": _verb(change), "diff": change.diff()}
+            for change in plan.files
+        ],
+        "commands": plan.commands,
+        "backups": list(map(str, backups)),
+        "notes": plan.notes,
+        "next_steps": plan.next_steps,
+    }

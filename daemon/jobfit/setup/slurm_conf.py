@@ -1,0 +1,78 @@
+"""Reading and editing slurm.conf and the files that it includes. Every other byte stays as it is."""
+
+import glob
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobfit.errors import JobfitError
+from jobfit.setup.plan import read_text, with_lines
+
+_COMMENT = re.compile(r"(?<!\\)#[^\n]*")
+_DEEPEST_INCLUDE = 20
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    path: Path
+    key_start: int
+    start: int
+    end: int
+    value: str
+
+
+class SlurmConf:
+    def __init__(self, path: Path, cluster: str) -> None:
+        self.texts: dict[Path, str] = {}  # As edited.
+        self._path = path
+        self._cluster = cluster
+
+    def values(self, key: str) -> list[str]:
+        return [entry.value for entry in self._entries(key, self._path) if entry.value]
+
+    def items(self, key: str) -> list[str]:
+        """Of a list with commas. Where a key stands twice, Slurm takes the later."""
+        entries = list(self._entries(key, self._path))
+        return [item for entry in entries[-1:] for item in entry.value.split(",") if item]
+
+    def set(self, key: str, value: str) -> None:
+        if entries := list(self._entries(key, self._path)):
+            self._splice(entries[-1].path, entries[-1].start, entries[-1].end, _quoted(value))
+        else:
+            self.texts[self._path] = with_lines(self.texts[self._path], f"{key}={_quoted(value)}\n")
+
+    def put_first(self, key: str, value: str) -> None:
+        """For a key that stands several times, and may."""
+        first = next(self._entries(key, self._path))
+        self._splice(first.path, first.key_start, first.key_start, f"{key}={_quoted(value)}\n")
+
+    def _splice(self, path: Path, start: int, end: int, text: str) -> None:
+        self.texts[path] = self.texts[path][:start] + text + self.texts[path][end:]
+
+    def _entries(self, key: str, path: Path, depth: int = 0) -> Iterator[_Entry]:
+        if depth > _DEEPEST_INCLUDE:
+            raise JobfitError(f"{path} includes itself; take that Include out")
+        if path not in self.texts:
+            if (text := read_text(path)) is None:
+                raise JobfitError(f"there is no {path} on this host; run this on the controller")
+            self.texts[path] = text
+        code = _COMMENT.sub(lambda comment: " " * len(comment[0]), self.texts[path])
+        pattern = rf'^[ \t]*include[ \t]+(?P<file>\S+)|(?<!\S){key}[ \t]*=[ \t]*(?P<value>"[^"\n]*"|\S*)'
+        for found in re.finditer(pattern, code, re.IGNORECASE | re.MULTILINE):
+            if found["file"]:
+                for included in self._included(found["file"]):
+                    yield from self._entries(key, included, depth + 1)
+            elif found["value"].endswith("\\"):
+                raise JobfitError(f"{path}: {key} goes on in the next line; put it on one line")
+            else:
+                yield _Entry(path, found.start(), *found.span("value"), found["value"].strip('"'))
+
+    def _included(self, name: str) -> list[Path]:
+        path = self._path.parent / name.replace("%c", self._cluster)
+        return sorted(map(Path, glob.glob(str(path)))) if "*" in name else [path]  # noqa: PTH207
+
+
+def _quoted(value: str) -> str:
+    escaped = value.replace("#", r"\#")
+    return f'"{escaped}"' if " " in value else escaped

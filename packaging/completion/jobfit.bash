@@ -1,0 +1,60 @@
+# Made by scripts/generate_reference.py. Do not edit.
+_jobfit() {
+    local word=${COMP_WORDS[COMP_CWORD]} before=${COMP_WORDS[COMP_CWORD - 1]}
+    local commands='' options='' valued=''
+    # bash makes three words of --mode=value.
+    [ "$word" != = ] || word=''
+    [ "$before" != = ] || before=${COMP_WORDS[COMP_CWORD - 2]}
+    COMPREPLY=()
+    case "${COMP_WORDS[*]:1:COMP_CWORD-1} " in
+    ' ') commands='replay import jobs advise serve status fit explain setup plugin doctor pause resume undo audit report store config modules histogram profiles phases zombies forecast synth coflow' options=--version ;;
+    'setup slurm '*) commands='' options='--apply --daemon-user --config --json' valued='--daemon-user --config' ;;
+    'setup htcondor '*) commands='' options='--apply --daemon-user --config --json' valued='--daemon-user --config' ;;
+    'setup lmod '*) commands='' options='--apply --site-package --folder --daemon --daemon-user --config --json' valued='--site-package --folder --daemon --daemon-user --config' ;;
+    'store prune '*) commands='' options='--keep-days --dry-run --store --config --json' valued='--keep-days --store --config' ;;
+    'store erase '*) commands='' options='-u --user --dry-run --store --config --json' valued='-u --user --store --config' ;;
+    'store backup '*) commands='' options='--store --config --json' valued='--store --config' ;;
+    'store copy '*) commands='' options='--store --config --json' valued='--store --config' ;;
+    'profiles list '*) commands='' options='--html --per-job --json -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' valued='--html --per-job -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
+    'profiles discover '*) commands='' options='--method --count --compare --previous --afresh --adopt --save --html --per-job --json --dask -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' valued='--method (kmeans dbscan) --count --previous --save --html --per-job --dask -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
+    'profiles define '*) commands='' options='--adopt --save --html --per-job --json -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' valued='--save --html --per-job -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
+    'profiles adopt '*) commands='' options='--store --config --json' valued='--store --config' ;;
+    'profiles reset '*) commands='' options='--store --config --json' valued='--store --config' ;;
+    'coflow simulate '*) commands='' options='--policy --model --plot --schedule --json --port-gbps --hosts --load --coflows --seeds --seed --tick' valued='--policy --model --plot --schedule --port-gbps --hosts --load --coflows --seeds --seed --tick' ;;
+    'coflow train '*) commands='' options='-o --output --seed --iterations --hosts --json' valued='-o --output --seed --iterations --hosts' ;;
+    'replay '*) commands='' options='--html --per-job --json --risk-budget --nodes --sinfo --backfill-order --dask -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' valued='--html --per-job --risk-budget --nodes --sinfo --backfill-order (priority shortest_first) --dask -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
+    'import '*) commands='' options='--store --slurm --htcondor -S --starttime -E --endtime --again -M --cluster --columns --delimiter --time-zone --config --json' valued='--store -S --starttime -E --endtime -M --cluster --columns --delimiter --time-zone --config' ;;
+    'jobs '*) commands='' options='--store --server -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster -s --state -q --qos --name --doubted -o --format --json --csv --export --columns --delimiter --time-zone --config' valued='--store --server -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster -s --state -q --qos --name -o --format --export --columns --delimiter --time-zone --config' ;;
+    'advise '*) commands='' options='--format --json --risk-budget -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --server --config' valued='--format (nextflow snakemake) --risk-budget -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --server --config' ;;
+    'serve '*) commands='' options='--config --store --socket --metrics --mode' valued='--config --store --socket --metrics --mode (observe advise enforce)' ;;
+    'status '*) commands='' options='--config --socket --wait --json' valued='--config --socket' ;;
+    'fit '*) commands='' options='-u --user -J --job-name -A --account -p -r --partition -q --qos --comment -N --nodes -n --ntasks -c --cpus-per-task --mem --mem-per-cpu -t --time --config --socket --json' valued='-u --user -J --job-name -A --account -p -r --partition -q --qos --comment -N --nodes -n --ntasks -c --cpus-per-task --mem --mem-per-cpu -t --time --config --socket' ;;
+    'explain '*) commands='' options='-M --clusters --cluster -r --partition --config --store --server --json' valued='-M --clusters --cluster -r --partition --config --store --server' ;;
+    'setup '*) commands='slurm htcondor lmod' options='' valued='' ;;
+    'plugin '*) commands='' options='--config --socket --json' valued='--config --socket' ;;
+    'doctor '*) commands='' options='--rehearse --wait --partition -r --account -A --qos -q --config --socket --json' valued='--wait --partition -r --account -A --qos -q --config --socket' ;;
+    'pause '*) commands='' options='--config --socket --json' valued='--config --socket' ;;
+    'resume '*) commands='' options='--config --socket --json' valued='--config --socket' ;;
+    'undo '*) commands='' options='--user -u --accounts -A --partition -r --jobs -j --dry-run --no-pause --config --socket --store --json' valued='--user -u --accounts -A --partition -r --jobs -j --config --socket --store' ;;
+    'audit '*) commands='' options='-S --starttime -E --endtime -u --user -j --jobs -M --clusters --cluster --config --store --json' valued='-S --starttime -E --endtime -u --user -j --jobs -M --clusters --cluster --config --store' ;;
+    'report '*) commands='' options='-S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --config --store --json' valued='-S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --config --store' ;;
+    'store '*) commands='prune erase backup copy' options='' valued='' ;;
+    'config '*) commands='' options='--check --json' valued='--check' ;;
+    'modules '*) commands='' options='--store --by --unused --outdated --usage --tree -m --module -N --host --asked -S --starttime -E --endtime -u --user -j --jobs -M --clusters --cluster -A --accounts --account -r --partition --json --csv --time-zone --config' valued='--store --by --tree -m --module -N --host -S --starttime -E --endtime -u --user -j --jobs -M --clusters --cluster -A --accounts --account -r --partition --time-zone --config' ;;
+    'histogram '*) commands='' options='--bin-width --bins --min --max --log --log-counts --title -o --output --json -s --state --min-elapsed -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster -q --qos --name --columns --delimiter --time-zone --store --config' valued='--bin-width --bins --min --max --title -o --output -s --state --min-elapsed -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster -q --qos --name --columns --delimiter --time-zone --store --config' ;;
+    'profiles '*) commands='list discover define adopt reset' options='' valued='' ;;
+    'phases '*) commands='' options='-u --user -A --accounts --account -r --partition -j --jobs --group -M --clusters --cluster --detector -o --output --config --store --json' valued='-u --user -A --accounts --account -r --partition -j --jobs --group -M --clusters --cluster --detector (changepoint svm naive) -o --output --config --store' ;;
+    'zombies '*) commands='' options='-u --user -A --accounts --account -r --partition -j --jobs --group -M --clusters --cluster --all --map --config --store --json' valued='-u --user -A --accounts --account -r --partition -j --jobs --group -M --clusters --cluster --map --config --store' ;;
+    'forecast '*) commands='' options='--hours --by-partition --window-hours --plot --json --model --backtest -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -M --clusters --cluster --columns --delimiter --time-zone --store --config' valued='--hours --window-hours --plot --model (habits last-week week-mean lightgbm lstm) -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
+    'synth '*) commands='' options='-o --output --jobs --seed --load --format --generator --report --json -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -M --clusters --cluster --columns --delimiter --time-zone --store --config' valued='-o --output --jobs --seed --load --format (swf sacct) --generator (bursts gan) --report -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
+    'coflow '*) commands='simulate train' options='' valued='' ;;
+    esac
+    # With no words to offer, bash completes file names.
+    if [[ " $valued " == *" $before "* ]]; then
+        [[ " $valued " =~ " $before ("([^\)]*) ]] && commands=${BASH_REMATCH[1]} || return 0
+    elif [[ $word == -* ]]; then
+        commands="$options --help"
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$commands" -- "$word")
+}
+complete -o default -F _jobfit jobfit

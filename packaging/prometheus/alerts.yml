@@ -1,0 +1,80 @@
+# For Prometheus's rule_files. The scrape job must be named jobfit.
+groups:
+  - name: jobfit
+    rules:
+      - alert: JobfitDown
+        expr: up{job="jobfit"} == 0 or absent(up{job="jobfit"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The jobfit daemon does not answer.
+          description: Jobs go through unchanged, and cut jobs are still rescued. See `journalctl -u jobfit`.
+
+      # A daemon on standby is never ready, and that is no fault while another is.
+      - alert: JobfitNotDeciding
+        expr: max without (instance) (jobfit_ready) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: No jobfit daemon is deciding jobs.
+          description: It is learning, on standby or without its store. `jobfit status` says which.
+
+      # The daemon cannot count calls that never reach it, but accounting shows the jobs that got no tag.
+      - alert: JobfitFailingOpen
+        expr: |
+          sum without (tagged) (increase(jobfit_ended_jobs_total{tagged="false"}[1h])) >= 10
+            > 0.2 * sum without (tagged) (increase(jobfit_ended_jobs_total[1h]))
+          or
+          sum without (cause) (increase(jobfit_passed_through_total{cause=~"abandoned|error|tag_field"}[1h])) >= 10
+            > 0.2 * increase(jobfit_submissions_total[1h])
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a fifth of jobs go past jobfit undecided.
+          description: The plugin is missing, cannot reach the daemon, or gets its answer too late. Run `jobfit doctor`.
+
+      # The budget is a mean, about which the recent share moves.
+      - alert: JobfitOverBudget
+        expr: |
+          jobfit_recent_risk_ratio > 2 * jobfit_risk_budget_ratio
+          or sum without (rule) (jobfit_holds{rule="cluster_over_budget"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: More jobs are cut too far than the risk budget allows.
+          description: "`jobfit report` shows whose. The daemon cuts less by itself; `jobfit pause` stops it now."
+
+      - alert: JobfitRescueFailed
+        expr: increase(jobfit_job_changes_total{action="rescue_missed"}[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A job that jobfit cut has failed, and was not rerun at once.
+          description: "`jobfit audit` names it, and shows whether it was rerun late. Run `jobfit doctor --rehearse`."
+
+      - alert: JobfitCannotRescue
+        expr: jobfit_holds{rule="no_rescue"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: jobfit finds that a rescue could not work, and cuts nothing.
+          description: Jobs that it has cut already are at risk. Run `jobfit doctor`, or `jobfit undo` to restore those that wait.
+
+      # The hold also covers a slurmdbd that answers with old news.
+      - alert: JobfitAccountingStale
+        expr: |
+          sum without (rule) (jobfit_holds{rule="accounting_stale"}) > 0
+          or max without (task) (time() - jobfit_task_last_success_timestamp_seconds{task="accounting"}) > 600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: jobfit is behind on how jobs have ended.
+          description: It cuts nothing meanwhile. `jobfit status` has the error.
+
+      # A cluster with few jobs has nothing to train on.
+      - alert: JobfitModelStale
+        expr: time() - jobfit_model_timestamp_seconds > 7 * 86400 and delta(jobfit_runs_learned[1d]) > 500
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: jobfit's models are over a week old, though jobs keep ending.
+          description: Training fails, or its models do worse than the old. See `jobfit status` and the journal.

@@ -1,0 +1,169 @@
+# promtool test rules alerts_test.yml
+# Each case names all the alerts that fire, so a false alarm fails it too.
+rule_files: [alerts.yml]
+evaluation_interval: 5m
+tests:
+  - name: "A healthy daemon, and one on standby"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_ready{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_ready{job="jobfit",instance="b"}', values: 0x40}
+      - {series: 'jobfit_submissions_total{job="jobfit",instance="a"}', values: 0+100x40}
+      - {series: 'jobfit_ended_jobs_total{job="jobfit",instance="a",tagged="true"}', values: 0+95x40}
+      - {series: 'jobfit_ended_jobs_total{job="jobfit",instance="a",tagged="false"}', values: 0+5x40}
+      - {series: 'jobfit_passed_through_total{job="jobfit",instance="a",cause="abandoned"}', values: 0+5x40}
+      - {series: 'jobfit_recent_risk_ratio{job="jobfit",instance="a"}', values: 0.015x40}
+      - {series: 'jobfit_risk_budget_ratio{job="jobfit",instance="a"}', values: 0.01x40}
+      - {series: 'jobfit_job_changes_total{job="jobfit",instance="a",action="rescue"}', values: 0+1x40}
+      - {series: 'jobfit_job_changes_total{job="jobfit",instance="a",action="rescue_missed"}', values: 3x20 0x20}
+      - {series: 'jobfit_task_last_success_timestamp_seconds{job="jobfit",instance="a",task="accounting"}', values: 0+300x40}
+      - {series: 'jobfit_model_timestamp_seconds{job="jobfit",instance="a"}', values: 0x40}
+      - {series: 'jobfit_runs_learned{job="jobfit",instance="a"}', values: 0+100x40}
+    promql_expr_test:
+      - {expr: &firing 'sum without (alertstate) (ALERTS{alertstate="firing"})', eval_time: 2h, exp_samples: []}
+
+  - name: "The daemon restarts, and later stays down"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1 0 1 1 0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - expr: *firing
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="JobfitDown",severity="warning",job="jobfit",instance="a"}', value: 1}]
+
+  - name: "Nothing is scraped"
+    interval: 5m
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="JobfitDown",severity="warning",job="jobfit"}', value: 1}]
+
+  - name: "No daemon gets ready"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_ready{job="jobfit",instance="a"}', values: 0x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - expr: *firing
+        eval_time: 35m
+        exp_samples: [{labels: '{alertname="JobfitNotDeciding",severity="warning",job="jobfit"}', value: 1}]
+
+  - name: "The plugin is gone: no calls, and jobs end with no tag"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_submissions_total{job="jobfit",instance="a"}', values: 0x40}
+      - {series: 'jobfit_ended_jobs_total{job="jobfit",instance="a",tagged="true"}', values: 0x40}
+      - {series: 'jobfit_ended_jobs_total{job="jobfit",instance="a",tagged="false"}', values: 0+10x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1h
+        exp_samples: [{labels: '{alertname="JobfitFailingOpen",severity="warning",job="jobfit",instance="a"}', value: 1}]
+
+  - name: "A quiet cluster, with a stray job"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_ended_jobs_total{job="jobfit",instance="a",tagged="true"}', values: 0x40}
+      - {series: 'jobfit_ended_jobs_total{job="jobfit",instance="a",tagged="false"}', values: 0 1x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 50m, exp_samples: []}
+
+  - name: "The plugin gives up before the daemon answers"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_submissions_total{job="jobfit",instance="a"}', values: 0+100x40}
+      - {series: 'jobfit_passed_through_total{job="jobfit",instance="a",cause="abandoned"}', values: 0+40x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1h
+        exp_samples: [{labels: '{alertname="JobfitFailingOpen",severity="warning",job="jobfit",instance="a"}', value: 1}]
+
+  - name: "Too many jobs are cut too far"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_recent_risk_ratio{job="jobfit",instance="a"}', values: 0.03x40}
+      - {series: 'jobfit_risk_budget_ratio{job="jobfit",instance="a"}', values: 0.01x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - expr: *firing
+        eval_time: 35m
+        exp_samples: [{labels: '{alertname="JobfitOverBudget",severity="warning",job="jobfit",instance="a"}', value: 1}]
+
+  - name: "The daemon has stopped itself for that"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_holds{job="jobfit",instance="a",rule="cluster_over_budget"}', values: 1x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 35m
+        exp_samples: [{labels: '{alertname="JobfitOverBudget",severity="warning",job="jobfit",instance="a"}', value: 1}]
+
+  - name: "One rescue is missed"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_job_changes_total{job="jobfit",instance="a",action="rescue_missed"}', values: 0 0 1x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="JobfitRescueFailed",severity="critical",job="jobfit",instance="a",action="rescue_missed"}', value: 1}]
+      - {expr: *firing, eval_time: 2h, exp_samples: []}
+
+  - name: "The epilog is gone"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_holds{job="jobfit",instance="a",rule="no_rescue"}', values: 1x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="JobfitCannotRescue",severity="warning",job="jobfit",instance="a",rule="no_rescue"}', value: 1}]
+
+  - name: "sacct stops answering"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_task_last_success_timestamp_seconds{job="jobfit",instance="a",task="accounting"}', values: 0 300x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15m, exp_samples: []}
+      - expr: *firing
+        eval_time: 35m
+        exp_samples: [{labels: '{alertname="JobfitAccountingStale",severity="warning",job="jobfit",instance="a"}', value: 1}]
+
+  - name: "sacct answers, with old news"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_holds{job="jobfit",instance="a",rule="accounting_stale"}', values: 1x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="JobfitAccountingStale",severity="warning",job="jobfit",instance="a"}', value: 1}]
+
+  - name: "Old models on a busy cluster"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_model_timestamp_seconds{job="jobfit",instance="a"}', values: -700000x40}
+      - {series: 'jobfit_runs_learned{job="jobfit",instance="a"}', values: 0+100x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2h
+        exp_samples: [{labels: '{alertname="JobfitModelStale",severity="warning",job="jobfit",instance="a"}', value: 1}]
+
+  - name: "Old models on an idle cluster"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_model_timestamp_seconds{job="jobfit",instance="a"}', values: -700000x40}
+      - {series: 'jobfit_runs_learned{job="jobfit",instance="a"}', values: 5000x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 2h, exp_samples: []}

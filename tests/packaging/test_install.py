@@ -1,0 +1,207 @@
+"""The packages on a clean Debian, as docs/install.md has it. The tests are one story, and run in order.
+
+    sudo .venv/bin/pytest -m slow tests/packaging/test_install.py
+
+It builds the checkout's HEAD, and needs the network for that; the machine that installs has none.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from testbed.debian import Debian
+from testbed.isolation import is_isolated, wait_until
+from testbed.slurm import hog
+from testbed.slurm_conf import slurm_conf
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(3600),
+    pytest.mark.skipif(os.getuid() != 0 or is_isolated(), reason="it needs root, and the network"),
+]
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+SUITE = os.environ.get("JOBFIT_SUITE", "trixie")
+
+
+def build(folder):
+    """Two releases of the debs, and the rpms with what rpm says of them."""
+    with Debian(SUITE, booted=False) as builder:
+        subprocess.run(["git", "clone", "-q", CHECKOUT, builder.path("/root/source")], check=True)
+        builder.run("""
+            apt-get -qq update; apt-get -qq install python3-venv rpm
+            cd source; packaging/build --fast; packaging/build --fast --release 2 deb
+            for rpm in dist/*.rpm; do rpm -qp --requires --scripts --list $rpm >$rpm.txt; done""")
+        shutil.copytree(builder.path("/root/source/dist"), folder, dirs_exist_ok=True)
+
+
+def start_slurm(site):
+    """By Debian's own units, and in Debian's own folders."""
+    ports = {"slurmctld": 6817, "slurmd": 6818, "slurmdbd": 6819}
+    own = ["AuthInfo=cred_expire=5", "StateSaveLocation=/var/lib/slurm/slurmctld"]
+    conf = slurm_conf(Path("/var/lib/slurm"), "site", ports, "slurm", "root", own)
+    conf = re.sub(r"(?m)^(AccountingStoragePass|\w+PidFile)=.*\n", "", conf)
+    site.path("/etc/slurm/slurm.conf").write_text(conf + "SlurmctldPidFile=/run/slurmctld/pid\n")
+    site.run("""
+        cd /etc/slurm
+        echo "127.0.0.1 localhost $(hostname) $(hostname -s)" >/etc/hosts; ip address add 127.0.0.2/8 dev lo
+        slurmd -V | grep -q ' 22' || echo CgroupPlugin=disabled >cgroup.conf
+        echo SLURMD_OPTIONS=-Nnode1 >/etc/default/slurmd
+        printf '%s\\n' DbdHost=localhost SlurmUser=slurm StorageType=accounting_storage/mysql \\
+            StorageUser=slurm StoragePass=slurm PidFile=/run/slurmdbd/pid >slurmdbd.conf
+        chown slurm slurmdbd.conf; chmod 600 slurmdbd.conf
+        mariadb -e "create database slurm_acct_db; grant all on *.* to slurm@localhost identified by 'slurm'"
+        useradd -m -s /bin/bash alice
+        systemctl daemon-reload; systemctl start slurmdbd""")
+    wait_until(lambda: site.succeeds("sacctmgr show cluster"), "slurmdbd", 300)
+    site.run("sacctmgr -i add cluster site; systemctl start slurmctld slurmd")
+    wait_until(lambda: "idle\n" in site.run("sinfo -ho %T", check=False), "the node", 300)
+
+
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    """$JOBFIT_PACKAGES names a folder in which to keep them for the next run."""
+    folder = Path(os.environ.get("JOBFIT_PACKAGES") or tmp_path_factory.mktemp("packages"))
+    if not any(folder.glob("*.deb")):
+        build(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(packages):
+    with Debian(SUITE, booted=True) as machine:
+        shutil.copytree(packages, machine.path("/srv/dist"))
+        start_slurm(machine)
+        yield machine
+
+
+def as_alice(site, command):
+    return site.run(f"runuser -l alice <<'END'\nset -e\n{command}\nEND")
+
+
+def submit(site, mib):
+    printed = as_alice(site, f"sbatch --parsable -J sim --mem=4000 -t 60 <<'JOB'\n#!/bin/sh\n{hog(mib)}\nJOB")
+    return printed.split()[-1], printed
+
+
+def attempts(site, job_id):
+    def states():
+        found = site.run(f"sacct -DXnP -o state -j {job_id}").split()
+        return found if found[-1:] in (["COMPLETED"], ["FAILED"]) else None
+
+    return wait_until(states, f"job {job_id} to end", 300)
+
+
+def status(site):
+    return json.loads(site.run("jobfit status --wait --json"))
+
+
+def unit(site, key):
+    return site.run(f"systemctl show jobfit --value -p {key}").strip()
+
+
+def test_the_rpms_hold_what_the_debs_do(packages):
+    for name, pattern in (("jobfit", "jobfit-[0-9]*.txt"), ("jobfit-node", "jobfit-node-*.txt")):
+        (about_rpm,), (deb,) = packages.glob(pattern), packages.glob(f"{name}_*-1[~_]*.deb")
+        listed = subprocess.run(["dpkg-deb", "-c", deb], capture_output=True, text=True, check=True).stdout
+        files = set(re.findall(r"(?m)^[-lh].*? \.(/.*?)(?: -> .*| link to .*)?$", listed))
+        lacking = files - set(about_rpm.read_text().splitlines())
+        assert len(files) > 10
+        assert {Path(path).name for path in lacking} <= {"copyright", "_jobfit"}  # Each has its own place.
+    assert not any(path.endswith(".py") for path in files)
+    about_daemon = next(packages.glob("jobfit-[0-9]*.txt")).read_text()
+    assert all(word in about_daemon for word in ("/usr/bin/python3.", "libgomp", "useradd", "stop_for_good"))
+    assert not re.search(r"site-packages/(torch|dask|matplotlib|sklearn)/", about_daemon)
+
+
+def test_installing_needs_no_network_and_starts_nothing(site):
+    printed = site.run("apt-get install /srv/dist/jobfit_*-1~*.deb")
+    assert "jobfit setup slurm" in printed
+    assert (unit(site, "ActiveState"), unit(site, "UnitFileState")) == ("inactive", "disabled")
+    assert site.run("systemd-analyze verify --man=no jobfit.service") == ""
+    assert not site.succeeds("grep -rlF /root/source /usr/lib/jobfit /usr/share/jobfit /usr/bin/jobfit")
+    site.run("mkdir /tmp/module; echo 'raise SystemExit(9)' >/tmp/module/typer.py")
+    assert "[policy]" in site.run("PYTHONPATH=/tmp/module jobfit config")
+
+
+def test_from_setup_to_a_rescued_job(site):
+    site.run("""/usr/lib/jobfit/bin/python - >history.sacct <<'END'
+import time
+print("JobID|User|JobName|Partition|State|Submit|Start|End|Timelimit|NNodes|AllocCPUS|ReqMem|MaxRSS|ExitCode")
+for number in range(60):
+    start = int(time.time()) - 3600 * (61 - number)
+    times = f"COMPLETED|{start}|{start}|{start + 600}"
+    print(f"{9000 + number}|alice|sim|main|{times}|01:00:00|1|1|4000M||0:0")
+    print(f"{9000 + number}.batch||batch||{times}||1|1||{100 + number % 5}M|0:0")
+END""")
+    site.run("jobfit import history.sacct; jobfit import --slurm -S now-2days")
+    print(site.run("jobfit setup slurm --apply"))
+    assert (unit(site, "ActiveState"), unit(site, "User")) == ("active", "jobfit")
+    # The tests share their machine.
+    site.run("sed -i '/^scontrol/a deadline_milliseconds = 3000' /etc/jobfit/jobfit.toml")
+    site.run("jobfit setup slurm --apply; systemctl restart slurmctld")
+    wait_until(lambda: site.succeeds("jobfit doctor"), "doctor to find no fault", 300)
+    print(site.run("jobfit doctor --rehearse"))
+
+    site.run("""sed -i 's/^mode = .*/mode = "enforce"/' /etc/jobfit/jobfit.toml; systemctl reload jobfit""")
+    wait_until(lambda: (now := status(site))["mode"] == "enforce" and not now["holds"], "it to enforce", 300)
+    job_id, printed = submit(site, 900)
+    assert "memory cut from 3.9 GiB" in printed
+    assert attempts(site, job_id) == ["REQUEUED", "COMPLETED"]
+    wait_until(lambda: "rescue" in site.run("jobfit audit"), "the rescue in the audit log")
+    print(printed, site.run(f"jobfit explain {job_id}; jobfit report; jobfit status"))
+
+
+def test_the_watchdog_replaces_a_daemon_that_runs_but_does_not_answer(site):
+    site.run("printf '[Service]\\nWatchdogSec=12\\n' >/etc/systemd/system/jobfit.service.d/quick.conf")
+    site.run("systemctl daemon-reload; systemctl restart jobfit; rm /run/jobfit/jobfit.sock")
+    wait_until(lambda: unit(site, "NRestarts") != "0" and unit(site, "ActiveState") == "active", "a restart")
+    assert "Fit does not answer" in site.run("journalctl -u jobfit")
+    assert status(site)["ready"]
+    site.run("rm /etc/systemd/system/jobfit.service.d/quick.conf; systemctl daemon-reload")
+
+
+def test_the_node_package_reports_a_module_load(site):
+    site.run("""
+        apt-get install lmod /srv/dist/jobfit-node_*-1_all.deb
+        mkdir -p /srv/modules/gromacs; echo 'setenv("GMX", "1")' >/srv/modules/gromacs/2025.lua""")
+    print(site.run("jobfit setup lmod --apply"))
+    site.run("sed -i 's/= 40,/= 3000,/' /etc/jobfit/lmod.lua")
+    wait_until(lambda: "jobfit: ok daemon" in as_alice(site, "JOBFIT=doctor module list"), "the listener")
+    as_alice(site, "module use /srv/modules; module load gromacs")
+    wait_until(lambda: "gromacs" in site.run("jobfit modules"), "the load to be stored")
+    wait_until(lambda: site.succeeds("bash -lc 'jobfit doctor'"), "doctor to find no fault")
+
+
+def test_an_upgrade_keeps_the_configuration_and_the_data(site):
+    kept = "cat /etc/jobfit/jobfit.toml /etc/jobfit/lmod.lua; jobfit audit; jobfit jobs -j 9000"
+    before, process = site.run(kept), unit(site, "MainPID")
+    site.run("apt-get install /srv/dist/*-2[~_]*.deb")
+    assert site.run(kept) == before
+    assert unit(site, "MainPID") not in (process, "0")
+    assert status(site)["runs_learned"] >= 60
+    assert "Nothing needs to change" in site.run("jobfit setup slurm")
+    assert site.run("dpkg --verify jobfit jobfit-node | grep -v ' c /etc/'", check=False) == ""
+
+
+def test_after_removal_slurm_and_lmod_work_and_a_cut_job_is_still_rescued(site):
+    wait_until(lambda: not status(site)["holds"], "it to enforce", 300)
+    printed = as_alice(
+        site, f"sbatch --parsable -H -J sim --mem=4000 -t 60 <<'JOB'\n#!/bin/sh\n{hog(3000)}\nJOB"
+    )
+    assert "memory cut" in printed
+    site.run("apt-get purge --autoremove jobfit jobfit-node")
+    assert site.run("ls -d /usr/lib/jobfit /usr/share/jobfit /run/jobfit 2>/dev/null", check=False) == ""
+    assert site.path("/var/lib/jobfit/jobfit.db").exists()
+
+    site.run("systemctl restart slurmctld")
+    wait_until(lambda: site.succeeds(f"scontrol release {printed.split()[-1]}"), "slurmctld")
+    assert attempts(site, printed.split()[-1]) == ["REQUEUED", "COMPLETED"]
+    job_id, said = submit(site, 10)
+    assert (said.strip(), attempts(site, job_id)) == (job_id, ["COMPLETED"])
+    assert as_alice(site, "module use /srv/modules; module load gromacs; echo $GMX") == "1\n"

@@ -1,0 +1,162 @@
+"""The edits that `jobfit setup` makes to a site's own files."""
+
+import os
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jobfit.errors import JobfitError
+from jobfit.setup import plan as plans
+from jobfit.setup.lua_edit import has_string, with_last_statements
+from jobfit.setup.own_config import OwnConfig
+from jobfit.setup.plan import Plan, write_files
+from jobfit.setup.slurm_conf import SlurmConf
+
+STATEMENTS = (
+    "local function rule(job) if job then return 1 elseif not job then return 2 end end",
+    "for _ = 1, 2 do local returned = 'return end' end",
+    "repeat local text = [==[\nreturn ]] do\n]==] until true",
+    "-- return, if you can\n",
+    "--[[ function\nreturn ]]",
+    'local quoted = "\\" return \\\\"',
+    "local later = function()\nreturn 1\nend",
+    "while false do end",
+)
+ENDINGS = (
+    "",
+    "return 0",
+    "return {\n  f = function() return 1 end,\n}\n-- the end",
+    "return;",
+    "-- no newline",
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(STATEMENTS)), st.sampled_from(ENDINGS), st.sampled_from(["\n", "\r\n", " "]))
+def test_a_lua_script_still_loads_and_runs_our_lines(statements, ending, gap):
+    script = with_last_statements(gap.join([*statements, ending]), 'print("ours")\n', Path("site.lua"))
+    result = subprocess.run(["lua5.1", "-"], input=script, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("ours\n", "")
+
+
+def test_a_lua_script_that_is_broken_already_is_refused():
+    with pytest.raises(JobfitError, match=r"site\.lua: its blocks do not close"):
+        with_last_statements("function f()\n", "ours()\n", Path("site.lua"))
+
+
+def test_lines_that_are_commented_out_do_not_count():
+    assert has_string("dofile('/a/plugin.lua')", '"/a/plugin.lua"')
+    assert not has_string('--[[\ndofile("/a/plugin.lua")\n]] -- "/a/plugin.lua"', '"/a/plugin.lua"')
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("A=1", "A=1\nJobSubmitPlugins=lua\n"),
+        ("#JobSubmitPlugins=x\n", "#JobSubmitPlugins=x\nJobSubmitPlugins=lua\n"),
+        ("jobsubmitplugins = throttle # é\r\nA=1\r\n", "jobsubmitplugins = throttle,lua # é\r\nA=1\r\n"),
+        ('A=1 JobSubmitPlugins="a,b" B=2\n', "A=1 JobSubmitPlugins=a,b,lua B=2\n"),
+        ("JobSubmitPlugins=a\nJobSubmitPlugins=b\n", "JobSubmitPlugins=a\nJobSubmitPlugins=b,lua\n"),
+        ("JobSubmitPlugins=\nA=1\n", "JobSubmitPlugins=lua\nA=1\n"),
+    ],
+)
+def test_only_the_value_changes_in_slurm_conf(tmp_path, before, after):
+    path = tmp_path / "slurm.conf"
+    path.write_bytes(before.encode())
+    conf = SlurmConf(path, "main")
+    conf.set("JobSubmitPlugins", ",".join([*conf.items("JobSubmitPlugins"), "lua"]))
+    assert conf.texts == {path: after}
+
+
+def test_a_key_is_changed_in_the_included_file_that_has_it(tmp_path):
+    (tmp_path / "slurm.conf").write_text("Include %c.conf\n")
+    (tmp_path / "main.conf").write_text("EpilogSlurmctld=/a\nEpilogSlurmctld=/b\n")
+    conf = SlurmConf(tmp_path / "slurm.conf", "main")
+    conf.put_first("EpilogSlurmctld", "/ours")
+    assert conf.values("EpilogSlurmctld") == ["/ours", "/a", "/b"]
+    assert conf.texts[tmp_path / "slurm.conf"] == "Include %c.conf\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("include slurm.conf\n", "includes itself"),
+        ("Include gone\n", "no .*gone"),
+        ("A=b,\\\nc\n", "next line"),
+    ],
+)
+def test_a_slurm_conf_that_cannot_be_edited_safely_is_refused(tmp_path, text, cause):
+    (tmp_path / "slurm.conf").write_text(text)
+    with pytest.raises(JobfitError, match=cause):
+        SlurmConf(tmp_path / "slurm.conf", "main").values("A")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "\ufeff# mine\r\n[daemon]\r\ncluster = 'a' # why\r\n",
+        "daemon.cluster = 'a'\npolicy.mode = 'advise'\ndaemon.metrics = ''",
+        "daemon = { cluster = 'a' }\n",
+        "[policy.partition_modes]\nshort = 'enforce'\n",
+    ],
+)
+def test_our_keys_join_the_admins_in_any_spelling(tmp_path, text):
+    path, plan = tmp_path / "jobfit.toml", Plan()
+    path.write_bytes(text.encode())
+    config = OwnConfig(path)
+    config.set({"daemon.socket_group": "slurm", "plugin.trusted_users": ("x",), "daemon.scheduler": "slurm"})
+    config.add_to(plan)
+    write_files(plan)
+
+    expected = tomllib.loads(text.removeprefix("\ufeff")) | {"plugin": {"trusted_users": ["x"]}}
+    expected.setdefault("daemon", {})["socket_group"] = "slurm"
+    assert tomllib.loads(path.read_text("utf-8-sig")) == expected
+    assert path.read_text().count("#") == text.count("#")
+
+
+def test_a_file_keeps_its_link_mode_owner_and_odd_bytes_and_has_a_backup(tmp_path):
+    real, link, plan = tmp_path / "real.conf", tmp_path / "slurm.conf", Plan()
+    real.write_bytes(b"# \xe9\r\n")
+    real.chmod(0o640)
+    owner = 4321 if os.getuid() == 0 else os.getuid()
+    os.chown(real, owner, -1)
+    link.symlink_to(real)
+    plan.write(link, plans.read_text(link) + "A=1\n")
+
+    (backup,) = write_files(plan)
+    assert link.is_symlink()
+    assert (real.read_bytes(), backup.read_bytes()) == (b"# \xe9\r\nA=1\n", b"# \xe9\r\n")
+    assert {(path.stat().st_mode & 0o777, path.stat().st_uid) for path in (real, backup)} == {(0o640, owner)}
+
+
+def test_a_write_that_fails_puts_every_file_back(tmp_path, monkeypatch):
+    plan = Plan()
+    for name in ("first", "last"):
+        (tmp_path / name).write_text("old")
+    for name in ("first", "new", "last"):
+        plan.write(tmp_path / name, "changed")
+    replace_file = plans.replace_file
+
+    def fill_disk(path, *arguments, **options):
+        if path.name == "last":
+            raise OSError(28, "No space left on device")
+        replace_file(path, *arguments, **options)
+
+    monkeypatch.setattr(plans, "replace_file", fill_disk)
+    with pytest.raises(JobfitError, match="last: No space left on device; every file is as it was"):
+        write_files(plan)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"first": "old", "last": "old"}
+
+
+def test_a_file_that_changed_after_it_was_shown_is_not_overwritten(tmp_path):
+    plan = Plan()
+    plan.write(tmp_path / "slurm.conf", "ours")
+    (tmp_path / "slurm.conf").write_text("a colleague's")
+    with pytest.raises(JobfitError, match="has changed meanwhile"):
+        write_files(plan)
+    assert (tmp_path / "slurm.conf").read_text() == "a colleague's"
