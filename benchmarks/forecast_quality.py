@@ -2,7 +2,7 @@
 
     python -m benchmarks.forecast_quality [models] [window] [deep]
 
-`deep` needs the extra of that name, and takes about five minutes.
+`deep` needs the extra of that name, and takes about four minutes.
 """
 
 import sys
@@ -25,7 +25,8 @@ SYNTHETIC_SETS = 5
 def show(name, scores):
     for score in scores:
         line = (
-            f"{name} {score.measure} {score.hours_ahead} h {score.model}: error {score.mean_absolute_error:.2f}, "
+            f"{name} {score.measure} {score.hours_ahead} h {score.model}: "
+            f"error {score.mean_absolute_error:.2f}, "
             f"{score.gain_over_last_week:.1%} under last week's, covers {score.coverage:.1%}, "
             f"mean over actual {score.mean_over_actual:.2f}"
         )
@@ -72,15 +73,15 @@ def learn_with_synthetic(imitator_at, zone, series):
 
 
 def deep(name, runs, zone):
-    """The last 24 weeks, with every model trained twice."""
+    """The last 16 weeks, with every model trained once, before them."""
     jobs = arrivals(runs)
-    origins = all_origins(jobs, zone)[-24 * 168 // 23 + 1 :]
+    origins = all_origins(jobs, zone)[-16 * 168 // 23 :]
     compared = MODELS | {
         "lstm": Model(learn_lstm),
         "lstm with the GAN's jobs": Model(partial(learn_with_synthetic, partial(gan_at, runs, zone), zone)),
         "lstm on absolute error": Model(partial(learn_lstm, absolute_loss=True)),
     }
-    scores = backtest(jobs, zone, origins, compared, [Measure.SUBMISSIONS], retrain_seconds=12 * WEEK)
+    scores = backtest(jobs, zone, origins, compared, [Measure.SUBMISSIONS], retrain_seconds=17 * WEEK)
     show(name, [score for score in scores if score.hours_ahead == 24])
 
 

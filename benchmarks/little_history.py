@@ -1,4 +1,4 @@
-"""Does synthetic data help a site with little history? It needs the extra `deep`, and about five minutes.
+"""Does synthetic data help a site with little history? It needs the extra `deep`, and about four minutes.
 
 python -m benchmarks.little_history [forecast] [sizing]
 """
@@ -23,7 +23,7 @@ from jobfit.replay.score import score_memory
 from jobfit.units import HOUR
 
 KINDS = ("bursts", "gan")
-GAN_STEPS = 1000  # Over a hundred passes through so few jobs.
+GAN_STEPS = 600  # Dozens of passes, through so few jobs.
 SUBMITTED = pl.col("submit_time")
 
 

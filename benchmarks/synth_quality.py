@@ -2,7 +2,7 @@
 
     python -m benchmarks.synth_quality [tails] [generators]
 
-`generators` needs the extra `deep`, and takes about three minutes.
+`generators` needs the extra `deep`, and takes about two minutes.
 """
 
 import sys
@@ -46,7 +46,7 @@ def tails():
 
 def generators():
     """Each learns from half of the users' weeks. Can an outsider who holds a job's record tell which half?"""
-    for name in (*GOAL_TRACES, "mason"):
+    for name in ("kth-sp2", "ctc-sp2", "mason"):
         runs, zone = read_frame(name)
         runs = runs.sort("submit_time", maintain_order=True).drop_nulls(["cpus", "elapsed_seconds"])
         jobs = job_table([runs])

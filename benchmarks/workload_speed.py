@@ -41,8 +41,9 @@ def main():
             seconds, cpu_seconds, peak_bytes = measure(*arguments)
             is_met = seconds < most_seconds and peak_bytes < 2 * GIB
             print(
-                f"{name}: {seconds:.1f} s, {cpu_seconds:.1f} s of CPU, {cpu_seconds / reading_seconds:.1f} times "
-                f"the import's, {peak_bytes / GIB:.2f} GiB ({'met' if is_met else 'MISSED'})"
+                f"{name}: {seconds:.1f} s, {cpu_seconds:.1f} s of CPU, "
+                f"{cpu_seconds / reading_seconds:.1f} times the import's, "
+                f"{peak_bytes / GIB:.2f} GiB ({'met' if is_met else 'MISSED'})"
             )
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jobfit.formats.local_time import FROM_MONDAY_SECONDS, WEEK, wall_seconds
 from jobfit.records.run import UNFINISHED_STATES
-from jobfit.units import HOUR
+from jobfit.units import DAY, HOUR
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -137,6 +137,10 @@ class Timeline:
     def __init__(self, jobs: Arrivals, end_time: int, zone: tzinfo | None) -> None:
         jobs = jobs.between(end_time - HISTORY_SECONDS, end_time)
         first_time = int(jobs.submit_time[0]) if len(jobs.submit_time) else end_time - HOUR
+        # `sacct -S` also gives the few older jobs that were not over by then. Their days were not that quiet.
+        first_end = jobs.end_time[jobs.end_time < end_time].min(initial=end_time)
+        if first_time + DAY < first_end < end_time:
+            first_time = int(first_end)
         self.end_time = end_time
         self.zone = zone
         self.times = np.arange(end_time - HOUR, first_time - HOUR, -HOUR)[::-1]
@@ -144,8 +148,7 @@ class Timeline:
         self.first_hour = int(walls[0] - (walls[0] + FROM_MONDAY_SECONDS // HOUR) % WEEK_HOURS)
         self._places = walls[:-1] - self.first_hour
         self._length = int(walls[-1]) - self.first_hour
-        counts = np.bincount((jobs.submit_time - self.times[0]) // HOUR, minlength=len(self.times))
-        self.is_outage = _outages(counts > 0, self._places % WEEK_HOURS)
+        self.is_outage = _outages(self._counts(jobs.submit_time) > 0, self._places % WEEK_HOURS)
 
     @property
     def observed_hours(self) -> int:

@@ -22,8 +22,8 @@ _TINY = 1e-9
 def learn_habits(series: Series) -> Predict:
     """Ridge regression on logarithms, in which no single flood of jobs counts for much."""
     positive = series.values[series.values > 0]
-    unit = float(np.quantile(positive, 0.1)) if len(positive) else 1.0
-    unit = max(unit, float(np.median(positive)) / 4) if len(positive) else unit
+    # Below about this much, differences count in full and no longer in proportion.
+    unit = float(max(np.quantile(positive, 0.1), np.median(positive) / 4)) if len(positive) else 1.0
     origins, leads = series.examples()
     rows = _features(series, unit, origins, leads)
     weighted = rows * series.weights(origins + leads)[:, None]
@@ -102,13 +102,15 @@ def _shapes(weekdays: Floats, half_life_days: float, pooling: float, smoothing: 
         weeks = weeks + smoothing * (np.roll(weeks, 1, axis=1) + np.roll(weeks, -1, axis=1))
         return (likeness @ weeks.reshape(table.shape)).reshape(-1, WEEK_HOURS)
 
-    return pooled(sums) / (pooled(weights) + _TINY)
+    shapes: Floats = pooled(sums) / (pooled(weights) + _TINY)
+    return shapes
 
 
 def _recent_mean(values: Floats, half_life: float) -> Floats:
     """It falls to zero through an outage, so that old news is not taken for the latest."""
     sums, weights = _fading_sums(values, half_life)
-    return sums / (weights + 0.3)
+    means: Floats = sums / (weights + 0.3)
+    return means
 
 
 def _fading_sums(values: Floats, half_life: float) -> tuple[Floats, Floats]:

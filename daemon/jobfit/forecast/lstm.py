@@ -26,6 +26,7 @@ def learn_lstm(
     synthetic: Sequence[Series] = (),
     *,
     absolute_loss: bool = False,
+    steps: int = STEPS,
     advance: Callable[[int], None] = lambda steps: None,
 ) -> Predict:
     """The study's loss is the squared error. Training stops when the latest real hours no longer gain."""
@@ -58,7 +59,7 @@ def learn_lstm(
     chance = np.random.default_rng(0)
     errors: list[float] = []
     best = network.state_dict()
-    for _ in range(STEPS // _STEPS_A_CHECK):
+    for _ in range(steps // _STEPS_A_CHECK):
         for batch in chance.integers(len(hours), size=(_STEPS_A_CHECK, _BATCH)):
             optimizer.zero_grad()
             error(windows[batch], hours[batch]).backward()

@@ -54,19 +54,17 @@ class Forecaster:
 
     def __init__(self, model: Model, series: Series, measure: Measure) -> None:
         self._model = model
-        self._measure = measure
         self._predict = model.learn(series)
         origins, leads = series.examples()
         targets = origins + leads
         said = self._predict(series, origins, leads)
-        self._spread = Spread.of(said, series.values[targets], series.weights(targets))
+        came, weights = series.values[targets], series.weights(targets)
+        self._spread = Spread.of(said, came, weights, len(np.unique(targets)), measure is Measure.SUBMISSIONS)
 
     def band(self, series: Series, places: Integers) -> Band:
         origins = np.full(len(places), len(series.values))
         said = self._predict(series, origins, (places - origins).clip(0))
         value, low, high, mean = self._spread.band(said)
-        if self._measure is Measure.SUBMISSIONS:
-            value, low, high = value.round(), low.round(), high.round()
         value = said if self._model.gives_own_value else value
         return Band(value, np.minimum(low, value), np.maximum(high, value), mean)
 
@@ -79,7 +77,7 @@ class Outlook:
 
     def quietest(self, window_hours: int) -> slice:
         """The hours in a row with the least of the demand expected, each measure counting alike."""
-        shares = sum(band.mean / (band.mean.sum() or 1) for band in self.bands.values())
+        shares = np.sum([band.mean / (band.mean.sum() or 1) for band in self.bands.values()], axis=0)
         first = int(np.convolve(shares, np.ones(window_hours), "valid").argmin())
         return slice(first, first + window_hours)
 

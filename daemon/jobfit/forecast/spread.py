@@ -10,9 +10,11 @@ from jobfit.forecast.demand import Floats
 COVERAGE = 0.8
 
 _POINTS = 41
-_HALF_WIDTH = 0.04
-# Hours that are surely idle are covered more often than asked, so the others aim a little lower.
-_AIMS = np.linspace(0.7, 0.82, 13)
+# Each point sums up the examples this near it in rank: more of them where history is short.
+_HALF_WIDTHS = (0.04, 0.1)
+_HOURS_A_POINT = 100
+# Hours that are surely idle are covered more often than asked, so the others may have to aim lower.
+_AIMS = np.linspace(0.66, 0.86, 21)
 
 
 class Band(NamedTuple):
@@ -26,33 +28,48 @@ class Band(NamedTuple):
 class Spread:
     said: Floats
     came: Band
+    is_count: bool
 
     @classmethod
-    def of(cls, said: Floats, came: Floats, weights: Floats) -> Self:
+    def of(cls, said: Floats, came: Floats, weights: Floats, hours: int, is_count: bool) -> Self:
+        """The examples are of so many distinct hours."""
+        half_width = float(np.clip(_HOURS_A_POINT / 2 / hours, *_HALF_WIDTHS))
         order = np.argsort(said, kind="stable")
         said, came, weights = said[order], came[order], weights[order]
         centres, rows = [], []
         for share in np.linspace(0, 1, _POINTS):
-            first, last = (
-                said[round(np.clip(share + side, 0, 1) * (len(said) - 1))]
-                for side in (-_HALF_WIDTH, _HALF_WIDTH)
-            )
+            first, last = said[
+                (np.clip([share - half_width, share + half_width], 0, 1) * (len(said) - 1)).astype(int)
+            ]
             like = slice(np.searchsorted(said, first), np.searchsorted(said, last, "right"))
             centres.append(said[like].mean())
             rows.append(_summary(came[like], weights[like]))
-        median, mean, low, high, covered = map(np.array, zip(*rows, strict=True))
-        aim = np.abs(covered.mean(axis=0) - COVERAGE).argmin()
         # Sorting irons out the noise of neighbouring points.
-        return cls(np.array(centres), Band(*map(np.sort, (median, low[:, aim], high[:, aim], mean))))
+        median, mean, lows, highs = (np.sort(column, axis=0) for column in zip(*rows, strict=True))
+        spreads = [
+            cls(np.array(centres), Band(median, low, high, mean), is_count)
+            for low, high in zip(lows.T, highs.T, strict=True)
+        ]
+        bands = (spread.band(said) for spread in spreads)
+        covered = np.array(
+            [np.average((band.low <= came) & (came <= band.high), weights=weights) for band in bands]
+        )
+        # A range made from n values holds a new one less often than its own, by about 1 in n.
+        return spreads[np.abs(covered - 1 / (2 * half_width * hours) - COVERAGE).argmin()]
 
     def band(self, said: Floats) -> Band:
         """Above all that was said before, it grows in proportion."""
         growth = np.maximum(1, said / self.said[-1]) if self.said[-1] > 0 else 1
-        return Band(*(np.interp(said, self.said, column) * growth for column in self.came))
+        value, low, high, mean = (np.interp(said, self.said, column) * growth for column in self.came)
+        return (
+            Band(value.round(), low.round(), high.round(), mean)
+            if self.is_count
+            else Band(value, low, high, mean)
+        )
 
 
-def _summary(came: Floats, weights: Floats) -> tuple[float, float, Floats, Floats, Floats]:
-    """The median, the mean, and for each aim the interval that comes nearest to it and what that covers."""
+def _summary(came: Floats, weights: Floats) -> tuple[float, float, Floats, Floats]:
+    """The median, the mean, and for each aim the interval that comes nearest to it."""
     values, places = np.unique(came, return_inverse=True)
     shares = np.bincount(places, weights) / weights.sum()
     up_to = np.cumsum(shares)
@@ -60,4 +77,4 @@ def _summary(came: Floats, weights: Floats) -> tuple[float, float, Floats, Float
     low = np.searchsorted(up_to, (1 - _AIMS) / 2)
     covered = up_to - (up_to - shares)[low, None]
     high = np.maximum(middle, np.abs(covered - _AIMS[:, None]).argmin(axis=1))
-    return values[middle], values @ shares, values[low], values[high], covered[np.arange(len(_AIMS)), high]
+    return values[middle], values @ shares, values[low], values[high]

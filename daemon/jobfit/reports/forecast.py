@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 import polars as pl
@@ -31,7 +31,7 @@ class Shown:
     window_hours: int
     timeline: Timeline
 
-    def moment(self, time: int) -> datetime:
+    def moment(self, time: SupportsInt) -> datetime:
         return local_moment(int(time), self.timeline.zone)
 
     def title(self, partition: str | None) -> str:

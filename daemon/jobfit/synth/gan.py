@@ -1,4 +1,4 @@
-"""The tabular GAN of Ishii, Takahashi, Shimomura and Takizawa, with two additions: tails and bursts."""
+"""The tabular GAN of Ishii, Takahashi, Shimomura and Takizawa, with real scales and bursts added."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,6 @@ from jobfit.synth.adversaries import STEPS, Adversaries
 from jobfit.synth.detective import Detective
 from jobfit.synth.modes import Modes
 from jobfit.synth.table import (
-    NAMES,
     Floats,
     Integers,
     as_column,
@@ -98,32 +97,34 @@ class GanGenerator:
         jobs = self._jobs[_donors(self._kinds[2], owner, chance)].with_columns(
             self._jobs["state"].gather(_donors(self._kinds[1], state, chance))
         )
-        for name in numbers.keys() - {_TIME_OF_DAY}:
-            jobs = jobs.with_columns(self._on_real_scale(name, numbers[name]))
-        jobs = failing_early(within_limits(jobs))
-        offsets = day * DAY + (numbers[_TIME_OF_DAY] % 1 * DAY).astype(np.int64)
+        jobs = failing_early(within_limits(self._on_real_scales(jobs, numbers)))
+        real_times = self._calendar.offsets(self._jobs) % DAY
+        offsets = day * DAY + _of_same_rank(numbers[_TIME_OF_DAY], real_times.astype(float)).astype(np.int64)
         bursts = self._in_bursts(jobs, offsets, chance)
         jobs = jobs[bursts.rows]
         return jobs.with_columns(submit_time=placed(bursts, core_hours(jobs), self._calendar, days, chance))
 
-    def _on_real_scale(self, name: str, values: Floats) -> pl.DataFrame:
-        """Each value becomes the real one of the same rank, so the tail is there though the GAN lost it."""
-        real = (
-            self._jobs.select(name, *(("nodes", "gpus") if name == "cpus" else ()))
-            .drop_nulls(name)
-            .sort(name, maintain_order=True)
-        )
-        is_known = ~np.isnan(values)
-        ranks = (values.argsort().argsort() + 0.5) / max(1, is_known.sum()) * (real.height - 1)
-        if name in _USAGE:
-            between = np.interp(ranks, np.arange(real.height), floats(real[name]))
-            return as_column(real[name], np.where(is_known, between, np.nan)).to_frame()
-        picked = real[ranks.round().astype(int).clip(max=real.height - 1)]
-        return picked.select(pl.when(pl.Series(is_known)).then(pl.all()))
+    def _on_real_scales(self, jobs: pl.DataFrame, numbers: dict[str, Floats]) -> pl.DataFrame:
+        """Each value becomes the real one of its rank among jobs of about its size, so no tail is lost."""
+        real = self._jobs
+        if "cpus" in numbers:
+            cpus = _of_same_rank(numbers["cpus"], floats(real["cpus"]))
+            by_size = real.select("cpus", "nodes", "gpus").sort("cpus", nulls_last=True, maintain_order=True)
+            jobs = jobs.with_columns(by_size[np.searchsorted(floats(by_size["cpus"]), cpus)])
+        octaves, real_octaves = (np.log2(floats(each["cpus"].fill_null(1))).round() for each in (jobs, real))
+        for name in numbers.keys() - {"cpus", _TIME_OF_DAY}:
+            values = np.empty(jobs.height)
+            for octave in np.unique(octaves):
+                like = floats(real[name])[real_octaves == octave]
+                values[octaves == octave] = _of_same_rank(
+                    numbers[name][octaves == octave], like, between=name in _USAGE
+                )
+            jobs = jobs.with_columns(as_column(real[name], values))
+        return jobs
 
     def _in_bursts(self, jobs: pl.DataFrame, offsets: Integers, chance: np.random.Generator) -> Bursts:
         """A GAN's rows know nothing of each other. A user's, close in the week, take a real burst's gaps."""
-        users = group_numbers(jobs, NAMES[0])
+        users = group_numbers(jobs, "user")
         rows = np.lexsort((offsets, users))
         real = self._bursts
         order = np.argsort(chance.random(real.burst[-1] + 1)[real.burst], kind="stable")
@@ -134,6 +135,17 @@ class GanGenerator:
         return Bursts(
             rows, offsets[rows][middles] + real.offsets[lent] - real.offsets[lent[middles]], burst, burst
         )
+
+
+def _of_same_rank(values: Floats, real: Floats, between: bool = False) -> Floats:
+    """With `between`, a value may fall between two real ones."""
+    real, is_known = np.sort(real[~np.isnan(real)]), ~np.isnan(values)
+    if not len(real):
+        return np.full(len(values), np.nan)
+    ranks = (values.argsort().argsort() + 0.5) / max(1, is_known.sum()) * len(real) - 0.5
+    return np.where(
+        is_known, np.interp(ranks if between else ranks.round(), np.arange(len(real)), real), np.nan
+    )
 
 
 def _seed(chance: np.random.Generator) -> int:

@@ -57,6 +57,6 @@ class Modes:
         return np.where(np.isnan(values), len(self.means), modes), np.where(np.isnan(values), 0, places)
 
     def decode(self, modes: Integers, places: Floats) -> Floats:
-        return (
-            np.append(self.means, np.nan)[modes] + places * _DEVIATIONS * np.append(self.deviations, 0)[modes]
-        )
+        means, deviations = np.append(self.means, np.nan)[modes], np.append(self.deviations, 0)[modes]
+        values: Floats = means + places * _DEVIATIONS * deviations
+        return values

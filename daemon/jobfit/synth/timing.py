@@ -71,7 +71,8 @@ class Bursts:
     def pieces(self, most_jobs: int) -> Integers:
         """A number for each burst, or for each part of a long one."""
         places = np.arange(len(self.rows)) - first_places(self.burst)
-        return np.cumsum(places % most_jobs == 0) - 1
+        pieces: Integers = np.cumsum(places % most_jobs == 0) - 1
+        return pieces
 
 
 def are_firsts(numbers: Integers) -> np.typing.NDArray[np.bool_]:
