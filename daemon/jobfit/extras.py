@@ -18,5 +18,6 @@ def require(module: str, extra: str) -> Any:
         if sys.prefix == _PACKAGE_PREFIX:
             step = f"build a package that has it: packaging/build --extras {extra}"
         raise JobfitError(
-            f"this needs {error.name}, which comes with the extra `{extra}`. In jobfit's source folder, {step}"
+            f"this needs {error.name}, which comes with the extra `{extra}`. "
+            f"In jobfit's source folder, {step}"
         ) from None

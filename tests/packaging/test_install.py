@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -31,8 +32,9 @@ SUITE = os.environ.get("JOBFIT_SUITE", "trixie")
 
 def build(folder):
     """Two releases of the debs, and the rpms with what rpm says of them."""
-    with Debian(SUITE, booted=False) as builder:
-        subprocess.run(["git", "clone", "-q", CHECKOUT, builder.path("/root/source")], check=True)
+    with Debian(SUITE, booted=False) as builder, tempfile.TemporaryDirectory() as clone:
+        subprocess.run(["git", "clone", "-q", CHECKOUT, clone], check=True)
+        shutil.copytree(clone, builder.path("/root/source"))
         builder.run("""
             apt-get -qq update; apt-get -qq install python3-venv rpm
             cd source; packaging/build --fast; packaging/build --fast --release 2 deb
