@@ -152,7 +152,7 @@ def report_advice(witness, half):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", nargs="*", default=["mason", "sandia-ross", "hpc2n"])
-    parser.add_argument("--jobs", type=int, default=60_000, help="the last so many of each trace")
+    parser.add_argument("--jobs", type=int, default=30_000, help="the last so many of each trace")
     parser.add_argument("--built-in", action="store_true", help="the five built-in profiles")
     options = parser.parse_args()
     for trace in options.traces:

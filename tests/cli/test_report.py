@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from typer.testing import CliRunner
 
 from jobfit.cli.report import app
@@ -31,15 +32,17 @@ def test_energy_is_shown_beside_its_prediction_with_what_was_left_idle(tmp_path,
         return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
 
     usage = json.loads(report("--json"))["usage"]
-    assert usage["total"] == {
-        "energy_joules": 4 * KWH,
-        "predicted_joules": 2 * KWH,
-        "joules_of_predicted": 3 * KWH,
-        "core_hours": 8,
-        "idle_core_hours": 3,
-        "gpu_hours": 2,
-        "idle_gpu_hours": 1.5,
-    }
+    assert usage["total"] == pytest.approx(
+        {
+            "energy_joules": 4 * KWH,
+            "predicted_joules": 2 * KWH,
+            "joules_of_predicted": 3 * KWH,
+            "core_hours": 8,
+            "idle_core_hours": 3,
+            "gpu_hours": 2,
+            "idle_gpu_hours": 1.5,
+        }
+    )
     assert [(row["user"], row["gpu_hours"]) for row in usage["by_user"]] == [("[bold]bo", 2), ("ada", None)]
     text = report()
     assert "Jobs took 4.0 kWh" in text and "2.0 kWh (3.0 kWh)" in text and "[bold]bo" in text

@@ -27,7 +27,9 @@ def shown(decision):
 def test_energy_is_that_of_its_like_in_its_partition():
     story = Story().teach(partition="old", energy_joules=3 * KWH).teach(partition="new", energy_joules=KWH)
     old, new, unmetered = (story.submit(request(partition=name)) for name in ("old", "new", "other"))
-    assert (old.energy_joules, new.energy_joules, unmetered.energy_joules) == (3 * KWH, KWH, None)
+    assert (old.energy_joules, new.energy_joules, unmetered.energy_joules) == pytest.approx(
+        (3 * KWH, KWH, None)
+    )
     assert all("energy   about 3.0 kWh" in text for text in shown(old))
     assert all("energy" not in text for text in shown(unmetered))
 

@@ -114,7 +114,8 @@ def test_steering_changes_no_size_and_a_refit_keeps_the_place():
     for each in (story, plain):
         each.teach(partition="main", energy_joules=9.0).teach(partition="fat", energy_joules=5.0)
     decision, unsteered = (each.submit(request(partition="main")) for each in (story, plain))
-    assert (decision.partition, decision.energy_joules, unsteered.energy_joules) == ("fat", 5, 9)
+    assert decision.partition == "fat"
+    assert (decision.energy_joules, unsteered.energy_joules) == pytest.approx((5, 9))
     assert decision.resize == unsteered.resize is not None
     story.tell(events.PauseChanged, True)
     assert story.refit(decision).partition == "fat"

@@ -87,6 +87,8 @@ def report(
 
 
 def _site(settings: Settings) -> Site:
+    if settings.daemon.scheduler == "htcondor":
+        return Site()  # A pool has no billing weights.
     try:
         return Slurm(settings.slurm).site()
     except SchedulerError as error:

@@ -16,7 +16,7 @@ from jobfit.records.request import Request
 from jobfit.records.run import Run
 
 _MOST_RUNNING = 50_000
-_MOST_ENDED = 5000
+_MOST_ENDED = 10_000
 _MOST_KEPT = 10_000
 _MOST_PROGRAMS = 100
 
@@ -83,8 +83,6 @@ class Sightings:
             self.running.touch(key, Seen).phases = phases
 
     def run_ended(self, request: Request, kin: Kinship, run: Run, place: int | None) -> None:
-        if not (request.script_digest or self.running.entries):
-            return
         key = f"{request.user}/{run.raw_job_id}"
         trail = Trail(request.user, request.script_digest, kin.shape, place)
         self.ended.put(key, trail)

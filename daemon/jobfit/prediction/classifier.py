@@ -68,20 +68,19 @@ class ProfileRecord:
         return ProfileRecord(Habit([1 / classes] * classes, runs=classes))
 
     def add_run(self, kin: Kinship, place: int, end_time: int, now: float) -> None:
-        habits, classes = self.habits, len(self.cluster.shares)
+        habits = self.habits
         self.cluster.add(place, _AVERAGED_CLUSTER_RUNS)
-
-        def new_habit() -> Habit:
-            return Habit([0.0] * classes)
-
-        for key in dict.fromkeys(kin):
-            habit = habits.touch(key, new_habit)
+        for key in kin[1:] if kin.family == kin.shape else kin:
+            habit = habits.touch(key, self._new_habit)
             if end_time < habit.last_end_time <= now:
                 habit.add(place, math.inf)  # Old history that arrives late only takes its share of the whole.
                 continue
             habit.add(place, _AVERAGED_USER_RUNS if key == kin.user else _AVERAGED_RUNS)
             habit.streak = habit.streak + 1 if habit.last == place else 1
             habit.last, habit.last_end_time = place, end_time
+
+    def _new_habit(self) -> Habit:
+        return Habit([0.0] * len(self.cluster.shares))
 
     def guess(
         self,

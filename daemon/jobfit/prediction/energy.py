@@ -1,5 +1,6 @@
 """How much energy will this job take? Only where the site's accounting measures it."""
 
+import math
 from dataclasses import dataclass, field
 from statistics import median_low
 
@@ -9,7 +10,7 @@ from jobfit.records.request import Request
 from jobfit.records.run import Run
 
 _MOST_GROUPS = 20_000
-_KEPT_RUNS = 7
+_KEPT_RUNS = 3
 
 
 @dataclass(slots=True)
@@ -52,7 +53,14 @@ class EnergyRecord:
         for name in partition.split(",") if partition else (None,):
             for closeness, key in enumerate(_keys(request, kin, name)):
                 if group := self.groups.get(key):
-                    if closeness and group.watts and estimate_seconds:
-                        return median_low(group.watts) * estimate_seconds * request.nodes
-                    return median_low(group.joules) * request.nodes
+                    return _node_joules(group, estimate_seconds, is_like=closeness == 0) * request.nodes
         return None
+
+
+def _node_joules(group: _Group, estimate_seconds: int | None, *, is_like: bool) -> float:
+    joules = median_low(group.joules)
+    if not (group.watts and estimate_seconds):
+        return joules
+    by_power = median_low(group.watts) * estimate_seconds
+    # The two err in different ways. Other jobs' runtimes say little of this one's.
+    return math.sqrt(joules * by_power) if is_like else by_power

@@ -29,11 +29,12 @@ class Habit:
     last_end_time: int = 0
 
     def add(self, place: int, averaged_runs: float) -> None:
-        self.runs += 1
-        weight = 1 / min(self.runs, averaged_runs)
-        kept = 1 - weight
-        self.shares = [share * kept for share in self.shares]
-        self.shares[place] += weight
+        runs = self.runs = self.runs + 1
+        if self.shares[place] < 1:  # Most families have only ever had the one profile.
+            weight = 1 / (runs if runs < averaged_runs else averaged_runs)
+            kept = 1 - weight
+            self.shares = [share * kept for share in self.shares]
+            self.shares[place] += weight
 
 
 def even_habit(classes: int) -> Habit:

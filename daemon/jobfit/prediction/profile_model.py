@@ -18,6 +18,7 @@ CONTEXT = (
     "phase_changes",
 )
 FEWEST_ROWS = 300
+_PHASE_COLUMNS = slice(CONTEXT.index("phase_0"), len(CONTEXT))
 
 _PARAMS = {
     "objective": "multiclass",
@@ -42,12 +43,23 @@ def train_profile(rows: NDArray[np.float32], held_out: int, current: str | None)
     A row is the features, and then the profile that the job turned out to have.
     """
     earlier, recent = rows[:-held_out], rows[-held_out:]
-    scores = _prior_scores(earlier)
+    models = [_fit(earlier)]
+    # On many sites phases only repeat what the profiles say, so they are used only where they help.
+    if not np.isnan(earlier[:, _PHASE_COLUMNS]).all():
+        blinded = earlier.copy()
+        blinded[:, _PHASE_COLUMNS] = np.nan
+        models.insert(0, _fit(blinded))
+    loss, best = min(((_log_loss(model, recent), model) for model in models), key=lambda pair: pair[0])
+    return best if loss <= _log_loss(current, recent) else None
+
+
+def _fit(rows: NDArray[np.float32]) -> str:
+    scores = _prior_scores(rows)
     classes = scores.shape[1]
     params = {**_PARAMS, "num_class": classes}
-    names, weights = feature_names(classes), _weights(scores)
-    model = fit_trees(earlier[:, :-1], earlier[:, -1], names, params, _ROUNDS, weights, scores)
-    return model if _log_loss(model, recent) <= _log_loss(current, recent) else None
+    return fit_trees(
+        rows[:, :-1], rows[:, -1], feature_names(classes), params, _ROUNDS, _weights(scores), scores
+    )
 
 
 def _prior_scores(rows: NDArray[np.float32]) -> NDArray[np.float64]:
