@@ -65,7 +65,7 @@ def take_census(
         "user",
         "partition",
         "has_run",
-        job_id=whole_job_id(),
+        job_id=pl.when(_c("job_id").str.contains("_")).then(whole_job_id()).otherwise("raw_job_id"),
         label=labels,
         hours=_c("cpus") * _c("elapsed") / HOUR,
     ).filter("has_run")

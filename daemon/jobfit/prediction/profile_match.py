@@ -66,7 +66,9 @@ class ProfileMatcher:
             for text in rule.conditions:
                 holds &= parse_condition(text).holds(columns)
             for field, pattern in patterns.items():
-                holds &= [text is not None and pattern.match(text) is not None for text in texts[field]]
+                holds &= np.array(
+                    [text is not None and pattern.match(text) is not None for text in texts[field]], bool
+                )
             labels[holds] = rule.profile
         return labels
 

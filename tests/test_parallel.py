@@ -1,0 +1,100 @@
+"""Work on dask-jobqueue's workers, as jobs of a real Slurm, gives what it gives here."""
+
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from jobfit.cli import profiles, replay
+from jobfit.engine.training import train
+from jobfit.errors import JobfitError
+from jobfit.parallel import open_runner
+from jobfit.replay.sample import sample_history
+from jobfit.server.trainer import train_with
+from jobfit.settings.dask import DaskSettings
+from testbed.isolation import wait_until
+from tests.engine_story import Story
+from tests.made_up_jobs import made_up_runs, printed_json, store_of
+
+
+@pytest.fixture(scope="module")
+def cluster(start_slurm):
+    slurm = start_slurm(accounting=False)
+    from dask_jobqueue import SLURMCluster
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
+        with SLURMCluster(
+            cores=1,
+            memory="8GiB",
+            nanny=False,
+            interface="lo",
+            worker_extra_args=["--no-dashboard"],
+            scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            log_directory=str(slurm.work),
+            local_directory=str(slurm.work),
+        ) as started:
+            started.slurm = slurm
+            started.scale(jobs=2)
+            wait_until(lambda: len(started.scheduler.workers) == 2, "two Dask workers", 200)
+            yield started
+
+
+@contextmanager
+def tasks_on(cluster):
+    """Asserts that the workers did some of the work."""
+    before = cluster.scheduler.n_tasks
+    yield
+    assert cluster.scheduler.n_tasks > before
+
+
+def test_the_workers_are_jobs_of_slurm(cluster):
+    queued = cluster.slurm.run("squeue", "-h", "-t", "R", "-o", "%i").stdout.split()
+    with open_runner(cluster.scheduler_address, 60) as runner:
+        assert set(runner.map(os.getenv, "SLURM_JOB_ID", ["none"] * 4)) <= set(queued)
+
+
+@pytest.mark.parametrize("method", ["kmeans", "dbscan"])
+def test_a_sweep_gives_the_same_profiles(cluster, tmp_path, method):
+    command = "discover", "--method", method, "--store", store_of(tmp_path / "db", made_up_runs())
+    with tasks_on(cluster):
+        there = printed_json(
+            profiles.app, *command, "--dask", cluster.scheduler_address, "--save", tmp_path / "there"
+        )
+    assert there == printed_json(profiles.app, *command, "--save", tmp_path / "here")
+    assert (tmp_path / "there").read_text() == (tmp_path / "here").read_text()
+
+
+def test_replays_over_budgets_give_the_same_report(cluster, tmp_path):
+    (tmp_path / "scheduler.json").write_text(f'{{"address": "{cluster.scheduler_address}"}}')
+    command = "--store", store_of(tmp_path / "db", sample_history(400)), "--html"
+    with tasks_on(cluster):
+        there = printed_json(replay.app, *command, tmp_path / "there", "--dask", tmp_path / "scheduler.json")
+    assert there == printed_json(replay.app, *command, tmp_path / "here")
+    assert 'id="budgets"' in (tmp_path / "there").read_text() == (tmp_path / "here").read_text()
+
+
+@pytest.fixture(scope="module")
+def retrain():
+    return Story().teach(500).retrains[-1]
+
+
+def test_training_gives_the_same_models(cluster, retrain, caplog):
+    with tasks_on(cluster):
+        models = train_with(DaskSettings(scheduler=cluster.scheduler_address), retrain)
+    assert "Tree=0" in models and models == train(retrain)
+    assert "instead" not in caplog.text
+
+
+def test_with_no_worker_left_a_command_says_so_and_training_goes_on_here(cluster, retrain, caplog):
+    cluster.scale(0)
+    wait_until(lambda: not cluster.scheduler.workers, "the Dask workers to go", 200)
+    with (
+        open_runner(cluster.scheduler_address, 0.1) as runner,
+        pytest.raises(JobfitError, match="has had no worker"),
+    ):
+        list(runner.map(pow, 2, [3]))
+    assert train_with(DaskSettings(scheduler=cluster.scheduler_address, wait_seconds=0.1), retrain) == train(
+        retrain
+    )
+    assert "training on this machine instead" in caplog.text
