@@ -44,6 +44,7 @@ def read(tmp_path_factory):
         gzip.compress(BENCHMARK.encode()),
         CSV,
         CSV.encode("utf-16"),
+        CSV.replace("3000000", '"3,000,000"').replace(",500000", ",500 000").replace("2500000", "2.500.000"),
         "Our flows,,,,\n,,,,\n" + CSV.replace(",", ", ") + ",,,,\n",
         CSV.replace(",", ";").replace("1.5", "1,5"),
         CSV.replace(",", "\t").replace("\t3\t", '\t"03"\t'),

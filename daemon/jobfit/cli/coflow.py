@@ -9,20 +9,21 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import JsonOption, check_outputs, command_app, print_json
+from jobfit.cli.common import JsonOption, check_outputs, command_app, print_json, print_text
 from jobfit.cli.history_options import progress_bar, split_list
 from jobfit.coflow import training
 from jobfit.coflow.comparison import DEFAULT_POLICY, PolicyName, Score, new_policy, score, steps_with_progress
 from jobfit.coflow.fabric import TICK_SHARE, Fabric, Step
 from jobfit.coflow.network import SHIPPED, dump_network, load_network
-from jobfit.coflow.presentation import MODEL_NOTE, draw, score_fields, score_table
+from jobfit.coflow.presentation import MODEL_NOTE, draw, score_fields, score_rows
 from jobfit.coflow.read import CSV_HEADER, read_trace
 from jobfit.coflow.schedule import schedule_frames
 from jobfit.coflow.trace import GIGABIT_BYTES, Floats, Trace
 from jobfit.coflow.workload import HOSTS, LOADS, draw_workload
 from jobfit.errors import JobfitError
 from jobfit.reports.export import WRITERS, replacing
-from jobfit.reports.figures import check_figure_path, new_figure, save_figure
+from jobfit.reports.figures import check_figure_path, new_figure, save_figure, use_log_scale
+from jobfit.reports.table import aligned
 from jobfit.units import printable
 
 app = command_app()
@@ -43,7 +44,7 @@ def _workload_option(help_text: str, least: int, most: int) -> object:
 def simulate(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help=f"A coflow-benchmark trace, or a CSV of {CSV_HEADER}."),
+        typer.Argument(metavar="FILE", help=f"A coflow-benchmark trace, or a CSV of {CSV_HEADER}."),
     ] = None,
     policy: Annotated[
         list[str] | None,
@@ -137,7 +138,7 @@ def simulate(
     _show(scores, chosen, title, as_json)
     if plot:
         figure = new_figure(11, 4.2)
-        draw(figure, scores, title)
+        draw(figure, scores, title, use_log_scale)
         save_figure(figure, plot, title)
 
 
@@ -176,9 +177,9 @@ def _show(scores: Sequence[Score], chosen: PolicyName, title: str, as_json: bool
         headline = [one for one in scores if one.policy is chosen][-1]
         print_json({**score_fields(headline), "results": list(map(score_fields, scores))})
         return
-    print(title, score_table(scores), sep="\n\n", end="\n\n")
+    print_text("\n".join([title, "", *aligned(score_rows(scores), left=[0]), ""]))
     has_margins = scores[0].mean_completion_seconds.margin is not None
-    print("No schedule's mean is below the bound." + " ± is a 95% interval over seeds." * has_margins)
+    print_text("No schedule's mean is below the bound." + " ± is a 95% interval over seeds." * has_margins)
     print(MODEL_NOTE)
 
 

@@ -1,13 +1,14 @@
 """Scores as a table, as JSON's data and as a plot."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from jobfit.coflow.comparison import Estimate, PolicyName, Score
 
 MODEL_NOTE = "Flows are simulated, not packets as in the DeepCS study: no TCP ramp-up, loss or control delay."
+_LogScale = Callable[[Any, Literal["x", "y"]], None]
 # By field: its heading and format.
 _COLUMNS = {
     "mean_completion_seconds": ("mean (s)", "{:,.3f}"),
@@ -30,7 +31,8 @@ def score_fields(score: Score) -> dict[str, object]:
     return {**fields, "intervals": intervals}
 
 
-def score_table(scores: Sequence[Score]) -> str:
+def score_rows(scores: Sequence[Score]) -> list[tuple[str, ...]]:
+    """Headings first."""
     columns = [["policy", *(score.policy for score in scores)]]
     if scores[0].load is not None:
         columns.append(["load", *(f"{score.load:g}" for score in scores)])
@@ -39,11 +41,7 @@ def score_table(scores: Sequence[Score]) -> str:
         has_margin = name.startswith(("mean", "gain"))
         if any(estimates):
             columns.append([heading, *(_cell(estimate, form, has_margin) for estimate in estimates)])
-    widths = [max(map(len, column)) for column in columns]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-        for row in zip(*columns, strict=True)
-    )
+    return list(zip(*columns, strict=True))
 
 
 def _cell(estimate: Estimate | None, form: str, has_margin: bool) -> str:
@@ -53,13 +51,13 @@ def _cell(estimate: Estimate | None, form: str, has_margin: bool) -> str:
     return form.format(estimate.value) + margin
 
 
-def draw(figure: Any, scores: Sequence[Score], title: str) -> None:
+def draw(figure: Any, scores: Sequence[Score], title: str, use_log_scale: _LogScale) -> None:
     """On a matplotlib figure: against load where there are several, and else policy beside policy."""
     figure.suptitle(title)
     if len({score.load for score in scores}) > 1:
         _draw_by_load(figure, scores)
     else:
-        _draw_by_policy(figure, scores)
+        _draw_by_policy(figure, scores, use_log_scale)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
 
 
@@ -88,7 +86,7 @@ def _draw_by_load(figure: Any, scores: Sequence[Score]) -> None:
         axes.set_ylim(bottom=0)
 
 
-def _draw_by_policy(figure: Any, scores: Sequence[Score]) -> None:
+def _draw_by_policy(figure: Any, scores: Sequence[Score], use_log_scale: _LogScale) -> None:
     means, tails, spread = figure.subplots(1, 3)
     for score in scores:
         colour = _colour(score.policy)
@@ -98,7 +96,8 @@ def _draw_by_policy(figure: Any, scores: Sequence[Score]) -> None:
             )
             axes.bar_label(bars, fmt="{:,.3f}", padding=3)
         shares = np.linspace(0, 1, 400)
-        spread.plot(np.quantile(score.completion_seconds, shares), 100 * shares, color=colour)
+        seconds = np.quantile(score.completion_seconds, shares, method="inverted_cdf")
+        spread.plot(seconds, 100 * shares, color=colour)
     means.axvline(scores[0].lower_bound_seconds.value, color="k", linestyle=":", label="lower bound")
     for axes, label in ((means, "Mean completion time (s)"), (tails, "95th percentile (s)")):
         axes.set_xlabel(label)
@@ -106,4 +105,4 @@ def _draw_by_policy(figure: Any, scores: Sequence[Score]) -> None:
         axes.invert_yaxis()
     spread.set(xlabel="Completion time (s)", ylabel="Coflows done (%)")
     if scores[0].completion_seconds.any():
-        spread.set_xscale("log")
+        use_log_scale(spread, "x")

@@ -30,6 +30,7 @@ _COLUMNS: dict[str, dict[str, float]] = {
 }
 CSV_HEADER = ",".join(next(iter(spellings)) for spellings in _COLUMNS.values())
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_IN_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}((\s[0-9]{3})+|(,[0-9]{3}){2,}|(\.[0-9]{3}){2,})")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -48,7 +49,7 @@ class _Lines:
         for number, line in self._lines:
             if line.strip().strip(_DELIMITERS + '" ') and not re.match(r"\s*#(\s|$)", line):
                 self.number = number
-                yield line
+                yield line + "\n"
 
 
 class _Flows:
@@ -181,6 +182,8 @@ def _read_csv(lines: _Lines, delimiter: str, names: list[str], hosts: int | None
         if not all(cells):
             raise _BadLineError(f"the {list(_COLUMNS)[cells.index('')]} is empty")
         name, arrival, source, destination, size = cells
+        if _IN_THOUSANDS.fullmatch(size):
+            size = re.sub(r"\D", "", size)
         # Spreadsheets use semicolons where the comma is the decimal mark.
         if delimiter == ";":
             if units["size"] == 1 and _MAYBE_THOUSANDS.fullmatch(size):
