@@ -69,7 +69,7 @@ def compare(name, usage, count, random):
     for method, detector in DETECTORS.items():
         parameter = max(CHOICES[method], key=lambda choice: score(detector, choice, tuning)[0])
         print(
-            "{:<9} {:<12} at {:<4} F1 {:.2f}  precision {:.2f}  recall {:.2f}  steps in the right phase {:.1%}  "
+            "{:<9} {:<12} at {:<4} F1 {:.2f}  precision {:.2f}  recall {:.2f}  right phase {:.1%}  "
             "{:.0f} ms for 1,000 steps".format(name, method, parameter, *score(detector, parameter, scoring))
         )
 

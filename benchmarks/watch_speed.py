@@ -97,7 +97,7 @@ def reading_seconds(jobs):
     """CPU time to read each scheduler's answer."""
     sampler = slurm.SlurmSampler(lambda: SETTINGS)
     queued = "c|7|7|RUNNING|1700000000|1:00:00|1-00:00:00|cpu=4,mem=4G,node=1|u|a|p|1|name|(null)|(null)"
-    step = "7.batch|node1|cpu=01:00:02,energy=0,fs/disk=15055,mem=4657152,pages=1,vmem=8306688|energy=0,fs/disk=1"
+    step = "7.0|n1|cpu=01:00:02,energy=0,fs/disk=15055,mem=4657152,pages=1,vmem=8306688|energy=0,fs/disk=1"
     started = time.process_time()
     for _ in range(jobs):
         slurm._fill(sampler._job(queued.split("|"), 1.8e9), slurm.parse_steps(step)["7"], slurm._Totals())

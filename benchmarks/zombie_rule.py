@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.usage_traces import TRACES, plant_hang, read_rows
-from jobfit.running.rule import is_flagged, judge
+from jobfit.running.rule import is_flagged, judge, was_ever_flagged
 from jobfit.running.usage import usage_of_rows
 from jobfit.settings.running import RunningSettings
 from jobfit.units import HOUR, MINUTE
@@ -65,17 +65,18 @@ def measure(name, rounds, seed):
             counts[method]["all"] += len(flagged - set(kinds))
             counts[method]["new"] += len(flagged - set(kinds) - untouched["rule"])
     healthy = rounds * (spans.height - PLANTED_OF_A_KIND * len(KINDS))
+    ever = judge(usage_of_rows(rows), RunningSettings()).filter(was_ever_flagged(), ~is_flagged())
     print(
-        f"{name}: {spans.height:,} jobs; untouched, {', '.join(f'{m} flags {len(f)}' for m, f in untouched.items())}"
+        f"{name}: of {spans.height:,} untouched jobs, the rule flags {len(untouched['rule'])} and the simple "
+        f"rule {len(untouched['simple'])}; {ever.height} came back from a pause that the rule would flag"
     )
     for method, count in counts.items():
         recalls = {kind: count[kind] / (rounds * PLANTED_OF_A_KIND) for kind in KINDS}
         found = HUNG_SHARE * recalls["60 min"]
         new, every = (found / (found + count[key] / healthy or 1) for key in ("new", "all"))
-        print(
-            f"  {method:<7} precision {new:.2f} ({count['new']} false in {healthy:,}), {every:.2f} if the rule's "
-            f"untouched flags are false; recall {'; '.join(f'{k}: {r:.2f}' for k, r in recalls.items())}"
-        )
+        print(f"  {method}: precision {new:.2f} ({count['new']} false flags in {healthy:,})", end=", ")
+        print(f"or {every:.2f} if the rule's untouched flags are false")
+        print("    recall:", "; ".join(f"{kind} {recall:.2f}" for kind, recall in recalls.items()))
 
 
 def main():

@@ -36,12 +36,18 @@ def test_there_is_no_model_before_there_are_enough_zombies():
     assert not learn_in_order(outcomes(1000, 0)).model_leads
 
 
-def test_a_group_with_enough_zombies_gets_its_own_trees():
-    model = train(joined(outcomes(500, 1, group="small"), outcomes(3000, 0, group="large")))
-    assert set(model.trees) == {"", "large"}
-    for group in ("large", "never seen"):
-        fresh = outcomes(1000, 2, group=group)
-        assert np.array_equal(model.margins(fresh.rows, fresh.groups) >= 0, fresh.is_zombie)
+def test_a_group_gets_its_own_trees_only_where_they_do_better():
+    def odd(count, seed):
+        """Its zombies show in another feature, and its healthy jobs often look like the others' zombies."""
+        jobs = outcomes(count, seed, sign=1, group="odd")
+        jobs.rows[::3, 0] += 2
+        return jobs
+
+    model = train(joined(outcomes(9000, 0, group="usual"), odd(2500, 1)))
+    assert set(model.trees) == {"", "odd"}
+    fresh = odd(1000, 2)
+    flagged = model.margins(fresh.rows, fresh.groups) >= 0
+    assert (flagged & fresh.is_zombie).sum() > 0.85 * (flagged | fresh.is_zombie).sum()
 
 
 def test_a_model_that_collapses_gives_way_to_the_rule_and_wins_its_place_back():

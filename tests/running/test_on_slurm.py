@@ -86,7 +86,8 @@ def test_a_hold_requeues_the_job_unless_it_may_not_be_rerun(cluster, sampler):
 
 def test_steps_of_a_kind_that_one_node_cannot_show():
     steps = parse_steps(
-        "7.0|n[1-2]|cpu=1-00:00:01,fs/disk=5,gres/gpuutil=80,mem=2048|fs/disk=6\n7.1|n1||\n8.0|n1|cpu=soon|\ncut sho"
+        "7.0|n[1-2]|cpu=1-00:00:01,fs/disk=5,gres/gpuutil=80,mem=2048|fs/disk=6\n"
+        "7.1|n1||\n8.0|n1|cpu=soon|\ncut sho"
     )
     assert {job_id: list(own) for job_id, own in steps.items()} == {"7": ["0"]}
     step = steps["7"]["0"]

@@ -169,6 +169,11 @@ def test_gaps_repeats_and_disorder_never_make_a_zombie(seed, kept, repeated, shu
     assert "zombie" not in verdicts(rows.sample(fraction=1, shuffle=shuffle, seed=seed)).values()
 
 
+def test_working_in_parts_changes_no_verdict(monkeypatch):
+    monkeypatch.setattr("jobfit.running.usage._SAMPLES_IN_A_PART", 100)
+    assert verdicts(HEALTHY, job("hung", (45, 0), updates=5)) == {"hung": "zombie"}
+
+
 def test_a_hang_is_still_found_among_repeats_and_disorder():
     rows = pl.concat([HEALTHY, job("hung", *HANG, updates=5)] * 2).sample(fraction=1, shuffle=True, seed=0)
     assert verdicts(rows) == {"hung": "zombie"}

@@ -48,13 +48,11 @@ class Site:
         self.cores[job_id] = cores
         self.jobs[job_id] = RunningJob(
             **{"user": "alice", "name": job_id, "cpus": 1, "cpu_seconds": 0, "io_bytes": 0} | fields,
-            **{
-                "source": "c",
-                "raw_job_id": job_id,
-                "job": job_id,
-                "start_time": self.now,
-                "elapsed_seconds": 0,
-            },
+            source="c",
+            raw_job_id=job_id,
+            job=job_id,
+            start_time=self.now,
+            elapsed_seconds=0,
         )
 
     def end(self, job_id, state):

@@ -24,7 +24,8 @@ DAEMON_ROWS = (
     """INSERT INTO choices VALUES ('', 'opted out', :user)""",
     """INSERT INTO journal (cluster, line) VALUES ('', :user)""",
     """INSERT INTO snapshots (cluster, snapshot, head) VALUES (:user, :bytes, '')""",
-    """INSERT INTO watched_jobs (cluster, time, source, raw_job_id, start_time, job, "user", "group", end_time)
+    """INSERT INTO watched_jobs
+    (cluster, time, source, raw_job_id, start_time, job, "user", "group", end_time)
     VALUES ('', :time, 'c', '1', 0, '1', :user, :user, :time)""",
     """INSERT INTO sample_rounds (cluster, round, time, samples) VALUES ('', 0, :time, :bytes)""",
     """INSERT INTO zombie_models VALUES (:user, :user)""",

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import zstandard
 
-from jobfit.running.usage import JOB_SCHEMA, SAMPLE_SCHEMA, Usage
+from jobfit.running.usage import JOB_SCHEMA, SAMPLE_SCHEMA, Usage, by_job
 from jobfit.store.database import Store
 from jobfit.store.watched import IS_OPEN, WATCHED, Watched, find_watched, read_rounds
 
@@ -21,7 +21,7 @@ _PACKED = (
 
 def is_kept(number: int, latest: int) -> bool:
     """Once false for a round, it stays so."""
-    return number % 2 ** ((latest - number) // _RECENT_ROUNDS).bit_length() == 0
+    return number % (1 << ((latest - number) // _RECENT_ROUNDS).bit_length()) == 0
 
 
 def pack(samples: pl.DataFrame) -> bytes:
@@ -39,9 +39,11 @@ def read_samples_of(
 ) -> tuple[list[int], pl.DataFrame]:
     """The rounds that there are, and these running jobs' samples in them, by job and time."""
     is_wanted = pl.col("id").is_in(pl.Series(ids, dtype=pl.Int64).implode())
-    rounds = [(number, unpack([packed]).filter(is_wanted)) for number, packed in read_rounds(store, clusters)]
-    samples = pl.concat([unpack([]), *(frame for _, frame in rounds)])
-    return [number for number, _ in rounds], samples.sort("id", maintain_order=True)
+    numbers, frames = [], [unpack([])]
+    for number, packed in read_rounds(store, clusters):
+        numbers.append(number)
+        frames.append(unpack([packed]).filter(is_wanted))
+    return numbers, by_job(frames)
 
 
 def stored_usage(store: Store, clusters: Sequence[str]) -> Usage:
@@ -49,7 +51,7 @@ def stored_usage(store: Store, clusters: Sequence[str]) -> Usage:
     watched = find_watched(store, clusters, IS_OPEN | WATCHED.c.samples.is_not(None))
     _, running = read_samples_of(store, clusters, [job.id for job in watched if job.end_time is None])
     finished = unpack(job.samples for job in watched if job.samples)
-    samples = pl.concat([running, finished]).sort("id", maintain_order=True)
+    samples = by_job([running, finished])
     return Usage(jobs_frame(watched).filter(pl.col("id").is_in(samples["id"].unique().implode())), samples)
 
 

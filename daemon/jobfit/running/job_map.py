@@ -29,11 +29,13 @@ def map_jobs(usage: Usage, kinds: pl.DataFrame, seconds: float) -> pl.DataFrame:
     return drawn.with_columns(x=places[:, 0], y=places[:, 1])
 
 
-def standardized(rows: Rows) -> Rows:
+def standardized(rows: Rows, scaled_by: Rows | None = None) -> Rows:
     """On a log scale, and without the group's code, which is no quantity."""
-    values = np.log(np.abs(rows[:, :-1]) + 0.01)
-    known = np.ma.masked_invalid(values)
-    return np.asarray(((known - known.mean(axis=0)) / (known.std(axis=0) + 0.1)).filled(0), np.float32)
+    values, known = (
+        np.ma.masked_invalid(np.log(np.abs(some[:, :-1]) + 0.01))
+        for some in (rows, rows if scaled_by is None else scaled_by)
+    )
+    return np.asarray(((values - known.mean(axis=0)) / (known.std(axis=0) + 0.1)).filled(0), np.float32)
 
 
 def lay_out(rows: Rows) -> Floats:

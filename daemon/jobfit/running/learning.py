@@ -158,39 +158,48 @@ class Learner:
 
 
 def train(outcomes: Outcomes, *, by_group: bool = True) -> Model | None:
-    """None while there are too few zombies."""
-    trees, thresholds = {}, {}
-    names, counts = np.unique(outcomes.groups[outcomes.is_zombie], return_counts=True)
-    for key in {_EVERY_GROUP, *names[(counts >= FEWEST_ZOMBIES) & by_group].tolist()}:
-        if fitted := _fit(outcomes if key == _EVERY_GROUP else outcomes[outcomes.groups == key]):
-            trees[key], thresholds[key] = fitted
-    return Model(trees, thresholds) if _EVERY_GROUP in trees else None
-
-
-def _fit(outcomes: Outcomes) -> tuple[str, float] | None:
-    zombies = np.flatnonzero(outcomes.is_zombie)
-    if len(zombies) < FEWEST_ZOMBIES:
+    """None while there are too few zombies. A group keeps trees of its own only if they do better on it."""
+    if outcomes.is_zombie.sum() < FEWEST_ZOMBIES or not (fitted := _fit(*_split(outcomes))):
         return None
+    trees, thresholds = {_EVERY_GROUP: fitted[0]}, {_EVERY_GROUP: fitted[1]}
+    names, counts = np.unique(outcomes.groups[outcomes.is_zombie], return_counts=True)
+    for group in names[(counts >= FEWEST_ZOMBIES) & (names != _EVERY_GROUP) & by_group].tolist():
+        earlier, later = _split(outcomes[outcomes.groups == group])
+        if (own := _fit(earlier, later)) and _quality(own[0], later)[1] > _quality(fitted[0], later)[1]:
+            trees[group], thresholds[group] = own
+    return Model(trees, thresholds)
+
+
+def _split(outcomes: Outcomes) -> tuple[Outcomes, Outcomes]:
+    zombies = np.flatnonzero(outcomes.is_zombie)
     split = zombies[int(len(zombies) * (1 - _HELD_OUT_SHARE))]
-    earlier, later = outcomes[:split], outcomes[split:]
+    return outcomes[:split], outcomes[split:]
+
+
+def _fit(earlier: Outcomes, later: Outcomes) -> tuple[str, float] | None:
     # The rare class: healthy jobs are thinned at random, and zombies weighted up.
     ratio = (~earlier.is_zombie).sum() / earlier.is_zombie.sum()
     if not ratio:
         return None
-    is_drawn = np.random.default_rng(0).random(split) < _HEALTHY_FOR_A_ZOMBIE / ratio
+    is_drawn = np.random.default_rng(0).random(len(earlier.rows)) < _HEALTHY_FOR_A_ZOMBIE / ratio
     drawn = earlier[earlier.is_zombie | is_drawn]
     weights = np.where(drawn.is_zombie, np.sqrt(min(ratio, _HEALTHY_FOR_A_ZOMBIE)), 1)
     trees = fit_trees(drawn.rows, drawn.is_zombie.astype(np.float32), FEATURES, _PARAMS, _ROUNDS, weights)
     # The threshold is set where zombies are as rare as they really are.
-    return trees, best_threshold(parse_trees(trees, FEATURES).predict_many(later.rows), later.is_zombie)
+    return trees, _quality(trees, later)[0]
 
 
-def best_threshold(scores: Floats, is_zombie: Marks) -> float:
-    """By F-score, with precision counting twice as much as recall."""
+def _quality(trees: str, held_out: Outcomes) -> tuple[float, float]:
+    return best_threshold(parse_trees(trees, FEATURES).predict_many(held_out.rows), held_out.is_zombie)
+
+
+def best_threshold(scores: Floats, is_zombie: Marks) -> tuple[float, float]:
+    """The threshold and its F-score, in which precision counts twice as much as recall."""
     levels, level_of = np.unique(-scores, return_inverse=True)
     hits, flags = np.cumsum(np.bincount(level_of, is_zombie)), np.cumsum(np.bincount(level_of))
-    best = int(np.argmax(hits / (0.25 * is_zombie.sum() + flags)))
-    return -float(levels[best : best + 2].mean())
+    f_scores = 1.25 * hits / (0.25 * is_zombie.sum() + flags)
+    best = int(f_scores.argmax())
+    return -float(levels[best : best + 2].mean()), float(f_scores[best])
 
 
 def learn_in_order(outcomes: Outcomes, parts: int = 10) -> Learner:

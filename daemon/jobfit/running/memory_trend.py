@@ -27,6 +27,10 @@ def memory_warnings(usage: Usage, within_seconds: float) -> pl.DataFrame:
     Memory must have grown in each quarter of a window: the last half of the job's life, and at most
     `within_seconds`. A job whose time limit comes first is left out.
     """
+    return pl.concat(_warnings(part, within_seconds) for part in usage.parts())
+
+
+def _warnings(usage: Usage, within_seconds: float) -> pl.DataFrame:
     memory, now = usage.filled("memory_bytes"), usage.elapsed[usage.last]
     part = np.fmax(np.minimum(now / 2, within_seconds) / _PARTS, usage.cadence_seconds)
     places = np.stack([usage.at(now - back * part) for back in range(_PARTS, -1, -1)])

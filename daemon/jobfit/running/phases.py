@@ -169,7 +169,7 @@ def _statistics(
         mean = float(values @ weights / seconds)
         return mean, math.sqrt((values - mean) ** 2 @ weights / seconds)
 
-    has_memory = visits[0][0].series.has_memory
+    memory = mean_and_deviation("memory_bytes") if visits[0][0].series.has_memory else (None, None)
     return PhaseStatistics(
         name,
         seconds / total_seconds,
@@ -177,7 +177,8 @@ def _statistics(
         len(visits),
         seconds / len(visits),
         *mean_and_deviation("cores"),
-        *(mean_and_deviation("memory_bytes") if has_memory else (None, None)),
+        memory[0],
+        memory[1],
         {onward: count / sum(moves.values()) for onward, count in moves.items() if count},
     )
 

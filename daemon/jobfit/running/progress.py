@@ -1,7 +1,10 @@
 """What each job's own samples say of its progress."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from jobfit.running.usage import GAP_INTERVALS, Floats, Marks, Usage
 from jobfit.schedulers.sampling import RunningJob
@@ -27,6 +30,10 @@ def measure_progress(usage: Usage, window_seconds: float) -> pl.DataFrame:
     LEVEL_seconds, LEVEL_samples and LEVEL_cpu_seconds since it last made progress, and LEVEL_pause_seconds,
     the longest such time that it came back from.
     """
+    return pl.concat(_measure(part, window_seconds) for part in usage.parts())
+
+
+def _measure(usage: Usage, window_seconds: float) -> pl.DataFrame:
     cpu, is_known = usage.filled("cpu_seconds"), ~np.isnan(usage.column("cpu_seconds"))
     gains = usage.changes(cpu)
     suspended = usage.samples["suspended"].to_numpy()
@@ -40,8 +47,9 @@ def measure_progress(usage: Usage, window_seconds: float) -> pl.DataFrame:
     best_cores = usage.highest(cpu / np.maximum(usage.elapsed, window_seconds / 30))
     trickle_cores = np.fmax(np.minimum(_TRICKLE_SHARE * best_cores, _TRICKLE_CORES), _STILL_CORES)
 
-    columns = {}
-    for level, cores in zip(LEVELS, (_STILL_CORES, usage.spread(trickle_cores)), strict=True):
+    columns: dict[str, NDArray[Any]] = {}
+    rates: tuple[float | Floats, ...] = (_STILL_CORES, usage.spread(trickle_cores))
+    for level, cores in zip(LEVELS, rates, strict=True):
         # A counter that falls was reset, so the job began again.
         worked = window.outruns(gains, cores) | (gains < 0) | otherwise_busy
         since = usage.latest(worked | woke)[usage.last]

@@ -1,5 +1,6 @@
 """Many jobs' samples, in order and end to end, so that all are worked on at once."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -35,6 +36,7 @@ SAMPLE_SCHEMA = pl.Schema(
 # A longer time between two samples, in usual intervals, is a gap.
 GAP_INTERVALS = 3.5
 _FEWEST_OWN_INTERVALS = 8
+_SAMPLES_IN_A_PART = 200_000
 
 
 class Usage:
@@ -87,7 +89,7 @@ class Usage:
     def count(self, marks: Marks) -> Places:
         return np.add.reduceat(marks, self.first, dtype=np.int64)
 
-    def medians(self, values: Floats, marks: Marks) -> Floats:
+    def _medians(self, values: Floats, marks: Marks) -> Floats:
         """For each job, of its marked values."""
         marked = pl.DataFrame({"id": self.samples["id"].filter(marks), "value": values[marks]})
         medians = marked.set_sorted("id").group_by("id").median()
@@ -96,7 +98,7 @@ class Usage:
     def before(self, seconds: float) -> Places:
         """For each sample, its job's last one that is at least so much earlier, or else the job's first."""
         places = np.searchsorted(self._clock, self._clock - seconds, "right") - 1
-        return np.maximum(places, self.spread(self.first))
+        return np.asarray(np.maximum(places, self.spread(self.first)))
 
     def at(self, elapsed: Floats) -> Places:
         """For each job, its last sample up to that time, or else its first."""
@@ -112,10 +114,25 @@ class Usage:
         """How many samples each one stands for."""
         return np.maximum(self.changes(self.column("round")), 1)
 
+    def parts(self) -> Iterator["Usage"]:
+        """Some jobs at a time, to bound the memory that work on them takes. They keep the whole's cadence."""
+        for jobs, part in self._split():
+            part.interval_seconds, part.cadence_seconds = (
+                self.interval_seconds[jobs],
+                self.cadence_seconds[jobs],
+            )
+            yield part
+
+    def _split(self) -> Iterator[tuple[slice, "Usage"]]:
+        starts = np.flatnonzero(np.diff(self.first // _SAMPLES_IN_A_PART, prepend=-1)).tolist() or [0]
+        bounds = np.append(self.first, self.samples.height).tolist()
+        for start, end in pairwise([*starts, self.jobs.height]):
+            yield slice(start, end), Usage(self.jobs[start:end], self.samples[bounds[start] : bounds[end]])
+
     @cached_property
     def interval_seconds(self) -> Floats:
         """For each job, the usual time between two samples. That of all jobs where it has few."""
-        own = self.medians(self.changes(self.elapsed) / self.rounds, ~self.is_first)
+        own = np.concatenate([part._own_intervals() for _, part in self._split()])
         has_enough = self.last - self.first >= _FEWEST_OWN_INTERVALS
         known = own[has_enough] if has_enough.any() else own[~np.isnan(own)]
         return np.where(has_enough, own, np.median(known) if known.size else np.nan)
@@ -126,14 +143,31 @@ class Usage:
 
         It is the slower of its group's and all jobs', and NaN if no value was seen to move twice.
         """
-        moved = self.changes(self.filled("cpu_seconds")) != 0
-        was_seen_to_move = moved[np.roll(self.latest(moved), 1)]
-        is_whole = moved & was_seen_to_move & (self.rounds == 1)
-        own = pl.Series(self.medians(self.since_previous(moved, self.elapsed), is_whole), nan_to_null=True)
+        own = pl.Series(np.concatenate([part._own_cadences() for _, part in self._split()]), nan_to_null=True)
         usual = pl.col("own").quantile(0.75, "lower")
         of_group = pl.when(pl.col("own").count().over("group") >= 3).then(usual.over("group"))
         cadence = self.jobs.with_columns(own=own).select(pl.max_horizontal(usual, of_group)).to_series()
-        return np.maximum(cadence.to_numpy(), self.interval_seconds)
+        return np.asarray(np.maximum(cadence.to_numpy(), self.interval_seconds))
+
+    def _own_intervals(self) -> Floats:
+        return self._medians(self.changes(self.elapsed) / self.rounds, ~self.is_first)
+
+    def _own_cadences(self) -> Floats:
+        moved = self.changes(self.filled("cpu_seconds")) != 0
+        was_seen_to_move = moved[np.roll(self.latest(moved), 1)]
+        return self._medians(
+            self.since_previous(moved, self.elapsed), moved & was_seen_to_move & (self.rounds == 1)
+        )
+
+
+def by_job(frames: list[pl.DataFrame], keep: pl.Expr | None = None) -> pl.DataFrame:
+    """Samples put in order, from frames that are in order of time. It empties the list, to free memory."""
+    frames[:] = [pl.concat(frames, rechunk=False)]
+    order = np.argsort(frames[0]["id"].to_numpy(), kind="stable")
+    if keep is not None:
+        order = order[frames[0].select(keep).to_series().to_numpy()[order]]
+    columns = frames.pop().to_dict()
+    return pl.DataFrame([columns.pop(name).gather(order) for name in list(columns)])
 
 
 def usage_of_rows(rows: pl.DataFrame) -> Usage:

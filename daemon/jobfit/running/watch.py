@@ -21,7 +21,7 @@ from jobfit.running.memory_trend import describe_warning, memory_warnings
 from jobfit.running.phases import phase_summary, series_of, timeline_of
 from jobfit.running.rule import PAST_SCHEMA, judge
 from jobfit.running.suspects import Suspect, suspects_among
-from jobfit.running.usage import JOB_SCHEMA, SAMPLE_SCHEMA, Usage
+from jobfit.running.usage import JOB_SCHEMA, SAMPLE_SCHEMA, Usage, by_job
 from jobfit.schedulers.sampling import RunningJob, Sampler, Sweep
 from jobfit.settings import Settings
 from jobfit.store import watched as tables
@@ -131,14 +131,17 @@ class Watch:
             return pl.DataFrame(columns, schema, strict=False)
 
         # A clock that is set back must not put samples out of order.
-        latest = self._samples.group_by("id").agg(before=pl.col("elapsed_seconds").last())
+        latest = self._samples.select("id", before="elapsed_seconds").filter(
+            pl.col("id").ne_missing(pl.col("id").shift(-1))
+        )
         new = frame(SAMPLE_SCHEMA).join(latest, "id", "left", maintain_order="left")
         new = new.with_columns(pl.max_horizontal("elapsed_seconds", pl.col("before") + 0.01)).drop("before")
         thinned = [earlier for earlier in self._rounds if not archive.is_kept(earlier, number)]
         tables.add_round(self._store, self._cluster, number, now, archive.pack(new), thinned)
         self._rounds = [earlier for earlier in self._rounds if earlier not in thinned] + [number]
         is_kept = pl.col("id").is_in(new["id"].implode()) & ~pl.col("round").is_in(thinned)
-        self._samples = pl.concat([self._samples.filter(is_kept), new]).sort("id", maintain_order=True)
+        frames, self._samples = [self._samples, new], new
+        self._samples = by_job(frames, is_kept)
         return Usage(frame(JOB_SCHEMA), self._samples)
 
     def _judge(

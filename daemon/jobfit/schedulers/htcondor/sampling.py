@@ -84,7 +84,7 @@ class HTCondorSampler:
         return jobs
 
     def _is_silent(self, job: RunningJob, starter_seconds: int | None) -> bool:
-        """A job whose machine has lost touch stays running in the queue, with the values that it last sent."""
+        """A job whose machine has lost touch stays running in the queue, with its last values."""
         now = time.monotonic()
         before, since = self._heard.get(job.key, (None, now))
         if starter_seconds is None or starter_seconds != before:
