@@ -17,7 +17,8 @@ local function note(load)
         name = load.mname:sn(),
         version = load.mname:version() or "",
         path = load.fn,
-        asked = require("FrameStk"):singleton():atTop(),
+        -- `module restore` loads everything from the top, but remembers each module's depth.
+        asked = require("FrameStk"):singleton():atTop() and load.mname:stackDepth() == 0,
     }
 end
 

@@ -25,17 +25,20 @@ app = command_app()
 def explain(
     job_id: Annotated[str, typer.Argument(metavar="JOBID", help="A job, an array or a task such as 60_1.")],
     clusters: ClusterOption = None,
+    partition: Annotated[
+        str | None, typer.Option("-r", "--partition", help="On HTCondor: the job's schedd.")
+    ] = None,
     config: ConfigOption = None,
     store_location: StoreOption = None,
     server: ServerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Say what was decided for a job and why, with the earlier jobs that this rests on."""
-    whole_id = whole_job_id(job_id)
+    whole_job_id(job_id)  # A bad id is refused before anything is asked.
     settings = history_settings(config, store_location)
     address = server_to_ask(settings, server, store_location, settings.daemon.store)
     # The queue knows a job before the store does, and knows which job has a reused id now.
-    decision_id = None if clusters else _decision_id_in_queue(whole_id, settings)
+    decision_id = None if clusters else _decision_id_in_queue(job_id, partition, settings)
     if address:
         request = ExplainRequest(job_id=job_id, clusters=split_list(clusters), decision_id=decision_id)
         response = ask_daemon(settings.modules, address, "Explain", request, ExplainResponse)
@@ -51,10 +54,14 @@ def explain(
         print("\n".join(lines))
 
 
-def _decision_id_in_queue(job_id: str, settings: Settings) -> str | None:
+def _decision_id_in_queue(job_id: str, schedd: str | None, settings: Settings) -> str | None:
+    if settings.daemon.scheduler == "htcondor":
+        from jobfit.schedulers.htcondor.scheduler import find_decision_id
+
+        return find_decision_id(job_id, schedd, settings)
     if settings.daemon.scheduler == "slurm":
         with contextlib.suppress(SchedulerError):
             for job in Slurm(settings.slurm).queue():
-                if job.tag and job_id in (job.job_id, job.array_job_id):
+                if job.tag and whole_job_id(job_id) in (job.job_id, job.array_job_id):
                     return job.tag.decision_id
     return None

@@ -15,17 +15,21 @@ _SYSLOG_LINE = re.compile(r"(?:[A-Z][a-z]{2} +\d\d? [\d:]{8}|\d{4}-\d\d-\d\dT[\d
 _KEY = re.compile(r"(?:^|\s+)([A-Za-z_]+)=")
 _JOB_KEYS = ("jobid", "job_id", "job", "slurm_job_id")
 _JOB_ID = re.compile(r"(\d{1,10})(_\d+)?(?:\..*)?")
+_OF_A_HISTORY = re.compile(r"[|,;{]|JobID")
 _LATEST_TIME = 2**33
 _LONGEST_LINE = 4096
 
 
 def looks_like_module_log(head: str) -> bool:
     """Also a whole syslog, in which the first such line may come much later."""
-    lines = head.lstrip().split("\n", 20)[:20]
-    # With a bar before the tag, it is a job's name or comment in sacct's output.
-    return any((found := _TAGGED.search(line)) and "|" not in line[: found.start()] for line in lines) or any(
-        _SYSLOG_LINE.match(line) for line in lines[:2]
-    )
+    for line in head.lstrip().split("\n", 5)[:5]:
+        tagged = _TAGGED.search(line)
+        if _SYSLOG_LINE.match(line) or (tagged and not _OF_A_HISTORY.search(line, 0, tagged.start())):
+            return True
+        # A log may start with half a line, but after a history's header the tag is some job's name.
+        if _OF_A_HISTORY.search(line):
+            break
+    return False
 
 
 def read_module_log(lines: Iterable[str], reading: Reading) -> Iterator[tuple[str, ModuleLoad]]:
@@ -49,7 +53,7 @@ def _load(before: str, after: str) -> ModuleLoad:
     # rsyslog folds equal lines into "message repeated 2 times: [ ...]".
     _, *parts = _KEY.split(after.strip().removesuffix("]") if "message repeated" in after else after.strip())
     fields = {key.lower(): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
-    fields = {key: value for key, value in fields.items() if value not in ("", "nil")}
+    fields = {key: value for key, value in fields.items() if value.strip("/") not in ("", "nil")}
     for needed in ("user", "module"):
         if needed not in fields:
             raise ValueError(f"it names no {needed}")

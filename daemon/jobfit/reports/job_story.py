@@ -57,6 +57,9 @@ def find_story(
     if job_id != whole_id:
         changes = [each for each in changes if each.job_id in (job_id, whole_id) or "[" in each.job_id]
     runs = find_runs(store, RunFilter(job_ids=(job_id,), clusters=clusters, users=(user,) if user else ()))
-    return Story(
-        job_id, decisions, changes, [run for run in runs if (run.end_time or 0) >= int(decisions[0].time)]
-    )
+    runs = [run for run in runs if (run.end_time or 0) >= int(decisions[0].time)]
+    # A pool's schedds share job ids.
+    runs = [
+        run for run in runs if "#" not in run.raw_job_id or run.partition == decisions[0].request.partition
+    ]
+    return Story(job_id, decisions, changes, runs)

@@ -5,7 +5,7 @@ from typing import Any
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.records.site import Site
 from jobfit.reports.dry_run import dry_run_object
-from jobfit.reports.submit_line import as_sbatch_option
+from jobfit.reports.submit_line import as_sbatch_option, show_profile
 from jobfit.rpc.submission import to_request
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import MIB, printable, show_bytes, show_seconds
@@ -35,7 +35,7 @@ def script_advice_lines(request: FitRequest, response: FitResponse) -> list[str]
         sizes = show_bytes(decision.memory_bytes), show_bytes(decision.requested_memory_bytes)
         notes.append("memory: {} in all, in place of {}".format(*sizes))
     if response.profile:
-        notes.append(f"profile: {response.profile}")
+        notes.append(f"profile: {show_profile(response.profile, decision.profile_confidence)}")
     if decision.estimate_seconds:
         notes.append(f"runtime: about {show_seconds(decision.estimate_seconds)}")
     notes += (reason.text for reason in decision.reasons)
