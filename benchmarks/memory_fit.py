@@ -27,6 +27,8 @@ GOALS = dict(zip(WITH_MEMORY, (55, 47, 52, 62, 67), strict=True))
 MOST_TOO_FAR = 0.0125
 PEER_RULES = [partial(peak_plus, margin=margin) for margin in (0, 0.05, 0.15, 0.3, 0.6, 1, 2, 4, 10, 30)]
 PEER_RULES += [partial(spread, width=width) for width in (1, 5, 15, 50, 150, 500)]
+# The boldest of them that keeps a budget of 0.1% on all four workflows. None does on mason.
+CAUTIOUS_RULE = partial(spread, width=150)
 
 
 def play(runs, budget=0.01, with_trees=True):
@@ -59,7 +61,7 @@ def table(name, runs):
 
 
 def budgets(name, runs):
-    """Beside each, the best peer's rule that keeps the same budget, its margin chosen in hindsight."""
+    """Beside each, the best peer's rule that keeps the budget, its margin fitted to this trace."""
     peers = None
     for budget in (0.001, 0.05):
         jobs = play(runs, budget)
@@ -68,6 +70,7 @@ def budgets(name, runs):
         within = [peer for peer in peers if peer.too_far_share <= max(budget, ours.too_far_share)]
         best = max(within, key=lambda peer: peer.won_back_share, default=None)
         print(f"{name}, budget {budget:.1%}: {cell(ours)}; best rule {cell(best) if best else 'none'}")
+    print(f"{name}, cautious rule: {cell(score_memory(jobs, rule_grants(CAUTIOUS_RULE, jobs, Settings())))}")
 
 
 def perturbed(runs, seed):
