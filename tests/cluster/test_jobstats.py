@@ -50,7 +50,8 @@ def test_its_summary_is_left_whole_and_a_cut_job_is_still_rescued_and_counted(si
 
     rerun = cluster.wait_for(grows, "COMPLETED")
     assert (rerun["MinMemoryNode"], find_tag(rerun[field]).state) == (f"{ASKED_MIB}M", TagState.RESCUED)
-    assert sorted((cluster.work / "jobstats-ran").read_text().split()) == sorted([plain, grows, grows])
+    ran = cluster.work / "jobstats-ran"
+    wait_until(lambda: sorted(ran.read_text().split()) == sorted([plain, grows, grows]), "every epilog")
     assert summaries(cluster, plain) == ["js1:short"]
     assert summaries(cluster, grows)[-1] == "js1:short"
 

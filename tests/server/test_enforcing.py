@@ -135,7 +135,7 @@ def test_a_rescue_that_the_epilog_missed_is_made_by_the_daemon(site):
     daemon.start()
     assert cluster.wait_for(job_id, "COMPLETED")["MinMemoryNode"] == f"{ASKED_MIB}M"
     wait_until(lambda: {"rescue_missed", "rescue_late"} <= set(actions(daemon, job_id)), "the audit log")
-    assert daemon.status().missed_rescues == 1
+    assert daemon.wait_for(lambda status: status.missed_rescues, "the count").missed_rescues == 1
     assert f"the rescue of job {job_id} was missed" in daemon.log()
 
 
