@@ -48,9 +48,13 @@ def test_values_keep_their_meaning(read):
         CLEAN.replace(",", " , ").replace("\n", "\n\n"),
         CLEAN.replace("3000000", '"3,000,000"').replace("007", '"007"'),
         "# by cron\n" + CLEAN.replace("1300,\n", "1300,NA\n") + HEADER + ",,,,,\n",
+        CLEAN.replace(",", ";")
+        .replace("1200.5", "1.200,5")
+        .replace("1300", "1.300")
+        .replace("000000", ".000.000"),
         CLEAN.removesuffix(",\n"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_as_people_save_it_reads_the_same(read, saved):
     rows, problems = read(saved)

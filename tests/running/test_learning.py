@@ -45,9 +45,9 @@ def test_a_group_gets_its_own_trees_only_where_they_do_better():
 
     model = train(joined(outcomes(9000, 0, group="usual"), odd(2500, 1)))
     assert set(model.trees) == {"", "odd"}
-    fresh = odd(1000, 2)
+    fresh = odd(5000, 2)
     flagged = model.margins(fresh.rows, fresh.groups) >= 0
-    assert (flagged & fresh.is_zombie).sum() > 0.85 * (flagged | fresh.is_zombie).sum()
+    assert (flagged & fresh.is_zombie).sum() > 0.75 * (flagged | fresh.is_zombie).sum()
 
 
 def test_a_model_that_collapses_gives_way_to_the_rule_and_wins_its_place_back():

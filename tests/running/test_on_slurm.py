@@ -1,4 +1,6 @@
 import os
+import shlex
+import shutil
 import signal
 from unittest import mock
 
@@ -6,8 +8,12 @@ import pytest
 
 from jobfit.schedulers.slurm.sampling import SlurmSampler, parse_steps
 from jobfit.settings import Settings
-from testbed.daemon import PrivateDaemon
+from jobfit.store.database import Store
+from jobfit.store.watched import find_watched
+from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import wait_until
+from testbed.slurm import as_user
+from tests.plugins.cut_jobs import submit
 from tests.running.live import BUSY, HUNG, PATIENCE_SECONDS, WRITING, ask, quick
 
 
@@ -97,3 +103,48 @@ def test_steps_of_a_kind_that_one_node_cannot_show():
         11,
         0.8,
     )
+
+
+@pytest.mark.slow
+def test_a_cut_job_is_held_with_its_request_back_and_outcomes_come_from_accounting(start_slurm):
+    daemons = []
+
+    def prepare(cluster):
+        settings = QUICK | quick(cluster.folder / "inbox") | {"running.action": "cancel"}
+        daemons.append(PrivateDaemon.beside(cluster, settings))
+        cluster.configure([f"EpilogSlurmctld={cluster.folder}/jobfit/epilog"])
+
+    cluster = start_slurm(prepare=prepare)
+    with daemons[0] as daemon:
+        daemon.start()
+        cut = submit(cluster, HUNG, "-J", "cut")
+        plain = cluster.sbatch("-J", "plain", script=HUNG, user="alice")
+        for _ in range(2):
+            cluster.sbatch("-J", "writing", script=WRITING, user="alice")
+
+        def outcomes():
+            with Store.open(daemon.store, create=False) as store:
+                ended = {job.job: job for job in find_watched(store, ()) if job.state}
+            return ended if len(ended) == 2 else None
+
+        ended = wait_until(outcomes, "two outcomes", PATIENCE_SECONDS)
+        assert (ended[plain].state, ended[plain].stop_result) == ("cancelled", "cancelled")
+        assert (ended[cut].state, ended[cut].stop_result) == ("requeued", "held")
+        assert ended[plain].flat_seconds >= 18
+        held = cluster.job(cut)
+        assert (held["JobState"], held["Priority"], held["MinMemoryNode"]) == ("PENDING", "0", "400M")
+        assert ask(daemon, "phases", "-j", plain)["jobs"][0]["timeline"]
+        assert "Traceback" not in daemon.log()
+    cluster.cancel_all()
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs several users")
+def test_an_account_that_sstat_refuses_is_told_why(cluster, sampler, tmp_path):
+    cluster.wait_for(cluster.sbatch(script=HUNG, user="alice"), "RUNNING")
+    (tmp_path / "sstat").write_text(
+        f'#!/bin/sh\nexec {shlex.join(as_user("bob"))} {shutil.which("sstat")} "$@"\n'
+    )
+    (tmp_path / "sstat").chmod(0o755)
+    with mock.patch.dict(os.environ, PATH=f"{tmp_path}:{os.environ['PATH']}"):
+        (fault,) = wait_until(lambda: sampler.sweep().faults, "a refusal")
+    assert "only to root and SlurmUser" in fault

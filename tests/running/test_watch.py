@@ -127,6 +127,12 @@ def test_a_notice_a_grace_period_and_then_a_cancel_through_restarts(store, tmp_p
     assert find_watched(store, ()) == []
 
 
+def test_a_job_that_was_cut_is_held_and_never_cancelled(site):
+    site.hang("a", is_cut=True)
+    site.wait(3, action="cancel")
+    assert site.stopped == [("a", "hold")]
+
+
 def test_progress_in_the_grace_period_calls_it_off(site):
     site.hang("a")
     site.wait(1, action="hold")

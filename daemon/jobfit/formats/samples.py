@@ -25,6 +25,7 @@ _DELIMITERS = ",;\t|"
 _UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _LONGEST_SECONDS = 3650 * DAY
 _LINES_BEFORE_HEADER = 20
+_ROWS_THAT_VOTE = 10_000
 
 
 def read_samples(
@@ -40,8 +41,9 @@ def read_samples(
     cells = _cells(lines[header_line:], header_line + 1, delimiter, reading)
     reading.rows = cells.height
     rows = _named(cells, names, reading)
+    has_decimal_commas = _has_decimal_commas(rows, delimiter)
     for name in (*JOB_NUMBERS, *READINGS):
-        rows = rows.with_columns(_numbers(rows, name, delimiter, reading))
+        rows = rows.with_columns(_numbers(rows, name, has_decimal_commas, reading))
     return rows.with_columns(_states(rows, reading)).drop_nulls("elapsed_seconds").select(_COLUMNS)
 
 
@@ -108,11 +110,11 @@ def _named(cells: pl.DataFrame, names: list[str], reading: Reading) -> pl.DataFr
     return rows
 
 
-def _numbers(rows: pl.DataFrame, name: str, delimiter: str, reading: Reading) -> pl.Series:
+def _numbers(rows: pl.DataFrame, name: str, has_decimal_commas: bool, reading: Reading) -> pl.Series:
     text = rows[name]
     numbers = text.cast(pl.Float64, strict=False)
-    if numbers.null_count() > text.null_count():
-        numbers = _as_a_spreadsheet_writes(text, delimiter)
+    if has_decimal_commas or numbers.null_count() > text.null_count():
+        numbers = _as_a_spreadsheet_writes(text, has_decimal_commas)
     most = _LONGEST_SECONDS if name == "elapsed_seconds" else LARGEST_NUMBER
     most = 1 if name == "gpu_utilization" else most
     is_valid = numbers.is_between(0, most).fill_null(False)
@@ -125,14 +127,23 @@ def _numbers(rows: pl.DataFrame, name: str, delimiter: str, reading: Reading) ->
     return pl.select(pl.when(is_valid).then(numbers)).to_series().alias(name)
 
 
-def _as_a_spreadsheet_writes(text: pl.Series, delimiter: str) -> pl.Series:
-    text = text.str.replace_all(r"[\s']", "")
-    has_decimal_comma = text.str.contains(r",([0-9]{1,2}|[0-9]{4,})([eE][+-]?[0-9]+)?$|\..*\.|\..*,").any()
-    if has_decimal_comma or (delimiter == ";" and not text.str.contains(r",.*[,.]").any()):
-        if text.str.contains(r"^[0-9]+\.[0-9]{1,2}$").any():
-            return text.cast(pl.Float64, strict=False)  # Most use a point, so a comma is a slip.
-        text = text.str.replace_all(r"\.([0-9]{3})", "$1").str.replace(",", ".", literal=True)
-    return text.str.replace_all(r",([0-9]{3})", "$1").cast(pl.Float64, strict=False)
+def _has_decimal_commas(rows: pl.DataFrame, delimiter: str) -> bool:
+    """One answer for the file, since a value such as 265.173 reads either way."""
+
+    def votes(pattern: str) -> int:
+        return int(sum(rows[name].head(_ROWS_THAT_VOTE).str.contains(pattern).sum() for name in READINGS))
+
+    decimals = r"([0-9]{1,2}|[0-9]{4,})([eE][+-]?[0-9]+)?$"
+    commas = votes(rf",{decimals}|^(0|[0-9]{{4,}}),|\..*[.,]")
+    points = votes(rf"\.{decimals}|^(0|[0-9]{{4,}})\.|,.*[.,]")
+    return commas > points or (commas == points and delimiter == ";" and votes(",") > 0)
+
+
+def _as_a_spreadsheet_writes(text: pl.Series, has_decimal_commas: bool) -> pl.Series:
+    text = text.str.normalize("NFKC").str.replace_all(r"[\s']", "")
+    if has_decimal_commas:
+        text = text.str.replace_all(r"\.([0-9]{3})\b", "$1").str.replace(",", ".", literal=True)
+    return text.str.replace_all(r",([0-9]{3})\b", "$1").cast(pl.Float64, strict=False)
 
 
 def _states(rows: pl.DataFrame, reading: Reading) -> pl.Series:

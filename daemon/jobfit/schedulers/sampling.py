@@ -22,6 +22,7 @@ class RunningJob:
     name: str = ""
     comment: str | None = None
     decision_id: str | None = None
+    is_cut: bool = False  # By jobfit.
     traits: frozenset[Trait] = frozenset()
     cpus: int | None = None
     gpus: int = 0

@@ -30,7 +30,7 @@ _ATTRIBUTES = (
     *("JobStatus", "JobCurrentStartDate", "ServerTime", "AcctGroup", "InteractiveJob", "JobfitDecision"),
     *("CpusProvisioned", "GPUsProvisioned", "MemoryProvisioned", "CurrentHosts", "TotalSuspensions"),
     *("RemoteUserCpu", "RemoteSysCpu", "ResidentSetSize_RAW", "DiskUsage_RAW", "GPUsAverageUsage"),
-    "StatsLifetimeStarter",
+    *("StatsLifetimeStarter", "JobfitGrant"),
 )
 # A starter is silent once its clock has stood for this many times as long as values may be stale.
 _SILENCE = 1.5
@@ -114,6 +114,7 @@ def _job(source: str, ad: Ad) -> RunningJob:
         partition=ids.schedd,
         name=ads.job_name(ad),
         decision_id=ad.record("JobfitDecision").text("Id"),
+        is_cut=ads.grant_of(ad).is_cut,
         traits=frozenset({Trait.INTERACTIVE} if ad.flag("InteractiveJob") else ()),
         cpus=ad.number("CpusProvisioned"),
         gpus=ad.number("GPUsProvisioned") or 0,

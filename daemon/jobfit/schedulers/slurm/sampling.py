@@ -148,6 +148,7 @@ class SlurmSampler:
             name=fields["Name"],
             comment=fields["comment"] or None,
             decision_id=tag.decision_id if tag else None,
+            is_cut=bool(tag and tag.is_cut),
             traits=traits | {trait for trait, holds in found.items() if holds},
             cpus=parse_count(tres.get("cpu", "")),
             gpus=count_gpus(tres),
