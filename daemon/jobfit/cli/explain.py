@@ -40,7 +40,7 @@ def explain(
     # The queue knows a job before the store does, and knows which job has a reused id now.
     decision_id = None if clusters else _decision_id_in_queue(job_id, partition, settings)
     if address:
-        request = ExplainRequest(job_id=job_id, clusters=split_list(clusters), decision_id=decision_id)
+        request = ExplainRequest(job_id=job_id, clusters=split_list(clusters), decision_id=decision_id or "")
         response = ask_daemon(settings.modules, address, "Explain", request, ExplainResponse)
         lines, result = list(map(printable, response.lines)), json.loads(response.json)
     else:

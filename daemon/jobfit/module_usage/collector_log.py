@@ -43,7 +43,7 @@ class CollectorLog:
         files = []
         try:
             for path in self.path.parent.iterdir():
-                if path.name.startswith(self.path.name):
+                if path.name.startswith(self.path.name) and path.is_file():
                     with suppress(FileNotFoundError):
                         files.append((_signature(path.stat()), path))
         except FileNotFoundError:

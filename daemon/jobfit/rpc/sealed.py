@@ -2,6 +2,7 @@
 
 import pwd
 import zlib
+from collections.abc import Callable
 from typing import TypeVar
 
 import grpc
@@ -89,8 +90,9 @@ def ask_daemon(settings: ModuleSettings, address: str, method: str, body: Messag
     request = seal_request(munge, method, body, _daemon_uid(settings.daemon_user))
     options = (("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", _LONGEST_REPLY_BYTES))
     with grpc.insecure_channel(address, options) as channel:
+        call: Callable[..., bytes] = channel.unary_unary(f"/{SERVICE}/{method}")
         try:
-            reply: bytes = channel.unary_unary(f"/{SERVICE}/{method}")(request, timeout=_TIMEOUT_SECONDS)
+            reply = call(request, timeout=_TIMEOUT_SECONDS)
         except grpc.RpcError as error:
             raise JobfitError(_complaint(error, address)) from None
     try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import threading
 import time
 from pathlib import Path
@@ -18,6 +19,8 @@ from jobfit.store.database import Store
 from jobfit.store.module_loads import Fold, LoadWriter, LogMark, log_sizes
 from jobfit.units import DAY, MINUTE
 
+# Where cores are short, Fit goes first: the hook has rsyslog to turn to.
+_NICENESS = 5
 _ROUND_SECONDS = 0.5
 _EVENTS_IN_A_ROUND = 50
 _LISTEN_AGAIN_SECONDS = 5
@@ -28,6 +31,7 @@ _CHECKS_BETWEEN_FULL_ONES = 30
 
 
 def run(companion: Companion) -> None:
+    os.nice(_NICENESS)
     store = Store.open(companion.settings.daemon.store, create=True)
     intake = Intake(companion.settings.modules.rows_per_user_per_day)
     keeper = _Keeper(companion, store, intake)

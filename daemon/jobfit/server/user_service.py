@@ -62,9 +62,9 @@ async def serve(
         except RuntimeError:
             raise JobfitError(f"modules.listen: cannot listen on {address}; is the port taken?") from None
         await server.start()
-        on_listening()
         while goes_on():
-            await asyncio.sleep(0.2)
+            on_listening()
+            await asyncio.sleep(0.5)
         await server.stop(grace=0.5)
 
 

@@ -11,11 +11,11 @@ from jobfit.rpc.sealed import ask_daemon
 from jobfit.schedulers.slurm.checks import Check, Verdict
 from jobfit.settings import Settings
 from jobfit.settings.modules import ModuleSettings
+from jobfit.setup.lmod_plan import find_lmod
 from jobfit.v1.user_pb2 import JobsRequest, JobsResponse
 
-_LMOD_PROGRAMS = ("/usr/share/lmod/lmod/libexec/lmod", "/opt/apps/lmod/lmod/libexec/lmod")
 _TIMEOUT_SECONDS = 30
-_INSTALL = "Run lmod/install, and add the line that it prints to SitePackage.lua (docs/modules.md)."
+_INSTALL = "Run `jobfit setup lmod`, or on a node with no Python, lmod/install (docs/modules.md)."
 _MENDS = {
     "daemon": "Check `daemon` in the hook's config.lua against modules.listen, and that munged runs here.",
     "syslog": "Install rsyslog/node.conf and restart rsyslog, or take syslog_socket out of config.lua.",
@@ -60,7 +60,7 @@ def _collector_log(settings: ModuleSettings) -> Iterator[Check]:
 
 def _hook() -> Iterator[Check]:
     """Lmod itself is asked, since only it knows which SitePackage.lua it runs."""
-    lmod = next(filter(os.path.isfile, (os.environ.get("LMOD_CMD", ""), *_LMOD_PROGRAMS)), None)
+    lmod = find_lmod()
     if lmod is None:
         yield Check("lmod", Verdict.NOTE, "this host has no Lmod", "Check the hook where modules are loaded.")
         return

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, TableClause, column, delete, func, select, table, text
+from sqlalchemy import ColumnElement, Connection, column, delete, func, select, table, text
 
 from jobfit.records.module_load import Module, ModuleLoad
 from jobfit.store.database import Store
@@ -175,10 +175,9 @@ def _digest(*values: object) -> int:
 
 
 def _known(connection: Connection, ids: ColumnElement[Any], wanted: list[int]) -> set[int]:
-    batches = (wanted[start : start + _IDS_IN_A_QUERY] for start in range(0, len(wanted), _IDS_IN_A_QUERY))
     return {
         found
-        for batch in batches
+        for batch in _batches(wanted)
         for found in connection.scalars(select(ids).where(ids.in_(batch)).distinct())
     }
 
@@ -192,26 +191,28 @@ def log_sizes(store: Store, head: str) -> Mapping[str, int]:
 
 def prune_loads(store: Store, before_time: int, *, dry_run: bool = False) -> dict[str, int]:
     is_old = LOADS.c.last_time < before_time
-    is_unused = SETS.c.set_id.not_in(select(LOADS.c.set_id).where(~is_old))
-    # PostgreSQL runs NOT IN row by row once the list outgrows its memory.
-    if not store.is_sqlite:
-        is_unused = ~select(LOADS.c.id).where(LOADS.c.set_id == SETS.c.set_id, ~is_old).exists()
-    return _remove(store, {LOADS: is_old, SETS: is_unused}, dry_run)
+    unused = select(SETS.c.set_id).except_(select(LOADS.c.set_id).where(~is_old))
+    return _remove(store, is_old, SETS.c.set_id.in_(unused), dry_run)
 
 
 def erase_loads(store: Store, user: str, *, dry_run: bool = False) -> dict[str, int]:
-    return _remove(store, {rows: rows.c.user == user for rows in (LOADS, SETS)}, dry_run)
+    return _remove(store, LOADS.c.user == user, SETS.c.user == user, dry_run)
 
 
 def _remove(
-    store: Store, conditions: dict[TableClause, ColumnElement[bool]], dry_run: bool
+    store: Store, loads: ColumnElement[bool], sets: ColumnElement[bool], dry_run: bool
 ) -> dict[str, int]:
+    """In short transactions, between which the daemon can write."""
     counts = {}
-    for rows, condition in conditions.items():
-        with store.engine.begin() as connection:
-            if dry_run:
-                query = select(func.count()).select_from(rows).where(condition)
-                counts[rows.name] = connection.execute(query).scalar_one()
-            else:
-                counts[rows.name] = connection.execute(delete(rows).where(condition)).rowcount
+    for rows, key, condition in ((LOADS, LOADS.c.id, loads), (SETS, SETS.c.set_id, sets)):
+        with store.engine.connect() as connection:
+            keys = list(connection.scalars(select(key).where(condition)))
+        counts[rows.name] = len(keys)
+        for batch in () if dry_run else _batches(keys):
+            with store.engine.begin() as connection:
+                connection.execute(delete(rows).where(key.in_(batch)))
     return counts
+
+
+def _batches(ids: list[int]) -> Iterator[list[int]]:
+    return (ids[start : start + _IDS_IN_A_QUERY] for start in range(0, len(ids), _IDS_IN_A_QUERY))
