@@ -61,7 +61,7 @@ def main():
     print(f"{len(jobs):,} jobs, {len(grouping.trials)} values of MinPts: scikit-learn {theirs:.0f} s of CPU")
     print(f"--method dbscan {ours:.1f} s: {theirs / ours:.0f} times as fast")
     print(f"the default {default:.1f} s: {theirs / default:.0f} times as fast")
-    sys.exit(theirs / max(ours, default) < GOAL)
+    sys.exit(bool(theirs / max(ours, default) < GOAL))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ from jobfit.parallel import open_runner
 from jobfit.replay.sample import sample_history
 from jobfit.server.trainer import train_with
 from jobfit.settings.dask import DaskSettings
+from testbed.daemon import PrivateDaemon
 from testbed.isolation import wait_until
+from testbed.past import teach
 from tests.engine_story import Story
 from tests.made_up_jobs import made_up_runs, printed_json, store_of
 
@@ -84,6 +86,22 @@ def test_training_gives_the_same_models(cluster, retrain, caplog):
         models = train_with(DaskSettings(scheduler=cluster.scheduler_address), retrain)
     assert "Tree=0" in models and models == train(retrain)
     assert "instead" not in caplog.text
+
+
+@pytest.mark.slow
+def test_the_daemon_trains_there(cluster, tmp_path):
+    with PrivateDaemon(tmp_path, {"dask.scheduler": cluster.scheduler_address}) as daemon, tasks_on(cluster):
+        daemon.start()
+        teach(daemon, [("ann", "align"), ("bob", "sort")], 300)
+        daemon.wait_for(lambda status: status.HasField("model_trained_time"), "a trained model")
+        assert "instead" not in daemon.log()
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"address": "carrier-pigeon://loft:1"}'])
+def test_a_scheduler_file_that_leads_nowhere_is_named(tmp_path, text):
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(JobfitError, match=r"cannot reach .*/file"), open_runner(str(tmp_path / "file"), 1):
+        pass
 
 
 def test_with_no_worker_left_a_command_says_so_and_training_goes_on_here(cluster, retrain, caplog):

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
@@ -119,15 +119,16 @@ def open_runner(scheduler: str, wait_seconds: float) -> Iterator[Runner]:
         )
     distributed = require("distributed", "dask")
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Its faults reach us as exceptions.
-    try:
-        address = _address_in(Path(scheduler)) if is_file else scheduler
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise JobfitError(f"cannot reach the Dask scheduler at {scheduler}: {error}") from None
-    try:
+    with ExitStack() as stack:
+        try:
+            address = _address_in(Path(scheduler)) if is_file else scheduler
+            # A client that fails to start must be closed too, or it holds up the exit for 20 s.
+            client = distributed.Client.__new__(distributed.Client)
+            stack.callback(client.close)
+            client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise JobfitError(f"cannot reach the Dask scheduler at {scheduler}: {error}") from None
         yield _DaskRunner(client, scheduler, wait_seconds)
-    finally:
-        client.close()
 
 
 def _address_in(path: Path) -> str:

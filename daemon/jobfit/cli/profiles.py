@@ -1,5 +1,6 @@
 """jobfit profiles: list, discover, define and adopt a cluster's kinds of job."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -164,7 +165,7 @@ def discover_profiles(
             raise JobfitError(no_jobs(wanted))
         with history.progress_bar("Discovering", 1) as advance:
             found = discover(jobs, method, count=count, previous=previous, runner=runner, advance=advance)
-        standings = [_standing(jobs, one, found, runner) for one in Method] if compare else []
+        standings = list(_standings(jobs, found, runner)) if compare else []
     findings = Findings(
         jobs=jobs,
         labels=found.labels,
@@ -177,10 +178,16 @@ def discover_profiles(
     _conclude(settings, outputs, findings, found.profiles, files, is_adopted)
 
 
-def _standing(jobs: Jobs, method: Method, found: Discovery, runner: Runner) -> Standing:
-    with history.progress_bar(f"Scoring {method}", 1) as advance:
-        own = found if found.profiles.origin == method.value else discover(jobs, method, runner=runner)
-        return standing_of(jobs, own, runner, advance)
+def _standings(jobs: Jobs, found: Discovery, runner: Runner) -> Iterator[Standing]:
+    for method in Method:
+        try:
+            with history.progress_bar(f"Scoring {method}", 1) as advance:
+                is_found = found.profiles.origin == method.value
+                yield standing_of(
+                    jobs, found if is_found else discover(jobs, method, runner=runner), runner, advance
+                )
+        except JobfitError as error:
+            history.tell(f"{method} is left out of the comparison: {error}")
 
 
 @app.command("define")

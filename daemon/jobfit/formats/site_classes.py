@@ -12,7 +12,8 @@ from jobfit.formats.source import open_text
 from jobfit.records.profile import PROFILE_NAME
 
 _LISTS = ("when", "job_names", "partitions", "accounts", "examples")
-_ID_HEADINGS, _CLASS_HEADINGS = ("jobid", "job"), ("profile", "class")
+_HEADING = re.compile(r"job[\s_-]?id", re.IGNORECASE)
+_ID_HEADINGS, _CLASS_HEADINGS = ("jobid",), ("profile", "class")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,14 +84,23 @@ def _from_table(table: dict[str, Any], place: str) -> SiteClass:
     return SiteClass(name=name, place=place, description=str(table.get("description", "")), **lists)
 
 
+def _neither(source: str) -> JobfitError:
+    return JobfitError(
+        f"{source} is neither TOML with [[class]] tables nor CSV with the columns job_id and profile"
+    )
+
+
 def _from_csv(lines: list[str], source: str) -> list[SiteClass]:
     numbered = [
         (number, line)
         for number, line in enumerate(lines, start=1)
         if line.strip(" \t,;|") and not re.match(r'\s*#|"?sep=', line)
     ]
-    if not numbered:
-        return []
+    # A spreadsheet may have a title above its headings.
+    heading = next((place for place, (_, line) in enumerate(numbered) if _HEADING.search(line)), None)
+    if heading is None:
+        raise _neither(source)
+    numbered = numbered[heading:]
     delimiter = max(",;\t|", key=numbered[0][1].count)
     rows = csv.reader(
         (line + "\n" for _, line in numbered), delimiter=delimiter, skipinitialspace=delimiter != "\t"
@@ -103,9 +113,7 @@ def _from_csv(lines: list[str], source: str) -> list[SiteClass]:
             for names in (_ID_HEADINGS, _CLASS_HEADINGS)
         ]
         if -1 in places:
-            raise JobfitError(
-                f"{source} is neither TOML with [[class]] tables nor CSV with the columns job_id and profile"
-            )
+            raise _neither(source)
         for row in rows:
             place = f"{source}:{numbered[rows.line_num - 1][0]}"
             job_id, name = (row[column].strip() if column < len(row) else "" for column in places)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from jobfit.discovery.histogram import Histogram, scale_for, why_left_out
-from jobfit.reports.figures import new_figure
+from jobfit.reports.figures import new_figure, use_log_scale
 from jobfit.reports.replay.wording import counted, percent
 from jobfit.units import printable
 
@@ -105,18 +105,18 @@ def histogram_figure(histograms: Sequence[Histogram], title: str | None, log_cou
             histogram.counts,
             widths,
             align="edge",
-            log=log_counts,
             edgecolor="white",
             linewidth=gap,
         )
         if histogram.is_log:
-            axes.set_xscale("log")
+            use_log_scale(axes, "x")
             every = math.ceil(len(edges) / _MOST_TICKS)
             axes.set_xticks(edges[::every], _edge_labels(histogram)[::every])
             axes.set_xticks([], minor=True)
         elif histogram.is_whole_numbers:
             axes.locator_params(axis="x", integer=True, min_n_ticks=1)
         if log_counts:
+            use_log_scale(axes, "y")
             axes.set_ylim(bottom=0.7)
         else:
             axes.locator_params(axis="y", integer=True)

@@ -29,7 +29,7 @@ def html_page(findings: Findings, source: str) -> str:
     figures.append((percent(sections.share(census.noise_jobs, census.jobs), 1), "of them fit no profile"))
     if findings.discovery:
         figures.append(
-            (sections.score(findings.discovery.grouping.chosen.silhouette), "silhouette, from -1 to 1")
+            (sections.score(findings.discovery.grouping.chosen.silhouette), "silhouette; 1 is best")
         )
     parts = [
         f'<header><h1>{_TITLE}</h1><p class="detail">In {escape(source)}.</p>',

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from jobfit.reports.replay.findings import Findings
 from jobfit.reports.replay.outline import ASSUMPTIONS_TITLE, GAPS_TITLE, scope, sections
 from jobfit.reports.replay.wording import Section, Table
+from jobfit.reports.table import aligned
 
 _MOST_USERS = 3
 _LONGEST_CELL = 60
@@ -43,6 +44,4 @@ def _aligned(table: Table) -> list[str]:
         [cell if len(cell) <= _LONGEST_CELL else cell[: _LONGEST_CELL - 3] + "..." for cell in row]
         for row in (table.headings, *table.rows)
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    forms = [f"{'<' if number < table.text_columns else '>'}{width}" for number, width in enumerate(widths)]
-    return [("    " + "  ".join(map(format, row, forms))).rstrip() for row in rows]
+    return [f"    {line}" for line in aligned(rows, range(table.text_columns))]
