@@ -92,11 +92,13 @@ def submit(site, mib):
 
 
 def attempts(site, job_id):
+    wait_until(lambda: job_id not in site.run("squeue -ho %i").split(), f"job {job_id} to end", 300)
+
     def states():
         found = site.run(f"sacct -DXnP -o state -j {job_id}").split()
         return found if found[-1:] in (["COMPLETED"], ["FAILED"]) else None
 
-    return wait_until(states, f"job {job_id} to end", 300)
+    return wait_until(states, "accounting")
 
 
 def status(site):
@@ -166,6 +168,19 @@ def test_the_watchdog_replaces_a_daemon_that_runs_but_does_not_answer(site):
     assert "Fit does not answer" in site.run("journalctl -u jobfit")
     assert status(site)["ready"]
     site.run("rm /etc/systemd/system/jobfit.service.d/quick.conf; systemctl daemon-reload")
+
+
+def test_as_slurm_user_the_daemon_also_watches_running_jobs(site):
+    site.run("""
+        sed -i 's/^enabled = false/enabled = true/' /etc/jobfit/jobfit.toml
+        jobfit setup slurm --daemon-user slurm --apply""")
+    assert unit(site, "User") == "slurm"
+    assert status(site)["runs_learned"] >= 60
+
+    def sampling():
+        return [task for task in status(site)["tasks"] if task["name"] == "sampling"]
+
+    assert not wait_until(sampling, "the first round")[0]["error"]
 
 
 def test_the_node_package_reports_a_module_load(site):

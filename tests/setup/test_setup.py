@@ -98,6 +98,10 @@ def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(start_slurm, tmp_
     (cluster.folder / "jobfit/plugin.lua").write_text("-- of an older release")
     assert setup("slurm")["commands"] == [["touch", str(edited[0])]]
 
+    edited[1].write_text(before[1])  # As after a purge. The site's epilog must not be forgotten.
+    setup("slurm", "--apply")
+    assert load_settings().plugin.site_epilog == f"{cluster.folder}/site-epilog"
+
     edited[0].write_text(SITE_SCRIPT)
     edited[2].write_text(before[2].replace("JobSubmitPlugins=lua", ""))
     with pytest.raises(JobfitError, match="is not in use, and its rules would come into force"):

@@ -77,6 +77,12 @@ def loads_plugin(script: str, plugin: Path) -> bool:
     return has_string(script, _lua_string(plugin))
 
 
+def site_epilog_of(epilog: str) -> str:
+    """The one that this text of ours runs after the rescue."""
+    found = re.search(r"^site_epilog=(.+)$", epilog, re.MULTILINE)
+    return shlex.split(found[1])[0] if found else ""
+
+
 def _scontrol(settings: Settings) -> str:
     return settings.plugin.scontrol or shutil.which("scontrol") or "/usr/bin/scontrol"
 
@@ -106,7 +112,7 @@ def _lua_config(settings: Settings) -> str:
         raise JobfitError(f"daemon.socket: {socket} is longer than a socket's {_MAX_SOCKET_PATH_BYTES} bytes")
     uids = ", ".join(str(_uid(user)) for user in settings.plugin.trusted_users)
     return (
-        "-- Written by `jobfit plugin` from jobfit's configuration. Change that, and run it again.\n"
+        "-- Written from jobfit.toml. Change that, and run `jobfit setup slurm` again.\n"
         "return {\n"
         f"    socket = {_lua_string(socket)},\n"
         f"    deadline_milliseconds = {settings.plugin.deadline_milliseconds:g},\n"
@@ -133,7 +139,7 @@ def _epilog(folder: Path, commands: Path, settings: Settings) -> str:
         "site_epilog": site_epilog,
     }
     lines = [
-        "# Written by `jobfit plugin` from jobfit's configuration. Change that, and run it again.",
+        "# Written from jobfit.toml. Change that, and run `jobfit setup slurm` again.",
         # The daemon reads this line and the next ones, to learn whether a rescue can work.
         f"# jobfit-epilog tag_field={settings.slurm.tag_field}",
         *(f"{name}={shlex.quote(str(value))}" for name, value in values.items()),

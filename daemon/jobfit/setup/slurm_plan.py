@@ -51,7 +51,9 @@ def plan_slurm(config: OwnConfig, user_name: str | None) -> Plan:
     if any(conf_changed) or not running.every("EpilogSlurmctld") or not running.text("JobSubmitPlugins"):
         plan.next_steps.append("Restart slurmctld: `systemctl restart slurmctld`.")
     if len(running.every("SlurmctldHost")) > 1:
-        plan.next_steps.append("Install jobfit and run this on each backup controller too.")
+        plan.next_steps.append(
+            f"Give each backup controller a copy of job_submit.lua and of {conf_path.parent}/jobfit."
+        )
     lines = [
         f"SupplementaryGroups={config.settings.daemon.socket_group}",
         *environment_lines(config.path, "scontrol", "SLURM_CONF"),
@@ -102,6 +104,9 @@ def _give_rights(plan: Plan, config: OwnConfig, running: Configuration, name: st
 def _chain_epilog(config: OwnConfig, conf: SlurmConf, ours: Path) -> None:
     epilogs = conf.values("EpilogSlurmctld")
     if str(ours) in epilogs:
+        # jobfit.toml may have been purged, or may be a backup controller's own.
+        if "site_epilog" not in config.settings.plugin.model_fields_set:
+            config.set({"plugin.site_epilog": plugin_files.site_epilog_of(read_text(ours) or "")})
         return
     if len(epilogs) > 1:
         conf.put_first("EpilogSlurmctld", str(ours))
