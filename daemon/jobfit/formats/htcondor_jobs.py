@@ -17,10 +17,15 @@ LIMIT_ATTRIBUTES = ("AllowedExecuteDuration", "AllowedJobDuration")
 TAG_ATTRIBUTES = (
     *("ClusterId", "Owner", "JobStatus", "LastJobStatus", "NumShadowStarts", "NumJobCompletions"),
     *("NumHolds", "NumHoldsByReason", "RequestMemory", "MemoryProvisioned", "DiskProvisioned"),
+    *("HoldReasonCode", "HoldReasonSubCode", "LastHoldReasonCode", "LastHoldReasonSubCode"),
     *("JobfitDecision", "JobfitGrant", "JobfitRescued"),
 )
 
+# Holds that say nothing against a job, by code, with their names in NumHoldsByReason.
+CHOSEN_HOLDS = {1: "UserRequest", 15: "SubmittedOnHold", 16: "SpoolingInput"}
+
 _LONGEST_NAME = 512
+_HELD_BY_USER_POLICY = 3
 _DECISION_ID = re.compile(r"[0-9a-f]{16}")
 # The names, in NumHoldsByReason, of the holds that the schedd's configuration may release.
 _FAILURES = (
@@ -116,7 +121,7 @@ def time_limit_seconds(ad: Ad) -> int | None:
 
 
 def amount(ad: Ad, name: str) -> int | None:
-    """Above zero, or unknown. A request may depend on the machine, or on more of the language than we know."""
+    """Above zero, or unknown. A request may depend on the machine, or on a function that we lack."""
     try:
         value = ad.number(name)
     except Unevaluable:
@@ -140,10 +145,25 @@ def ran_cut(ad: Ad, grant: Grant) -> bool:
     return any(asked and (ad.number(name) or asked) < asked for name, asked in pairs)
 
 
-def is_held(ad: Ad) -> bool:
-    """Or was, when it was removed."""
+def current_hold(ad: Ad) -> tuple[int, int | None] | None:
+    """The code and subcode of the hold that it is in, or was in when it was removed, unless that was chosen."""
     status = ad.number("JobStatus")
-    return status == HELD or (status == REMOVED and ad.number("LastJobStatus") == HELD)
+    if status != HELD and not (status == REMOVED and ad.number("LastJobStatus") in (HELD, None)):
+        return None
+    prefix = "" if ad.number("HoldReasonCode") else "Last"
+    code = ad.number(f"{prefix}HoldReasonCode")
+    return (code, ad.number(f"{prefix}HoldReasonSubCode")) if code and code not in CHOSEN_HOLDS else None
+
+
+def earlier_faults(ad: Ad) -> tuple[int, int]:
+    """Its holds and its exits, but for chosen holds and for the one that it is in. Either ends a grant."""
+    reasons = ad.record("NumHoldsByReason")
+    holds = (ad.number("NumHolds") or 0) - sum(reasons.number(name) or 0 for name in CHOSEN_HOLDS.values())
+    hold = current_hold(ad)
+    if hold and (ad.number("NumShadowStarts") or 0) <= 1:
+        holds = 0  # The schedd and the shadow may both count one hold.
+    has_exited = ad.number("JobStatus") == COMPLETED or (hold and hold[0] == _HELD_BY_USER_POLICY)
+    return max(0, holds - bool(hold)), max(0, (ad.number("NumJobCompletions") or 0) - bool(has_exited))
 
 
 def tag_of(ad: Ad) -> Tag | None:
@@ -155,16 +175,12 @@ def tag_of(ad: Ad) -> Tag | None:
         return None
     original, grant = node_memory(decision.number("RequestedMemory")), grant_of(ad)
     kept = Tag(decision_id, original, original.unit_bytes if original else 0, 0, TagState.KEPT)
-    holds, reasons = ad.number("NumHolds") or 0, ad.record("NumHoldsByReason")
-    exits = (ad.number("NumJobCompletions") or 0) - (ad.number("JobStatus") == COMPLETED)
-    is_rerun = (ad.number("NumShadowStarts") or 0) > 1
-    is_failure = holds > 0 and holds == sum(reasons.number(name) or 0 for name in _FAILURES)
-    if (grant.is_cut if is_rerun else ran_cut(ad, grant)) and (
-        ad.flag("JobfitRescued") or exits > 0 or (is_failure and (is_rerun or not is_held(ad)))
-    ):
+    holds, exits = earlier_faults(ad)
+    has_failed = holds and any(map(ad.record("NumHoldsByReason").number, _FAILURES))
+    was_cut = grant.is_cut if (ad.number("NumShadowStarts") or 0) > 1 else ran_cut(ad, grant)
+    if was_cut and (has_failed or exits or ad.flag("JobfitRescued")):
         return kept.restored(TagState.RESCUED)
-    awaits_release = is_failure and holds == 1 and is_held(ad)
-    if grant.is_left or (holds and not awaits_release) or (exits > 0 and not awaits_release):
+    if grant.is_left or holds or exits:
         return kept.restored(TagState.UNDONE)
     if original is None or not grant.memory_mib or grant.memory_mib < 0:
         return kept

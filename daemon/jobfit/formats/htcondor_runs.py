@@ -18,7 +18,6 @@ RUN_ATTRIBUTES = (
     *("AcctGroup", "QDate", "JobStartDate", "JobCurrentStartDate", "CompletionDate", "EnteredCurrentStatus"),
     *("RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "NumJobStarts"),
     *("ExitCode", "ExitBySignal", "ExitSignal", "JobSuccessExitCode", "MinHosts"),
-    *("HoldReasonCode", "HoldReasonSubCode", "LastHoldReasonCode", "LastHoldReasonSubCode"),
     *("RequestCpus", "RequestGPUs", "RequestDisk", "JobfitOriginalDisk", "GPUsAverageUsage"),
     *("ResidentSetSize", "ResidentSetSize_RAW", "MemoryUsage", "DiskUsage", "DiskUsage_RAW"),
     *("ExecutableSize", "TransferInputSizeMB", "BlockReadBytes", "BlockWriteBytes"),
@@ -52,7 +51,7 @@ def runs_of(ad: Ad, schedd: str | None = None, *, is_epoch: bool = False) -> lis
     """Its latest run. Before that comes the cut run of a job that was rescued, which has no ad of its own."""
     ids = jobs.job_ids(ad)
     ids = ids._replace(schedd=schedd) if schedd else ids
-    starts = ad.number("NumShadowStarts") or ad.number("NumJobStarts") or 0
+    starts = ad.number("NumJobStarts") or ad.number("NumShadowStarts") or 0
     nodes = min(amount(ad, "MinHosts") or 1, 1 << 16)
     run = Run(
         raw_job_id=ids.raw_job_id,
@@ -96,10 +95,8 @@ def _end(run: Run, ad: Ad) -> None:
     if status == jobs.COMPLETED:
         _add_exit(run, ad)
     elif status == jobs.REMOVED:
-        prefix = "" if ad.number("HoldReasonCode") else "Last"
-        cause = state_of_hold(ad.number(f"{prefix}HoldReasonCode"), ad.number(f"{prefix}HoldReasonSubCode"))
-        was_held = ad.number("LastJobStatus") in (jobs.HELD, None)
-        run.state = cause if cause and was_held else State.CANCELLED
+        hold = jobs.current_hold(ad)
+        run.state = (hold and state_of_hold(*hold)) or State.CANCELLED
     else:
         raise BadAd(f"JobStatus {status} is no status")
     run.end_time = amount(ad, "CompletionDate") or amount(ad, "EnteredCurrentStatus")
@@ -140,13 +137,13 @@ def _as_matched(ad: Ad, starts: int) -> Ad:
     """A request is often an expression of counters and usage, which the latest run has since moved."""
     if not starts:
         return ad
+    holds, exits = jobs.earlier_faults(ad)
     earlier = {
         "NumJobStarts": starts - 1,
         "NumShadowStarts": starts - 1,
-        "NumJobCompletions": (ad.number("NumJobCompletions") or 0)
-        - (ad.number("JobStatus") == jobs.COMPLETED),
-        "NumHolds": max(0, (ad.number("NumHolds") or 0) - jobs.is_held(ad)) or None,
-        "JobStatus": jobs.IDLE,
+        "NumJobCompletions": exits,
+        "NumHolds": holds or None,
+        "JobfitFirstTry": not holds and not exits,
     }
     if starts > 1:
         return ad.changed(**earlier)

@@ -23,7 +23,7 @@ _EXEMPT_TRAITS = {
         Trait.HETEROGENEOUS: "heterogeneous jobs cannot be rerun in part",
         Trait.ARRAY_WITH_DEPENDENT: "a job waits for this whole array, and would not see a task's rerun",
         Trait.RERUN: "it is already a rerun",
-        Trait.UNWATCHED: "its schedd could not rescue it, or its history is unread (`jobfit doctor` says why)",
+        Trait.UNWATCHED: "its schedd could not rescue it, or tell how it ended (`jobfit doctor` says why)",
         # A rerun does harm.
         Trait.NOTEBOOK: "it looks like a notebook or desktop, whose work a rerun would lose",
         Trait.PILOT: "it looks like a pilot or worker, whose next task may be of any size",

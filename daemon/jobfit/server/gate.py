@@ -135,7 +135,7 @@ class Gate:
         return is_done
 
     def _write(self, group: Group, edits: dict[str, str]) -> bool:
-        """False if the jobs are still undecided. After the first edit, they are safe whatever becomes of us."""
+        """False if the jobs are still undecided. They are safe after any number of the edits."""
         job_ids = group.job_ids()
         for number, (attribute, expression) in enumerate(edits.items()):
             try:

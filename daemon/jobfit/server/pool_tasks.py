@@ -37,7 +37,9 @@ class PoolTasks:
 
     def start(self) -> None:
         now = time.time()
-        self.place.line.tell([SiteChanged(now, now, Site(cluster=self.place.settings().daemon.cluster))])
+        self.place.line.tell(
+            [SiteChanged(now, now, Site(cluster=self.place.settings().daemon.cluster or "HTCondor"))]
+        )
         self.publish()
         for schedd in self._schedds:
             schedd.start()

@@ -8,7 +8,7 @@ from jobfit.schedulers.htcondor.schedd import Schedd
 from jobfit.schedulers.slurm.checks import Check, Verdict
 from jobfit.settings import Settings
 
-INSTALL = "Run `jobfit plugin` on the schedd's config.d, then condor_reconfig."
+INSTALL = "Run `jobfit setup htcondor --apply`, copy the file to other hosts' schedds, and condor_reconfig."
 
 _REMOVE = "SYSTEM_PERIODIC_REMOVE"
 # What the plugin adds to each list, which a later file may have replaced.

@@ -4,6 +4,7 @@ import re
 import zlib
 
 from jobfit.errors import JobfitError
+from jobfit.formats.htcondor_jobs import CHOSEN_HOLDS
 from jobfit.records.decision import Mode
 from jobfit.schedulers.templates import templates
 from jobfit.settings import Settings
@@ -12,7 +13,9 @@ FILE_NAME = "99-jobfit.conf"
 REHEARSAL_WORD = "doctor"
 
 _PIECES = {
-    "FIRST_TRY": "(NumHolds ?: 0) == 0 && NumJobCompletions <= (JobStatus == 4)",
+    "HOLDS": " - ".join(
+        ["(NumHolds ?: 0)", *(f"(NumHoldsByReason.{name} ?: 0)" for name in CHOSEN_HOLDS.values())]
+    ),
     # A rerun is provisioned in full, so this holds once. A job that got a large slot anyway is not ours.
     "RAN_CUT": "(MemoryProvisioned < JobfitGrant.MemoryFrom || DiskProvisioned < JobfitGrant.DiskFrom)",
     "FAILED": "(ExitBySignal || ExitCode != (JobSuccessExitCode ?: 0))",

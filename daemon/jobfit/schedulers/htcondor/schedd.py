@@ -26,7 +26,7 @@ Jobs = list[str] | str
 
 
 class ScheddRefused(SchedulerError):
-    """The bindings gave an error in time. For an edit, they do not say whether it was denied or matched nothing."""
+    """An error from the bindings. They do not say whether an edit was denied or matched nothing."""
 
 
 class Schedd:

@@ -27,8 +27,8 @@ _DECIDED = f"isClassAd(JobfitDecision) && JobStatus != {jobs.REMOVED} && JobStat
 _QUEUE_ATTRIBUTES = (
     *jobs.TAG_ATTRIBUTES,
     *TRAIT_ATTRIBUTES,
-    *("ProcId", "AcctGroup", "RequestCpus", "JobfitOriginalDisk"),
-    *("HoldReasonCode", "HoldReasonSubCode", "EnteredCurrentStatus"),
+    *("ProcId", "AcctGroup", "RequestCpus", "JobfitOriginalDisk", "JobfitFirstTry"),
+    "EnteredCurrentStatus",
 )
 # The schedd looks for jobs to release every minute by default, and less often when its queue is long.
 _RELEASE_SECONDS = 20 * MINUTE
@@ -114,7 +114,7 @@ class HTCondor:
             partition=self.schedd.name(),
             cpus=jobs.amount(ad, "RequestCpus"),
             traits=frozenset(changeable_traits(ad) | (set() if is_watched else {Trait.UNWATCHED})),
-            cut_disk_bytes=grant.disk_kib * KIB if grant.disk_kib and not ad.number("NumHolds") else None,
+            cut_disk_bytes=grant.disk_kib * KIB if grant.disk_kib and ad.flag("JobfitFirstTry") else None,
             grant=grant,
             asked_disk_bytes=disk_kib and disk_kib * KIB,
         )
@@ -158,9 +158,10 @@ def _state_of(ad: Ad, tag_state: TagState) -> State:
     status = ad.number("JobStatus")
     if status not in (jobs.IDLE, jobs.HELD):
         return State.RUNNING
-    if status == jobs.IDLE or not ad.number("NumShadowStarts"):
+    hold = jobs.current_hold(ad)
+    if hold is None:
         return State.PENDING
-    cause = state_of_hold(ad.number("HoldReasonCode"), ad.number("HoldReasonSubCode"))
+    cause = state_of_hold(*hold)
     is_overdue = time.time() - (ad.number("EnteredCurrentStatus") or 0) > _RELEASE_SECONDS
     is_ours = tag_state is TagState.CUT and jobs.ran_cut(ad, jobs.grant_of(ad))
     return cause if cause and cause is not State.TIMEOUT and is_ours and is_overdue else State.SUSPENDED
