@@ -25,7 +25,7 @@ from jobfit.synth.gan import GanGenerator
 from jobfit.synth.output import Disguise, Form, Writer
 from jobfit.synth.table import job_table
 from jobfit.synth.timing import Calendar
-from jobfit.synth.workload import Generator, Plan, parts, plan_workload
+from jobfit.synth.workload import Generator, Plan, parts, plan_workload, private_seed
 
 app = command_app()
 
@@ -108,6 +108,7 @@ def synth(
             f"the load comes to {plan.load:.2g}, since the jobs are spread over whole days; ask for more jobs"
         )
 
+    seed = private_seed(real, seed)
     generator: Generator
     if generator_name == "gan":
         with history.progress_bar("Training the GAN", adversaries.STEPS) as advance:

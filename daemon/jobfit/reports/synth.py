@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jobfit.reports.figures import COLOURS, new_figure
+from jobfit.reports.figures import COLOURS, new_figure, use_log_scale
 from jobfit.reports.replay.wording import UNKNOWN, amount, counted, percent
 from jobfit.reports.table import aligned
 from jobfit.synth.comparison import LEAST_JOBS, Comparison, Pair, week_shares
@@ -126,10 +126,7 @@ def _draw_tails(axes: Any, title: str, sides: list[Any], is_share: bool) -> None
         shares = np.union1d(np.geomspace(1 / len(values), 1, 200), np.linspace(0.01, 1, 100))
         axes.plot(np.quantile(values, 1 - shares), shares, style)
     if not is_share and any(values.any() for values in sides):
-        axes.set_xscale("log")
-        axes.set_yscale("log")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter("")
-            axis.get_major_locator().set_params(numticks=5)
+        use_log_scale(axes, "x")
+        use_log_scale(axes, "y")
+        axes.locator_params(axis="x", numticks=5)
     axes.set(xlabel=title, ylabel="Share of jobs above")

@@ -1,6 +1,5 @@
 """Synthetic jobs as SWF or sacct's text, under made-up names."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,9 +39,7 @@ class Disguise:
         text = " ".join(name for column in names.values() for name in column)
         taken = set(re.findall(r"[0-9]+|[a-j]+", text))
         free = (number for number in count(_FIRST_NUMBER) if not {str(number), _letters(number)} & taken)
-        # The seed may be known or guessed, and must not be enough to undo the shuffle.
-        secret = hashlib.sha256(text.encode() + real["submit_time"].to_numpy().tobytes()).digest()
-        chance = np.random.default_rng([seed, *secret])
+        chance = np.random.default_rng(seed).spawn(1)[0]
         self._numbers = {
             column: (each, chance.permutation(list(islice(free, len(each)))).astype(np.int64))
             for column, each in names.items()

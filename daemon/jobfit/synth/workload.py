@@ -1,5 +1,6 @@
 """A synthetic history of any length, in parts of bounded size."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -38,6 +39,12 @@ def plan_workload(real_jobs: int, calendar: Calendar, jobs: int, load: float) ->
     # A part is whole rounds of the real jobs, and at least a day.
     rounds = max(1, _JOBS_IN_A_PART // real_jobs, -(-jobs // days // real_jobs))
     return Plan(jobs, days, usual_days / days, rounds * real_jobs)
+
+
+def private_seed(real: pl.DataFrame, seed: int) -> int:
+    """A seed may be known or guessed. Without the history, it must not be enough to undo the shuffles."""
+    digest = hashlib.sha256(f"{seed} ".encode() + real["submit_time"].to_numpy().tobytes()).digest()
+    return int.from_bytes(digest)
 
 
 def parts(generator: Generator, plan: Plan, seed: int) -> Iterator[pl.DataFrame]:
