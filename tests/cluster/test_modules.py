@@ -6,11 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from jobfit.errors import JobfitError
 from jobfit.records.profile import Origin, Profile, ProfileSet, Rule
+from jobfit.rpc.sealed import ask_daemon
+from jobfit.settings import load_settings
 from jobfit.store.database import Store
 from jobfit.store.decisions import decisions_of
 from jobfit.store.module_queries import LoadFilter, count_loads
 from jobfit.store.profiles import adopt_profiles
+from jobfit.v1.fit_pb2 import FitRequest, FitResponse
+from jobfit.v1.user_pb2 import ExplainRequest, ExplainResponse
 from testbed.daemon import JOBFIT, PrivateDaemon
 from testbed.isolation import free_port, is_isolated, wait_until
 from testbed.lmod import PrivateLmod
@@ -61,6 +66,7 @@ def site(start_slurm):
         # Her scripts do not say what they load, so all that is learned comes through the hook.
         site.jobs = {name: submit(site, "alice", hidden(site, name), "--array=1-2") for name in PROGRAMS}
         daemon.wait_for(lambda status: status.runs_learned == learned + 4, "alice's runs to be learned")
+        wait_until(lambda: 'loads_total{via="grpc"} 8.0' in daemon.metrics(), "her loads to be told")
         yield site
 
 
@@ -125,3 +131,15 @@ def test_users_on_a_login_node_see_their_own_and_no_more(site):
     assert 100 < int(suggested.removeprefix("#SBATCH --mem=").removesuffix("M")) < 1000
     assert all(note.startswith("# ") for note in notes)
     assert "#SBATCH" not in on_login_node(site, "alice", "advise", script).stdout
+
+
+def test_naming_another_user_or_their_decision_gains_nothing(site):
+    settings = load_settings(site.login_config).modules
+    job_id, submissions = site.jobs["plotter"], site.daemon.status().submissions
+    theirs = ExplainRequest(job_id=job_id, decision_id=tag_of(site.cluster, job_id).decision_id)
+    with pytest.raises(JobfitError, match="you have no such job"):
+        ask_daemon(settings, settings.server, "Explain", theirs, ExplainResponse)
+    as_bob = FitRequest(user=b"bob", name=b"sim", dry_run=False)
+    response = ask_daemon(settings, settings.server, "Advise", as_bob, FitResponse)
+    assert (response.tag, response.decision.family.partition("/")[0]) == ("", "root")
+    assert site.daemon.status().submissions == submissions

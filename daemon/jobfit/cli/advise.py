@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from jobfit.cli import history_options as history
-from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app, print_json
+from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, StoreOption, command_app, print_json
 from jobfit.cli.remote import ServerOption, server_to_ask
 from jobfit.cli.sizing_options import RiskBudgetOption, load_some_runs, sizing_settings
 from jobfit.errors import JobfitError
@@ -59,6 +59,7 @@ def advise(
     time_zone: history.TimeZoneOption = None,
     store: StoreOption = None,
     server: ServerOption = None,
+    socket: SocketOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Print the #SBATCH lines that jobfit suggests for a batch script. Nothing is submitted.
@@ -69,13 +70,11 @@ def advise(
     if files and len(files) == 1 and (script := read_batch_script(files[0])) is not None:
         others = (workflow, risk_budget, start, end, users, accounts, partitions, jobs, clusters, store)
         if any(option is not None for option in others):
-            raise JobfitError(
-                f"{files[0]} is a batch script, which goes only with --json, --server and --config"
-            )
-        _advise_script(files[0], script, settings, server, as_json)
+            raise JobfitError(f"{files[0]} is a batch script, which takes no filter, store or format")
+        _advise_script(files[0], script, settings, server, socket, as_json)
         return
-    if server:
-        raise JobfitError("--server goes with one batch script, which starts with #!")
+    if server or socket:
+        raise JobfitError("--server and --socket go with one batch script, which starts with #!")
     wanted = history.run_filter(
         settings,
         start=start,
@@ -106,13 +105,15 @@ def advise(
         history.tell("nothing could be fitted; the output says why for each step")
 
 
-def _advise_script(path: Path, script: bytes, settings: Settings, server: str | None, as_json: bool) -> None:
+def _advise_script(
+    path: Path, script: bytes, settings: Settings, server: str | None, socket: Path | None, as_json: bool
+) -> None:
     request = script_request(path, script, os.environb)
-    if address := server_to_ask(settings, server, None, settings.daemon.socket):
+    if address := server_to_ask(settings, server, socket, settings.daemon.socket):
         response = ask_daemon(settings.modules, address, "Advise", request, FitResponse)
     else:
         request.user = os.fsencode(getpass.getuser())
-        with Client(settings.daemon.socket) as client:
+        with Client(socket or settings.daemon.socket) as client:
             response = client.fit(request)
     if as_json:
         print_json(script_advice(request, response))

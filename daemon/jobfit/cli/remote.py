@@ -24,7 +24,7 @@ def server_to_ask(
     """None where the command works on this host: it was given a source here, or may use the usual one."""
     if server:
         if local_source:
-            raise JobfitError("--server asks the daemon, so give no file or store with it")
+            raise JobfitError("--server asks the daemon, so give no file, store or socket with it")
         try:
             split_address(server)
         except ValueError as error:

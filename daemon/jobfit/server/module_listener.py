@@ -125,8 +125,8 @@ class _Keeper:
             self._intake.refuse("store", Refusal.WRONG_JOB, wrong)
 
     def tell(self) -> None:
-        self._companion.tell(self._intake.take_events(time.time(), _EVENTS_IN_A_ROUND))
         loads, refusals = self._intake.counts()
+        self._companion.tell(self._intake.take_events(time.time(), _EVENTS_IN_A_ROUND))
         self._companion.publish(
             Figure("module_loads", "Modules reported as loaded.", loads, ("via",), is_counter=True),
             Figure(
