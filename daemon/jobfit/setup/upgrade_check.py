@@ -1,7 +1,13 @@
-"""Noticing that the scheduler is no longer the release for which jobfit was set up."""
+"""Noticing that the scheduler, or jobfit itself, has changed since `jobfit setup` ran."""
 
+from pathlib import Path
+
+from jobfit.errors import JobfitError
 from jobfit.schedulers.slurm.checks import Check, Verdict
+from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.settings import Settings
+from jobfit.setup.plan import read_text
+from jobfit.setup.plugin_files import plugin_texts
 
 
 def upgrade_checks(running: str, settings: Settings) -> list[Check]:
@@ -14,3 +20,19 @@ def upgrade_checks(running: str, settings: Settings) -> list[Check]:
     text = f"the scheduler has gone from {recorded} to {running} since jobfit was set up"
     mend = f"Try a rescue with `jobfit doctor --rehearse`, then run `jobfit setup {scheduler} --apply`."
     return [Check("upgrade", Verdict.NOTE, text, mend)]
+
+
+def slurm_upgrade_checks(configuration: Configuration, settings: Settings) -> list[Check]:
+    """slurmctld loads copies of our files, which an upgrade of the package leaves as they were."""
+    checks = upgrade_checks(configuration.text("SLURM_VERSION"), settings)
+    if not checks:
+        return []
+    folder = Path(configuration.text("SLURM_CONF")).parent
+    try:
+        texts = plugin_texts(folder, settings)
+        if all(read_text(folder / "jobfit" / name) == text for name, (text, _) in texts.items()):
+            return checks
+        cause = f"the files in {folder}/jobfit are not those of this jobfit and its settings"
+    except JobfitError as error:
+        cause = str(error)
+    return [*checks, Check("upgrade", Verdict.NOTE, cause, "Run `jobfit setup slurm --apply`.")]
