@@ -61,5 +61,7 @@ class Client:
             except PermissionError:
                 return JobfitError(f"no right to use {self._path}; run as root or in the socket's group")
             except OSError:
-                return NoDaemonError(f"no daemon at {self._path}; start `jobfit serve`, or give --socket")
+                return NoDaemonError(
+                    f"no daemon at {self._path}; start `jobfit serve` or its service, or give --socket"
+                )
         return JobfitError(f"what listens at {self._path} does not answer as jobfit; restart the daemon")
