@@ -6,6 +6,7 @@
 
 import argparse
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.naive_bayes import CategoricalNB
@@ -18,6 +19,7 @@ from jobfit.discovery.jobs import Jobs
 from jobfit.engine.engine import Engine
 from jobfit.engine.training import train
 from jobfit.policy.idle import busy_cpus, enough_for
+from jobfit.prediction.classifier import NO_PHASES, Setting
 from jobfit.prediction.family import kinship
 from jobfit.prediction.profile import PROFILES
 from jobfit.records.decision import Mode
@@ -29,6 +31,14 @@ from jobfit.settings import Settings
 SETTINGS = with_mode(Settings(), Mode.OBSERVE)
 BAYES_REFITS = 20
 UNKNOWN = -1
+
+
+class Known(NamedTuple):
+    users_last: int
+    likes_last: int
+    without_trees: int
+    ended_jobs: int
+    most_busy_cpus: float
 
 
 class Witness(Engine):
@@ -46,10 +56,15 @@ class Witness(Engine):
             kin = kinship(event.request)
             of_user = self._last.get(kin.user, UNKNOWN)
             of_like = self._last.get(kin.shape, self._last.get(kin.name, of_user))
-            busy = self.state.learned.record.find(kin).like
+            record, like = (
+                self.state.learned.profiling.profiles.record,
+                self.state.learned.record.find(kin).like,
+            )
+            bare = record.guess(event.request, kin, (), Setting(0, 0, 0, 0, 0), NO_PHASES, None)
+            most_busy = max(like.busy_cpus, default=0) if like else 0
             self.decisions.append(actions[0])
             self.baselines.append(
-                (of_user, of_like, len(self.ended), max(busy.busy_cpus or [0]) if busy else 0)
+                Known(of_user, of_like, bare.place if bare else UNKNOWN, len(self.ended), most_busy)
             )
         elif isinstance(event, events.Ended):
             number, place = int(event.run.tag.split(":")[1], 16), self.knowledge.profiler.place_of(event.run)
@@ -72,7 +87,7 @@ def naive_bayes(witness, later):
     table = OrdinalEncoder(dtype=int).fit_transform(rows)
     guesses = []
     for part in np.array_split(later, BAYES_REFITS):
-        known = witness.ended[: witness.baselines[part[0]][2]]
+        known = witness.ended[: witness.baselines[part[0]].ended_jobs]
         model = CategoricalNB(min_categories=table.max(axis=0) + 1)
         guesses += [*model.fit(table[known], [witness.truth[n] for n in known]).predict(table[part])]
     return np.array(guesses)
@@ -94,8 +109,9 @@ def measure(name, jobs, built_in):
     decisions = [witness.decisions[number] for number in later]
     guesses = {
         "jobfit": np.array([names.index(d.profile) if d.profile else UNKNOWN for d in decisions]),
-        "user's last job": np.array([witness.baselines[number][0] for number in later]),
-        "last job of its like": np.array([witness.baselines[number][1] for number in later]),
+        "without trees": np.array([witness.baselines[number].without_trees for number in later]),
+        "user's last job": np.array([witness.baselines[number].users_last for number in later]),
+        "last job of its like": np.array([witness.baselines[number].likes_last for number in later]),
         "naive Bayes": naive_bayes(witness, later),
     }
     # "Like none of them" is no profile: it earns no score, and naming a profile for such a job is an error.
@@ -129,7 +145,9 @@ def report_confidence(decisions, is_right):
 
 def report_advice(witness, half):
     jobs = [
-        (witness.decisions[n], run, witness.baselines[n][3]) for n, run in witness.runs.items() if n >= half
+        (witness.decisions[n], run, witness.baselines[n].most_busy_cpus)
+        for n, run in witness.runs.items()
+        if n >= half
     ]
     failed = np.array([run.state in FAILED_STATES for _, run, _ in jobs])
     warned = np.array([any(w.rule == "likely_to_fail" for w in decision.warnings) for decision, _, _ in jobs])

@@ -10,6 +10,7 @@ from jobfit.policy.tagging import tag_for
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, add_decisions, claim_decisions
 from jobfit.store.runs import add_runs
+from jobfit.tag import REHEARSAL_ID
 from jobfit.units import HOUR
 from tests.engine_story import Story, request
 
@@ -21,8 +22,9 @@ def test_energy_is_shown_beside_its_prediction_with_what_was_left_idle(tmp_path,
     decision = story.submit()
     decided = story.run(request(), None, tag=str(tag_for(decision)), energy_joules=3 * KWH, cpu_seconds=HOUR)
     imported = story.run(request(user="[bold]bo"), None, energy_joules=KWH, gpus=2, gpu_utilization=0.25)
+    rehearsal = story.run(request(), None, tag=f"jobfit1:{REHEARSAL_ID}:n64:32:t0:cut")
     with Store.open(location, create=True) as store:
-        add_runs(store, [decided, imported])
+        add_runs(store, [decided, imported, rehearsal])
         add_decisions(store, "", [decision])
         claim_decisions(store, "", [Claim(decision.decision_id, decided.job_id, "ada")])
     monkeypatch.setenv("PATH", str(tmp_path))  # No cluster is to be asked.
@@ -45,4 +47,5 @@ def test_energy_is_shown_beside_its_prediction_with_what_was_left_idle(tmp_path,
     )
     assert [(row["user"], row["gpu_hours"]) for row in usage["by_user"]] == [("[bold]bo", 2), ("ada", None)]
     text = report()
+    assert "No job has ended under enforce mode" in text
     assert "Jobs took 4.0 kWh" in text and "2.0 kWh (3.0 kWh)" in text and "[bold]bo" in text

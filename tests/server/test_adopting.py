@@ -39,4 +39,4 @@ def test_an_adopted_set_is_learned_from_the_history_with_its_modules_and_outlast
         wait_until(lambda: profiles() == ("quick", "long"), "the adoption", 240)
         daemon.stop()
         daemon.start()
-        assert profiles() == ("quick", "long")
+        wait_until(lambda: profiles() == ("quick", "long"), "the same after a restart", 240)

@@ -21,6 +21,7 @@ from jobfit.v1.fit_pb2 import FitRequest
 app = command_app()
 
 _MOST = 2**31
+_MOST_GPUS = 999_999
 
 
 @app.command()
@@ -38,6 +39,7 @@ def fit(
     nodes: Annotated[int | None, typer.Option("-N", "--nodes", min=1, max=_MOST)] = None,
     tasks: Annotated[int | None, typer.Option("-n", "--ntasks", min=1, max=_MOST)] = None,
     cpus: Annotated[int | None, typer.Option("-c", "--cpus-per-task", min=1, max=_MOST)] = None,
+    gpus: Annotated[int | None, typer.Option("-G", "--gpus", min=1, max=_MOST_GPUS)] = None,
     memory: Annotated[str | None, typer.Option("--mem", metavar="SIZE", help="Per node, such as 8G.")] = None,
     memory_per_cpu: Annotated[str | None, typer.Option("--mem-per-cpu", metavar="SIZE")] = None,
     time: Annotated[str | None, typer.Option("-t", "--time", metavar="TIME", help="Such as 8:00:00.")] = None,
@@ -65,6 +67,7 @@ def fit(
         nodes=nodes,
         tasks=tasks,
         cpus_per_task=cpus,
+        tres_per_job=b"gres/gpu:%d" % gpus if gpus else b"",
         memory_per_node_mib=_whole_units("--mem", memory, parse_size_bytes, MIB),
         memory_per_cpu_mib=_whole_units("--mem-per-cpu", memory_per_cpu, parse_size_bytes, MIB),
         time_limit_minutes=minutes if minutes != 0 else UNLIMITED_MINUTES,

@@ -17,6 +17,7 @@ from jobfit.cli.history_options import (
 )
 from jobfit.control.outcomes import Job, Tally, finished_jobs, tally
 from jobfit.control.usage import usage_by, usage_of
+from jobfit.records.run import Run
 from jobfit.records.site import Site
 from jobfit.reports.enforcement import print_report, tally_object
 from jobfit.reports.usage import print_usage, usage_object
@@ -26,6 +27,7 @@ from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.decisions import arms_of, claimed_by, recover_tags
 from jobfit.store.runs import find_runs
+from jobfit.tag import REHEARSAL_ID, find_tag
 
 app = command_app()
 
@@ -56,7 +58,7 @@ def report(
         clusters=clusters or settings.daemon.cluster,
     )
     with Store.open(settings.daemon.store, create=False) as store:
-        runs = find_runs(store, wanted)
+        runs = [run for run in find_runs(store, wanted) if not _is_rehearsal(run)]
         recover_tags(store, wanted.clusters, runs)
         jobs = finished_jobs(runs)
         arms = arms_of(store, {job.tag.decision_id for job in jobs})
@@ -84,6 +86,11 @@ def report(
     else:
         print_report(total, groups)
         print_usage(usage, usages)
+
+
+def _is_rehearsal(run: Run) -> bool:
+    tag = find_tag(run.tag)
+    return tag is not None and tag.decision_id == REHEARSAL_ID
 
 
 def _site(settings: Settings) -> Site:

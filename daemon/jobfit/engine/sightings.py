@@ -15,7 +15,7 @@ from jobfit.prediction.recent import Recent, pack
 from jobfit.records.request import Request
 from jobfit.records.run import Run
 
-_MOST_RUNNING = 50_000
+_MOST_RUNNING = 20_000
 _MOST_ENDED = 10_000
 _MOST_KEPT = 10_000
 _MOST_PROGRAMS = 100

@@ -24,7 +24,8 @@ class _Group:
 def _keys(request: Request, kin: Kinship, partition: str | None) -> tuple[str, ...]:
     """Narrowest first. Power is the hardware's more than the user's, so the wider ones span users."""
     place = f"|{partition}|{request.nodes}"
-    return kin.shape + place, f"{request.cpus}c,{request.gpus}g{place}", f"|{partition}"
+    same_request = kin.request.removeprefix(kin.user)
+    return kin.shape + place, same_request + place, f"{request.cpus}c,{request.gpus}g{place}", f"|{partition}"
 
 
 @dataclass(slots=True)

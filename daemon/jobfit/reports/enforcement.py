@@ -103,7 +103,7 @@ def _cells(tally: Tally) -> list[str]:
 
 
 def _amount(value: float | None) -> str:
-    return "?" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
+    return "?" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.2f}"
 
 
 def _wait(arm: Arm) -> str:
