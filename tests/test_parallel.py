@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from jobfit import parallel
 from jobfit.cli import profiles, replay
 from jobfit.engine.training import train
 from jobfit.errors import JobfitError
@@ -102,6 +103,26 @@ def test_a_scheduler_file_that_leads_nowhere_is_named(tmp_path, text):
     (tmp_path / "file").write_text(text)
     with pytest.raises(JobfitError, match=r"cannot reach .*/file"), open_runner(str(tmp_path / "file"), 1):
         pass
+
+
+def test_a_worker_of_another_release_is_refused(cluster, monkeypatch):
+    ours = parallel._releases() | {"numpy": "1.0"}
+    monkeypatch.setattr(parallel, "_releases", lambda: ours)
+    with open_runner(cluster.scheduler_address, 60) as runner, pytest.raises(JobfitError, match="has numpy"):
+        list(runner.map(pow, 2, [3]))
+
+
+def test_the_work_of_a_worker_whose_job_ends_is_done_again(cluster):
+    def holders():
+        return [worker.name for worker in list(cluster.scheduler.workers.values()) if worker.has_what]
+
+    wait_until(lambda: not holders(), "earlier results to be dropped")
+    with open_runner(cluster.scheduler_address, 60) as runner:
+        results = runner.map(pow, 2, range(5))
+        name = wait_until(holders, "a worker to hold a result")[0]
+        cluster.slurm.run("scancel", cluster.workers[name].job_id)
+        wait_until(lambda: len(cluster.scheduler.workers) == 1, "that worker to go", 200)
+        assert list(results) == [1, 2, 4, 8, 16]
 
 
 def test_with_no_worker_left_a_command_says_so_and_training_goes_on_here(cluster, retrain, caplog):

@@ -1,6 +1,7 @@
 """jobfit profiles: list, discover, define and adopt a cluster's kinds of job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -163,7 +164,7 @@ def discover_profiles(
         jobs = load_jobs(files, settings, wanted, columns, delimiter)
         if not len(jobs):
             raise JobfitError(no_jobs(wanted))
-        with history.progress_bar("Discovering", 1) as advance:
+        with _share_bar("Discovering") as advance:
             found = discover(jobs, method, count=count, previous=previous, runner=runner, advance=advance)
         standings = list(_standings(jobs, found, runner)) if compare else []
     findings = Findings(
@@ -178,10 +179,16 @@ def discover_profiles(
     _conclude(settings, outputs, findings, found.profiles, files, is_adopted)
 
 
+@contextmanager
+def _share_bar(description: str) -> Iterator[Callable[[float], None]]:
+    with history.progress_bar(description, 1000) as advance:
+        yield lambda share: advance(round(share * 1000))
+
+
 def _standings(jobs: Jobs, found: Discovery, runner: Runner) -> Iterator[Standing]:
     for method in Method:
         try:
-            with history.progress_bar(f"Scoring {method}", 1) as advance:
+            with _share_bar(f"Scoring {method}") as advance:
                 is_found = found.profiles.origin == method.value
                 yield standing_of(
                     jobs, found if is_found else discover(jobs, method, runner=runner), runner, advance
@@ -215,7 +222,7 @@ def define_profiles(
     store: StoreOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Make profiles of the site's own classes, and try them on a history. With no FILE, on the store's."""
+    """Make profiles of the site's own rules or example jobs. With no FILE, the history is the store's."""
     settings = history.history_settings(config, store, time_zone)
     outputs = Outputs(html, per_job, as_json, save)
     outputs.check(settings, [classes_path, *(files or [])])

@@ -69,12 +69,12 @@ def _description(tables: Sequence[SiteClass]) -> str:
 
 def define(classes: Sequence[SiteClass], jobs: Jobs) -> Definition:
     profiles, jobs = rules_of(classes), jobs.where(jobs.has_run)
+    absent = {name for name, values in jobs.columns.items() if len(jobs) and np.isnan(values).all()}
     notes = [
-        f"{one.name}: `{text}` never holds here, since the history has no {METRICS[name].title}."
+        f"{one.name}: `{text}` never holds here, since the history has no {' and no '.join(titles)}."
         for one in classes
         for text in one.when
-        for name in parse_condition(text).metrics
-        if len(jobs) and np.isnan(jobs.columns[name]).all()
+        if (titles := [METRICS[name].title for name in parse_condition(text).metrics if name in absent])
     ]
     if not any(one.examples for one in classes):
         return Definition(profiles, None, notes)

@@ -83,7 +83,9 @@ def histogram_of(expression: Expression, columns: Columns, binning: Binning) -> 
     if max(abs(low), abs(high)) > 1e100 or (binning.is_log and low < 1e-100):
         raise JobfitError(f"the values of {expression.title} are too far apart to draw; give --min and --max")
     is_whole = unit == NO_UNIT and not (binning.is_log or binning.count) and _are_whole(values, binning)
-    if binning.is_log:
+    if binning == Binning(is_log=True) and unit == SECONDS and 1 <= low < high / 100 < DAY * 10:
+        edges = _clock_edges(low, high)
+    elif binning.is_log:
         edges = _log_edges(low, high, binning)
     else:
         edges = _linear_edges(low, high, binning, scale_for(max(-low, high), unit)[0], is_whole)
@@ -143,6 +145,13 @@ def _log_edges(low: float, high: float, binning: Binning) -> Values:
     factor = binning.width or 2.0**2.0 ** math.ceil(math.log2(max(doublings, 2) / _USUAL_BINS))
     first = low if binning.low is not None else factor ** math.floor(math.log(low, factor) + 1e-9)
     return first * factor ** np.arange(_bins(math.log(high / first, factor)) + 1.0)
+
+
+def _clock_edges(low: float, high: float) -> Values:
+    """Each about twice the last, and round on a clock."""
+    steps = np.array([1.0, 2, 4, 8, 15, 30])
+    edges = np.concatenate([steps, steps * MINUTE, HOUR * 2.0 ** np.arange(20)])
+    return edges[np.searchsorted(edges, low, side="right") - 1 : np.searchsorted(edges, high) + 1]
 
 
 def _bins(widths: float) -> int:
