@@ -28,6 +28,18 @@ pytestmark = [
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SUITE = os.environ.get("JOBFIT_SUITE", "trixie")
+POOL = """\
+use ROLE : Personal
+use FEATURE : PartitionableSlot
+NETWORK_INTERFACE = 127.0.0.1
+BASE_CGROUP =
+CLAIM_WORKLIFE = 0
+RUNBENCHMARKS = false
+NEGOTIATOR_INTERVAL = 2
+NEGOTIATOR_CYCLE_DELAY = 1
+SCHEDD_INTERVAL = 2
+PERIODIC_EXPR_INTERVAL = 2
+"""
 
 
 def build(folder):
@@ -222,3 +234,16 @@ def test_after_removal_slurm_and_lmod_work_and_a_cut_job_is_still_rescued(site):
     job_id, said = submit(site, 10)
     assert (said.strip(), attempts(site, job_id)) == (job_id, ["COMPLETED"])
     assert as_alice(site, "module use /srv/modules; module load gromacs; echo $GMX") == "1\n"
+
+
+@pytest.mark.skipif(SUITE == "bookworm", reason="Debian 12 has no HTCondor")
+def test_a_new_install_serves_htcondor(site):
+    site.run(
+        "systemctl stop slurmd slurmctld slurmdbd mariadb; apt-get install condor /srv/dist/jobfit_*-2~*"
+    )
+    site.path("/etc/condor/config.d/10-pool.conf").write_text(POOL)
+    site.run("systemctl restart condor")
+    wait_until(lambda: site.succeeds("condor_q; condor_status -schedd | grep ."), "the schedd", 300)
+    site.run("jobfit setup htcondor --apply; condor_reconfig -schedd")
+    wait_until(lambda: site.succeeds("jobfit doctor") and not status(site)["holds"], "no fault", 300)
+    assert "was rerun as requested" in site.run("cd /; runuser -u jobfit -- jobfit doctor --rehearse")

@@ -5,6 +5,7 @@ import os
 import pwd
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +13,7 @@ from jobfit.errors import JobfitError
 from jobfit.schedulers.slurm.checks import Verdict
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.settings import load_settings
-from jobfit.setup import lmod_plan, service
+from jobfit.setup import htcondor_plan, lmod_plan, service
 from jobfit.setup.doctor import examine
 from jobfit.setup.upgrade_check import slurm_upgrade_checks
 from testbed.daemon import PrivateDaemon
@@ -119,12 +120,13 @@ def test_htcondor_is_set_up(kind, monkeypatch):
         if os.getuid() != 0 and kind == "23.9":
             pytest.skip("only root can submit the first job of another user")
         enter(monkeypatch, pool.env)
-        add_user("fitter")
-        assert not is_empty(setup("htcondor", "--daemon-user", "fitter"))
+        home = SimpleNamespace(pw_name=add_user("fitter").pw_name, pw_dir=pool.work)
+        monkeypatch.setattr(htcondor_plan, "daemon_user", lambda name: home)
+        assert not is_empty(setup("htcondor"))
         assert not (pool.config_dir / "99-jobfit.conf").exists()
 
-        setup("htcondor", "--daemon-user", "fitter", "--apply")
-        assert is_empty(setup("htcondor", "--daemon-user", "fitter"))
+        setup("htcondor", "--apply")
+        assert is_empty(setup("htcondor"))
         daemon = load_settings().daemon
         assert (daemon.scheduler, daemon.scheduler_release) == ("htcondor", str(pool.release))
         pool.restart("ap1")

@@ -107,13 +107,17 @@ def _print_plan(plan: Plan) -> None:
             _print(f"{_verb(change).capitalize()} {change.path}:")
             _print(*(f"  {line}".rstrip().expandtabs() for line in change.diff()), "")
     if plan.commands:
-        _print("Run:", *(f"  {shlex.join(argv)}" for argv in plan.commands), "")
+        _print("Run:", *(f"  {_as_typed(argv)}" for argv in plan.commands), "")
     for note in plan.notes:
         _print(f"Note: {note}", "")
 
 
 def _print(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", flush=True)
+
+
+def _as_typed(argv: list[str]) -> str:
+    return argv[2] if argv[:2] == ["sh", "-c"] else shlex.join(argv)
 
 
 def _verb(change: FileChange) -> str:

@@ -1,5 +1,7 @@
 """The changes that put jobfit into an HTCondor schedd on this host."""
 
+import os
+import shlex
 from pathlib import Path
 
 from jobfit.errors import JobfitError
@@ -18,7 +20,8 @@ def plan_htcondor(config: OwnConfig, user_name: str | None) -> Plan:
     folders = _setting("LOCAL_CONFIG_DIR").replace(",", " ").split()
     if not folders:
         raise JobfitError("the schedd reads no LOCAL_CONFIG_DIR; name one in its condor_config")
-    user = daemon_user(user_name).pw_name
+    account = daemon_user(user_name)
+    user, token = account.pw_name, Path(account.pw_dir, ".condor/tokens.d/jobfit")
     release = _setting("CONDOR_VERSION")
     config.set(
         {
@@ -35,6 +38,9 @@ def plan_htcondor(config: OwnConfig, user_name: str | None) -> Plan:
     record = f"{user}@{_setting('UID_DOMAIN')}"
     if record not in output_of(["condor_qusers", "-af", "User"], _WHERE).split():
         plan.commands += _make_record(user, record, release)
+    # Current bindings cannot prove their name to an older schedd in the usual way.
+    if release_of(release) < (24,) and not os.path.lexists(token):
+        plan.commands.append(["sh", "-c", _token_script(user, record, token)])
     lines = [*_SHARED_TMP, *environment_lines(config.path, "condor_config_val", "CONDOR_CONFIG")]
     plan_service(plan, user, lines, config_changed=config.add_to(plan))
     return plan
@@ -48,6 +54,13 @@ def _make_record(user: str, record: str, release: str) -> list[list[str]]:
     job = ["executable=/bin/true", "initialdir=/", "hold=true", "MY.JobfitSetup=true", "-queue", "1"]
     as_user = ["runuser", "-u", user, "--"]
     return [[*as_user, "condor_submit", *job], [*as_user, "condor_rm", "-constraint", "JobfitSetup"]]
+
+
+def _token_script(user: str, record: str, token: Path) -> str:
+    """The token is in no argument, and is written with the rights of its owner."""
+    create = shlex.join(["condor_token_create", "-identity", record])
+    install = shlex.join(["runuser", "-u", user, "--", "sh", "-c", 'umask 77; mkdir -p "${0%/*}"; cat >"$0"'])
+    return f'token=$({create}) && echo "$token" | {install} {shlex.quote(str(token))}'
 
 
 def _setting(name: str) -> str:
