@@ -1,5 +1,6 @@
 """Child processes. They are spawned, because gRPC's threads do not survive a fork."""
 
+import contextlib
 import logging
 import multiprocessing
 import os
@@ -62,10 +63,11 @@ def _answer(
     connection: "Connection[Any, Any]", niceness: int, function: Callable[..., object], *arguments: object
 ) -> None:
     os.nice(niceness)
-    try:
-        connection.send((None, function(*arguments)))
-    except JobfitError as error:
-        connection.send((str(error), None))
+    with contextlib.suppress(BrokenPipeError):  # Whoever asked has stopped.
+        try:
+            connection.send((None, function(*arguments)))
+        except JobfitError as error:
+            connection.send((str(error), None))
 
 
 def _child_main(work: Callable[..., None], *arguments: object) -> None:
