@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import JsonOption, check_outputs, command_app, print_json, print_text
+from jobfit.cli.common import JsonOption, check_outputs, command_app, print_json, print_text, source_name
 from jobfit.cli.history_options import progress_bar, split_list
 from jobfit.coflow import training
 from jobfit.coflow.comparison import DEFAULT_POLICY, PolicyName, Score, new_policy, score, steps_with_progress
@@ -104,7 +104,7 @@ def simulate(
             raise JobfitError("--load, --coflows, --seeds and --seed shape a workload, so they take no FILE")
         traffic = {None: [trace := read_trace(file, speed, hosts)]}
         counts = f"{len(trace.coflow_names):,} coflows of {len(trace.coflow):,} flows"
-        title = f"{printable(file.name)}: {counts}, {len(trace.host_names):,} hosts"
+        title = f"{printable(source_name([file]))}: {counts}, {len(trace.host_names):,} hosts"
     else:
         coflows, hosts, seeds, seed = coflows or _COFLOWS, hosts or HOSTS, seeds or _SEEDS, seed or 0
         traffic = {
