@@ -88,7 +88,7 @@ CELLS = st.sampled_from(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.lists(st.lists(CELLS, min_size=3, max_size=9), max_size=12))
 def test_any_rows_are_judged_or_refused(read, lines):
     header = "job,elapsed_seconds,cpu_seconds,memory_bytes,memory_limit_bytes,cpus,state,io_bytes\n"

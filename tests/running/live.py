@@ -1,6 +1,7 @@
 """What the tests on real schedulers share."""
 
 import json
+import time
 
 from typer.testing import CliRunner
 
@@ -36,7 +37,8 @@ def quick(inbox):
 
 
 def ask(daemon, command, *arguments):
-    """In this process, since polling with new ones would take much CPU."""
+    """In this process and at a walk, since polling would otherwise take much CPU."""
+    time.sleep(0.5)
     app = {"zombies": zombies, "phases": phases, "audit": audit}[command].app
     result = CliRunner().invoke(app, [*arguments, "--config", str(daemon.config), "--json"])
     return json.loads(result.stdout) if result.exit_code == 0 else []

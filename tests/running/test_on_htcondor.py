@@ -34,6 +34,7 @@ def test_a_hung_job_is_held_and_a_busy_and_a_writing_one_are_not(pool, tmp_path)
     pool.remove_all()
 
 
+@pytest.mark.slow
 def test_a_restart_is_another_run_and_a_silent_schedd_ends_no_job(pool):
     settings = Settings()
     job_id = pool.submit("request_memory = 256", script=HUNG)

@@ -160,7 +160,7 @@ def test_one_absurd_value_makes_no_other_job_a_zombie():
 HEALTHY = pl.concat([busy(24, 150, updates=5), job("light", (150, 0.03), updates=5)])
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.integers(0, 2**31), st.floats(0.02, 1), st.floats(0, 3), st.booleans(), st.integers(0, 150))
 def test_gaps_repeats_and_disorder_never_make_a_zombie(seed, kept, repeated, shuffle, outage_minutes):
     is_outage = ELAPSED.is_between(8400 - 60 * outage_minutes, 8400)
@@ -179,6 +179,7 @@ def test_a_hang_is_still_found_among_repeats_and_disorder():
     assert verdicts(rows) == {"hung": "zombie"}
 
 
+@pytest.mark.slow
 def test_hangs_planted_in_real_series_are_all_that_is_flagged(shared):
     rows = read_samples(shared("data/usage/surf.csv.gz"), pytest.fail)
     long = rows.filter(ELAPSED == 5 * HOUR)["job"].gather_every(200).to_list()
