@@ -196,13 +196,14 @@ class PrivatePool:
             else:
                 self.run("condor_rm", self.submit("hold = true", user=user, schedd=schedd), schedd=schedd)
         token = self.run("condor_token_create", "-identity", f"{user}@localhost").stdout
-        (self.folder / f"tokens-{user}").mkdir(exist_ok=True)
-        folder = str(self.write(f"tokens-{user}/token", token, 0o600).parent)
-        return self.env | {
-            "_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
-            "_CONDOR_SEC_TOKEN_DIRECTORY": folder,
-            "_CONDOR_SEC_TOKEN_SYSTEM_DIRECTORY": folder,
-        }
+        env = self.env | {"_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS"}
+        # A token counts only in a file of one's own, and root looks in another folder than users do.
+        for kind, owner in (("DIRECTORY", add_user(user).pw_uid), ("SYSTEM_DIRECTORY", os.getuid())):
+            folder = Path(tempfile.mkdtemp(dir=self.folder))
+            for path in (self.write(str(folder / "token"), token, 0o600), folder):
+                os.chown(path, owner, -1)
+            env[f"_CONDOR_SEC_TOKEN_{kind}"] = str(folder)
+        return env
 
     def script(self, commands: str, name: str = "job") -> Path:
         """An executable of this name that runs these shell commands."""

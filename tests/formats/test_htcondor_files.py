@@ -172,7 +172,8 @@ def test_schedds_that_use_the_same_ids_are_kept_apart(tmp_path):
 def test_jobs_and_replay_need_no_bindings(tmp_path):
     path = tmp_path / "history"
     path.write_text("".join(as_long(ad, "***\n") for ad in past_ads("alice", "sim")))
-    program = "import sys; sys.modules.update(htcondor2=None, classad2=None); from jobfit.cli.main import main; main()"
+    program = "import sys; sys.modules.update(htcondor2=None, classad2=None)\n"
+    program += "from jobfit.cli.main import main; main()"
 
     def jobfit(*arguments):
         return subprocess.run(

@@ -146,7 +146,7 @@ def ran_cut(ad: Ad, grant: Grant) -> bool:
 
 
 def current_hold(ad: Ad) -> tuple[int, int | None] | None:
-    """The code and subcode of the hold that it is in, or was in when it was removed, unless that was chosen."""
+    """The code and subcode of the hold that it is in, or was removed from, unless that was chosen."""
     status = ad.number("JobStatus")
     if status != HELD and not (status == REMOVED and ad.number("LastJobStatus") in (HELD, None)):
         return None

@@ -6,6 +6,7 @@ last but one that we have read. The last must then be in its answer, or rotation
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from jobfit.formats.classad import Ad, BadAd
 from jobfit.formats.doubts import with_doubts
@@ -37,7 +38,7 @@ def follow(store: Store, schedd: Schedd, cluster: str, first_time: int, now: int
     if "stop_cluster" in marks:
         since = f"ClusterId == {marks['stop_cluster']} && ProcId == {marks['stop_proc']}"
     ads = schedd.history("true", RUN_ATTRIBUTES, _MOST_ADS, since)
-    ids = [(ad.values.get("clusterid"), ad.values.get("procid")) for ad in ads]
+    ids: list[tuple[Any, Any]] = [(ad.values.get("clusterid"), ad.values.get("procid")) for ad in ads]
     last = (marks.get("last_cluster"), marks.get("last_proc"))
     has_gap = "last_cluster" in marks and last not in ids and bool(ads)
     news = ads[: ids.index(last)] if "last_cluster" in marks and last in ids else ads
@@ -46,7 +47,7 @@ def follow(store: Store, schedd: Schedd, cluster: str, first_time: int, now: int
         whole = (pair for pair in ids if type(pair[0]) is type(pair[1]) is int)
         moved = {"first_time": marks.get("first_time", first_time)} | ({"gap_time": now} if has_gap else {})
         for name, (cluster_id, proc_id) in zip(("last", "stop"), whole, strict=False):
-            moved |= {f"{name}_cluster": cluster_id, f"{name}_proc": proc_id}  # type: ignore[arg-type]
+            moved |= {f"{name}_cluster": cluster_id, f"{name}_proc": proc_id}
         # After the runs, so that a crash between the two only means reading them again.
         write_marks(store, prefix, moved)
     return Read(added, has_gap)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from jobfit.events import Submitted
 from jobfit.records.decision import Decision
@@ -13,7 +14,9 @@ from jobfit.server.messages import Arrival, Arrived, Decided
 log = logging.getLogger(__name__)
 
 
-def decide_arrivals(arrived: Arrived, host: EngineHost, activity: Activity) -> Decided:
+def decide_arrivals(
+    arrived: Arrived, host: EngineHost, activity: Activity, observe_seconds: Callable[[float], None]
+) -> Decided:
     decisions = []
     for arrival in arrived.arrivals:
         activity.submissions += 1
@@ -22,12 +25,14 @@ def decide_arrivals(arrived: Arrived, host: EngineHost, activity: Activity) -> D
         if time.time() > arrived.deadline:
             activity.passed_through["abandoned"] += 1
             continue
+        started = time.perf_counter()
         try:
             decision = _decide(arrival, host)
         except Exception:  # Whatever goes wrong, the answer is to leave the job alone.
             log.exception("a job went through unchanged")
             activity.passed_through["error"] += 1
             continue
+        observe_seconds(time.perf_counter() - started)
         if decision is None:
             activity.passed_through["not_ready"] += 1
         else:

@@ -48,6 +48,9 @@ class Daemon:
         self._companions = Companions(self._tell, self._activity.note)
         self._companions_lock = threading.Lock()
         self._worker_figures: Sequence[Figure] = ()
+        self._metrics = Metrics(
+            self._host, self._activity, lambda: [*self._companions.figures(), *self._worker_figures]
+        )
         self._health = Health()
         self._link: Link[messages.ToWorker, messages.FromWorker | Published] | None = None
         # Signals, and the error that ends the daemon. This queue is safe to fill from a signal handler.
@@ -62,9 +65,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._orders.put(received))
         settings = self._host.settings.daemon
-        metrics = Metrics(
-            self._host, self._activity, lambda: [*self._companions.figures(), *self._worker_figures]
-        )
+        metrics = self._metrics
         fitter = Fitter(self._host, self._activity, metrics.fit_seconds.observe, self._look_at_queue)
         admin = Admin(self._host, self._activity, self._flush)
         self._health.set_ready(False)
@@ -158,7 +159,9 @@ class Daemon:
                     self._send(messages.Decided(ticket, decisions))
                     self._flush()
             case messages.Arrived():
-                answer = decide_arrivals(message, self._host, self._activity)
+                answer = decide_arrivals(
+                    message, self._host, self._activity, self._metrics.fit_seconds.observe
+                )
                 if self._host.engine:
                     self._send(answer)
                     self._flush()

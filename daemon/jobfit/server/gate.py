@@ -136,10 +136,10 @@ class Gate:
 
     def _write(self, group: Group, edits: dict[str, str]) -> bool:
         """False if the jobs are still undecided. They are safe after any number of the edits."""
-        job_ids = group.job_ids()
+        selection = group.selection()
         for number, (attribute, expression) in enumerate(edits.items()):
             try:
-                self._schedd.edit(job_ids, attribute, expression)
+                self._schedd.edit(selection, attribute, expression)
             except ScheddRefused as error:
                 self._refusal = str(error)
                 return number > 0

@@ -36,10 +36,8 @@ class PoolTasks:
         self._schedds = [_ScheddTasks(self, at) for at in range(len(schedds_of(place.settings().htcondor)))]
 
     def start(self) -> None:
-        now = time.time()
-        self.place.line.tell(
-            [SiteChanged(now, now, Site(cluster=self.place.settings().daemon.cluster or "HTCondor"))]
-        )
+        now, site = time.time(), Site(cluster=self.place.settings().daemon.cluster or "HTCondor")
+        self.place.line.tell([SiteChanged(now, now, site)])
         self.publish()
         for schedd in self._schedds:
             schedd.start()
@@ -49,16 +47,22 @@ class PoolTasks:
         self.place.note_read(max(schedd.read_up_to for schedd in self._schedds))
 
     def publish(self) -> None:
-        counters = (
-            ("htcondor_skipped_ads", "Job ads with missing or wrongly typed attributes.", self.skipped_ads),
-            ("htcondor_history_gaps", "Times that history was rotated away unread.", self.history_gaps),
-        )
         labels = [schedd.label for schedd in self._schedds]
-        figures = [
-            Figure(name, meaning, {label: counts[label] for label in labels}, ("schedd",), is_counter=True)
-            for name, meaning, counts in counters
-        ]
-        self.place.line.send(Published(figures))
+        skipped = Figure(
+            "htcondor_skipped_ads",
+            "Job ads that were skipped for a missing, undefined or wrongly typed attribute.",
+            {label: self.skipped_ads[label] for label in labels},
+            ("schedd",),
+            is_counter=True,
+        )
+        gaps = Figure(
+            "htcondor_history_gaps",
+            "Times that some of a schedd's history was rotated away unread.",
+            {label: self.history_gaps[label] for label in labels},
+            ("schedd",),
+            is_counter=True,
+        )
+        self.place.line.send(Published([skipped, gaps]))
 
 
 class _ScheddTasks:

@@ -163,7 +163,7 @@ def tag_field_check(settings: SlurmSettings) -> Check:
             "Jobstats writes AdminComment too: it erases our tag in accounting, "
             "and skips tagged jobs when it fills gaps",
             'Set slurm.tag_field = "comment" and AccountingStoreFlags=job_comment, '
-            "then run `jobfit plugin` again.",
+            "then run `jobfit setup slurm --apply`.",
         )
     if others := sum(bool(value) and "jobfit1:" not in value for value in values):
         return Check(

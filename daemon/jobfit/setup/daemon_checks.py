@@ -18,7 +18,7 @@ _PLUGIN_COMPLAINT = re.compile(r"jobfit: doctor: (.*)")
 # A busy controller may miss the plugin's deadline once.
 _PROBES = 3
 _BROKEN_HOLDS = ("no_rescue", "site_unknown", "tag_field")
-_INSTALL = "Run `jobfit plugin` on the folder of slurm.conf, and restart slurmctld."
+_INSTALL = "Run `jobfit setup slurm --apply`, and restart slurmctld."
 
 
 def daemon_checks(

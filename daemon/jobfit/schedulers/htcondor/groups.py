@@ -6,6 +6,8 @@ from itertools import groupby
 
 from jobfit.formats.classad import Ad
 
+SPANS_IN_A_CONSTRAINT = 100
+_MANY_JOBS = 250
 _UNLIKE = ("procid", "globaljobid", "servertime")
 
 
@@ -20,6 +22,13 @@ class Group:
 
     def job_ids(self) -> list[str]:
         return [f"{self.cluster}.{proc}" for proc in self.procs]
+
+    def selection(self) -> list[str] | str:
+        """For an edit. A schedd is quicker to scan its queue once than to take a great many ids."""
+        spans = spans_of(self.procs)
+        if len(self.procs) < _MANY_JOBS or len(spans) > SPANS_IN_A_CONSTRAINT:
+            return self.job_ids()
+        return constraint_of(address_of(self.cluster, spans))
 
 
 def grouped(ads: Iterable[Ad], ignored: Collection[str] = ()) -> list[Group]:

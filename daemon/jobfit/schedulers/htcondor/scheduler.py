@@ -14,7 +14,14 @@ from jobfit.formats.htcondor_runs import state_of_hold
 from jobfit.records.request import Trait
 from jobfit.records.run import State
 from jobfit.schedulers.htcondor.attributes import decision_text, grant_for
-from jobfit.schedulers.htcondor.groups import Group, address_of, constraint_of, grouped, spans_of
+from jobfit.schedulers.htcondor.groups import (
+    SPANS_IN_A_CONSTRAINT,
+    Group,
+    address_of,
+    constraint_of,
+    grouped,
+    spans_of,
+)
 from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, changeable_traits, is_fittable
 from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused, schedds_of
 from jobfit.schedulers.interface import QueuedJob, SchedulerError, Update
@@ -32,7 +39,6 @@ _QUEUE_ATTRIBUTES = (
 )
 # The schedd looks for jobs to release every minute by default, and less often when its queue is long.
 _RELEASE_SECONDS = 20 * MINUTE
-_SPANS_IN_A_CONSTRAINT = 100
 
 OnBadAd = Callable[[Ad, BadAd], None]
 
@@ -98,6 +104,8 @@ class HTCondor:
             tag = replace(tag, held_unit_bytes=memory.unit_bytes if memory else 0, state=TagState.UNDONE)
         is_watched = self.can_rescue and is_fittable(ad)
         disk_kib = jobs.amount(ad, "JobfitOriginalDisk")
+        is_in_force = tag.state is not TagState.RESCUED and ad.flag("JobfitFirstTry")
+        cut_disk_kib = grant.disk_kib if is_in_force else None
         first = PoolJob(
             job_id="",
             array_job_id=str(group.cluster),
@@ -114,18 +122,16 @@ class HTCondor:
             partition=self.schedd.name(),
             cpus=jobs.amount(ad, "RequestCpus"),
             traits=frozenset(changeable_traits(ad) | (set() if is_watched else {Trait.UNWATCHED})),
-            cut_disk_bytes=grant.disk_kib * KIB if grant.disk_kib and ad.flag("JobfitFirstTry") else None,
+            cut_disk_bytes=cut_disk_kib and cut_disk_kib * KIB,
             grant=grant,
             asked_disk_bytes=disk_kib and disk_kib * KIB,
         )
-        if tag.state is TagState.RESCUED:
-            first = replace(first, cut_disk_bytes=None)
         if state is not State.PENDING or tag.state is TagState.RESCUED:
             yield from (replace(first, job_id=job_id) for job_id in group.job_ids())
             return
         spans = spans_of(group.procs)
-        for start in range(0, len(spans), _SPANS_IN_A_CONSTRAINT):
-            some = spans[start : start + _SPANS_IN_A_CONSTRAINT]
+        for start in range(0, len(spans), SPANS_IN_A_CONSTRAINT):
+            some = spans[start : start + SPANS_IN_A_CONSTRAINT]
             tasks = sum(last - lowest + 1 for lowest, last in some)
             yield replace(first, job_id=address_of(group.cluster, some), tasks=tasks)
 

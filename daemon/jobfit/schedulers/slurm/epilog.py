@@ -16,11 +16,8 @@ _TAG_FIELD = re.compile(r"^# jobfit-epilog tag_field=(\w+)$", re.MULTILINE)
 _COMMANDS = re.compile(r"^commands='?(.*?)'?$", re.MULTILINE)
 _TRUSTED_UIDS = re.compile(r"trusted_uids = \{([\d, ]*)\}")
 _HEAD_BYTES = 16384
-_WRITE_AGAIN = "Run `jobfit plugin` again."
-_INSTALL = (
-    "Run `jobfit plugin DIR`, set EpilogSlurmctld=DIR/jobfit/epilog in slurm.conf, and restart slurmctld. "
-    "To keep an epilog of your own, name it in plugin.site_epilog."
-)
+_WRITE_AGAIN = "Run `jobfit setup slurm --apply` again."
+_INSTALL = "Run `jobfit setup slurm --apply`, and restart slurmctld. An epilog of your own is kept."
 
 
 class EpilogError(SchedulerError):
