@@ -16,7 +16,7 @@ from jobfit.v1.fit_pb2_grpc import FitterStub
 
 log = logging.getLogger(__name__)
 
-# So that one slow answer, or two, cost no restart.
+# So that one probe which times out costs no restart.
 _PROBES_PER_PERIOD = 4
 _START_POLL_SECONDS = 0.05
 _PROBE = FitRequest(dry_run=True, user=b"jobfit", name=b"watchdog")

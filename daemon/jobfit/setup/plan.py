@@ -80,7 +80,9 @@ def write_files(plan: Plan) -> list[Path]:
             written.append(change.path)
     except OSError as error:
         for path, backup in backups.items():
-            backup.replace(path) if path in written else backup.unlink()
+            if path in written:
+                backup.replace(path)
+            backup.unlink(missing_ok=True)
         for path in set(written) - backups.keys():
             path.unlink()
         raise JobfitError(

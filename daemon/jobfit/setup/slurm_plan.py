@@ -26,14 +26,13 @@ def plan_slurm(config: OwnConfig, user_name: str | None) -> Plan:
     user, slurm_user = daemon_user(user_name), _slurm_user(running)
     conf_path = Path(running.text("SLURM_CONF"))
     conf = SlurmConf(conf_path, running.text("ClusterName"))
-    group = grp.getgrgid(slurm_user.pw_gid).gr_name
     plan = Plan()
 
     config.set(
         {
             "daemon.scheduler": "slurm",
             "daemon.scheduler_release": running.text("SLURM_VERSION"),
-            "daemon.socket_group": config.settings.daemon.socket_group or group,
+            "daemon.socket_group": config.settings.daemon.socket_group or _group_of(slurm_user),
             "plugin.scontrol": config.settings.plugin.scontrol or shutil.which("scontrol"),
         }
     )
@@ -70,6 +69,15 @@ def _slurm_user(running: Configuration) -> pwd.struct_passwd:
     if not running.has_accounting:
         raise JobfitError("this cluster has no slurmdbd, from which jobfit learns; set up accounting first")
     return running.slurm_user
+
+
+def _group_of(user: pwd.struct_passwd) -> str:
+    try:
+        return grp.getgrgid(user.pw_gid).gr_name
+    except KeyError:
+        raise JobfitError(
+            f"{user.pw_name}'s group has no name; name another in daemon.socket_group"
+        ) from None
 
 
 def _choose_tag_field(plan: Plan, config: OwnConfig, conf: SlurmConf) -> None:
