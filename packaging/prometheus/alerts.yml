@@ -63,7 +63,7 @@ groups:
       - alert: JobfitAccountingStale
         expr: |
           sum without (rule) (jobfit_holds{rule="accounting_stale"}) > 0
-          or max without (task) (time() - jobfit_task_last_success_timestamp_seconds{task="accounting"}) > 600
+          or max without (task) (time() - jobfit_task_last_success_timestamp_seconds{task=~"accounting|history .*"}) > 600
         for: 10m
         labels: {severity: warning}
         annotations:

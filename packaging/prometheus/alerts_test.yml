@@ -138,6 +138,17 @@ tests:
         eval_time: 35m
         exp_samples: [{labels: '{alertname="JobfitAccountingStale",severity="warning",job="jobfit",instance="a"}', value: 1}]
 
+  - name: "One of two schedds gives no history"
+    interval: 5m
+    input_series:
+      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
+      - {series: 'jobfit_task_last_success_timestamp_seconds{job="jobfit",instance="a",task="history ap1"}', values: 0+300x40}
+      - {series: 'jobfit_task_last_success_timestamp_seconds{job="jobfit",instance="a",task="history ap2"}', values: 0x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 35m
+        exp_samples: [{labels: '{alertname="JobfitAccountingStale",severity="warning",job="jobfit",instance="a"}', value: 1}]
+
   - name: "sacct answers, with old news"
     interval: 5m
     input_series:
