@@ -1,6 +1,6 @@
 """`jobfit replay`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -20,10 +20,10 @@ from jobfit.cli.common import (
     text_width,
 )
 from jobfit.cli.sizing_options import RiskBudgetOption, done_bar, load_some_runs, sizing_settings
+from jobfit.cli.workload_options import swf_header
 from jobfit.errors import JobfitError
 from jobfit.formats.sinfo import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
-from jobfit.formats.source import open_text, text_lines
-from jobfit.formats.swf import looks_like_swf, read_swf_header
+from jobfit.formats.source import text_lines
 from jobfit.parallel import open_runner
 from jobfit.records.profile import ProfileSet
 from jobfit.replay.easy import Order
@@ -95,7 +95,7 @@ def replay(
     runs = load_some_runs(files, settings, wanted, columns, delimiter)
     options = Options(
         cluster=cluster,
-        processors=sum(group.nodes * group.cpus for group in cluster) or _swf_processors(files),
+        processors=sum(group.nodes * group.cpus for group in cluster) or swf_header(files).processors,
         order=backfill_order,
         profiles=None if files else _adopted_profiles(settings),
         in_full=html is not None,
@@ -132,11 +132,3 @@ def _cluster(nodes: str | None, sinfo: Path | None) -> list[NodeGroup]:
     if sinfo:
         return read_sinfo(text_lines(sinfo), str(sinfo), history.tell)
     return [] if nodes is None else parse_node_groups(nodes)
-
-
-def _swf_processors(files: Sequence[Path] | None) -> int | None:
-    """An SWF log states its machine's size. A pipe cannot be read again for it."""
-    if not files or len(files) > 1 or not files[0].is_file():
-        return None
-    with open_text(files[0]) as text:
-        return read_swf_header(text.lines()).processors if looks_like_swf(text.head) else None

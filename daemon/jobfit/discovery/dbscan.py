@@ -14,6 +14,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from jobfit.discovery.scores import some_of
 from jobfit.prediction.expressions import Values
 from jobfit.prediction.profile_match import NO_PROFILE, Labels
 
@@ -24,6 +25,8 @@ COVERED_SHARE = 0.95
 _PAIRS_AT_A_TIME = 4_000_000
 _FIRST_LINKS = 8
 _FULL_CELL = 4
+# Where jobs are spread thin, wide radii take in most of them, and counting for all would be quadratic.
+_JOBS_FOR_MIN_POINTS = 4000
 
 
 def tree_of(points: Values) -> Any:
@@ -67,13 +70,15 @@ class Cloud:
     def min_points(self, radii: Sequence[float]) -> list[int]:
         """For each of the rising radii, the count of other jobs that 95% of jobs have within it.
 
-        A point's count at one radius bounds its count at others, so few need to be made exact.
+        It is read from a sample of jobs, whose neighbours are counted among all. A point's count at one
+        radius bounds its count at others, so few need to be made exact.
         """
+        drawn = self.place_of_job[some_of(len(self.place_of_job), _JOBS_FOR_MIN_POINTS)]
         found = {}
 
         def settle(place: int, at_least: Counts, at_most: Counts) -> tuple[Counts, Counts]:
-            at_least, at_most = np.maximum(at_least, self._cell_counts(radii[place])), at_most.copy()
-            found[place] = self._low_count(radii[place], at_least, at_most) - 1
+            at_least, at_most = np.maximum(at_least, self._cell_counts(radii[place])[drawn]), at_most.copy()
+            found[place] = self._low_count(drawn, radii[place], at_least, at_most) - 1
             return at_least, at_most
 
         def settle_between(low: int, high: int, at_least: Counts, at_most: Counts) -> None:
@@ -83,8 +88,8 @@ class Cloud:
                 settle_between(low, middle, at_least, middle_most)
                 settle_between(middle, high, middle_least, at_most)
 
-        all_jobs = np.full(len(self.points), len(self.place_of_job))
-        low, at_least = 0, settle(0, self.weights, all_jobs)[0]
+        all_jobs = np.full(len(drawn), len(self.place_of_job))
+        low, at_least = 0, settle(0, self.weights[drawn], all_jobs)[0]
         while low < len(radii) - 1:
             high = min(low + 1 + low // 2, len(radii) - 1)
             high_least, high_most = settle(high, at_least, all_jobs)
@@ -92,19 +97,19 @@ class Cloud:
             low, at_least = high, high_least
         return [found[place] for place in range(len(radii))]
 
-    def _low_count(self, radius: float, at_least: Counts, at_most: Counts) -> int:
+    def _low_count(self, drawn: Places, radius: float, at_least: Counts, at_most: Counts) -> int:
         """The 5th percentile of the counts, found by bisection. It tightens the bounds in place."""
-        rank = (1 - COVERED_SHARE) * len(self.place_of_job)
+        rank = int((1 - COVERED_SHARE) * len(drawn))
 
         def percentile(counts: Counts) -> int:
-            return int(np.searchsorted(np.bincount(counts, self.weights).cumsum(), rank, side="right"))
+            return int(np.partition(counts, rank)[rank])
 
         while (low := percentile(at_least)) < (high := percentile(at_most)):
             pivot = min((low + high) // 2, low + low // 4)
             unsure = np.flatnonzero((at_least <= pivot) & (pivot < at_most))
-            at_least[unsure] = np.maximum(at_least[unsure], self._inner_counts(unsure, radius))
+            at_least[unsure] = np.maximum(at_least[unsure], self._inner_counts(drawn[unsure], radius))
             unsure = unsure[at_least[unsure] <= pivot]
-            at_least[unsure] = at_most[unsure] = self._counts(unsure, radius)
+            at_least[unsure] = at_most[unsure] = self._counts(drawn[unsure], radius)
         return low
 
     def groups(self, epsilon: float, min_points: Sequence[int]) -> Iterator[tuple[int, Labels]]:
