@@ -4,15 +4,16 @@ from unittest import mock
 
 import pytest
 
+from jobfit.records.request import Trait
 from jobfit.schedulers.htcondor.sampling import HTCondorSampler
 from jobfit.settings import Settings
 from testbed.daemon import PrivateDaemon
 from testbed.htcondor import HELD, REMOVED, RUNNING
 from testbed.isolation import wait_until
-from tests.htcondor_pools import private_pool
+from tests.htcondor_pools import needs_users, private_pool
 from tests.running.live import BUSY, HUNG, PATIENCE_SECONDS, WRITING, ask, quick
 
-pytestmark = pytest.mark.htcondor
+pytestmark = [pytest.mark.htcondor, needs_users]
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +32,19 @@ def test_a_hung_job_is_held_and_a_busy_and_a_writing_one_are_not(pool, tmp_path)
         assert changes == [(hung, "zombie_notify"), (hung, "zombie_hold")]
     assert "jobfit: it stopped making progress" in pool.wait_for(hung, HELD)["HoldReason"]
     assert [pool.job(job_id)["JobStatus"] for job_id in working] == [RUNNING, RUNNING]
+    pool.remove_all()
+
+
+def test_an_opt_out_is_read_live_and_a_held_job_loses_its_cut(pool):
+    job_id = pool.submit('+Jobfit = "off"', "+JobfitGrant = [Memory = 128; MemoryFrom = 4096]", script=HUNG)
+    with mock.patch.dict(os.environ, pool.env):
+        sampler = HTCondorSampler(Settings)
+        job = wait_until(lambda: next((j for j in sampler.sweep().jobs if j.job == job_id), None), "a sample")
+        assert (Trait.OPTED_OUT in job.traits, job.is_cut) == (True, True)
+        assert sampler.stop(job, "hold") is None
+        sampler.close()
+    pool.wait_for(job_id, HELD)
+    assert pool.value(job_id, "JobfitGrant.Memory") == "undefined"
     pool.remove_all()
 
 

@@ -1,12 +1,13 @@
 """Running jobs on HTCondor: one query to each schedd, for the few attributes that tell of use."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
 from jobfit.formats import htcondor_jobs as ads
 from jobfit.formats.classad import Ad, BadAd
-from jobfit.records.request import Trait
-from jobfit.schedulers.htcondor.schedd import schedds_of
+from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, changeable_traits
+from jobfit.schedulers.htcondor.schedd import ScheddRefused, schedds_of
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.sampling import RunningJob, Stop, Sweep
 from jobfit.settings import Settings
@@ -27,10 +28,10 @@ _BYTES_OF_IO = {
 }
 _ATTRIBUTES = (
     *(*ads.ID_ATTRIBUTES, *ads.NAME_ATTRIBUTES, *ads.LIMIT_ATTRIBUTES, *_TRANSFERS, *_BYTES_OF_IO),
-    *("JobStatus", "JobCurrentStartDate", "ServerTime", "AcctGroup", "InteractiveJob", "JobfitDecision"),
+    *("JobStatus", "JobCurrentStartDate", "ServerTime", "AcctGroup", "JobfitDecision"),
     *("CpusProvisioned", "GPUsProvisioned", "MemoryProvisioned", "CurrentHosts", "TotalSuspensions"),
     *("RemoteUserCpu", "RemoteSysCpu", "ResidentSetSize_RAW", "DiskUsage_RAW", "GPUsAverageUsage"),
-    *("StatsLifetimeStarter", "JobfitGrant"),
+    *("StatsLifetimeStarter", "JobfitGrant", *TRAIT_ATTRIBUTES),
 )
 # A starter is silent once its clock has stood for this many times as long as values may be stale.
 _SILENCE = 1.5
@@ -65,6 +66,10 @@ class HTCondorSampler:
     def stop(self, job: RunningJob, how: Stop) -> str | None:
         action = "Hold" if how == "hold" else "Remove"
         done = self._schedds[job.source].act(action, _this_run(job), "jobfit: it stopped making progress")
+        if done and how == "hold" and job.is_cut:
+            # This hold counts as no fault of the job's, so a release would run it cut again.
+            with contextlib.suppress(ScheddRefused):
+                self._schedds[job.source].edit([job.job], "JobfitGrant", "[Left = true]")
         return None if done else "it has ended, or the daemon is no queue superuser"
 
     def close(self) -> None:
@@ -115,7 +120,7 @@ def _job(source: str, ad: Ad) -> RunningJob:
         name=ads.job_name(ad),
         decision_id=ad.record("JobfitDecision").text("Id"),
         is_cut=ads.grant_of(ad).is_cut,
-        traits=frozenset({Trait.INTERACTIVE} if ad.flag("InteractiveJob") else ()),
+        traits=frozenset(changeable_traits(ad)),
         cpus=ad.number("CpusProvisioned"),
         gpus=ad.number("GPUsProvisioned") or 0,
         nodes=ad.number("CurrentHosts") or 1,
