@@ -110,6 +110,16 @@ def test_an_expression_is_fitted_for_as_long_as_it_asks_for_no_more(site):
     assert memory(pool, job_id) == 6144
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["requirements = NumJobStarts == 0 && TARGET.NeverMatches", "periodic_remove = NumJobStarts > 0"],
+)
+def test_a_job_that_forbids_its_own_rerun_is_only_advised(site, line):
+    pool, _ = site
+    job_id = waiting(pool, line, name="node")
+    assert memory(pool, job_id) == ASKED_MIB > pool.job(job_id)["JobfitDecision"]["AdvisedMemory"]
+
+
 def test_a_large_cluster_is_one_decision_and_starts_slowly(site):
     pool, _ = site
     cluster = waiting(pool, "arguments = $(Process)", name="sweep", count=300).partition(".")[0]
@@ -129,7 +139,9 @@ def test_late_jobs_and_dag_nodes_are_fitted_and_run(site):
     late = [pool.wait_for(first[:-1] + proc) for proc in "01"]
     assert [ad["JobfitOriginalMemory"] for ad in late] == [4090, 4091]
     assert pool.wait_for(f"{dag}.0")["ExitCode"] == 0
-    (node,) = pool.ads("-constraint", f"DAGManJobId == {dag}", tool="condor_history")
+    (node,) = wait_until(
+        lambda: pool.ads("-constraint", f"DAGManJobId == {dag}", tool="condor_history"), "it"
+    )
     assert all(ad["MemoryProvisioned"] <= ASKED_MIB / 4 for ad in (*late, node))
 
 

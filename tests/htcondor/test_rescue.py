@@ -57,6 +57,11 @@ JOBS = {
         ["retry_request_memory = 512"],
         GRANT,
     ),
+    "follows_usage": (
+        until_stopped(150, HAS_ALL),
+        ["request_memory = MemoryUsage > 0 is true ? 100 : 256"],
+        GRANT,
+    ),
     "was_held": (HAS_ALL, ["hold = true", "requirements = MY.MayStart"], GRANT),
     "uncut_fails": ("exit 3", [], "[]"),
 }
@@ -92,6 +97,7 @@ def site(request):
         ("fails_when_cut", 2, 0, 256),
         ("holds_itself", 2, 0, 256),
         ("leaves_no_output", 2, 0, 256),
+        ("follows_usage", 2, 0, 256),
         ("was_held", 2, 0, 256),
         ("fills_disk", 2, 0, 256),
         ("retries", 3, 0, 512),
@@ -104,7 +110,11 @@ def test_a_cut_job_that_fails_is_rerun_once_as_first_requested(site, name, runs,
     ad = pool.wait_for(job_ids[name], COMPLETED)
     assert (ad["ExitCode"], ad["MemoryProvisioned"]) == (exit_code, last_mib)
     # A machine may evict a job for its memory just before it would have held it, which adds a start.
-    assert ad["NumJobStarts"] >= runs if name in ("outgrows", "retries") else ad["NumJobStarts"] == runs
+    assert (
+        ad["NumJobStarts"] >= runs
+        if name in ("outgrows", "retries", "follows_usage")
+        else ad["NumJobStarts"] == runs
+    )
 
 
 def test_a_job_too_large_for_its_own_request_stays_held(site):

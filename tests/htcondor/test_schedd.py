@@ -3,11 +3,13 @@
 import json
 import os
 import signal
+from collections import defaultdict
 from unittest import mock
 
 import pytest
 
 from jobfit.history.schedd import follow, last_gap_time
+from jobfit.schedulers.htcondor.checks import rescue_faults
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.schedulers.htcondor.schedd import Schedd
 from jobfit.schedulers.interface import SchedulerError
@@ -96,6 +98,20 @@ def test_a_call_to_a_frozen_schedd_or_an_unknown_one_fails_in_time(pool):
         pytest.raises(SchedulerError, match="nowhere"),
     ):
         unknown.version()
+
+
+@pytest.mark.parametrize(
+    ("policy", "is_fault"),
+    [
+        ("JobStatus == 5 && HoldReasonCode == 34", True),
+        ("NumJobStarts > 1", True),
+        ("NumJobStarts > 10 || JobStatus == 5 && time() - EnteredCurrentStatus > 86400", False),
+    ],
+)
+def test_a_policy_that_removes_a_job_before_its_rerun_is_a_fault(policy, is_fault):
+    configuration = defaultdict(lambda: "JOBFIT JOBFIT_FIT JobfitGrant JobfitOriginalMemory")
+    configuration["SYSTEM_PERIODIC_REMOVE"] = policy
+    assert [check.name for check in rescue_faults(configuration)] == ["rescue"] * is_fault
 
 
 def test_doctor_names_what_a_schedd_lacks(pool):

@@ -32,7 +32,13 @@ def test_a_plain_batch_job_is_not_exempt():
     assert rules(Site()) == []
 
 
-HARMLESS = {Trait.ASKS_REQUEUE, Trait.OWN_TIME_MIN, Trait.OPTED_IN_TO_RETRY}
+HARMLESS = {
+    Trait.ASKS_REQUEUE,
+    Trait.OWN_TIME_MIN,
+    Trait.OPTED_IN_TO_RETRY,
+    Trait.OWN_PARTITION,
+    Trait.OWN_PLACEMENT,
+}
 
 
 @pytest.mark.parametrize("trait", list(Trait))

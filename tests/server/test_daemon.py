@@ -105,7 +105,7 @@ def test_metrics_follow_prometheus_conventions_and_are_documented(daemon):
     fit(daemon)
     text = daemon.metrics()
     names = {family.name for family in text_string_to_metric_families(text)}
-    manual = (Path(__file__).parents[2] / "docs/daemon.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
     assert all(name.startswith("jobfit_") for name in names)
     assert [name for name in names if name not in manual and "_process_" not in name] == []
     assert "alice" not in text

@@ -95,7 +95,7 @@ def _wait_seconds(attempts: list[Run]) -> int:
     """On HTCondor a rerun keeps its job's submit time."""
     ends = [0, *(run.end_time or 0 for run in attempts)]
     return sum(
-        max(0, (run.start_time or 0) - max(run.submit_time or 0, end))
+        max(0, (run.start_time or 0) - max(run.submit_time or 0, end if "#" in run.raw_job_id else 0))
         for run, end in zip(attempts, ends, strict=False)
     )
 

@@ -136,10 +136,11 @@ class Gate:
 
     def _write(self, group: Group, edits: dict[str, str]) -> bool:
         """False if the jobs are still undecided. They are safe after any number of the edits."""
-        selection = group.selection()
         for number, (attribute, expression) in enumerate(edits.items()):
+            # Its gate may have opened by itself since our look, and a running job's request must not shrink.
+            is_resize = attribute == "JobfitGrant" and expression != literal({})
             try:
-                self._schedd.edit(selection, attribute, expression)
+                self._schedd.edit(group.selection(NOT_STARTED if is_resize else None), attribute, expression)
             except ScheddRefused as error:
                 self._refusal = str(error)
                 return number > 0

@@ -19,6 +19,8 @@ _LISTED = {
     "IMMUTABLE_JOB_ATTRS": "JobfitOriginalMemory",
 }
 _SIZES = re.compile(r"request(memory|disk)|(memory|disk)provisioned", re.IGNORECASE)
+_HELD = re.compile(r"holdreason|jobstatus\s*(==|=\?=|is)\s*5", re.IGNORECASE)
+_RERUN = re.compile(r"(numjobstarts|numshadowstarts|jobruncount)\s*(>\s*[01]|>=\s*[12])\b", re.IGNORECASE)
 
 
 def read_configuration(schedd: Schedd) -> dict[str, str]:
@@ -47,9 +49,18 @@ def rescue_faults(configuration: Mapping[str, str]) -> Iterator[Check]:
         if name.startswith(_REMOVE) and _SIZES.search(expression):
             text = f"its {name} removes jobs by their size, and a job that is removed cannot be rerun"
             yield Check("rescue", Verdict.FAULT, text, "Hold such jobs instead, with SYSTEM_PERIODIC_HOLD.")
+        elif name.startswith(_REMOVE) and _removes_before_rerun(expression):
+            text = f"its {name} removes a job as soon as it is held or rerun"
+            mend = "Let a held job stay a while, by EnteredCurrentStatus, and allow a second start."
+            yield Check("rescue", Verdict.FAULT, text, mend)
     if not configuration["HISTORY"]:
         text = "it keeps no history, so a wrong cut would go unseen"
         yield Check("history", Verdict.FAULT, text, "Set HISTORY = $(SPOOL)/history.")
+
+
+def _removes_before_rerun(expression: str) -> bool:
+    is_patient = "enteredcurrentstatus" in expression.lower()
+    return bool(_RERUN.search(expression) or (_HELD.search(expression) and not is_patient))
 
 
 def plugin_faults(configuration: Mapping[str, str], settings: Settings) -> Iterator[Check]:

@@ -23,12 +23,15 @@ class Group:
     def job_ids(self) -> list[str]:
         return [f"{self.cluster}.{proc}" for proc in self.procs]
 
-    def selection(self) -> list[str] | str:
-        """For an edit. A schedd is quicker to scan its queue once than to take a great many ids."""
+    def selection(self, condition: str | None = None) -> list[str] | str:
+        """For an edit. A schedd is quicker to scan its queue once than to take a great many ids.
+
+        Jobs that are too scattered for a constraint are selected whatever the condition.
+        """
         spans = spans_of(self.procs)
-        if len(self.procs) < _MANY_JOBS or len(spans) > SPANS_IN_A_CONSTRAINT:
+        if (len(self.procs) < _MANY_JOBS and not condition) or len(spans) > SPANS_IN_A_CONSTRAINT:
             return self.job_ids()
-        return constraint_of(address_of(self.cluster, spans))
+        return f"{constraint_of(address_of(self.cluster, spans))} && {condition or 'true'}"
 
 
 def grouped(ads: Iterable[Ad], ignored: Collection[str] = ()) -> list[Group]:

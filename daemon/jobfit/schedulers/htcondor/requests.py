@@ -10,7 +10,15 @@ from jobfit.settings.policy import PatternSettings
 from jobfit.units import KIB
 
 # Those that a user may change while the job waits.
-TRAIT_ATTRIBUTES = ("Jobfit", "JobUniverse", "InteractiveJob", "PeriodicRemove", "DeferralTime", "CronMinute")
+TRAIT_ATTRIBUTES = (
+    "Jobfit",
+    "JobUniverse",
+    "InteractiveJob",
+    "PeriodicRemove",
+    "PeriodicHold",
+    "DeferralTime",
+    "CronMinute",
+)
 # They differ within a cluster, and are read from the first of its like jobs alone.
 ARGUMENT_ATTRIBUTES = ("Args", "Arguments")
 REQUEST_ATTRIBUTES = (
@@ -27,6 +35,7 @@ _LONGEST_COMMAND = 16 * KIB
 _MOST_MODULES = 100
 # A job that is removed when it is held, or for outgrowing its request, is gone before its rescue.
 _REMOVES_FAILED = re.compile(r"hold|jobstatus\s*(==|=\?=|is)\s*5|request(memory|disk)|provisioned")
+_COUNTS_STARTS = re.compile(r"numjobstarts|numshadowstarts|jobruncount|numjobcompletions")
 _READS_LIMIT = re.compile(r"\$\$\([^)]*(memory|disk)", re.IGNORECASE)
 _LOADED_MODULES = re.compile(r"(?:^|\s)'?LOADEDMODULES=([^\s']*)")
 
@@ -52,7 +61,8 @@ def changeable_traits(ad: Ad) -> set[Trait]:
         Trait.DEADLINE: ad.values.get("deferraltime") is not None,
         Trait.NO_REQUEUE: ad.number("JobUniverse") != _VANILLA
         or ad.values.get("cronminute") is not None
-        or bool(_REMOVES_FAILED.search(ad.source("PeriodicRemove"))),
+        or bool(_REMOVES_FAILED.search(ad.source("PeriodicRemove")))
+        or bool(_COUNTS_STARTS.search(ad.source("PeriodicRemove") + ad.source("PeriodicHold"))),
     }
     return {trait for trait, is_present in found.items() if is_present}
 
