@@ -148,6 +148,7 @@ def test_a_load_is_the_same_whatever_is_broken(lmod, folder):
         assert is_unharmed(), "no munged"
         munged.bind(str(folder / "munge"))
         munged.listen()
+        munged.settimeout(60)
         assert is_unharmed(), "a hung munged"
         munged.accept()[0].close()
         closer = threading.Thread(target=lambda: munged.accept()[0].close(), daemon=True)

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import grpc
@@ -14,7 +15,7 @@ import pytest
 from jobfit.errors import JobfitError
 from jobfit.records.run import Run, State
 from jobfit.rpc.munge import BadCredentialError, Munge
-from jobfit.rpc.sealed import ask_daemon, seal_request
+from jobfit.rpc.sealed import SERVICE, ask_daemon, seal_reply, seal_request
 from jobfit.settings import load_settings
 from jobfit.setup.module_checks import module_checks
 from jobfit.store.database import Store
@@ -191,6 +192,31 @@ def test_only_the_caller_can_open_an_answer(site):
     reply = call(site, Sealed(credential=credential).SerializeToString(), "/jobfit.v1.User/Jobs")
     with pytest.raises(BadCredentialError, match="Unauthorized"):
         site.munge.open(SealedReply.FromString(reply).credentials[0])
+
+
+def test_an_answer_from_anyone_but_the_daemons_user_is_refused(site):
+    settings = load_settings(site.daemon.config).modules
+    replies = [seal_reply(site.munge, JobsResponse(json_lines=b"{}"), 0)] * 2 + [b""]
+    handler = grpc.unary_unary_rpc_method_handler(lambda *_: replies.pop(0))
+    server = grpc.server(
+        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(SERVICE, {"Jobs": handler})]
+    )
+    address = f"127.0.0.1:{free_port()}"
+    server.add_insecure_port(address)
+    server.start()
+
+    def ask(daemon_user):
+        expecting = settings.model_copy(update={"daemon_user": daemon_user})
+        return ask_daemon(expecting, address, "Jobs", JobsRequest(), JobsResponse)
+
+    try:
+        assert ask("root").json_lines == b"{}"
+        with pytest.raises(JobfitError, match="does not run as"):
+            ask("bob")
+        with pytest.raises(JobfitError, match="does not answer as jobfit"):
+            ask("bob")
+    finally:
+        server.stop(0).wait()
 
 
 def test_bad_syslog_messages_are_refused_and_counted(site):

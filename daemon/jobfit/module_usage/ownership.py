@@ -55,10 +55,19 @@ def job_at(jobs: list[KnownJob], time: float) -> KnownJob | None:
 
 def check_named_jobs(store: Store, cluster: str, since_time: float) -> int:
     """Settles the loads since then whose jobs are known by now. Counts those that named another's job."""
+    is_named = LOADS.c.named_job_id.is_not(None)
+    query = select(LOADS.c.day).where(is_named, LOADS.c.day >= int(since_time // DAY)).distinct()
+    with store.engine.connect() as connection:
+        days = connection.scalars(query).all()
+    # Made-up jobs never become known, so all days together may be more than memory holds.
+    return sum(_check_day(store, cluster, since_time, day) for day in days)
+
+
+def _check_day(store: Store, cluster: str, since_time: float, day: int) -> int:
     loads = LOADS.c
     query = select(loads.id, loads.named_job_id, loads.user, loads.first_time, loads.loads).where(
         loads.named_job_id.is_not(None),
-        loads.day >= int(since_time // DAY),
+        loads.day == day,
         loads.last_time >= since_time,
         loads.cluster == cluster,
     )

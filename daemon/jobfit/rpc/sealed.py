@@ -87,7 +87,8 @@ def to_report(message: LoadReport) -> Report:
 
 def ask_daemon(settings: ModuleSettings, address: str, method: str, body: Message, kind: type[Body]) -> Body:
     munge = Munge(settings.munge_socket)
-    request = seal_request(munge, method, body, _daemon_uid(settings.daemon_user))
+    daemon_uid = _daemon_uid(settings.daemon_user)
+    request = seal_request(munge, method, body, daemon_uid)
     options = (("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", _LONGEST_REPLY_BYTES))
     with grpc.insecure_channel(address, options) as channel:
         call: Callable[..., bytes] = channel.unary_unary(f"/{SERVICE}/{method}")
@@ -96,10 +97,10 @@ def ask_daemon(settings: ModuleSettings, address: str, method: str, body: Messag
         except grpc.RpcError as error:
             raise JobfitError(_complaint(error, address)) from None
     try:
-        packed = b"".join(
-            munge.open(credential)[1] for credential in SealedReply.FromString(reply).credentials
-        )
-        return kind.FromString(zlib.decompress(packed) if packed else b"")
+        pieces = [munge.open(credential) for credential in SealedReply.FromString(reply).credentials]
+        if daemon_uid is not None and any(uid != daemon_uid for uid, _ in pieces):
+            raise JobfitError(f"what listens at {address} does not run as modules.daemon_user")
+        return kind.FromString(zlib.decompress(b"".join(piece for _, piece in pieces)))
     except (DecodeError, zlib.error):
         raise JobfitError(f"what listens at {address} does not answer as jobfit") from None
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -75,6 +76,7 @@ class _Service:
         self._answers = answers
         self._workers = workers
         self._paid_until: dict[int, float] = {}
+        self._turns: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Callable[[bytes], Awaitable[bytes]]] = {
@@ -136,4 +138,6 @@ class _Service:
             finally:
                 self._paid_until[uid] += (time.thread_time() - started) * _QUESTIONS_IN_A_SECOND_OF_WORK
 
-        return await asyncio.get_running_loop().run_in_executor(self._workers, work)
+        # One at a time, so that a user's burst leaves a worker for the others.
+        async with self._turns[uid]:
+            return await asyncio.get_running_loop().run_in_executor(self._workers, work)
