@@ -196,7 +196,7 @@ def test_only_the_caller_can_open_an_answer(site):
 
 def test_an_answer_from_anyone_but_the_daemons_user_is_refused(site):
     settings = load_settings(site.daemon.config).modules
-    replies = [seal_reply(site.munge, JobsResponse(json_lines=b"{}"), 0)] * 2 + [b""]
+    replies = [seal_reply(site.munge, JobsResponse(json_lines=b"{}"), 0) for _ in range(2)] + [b""]
     handler = grpc.unary_unary_rpc_method_handler(lambda *_: replies.pop(0))
     server = grpc.server(
         ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(SERVICE, {"Jobs": handler})]
@@ -309,6 +309,7 @@ def test_nothing_is_lost_or_doubled_while_the_collector_and_the_daemon_are_down(
     load_another()
     wait_for_stored(site, "kept*", expected)
     site.daemon.stop(signal.SIGKILL)
+    wait_until(lambda: call(site, b"") is grpc.StatusCode.UNAVAILABLE, "its listener to end too")
     for _ in range(3):
         wait_in_log(load_another("both"))
         syslog.rotate()
