@@ -43,6 +43,7 @@ stop_for_good() {
     rm -f /etc/systemd/system/multi-user.target.wants/jobfit.service
     echo "jobfit: new jobs now go through unchanged, and jobs that were cut are still rescued."
     echo "jobfit: the store in /var/lib/jobfit, and what 'jobfit setup' wrote for the scheduler, are kept."
+    echo "jobfit: on HTCondor, enforced jobs go on waiting a few seconds until 99-jobfit.conf is deleted."
 }
 
 forget_unit() {

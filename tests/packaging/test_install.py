@@ -64,7 +64,8 @@ def start_slurm(site):
     site.run("""
         cd /etc/slurm
         echo "127.0.0.1 localhost $(hostname) $(hostname -s)" >/etc/hosts; ip address add 127.0.0.2/8 dev lo
-        slurmd -V | grep -q ' 22' || echo CgroupPlugin=disabled >cgroup.conf
+        # 22.05 cannot turn cgroups off, but its v1 plugin does nothing until it is used.
+        echo CgroupPlugin=$(slurmd -V | grep -q ' 22' && echo cgroup/v1 || echo disabled) >cgroup.conf
         echo SLURMD_OPTIONS=-Nnode1 >/etc/default/slurmd
         printf '%s\\n' DbdHost=localhost SlurmUser=slurm StorageType=accounting_storage/mysql \\
             StorageUser=slurm StoragePass=slurm PidFile=/run/slurmdbd/pid >slurmdbd.conf

@@ -73,12 +73,12 @@ def test_only_the_value_changes_in_slurm_conf(tmp_path, before, after):
 
 
 def test_a_key_is_changed_in_the_included_file_that_has_it(tmp_path):
-    (tmp_path / "slurm.conf").write_text("Include %c.conf\n")
+    (tmp_path / "slurm.conf").write_text("Include %c.conf\nInclude m*.conf\n")
     (tmp_path / "main.conf").write_text("EpilogSlurmctld=/a\nEpilogSlurmctld=/b\n")
     conf = SlurmConf(tmp_path / "slurm.conf", "main")
     conf.put_first("EpilogSlurmctld", "/ours")
     assert conf.values("EpilogSlurmctld") == ["/ours", "/a", "/b"]
-    assert conf.texts[tmp_path / "slurm.conf"] == "Include %c.conf\n"
+    assert conf.texts[tmp_path / "slurm.conf"] == "Include %c.conf\nInclude m*.conf\n"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Reading and editing slurm.conf and the files that it includes. Every other byte stays as it is."""
 
-import glob
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -69,8 +68,8 @@ class SlurmConf:
                 yield _Entry(path, found.start(), *found.span("value"), found["value"].strip('"'))
 
     def _included(self, name: str) -> list[Path]:
-        path = self._path.parent / name.replace("%c", self._cluster)
-        return sorted(map(Path, glob.glob(str(path)))) if "*" in name else [path]  # noqa: PTH207
+        """Slurm expands no pattern, so it reads none of the files that one would match."""
+        return [] if "*" in name else [self._path.parent / name.replace("%c", self._cluster)]
 
 
 def _quoted(value: str) -> str:
