@@ -2,7 +2,7 @@
 
     python -m benchmarks.discovery_scale [--jobs N] [--method dbscan]
 
-The jobs are synthetic and have all seven of the study's metrics. They come from a pipe.
+The jobs are synthetic and come from a pipe.
 """
 
 import argparse
