@@ -20,7 +20,7 @@ class HTCondorSettings(Section):
     daemon_user: _Name = "jobfit"
     """Whom the schedds take the daemon for. `jobfit plugin` makes this user a queue superuser."""
     gate_seconds: int = Field(default=5, ge=1, le=300)
-    """The longest that a job in enforce mode waits to be fitted. Run `jobfit plugin` again after a change."""
+    """How long a job in enforce mode may wait to be fitted; in a large cluster, up to twice that."""
     poll_seconds: float = Field(default=0.25, ge=0.05, le=60)
     """The pause between looks for new jobs. It grows where a schedd is slow to answer."""
     timeout_seconds: float = Field(default=60, gt=0, le=3600)
