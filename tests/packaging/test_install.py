@@ -170,7 +170,7 @@ END""")
     job_id, printed = submit(site, 900)
     assert "memory cut from 3.9 GiB" in printed
     assert attempts(site, job_id) == ["REQUEUED", "COMPLETED"]
-    wait_until(lambda: "rescue" in site.run("jobfit audit"), "the rescue in the audit log")
+    wait_until(lambda: "requeued" in site.run("jobfit audit"), "the rescue to be audited")
     print(printed, site.run(f"jobfit explain {job_id}; jobfit report; jobfit status"))
 
 
