@@ -100,7 +100,8 @@ def _shapes(weekdays: Floats, half_life_days: float, pooling: float, smoothing: 
     def pooled(table: Floats) -> Floats:
         weeks = table.reshape(-1, WEEK_HOURS)
         weeks = weeks + smoothing * (np.roll(weeks, 1, axis=1) + np.roll(weeks, -1, axis=1))
-        return (likeness @ weeks.reshape(table.shape)).reshape(-1, WEEK_HOURS)
+        mixed: Floats = likeness @ weeks.reshape(table.shape)
+        return mixed.reshape(-1, WEEK_HOURS)
 
     shapes: Floats = pooled(sums) / (pooled(weights) + _TINY)
     return shapes
