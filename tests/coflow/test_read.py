@@ -41,7 +41,7 @@ def read(tmp_path_factory):
     [
         BENCHMARK,
         "# a note\n\n" + BENCHMARK.replace(" ", " \t").replace("\n", " \r\n"),
-        gzip.compress(BENCHMARK.encode()),
+        gzip.compress(BENCHMARK.encode(), mtime=0),
         CSV,
         CSV.encode("utf-16"),
         CSV.replace("3000000", '"3,000,000"').replace(",500000", ",500 000").replace("2500000", "2.500.000"),

@@ -41,7 +41,7 @@ def test_values_keep_their_meaning(read):
 @pytest.mark.parametrize(
     "saved",
     [
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         "\ufeffsep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").replace("cpu_seconds", "CPU Seconds"),

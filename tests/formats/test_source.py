@@ -63,7 +63,7 @@ BAD = {
     "is binary": random.Random(0).randbytes(5000),
     "zip archive": zipped(),
     "SQLite database": b"SQLite format 3\0" + bytes(100),
-    "damaged": gzip.compress(DUMP.encode())[:20] + bytes(300),
+    "damaged": gzip.compress(DUMP.encode(), mtime=0)[:20] + bytes(300),
     "is not sacct's output.*'Dear all,'": b"Dear all,\nthe cluster is down.\n",
     "a line is over the limit of 16 MiB": DUMP.encode() + b"x" * 17 * MIB,
     "unpacks to over 1000 times": zstandard.compress(DUMP.encode() + (b" " * 1023 + b"\n") * 40_000),
