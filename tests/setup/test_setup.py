@@ -11,11 +11,9 @@ import pytest
 
 from jobfit.errors import JobfitError
 from jobfit.schedulers.slurm.checks import Verdict
-from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.settings import load_settings
 from jobfit.setup import htcondor_plan, lmod_plan, service
 from jobfit.setup.doctor import examine
-from jobfit.setup.upgrade_check import slurm_upgrade_checks
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import add_user, wait_until
 from tests.history_files import jobfit
@@ -99,7 +97,7 @@ def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(start_slurm, tmp_
         assert (upgrade.verdict, "gone from 21.08.8 to" in upgrade.text) == (Verdict.NOTE, True)
 
     (cluster.folder / "jobfit/plugin.lua").write_text("-- of an older release")
-    stale = slurm_upgrade_checks(Configuration.read(load_settings().slurm), load_settings())[-1]
+    *_, stale = (check for check in examine(load_settings()) if check.name == "upgrade")
     assert "are not those of this jobfit" in stale.text
     assert setup("slurm")["commands"] == [["touch", str(edited[0])]]
 

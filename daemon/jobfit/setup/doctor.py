@@ -12,7 +12,7 @@ from jobfit.setup.cluster_checks import configuration_checks, site_checks, tag_f
 from jobfit.setup.daemon_checks import daemon_checks
 from jobfit.setup.module_checks import module_checks
 from jobfit.setup.pool_checks import pool_checks
-from jobfit.setup.upgrade_check import upgrade_checks
+from jobfit.setup.upgrade_check import slurm_upgrade_checks
 
 _CONTROLLER_MEND = "Run doctor on the controller's host, with slurmctld up (`scontrol ping`)."
 
@@ -43,7 +43,7 @@ def examine(settings: Settings, job_options: Sequence[str] = ()) -> list[Check]:
         ("slurmdbd", "Start slurmdbd.", from_accounting),
     )
     checks = [check for group in groups for check in _guarded(*group)]
-    checks += upgrade_checks(configuration.text("SLURM_VERSION"), settings)
+    checks += slurm_upgrade_checks(configuration, settings)
     return [Check("controller", Verdict.OK, cluster), *dict.fromkeys(checks), *module_checks(settings)]
 
 
