@@ -184,3 +184,15 @@ def test_jobs_and_replay_need_no_bindings(tmp_path):
     jobfit("replay", path, "--json", "--per-job", tmp_path / "out.csv")
     header, *_, last = (line.split(",") for line in (tmp_path / "out.csv").read_text().splitlines())
     assert int(last[header.index("memory_bytes")]) < 1024 * MIB
+
+
+def test_a_rerun_within_the_same_second_is_a_run_of_its_own(tmp_path):
+    first = JOB | {"JobStatus": 2, "ExitCode": 1, "EpochWriteDate": 1100}
+    second = first | {"ExitCode": 0, "NumJobStarts": 2, "NumJobCompletions": 2, "EpochWriteDate": 1200}
+    runs, _ = read(
+        tmp_path, "".join(as_long(ad, "*** EPOCH ClusterId=12\n") for ad in (first, first, second))
+    )
+    with Store.open(str(tmp_path / "jobfit.db"), create=True) as store:
+        add_runs(store, runs)
+        assert add_runs(store, runs).new == 0
+        assert [run.state for run in find_runs(store, RunFilter())] == [State.FAILED, State.COMPLETED]

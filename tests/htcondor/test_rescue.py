@@ -141,21 +141,29 @@ def test_every_form_of_history_tells_the_same_story(site, tmp_path):
 
     def read(path):
         runs = read_runs(path, HistorySettings(), problems.append)
-        return sorted(runs, key=lambda run: (run.name, run.attempt))
+        return sorted(runs, key=lambda run: (run.name, run.start_time or 0, run.attempt))
 
     history, epochs = read(pool.folder / "ap1/history"), read(pool.folder / "ap1/epoch_history")
     assert history == read(tmp_path / "long") == read(tmp_path / "json") == read(tmp_path / "jsonl")
     assert not problems
-    for runs in (history, epochs):
-        told = {name: [run for run in runs if run.name == name] for name in JOBS}
-        rescued = (State.REQUEUED, TagState.RESCUED, 128)
-        assert [*map(gist, told["fits"])] == [(State.COMPLETED, TagState.CUT, 128)]
-        assert [*map(gist, told["uncut_fails"])] == [(State.FAILED, TagState.KEPT, 256)]
-        for name in ("fails_when_cut", "holds_itself", "leaves_no_output", "was_held"):
-            assert [*map(gist, told[name])] == [rescued, (State.COMPLETED, TagState.RESCUED, 256)], name
-        assert [*map(gist, told["always_fails"])] == [rescued, (State.FAILED, TagState.RESCUED, 256)]
-        for name, state in (("outgrows", State.COMPLETED), ("too_large", State.OUT_OF_MEMORY)):
-            assert rescued in map(gist, told[name]) and gist(told[name][-1]) == (state, TagState.RESCUED, 256)
+    cut_run = (State.REQUEUED, TagState.RESCUED, 128)
+    rescued = [cut_run, (State.COMPLETED, TagState.RESCUED, 256)]
+    stories = dict.fromkeys(
+        ("fails_when_cut", "holds_itself", "leaves_no_output", "was_held", "outgrows"), rescued
+    )
+    stories |= {
+        "fits": [(State.COMPLETED, TagState.CUT, 128)],
+        "uncut_fails": [(State.FAILED, TagState.KEPT, 256)],
+        "always_fails": [cut_run, (State.FAILED, TagState.RESCUED, 256)],
+        "too_large": [cut_run, (State.OUT_OF_MEMORY, TagState.RESCUED, 256)],
+    }
+    for name, story in stories.items():
+        assert [gist(run) for run in history if run.name == name] == story, name
+        # The epochs also hold each eviction, and each start that a machine refused.
+        *earlier, last = (gist(run) for run in epochs if run.name == name)
+        assert last == story[-1], name
+        assert set(story[:-1]) <= set(earlier), name
+        assert {state for state, _, _ in earlier} <= {State.REQUEUED, State.OUT_OF_MEMORY}, name
     with Store.open(str(tmp_path / "jobfit.db"), create=True) as store:
         add_runs(store, epochs)
         assert add_runs(store, history).new == 0

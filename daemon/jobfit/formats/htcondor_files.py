@@ -28,7 +28,7 @@ def looks_like_htcondor(head: str) -> bool:
 
 
 def read_ads(text: Text, reading: Reading) -> Iterator[Run]:
-    epochs: dict[tuple[str, int | None], None] = {}
+    epochs: dict[tuple[str, int | None, int | None], None] = {}
     found = _json_ads(text, reading) if _IN_JSON.match(text.head) else _long_ads(text, reading)
     for line, ad, kind in found:
         try:
@@ -39,7 +39,7 @@ def read_ads(text: Text, reading: Reading) -> Iterator[Run]:
             continue
         reading.rows += 1
         if kind and runs:  # A run that ends in a hold is written twice.
-            if (key := (runs[0].raw_job_id, runs[0].start_time)) in epochs:
+            if (key := (runs[0].raw_job_id, runs[0].start_time, runs[0].attempt)) in epochs:
                 continue
             epochs[key] = None
             if len(epochs) > _EPOCHS_REMEMBERED:

@@ -36,8 +36,11 @@ def is_same_run(one: Run, other: Run) -> bool:
 def _is_same_htcondor_run(one: Run, other: Run) -> bool:
     """Its raw id names its schedd, and all the runs of a job have one submit time."""
     schedds = {run.raw_job_id.partition("#")[0] for run in (one, other)} - {""}
+    # A job that fails at once can be rerun within the same second.
+    are_two_attempts = one.has_ended and other.has_ended and one.attempt != other.attempt
     return (
         len(schedds) < 2
+        and not are_two_attempts
         and (one.job_id, one.submit_time) == (other.job_id, other.submit_time)
         and (one.start_time == other.start_time or None in (one.start_time, other.start_time))
     )
