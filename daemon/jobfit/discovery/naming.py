@@ -53,7 +53,7 @@ def name_groups(
     previous_names: Sequence[str],
 ) -> tuple[Profile, ...]:
     """A previous name is not given to another group, since a steering rule may still name it."""
-    groups = labels.max() + 1
+    groups = int(labels.max()) + 1
     medians, distinctions = [], []
     for trait in traits:
         medians.append(

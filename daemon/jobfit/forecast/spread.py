@@ -77,4 +77,4 @@ def _summary(came: Floats, weights: Floats) -> tuple[float, float, Floats, Float
     low = np.searchsorted(up_to, (1 - _AIMS) / 2)
     covered = up_to - (up_to - shares)[low, None]
     high = np.maximum(middle, np.abs(covered - _AIMS[:, None]).argmin(axis=1))
-    return values[middle], values @ shares, values[low], values[high]
+    return float(values[middle]), float(values @ shares), values[low], values[high]

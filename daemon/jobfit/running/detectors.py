@@ -78,7 +78,7 @@ def svm(points: Floats, packet: int = _PACKET) -> Places:
         model = classifier(C=_SVM_COST, gamma=len(inside), tol=0.01)
         model.fit(np.vstack([inside, outside]), np.arange(len(inside) + len(outside)) < len(inside))
         areas = np.bincount(_PLANE_PHASES[model.predict(_PLANE)], minlength=PHASE_COUNT)
-        return np.asarray(areas / max(1, areas.sum()))
+        return np.asarray(areas / max(1, int(areas.sum())))
 
     def label(part: Floats) -> Places:
         nonlocal previous
