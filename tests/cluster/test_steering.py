@@ -42,8 +42,8 @@ PASTS = {
 @pytest.fixture(scope="module")
 def site(start_slurm):
     cluster, daemon = start_cluster(start_slurm, ENFORCE | RULES, CONF, more_nodes=FAT_NODE)
+    cluster.run("sacctmgr", "-i", "delete", "user", "bob")
     cluster.run("sacctmgr", "-i", "add", "user", "bob", "account=science", "partition=main")
-    cluster.run("sacctmgr", "-i", "delete", "user", "bob", "account=science", "partition=")
     with Store.open(daemon.store, create=True) as store:
         for index, ((user, name), kinds) in enumerate(PASTS.items(), start=1):
             runs = past_runs(user, name, first_id=1_000_000 + 100 * index)
