@@ -3,8 +3,8 @@
 import numpy as np
 
 from jobfit.coflow.fabric import Demand, Fabric
+from jobfit.coflow.features import COFLOW_FEATURES, FLOW_FEATURES, features_of
 from jobfit.coflow.network import Network
-from jobfit.coflow.picture import COFLOW_FEATURES, FLOW_FEATURES, picture_of
 from jobfit.coflow.policies import Queueing
 from jobfit.coflow.trace import Floats
 
@@ -20,14 +20,14 @@ class Learned(Queueing):
         self.states = np.zeros((coflows, len(COFLOW_FEATURES)))
 
     def keys(self, fabric: Fabric, demand: Demand) -> Floats:
-        picture = picture_of(fabric, demand)
+        features = features_of(fabric, demand)
         rows = self._is_new[demand.coflows].nonzero()[0]
         if len(rows):
             new = demand.coflows[rows]
             self._is_new[new] = False
-            self.states[new] = picture.coflows[rows]
-            self._weights[new] += self._network.output(picture.coflows[rows])
+            self.states[new] = features.coflows[rows]
+            self._weights[new] += self._network.output(features.coflows[rows])
         weights = self._weights[demand.coflows].T.take(demand.row, axis=1)
-        keys: Floats = np.log(demand.bottlenecks)[demand.row] + np.einsum("kf,kf->f", weights, picture.flows)
+        keys: Floats = np.log(demand.bottlenecks)[demand.row] + np.einsum("kf,kf->f", weights, features.flows)
         keys -= keys.min()
         return keys

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jobfit.coflow.picture import COFLOW_FEATURES, FLOW_FEATURES
+from jobfit.coflow.features import COFLOW_FEATURES, FLOW_FEATURES
 from jobfit.coflow.trace import Floats
 from jobfit.errors import JobfitError
 from jobfit.units import MIB

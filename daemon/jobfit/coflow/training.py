@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from jobfit.coflow.fabric import completion_seconds
+from jobfit.coflow.features import FLOW_FEATURES
 from jobfit.coflow.learned import Learned
 from jobfit.coflow.network import Network
-from jobfit.coflow.picture import FLOW_FEATURES
 from jobfit.coflow.trace import Floats, Trace
 from jobfit.coflow.workload import HOSTS, Purpose, draw_workload
 

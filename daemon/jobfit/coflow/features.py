@@ -21,12 +21,12 @@ FLOW_FEATURES = (
 )
 
 
-class Picture(NamedTuple):
+class Features(NamedTuple):
     coflows: Floats  # By coflow and feature.
     flows: Floats  # By feature and flow.
 
 
-def picture_of(fabric: Fabric, demand: Demand) -> Picture:
+def features_of(fabric: Fabric, demand: Demand) -> Features:
     loads, bottlenecks, row = demand.loads, demand.bottlenecks, demand.row
     sender, receiver = fabric.sender[demand.flows], fabric.receiver[demand.flows]
     work = loads.sum(axis=1)
@@ -58,4 +58,4 @@ def picture_of(fabric: Fabric, demand: Demand) -> Picture:
     flows[6] = 1 - np.maximum(queued.take(demand.sending), queued.take(demand.receiving)) / longest_queue[row]
     flows[7] = fabric.remaining[demand.flows] / bottleneck
     flows[8] = np.log((1 + claims[sender] + claims[receiver]) / (1 + 2 * crowding))
-    return Picture(coflows, flows)
+    return Features(coflows, flows)
