@@ -15,7 +15,7 @@ from jobfit.schedulers.htcondor.schedd import Schedd
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.settings import Settings
 from jobfit.settings.htcondor import HTCondorSettings
-from jobfit.setup.pool_checks import pool_checks
+from jobfit.setup.checks.pool import pool_checks
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, find_runs
 from testbed.daemon import JOBFIT

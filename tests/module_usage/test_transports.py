@@ -17,7 +17,7 @@ from jobfit.records.run import Run, State
 from jobfit.rpc.munge import BadCredentialError, Munge
 from jobfit.rpc.sealed import SERVICE, ask_daemon, seal_reply, seal_request
 from jobfit.settings import load_settings
-from jobfit.setup.module_checks import module_checks
+from jobfit.setup.checks.modules import module_checks
 from jobfit.store.database import Store
 from jobfit.store.module_queries import LoadFilter, count_loads
 from jobfit.store.runs import add_runs

@@ -12,8 +12,10 @@ import pytest
 from jobfit.errors import JobfitError
 from jobfit.schedulers.slurm.checks import Verdict
 from jobfit.settings import load_settings
-from jobfit.setup import htcondor_plan, lmod_plan, service
-from jobfit.setup.doctor import examine
+from jobfit.setup.checks.chain import examine
+from jobfit.setup.plans import htcondor as htcondor_plan
+from jobfit.setup.plans import lmod as lmod_plan
+from jobfit.setup.plans import service
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import add_user, wait_until
 from tests.history_files import jobfit

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
-from jobfit.setup import plan as plans
 from jobfit.setup.lua_edit import has_string, with_last_statements
-from jobfit.setup.own_config import OwnConfig
-from jobfit.setup.plan import Plan, write_files
-from jobfit.setup.slurm_conf import SlurmConf
+from jobfit.setup.plans import plan as plans
+from jobfit.setup.plans.own_config import OwnConfig
+from jobfit.setup.plans.plan import Plan, write_files
+from jobfit.setup.plans.slurm_conf import SlurmConf
 
 STATEMENTS = (
     "local function rule(job) if job then return 1 elseif not job then return 2 end end",

@@ -11,9 +11,9 @@ from rich.text import Text
 from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app, print_json
 from jobfit.schedulers.slurm.checks import Check, Verdict
 from jobfit.settings import load_settings
-from jobfit.setup.doctor import examine
-from jobfit.setup.pool_checks import rehearse_on_pool
-from jobfit.setup.rehearsal import rehearse
+from jobfit.setup.checks.chain import examine
+from jobfit.setup.checks.pool import rehearse_on_pool
+from jobfit.setup.checks.slurm_rehearsal import rehearse
 from jobfit.units import printable
 
 app = command_app()

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from jobfit.cli.common import ConfigOption, JsonOption, command_app, print_json
-from jobfit.setup.htcondor_plan import plan_htcondor
-from jobfit.setup.lmod_plan import plan_lmod
-from jobfit.setup.own_config import OwnConfig
-from jobfit.setup.plan import FileChange, Plan, run_commands, write_files
-from jobfit.setup.slurm_plan import plan_slurm
+from jobfit.setup.plans.htcondor import plan_htcondor
+from jobfit.setup.plans.lmod import plan_lmod
+from jobfit.setup.plans.own_config import OwnConfig
+from jobfit.setup.plans.plan import FileChange, Plan, run_commands, write_files
+from jobfit.setup.plans.slurm import plan_slurm
 from jobfit.units import printable
 
 app = command_app()

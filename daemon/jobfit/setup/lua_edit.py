@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from jobfit.errors import JobfitError
-from jobfit.setup.plan import with_lines
+from jobfit.setup.plans.plan import with_lines
 
 _TOKEN = re.compile(
     r"""

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from jobfit.errors import JobfitError
-from jobfit.formats import htcondor_jobs as jobs
-from jobfit.formats.classad_syntax import literal
+from jobfit.formats.htcondor import jobs
+from jobfit.formats.htcondor.classad_syntax import literal
 from jobfit.history.schedd import last_gap_time
 from jobfit.schedulers.htcondor.checks import (
     INSTALL,
@@ -21,7 +21,7 @@ from jobfit.schedulers.htcondor.schedd import Schedd, schedds_of
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.checks import Check, Verdict
 from jobfit.settings import Settings
-from jobfit.setup.upgrade_check import upgrade_checks
+from jobfit.setup.checks.upgrade import upgrade_checks
 from jobfit.store.database import Store
 from jobfit.tag import REHEARSAL_ID
 from jobfit.units import DAY, show_seconds

@@ -11,7 +11,7 @@ from jobfit.rpc.sealed import ask_daemon
 from jobfit.schedulers.slurm.checks import Check, Verdict
 from jobfit.settings import Settings
 from jobfit.settings.modules import ModuleSettings
-from jobfit.setup.lmod_plan import find_lmod
+from jobfit.setup.plans.lmod import find_lmod
 from jobfit.v1.user_pb2 import JobsRequest, JobsResponse
 
 _TIMEOUT_SECONDS = 30

@@ -8,11 +8,11 @@ from jobfit.schedulers.slurm.checks import Check, Verdict, rescue_checks
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.site import read_site
 from jobfit.settings import Settings
-from jobfit.setup.cluster_checks import configuration_checks, site_checks, tag_field_check
-from jobfit.setup.daemon_checks import daemon_checks
-from jobfit.setup.module_checks import module_checks
-from jobfit.setup.pool_checks import pool_checks
-from jobfit.setup.upgrade_check import slurm_upgrade_checks
+from jobfit.setup.checks.cluster import configuration_checks, site_checks, tag_field_check
+from jobfit.setup.checks.daemon import daemon_checks
+from jobfit.setup.checks.modules import module_checks
+from jobfit.setup.checks.pool import pool_checks
+from jobfit.setup.checks.upgrade import slurm_upgrade_checks
 
 _CONTROLLER_MEND = "Run doctor on the controller's host, with slurmctld up (`scontrol ping`)."
 

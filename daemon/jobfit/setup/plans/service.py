@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jobfit.errors import JobfitError
 from jobfit.settings import DEFAULT_PATH
-from jobfit.setup.plan import Plan, read_text
+from jobfit.setup.plans.plan import Plan, read_text
 
 # The admin's own comes first, and takes the drop-ins.
 UNIT_FOLDERS = (Path("/etc/systemd/system"), Path("/usr/lib/systemd/system"))

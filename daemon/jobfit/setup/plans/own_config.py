@@ -8,7 +8,7 @@ from pathlib import Path
 import tomlkit
 
 from jobfit.settings import DEFAULT_PATH, Settings, load_settings
-from jobfit.setup.plan import Plan, read_text
+from jobfit.setup.plans.plan import Plan, read_text
 
 
 class OwnConfig:

@@ -7,9 +7,9 @@ from pathlib import Path
 from jobfit.errors import JobfitError
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.schedulers.slurm.configuration import release_of
-from jobfit.setup.own_config import OwnConfig
-from jobfit.setup.plan import Plan, output_of
-from jobfit.setup.service import daemon_user, environment_lines, plan_service
+from jobfit.setup.plans.own_config import OwnConfig
+from jobfit.setup.plans.plan import Plan, output_of
+from jobfit.setup.plans.service import daemon_user, environment_lines, plan_service
 
 _WHERE = "run this on the host of a running schedd"
 # A client proves its name to a schedd on the same host by making a folder in /tmp.

@@ -11,11 +11,11 @@ from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.limits import show_rows
 from jobfit.settings import Settings
 from jobfit.setup import lua_edit, plugin_files
-from jobfit.setup.cluster_checks import tag_field_check
-from jobfit.setup.own_config import OwnConfig
-from jobfit.setup.plan import Plan, read_text
-from jobfit.setup.service import daemon_user, environment_lines, plan_service
-from jobfit.setup.slurm_conf import SlurmConf
+from jobfit.setup.checks.cluster import tag_field_check
+from jobfit.setup.plans.own_config import OwnConfig
+from jobfit.setup.plans.plan import Plan, read_text
+from jobfit.setup.plans.service import daemon_user, environment_lines, plan_service
+from jobfit.setup.plans.slurm_conf import SlurmConf
 
 
 def plan_slurm(config: OwnConfig, user_name: str | None) -> Plan:

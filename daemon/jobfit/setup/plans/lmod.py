@@ -11,9 +11,9 @@ from jobfit.errors import JobfitError
 from jobfit.schedulers.templates import templates
 from jobfit.settings.daemon import split_address
 from jobfit.setup import lua_edit
-from jobfit.setup.own_config import OwnConfig
-from jobfit.setup.plan import Plan, output_of, read_text
-from jobfit.setup.service import daemon_user, plan_reload
+from jobfit.setup.plans.own_config import OwnConfig
+from jobfit.setup.plans.plan import Plan, output_of, read_text
+from jobfit.setup.plans.service import daemon_user, plan_reload
 
 PACKAGED_HOOK = Path("/usr/share/jobfit/lmod")  # jobfit-node's. Its config.lua is a link into /etc.
 PROFILE_FOLDER = Path("/etc/profile.d")

@@ -6,7 +6,7 @@ from jobfit.errors import JobfitError
 from jobfit.schedulers.slurm.checks import Check, Verdict
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.settings import Settings
-from jobfit.setup.plan import read_text
+from jobfit.setup.plans.plan import read_text
 from jobfit.setup.plugin_files import plugin_texts
 
 
