@@ -20,7 +20,7 @@ import polars as pl
 
 from benchmarks import daemon_speed
 from benchmarks.synthetic_dump import END_TIME
-from jobfit.formats.classad import Ad
+from jobfit.formats.htcondor.classad import Ad
 from jobfit.running import archive
 from jobfit.running.usage import SAMPLE_SCHEMA
 from jobfit.running.watch import Watch

@@ -12,8 +12,8 @@ import zstandard
 
 from benchmarks.synthetic_dump import write_dump
 from jobfit.errors import JobfitError
-from jobfit.formats import sacct_rows
 from jobfit.formats.read import read_runs
+from jobfit.formats.slurm.to_runs import stream
 from jobfit.settings.history import HistorySettings
 from jobfit.units import MIB
 from tests.history_files import DUMP, read_content, read_path
@@ -78,8 +78,8 @@ def test_bad_files_name_their_cause(tmp_path, cause):
 
 
 def test_a_job_cannot_have_endless_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr(sacct_rows, "MAX_STEPS", 1000)
-    monkeypatch.setattr(sacct_rows, "ROWS_AT_A_TIME", 10)
+    monkeypatch.setattr(stream, "MAX_STEPS", 1000)
+    monkeypatch.setattr(stream, "ROWS_AT_A_TIME", 10)
     monkeypatch.setattr("jobfit.formats.source.BLOCK_CHARACTERS", 1)
     with pytest.raises(JobfitError, match="over 1,000 steps"):
         read_content(tmp_path, "JobID|MaxRSS\n1|\n" + "1.0|1K\n" * 99_000)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.formats.sacct_columns import SACCT_COMMAND
+from jobfit.formats.slurm.sacct_columns import SACCT_COMMAND
 from jobfit.history.follow import catch_up
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.accounting import ended_runs

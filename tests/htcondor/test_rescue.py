@@ -2,8 +2,8 @@
 
 import pytest
 
-from jobfit.formats.classad import Ad
-from jobfit.formats.htcondor_jobs import decision_prefix
+from jobfit.formats.htcondor.classad import Ad
+from jobfit.formats.htcondor.jobs import decision_prefix
 from jobfit.formats.read import read_runs
 from jobfit.records.run import State
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text

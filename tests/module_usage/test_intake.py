@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.formats.module_report import WHOLE, RefusedError, Report, parse_collector_line
+from jobfit.formats.modules.hook_report import WHOLE, RefusedError, Report, parse_collector_line
 from jobfit.module_usage.collector_log import CollectorLog
 from jobfit.module_usage.intake import Intake
 from jobfit.records.module_load import Module

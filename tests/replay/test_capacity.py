@@ -1,7 +1,7 @@
 import pytest
 
 from jobfit.engine.requests import request_of
-from jobfit.formats.sinfo import NodeGroup
+from jobfit.formats.slurm.sinfo import NodeGroup
 from jobfit.records.run import Run, State
 from jobfit.replay.capacity import Scenario, simulate_capacity
 from jobfit.replay.driver import ReplayedJob

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.formats.sinfo import NodeGroup
+from jobfit.formats.slurm.sinfo import NodeGroup
 from jobfit.replay.easy import PoolJob, simulate_easy
 from jobfit.replay.nodes import BACKFILL_SECONDS, NodeJob, fits_cluster, simulate_nodes
 

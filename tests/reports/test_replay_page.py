@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.formats.sinfo import parse_node_groups
+from jobfit.formats.slurm.sinfo import parse_node_groups
 from jobfit.replay.sample import sample_history
 from jobfit.reports.replay.findings import BUDGETS, Options, find
 from jobfit.reports.replay.page import html_page

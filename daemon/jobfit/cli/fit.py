@@ -12,7 +12,7 @@ import typer
 from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app, print_json
 from jobfit.cli.daemon_calls import connect, wait_while_learning
 from jobfit.errors import JobfitError
-from jobfit.formats.slurm_values import parse_duration_seconds, parse_size_bytes
+from jobfit.formats.slurm.values import parse_duration_seconds, parse_size_bytes
 from jobfit.reports.dry_run import dry_run_lines, dry_run_object
 from jobfit.rpc.submission import SCRIPT_LIMIT_BYTES, UNLIMITED_MINUTES
 from jobfit.units import MIB, MINUTE

@@ -13,10 +13,10 @@ import polars as pl
 import typer
 
 from jobfit.errors import JobfitError
+from jobfit.formats.local_time import zone_named
 from jobfit.formats.read import read_frames
 from jobfit.formats.reading import Problem, Reading
 from jobfit.formats.source import Text, files_in
-from jobfit.formats.wall_clock import zone_named
 from jobfit.records.run import Run
 from jobfit.settings import Settings, load_settings
 from jobfit.store.database import Store

@@ -25,8 +25,8 @@ from jobfit.cli.history_options import (
     progress_bar,
 )
 from jobfit.errors import JobfitError
-from jobfit.formats.classad import Ad, BadAd
-from jobfit.formats.htcondor_jobs import describe_ad
+from jobfit.formats.htcondor.classad import Ad, BadAd
+from jobfit.formats.htcondor.jobs import describe_ad
 from jobfit.formats.reading import Problem
 from jobfit.module_usage.importing import LogImporter
 from jobfit.settings import Settings

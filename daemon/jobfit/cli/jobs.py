@@ -15,9 +15,9 @@ from jobfit.cli import history_options as history
 from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app
 from jobfit.cli.remote import ServerOption, server_to_ask
 from jobfit.errors import JobfitError
+from jobfit.formats.local_time import zone_named
 from jobfit.formats.run_frame import RUN_SCHEMA, frame_of_rows
-from jobfit.formats.slurm_values import parse_state
-from jobfit.formats.wall_clock import zone_named
+from jobfit.formats.slurm.values import parse_state
 from jobfit.records.run import State
 from jobfit.reports import export, job_list
 from jobfit.settings import Settings

@@ -14,7 +14,7 @@ import typer
 from jobfit.cli import history_options as history
 from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app
 from jobfit.errors import JobfitError
-from jobfit.formats.wall_clock import zone_named
+from jobfit.formats.local_time import zone_named
 from jobfit.module_usage import tree
 from jobfit.module_usage.cost import cost_by_module
 from jobfit.module_usage.importing import LogImporter

@@ -22,7 +22,7 @@ from jobfit.cli.common import (
 from jobfit.cli.sizing_options import RiskBudgetOption, done_bar, load_some_runs, sizing_settings
 from jobfit.cli.workload_options import swf_header
 from jobfit.errors import JobfitError
-from jobfit.formats.sinfo import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
+from jobfit.formats.slurm.sinfo import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
 from jobfit.formats.source import text_lines
 from jobfit.parallel import open_runner
 from jobfit.records.profile import ProfileSet

@@ -15,7 +15,7 @@ from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, check_outpu
 from jobfit.cli.workload_options import site_zone, submitted_frames, swf_header
 from jobfit.errors import JobfitError
 from jobfit.extras import require
-from jobfit.formats.wall_clock import zone_named
+from jobfit.formats.local_time import zone_named
 from jobfit.reports import synth as report
 from jobfit.reports.export import replacing
 from jobfit.reports.figures import check_figure_path, save_figure

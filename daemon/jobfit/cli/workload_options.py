@@ -10,9 +10,9 @@ import polars as pl
 
 from jobfit.cli.history_options import open_history, tell
 from jobfit.errors import JobfitError
+from jobfit.formats.local_time import zone_named
 from jobfit.formats.source import open_text
 from jobfit.formats.swf import SwfHeader, looks_like_swf, read_swf_header
-from jobfit.formats.wall_clock import zone_named
 from jobfit.settings import Settings
 from jobfit.store.runs import RunFilter, find_frames
 

@@ -1,6 +1,7 @@
 """What a zone's wall clock reads, for many instants at once. A zone of None is the machine's."""
 
 from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,11 @@ WEEK = 7 * DAY
 FROM_MONDAY_SECONDS = 3 * DAY
 
 _QUARTER_SECONDS = HOUR // 4
+
+
+def zone_named(name: str) -> ZoneInfo | None:
+    """None is the machine's zone, as datetime has it."""
+    return None if name == "local" else ZoneInfo(name)
 
 
 def local_moment(time: int, zone: tzinfo | None) -> datetime:

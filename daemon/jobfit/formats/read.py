@@ -6,12 +6,15 @@ from pathlib import Path
 import polars as pl
 
 from jobfit.errors import JobfitError
-from jobfit.formats import htcondor_files, jobcomp, module_log, sacct_delimited, sacct_table, slurm_json, swf
+from jobfit.formats import swf
 from jobfit.formats.doubts import with_doubts
+from jobfit.formats.htcondor import files as htcondor_files
+from jobfit.formats.modules import site_log
 from jobfit.formats.reading import NotHistoryError, Problem, Reading, quoted
 from jobfit.formats.run_frame import RUN_FIELDS, frames_of, runs_in
-from jobfit.formats.sacct_columns import SACCT_COMMAND, losses
-from jobfit.formats.sacct_rows import run_frames
+from jobfit.formats.slurm.sacct_columns import SACCT_COMMAND, losses
+from jobfit.formats.slurm.to_rows import aligned_table, delimited, jobcomp, json_jobs
+from jobfit.formats.slurm.to_runs.stream import run_frames
 from jobfit.formats.source import Text, files_in, open_text
 from jobfit.records.run import Run
 from jobfit.settings.history import HistorySettings
@@ -24,9 +27,9 @@ def _htcondor(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
 
 
 def _json(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
-    if not slurm_json.looks_like_json(text.head):
+    if not json_jobs.looks_like_json(text.head):
         return None
-    return _noting_losses(run_frames(slurm_json.read_rows(text, reading), reading), [], reading)
+    return _noting_losses(run_frames(json_jobs.read_rows(text, reading), reading), [], reading)
 
 
 def _jobcomp(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
@@ -37,9 +40,9 @@ def _jobcomp(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
 
 
 def _table(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
-    if (table := sacct_table.find_table(text.head)) is None:
+    if (table := aligned_table.find_table(text.head)) is None:
         return None
-    frames = run_frames(sacct_table.read_rows(text, table, reading), reading)
+    frames = run_frames(aligned_table.read_rows(text, table, reading), reading)
     return _noting_losses(frames, losses(table.spans), reading)
 
 
@@ -50,9 +53,9 @@ def _swf(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
 
 
 def _delimited(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
-    if (layout := sacct_delimited.find_layout(text.head, reading)) is None:
+    if (layout := delimited.find_layout(text.head, reading)) is None:
         return None
-    frames = run_frames(sacct_delimited.read_rows(text, layout, reading), reading)
+    frames = run_frames(delimited.read_rows(text, layout, reading), reading)
     return _noting_losses(frames, losses(layout.wanted), reading)
 
 
@@ -100,7 +103,7 @@ def read_frames(
                     columns=tuple(columns),
                     delimiter=delimiter,
                 )
-                if columns or not module_log.looks_like_module_log(text.head):
+                if columns or not site_log.looks_like_module_log(text.head):
                     yield from _read_text(text, reading)
                 elif on_module_log:
                     on_module_log(text, reading)

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from jobfit.formats.reading import Problem, Reading, quoted
-from jobfit.formats.slurm_values import LARGEST_NUMBER, parse_state
+from jobfit.formats.slurm.values import LARGEST_NUMBER, parse_state
 from jobfit.formats.source import open_text
 from jobfit.units import DAY
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jobfit.formats.classad import Ad, BadAd
 from jobfit.formats.doubts import with_doubts
-from jobfit.formats.htcondor_runs import RUN_ATTRIBUTES, runs_of
+from jobfit.formats.htcondor.classad import Ad, BadAd
+from jobfit.formats.htcondor.runs import RUN_ATTRIBUTES, runs_of
 from jobfit.formats.run_frame import frames_of
 from jobfit.records.run import Run
 from jobfit.schedulers.htcondor.schedd import Schedd

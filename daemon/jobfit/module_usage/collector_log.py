@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from jobfit.errors import JobfitError
-from jobfit.formats.module_report import COLLECTOR_PREFIX
+from jobfit.formats.modules.hook_report import COLLECTOR_PREFIX
 from jobfit.store.module_loads import LogMark
 from jobfit.units import KIB, MIB
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from itertools import islice
 
-from jobfit.formats.module_log import read_module_log
+from jobfit.formats.modules.site_log import read_module_log
 from jobfit.formats.reading import NotHistoryError, Reading
 from jobfit.formats.source import Text
 from jobfit.module_usage.ownership import job_at, known_jobs

@@ -6,7 +6,7 @@ from collections import Counter
 from functools import lru_cache
 
 from jobfit.events import ModulesLoaded
-from jobfit.formats.module_report import Refusal, RefusedError, Report
+from jobfit.formats.modules.hook_report import Refusal, RefusedError, Report
 from jobfit.module_usage.news import News
 from jobfit.records.module_load import ModuleLoad
 from jobfit.store.module_loads import Fold, key_of, rows_of_set

@@ -1,7 +1,7 @@
 """What the engine has yet to hear of the modules loaded inside jobs. Each event costs `Fit` a moment."""
 
 from jobfit.events import ModulesLoaded
-from jobfit.formats.script_modules import MOST_MODULES
+from jobfit.formats.modules.batch_script import MOST_MODULES
 from jobfit.records.module_load import ModuleLoad
 
 # The tasks of an array run one script, so a few speak for all.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jobfit.formats.sinfo import NodeGroup
+from jobfit.formats.slurm.sinfo import NodeGroup
 
 # Slurm's defaults: bf_interval and bf_max_job_test.
 BACKFILL_SECONDS = 30

@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from jobfit.errors import JobfitError
-from jobfit.formats.module_report import (
+from jobfit.formats.modules.hook_report import (
     MOST_MODULES,
     WHOLE,
     Refusal,

@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 
-from jobfit.formats.script_modules import MOST_MODULES, script_modules
-from jobfit.formats.slurm_values import parse_array
+from jobfit.formats.modules.batch_script import MOST_MODULES, script_modules
+from jobfit.formats.slurm.values import parse_array
 from jobfit.policy.traits import is_workflow_task, script_digest, text_traits
 from jobfit.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.records.site import Partition, Site

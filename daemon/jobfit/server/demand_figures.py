@@ -17,8 +17,8 @@ from jobfit.forecast.outlook import (
     outlook,
     timeline_of,
 )
+from jobfit.formats.local_time import zone_named
 from jobfit.formats.run_frame import frame_of_rows
-from jobfit.formats.wall_clock import zone_named
 from jobfit.server.companion import Figure
 from jobfit.settings import Settings
 from jobfit.store.database import Store

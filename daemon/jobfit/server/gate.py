@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from jobfit.events import Claimed, Event, Released
-from jobfit.formats import htcondor_jobs as jobs
-from jobfit.formats.classad import BadAd
-from jobfit.formats.classad_syntax import literal
+from jobfit.formats.htcondor import jobs
+from jobfit.formats.htcondor.classad import BadAd
+from jobfit.formats.htcondor.classad_syntax import literal
 from jobfit.policy.modes import mode_for
 from jobfit.policy.tagging import tag_for
 from jobfit.records.decision import Decision, Mode

@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from jobfit.formats.module_report import Refusal, RefusedError, parse_collector_line
+from jobfit.formats.modules.hook_report import Refusal, RefusedError, parse_collector_line
 from jobfit.module_usage.collector_log import CollectorLog
 from jobfit.module_usage.intake import Intake, user_name
 from jobfit.module_usage.ownership import check_named_jobs

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from jobfit.errors import JobfitError
 from jobfit.events import SiteChanged
-from jobfit.formats.classad import Ad, BadAd
-from jobfit.formats.htcondor_jobs import describe_ad
+from jobfit.formats.htcondor.classad import Ad, BadAd
+from jobfit.formats.htcondor.jobs import describe_ad
 from jobfit.history.schedd import follow
 from jobfit.records.site import Site
 from jobfit.schedulers.htcondor.checks import plugin_faults, read_configuration, rescue_faults

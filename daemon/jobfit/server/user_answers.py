@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from jobfit.errors import JobfitError
-from jobfit.formats.module_report import Refusal, RefusedError
+from jobfit.formats.modules.hook_report import Refusal, RefusedError
 from jobfit.records.run import State
 from jobfit.reports.job_story import find_story
 from jobfit.rpc.client import Client

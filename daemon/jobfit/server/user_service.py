@@ -14,7 +14,7 @@ import grpc
 from google.protobuf.message import Message
 
 from jobfit.errors import JobfitError
-from jobfit.formats.module_report import Refusal, RefusedError
+from jobfit.formats.modules.hook_report import Refusal, RefusedError
 from jobfit.module_usage.intake import Intake, user_name
 from jobfit.rpc.munge import Munge, MungeError
 from jobfit.rpc.sealed import LONGEST_REQUEST_BYTES, SERVICE, open_request, seal_reply, to_report

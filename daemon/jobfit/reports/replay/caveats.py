@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from jobfit.formats.sinfo import SINFO_COMMAND
+from jobfit.formats.slurm.sinfo import SINFO_COMMAND
 from jobfit.records.run import Run
 from jobfit.replay.capacity import Capacity
 from jobfit.replay.driver import ReplayedJob

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from jobfit.formats.sinfo import NodeGroup
+from jobfit.formats.slurm.sinfo import NodeGroup
 from jobfit.parallel import HERE, Runner
 from jobfit.records.profile import ProfileSet
 from jobfit.records.run import Run

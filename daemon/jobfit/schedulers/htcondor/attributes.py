@@ -1,7 +1,7 @@
 """What we write on a job, as ClassAd text. Memory is in MiB and disk in KiB, as HTCondor's own are."""
 
-from jobfit.formats.classad_syntax import literal
-from jobfit.formats.htcondor_jobs import Grant
+from jobfit.formats.htcondor.classad_syntax import literal
+from jobfit.formats.htcondor.jobs import Grant
 from jobfit.records.decision import Decision, Mode
 from jobfit.records.request import Memory
 from jobfit.tag import Tag

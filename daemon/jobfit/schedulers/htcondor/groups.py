@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from jobfit.formats.classad import Ad
+from jobfit.formats.htcondor.classad import Ad
 
 SPANS_IN_A_CONSTRAINT = 100
 _MANY_JOBS = 250

@@ -4,7 +4,7 @@ import re
 import zlib
 
 from jobfit.errors import JobfitError
-from jobfit.formats.htcondor_jobs import CHOSEN_HOLDS
+from jobfit.formats.htcondor.jobs import CHOSEN_HOLDS
 from jobfit.records.decision import Mode
 from jobfit.schedulers.templates import templates
 from jobfit.settings import Settings

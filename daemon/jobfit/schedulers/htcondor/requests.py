@@ -2,8 +2,8 @@
 
 import re
 
-from jobfit.formats import htcondor_jobs as jobs
-from jobfit.formats.classad import Ad, BadAd
+from jobfit.formats.htcondor import jobs
+from jobfit.formats.htcondor.classad import Ad, BadAd
 from jobfit.policy.traits import is_workflow_task, script_digest, text_traits
 from jobfit.records.request import Request, Trait
 from jobfit.settings.policy import PatternSettings

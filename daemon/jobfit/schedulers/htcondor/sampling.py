@@ -4,8 +4,8 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from jobfit.formats import htcondor_jobs as ads
-from jobfit.formats.classad import Ad, BadAd
+from jobfit.formats.htcondor import jobs as ads
+from jobfit.formats.htcondor.classad import Ad, BadAd
 from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, changeable_traits
 from jobfit.schedulers.htcondor.schedd import ScheddRefused, schedds_of
 from jobfit.schedulers.interface import SchedulerError

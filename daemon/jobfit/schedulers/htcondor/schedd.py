@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from jobfit.errors import JobfitError
 from jobfit.extras import require
-from jobfit.formats.classad import Ad
+from jobfit.formats.htcondor.classad import Ad
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.settings.htcondor import HTCondorSettings
 from jobfit.units import MIB

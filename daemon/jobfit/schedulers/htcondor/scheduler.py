@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jobfit.errors import JobfitError
-from jobfit.formats import htcondor_jobs as jobs
-from jobfit.formats.classad import Ad, BadAd
-from jobfit.formats.classad_syntax import literal
-from jobfit.formats.htcondor_runs import state_of_hold
+from jobfit.formats.htcondor import jobs
+from jobfit.formats.htcondor.classad import Ad, BadAd
+from jobfit.formats.htcondor.classad_syntax import literal
+from jobfit.formats.htcondor.runs import state_of_hold
 from jobfit.records.request import Trait
 from jobfit.records.run import State
 from jobfit.schedulers.htcondor.attributes import decision_text, grant_for

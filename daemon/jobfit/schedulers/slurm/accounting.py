@@ -12,12 +12,12 @@ from functools import lru_cache
 
 import polars as pl
 
-from jobfit.formats.doubts import NodeSharing
 from jobfit.formats.reading import Reading
 from jobfit.formats.run_frame import runs_in
-from jobfit.formats.sacct_columns import LINE, RECOMMENDED
-from jobfit.formats.sacct_jobs import HAS_OPEN_STEP
-from jobfit.formats.sacct_rows import run_frames
+from jobfit.formats.slurm.sacct_columns import LINE, RECOMMENDED
+from jobfit.formats.slurm.to_runs.jobs import HAS_OPEN_STEP
+from jobfit.formats.slurm.to_runs.node_sharing import NodeSharing
+from jobfit.formats.slurm.to_runs.stream import run_frames
 from jobfit.records.run import Run, State
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import run_command

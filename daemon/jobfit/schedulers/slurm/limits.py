@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jobfit.formats.slurm_values import parse_duration_seconds
+from jobfit.formats.slurm.values import parse_duration_seconds
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import run_command
 from jobfit.schedulers.slurm.configuration import Configuration

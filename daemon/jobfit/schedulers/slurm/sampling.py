@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from jobfit.formats.slurm_values import (
+from jobfit.formats.slurm.values import (
     count_gpus,
     expand_hosts,
     parse_count,

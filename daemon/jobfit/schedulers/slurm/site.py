@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from jobfit.formats.slurm_values import parse_duration_seconds
+from jobfit.formats.slurm.values import parse_duration_seconds
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.records.site import Partition, Reservation, Site
 from jobfit.schedulers.interface import SchedulerError

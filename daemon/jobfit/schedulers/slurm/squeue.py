@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Sequence
 
-from jobfit.formats.slurm_values import parse_count, parse_duration_seconds, parse_size_bytes, parse_tres
+from jobfit.formats.slurm.values import parse_count, parse_duration_seconds, parse_size_bytes, parse_tres
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.schedulers.interface import QueuedJob, SchedulerError
 from jobfit.schedulers.slurm.commands import read_bytes, run_command

@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jobfit.formats.classad import Ad, BadAd, Unevaluable
+from jobfit.formats.htcondor.classad import Ad, BadAd, Unevaluable
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.tag import REHEARSAL_ID, Tag, TagState
 from jobfit.units import MIB

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.formats.classad import Ad, BadAd, Source, Unevaluable
-from jobfit.formats.classad_syntax import literal
+from jobfit.formats.htcondor.classad import Ad, BadAd, Source, Unevaluable
+from jobfit.formats.htcondor.classad_syntax import literal
 
 OTHERS = {"cpus": "4", "half": "0.5", "name": '"Sim"', "sizes": "{ 128,256 }", "inner": "[ a = 7 ]"}
 

@@ -8,7 +8,7 @@ import zlib
 from typing import Any
 
 from jobfit.formats.reading import MAX_LINE_BYTES
-from jobfit.formats.slurm_values import LARGEST_NUMBER
+from jobfit.formats.slurm.values import LARGEST_NUMBER
 
 MARK = "JS1:"
 _SUMMARY = re.compile(rf"{MARK}(H4sI[A-Za-z0-9+/=]*)")

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from jobfit.formats.classad_syntax import Tree, parse
+from jobfit.formats.htcondor.classad_syntax import Tree, parse
 
 # References can multiply: twenty attributes that each name the last twice take a million steps.
 _MOST_STEPS = 2000

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from jobfit.formats import sacct_columns as columns
+from jobfit.formats.slurm import sacct_columns as columns
 
 MAX_SURPLUS_DELIMITERS = 2000
 _MISFIT = 100.0

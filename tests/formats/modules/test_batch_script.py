@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.formats.script_modules import MOST_MODULES, script_modules
+from jobfit.formats.modules.batch_script import MOST_MODULES, script_modules
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 from jobfit.errors import JobfitError
-from jobfit.formats.column_values import TEXT, Columns
-from jobfit.formats.doubts import NodeSharing
 from jobfit.formats.reading import MAX_STEPS, Reading
-from jobfit.formats.sacct_columns import FREE_TEXT, LINE
-from jobfit.formats.sacct_jobs import runs_of_jobs
-from jobfit.formats.steps import JOB, STEP
+from jobfit.formats.slurm.sacct_columns import FREE_TEXT, LINE
+from jobfit.formats.slurm.to_runs.column_values import TEXT, Columns
+from jobfit.formats.slurm.to_runs.jobs import runs_of_jobs
+from jobfit.formats.slurm.to_runs.node_sharing import NodeSharing
+from jobfit.formats.slurm.to_runs.steps import JOB, STEP
 from jobfit.units import MIB
 
 _c = pl.col

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from jobfit.formats.reading import Reading, quoted
-from jobfit.formats.sacct_columns import row_frames
+from jobfit.formats.slurm.sacct_columns import row_frames
 from jobfit.formats.source import Text
 
 # Name and WorkDir are the user's and may hold anything, so the keys round them are matched as a whole.

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
-from jobfit.formats.classad import Ad, BadAd
-from jobfit.formats.htcondor_jobs import decision_prefix
-from jobfit.formats.htcondor_runs import RUN_ATTRIBUTES, runs_of
+from jobfit.formats.htcondor.classad import Ad, BadAd
+from jobfit.formats.htcondor.jobs import decision_prefix
+from jobfit.formats.htcondor.runs import RUN_ATTRIBUTES, runs_of
 from jobfit.formats.read import read_runs
 from jobfit.formats.run_frame import frames_of
 from jobfit.records.run import PeakKind, State

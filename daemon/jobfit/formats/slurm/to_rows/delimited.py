@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from jobfit.formats.reading import MAX_LINE_BYTES, Reading, quoted
-from jobfit.formats.sacct_columns import LINE, column_named, worth_reading
-from jobfit.formats.sacct_repair import fit_to_columns, is_free_text
+from jobfit.formats.slurm.sacct_columns import LINE, column_named, worth_reading
+from jobfit.formats.slurm.to_rows.repair import fit_to_columns, is_free_text
 from jobfit.formats.source import Text
 
 _LINES_BEFORE_HEADER = 50

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from jobfit.formats import htcondor_jobs as jobs
-from jobfit.formats.classad import Ad, BadAd
-from jobfit.formats.htcondor_jobs import Grant, amount, required
+from jobfit.formats.htcondor import jobs
+from jobfit.formats.htcondor.classad import Ad, BadAd
+from jobfit.formats.htcondor.jobs import Grant, amount, required
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import FAILED_STATES, PeakKind, Run, State
 from jobfit.tag import Tag, TagState

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from benchmarks.synthetic_dump import write_dump
 from jobfit.errors import JobfitError
-from jobfit.formats import sacct_rows, source
+from jobfit.formats import source
+from jobfit.formats.slurm.to_runs import stream
 from tests.history_files import DUMP, read_content
 
 ROWS = [line.split("|") for line in DUMP.splitlines()]
@@ -143,6 +144,6 @@ def test_where_blocks_end_makes_no_difference(tmp_path, monkeypatch):
     whole = read_content(tmp_path, text)
     monkeypatch.setattr(source, "BLOCK_CHARACTERS", 1)
     monkeypatch.setattr(source, "_PIECE_CHARACTERS", 352)
-    monkeypatch.setattr(sacct_rows, "ROWS_AT_A_TIME", 17)
+    monkeypatch.setattr(stream, "ROWS_AT_A_TIME", 17)
     assert len(whole.runs) == 60
     assert read_content(tmp_path, text) == whole

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from jobfit.formats.classad import Ad, BadAd, Source
-from jobfit.formats.htcondor_jobs import describe_ad
-from jobfit.formats.htcondor_runs import runs_of
+from jobfit.formats.htcondor.classad import Ad, BadAd, Source
+from jobfit.formats.htcondor.jobs import describe_ad
+from jobfit.formats.htcondor.runs import runs_of
 from jobfit.formats.json_stream import JobStream
 from jobfit.formats.reading import Reading, quoted
 from jobfit.formats.source import Text

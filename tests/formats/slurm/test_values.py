@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.formats import slurm_values as values
-from jobfit.formats.column_values import Columns
 from jobfit.formats.reading import Reading
+from jobfit.formats.slurm import values
+from jobfit.formats.slurm.to_runs.column_values import Columns
 from jobfit.records.request import MemoryKind
 from jobfit.units import GIB, MIB
 

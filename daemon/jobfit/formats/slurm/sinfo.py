@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from jobfit.errors import JobfitError
-from jobfit.formats.slurm_values import expand_hosts
+from jobfit.formats.slurm.values import expand_hosts
 from jobfit.units import GIB, MIB, TIB
 
 SINFO_COMMAND = 'sinfo -N -o "%N %c %m"'

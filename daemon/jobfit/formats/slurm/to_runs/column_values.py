@@ -10,8 +10,8 @@ from functools import partial
 import polars as pl
 
 from jobfit.formats.reading import Reading, quoted
-from jobfit.formats.sacct_columns import LINE
-from jobfit.formats.slurm_values import SIZE_UNITS, parse_count, parse_duration_seconds, parse_size_bytes
+from jobfit.formats.slurm.sacct_columns import LINE
+from jobfit.formats.slurm.values import SIZE_UNITS, parse_count, parse_duration_seconds, parse_size_bytes
 from jobfit.units import DAY, HOUR, MINUTE
 
 TEXT = pl.col("text")

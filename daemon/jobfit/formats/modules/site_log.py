@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from jobfit.formats.reading import Reading, quoted
-from jobfit.formats.slurm_values import has_no_value
+from jobfit.formats.slurm.values import has_no_value
 from jobfit.records.module_load import Module, ModuleLoad
 
 _TAG = "ModuleUsageTracking"

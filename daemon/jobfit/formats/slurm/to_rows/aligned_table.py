@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 import polars as pl
 
 from jobfit.formats.reading import Reading, quoted
-from jobfit.formats.sacct_columns import READ, column_named, column_starting, row_frames
+from jobfit.formats.slurm.sacct_columns import READ, column_named, column_starting, row_frames
 from jobfit.formats.source import Text
 
 _RULE = re.compile(r" *-+( +-+)+ *")

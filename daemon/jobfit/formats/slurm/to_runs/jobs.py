@@ -4,11 +4,20 @@ import re
 
 import polars as pl
 
-from jobfit.formats import jobstats
-from jobfit.formats.column_values import Columns
-from jobfit.formats.doubts import NodeSharing, with_doubts
+from jobfit.formats.doubts import with_doubts
 from jobfit.formats.run_frame import RUN_SCHEMA
-from jobfit.formats.slurm_values import (
+from jobfit.formats.slurm.to_runs import jobstats
+from jobfit.formats.slurm.to_runs.column_values import Columns
+from jobfit.formats.slurm.to_runs.node_sharing import NodeSharing
+from jobfit.formats.slurm.to_runs.steps import (
+    JOB,
+    fold_steps,
+    positive,
+    read_cpu_seconds,
+    read_elapsed_seconds,
+)
+from jobfit.formats.slurm.to_runs.times import read_span, read_time
+from jobfit.formats.slurm.values import (
     LARGEST_NUMBER,
     count_gpus,
     parse_count,
@@ -18,8 +27,6 @@ from jobfit.formats.slurm_values import (
     parse_state,
     parse_tres,
 )
-from jobfit.formats.steps import JOB, fold_steps, positive, read_cpu_seconds, read_elapsed_seconds
-from jobfit.formats.wall_clock import read_span, read_time
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import UNFINISHED_STATES, PeakKind, State
 from jobfit.tag import find_tag, without_tag

@@ -8,7 +8,7 @@ import polars as pl
 
 from jobfit.formats.json_stream import JobStream
 from jobfit.formats.reading import NotHistoryError, Reading
-from jobfit.formats.sacct_columns import RECOMMENDED, row_frames
+from jobfit.formats.slurm.sacct_columns import RECOMMENDED, row_frames
 from jobfit.formats.source import Text
 
 _COLUMNS = (*RECOMMENDED, "ReqCPUS", "Restarts")

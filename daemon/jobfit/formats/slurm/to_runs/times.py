@@ -8,8 +8,9 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from jobfit.formats.column_values import TEXT, Columns
-from jobfit.formats.slurm_values import has_no_value
+from jobfit.formats.local_time import zone_named
+from jobfit.formats.slurm.to_runs.column_values import TEXT, Columns
+from jobfit.formats.slurm.values import has_no_value
 
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 (a wall clock's, on purpose)
 # Every zone changes its offset on a quarter of an hour.
@@ -21,11 +22,6 @@ _USUAL_TIME = pl.when(TEXT.str.contains(r"^2[0-9]{3}-[0-9]{2}-[0-9]{2}T[0-9]{2}:
     + _NO_ZONE
 )
 _USUAL_EPOCH = pl.when(TEXT.str.contains(r"^[1-9][0-9]{8,9}$")).then(TEXT.cast(pl.Int64, strict=False))
-
-
-def zone_named(name: str) -> ZoneInfo | None:
-    """None is the machine's zone, as datetime has it."""
-    return None if name == "local" else ZoneInfo(name)
 
 
 def _parse_time(text: str) -> int | None:

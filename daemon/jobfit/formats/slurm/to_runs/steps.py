@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from jobfit.formats.column_values import Columns
-from jobfit.formats.slurm_values import parse_state
-from jobfit.formats.wall_clock import read_span
+from jobfit.formats.slurm.to_runs.column_values import Columns
+from jobfit.formats.slurm.to_runs.times import read_span
+from jobfit.formats.slurm.values import parse_state
 from jobfit.records.run import UNFINISHED_STATES, State
 
 JOB = "job"  # The place of a step's job among the job rows.

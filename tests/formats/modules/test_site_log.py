@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.formats.module_log import looks_like_module_log, read_module_log
+from jobfit.formats.modules.site_log import looks_like_module_log, read_module_log
 from jobfit.formats.reading import Reading
 from jobfit.records.module_load import Module, ModuleLoad
 

@@ -1,0 +1,1 @@
+"""ClassAds, and what a job's ad says."""

@@ -1,0 +1,1 @@
+"""Where loads of environment modules are written down."""

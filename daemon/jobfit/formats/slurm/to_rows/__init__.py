@@ -1,0 +1,1 @@
+"""Each of Slurm's history formats, as rows of text in sacct's columns."""

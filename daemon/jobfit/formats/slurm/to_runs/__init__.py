@@ -1,0 +1,1 @@
+"""What sacct's rows mean. `stream` is the way in."""
