@@ -18,7 +18,7 @@ from benchmarks.profile_quality import trace_jobs
 from jobfit.discovery.discover import Method, discover
 from jobfit.discovery.jobs import Jobs
 from jobfit.discovery.scores import SILHOUETTE_JOBS, distances_among, silhouette, some_of
-from jobfit.prediction.profile_match import coordinates
+from jobfit.prediction.profile.match import coordinates
 
 GOAL = 10
 JOBS = 100_000

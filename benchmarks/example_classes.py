@@ -12,7 +12,7 @@ from benchmarks.profile_quality import trace_jobs
 from jobfit.discovery.examples import fit_bayes, fit_example_trees, learn_examples
 from jobfit.discovery.scores import macro_f1
 from jobfit.prediction.family import name_family
-from jobfit.prediction.profile_match import coordinates, learned_labels
+from jobfit.prediction.profile.match import coordinates, learned_labels
 
 TRACES = ("mason", "sandia-ross", "nextflow-mag", "nextflow-rnaseq")
 CLASSES, ROUNDS = 6, 3

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.traces import WITH_MEMORY, read_trace
 from jobfit.engine.engine import Engine
 from jobfit.engine.training import train
-from jobfit.prediction.memory_training import examples_of, log_loss
+from jobfit.prediction.memory.training import examples_of, log_loss
 from jobfit.records.decision import Mode
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.settings import Settings

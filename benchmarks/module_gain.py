@@ -20,7 +20,7 @@ from jobfit import events
 from jobfit.engine.engine import Engine
 from jobfit.engine.training import Retrain, train
 from jobfit.policy.tagging import tag_for
-from jobfit.prediction.profile import PROFILES, profile_of
+from jobfit.prediction.profile.built_in import PROFILES, profile_of
 from jobfit.records.run import Run, State
 from jobfit.records.site import Site
 from jobfit.rpc.submission import to_request

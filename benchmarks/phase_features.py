@@ -18,7 +18,7 @@ from jobfit.engine.engine import Engine
 from jobfit.engine.requests import request_of
 from jobfit.engine.training import train
 from jobfit.formats.samples import read_samples
-from jobfit.prediction.profile import PROFILES, profile_of
+from jobfit.prediction.profile.built_in import PROFILES, profile_of
 from jobfit.records.run import Run
 from jobfit.running.detectors import changepoint
 from jobfit.running.phases import phase_summary, series_of, timeline_of

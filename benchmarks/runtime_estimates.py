@@ -16,7 +16,7 @@ from jobfit.engine.engine import Engine
 from jobfit.formats.read import read_runs
 from jobfit.formats.source import text_lines
 from jobfit.formats.swf import read_swf_header
-from jobfit.prediction.runtime import FEATURE_NAMES, RuntimePredictor
+from jobfit.prediction.runtime.predictor import FEATURE_NAMES, RuntimePredictor
 from jobfit.records.decision import Mode
 from jobfit.records.request import Request
 from jobfit.replay.driver import Driver, with_mode

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.cli.histogram import app
+from jobfit.cli.commands.histogram import app
 from jobfit.discovery.histogram import Binning, histogram_of
 from jobfit.errors import JobfitError
-from jobfit.prediction.expressions import parse_expression
+from jobfit.prediction.profile.expressions import parse_expression
 from jobfit.reports.histogram import histogram_text
 from jobfit.units import GIB
 from tests.made_up_jobs import printed, printed_json

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.cli.profiles import app
+from jobfit.cli.commands.profiles import app
 from jobfit.errors import JobfitError
-from jobfit.prediction.profile import PROFILES
-from jobfit.prediction.profile_match import ProfileMatcher
+from jobfit.prediction.profile.built_in import PROFILES
+from jobfit.prediction.profile.match import ProfileMatcher
 from jobfit.records.run import State
 from jobfit.settings import Settings
 from jobfit.store.database import Store

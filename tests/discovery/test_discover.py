@@ -8,7 +8,7 @@ from jobfit.discovery.jobs import Jobs
 from jobfit.discovery.paper_method import choose_axes
 from jobfit.errors import JobfitError
 from jobfit.formats.read import read_frames
-from jobfit.prediction.profile_match import NO_PROFILE, UNMEASURED, ProfileMatcher
+from jobfit.prediction.profile.match import NO_PROFILE, UNMEASURED, ProfileMatcher
 from jobfit.records.profile import ProfileSet
 from jobfit.records.run import State
 from jobfit.settings import Settings

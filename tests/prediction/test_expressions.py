@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
-from jobfit.prediction.expressions import parse_amount, parse_condition, parse_expression
-from jobfit.prediction.job_metrics import BYTES, METRICS, NO_UNIT, SECONDS
+from jobfit.prediction.profile.expressions import parse_amount, parse_condition, parse_expression
+from jobfit.prediction.profile.job_metrics import BYTES, METRICS, NO_UNIT, SECONDS
 from jobfit.units import GIB, MIB
 
 JOB = {name: np.array([float(number)]) for number, name in enumerate(METRICS, start=2)}

@@ -4,9 +4,9 @@ import random
 import numpy as np
 import pytest
 
-from jobfit.prediction.memory import FEATURES, JOB_FEATURES, LADDER
-from jobfit.prediction.memory_training import examples_of, log_loss, train_memory
-from jobfit.prediction.peaks import PeakWindow
+from jobfit.prediction.memory.outlook import FEATURES, JOB_FEATURES, LADDER
+from jobfit.prediction.memory.peaks import PeakWindow
+from jobfit.prediction.memory.training import examples_of, log_loss, train_memory
 from jobfit.prediction.trees import parse_trees
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from jobfit.prediction.profile import PROFILES, profile_of
+from jobfit.prediction.profile.built_in import PROFILES, profile_of
 from jobfit.records.run import Run
 from jobfit.units import GIB, HOUR
 

@@ -5,7 +5,7 @@ import pytest
 
 from jobfit.errors import JobfitError
 from jobfit.prediction.family import kinship
-from jobfit.prediction.runtime import RuntimePredictor, preload_runtime, train_runtime
+from jobfit.prediction.runtime.predictor import RuntimePredictor, preload_runtime, train_runtime
 from jobfit.records.request import Request, Trait
 from jobfit.records.run import Run
 from jobfit.units import DAY, HOUR

@@ -8,7 +8,7 @@ from jobfit.engine.engine import Engine
 from jobfit.engine.requests import request_of
 from jobfit.engine.snapshot import dump_engine, load_engine
 from jobfit.formats.read import read_runs
-from jobfit.prediction.profile import PROFILES
+from jobfit.prediction.profile.built_in import PROFILES
 from jobfit.records.decision import Decision, Mode
 from jobfit.records.run import Run, State
 from jobfit.records.site import Site

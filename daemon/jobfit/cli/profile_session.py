@@ -12,9 +12,9 @@ from jobfit.cli.common import check_outputs, print_json, print_text, source_name
 from jobfit.cli.history_options import tell
 from jobfit.errors import JobfitError
 from jobfit.formats.source import text_lines
-from jobfit.prediction.profile_match import ProfileMatcher
+from jobfit.prediction.profile.match import ProfileMatcher
 from jobfit.records.profile import ProfileSet
-from jobfit.reports.export import replacing
+from jobfit.reports.rendering.export import replacing
 from jobfit.reports.profiles.data import summary, write_per_job
 from jobfit.reports.profiles.page import html_page
 from jobfit.reports.profiles.sections import Findings, terminal_report

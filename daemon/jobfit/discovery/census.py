@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from jobfit.discovery.jobs import Jobs, whole_job_id
-from jobfit.prediction.job_metrics import METRICS
-from jobfit.prediction.profile import PROFILES, profile_of
-from jobfit.prediction.profile_match import NO_PROFILE, UNMEASURED, Labels
+from jobfit.prediction.profile.built_in import PROFILES, profile_of
+from jobfit.prediction.profile.job_metrics import METRICS
+from jobfit.prediction.profile.match import NO_PROFILE, UNMEASURED, Labels
 from jobfit.records.profile import Profile
 from jobfit.records.run import Run
 from jobfit.units import HOUR

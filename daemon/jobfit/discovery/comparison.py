@@ -14,8 +14,8 @@ from jobfit.discovery.jobs import Jobs
 from jobfit.discovery.scores import SILHOUETTE_JOBS, agreement, distances_among, silhouette
 from jobfit.errors import JobfitError
 from jobfit.parallel import Runner
-from jobfit.prediction.expressions import Values
-from jobfit.prediction.profile_match import NO_PROFILE, Labels, ProfileMatcher, coordinates
+from jobfit.prediction.profile.expressions import Values
+from jobfit.prediction.profile.match import NO_PROFILE, Labels, ProfileMatcher, coordinates
 
 MOST_MONTHS = 7
 _FEWEST_JOBS_IN_A_MONTH = 300

@@ -15,8 +15,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from jobfit.discovery.scores import some_of
-from jobfit.prediction.expressions import Values
-from jobfit.prediction.profile_match import NO_PROFILE, Labels
+from jobfit.prediction.profile.expressions import Values
+from jobfit.prediction.profile.match import NO_PROFILE, Labels
 
 Places = NDArray[np.intp]
 Counts = NDArray[np.int64]

@@ -11,8 +11,8 @@ from jobfit.discovery.scores import SILHOUETTE_JOBS, agreement, distances_among,
 from jobfit.discovery.traits import traits_of
 from jobfit.errors import JobfitError
 from jobfit.parallel import Runner
-from jobfit.prediction.expressions import Columns, Values
-from jobfit.prediction.profile_match import (
+from jobfit.prediction.profile.expressions import Columns, Values
+from jobfit.prediction.profile.match import (
     NO_PROFILE,
     UNMEASURED,
     Labels,

@@ -10,9 +10,9 @@ from jobfit.discovery.examples import FEWEST_EXAMPLES, Contest, learn_examples
 from jobfit.discovery.jobs import Jobs, whole_job_id
 from jobfit.errors import JobfitError
 from jobfit.formats.site_classes import SiteClass
-from jobfit.prediction.expressions import parse_condition
-from jobfit.prediction.job_metrics import METRICS
-from jobfit.prediction.profile_match import NO_PROFILE, Labels
+from jobfit.prediction.profile.expressions import parse_condition
+from jobfit.prediction.profile.job_metrics import METRICS
+from jobfit.prediction.profile.match import NO_PROFILE, Labels
 from jobfit.records.profile import MOST_ADOPTED_PROFILES, Origin, Profile, ProfileSet, Rule
 
 _IDS_SHOWN = 5

@@ -14,7 +14,7 @@ from jobfit.discovery.paper_method import group_by_dbscan
 from jobfit.discovery.traits import traits_of
 from jobfit.errors import JobfitError
 from jobfit.parallel import HERE, Runner
-from jobfit.prediction.profile_match import UNMEASURED, Labels, ProfileMatcher
+from jobfit.prediction.profile.match import UNMEASURED, Labels, ProfileMatcher
 from jobfit.records.profile import Origin, ProfileSet
 
 FEWEST_JOBS = 50

@@ -11,8 +11,8 @@ from jobfit.discovery.jobs import Jobs
 from jobfit.discovery.scores import macro_f1, some_of
 from jobfit.discovery.traits import traits_of
 from jobfit.errors import JobfitError
-from jobfit.prediction.expressions import Values
-from jobfit.prediction.profile_match import Labels, coordinates, learned_labels, tree_features, with_partition
+from jobfit.prediction.profile.expressions import Values
+from jobfit.prediction.profile.match import Labels, coordinates, learned_labels, tree_features, with_partition
 from jobfit.prediction.trees import fit_trees
 from jobfit.records.profile import Axis, BayesClass, Learned
 from jobfit.units import MIB

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jobfit.errors import JobfitError
-from jobfit.prediction.expressions import Columns, parse_expression
-from jobfit.prediction.job_metrics import METRICS
-from jobfit.prediction.profile_match import Labels
+from jobfit.prediction.profile.expressions import Columns, parse_expression
+from jobfit.prediction.profile.job_metrics import METRICS
+from jobfit.prediction.profile.match import Labels
 from jobfit.records.profile import Anchor, Axis
 
 # A metric that fewer jobs have would group jobs by whether they were measured.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jobfit.errors import JobfitError
-from jobfit.prediction.expressions import Columns, Expression, Values
-from jobfit.prediction.job_metrics import BYTES, METRICS, NO_UNIT, SECONDS, Unit
+from jobfit.prediction.profile.expressions import Columns, Expression, Values
+from jobfit.prediction.profile.job_metrics import BYTES, METRICS, NO_UNIT, SECONDS, Unit
 from jobfit.units import DAY, HOUR, KIB, MINUTE
 
 MOST_BINS = 2000

@@ -9,9 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jobfit.formats.run_frame import frame_of_rows, frames_of
-from jobfit.prediction.expressions import Columns
-from jobfit.prediction.job_metrics import METRICS
-from jobfit.prediction.profile_match import TEXT_FIELDS, UNMEASURED, Labels, ProfileMatcher
+from jobfit.prediction.profile.expressions import Columns
+from jobfit.prediction.profile.job_metrics import METRICS
+from jobfit.prediction.profile.match import TEXT_FIELDS, UNMEASURED, Labels, ProfileMatcher
 from jobfit.records.run import UNFINISHED_STATES, Run
 
 _c = pl.col

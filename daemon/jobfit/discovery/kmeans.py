@@ -6,8 +6,8 @@ import numpy as np
 
 from jobfit.discovery.dbscan import group_rows
 from jobfit.discovery.scores import some_of
-from jobfit.prediction.expressions import Values
-from jobfit.prediction.profile_match import Labels, squared_distances
+from jobfit.prediction.profile.expressions import Values
+from jobfit.prediction.profile.match import Labels, squared_distances
 
 _CELL_WIDTH = 0.25  # In standard deviations.
 _MOST_CELLS = 10_000

@@ -8,8 +8,8 @@ import polars as pl
 from scipy.optimize import linear_sum_assignment
 
 from jobfit.discovery.traits import Trait
-from jobfit.prediction.expressions import Columns, Values, parse_expression
-from jobfit.prediction.profile_match import Labels, coordinates
+from jobfit.prediction.profile.expressions import Columns, Values, parse_expression
+from jobfit.prediction.profile.match import Labels, coordinates
 from jobfit.records.profile import Profile
 
 # Of the jobs that are in the old profile or the new, the share that must be in both.

@@ -9,9 +9,9 @@ from jobfit.discovery.grouping import Grouping, Trial, nothing_varies, omissions
 from jobfit.discovery.scores import SILHOUETTE_JOBS, distances_among, silhouette, some_of
 from jobfit.errors import JobfitError
 from jobfit.parallel import Runner
-from jobfit.prediction.expressions import Columns, Values
-from jobfit.prediction.job_metrics import METRICS
-from jobfit.prediction.profile_match import NO_PROFILE, Labels, coordinates
+from jobfit.prediction.profile.expressions import Columns, Values
+from jobfit.prediction.profile.job_metrics import METRICS
+from jobfit.prediction.profile.match import NO_PROFILE, Labels, coordinates
 from jobfit.records.profile import Anchor, Axis
 
 VARIABLES = ("elapsed", "cpus", "cpu_time", "mean_memory", "disk_read", "disk_write", "energy")

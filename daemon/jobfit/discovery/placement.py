@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from jobfit.discovery.jobs import Jobs
 from jobfit.prediction.family import name_family
-from jobfit.prediction.profile_match import Labels
+from jobfit.prediction.profile.match import Labels
 from jobfit.records.run import State
 
 MEASURES = ("elapsed", "energy")

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from jobfit.prediction.expressions import Values
-from jobfit.prediction.profile_match import Labels
+from jobfit.prediction.profile.expressions import Values
+from jobfit.prediction.profile.match import Labels
 
 # The silhouette takes time in the square of this. It is then within about 0.02 of the whole history's.
 SILHOUETTE_JOBS = 2000

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jobfit.discovery.grouping import LEAST_KNOWN_SHARE, why_unusable
-from jobfit.prediction.expressions import Columns
+from jobfit.prediction.profile.expressions import Columns
 from jobfit.records.profile import Axis
 from jobfit.units import DAY, GIB, HOUR, KIB, MIB, MINUTE, show_bytes, show_seconds
 

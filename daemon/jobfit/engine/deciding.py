@@ -1,9 +1,9 @@
 """From a forecast to a decision. Nothing here changes the engine's state."""
 
 from jobfit.engine import reasons
-from jobfit.engine.forecast import Forecast
 from jobfit.engine.knowledge import Knowledge
 from jobfit.engine.ledger import OpenDecision, ramp_key
+from jobfit.engine.prospect import Forecast
 from jobfit.engine.state import EngineState
 from jobfit.policy import shortfall
 from jobfit.policy.modes import in_control_group, mode_for
@@ -13,7 +13,7 @@ from jobfit.policy.slow_start import Ramp
 from jobfit.policy.time_limit import soft_limit_seconds
 from jobfit.prediction.disk import DiskRecord
 from jobfit.prediction.family import limit_bytes
-from jobfit.prediction.memory import Basis, Outlook
+from jobfit.prediction.memory.outlook import Basis, Outlook
 from jobfit.records.decision import Decision, Mode, Reason
 from jobfit.records.request import Memory
 from jobfit.records.site import Site

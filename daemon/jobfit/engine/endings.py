@@ -8,11 +8,10 @@ from jobfit.engine.outcomes import Suspect, cut_ramp_key
 from jobfit.engine.requests import request_of
 from jobfit.engine.state import EngineState
 from jobfit.policy.rules import retries_itself
-from jobfit.prediction.circles import FAILED_STATES
 from jobfit.prediction.family import Kinship, kinship, limit_bytes
-from jobfit.prediction.peaks import hit_limit, need_bytes
+from jobfit.prediction.memory.peaks import hit_limit, need_bytes
 from jobfit.records.request import Request
-from jobfit.records.run import UNFINISHED_STATES, Run, State
+from jobfit.records.run import FAILED_STATES, UNFINISHED_STATES, Run, State
 from jobfit.tag import Tag, TagState, find_tag
 
 # The job runs again, or on, under the same id.

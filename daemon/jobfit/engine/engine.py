@@ -14,9 +14,9 @@ from jobfit.engine.state import EngineState, EngineStatus
 from jobfit.engine.training import Retrain
 from jobfit.policy.rules import retries_itself
 from jobfit.policy.steering import steer
-from jobfit.prediction.classifier import Source
 from jobfit.prediction.family import Kinship, kinship, limit_bytes
-from jobfit.prediction.runtime import RuntimePredictor
+from jobfit.prediction.profile.classifier import Source
+from jobfit.prediction.runtime.predictor import RuntimePredictor
 from jobfit.records.decision import Decision
 from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Request, Trait

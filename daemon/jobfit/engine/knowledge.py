@@ -5,17 +5,19 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from jobfit.engine.forecast import Forecast, forecast
 from jobfit.engine.profiling import UNSURE, Profiler, Profiling, Verdict
+from jobfit.engine.prospect import Forecast, forecast
 from jobfit.engine.training import FEWEST_NEW_RUNS, Course, Retrain, preload
 from jobfit.policy.idle import busy_cpus, busy_gpus
-from jobfit.prediction import memory, memory_training, profile_model
 from jobfit.prediction.circles import TrackRecord
 from jobfit.prediction.disk import DiskRecord
 from jobfit.prediction.energy import EnergyRecord
 from jobfit.prediction.family import Kinship
-from jobfit.prediction.memory import Moment
-from jobfit.prediction.runtime import RuntimePredictor
+from jobfit.prediction.memory import outlook
+from jobfit.prediction.memory import training as memory_training
+from jobfit.prediction.memory.outlook import Moment
+from jobfit.prediction.profile import model as profile_model
+from jobfit.prediction.runtime.predictor import RuntimePredictor
 from jobfit.prediction.trees import Trees, parse_trees
 from jobfit.records.request import Request
 from jobfit.records.run import Run
@@ -68,7 +70,7 @@ class Knowledge:
 
     def _take_up_models(self) -> None:
         memory_text = self.learned.memory.model
-        self._memory_trees: Trees | None = parse_trees(memory_text, memory.FEATURES) if memory_text else None
+        self._memory_trees: Trees | None = parse_trees(memory_text, outlook.FEATURES) if memory_text else None
         # Siblings come in bursts, and get the same forecast until something is learned.
         self._forecasts: dict[tuple[object, ...], Forecast] = {}
 

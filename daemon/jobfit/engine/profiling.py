@@ -14,11 +14,11 @@ from jobfit.engine.training import Course, Edition
 from jobfit.errors import JobfitError
 from jobfit.events import ModulesLoaded, ProfilesAdopted
 from jobfit.prediction.circles import Circle
-from jobfit.prediction.classifier import Guess, ProfileRecord, Setting
 from jobfit.prediction.family import Kinship
-from jobfit.prediction.profile import PROFILES, profile_of
-from jobfit.prediction.profile_match import NO_PROFILE, ProfileMatcher
-from jobfit.prediction.profile_model import feature_names
+from jobfit.prediction.profile.built_in import PROFILES, profile_of
+from jobfit.prediction.profile.classifier import Guess, ProfileRecord, Setting
+from jobfit.prediction.profile.match import NO_PROFILE, ProfileMatcher
+from jobfit.prediction.profile.model import feature_names
 from jobfit.prediction.trees import Trees, parse_trees
 from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Request

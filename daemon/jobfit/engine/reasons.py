@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from jobfit.prediction.memory import Basis
+from jobfit.prediction.memory.outlook import Basis
 from jobfit.records.decision import Reason
 from jobfit.units import show_bytes
 

@@ -7,10 +7,10 @@ import math
 from dataclasses import dataclass, field
 
 from jobfit.events import ModulesLoaded, PhasesFound
-from jobfit.prediction.classifier import NO_PHASES
 from jobfit.prediction.family import Kinship
-from jobfit.prediction.habits import programs_of
-from jobfit.prediction.profile_model import PHASES
+from jobfit.prediction.profile.classifier import NO_PHASES
+from jobfit.prediction.profile.habits import programs_of
+from jobfit.prediction.profile.model import PHASES
 from jobfit.prediction.recent import Recent, pack
 from jobfit.records.request import Request
 from jobfit.records.run import Run

@@ -14,8 +14,10 @@ from jobfit.engine.engine import Engine
 from jobfit.engine.ledger import OpenDecision
 from jobfit.engine.state import EngineState
 from jobfit.errors import JobfitError
-from jobfit.prediction import memory, profile, profile_model
-from jobfit.prediction.runtime import FEATURE_NAMES, RuntimePredictor
+from jobfit.prediction.memory import outlook
+from jobfit.prediction.profile.built_in import PROFILES
+from jobfit.prediction.profile.model import CONTEXT
+from jobfit.prediction.runtime.predictor import FEATURE_NAMES, RuntimePredictor
 from jobfit.settings import Settings
 
 # Raise it when the state's fields or their meaning change. A change of features is noticed by itself.
@@ -42,7 +44,7 @@ def _line_adapter() -> TypeAdapter[tuple[str, OpenDecision]]:
 
 
 def _header() -> bytes:
-    schema = repr((memory.FEATURES, memory.LADDER, profile_model.CONTEXT, profile.PROFILES, FEATURE_NAMES))
+    schema = repr((outlook.FEATURES, outlook.LADDER, CONTEXT, PROFILES, FEATURE_NAMES))
     return f"jobfit-engine {_VERSION} {zlib.crc32(schema.encode()):08x}\n".encode()
 
 

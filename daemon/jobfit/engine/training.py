@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jobfit.errors import JobfitError
-from jobfit.prediction import memory
-from jobfit.prediction.memory_training import train_memory
-from jobfit.prediction.profile import PROFILES
-from jobfit.prediction.profile_model import feature_names, train_profile
+from jobfit.prediction.memory import outlook
+from jobfit.prediction.memory.training import train_memory
+from jobfit.prediction.profile.built_in import PROFILES
+from jobfit.prediction.profile.model import feature_names, train_profile
 from jobfit.prediction.recent import Rows, pack
-from jobfit.prediction.runtime import RuntimeTraining, preload_runtime, train_runtime
+from jobfit.prediction.runtime.predictor import RuntimeTraining, preload_runtime, train_runtime
 from jobfit.prediction.trees import parse_trees
 
 FEWEST_NEW_RUNS = 100
@@ -96,7 +96,7 @@ def preload(models: str) -> Models:
     try:
         found = json.loads(models)
         parsed = Models(dict(found["models"]), int(found["peak_epoch"]), Edition(*found.get("edition", ())))
-        features = {"memory": memory.FEATURES, "profile": feature_names(parsed.edition.classes)}
+        features = {"memory": outlook.FEATURES, "profile": feature_names(parsed.edition.classes)}
         for name, text in parsed.texts.items():
             if text is None:
                 continue

@@ -9,8 +9,8 @@ import polars as pl
 
 from jobfit.formats.run_frame import runs_in
 from jobfit.module_usage.ownership import CLOCK_SLACK_SECONDS
-from jobfit.prediction.profile import PROFILES, profile_of
-from jobfit.prediction.profile_match import ProfileMatcher
+from jobfit.prediction.profile.built_in import PROFILES, profile_of
+from jobfit.prediction.profile.match import ProfileMatcher
 from jobfit.records.run import Run
 from jobfit.store.database import Store
 from jobfit.store.module_queries import LoadFilter, count_loads, module_pattern, modules_at_submit

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jobfit.prediction.family import Kinship
-from jobfit.prediction.peaks import PeakWindow
+from jobfit.prediction.memory.peaks import PeakWindow
 from jobfit.prediction.recent import Recent
 from jobfit.records.decision import Precedent
-from jobfit.records.run import Run, State
+from jobfit.records.run import FAILED_STATES, Run
 
 _MOST_CIRCLES = 30_000
 _AVERAGED_RUNS = 12
@@ -17,8 +17,6 @@ _LATEST_PRECEDENTS = 4
 _LATEST_USES = 8
 # The circles that span names stand in for a family that is new, so their peaks are those of first runs.
 _FIRST_RUNS = 3
-
-FAILED_STATES = frozenset({State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY})
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from enum import StrEnum
 from jobfit.engine.engine import Engine
 from jobfit.engine.requests import request_of
 from jobfit.prediction.family import kinship, limit_bytes, name_family
-from jobfit.prediction.peaks import need_bytes
+from jobfit.prediction.memory.peaks import need_bytes
 from jobfit.records.request import Memory, Request
 from jobfit.records.run import Run
 from jobfit.replay.history import submit_time

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from jobfit.formats.sinfo import NodeGroup
-from jobfit.prediction.circles import FAILED_STATES
+from jobfit.formats.slurm.sinfo import NodeGroup
+from jobfit.records.run import FAILED_STATES
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.estimates import known_runtime_seconds
 from jobfit.replay.nodes import NodeJob, fits_cluster, simulate_nodes

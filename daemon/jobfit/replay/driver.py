@@ -9,13 +9,12 @@ from jobfit import events
 from jobfit.engine.engine import Engine
 from jobfit.engine.requests import request_of
 from jobfit.engine.training import Retrain, train
-from jobfit.prediction.circles import FAILED_STATES
 from jobfit.prediction.family import limit_bytes
-from jobfit.prediction.peaks import need_bytes
+from jobfit.prediction.memory.peaks import need_bytes
 from jobfit.records.decision import Decision, Mode, Reason
 from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Memory, Request
-from jobfit.records.run import UNFINISHED_STATES, PeakKind, Run, State
+from jobfit.records.run import FAILED_STATES, UNFINISHED_STATES, PeakKind, Run, State
 from jobfit.records.site import Site
 from jobfit.replay.history import peaks_repeat_requests, submit_time, without_peak
 from jobfit.settings import Settings

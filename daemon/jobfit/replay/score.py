@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobfit.prediction.circles import FAILED_STATES
+from jobfit.records.run import FAILED_STATES
 from jobfit.replay.driver import ReplayedJob
 from jobfit.units import GIB, HOUR
 

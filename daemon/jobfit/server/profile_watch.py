@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from jobfit.events import Event, ProfilesAdopted
-from jobfit.prediction.profile import PROFILES
+from jobfit.prediction.profile.built_in import PROFILES
 from jobfit.records.profile import ProfileSet
 from jobfit.server.children import BACKGROUND_NICENESS, run_in_child
 from jobfit.settings import Settings

@@ -8,9 +8,9 @@ from html import escape
 import numpy as np
 
 from jobfit.discovery.traits import Trait
-from jobfit.prediction.expressions import Columns, Values, parse_expression
-from jobfit.prediction.job_metrics import BYTES, SECONDS
-from jobfit.prediction.profile_match import Labels
+from jobfit.prediction.profile.expressions import Columns, Values, parse_expression
+from jobfit.prediction.profile.job_metrics import BYTES, SECONDS
+from jobfit.prediction.profile.match import Labels
 from jobfit.reports.replay.charts import svg_text
 from jobfit.units import DAY, HOUR, KIB, MINUTE
 

@@ -10,12 +10,12 @@ from jobfit.discovery.census import Members
 from jobfit.discovery.default_method import scaled
 from jobfit.discovery.scores import some_of
 from jobfit.discovery.traits import traits_of
-from jobfit.prediction.profile_match import coordinates
+from jobfit.prediction.profile.match import coordinates
 from jobfit.reports.profiles import charts, sections
 from jobfit.reports.profiles.sections import Findings
 from jobfit.reports.replay.charts import Part, legend, stacked_bar
 from jobfit.reports.replay.page import figures_html, notes_html, section_html, whole_page
-from jobfit.reports.replay.wording import Section, counted, percent
+from jobfit.reports.rendering.wording import Section, counted, percent
 from jobfit.units import printable
 
 _TITLE = "Kinds of job"

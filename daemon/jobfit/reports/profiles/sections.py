@@ -10,11 +10,11 @@ from jobfit.discovery.discover import Discovery
 from jobfit.discovery.examples import Contest
 from jobfit.discovery.jobs import Jobs
 from jobfit.discovery.placement import Ratio, Strength, Suggestion
-from jobfit.prediction.expressions import parse_expression
-from jobfit.prediction.profile_match import Labels
+from jobfit.prediction.profile.expressions import parse_expression
+from jobfit.prediction.profile.match import Labels
 from jobfit.records.profile import Origin
 from jobfit.reports.replay.terminal import terminal_text
-from jobfit.reports.replay.wording import UNKNOWN, Section, Table, counted, percent
+from jobfit.reports.rendering.wording import UNKNOWN, Section, Table, counted, percent
 from jobfit.units import printable
 
 NOTES_TITLE = "Notes"

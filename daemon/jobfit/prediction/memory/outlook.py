@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jobfit.prediction.circles import Circle, Circles, TrackRecord
 from jobfit.prediction.family import context_codes
-from jobfit.prediction.peaks import PeakWindow
+from jobfit.prediction.memory.peaks import PeakWindow
 from jobfit.prediction.trees import Trees
 from jobfit.records.request import Request, Trait
 

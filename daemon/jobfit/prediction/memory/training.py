@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jobfit.prediction.memory import EVIDENCE_WIDTH, FEATURES, JOB_FEATURES, LADDER, RUNG_FEATURES
+from jobfit.prediction.memory.outlook import EVIDENCE_WIDTH, FEATURES, JOB_FEATURES, LADDER, RUNG_FEATURES
 from jobfit.prediction.trees import fit_trees, parse_trees
 
 # After the evidence: the job's place in its family, and the log of the share of its request that it used.

@@ -12,7 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jobfit.errors import JobfitError
-from jobfit.prediction.job_metrics import BYTES, JOULES, METRICS, NO_UNIT, SECONDS, SHORTHANDS, WATTS, Unit
+from jobfit.prediction.profile.job_metrics import (
+    BYTES,
+    JOULES,
+    METRICS,
+    NO_UNIT,
+    SECONDS,
+    SHORTHANDS,
+    WATTS,
+    Unit,
+)
 from jobfit.units import DAY, HOUR, KIB, MINUTE
 
 Values = NDArray[np.float64]  # Unknown is NaN.

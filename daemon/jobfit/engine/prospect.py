@@ -7,7 +7,7 @@ from jobfit.policy import shortfall
 from jobfit.policy.idle import idle_advice
 from jobfit.prediction.circles import Circles, TrackRecord
 from jobfit.prediction.family import limit_bytes
-from jobfit.prediction.memory import Basis, Moment, Outlook, outlook
+from jobfit.prediction.memory.outlook import Basis, Moment, Outlook, outlook
 from jobfit.prediction.trees import Trees
 from jobfit.records.decision import Precedent, Reason
 from jobfit.records.request import Request

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jobfit.prediction.expressions import Columns, Values, parse_condition, parse_expression
-from jobfit.prediction.job_metrics import METRICS
+from jobfit.prediction.profile.expressions import Columns, Values, parse_condition, parse_expression
+from jobfit.prediction.profile.job_metrics import METRICS
 from jobfit.prediction.trees import parse_trees
 from jobfit.records.profile import Anchor, Axis, Learned, ProfileSet, Rule
 from jobfit.records.run import Run

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from jobfit.prediction.calibration import Calibration
 from jobfit.prediction.family import Kinship, context_codes
-from jobfit.prediction.habits import Habit, ModuleHabits
-from jobfit.prediction.profile_model import PHASES
+from jobfit.prediction.profile.calibration import Calibration
+from jobfit.prediction.profile.habits import Habit, ModuleHabits
+from jobfit.prediction.profile.model import PHASES
 from jobfit.prediction.recent import Recent, pack
 from jobfit.prediction.trees import Trees
 from jobfit.records.request import Request, Trait
