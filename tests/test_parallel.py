@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import pytest
 
 from jobfit import parallel
-from jobfit.cli import profiles, replay
+from jobfit.cli.commands import profiles, replay
 from jobfit.engine.training import train
 from jobfit.errors import JobfitError
 from jobfit.parallel import open_runner
 from jobfit.replay.sample import sample_history
-from jobfit.server.trainer import train_with
+from jobfit.server.daemon.trainer import train_with
 from jobfit.settings.dask import DaskSettings
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import wait_until

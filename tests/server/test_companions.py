@@ -4,7 +4,7 @@ import multiprocessing
 
 import pytest
 
-from jobfit.server.companions import Companions
+from jobfit.server.daemon.companion_keeper import Companions
 from jobfit.settings import load_settings
 from testbed.isolation import wait_until
 

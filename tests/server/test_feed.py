@@ -10,8 +10,8 @@ from jobfit.policy.tagging import tag_for
 from jobfit.records.decision import Decision, Mode
 from jobfit.records.request import Request
 from jobfit.records.run import State
-from jobfit.server.feed import Feed
-from jobfit.server.recorder import Recorder
+from jobfit.server.worker.feed import Feed
+from jobfit.server.worker.recorder import Recorder
 from jobfit.store.audit import find_changes
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, decisions_of, expire_unclaimed

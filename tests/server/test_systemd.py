@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from jobfit.server import systemd
+from jobfit.server.daemon import systemd
 from jobfit.v1 import fit_pb2_grpc
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import wait_until

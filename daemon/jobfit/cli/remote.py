@@ -7,7 +7,7 @@ import typer
 
 from jobfit.errors import JobfitError
 from jobfit.settings import Settings
-from jobfit.settings.daemon import split_address
+from jobfit.settings.values import split_address
 from jobfit.store.database import is_url
 
 ServerOption = Annotated[

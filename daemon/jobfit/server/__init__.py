@@ -1,1 +1,1 @@
-"""The running daemon."""
+"""`jobfit serve`: a folder for each kind of process, and here what they share."""

@@ -1,4 +1,4 @@
-"""One end of the pipe between the daemon and its worker. Sending never blocks."""
+"""One end of the pipe between the daemon and one of its children. Sending never blocks."""
 
 import threading
 from collections import deque
@@ -25,11 +25,15 @@ class Link(Generic[Outgoing, Incoming]):
         self._sender.start()
 
     def send(self, message: Outgoing) -> bool:
-        """Queue a message. False if the other end has fallen so far behind that it was dropped."""
+        """Queue a message for the next batch. False if the other end is so far behind that it was dropped."""
         if len(self._outbox) >= _CAPACITY:
             return False
         self._outbox.append(message)
         return True
+
+    def send_now(self, message: Outgoing) -> None:
+        self.send(message)
+        self.flush()
 
     def flush(self) -> None:
         self._wake.set()

@@ -1,12 +1,30 @@
-"""What the daemon and its worker say to each other."""
+"""What the daemon and its children say to each other."""
 
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from jobfit.events import Event, Waiting
 from jobfit.records.decision import Decision
 from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Request
+from jobfit.server.figures import Figure
 from jobfit.server.journal import Entry
+
+Item = TypeVar("Item")
+
+# The daemon takes a batch in one go, so it is small enough not to delay a Fit call.
+BATCH = 20
+_PAUSE_BETWEEN_BATCHES_SECONDS = 0.01
+
+
+def paced_batches(items: Sequence[Item]) -> Iterator[list[Item]]:
+    """With a pause after each, in which the daemon answers Fit."""
+    for start in range(0, len(items), BATCH):
+        yield list(items[start : start + BATCH])
+        time.sleep(_PAUSE_BETWEEN_BATCHES_SECONDS)
+
 
 # From the daemon.
 
@@ -56,7 +74,7 @@ class Stop:
 
 ToWorker = Record | Resumption | Decided | Paused | OptedOut | LookAtQueue | Stop
 
-# From the worker.
+# From the worker, and some from companions.
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,9 +133,14 @@ class Opened:
 
 @dataclass(frozen=True, slots=True)
 class Unusable:
-    """The store cannot be opened."""
+    """The store cannot be opened, or a companion cannot go on."""
 
     error: str
 
 
-FromWorker = Restore | Happened | Reconsider | Arrived | TaskReport | Audited | Opened | Unusable
+@dataclass(frozen=True, slots=True)
+class Published:
+    figures: Sequence[Figure]
+
+
+FromWorker = Restore | Happened | Reconsider | Arrived | TaskReport | Audited | Opened | Unusable | Published

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from typing import Self
 
 from jobfit.errors import JobfitError
 from jobfit.server.messages import TaskReport
@@ -38,8 +39,9 @@ class PeriodicTask:
         self._interval_seconds = interval_seconds
         self._report = report
 
-    def start(self) -> None:
+    def start(self) -> Self:
         threading.Thread(target=self._repeat, name=self._name, daemon=True).start()
+        return self
 
     def wake(self) -> None:
         self._wake.set()

@@ -3,16 +3,10 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from jobfit.settings.section import Section
-
-
-def split_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not host or not port.isascii() or not port.isdigit() or int(port) > 65535:
-        raise ValueError(f"{address!r} is not HOST:PORT, such as 127.0.0.1:9817")
-    return host.strip("[]"), int(port)
+from jobfit.settings.values import AddressOrEmpty
 
 
 class DaemonSettings(Section):
@@ -26,7 +20,7 @@ class DaemonSettings(Section):
     """The Unix socket for the plugin and admins, open to its owner and group. A change needs a restart."""
     socket_group: str = ""
     """The socket's group, usually SlurmUser's. Empty keeps the daemon's own. A change needs a restart."""
-    metrics: str = "127.0.0.1:9817"
+    metrics: AddressOrEmpty = "127.0.0.1:9817"
     """HOST:PORT for Prometheus. Empty turns it off. A change needs a restart."""
     scheduler: Literal["slurm", "htcondor", "none"] = "slurm"
     """The scheduler to follow. With none, the daemon learns from imports alone. A change needs a restart."""
@@ -38,10 +32,3 @@ class DaemonSettings(Section):
     """How often waiting jobs are re-fitted. A replay decides again this long before a job's start."""
     snapshot_events: int = Field(default=5000, ge=10, le=25_000)
     """Events between two snapshots of the engine. A restart replays up to this many."""
-
-    @field_validator("metrics")
-    @classmethod
-    def _is_address(cls, address: str) -> str:
-        if address:
-            split_address(address)
-        return address

@@ -10,5 +10,5 @@ class DaskSettings(Section):
 
     scheduler: str = ""
     """Its address, such as tls://HOST:8786, or its scheduler file. If empty, work is done on this machine."""
-    wait_seconds: float = Field(300, gt=0)
+    wait_seconds: float = Field(default=300, gt=0)
     """How long to wait while it has no worker. A command then fails, and the daemon trains by itself."""

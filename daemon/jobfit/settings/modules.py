@@ -2,21 +2,21 @@
 
 from pathlib import Path
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from jobfit.settings.daemon import split_address
 from jobfit.settings.section import Section
+from jobfit.settings.values import AddressOrEmpty, split_address
 
 
 class ModuleSettings(Section):
     """How module loads reach the daemon, and how users on other hosts do."""
 
-    listen: str = ""
+    listen: AddressOrEmpty = ""
     """HOST:PORT for the Lmod hook and for users' advise, explain and jobs, such as 0.0.0.0:9818. Every call
     needs a munge credential. Empty turns it off."""
     log: str = ""
     """The file that the rsyslog collector writes, such as /var/log/jobfit/modules.log. Empty: none."""
-    server: str = ""
+    server: AddressOrEmpty = ""
     """On a login node, the HOST:PORT at which the daemon listens."""
     daemon_user: str = ""
     """On a login node, the name or uid that the daemon runs as. Nobody else can then open what users send."""
@@ -24,13 +24,6 @@ class ModuleSettings(Section):
     """The socket of this host's munged."""
     rows_per_user_per_day: int = Field(default=100_000, ge=10)
     """The most that one user's loads may add to the store. Repeats add nothing, and are always counted."""
-
-    @field_validator("listen", "server")
-    @classmethod
-    def _is_address(cls, address: str) -> str:
-        if address:
-            split_address(address)
-        return address
 
     @property
     def enabled(self) -> bool:

@@ -1,23 +1,12 @@
 """What jobfit may do, and to whom."""
 
-import re
-from typing import Annotated
-
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from jobfit.records.decision import Mode
 from jobfit.settings.section import Section
+from jobfit.settings.values import Pattern
 
-
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
-    return pattern
-
-
-Patterns = tuple[Annotated[str, AfterValidator(_compiles)], ...]
+Patterns = tuple[Pattern, ...]
 
 
 class PolicySettings(Section):

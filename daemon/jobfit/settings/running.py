@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from jobfit.settings.section import Section
+from jobfit.settings.values import Pattern
 
 
 class RunningSettings(Section):
@@ -45,7 +46,7 @@ class RunningSettings(Section):
     """Accounts that are exempt in the same way."""
     exempt_partitions: tuple[str, ...] = ()
     """Partitions that are exempt in the same way."""
-    exempt_names: str = ""
+    exempt_names: Pattern = ""
     """A regular expression. Jobs in whose names it is found are exempt in the same way."""
 
     @field_validator("webhook")
@@ -57,15 +58,6 @@ class RunningSettings(Section):
         if parts.username or not re.fullmatch(r"[!-~]*", url):
             raise ValueError("may hold no user name, and no space or other character that needs escaping")
         return url
-
-    @field_validator("exempt_names")
-    @classmethod
-    def _is_pattern(cls, pattern: str) -> str:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ValueError(f"is not a regular expression: {error}") from None
-        return pattern
 
     @model_validator(mode="after")
     def _can_notify(self) -> Self:

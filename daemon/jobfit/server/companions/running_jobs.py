@@ -10,7 +10,9 @@ from jobfit.running.rule import EXCUSES
 from jobfit.running.watch import Round, Watch
 from jobfit.schedulers.sampling import Sampler
 from jobfit.schedulers.slurm.sampling import SlurmSampler
-from jobfit.server.companion import Companion, Figure
+from jobfit.server.children import BACKGROUND_NICENESS
+from jobfit.server.companions.companion import Companion
+from jobfit.server.figures import Figure
 from jobfit.store.database import Store
 
 _ACTIONS = (Action.ZOMBIE_NOTIFY, Action.ZOMBIE_HOLD, Action.ZOMBIE_CANCEL, Action.MEMORY_WARNING)
@@ -93,7 +95,7 @@ def _sampler(companion: Companion) -> Sampler:
 
 def run(companion: Companion) -> None:
     # A round over a large cluster takes seconds of CPU, and Fit must not wait for it.
-    os.nice(10)
+    os.nice(BACKGROUND_NICENESS)
     with Store.open(companion.settings.daemon.store, create=False) as store:
         watcher = _Watcher(companion, store)
         companion.repeat("sampling", watcher.work, watcher.seconds_to_wait)

@@ -16,9 +16,11 @@ from jobfit.schedulers.htcondor.checks import plugin_faults, read_configuration,
 from jobfit.schedulers.htcondor.groups import Group, address_of, spans_of
 from jobfit.schedulers.htcondor.schedd import schedds_of
 from jobfit.schedulers.htcondor.scheduler import HTCondor
-from jobfit.server.companion import Figure, Published
-from jobfit.server.gate import Gate
-from jobfit.server.workplace import QueuePace, Workplace
+from jobfit.server.figures import Figure
+from jobfit.server.messages import Published
+from jobfit.server.worker.htcondor_gate import Gate
+from jobfit.server.worker.queue_pace import QueuePace
+from jobfit.server.worker.workplace import Workplace
 from jobfit.units import DAY
 
 log = logging.getLogger(__name__)
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 _MOST_NAMED = 10_000
 
 
-class PoolTasks:
+class HTCondorTasks:
     def __init__(self, place: Workplace, open_decisions: Mapping[str, str | None]) -> None:
         """`open_decisions` gives each one's schedd."""
         self.place = place
@@ -66,7 +68,7 @@ class PoolTasks:
 
 
 class _ScheddTasks:
-    def __init__(self, pool: PoolTasks, number: int) -> None:
+    def __init__(self, pool: HTCondorTasks, number: int) -> None:
         self._pool = pool
         self._place = place = pool.place
         settings = place.settings()
@@ -145,7 +147,8 @@ class _ScheddTasks:
         line = f"{name[:200]} is skipped: {cause}"
         if line in self._named:
             return
-        self._named = self._named if len(self._named) < _MOST_NAMED else set()
+        if len(self._named) >= _MOST_NAMED:
+            self._named.clear()
         self._named.add(line)
         log.warning("schedd %s: %s", self.label, line)
         self._pool.skipped_ads[self.label] += ads

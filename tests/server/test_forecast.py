@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from jobfit.server import demand
+from jobfit.server.companions import forecast
 from jobfit.settings import Settings
 from jobfit.settings.daemon import DaemonSettings
 from jobfit.store.database import Store
@@ -47,7 +47,7 @@ def test_the_daemon_exports_the_forecast(tmp_path):
 
 
 def test_the_waiting_companion_loads_no_heavy_library():
-    check = "import sys, jobfit.server.demand; print({'polars', 'sqlalchemy', 'numpy'} & set(sys.modules))"
+    check = f"import sys, {forecast.__name__}; print({{'polars', 'sqlalchemy', 'numpy'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
 
 
@@ -61,11 +61,11 @@ class Listener:
 
 
 def test_too_little_history_is_no_fault_and_leaves_no_old_forecast(tmp_path, monkeypatch):
-    monkeypatch.setattr(demand, "run_in_child", lambda niceness, function, *arguments: function(*arguments))
+    monkeypatch.setattr(forecast, "run_in_child", lambda niceness, function, *arguments: function(*arguments))
     fill(tmp_path / "long.db", 15)
     fill(tmp_path / "short.db", 3)
     companion = Listener(Settings(daemon=DaemonSettings(store=str(tmp_path / "long.db"))))
-    exporter = demand._Exporter(companion)
+    exporter = forecast._Exporter(companion)
     exporter.refresh()
     assert len(companion.figures["forecast_submissions"]) == 24 * 4
     assert 0 <= exporter.seconds_to_wait() <= 3600

@@ -19,7 +19,7 @@ from jobfit.forecast.outlook import (
 )
 from jobfit.formats.local_time import zone_named
 from jobfit.formats.run_frame import frame_of_rows
-from jobfit.server.companion import Figure
+from jobfit.server.figures import Figure
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.run_table import RUNS

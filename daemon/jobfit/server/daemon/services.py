@@ -1,20 +1,22 @@
-"""The gRPC services. Whatever goes wrong in Fit, the answer is to leave the job alone."""
+"""The gRPC services on the Unix socket."""
 
 import logging
-import time
+import os
 from collections.abc import Callable
+from functools import partial
 
 import grpc
 
 from jobfit.engine.deciding import STOCK_SITE
 from jobfit.policy.tagging import tag_for
-from jobfit.records.request import Request, Trait
+from jobfit.records.request import Request
 from jobfit.reports.submit_line import submit_line
 from jobfit.rpc.decision import to_message
 from jobfit.rpc.submission import placement_traits, to_request, user_word
-from jobfit.server.activity import Activity
-from jobfit.server.host import EngineHost
-from jobfit.server.status import status_of, why_not_ready
+from jobfit.server.daemon.activity import Activity
+from jobfit.server.daemon.host import EngineHost
+from jobfit.server.daemon.status import status_of, why_not_ready
+from jobfit.server.daemon.submissions import Submissions
 from jobfit.v1 import admin_pb2, admin_pb2_grpc, fit_pb2_grpc
 from jobfit.v1.fit_pb2 import FitRequest, FitResponse
 
@@ -31,52 +33,44 @@ class Fitter(fit_pb2_grpc.FitterServicer):
         self,
         host: EngineHost,
         activity: Activity,
-        observe_seconds: Callable[[float], None],
+        submissions: Submissions,
         look_at_queue: Callable[[], None],
     ) -> None:
         self._host = host
         self._activity = activity
-        self._observe_seconds = observe_seconds
+        self._submissions = submissions
         self._look_at_queue = look_at_queue
 
     def Fit(self, request: FitRequest, context: grpc.ServicerContext) -> FitResponse:
         if request.dry_run:
             return self._dry_run(request, context)
-        started = time.perf_counter()
-        self._activity.submissions += 1
-        self._activity.last_submission_time = time.time()
-        try:
-            # A call that waited out a stall has no caller any more, and must not use up a family's cuts.
-            return self._decide(request) if context.is_active() else self._pass("abandoned")
-        except Exception:
-            log.exception("a job went through unchanged")
-            return self._pass("error")
-        finally:
-            self._observe_seconds(time.perf_counter() - started)
+        response = self._submissions.answer(partial(self._decide, request), is_awaited=context.is_active())
+        return FitResponse() if response is None else response
 
-    def _decide(self, message: FitRequest) -> FitResponse:
-        host, activity = self._host, self._activity
-        stray = message.tag_field not in ("", host.settings.slurm.tag_field)
-        activity.stray_tag_field = message.tag_field if stray else None
-        if stray:
-            return self._pass("tag_field")
-        if message.user_choice == b"doctor":
-            return self._pass("probe")
-        if host.engine is None:
-            return self._pass("not_ready")
+    def _decide(self, message: FitRequest) -> FitResponse | None:
+        is_stray = message.tag_field not in ("", self._host.settings.slurm.tag_field)
+        self._activity.stray_tag_field = message.tag_field if is_stray else None
+        if cause := "tag_field" if is_stray else self._why_not_decide(message):
+            self._submissions.let_through(cause)
+            return None
         word = user_word(message)
-        choice_line = self._remember_choice(message, word)
-        decision = host.submit(self._request(message, word))
+        request = self._request(message, word)
+        has_chosen = self._host.remember_choice(request.user, word)
+        decision = self._submissions.decide(os.urandom(8).hex(), request)
         if decision is None:
-            return self._pass("not_ready")
-        activity.count(decision)
+            return None
         if message.dependency:
             self._look_at_queue()  # It may wait for an array that we have cut.
-        line = choice_line or submit_line(decision)
+        line = _CHOICE_LINES[word] if has_chosen else submit_line(decision)
         response = FitResponse(tag=str(tag_for(decision)), message=line, profile=decision.profile or "")
         if placement := decision.placement:
             response.partition, response.prefer = placement.partition or "", placement.prefer or ""
         return response
+
+    def _why_not_decide(self, message: FitRequest) -> str | None:
+        if message.user_choice == b"doctor":
+            return "probe"
+        return "not_ready" if self._host.engine is None else None
 
     def _dry_run(self, message: FitRequest, context: grpc.ServicerContext) -> FitResponse:
         decision = self._host.preview(self._request(message, user_word(message)))
@@ -92,19 +86,7 @@ class Fitter(fit_pb2_grpc.FitterServicer):
         request = to_request(message, site, self._host.settings.patterns, word)
         if self._host.settings.profiles.steer:
             request.traits |= placement_traits(message)
-        if request.user in self._host.opted_out_users:
-            request.traits |= {Trait.OPTED_OUT}
         return request
-
-    def _remember_choice(self, message: FitRequest, word: str) -> str | None:
-        if word not in _CHOICE_LINES:
-            return None
-        changed = self._host.set_opted_out(message.user.decode(errors="replace"), word == "never")
-        return _CHOICE_LINES[word] if changed else None
-
-    def _pass(self, cause: str) -> FitResponse:
-        self._activity.passed_through[cause] += 1
-        return FitResponse()
 
 
 class Admin(admin_pb2_grpc.AdminServicer):

@@ -8,44 +8,40 @@ from jobfit.errors import JobfitError
 from jobfit.events import Event, Waiting
 from jobfit.records.decision import Decision
 from jobfit.server import messages
-from jobfit.server.companion import Published
-from jobfit.server.feed import BATCH
 from jobfit.server.link import Link
 
-_PAUSE_BETWEEN_BATCHES_SECONDS = 0.01
 _BACKLOG_PAUSE_SECONDS = 0.5
 _ANSWER_SECONDS = 10
 
-Outgoing = messages.FromWorker | Published
-
 
 class EngineLine:
-    def __init__(self, link: Link[Outgoing, messages.ToWorker]) -> None:
+    def __init__(self, link: Link[messages.FromWorker, messages.ToWorker]) -> None:
         self._link = link
         self._tickets = itertools.count()
         self._awaited: dict[int, queue.Queue[list[Decision] | None]] = {}
 
-    def send(self, message: Outgoing) -> None:
-        self._link.send(message)
-        self._link.flush()
+    def send(self, message: messages.FromWorker) -> None:
+        self._link.send_now(message)
 
     def tell(self, events: list[Event], cursor: int | None = None) -> None:
-        for start in range(0, max(len(events), cursor is not None), BATCH):
-            last = start + BATCH >= len(events)
-            while self._link.backlog > BATCH:
+        """The cursor goes with the last of the events, or alone if there are none."""
+        untold = len(events)
+        for batch in messages.paced_batches(events):
+            untold -= len(batch)
+            while self._link.backlog > messages.BATCH:
                 time.sleep(_BACKLOG_PAUSE_SECONDS)
-            self.send(messages.Happened(events[start : start + BATCH], cursor if last else None))
-            time.sleep(_PAUSE_BETWEEN_BATCHES_SECONDS)
+            self.send(messages.Happened(batch, None if untold else cursor))
+        if not events and cursor is not None:
+            self.send(messages.Happened([], cursor))
 
     def reconsider(self, jobs: list[Waiting]) -> list[Decision] | None:
         """None while paused. A decision that the engine does not know is left out."""
         decisions = []
-        for start in range(0, len(jobs), BATCH):
-            answer = self._ask(messages.Reconsider(next(self._tickets), jobs[start : start + BATCH]))
+        for batch in messages.paced_batches(jobs):
+            answer = self._ask(messages.Reconsider(next(self._tickets), batch))
             if answer is None:
                 return None
             decisions += answer
-            time.sleep(_PAUSE_BETWEEN_BATCHES_SECONDS)
         return decisions
 
     def decide(self, arrivals: list[messages.Arrival]) -> list[Decision]:

@@ -11,10 +11,11 @@ from jobfit.formats.modules.hook_report import Refusal, RefusedError, parse_coll
 from jobfit.module_usage.collector_log import CollectorLog
 from jobfit.module_usage.intake import Intake, user_name
 from jobfit.module_usage.ownership import check_named_jobs
-from jobfit.server.companion import Companion, Figure
+from jobfit.server.companions.companion import Companion
+from jobfit.server.companions.user_answers import Answers
+from jobfit.server.companions.user_service import serve
+from jobfit.server.figures import Figure
 from jobfit.server.messages import TaskReport
-from jobfit.server.user_answers import Answers
-from jobfit.server.user_service import serve
 from jobfit.store.database import Store
 from jobfit.store.module_loads import Fold, LoadWriter, LogMark, log_sizes
 from jobfit.units import DAY, MINUTE

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from jobfit.events import AccountingRead, Ended, Event, Rescued
 from jobfit.records.change import Action, Change
 from jobfit.records.run import FAILED_STATES, Run
-from jobfit.server.recorder import Recorder
+from jobfit.server.messages import BATCH
+from jobfit.server.worker.recorder import Recorder
 from jobfit.store.audit import was_rescued
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, recover_tags
 from jobfit.store.runs import RunFilter, ended_since, find_runs
 from jobfit.tag import REHEARSAL_ID, TagState, find_tag
 
-# The daemon takes a batch in one go, so it is small enough not to delay a Fit call.
-BATCH = 20
 # Past this, learning afresh in another process is quicker than telling the daemon run by run.
 _LONGEST_BACKLOG = 20_000
 

@@ -13,7 +13,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from jobfit.errors import JobfitError
-from jobfit.server.services import Admin, Fitter
+from jobfit.server.daemon.services import Admin, Fitter
 from jobfit.settings.daemon import DaemonSettings
 from jobfit.v1 import admin_pb2_grpc, fit_pb2_grpc
 

@@ -3,41 +3,21 @@
 import importlib
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 from jobfit.events import Event
 from jobfit.server import messages
+from jobfit.server.figures import Figure
 from jobfit.server.link import Link
 from jobfit.server.tasks import PeriodicTask, attempt
 from jobfit.settings import Settings
 
-# The daemon takes a batch in one go, so it is small enough not to delay a Fit call.
-_BATCH = 20
-_PAUSE_BETWEEN_BATCHES_SECONDS = 0.01
 _LAST_WORK_SECONDS = 4
 
-
-@dataclass(frozen=True, slots=True)
-class Figure:
-    """A metric. With labels, `values` is keyed by a label's value, or by a tuple of them."""
-
-    name: str  # Without the prefix jobfit_, and for a counter without _total.
-    meaning: str
-    values: float | Mapping[Any, float]
-    labels: tuple[str, ...] = ()
-    is_counter: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Published:
-    figures: Sequence[Figure]
-
-
 ToCompanion = Settings | messages.Stop
-FromCompanion = messages.Happened | messages.TaskReport | messages.Unusable | Published
+FromCompanion = messages.Happened | messages.TaskReport | messages.Unusable | messages.Published
 
 
 class Companion:
@@ -50,23 +30,19 @@ class Companion:
 
     def repeat(self, name: str, work: Callable[[], object], seconds: Callable[[], float]) -> PeriodicTask:
         """In a thread. How it fares shows in `jobfit status` and the task metrics."""
-        task = PeriodicTask(name, work, seconds, self.send)
-        task.start()
-        return task
+        return PeriodicTask(name, work, seconds, self.send).start()
 
     def publish(self, *figures: Figure) -> None:
         """Each stands until one of its name replaces it."""
-        self.send(Published(figures))
+        self.send(messages.Published(figures))
 
     def tell(self, events: Sequence[Event]) -> None:
         """Paced, so it can take a while."""
-        for start in range(0, len(events), _BATCH):
-            self.send(messages.Happened(list(events[start : start + _BATCH])))
-            time.sleep(_PAUSE_BETWEEN_BATCHES_SECONDS)
+        for batch in messages.paced_batches(events):
+            self.send(messages.Happened(batch))
 
     def send(self, message: FromCompanion) -> None:
-        self._link.send(message)
-        self._link.flush()
+        self._link.send_now(message)
 
 
 def run_companion(connection: "Connection[Any, Any]", name: str, module: str, settings: Settings) -> None:

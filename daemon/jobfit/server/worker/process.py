@@ -14,17 +14,18 @@ from functools import partial
 from jobfit.errors import JobfitError
 from jobfit.records.change import Action, Change
 from jobfit.server import messages
-from jobfit.server.engine_line import EngineLine, Outgoing
-from jobfit.server.feed import Feed
 from jobfit.server.journal import Configured
 from jobfit.server.link import Link
-from jobfit.server.pool_tasks import PoolTasks
-from jobfit.server.profile_watch import ProfileWatch
-from jobfit.server.recorder import Recorder
-from jobfit.server.slurm_tasks import SlurmTasks
-from jobfit.server.stored_engine import StoredEngine
 from jobfit.server.tasks import PeriodicTask, attempt
-from jobfit.server.workplace import QueuePace, Workplace
+from jobfit.server.worker.engine_line import EngineLine
+from jobfit.server.worker.feed import Feed
+from jobfit.server.worker.htcondor_tasks import HTCondorTasks
+from jobfit.server.worker.profile_watch import ProfileWatch
+from jobfit.server.worker.queue_pace import QueuePace
+from jobfit.server.worker.recorder import Recorder
+from jobfit.server.worker.slurm_tasks import SlurmTasks
+from jobfit.server.worker.stored_engine import StoredEngine
+from jobfit.server.worker.workplace import Workplace
 from jobfit.settings import Settings
 from jobfit.store.choices import OPTED_OUT, PAUSED, Choice, read_choices
 from jobfit.store.database import Store
@@ -35,12 +36,14 @@ from jobfit.units import DAY, HOUR
 log = logging.getLogger(__name__)
 
 _WRITE_SECONDS = 0.5
+_FEED_SECONDS = 1
+_CHECK_SECONDS = 5  # For a long journal, and for newly adopted profiles.
 # Short, since every task tries again, and a stop should not wait on a locked store.
 _LOCK_WAIT_SECONDS = 4
 
 
 class Worker:
-    def __init__(self, link: Link[Outgoing, messages.ToWorker], settings: Settings) -> None:
+    def __init__(self, link: Link[messages.FromWorker, messages.ToWorker], settings: Settings) -> None:
         self._link = link
         self._line = EngineLine(link)
         self._settings = settings
@@ -86,7 +89,10 @@ class Worker:
                     self._recorder.set_choice(PAUSED, paused)
                 case messages.OptedOut(user, opted_out):
                     self._recorder.set_choice(Choice(OPTED_OUT, user), opted_out)
-                    (self._opted_out_users.add if opted_out else self._opted_out_users.discard)(user)
+                    if opted_out:
+                        self._opted_out_users.add(user)
+                    else:
+                        self._opted_out_users.discard(user)
                 case messages.LookAtQueue():
                     self._slurm_pace.look_wanted.set()
                 case messages.Stop():
@@ -120,8 +126,8 @@ class Worker:
 
     def _start_tasks(self, resumption: messages.Resumption) -> None:
         self._feed = Feed(self._store, self._cluster, resumption.cursor, self._recorder, self._line.tell)
-        self._feeding = self._repeat("feed", self._feed_engine, lambda: 1)
-        self._repeat("checkpoint", self._checkpoint, lambda: 5)
+        self._feeding = self._repeat("feed", self._feed_engine, lambda: _FEED_SECONDS)
+        self._repeat("checkpoint", self._checkpoint, lambda: _CHECK_SECONDS)
         self._repeat(
             "expiry", lambda: expire_unclaimed(self._store, self._cluster, time.time() - DAY), lambda: HOUR
         )
@@ -129,7 +135,7 @@ class Worker:
         self._repeat(
             "profiles",
             lambda: watch.keep(self._settings),
-            lambda: min(5, self._settings.daemon.accounting_seconds),
+            lambda: min(_CHECK_SECONDS, self._settings.daemon.accounting_seconds),
         )
         place = Workplace(
             settings=lambda: self._settings,
@@ -143,7 +149,7 @@ class Worker:
         if self._settings.daemon.scheduler == "slurm":
             SlurmTasks(place, resumption.open_decisions, self._slurm_pace).start()
         elif self._settings.daemon.scheduler == "htcondor":
-            PoolTasks(place, resumption.open_decisions).start()
+            HTCondorTasks(place, resumption.open_decisions).start()
 
     def _restore(self) -> messages.Resumption:
         state = self._stored_engine.load_or_learn(self._settings)
@@ -154,9 +160,7 @@ class Worker:
         return self._resumptions.get()
 
     def _repeat(self, name: str, work: Callable[[], object], seconds: Callable[[], float]) -> PeriodicTask:
-        task = PeriodicTask(name, work, seconds, self._line.send)
-        task.start()
-        return task
+        return PeriodicTask(name, work, seconds, self._line.send).start()
 
     def _write(self, is_last: bool = False) -> None:
         held = False

@@ -4,8 +4,8 @@ from importlib.metadata import version
 
 from jobfit.records.change import Action
 from jobfit.records.decision import Reason
-from jobfit.server.activity import Activity
-from jobfit.server.host import EngineHost
+from jobfit.server.daemon.activity import Activity
+from jobfit.server.daemon.host import EngineHost
 from jobfit.v1 import admin_pb2, fit_pb2
 
 _VERSION = version("jobfit")

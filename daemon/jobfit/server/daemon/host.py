@@ -1,6 +1,5 @@
 """Holds the engine. Every event passes through here, one at a time, and is journalled in that order."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from jobfit.engine.engine import Engine
 from jobfit.engine.training import Retrain
 from jobfit.events import Event, PauseChanged, Submitted
 from jobfit.records.decision import Decision
-from jobfit.records.request import Request
+from jobfit.records.request import Request, Trait
 from jobfit.server.checkpoint import resume
 from jobfit.server.journal import Configured
 from jobfit.server.messages import OptedOut, Paused, Record, Restore, Resumption, ToWorker
@@ -66,8 +65,11 @@ class EngineHost:
                 now = time.time()
                 self.tell(PauseChanged(now, now, paused))
 
-    def set_opted_out(self, user: str, opted_out: bool) -> bool:
-        """True if that changes anything."""
+    def remember_choice(self, user: str, word: str) -> bool:
+        """Two of a user's words hold for later jobs too. True if this one changes anything."""
+        if word not in ("never", "on"):
+            return False
+        opted_out = word == "never"
         with self.lock:
             changed = opted_out != (user in self.opted_out_users)
             if changed:
@@ -75,13 +77,18 @@ class EngineHost:
                 self._send(OptedOut(user, opted_out))
             return changed
 
-    def submit(self, request: Request) -> Decision | None:
+    def submit(self, decision_id: str, request: Request) -> Decision | None:
         now = time.time()
-        return self.tell(Submitted(now, now, os.urandom(8).hex(), request))
+        return self.tell(Submitted(now, now, decision_id, self._with_choice(request)))
 
     def preview(self, request: Request) -> Decision | None:
         with self.lock:
-            return self.engine.preview(request, time.time()) if self.engine else None
+            return self.engine.preview(self._with_choice(request), time.time()) if self.engine else None
+
+    def _with_choice(self, request: Request) -> Request:
+        if request.user in self.opted_out_users:
+            request.traits |= {Trait.OPTED_OUT}
+        return request
 
     def tell(self, event: Event) -> Decision | None:
         decision = None

@@ -15,21 +15,21 @@ from jobfit.errors import JobfitError
 from jobfit.events import Ended, Event, Tick
 from jobfit.records.decision import Decision
 from jobfit.server import messages
-from jobfit.server.activity import Activity
-from jobfit.server.arrivals import decide_arrivals
 from jobfit.server.children import spawn, start_logging
-from jobfit.server.companion import Figure, Published
-from jobfit.server.companions import Companions
-from jobfit.server.host import EngineHost
+from jobfit.server.daemon.activity import Activity
+from jobfit.server.daemon.companion_keeper import Companions
+from jobfit.server.daemon.host import EngineHost
+from jobfit.server.daemon.listener import Health, listening
+from jobfit.server.daemon.metrics import Metrics
+from jobfit.server.daemon.services import Admin, Fitter
+from jobfit.server.daemon.status import why_not_ready
+from jobfit.server.daemon.submissions import Submissions
+from jobfit.server.daemon.systemd import reporting_to_systemd
+from jobfit.server.daemon.trainer import Trainer
+from jobfit.server.figures import Figure
 from jobfit.server.journal import FedUpTo
 from jobfit.server.link import Link
-from jobfit.server.listener import Health, listening
-from jobfit.server.metrics import Metrics
-from jobfit.server.services import Admin, Fitter
-from jobfit.server.status import why_not_ready
-from jobfit.server.systemd import reporting_to_systemd
 from jobfit.server.tasks import attempt
-from jobfit.server.trainer import Trainer
 from jobfit.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -51,8 +51,9 @@ class Daemon:
         self._metrics = Metrics(
             self._host, self._activity, lambda: [*self._companions.figures(), *self._worker_figures]
         )
+        self._submissions = Submissions(self._host, self._activity, self._metrics.fit_seconds.observe)
         self._health = Health()
-        self._link: Link[messages.ToWorker, messages.FromWorker | Published] | None = None
+        self._link: Link[messages.ToWorker, messages.FromWorker] | None = None
         # Signals, and the error that ends the daemon. This queue is safe to fill from a signal handler.
         self._orders: queue.SimpleQueue[int | JobfitError] = queue.SimpleQueue()
         self._stopping = threading.Event()
@@ -65,14 +66,13 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._orders.put(received))
         settings = self._host.settings.daemon
-        metrics = self._metrics
-        fitter = Fitter(self._host, self._activity, metrics.fit_seconds.observe, self._look_at_queue)
+        fitter = Fitter(self._host, self._activity, self._submissions, self._look_at_queue)
         admin = Admin(self._host, self._activity, self._flush)
         self._health.set_ready(False)
         supervisor = threading.Thread(target=self._supervise_or_quit, daemon=True)
         try:
             with (
-                metrics.serving(settings.metrics),
+                self._metrics.serving(settings.metrics),
                 listening(settings, fitter, admin, self._health),
                 reporting_to_systemd(settings.socket, lambda: self._store_has_opened),
             ):
@@ -125,7 +125,7 @@ class Daemon:
         pause_seconds = 0.0
         while not self._stopping.is_set():
             process, connection = spawn(_work, self._host.settings)
-            self._link = link = Link[messages.ToWorker, messages.FromWorker | Published](connection)
+            self._link = link = Link[messages.ToWorker, messages.FromWorker](connection)
             if self._stopping.is_set():
                 self._send(messages.Stop())
             for message in link.receive():
@@ -143,7 +143,7 @@ class Daemon:
                 log.warning("the worker ended with code %s; starting another", process.exitcode)
                 self._activity.worker_restarts += 1
 
-    def _receive(self, message: messages.FromWorker | Published) -> None:
+    def _receive(self, message: messages.FromWorker) -> None:
         match message:
             case messages.Happened(events, cursor):
                 with self._host.lock:  # A stop must not come between the runs and their cursor.
@@ -159,13 +159,11 @@ class Daemon:
                     self._send(messages.Decided(ticket, decisions))
                     self._flush()
             case messages.Arrived():
-                answer = decide_arrivals(
-                    message, self._host, self._activity, self._metrics.fit_seconds.observe
-                )
+                answer = self._submissions.answer_arrivals(message)
                 if self._host.engine:
                     self._send(answer)
                     self._flush()
-            case Published(figures):
+            case messages.Published(figures):
                 self._worker_figures = figures
             case messages.TaskReport():
                 self._activity.note(message)
@@ -219,6 +217,6 @@ class Daemon:
 
 
 def _work(connection: "Connection[Any, Any]", settings: Settings) -> None:
-    from jobfit.server.worker import Worker  # Its libraries load in the child alone.
+    from jobfit.server.worker.process import Worker  # Its libraries load in the child alone.
 
     Worker(Link(connection), settings).run()

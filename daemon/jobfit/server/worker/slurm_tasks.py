@@ -7,7 +7,8 @@ from jobfit.events import SiteChanged
 from jobfit.history.follow import catch_up
 from jobfit.records.site import Site
 from jobfit.schedulers.slurm.scheduler import Slurm
-from jobfit.server.workplace import QueuePace, Workplace
+from jobfit.server.worker.queue_pace import QueuePace
+from jobfit.server.worker.workplace import Workplace
 
 
 class SlurmTasks:

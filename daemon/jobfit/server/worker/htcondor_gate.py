@@ -21,9 +21,8 @@ from jobfit.schedulers.htcondor.plugin import REHEARSAL_WORD
 from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused
 from jobfit.schedulers.htcondor.scheduler import NOT_STARTED
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.server.feed import BATCH
-from jobfit.server.messages import Arrival
-from jobfit.server.workplace import Workplace
+from jobfit.server.messages import BATCH, Arrival
+from jobfit.server.worker.workplace import Workplace
 from jobfit.store.decisions import Claim
 
 # Grid, scheduler and local jobs take no slot. A job that has run is learned from, and not decided.
@@ -35,6 +34,9 @@ _MOST_ADS = 20_000
 _MOST_GROUPS = 5 * BATCH
 # Each look makes the schedd scan its queue, so looking takes at most a fifth of the time.
 _PAUSE_PER_LOOK = 4
+_LONGEST_IDLE_PAUSE_SECONDS = 2
+# While edits are refused, the pause doubles each round.
+_MOST_DOUBLINGS = 20
 _LONGEST_PAUSE_SECONDS = 30
 
 
@@ -61,14 +63,15 @@ class Gate:
         ads = self._schedd.query(_UNDECIDED, requests.REQUEST_ATTRIBUTES, _MOST_ADS)
         if not ads:
             look_seconds = time.monotonic() - started
-            self.pause_seconds = max(poll_seconds, min(_PAUSE_PER_LOOK * look_seconds, 2))
+            pause_seconds = min(_PAUSE_PER_LOOK * look_seconds, _LONGEST_IDLE_PAUSE_SECONDS)
+            self.pause_seconds = max(poll_seconds, pause_seconds)
             return
         groups = _in_turn(grouped(ads, requests.ARGUMENT_ATTRIBUTES))
         # Each try costs the engine a decision, so they are few while edits are refused.
         due = groups[: 2 if self._refused_rounds else _MOST_GROUPS]
         self._refusal = None
         admitted = sum(self._admit(due[at : at + BATCH], is_watched()) for at in range(0, len(due), BATCH))
-        self._refused_rounds = 0 if admitted else min(self._refused_rounds + 1, 20)
+        self._refused_rounds = 0 if admitted else min(self._refused_rounds + 1, _MOST_DOUBLINGS)
         self.pause_seconds = min(poll_seconds * 2**self._refused_rounds, _LONGEST_PAUSE_SECONDS)
         if admitted and len(due) < len(groups):
             self.pause_seconds = 0
@@ -105,9 +108,9 @@ class Gate:
         ad, settings = group.ad, self._place.settings()
         request = requests.request_of(ad, self._schedd.name(), len(group.procs), settings.patterns)
         is_enforced = mode_for(request, settings.policy) is Mode.ENFORCE
-        if is_enforced and Trait.NO_REQUEUE not in request.traits:
-            is_safe = is_watched and requests.is_fittable(ad)
-            request.traits |= set() if is_safe else {Trait.UNWATCHED}
+        is_safe = is_watched and requests.is_fittable(ad)
+        if is_enforced and not is_safe and Trait.NO_REQUEUE not in request.traits:
+            request.traits |= {Trait.UNWATCHED}
         if "jobfitgrant" not in ad.source("RequestDisk") and requests.is_fittable(ad):
             request.disk_bytes = None
         return Arrival(jobs.decision_prefix(ad) + os.urandom(6).hex(), request, requests.user_word(ad))

@@ -4,7 +4,8 @@ import logging
 import time
 
 from jobfit.server.children import BACKGROUND_NICENESS, run_in_child
-from jobfit.server.companion import Companion, Figure
+from jobfit.server.companions.companion import Companion
+from jobfit.server.figures import Figure
 from jobfit.settings import Settings
 from jobfit.units import HOUR, MINUTE
 
@@ -49,6 +50,8 @@ def run(companion: Companion) -> None:
 
 
 def _forecast(settings: Settings, now: int) -> tuple[int, list[Figure]] | str:
-    from jobfit.server.demand_figures import forecast_figures  # Its libraries load in the child alone.
+    from jobfit.server.companions.forecast_figures import (
+        forecast_figures,  # Its libraries load in the child alone.
+    )
 
     return forecast_figures(settings, now)

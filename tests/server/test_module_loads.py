@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from jobfit.module_usage.intake import Intake
-from jobfit.server.module_listener import _Keeper
+from jobfit.server.companions.module_loads import _Keeper
 from jobfit.settings import Settings
 from jobfit.store.database import Store, StoreError
 from jobfit.store.module_queries import LoadFilter, count_loads

@@ -18,7 +18,7 @@ from jobfit.formats.modules.hook_report import Refusal, RefusedError
 from jobfit.module_usage.intake import Intake, user_name
 from jobfit.rpc.munge import Munge, MungeError
 from jobfit.rpc.sealed import LONGEST_REQUEST_BYTES, SERVICE, open_request, seal_reply, to_report
-from jobfit.server.user_answers import Answers
+from jobfit.server.companions.user_answers import Answers
 from jobfit.store.database import StoreError
 from jobfit.v1.fit_pb2 import FitRequest
 from jobfit.v1.user_pb2 import ExplainRequest, JobsRequest, LoadReport

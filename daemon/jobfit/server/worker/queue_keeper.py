@@ -11,7 +11,7 @@ from jobfit.records.change import Action, Change
 from jobfit.records.decision import Decision
 from jobfit.records.site import Site
 from jobfit.schedulers.interface import Queue, QueuedJob
-from jobfit.server.recorder import Recorder
+from jobfit.server.worker.recorder import Recorder
 from jobfit.store.decisions import Claim
 from jobfit.tag import Tag, TagState
 

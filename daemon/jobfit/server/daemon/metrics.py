@@ -17,11 +17,11 @@ from prometheus_client.registry import Collector
 
 from jobfit.errors import JobfitError
 from jobfit.records.change import Action
-from jobfit.server.activity import Activity
-from jobfit.server.companion import Figure
-from jobfit.server.host import EngineHost
-from jobfit.server.status import status_of
-from jobfit.settings.daemon import split_address
+from jobfit.server.daemon.activity import Activity
+from jobfit.server.daemon.host import EngineHost
+from jobfit.server.daemon.status import status_of
+from jobfit.server.figures import Figure
+from jobfit.settings.values import split_address
 
 _FIT_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.25)
 

@@ -1,6 +1,5 @@
-"""Work around the core, each piece in a process of its own, so that none can slow or stop a decision."""
+"""Starts, stops and restarts the companions. Each has a process, so none can slow or stop a decision."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -9,11 +8,10 @@ from dataclasses import dataclass
 from jobfit.events import Event
 from jobfit.server import messages
 from jobfit.server.children import spawn
-from jobfit.server.companion import Figure, FromCompanion, Published, ToCompanion, run_companion
+from jobfit.server.companions.companion import FromCompanion, ToCompanion, run_companion
+from jobfit.server.figures import Figure
 from jobfit.server.link import Link
 from jobfit.settings import Settings
-
-log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 5
 _LONGEST_RESPAWN_SECONDS = 60
@@ -27,13 +25,13 @@ class _Kind:
 
 
 _KINDS = (
-    _Kind("modules", "jobfit.server.module_listener", lambda settings: settings.modules.enabled),
+    _Kind("modules", "jobfit.server.companions.module_loads", lambda settings: settings.modules.enabled),
     _Kind(
         "running",
-        "jobfit.server.job_watch",
+        "jobfit.server.companions.running_jobs",
         lambda settings: settings.running.enabled and settings.daemon.scheduler != "none",
     ),
-    _Kind("forecast", "jobfit.server.demand", lambda settings: settings.forecast.enabled),
+    _Kind("forecast", "jobfit.server.companions.forecast", lambda settings: settings.forecast.enabled),
 )
 
 
@@ -78,8 +76,7 @@ class _Keeper:
         with self._changed:
             self._settings = settings if settings and self._kind.is_wanted(settings) else None
             if self._link:
-                self._link.send(self._settings or messages.Stop())
-                self._link.flush()
+                self._link.send_now(self._settings or messages.Stop())
             self._changed.notify()
 
     def _keep(self) -> None:
@@ -115,7 +112,7 @@ class _Keeper:
                 case messages.Happened(events):
                     for event in events:
                         self._tell(event)
-                case Published(figures):
+                case messages.Published(figures):
                     self.figures = self.figures | {figure.name: figure for figure in figures}
                 case messages.TaskReport():
                     self._note(message)

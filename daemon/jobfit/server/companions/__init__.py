@@ -1,0 +1,1 @@
+"""Work around the core, each piece in a process of its own."""
