@@ -13,7 +13,7 @@ import polars as pl
 
 from benchmarks.usage_traces import TRACES, plant_hang, read_rows
 from jobfit.extras import require
-from jobfit.reports.figures import save_figure
+from jobfit.reports.rendering.figures import save_figure
 from jobfit.reports.zombies import draw_map
 from jobfit.running.job_map import lay_out, standardized
 from jobfit.running.learning import (

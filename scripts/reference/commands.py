@@ -35,7 +35,7 @@ def read_commands():
     """Each group comes before its own commands."""
     found = []
     for name, (module, summary) in COMMANDS.items():
-        app = importlib.import_module(f"jobfit.cli.{module}").app
+        app = importlib.import_module(f"jobfit.cli.commands.{module}").app
         found += _walk((name,), typer.main.get_command(app), summary)
     return found
 

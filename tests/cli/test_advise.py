@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from typer.testing import CliRunner
 
-from jobfit.cli.advise import app
+from jobfit.cli.commands.advise import app
 from jobfit.errors import JobfitError
 from jobfit.records.run import Run, State
 from jobfit.units import GIB, MIB

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 from typer.testing import CliRunner
 
-from jobfit.cli import import_history, modules
+from jobfit.cli.commands import import_history, modules
 from jobfit.errors import JobfitError
 from jobfit.module_usage.tree import version_key
 from jobfit.units import DAY

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from jobfit.cli import import_history
-from jobfit.cli.replay import app
+from jobfit.cli.commands import import_history
+from jobfit.cli.commands.replay import app
 from jobfit.errors import JobfitError
 from jobfit.records.run import State
 from jobfit.replay.sample import sample_history

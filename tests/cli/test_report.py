@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from jobfit.cli.report import app
+from jobfit.cli.commands.report import app
 from jobfit.policy.tagging import tag_for
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, add_decisions, claim_decisions

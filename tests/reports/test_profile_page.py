@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.cli.profiles import app
+from jobfit.cli.commands.profiles import app
 from jobfit.records.module_load import Module, ModuleLoad
 from jobfit.store.database import Store
 from jobfit.store.module_loads import Fold, LoadWriter

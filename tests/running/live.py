@@ -5,7 +5,7 @@ import time
 
 from typer.testing import CliRunner
 
-from jobfit.cli import audit, phases, zombies
+from jobfit.cli.commands import audit, phases, zombies
 
 PATIENCE_SECONDS = 200
 HUNG = "sleep 900"

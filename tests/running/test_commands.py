@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from jobfit.cli import phases, zombies
+from jobfit.cli.commands import phases, zombies
 from jobfit.errors import JobfitError
 from jobfit.units import GIB, HOUR, MIB
 from tests.running.made_up import busy, job

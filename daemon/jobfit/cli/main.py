@@ -75,7 +75,7 @@ def _run(arguments: list[str]) -> None:
 def _run_command(name: str, arguments: list[str]) -> None:
     import typer
 
-    app = importlib.import_module(f"jobfit.cli.{COMMANDS[name][0]}").app
+    app = importlib.import_module(f"jobfit.cli.commands.{COMMANDS[name][0]}").app
     try:
         status = app(arguments, prog_name=f"jobfit {name}", standalone_mode=False)
     except typer.TyperException as error:

@@ -14,10 +14,10 @@ from jobfit.errors import JobfitError
 from jobfit.formats.source import text_lines
 from jobfit.prediction.profile.match import ProfileMatcher
 from jobfit.records.profile import ProfileSet
-from jobfit.reports.rendering.export import replacing
 from jobfit.reports.profiles.data import summary, write_per_job
 from jobfit.reports.profiles.page import html_page
 from jobfit.reports.profiles.sections import Findings, terminal_report
+from jobfit.reports.rendering.export import replacing
 from jobfit.settings import Settings
 from jobfit.store.database import Store, StoreError, is_url
 from jobfit.store.module_queries import LoadFilter, count_loads

@@ -13,9 +13,9 @@ from jobfit.forecast.backtest import Score
 from jobfit.forecast.demand import Measure, Timeline
 from jobfit.forecast.outlook import Outlook
 from jobfit.formats.local_time import local_moment
-from jobfit.reports.figures import COLOURS, new_figure
-from jobfit.reports.replay.wording import amount, counted, percent
-from jobfit.reports.table import aligned
+from jobfit.reports.rendering.figures import COLOURS, new_figure
+from jobfit.reports.rendering.table import aligned
+from jobfit.reports.rendering.wording import amount, counted, percent
 from jobfit.units import HOUR, printable
 
 _TITLES = {Measure.SUBMISSIONS: "Submissions", Measure.CORE_HOURS: "Core-hours"}

@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from jobfit.discovery.histogram import Histogram, scale_for, why_left_out
-from jobfit.reports.figures import new_figure, use_log_scale
-from jobfit.reports.replay.wording import counted, percent
+from jobfit.reports.rendering.figures import new_figure, use_log_scale
+from jobfit.reports.rendering.wording import counted, percent
 from jobfit.units import printable
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from jobfit.reports.figures import new_figure
-from jobfit.reports.table import aligned
+from jobfit.reports.rendering.figures import new_figure
+from jobfit.reports.rendering.table import aligned
 from jobfit.running.phases import PhaseStatistics, Timeline, markov_model
 from jobfit.units import GIB, HOUR, MINUTE, printable, show_bytes, show_seconds
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jobfit.reports.figures import COLOURS, new_figure, use_log_scale
-from jobfit.reports.replay.wording import UNKNOWN, amount, counted, percent
-from jobfit.reports.table import aligned
+from jobfit.reports.rendering.figures import COLOURS, new_figure, use_log_scale
+from jobfit.reports.rendering.table import aligned
+from jobfit.reports.rendering.wording import UNKNOWN, amount, counted, percent
 from jobfit.synth.comparison import LEAST_JOBS, Comparison, Pair, week_shares
 from jobfit.synth.table import floats
 from jobfit.synth.timing import Calendar

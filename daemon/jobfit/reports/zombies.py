@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from jobfit.reports.figures import COLOURS, new_figure
-from jobfit.reports.table import aligned
+from jobfit.reports.rendering.figures import COLOURS, new_figure
+from jobfit.reports.rendering.table import aligned
 from jobfit.running.learning import Learner
 from jobfit.running.rule import EXCUSES
 from jobfit.running.suspects import Suspect

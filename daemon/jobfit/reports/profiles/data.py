@@ -7,8 +7,8 @@ import polars as pl
 
 from jobfit.discovery.discover import Discovery
 from jobfit.discovery.placement import Suggestion
-from jobfit.reports.export import write_csv
 from jobfit.reports.profiles.sections import Findings, share
+from jobfit.reports.rendering.export import write_csv
 
 _ROWS_AT_A_TIME = 100_000
 

@@ -13,9 +13,9 @@ from jobfit.discovery.traits import traits_of
 from jobfit.prediction.profile.match import coordinates
 from jobfit.reports.profiles import charts, sections
 from jobfit.reports.profiles.sections import Findings
+from jobfit.reports.rendering.wording import Section, counted, percent
 from jobfit.reports.replay.charts import Part, legend, stacked_bar
 from jobfit.reports.replay.page import figures_html, notes_html, section_html, whole_page
-from jobfit.reports.rendering.wording import Section, counted, percent
 from jobfit.units import printable
 
 _TITLE = "Kinds of job"

@@ -13,8 +13,8 @@ from jobfit.discovery.placement import Ratio, Strength, Suggestion
 from jobfit.prediction.profile.expressions import parse_expression
 from jobfit.prediction.profile.match import Labels
 from jobfit.records.profile import Origin
-from jobfit.reports.replay.terminal import terminal_text
 from jobfit.reports.rendering.wording import UNKNOWN, Section, Table, counted, percent
+from jobfit.reports.replay.terminal import terminal_text
 from jobfit.units import printable
 
 NOTES_TITLE = "Notes"

@@ -8,8 +8,8 @@ from jobfit.replay.capacity import Capacity
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.estimates import known_runtime_seconds
 from jobfit.replay.history import peaks_repeat_requests
+from jobfit.reports.rendering.wording import counted
 from jobfit.reports.replay.memory import MemoryFindings
-from jobfit.reports.replay.wording import counted
 from jobfit.settings import Settings
 
 # With fewer jobs, a rate near 1% rests on fewer than ten mistakes.

@@ -9,7 +9,7 @@ import polars as pl
 from jobfit.replay.capacity import Capacity
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.score import MemoryScore
-from jobfit.reports.export import write_csv
+from jobfit.reports.rendering.export import write_csv
 from jobfit.reports.replay.findings import Findings
 from jobfit.reports.replay.memory import Gain, MemoryFindings
 

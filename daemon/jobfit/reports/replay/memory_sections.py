@@ -1,8 +1,8 @@
 """What a report says about memory."""
 
 from jobfit.replay.score import MemoryScore
+from jobfit.reports.rendering.wording import UNKNOWN, Section, Table, amount, budget, counted, percent, risk
 from jobfit.reports.replay.memory import Gain, MemoryFindings
-from jobfit.reports.replay.wording import UNKNOWN, Section, Table, amount, budget, counted, percent, risk
 from jobfit.units import printable
 
 

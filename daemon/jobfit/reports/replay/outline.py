@@ -1,8 +1,8 @@
 """Which sections a report has. One that the history cannot support is left out."""
 
+from jobfit.reports.rendering.wording import Section, counted, date
 from jobfit.reports.replay import memory_sections, queue_sections
 from jobfit.reports.replay.findings import Findings
-from jobfit.reports.replay.wording import Section, counted, date
 
 GAPS_TITLE = "What the data cannot show"
 ASSUMPTIONS_TITLE = "What was assumed"

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from html import escape
 from importlib import metadata, resources
 
+from jobfit.reports.rendering.wording import Section, Table, budget, change, date, percent, risk
 from jobfit.reports.replay import charts
 from jobfit.reports.replay.charts import Column, Part, Point
 from jobfit.reports.replay.findings import Findings
 from jobfit.reports.replay.memory import MemoryFindings
 from jobfit.reports.replay.outline import ASSUMPTIONS_TITLE, GAPS_TITLE, scope, sections
 from jobfit.reports.replay.queue_sections import bottleneck, node_hours_verdict
-from jobfit.reports.replay.wording import Section, Table, budget, change, date, percent, risk
 from jobfit.units import DAY, printable
 
 _MOST_USERS = 10
@@ -40,7 +40,7 @@ def html_page(findings: Findings, source: str) -> str:
 
 
 def whole_page(title: str, main_html: str, more_style: str = "") -> str:
-    style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    style = resources.files("jobfit.reports.rendering").joinpath("page.css").read_text(encoding="utf-8")
     return f"""<!doctype html>
 <html lang="en">
 <head>

@@ -3,10 +3,10 @@
 import textwrap
 from collections.abc import Mapping, Sequence
 
+from jobfit.reports.rendering.table import aligned
+from jobfit.reports.rendering.wording import Section, Table
 from jobfit.reports.replay.findings import Findings
 from jobfit.reports.replay.outline import ASSUMPTIONS_TITLE, GAPS_TITLE, scope, sections
-from jobfit.reports.replay.wording import Section, Table
-from jobfit.reports.table import aligned
 
 _MOST_USERS = 3
 _LONGEST_CELL = 60

@@ -22,7 +22,7 @@ from jobfit.cli.history_options import (
 )
 from jobfit.cli.sample_options import GroupOption, SamplesArgument, job_filter, read_usage
 from jobfit.errors import JobfitError
-from jobfit.reports.figures import check_figure_path, save_figure
+from jobfit.reports.rendering.figures import check_figure_path, save_figure
 from jobfit.reports.zombies import draw_map, learner_line, suspect_lines
 from jobfit.running.archive import stored_usage
 from jobfit.running.job_map import map_jobs

@@ -21,9 +21,9 @@ from jobfit.coflow.schedule import schedule_frames
 from jobfit.coflow.trace import GIGABIT_BYTES, Floats, Trace
 from jobfit.coflow.workload import HOSTS, LOADS, draw_workload
 from jobfit.errors import JobfitError
-from jobfit.reports.export import WRITERS, replacing
-from jobfit.reports.figures import check_figure_path, new_figure, save_figure, use_log_scale
-from jobfit.reports.table import aligned
+from jobfit.reports.rendering.export import WRITERS, replacing
+from jobfit.reports.rendering.figures import check_figure_path, new_figure, save_figure, use_log_scale
+from jobfit.reports.rendering.table import aligned
 from jobfit.units import printable
 
 app = command_app()

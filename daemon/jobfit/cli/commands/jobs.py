@@ -19,7 +19,8 @@ from jobfit.formats.local_time import zone_named
 from jobfit.formats.run_frame import RUN_SCHEMA, frame_of_rows
 from jobfit.formats.slurm.values import parse_state
 from jobfit.records.run import State
-from jobfit.reports import export, job_list
+from jobfit.reports import job_list
+from jobfit.reports.rendering import export
 from jobfit.settings import Settings
 from jobfit.store.runs import RunFilter, find_frames
 

@@ -18,9 +18,9 @@ from jobfit.formats.local_time import zone_named
 from jobfit.module_usage import tree
 from jobfit.module_usage.cost import cost_by_module
 from jobfit.module_usage.importing import LogImporter
-from jobfit.reports import export
 from jobfit.reports.explanation import show_time
 from jobfit.reports.module_table import module_table_lines
+from jobfit.reports.rendering import export
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.module_queries import KEYS, LoadFilter, count_loads, first_load_time, module_pattern

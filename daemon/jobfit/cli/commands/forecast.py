@@ -26,9 +26,9 @@ from jobfit.forecast.outlook import (
     outlook,
     timeline_of,
 )
-from jobfit.reports import export
 from jobfit.reports import forecast as report
-from jobfit.reports.figures import check_figure_path, save_figure
+from jobfit.reports.rendering import export
+from jobfit.reports.rendering.figures import check_figure_path, save_figure
 
 app = command_app()
 

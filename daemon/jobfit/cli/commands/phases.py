@@ -21,8 +21,8 @@ from jobfit.cli.history_options import (
 )
 from jobfit.cli.sample_options import GroupOption, SamplesArgument, job_filter, read_usage
 from jobfit.errors import JobfitError
-from jobfit.reports.figures import check_figure_path, save_figure
 from jobfit.reports.phases import draw_timelines, group_lines, job_lines, job_result
+from jobfit.reports.rendering.figures import check_figure_path, save_figure
 from jobfit.running.archive import stored_usage
 from jobfit.running.detectors import DETECTORS, best_installed
 from jobfit.running.memory_trend import describe_warning, memory_warnings

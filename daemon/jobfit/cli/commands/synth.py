@@ -17,8 +17,8 @@ from jobfit.errors import JobfitError
 from jobfit.extras import require
 from jobfit.formats.local_time import zone_named
 from jobfit.reports import synth as report
-from jobfit.reports.export import replacing
-from jobfit.reports.figures import check_figure_path, save_figure
+from jobfit.reports.rendering.export import replacing
+from jobfit.reports.rendering.figures import check_figure_path, save_figure
 from jobfit.synth import adversaries, comparison
 from jobfit.synth.bursts import BurstGenerator
 from jobfit.synth.gan import GanGenerator

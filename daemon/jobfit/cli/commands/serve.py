@@ -31,7 +31,7 @@ def serve(
     if not os.access(Path.cwd(), os.X_OK):
         os.chdir("/")
     from jobfit.control.steering import check_steering
-    from jobfit.server.daemon import Daemon
+    from jobfit.server.daemon.process import Daemon
 
     flags = {"daemon.store": store, "daemon.socket": socket, "daemon.metrics": metrics, "policy.mode": mode}
     Daemon(lambda: check_steering(load_settings(config, flags))).run()

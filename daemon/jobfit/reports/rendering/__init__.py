@@ -1,0 +1,1 @@
+"""How any result is shown: words for figures, tables, pages, pictures and files."""
