@@ -7,8 +7,6 @@ import random
 import re
 
 import pytest
-from tests.formats.slurm.test_json_table_and_jobcomp import COMPLETION_LOG, json_job
-from tests.formats.slurm.test_sacct_text import SHAPES
 
 from benchmarks.synthetic_dump import write_dump
 from jobfit.errors import JobfitError
@@ -17,6 +15,8 @@ from jobfit.formats.slurm.sacct_columns import READ
 from jobfit.reports import job_list
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, find_runs
+from tests.formats.slurm.test_json_table_and_jobcomp import COMPLETION_LOG, json_job
+from tests.formats.slurm.test_sacct_text import SHAPES
 from tests.history_files import read_content
 
 ODD_VALUES = (

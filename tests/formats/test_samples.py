@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from jobfit.errors import JobfitError
 from jobfit.formats.samples import read_samples
 from jobfit.running.detectors import naive
+from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.memory_trend import memory_warnings
 from jobfit.running.phases import markov_model, series_of, timeline_of
 from jobfit.running.suspects import judge_file
-from jobfit.running.usage import usage_of_rows
 from jobfit.settings.running import RunningSettings
 
 HEADER = "job,group,cpus,elapsed_seconds,cpu_seconds,memory_bytes\n"

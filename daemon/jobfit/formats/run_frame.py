@@ -10,7 +10,7 @@ from typing import Any, get_args
 import polars as pl
 
 from jobfit.records.request import MemoryKind
-from jobfit.records.run import PeakKind, Run, State
+from jobfit.records.run import UNFINISHED_STATES, PeakKind, Run, State
 
 RUNS_IN_A_FRAME = 20_000
 
@@ -34,6 +34,19 @@ _MEMBERS: dict[str, dict[str, Any]] = {
         "peak_node_kind": PeakKind,
     }.items()
 }
+
+_HAS_UNFINISHED_STATE = pl.col("state").is_in(list(UNFINISHED_STATES))
+IS_UNFINISHED = _HAS_UNFINISHED_STATE.fill_null(False)
+HAS_ENDED = pl.coalesce(~_HAS_UNFINISHED_STATE, pl.col("end_time").is_not_null())  # As Run.has_ended.
+
+
+def is_doubted(field: str) -> pl.Expr:
+    return pl.col("doubted").str.split(",").list.contains(field).fill_null(False)
+
+
+def trusted(field: str) -> pl.Expr:
+    """The field's column, null where it is doubted."""
+    return pl.when(~is_doubted(field)).then(field)
 
 
 def row_of(run: Run) -> tuple[Any, ...]:

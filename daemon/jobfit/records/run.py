@@ -92,3 +92,24 @@ class Run:
     @property
     def has_ended(self) -> bool:
         return self.end_time is not None if self.state is None else self.state not in UNFINISHED_STATES
+
+    @property
+    def is_from_htcondor(self) -> bool:
+        """There, a raw id is SCHEDD#CLUSTER.PROC."""
+        return "#" in self.raw_job_id
+
+    @property
+    def trusted_elapsed_seconds(self) -> int | None:
+        return None if "elapsed_seconds" in self.doubted else self.elapsed_seconds
+
+    @property
+    def trusted_peak_memory_bytes(self) -> int | None:
+        return None if "peak_memory_bytes" in self.doubted else self.peak_memory_bytes
+
+    @property
+    def trusted_cpu_seconds(self) -> float | None:
+        return None if "cpu_seconds" in self.doubted else self.cpu_seconds
+
+    @property
+    def trusted_energy_joules(self) -> float | None:
+        return None if "energy_joules" in self.doubted else self.energy_joules
