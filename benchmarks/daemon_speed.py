@@ -17,10 +17,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import grpc
 import numpy as np
 
 from benchmarks.synthetic_dump import END_TIME, write_dump
+from jobfit.server.daemon.listener import new_server
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.runs import latest_ended
@@ -41,7 +41,7 @@ class Empty(fit_pb2_grpc.FitterServicer):
 
 
 def serve_empty(path):
-    server = grpc.server(ThreadPoolExecutor(max_workers=4))
+    server = new_server()
     fit_pb2_grpc.add_FitterServicer_to_server(Empty(), server)
     server.add_insecure_port(f"unix:{path}")
     server.start()

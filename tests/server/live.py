@@ -4,11 +4,9 @@ from jobfit.rpc.client import Client
 from jobfit.tag import find_tag
 from jobfit.v1.fit_pb2 import FitRequest
 from testbed.daemon import QUICK, PrivateDaemon
-from testbed.past import ASKED_MIB, OPTIONS, past_runs, teach
+from testbed.past import ASKED_MIB
+from testbed.slurm_conf import PLUGIN_CONF
 
-__all__ = ["ASKED_MIB", "OPTIONS", "past_runs", "teach"]
-
-CONF = ("JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/jobfit/epilog")
 # The deadline is long because tests share their machine.
 ENFORCE = {**QUICK, "policy.mode": "enforce", "plugin.deadline_milliseconds": 3000}
 
@@ -17,7 +15,9 @@ def start_cluster(start_slurm, settings=ENFORCE, conf=(), **options):
     """Gives the cluster, and its daemon, not yet started."""
     daemons = []
     cluster = start_slurm(
-        (*CONF, *conf), prepare=lambda new: daemons.append(PrivateDaemon.beside(new, settings)), **options
+        (*PLUGIN_CONF, *conf),
+        prepare=lambda new: daemons.append(PrivateDaemon.beside(new, settings)),
+        **options,
     )
     return cluster, daemons[0]
 

@@ -10,7 +10,8 @@ from jobfit.store.profiles import adopt_profiles
 from jobfit.store.runs import add_runs
 from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import wait_until
-from tests.server.live import fit, past_runs, teach
+from testbed.past import past_runs, teach
+from tests.server.live import fit
 
 OURS = ProfileSet(
     origin=Origin.DEFINED,

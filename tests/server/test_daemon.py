@@ -26,8 +26,8 @@ from jobfit.units import MIB
 from jobfit.v1.fit_pb2 import FitRequest
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import free_port, is_isolated, wait_until
-from testbed.past import past_runs
-from tests.server.live import ASKED_MIB, OPTIONS, fit, teach
+from testbed.past import ASKED_MIB, OPTIONS, past_runs, teach
+from tests.server.live import fit
 
 pytestmark = pytest.mark.skipif(not is_isolated(), reason="needs scripts/isolated, for its ports")
 

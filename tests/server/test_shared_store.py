@@ -8,8 +8,9 @@ import pytest
 
 from jobfit.tag import find_tag
 from testbed.daemon import PrivateDaemon
+from testbed.past import teach
 from tests.postgresql import PrivatePostgresql
-from tests.server.live import fit, teach
+from tests.server.live import fit
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 import grpc
 
 from jobfit.errors import JobfitError
+from jobfit.rpc.channels import socket_channel
 from jobfit.v1 import admin_pb2, admin_pb2_grpc, fit_pb2, fit_pb2_grpc
 
 Reply = TypeVar("Reply")
@@ -21,7 +22,7 @@ class Client:
     def __init__(self, socket_path: Path, timeout_seconds: float = 10) -> None:
         self._path = socket_path.absolute()
         self._timeout_seconds = timeout_seconds
-        self._channel = grpc.insecure_channel(f"unix:{self._path}")
+        self._channel = socket_channel(socket_path)
         self._fitter = fit_pb2_grpc.FitterStub(self._channel)
         self._admin = admin_pb2_grpc.AdminStub(self._channel)
 

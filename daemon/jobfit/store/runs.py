@@ -58,6 +58,16 @@ def find_frames(store: Store, wanted: RunFilter) -> Generator[pl.DataFrame, None
         yield from map(frame_of_rows, batches)
 
 
+def last_submit_time(store: Store, clusters: Sequence[str], until_time: int) -> int | None:
+    """No clusters means any."""
+    query = select(func.max(RUNS.c.submit_time)).where(RUNS.c.submit_time <= until_time)
+    with store.engine.connect() as connection:
+        found: int | None = connection.scalar(
+            query.where(RUNS.c.cluster.in_(clusters)) if clusters else query
+        )
+    return found
+
+
 def _find(store: Store, wanted: RunFilter) -> Generator[Any, None, None]:
     query = select(*RUN_COLUMNS).where(*_conditions(store, wanted))
     query = query.order_by(RUNS.c.submit_time.nulls_last(), RUNS.c.id)

@@ -4,7 +4,6 @@ from contextlib import closing
 from itertools import islice
 
 import polars as pl
-from sqlalchemy import func, select
 
 from jobfit.forecast.demand import HISTORY_SECONDS, WEEK_HOURS, Arrivals, Measure, arrival_columns
 from jobfit.forecast.outlook import (
@@ -22,8 +21,7 @@ from jobfit.formats.run_frame import frame_of_rows
 from jobfit.server.figures import Figure
 from jobfit.settings import Settings
 from jobfit.store.database import Store
-from jobfit.store.run_table import RUNS
-from jobfit.store.runs import RunFilter, find_frames
+from jobfit.store.runs import RunFilter, find_frames, last_submit_time
 from jobfit.units import HOUR
 
 _MOST_PARTITIONS = 10
@@ -87,10 +85,8 @@ def forecast_figures(settings: Settings, now: int) -> tuple[int, list[Figure]] |
 def _last_year(settings: Settings, now: int) -> pl.DataFrame:
     clusters = ("", settings.daemon.cluster) if settings.daemon.cluster else ()
     with Store.open(settings.daemon.store, create=False) as store:
-        latest = select(func.max(RUNS.c.submit_time)).where(RUNS.c.submit_time <= now)
-        with store.engine.connect() as connection:
-            last_time = connection.scalar(latest.where(RUNS.c.cluster.in_(clusters)) if clusters else latest)
-        wanted = RunFilter(start_time=(last_time or now) - HISTORY_SECONDS, end_time=now, clusters=clusters)
+        last_time = last_submit_time(store, clusters, now) or now
+        wanted = RunFilter(start_time=last_time - HISTORY_SECONDS, end_time=now, clusters=clusters)
         with closing(find_frames(store, wanted)) as frames:
             return pl.concat([arrival_columns(frame_of_rows([])), *map(arrival_columns, frames)])
 

@@ -8,7 +8,7 @@ from jobfit.errors import JobfitError
 from jobfit.records.change import Action
 from jobfit.running.rule import EXCUSES
 from jobfit.running.watch import Round, Watch
-from jobfit.schedulers.sampling import Sampler
+from jobfit.schedulers.interface import Sampler
 from jobfit.schedulers.slurm.sampling import SlurmSampler
 from jobfit.server.children import BACKGROUND_NICENESS
 from jobfit.server.companions.companion import Companion

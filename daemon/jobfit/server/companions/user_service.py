@@ -16,6 +16,7 @@ from google.protobuf.message import Message
 from jobfit.errors import JobfitError
 from jobfit.formats.modules.hook_report import Refusal, RefusedError
 from jobfit.module_usage.intake import Intake, user_name
+from jobfit.rpc.channels import SMALL_CALL_OPTIONS
 from jobfit.rpc.munge import Munge, MungeError
 from jobfit.rpc.sealed import LONGEST_REQUEST_BYTES, SERVICE, open_request, seal_reply, to_report
 from jobfit.server.companions.user_answers import Answers
@@ -28,9 +29,7 @@ log = logging.getLogger(__name__)
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", LONGEST_REQUEST_BYTES),
-    # Nearly every connection carries one small call, which these would only slow.
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.enable_channelz", 0),
+    *SMALL_CALL_OPTIONS,
     # A caller that says nothing must not hold a descriptor for ever.
     ("grpc.server_handshake_timeout_ms", 10_000),
     ("grpc.max_connection_age_ms", 60_000),
@@ -103,10 +102,8 @@ class _Service:
                 refusal, text = error.refusal, str(error)
             except (MungeError, StoreError) as error:
                 log.debug("a user's call failed: %s", error)
-                refusal, text = (
-                    Refusal.UNAVAILABLE,
-                    f"its {'munged' if isinstance(error, MungeError) else 'store'} failed",
-                )
+                refusal = Refusal.UNAVAILABLE
+                text = "its munged failed" if isinstance(error, MungeError) else "its store failed"
             except JobfitError as error:
                 await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
             self._intake.refuse("grpc", refusal)

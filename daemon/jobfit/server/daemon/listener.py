@@ -13,6 +13,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from jobfit.errors import JobfitError
+from jobfit.rpc.channels import SMALL_CALL_OPTIONS
 from jobfit.server.daemon.services import Admin, Fitter
 from jobfit.settings.daemon import DaemonSettings
 from jobfit.v1 import admin_pb2_grpc, fit_pb2_grpc
@@ -29,10 +30,14 @@ class Health(health.HealthServicer):
         self.set("jobfit.v1.Admin", states.SERVING)
 
 
+def new_server() -> grpc.Server:
+    return grpc.server(ThreadPoolExecutor(max_workers=4), options=SMALL_CALL_OPTIONS)
+
+
 @contextmanager
 def listening(settings: DaemonSettings, fitter: Fitter, admin: Admin, checks: Health) -> Iterator[None]:
     path = settings.socket.absolute()
-    server = grpc.server(ThreadPoolExecutor(max_workers=4))
+    server = new_server()
     fit_pb2_grpc.add_FitterServicer_to_server(fitter, server)
     admin_pb2_grpc.add_AdminServicer_to_server(admin, server)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import grpc
 
+from jobfit.rpc.channels import socket_channel
 from jobfit.v1.fit_pb2 import FitRequest
 from jobfit.v1.fit_pb2_grpc import FitterStub
 
@@ -60,7 +61,7 @@ def reporting_to_systemd(socket_path: Path, has_started: Callable[[], bool]) -> 
 
 def _answers_fit(socket_path: Path, timeout_seconds: float) -> bool:
     """By the plugin's own road: a new connection, a server thread, and the engine's lock."""
-    with grpc.insecure_channel(f"unix:{socket_path.absolute()}") as channel:
+    with socket_channel(socket_path) as channel:
         try:
             FitterStub(channel).Fit(_PROBE, timeout=timeout_seconds)
         except grpc.RpcError as error:

@@ -13,7 +13,7 @@ from jobfit.formats.htcondor.jobs import describe_ad
 from jobfit.history.schedd import follow
 from jobfit.records.site import Site
 from jobfit.schedulers.htcondor.checks import plugin_faults, read_configuration, rescue_faults
-from jobfit.schedulers.htcondor.groups import Group, address_of, spans_of
+from jobfit.schedulers.htcondor.groups import Group
 from jobfit.schedulers.htcondor.schedd import schedds_of
 from jobfit.schedulers.htcondor.scheduler import HTCondor
 from jobfit.server.figures import Figure
@@ -137,7 +137,7 @@ class _ScheddTasks:
         self._keeper.keep(self._scheduler, None, told_up_to, most_refits)
 
     def _skipped(self, group: Group, cause: str) -> None:
-        self._count(f"job {address_of(group.cluster, spans_of(group.procs))}", cause, len(group.procs))
+        self._count(f"job {group.address}", cause, len(group.procs))
 
     def _bad_ad(self, ad: Ad, fault: BadAd) -> None:
         self._count(describe_ad(ad), str(fault), 1)

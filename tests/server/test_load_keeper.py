@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from jobfit.module_usage.intake import Intake
-from jobfit.server.companions.module_loads import _Keeper
+from jobfit.server.companions.load_keeper import LoadKeeper
 from jobfit.settings import Settings
 from jobfit.store.database import Store, StoreError
 from jobfit.store.module_queries import LoadFilter, count_loads
@@ -26,7 +26,7 @@ def test_loads_outlast_a_failing_store_and_count_once(tmp_path):
     settings = Settings.model_validate({"modules": {"log": str(log)}})
     intake = Intake(100)
     with Store.open(str(tmp_path / "db"), create=True) as store:
-        keeper = _Keeper(SimpleNamespace(settings=settings, stopping=threading.Event()), store, intake)
+        keeper = LoadKeeper(SimpleNamespace(settings=settings, stopping=threading.Event()), store, intake)
         rename_table("module_loads", "away")
         for name in "ab":
             append(name)
