@@ -5,7 +5,7 @@ import pytest
 from jobfit.control.outcomes import finished_jobs, tally
 from jobfit.records.run import Run, State
 from jobfit.records.site import Partition, Site
-from jobfit.reports.enforcement import print_report
+from jobfit.reports.enforcement import enforcement_lines
 from jobfit.tag import TagState
 from jobfit.units import GIB, HOUR
 from tests.tagged_jobs import new_tag, per_node
@@ -57,11 +57,10 @@ def test_a_case_solved_by_hand():
     assert tally(finished_jobs(runs[:1]), {}, replace(SITE, billing_is_max=True)).won.billing_hours == 60
 
 
-def test_a_cut_job_that_failed_unrescued_wins_nothing_and_is_called_out(capsys):
+def test_a_cut_job_that_failed_unrescued_wins_nothing_and_is_called_out():
     total = tally(finished_jobs([run(cut_tag(), 4, 2, State.FAILED)]), {}, Site())
     assert (total.won.memory_gib_hours, total.won.node_hours, total.failed_unrescued) == (-8, None, 1)
 
-    print_report(total, {"user": {"[bold]\x1b[2J": total}})
-    printed = capsys.readouterr().out
+    printed = "\n".join(enforcement_lines(total, {"user": {"[bold]\x1b[2J": total}}))
     assert "NOT rerun" in printed
     assert "[bold]\\x1b[2J" in printed

@@ -10,6 +10,7 @@ import pytest
 
 from jobfit.history.schedd import follow, last_gap_time
 from jobfit.schedulers.htcondor.checks import rescue_faults
+from jobfit.schedulers.htcondor.groups import grouped
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.schedulers.htcondor.schedd import Schedd
 from jobfit.schedulers.interface import SchedulerError
@@ -83,6 +84,21 @@ def test_history_is_followed_across_rotation_and_a_gap_is_noticed(pool, tmp_path
 
     printed = pool.run(JOBFIT, "import", "--htcondor", "--store", tmp_path / "jobfit.db", "--json").stdout
     assert (json.loads(printed)["new"], json.loads(printed)["unchanged"]) == (0, new)
+
+
+def test_an_edit_of_scattered_jobs_keeps_to_its_condition(pool):
+    cluster = pool.submit("request_cpus = $INT(Cpus)", "Cpus = 1 + $(Process) % 2", count=210).partition(".")[
+        0
+    ]
+    with Schedd("", HTCondorSettings()) as schedd:
+        even, odd = grouped(schedd.query(f"ClusterId == {cluster}", ["ClusterId", "ProcId", "RequestCpus"]))
+    selection = odd.selection("ProcId != 7")
+    selected = pool.run("condor_q", "-allusers", "-constraint", selection, "-af", "ProcId").stdout.split()
+    assert (even.procs, sorted(map(int, selected))) == (
+        list(range(0, 210, 2)),
+        [proc for proc in range(1, 210, 2) if proc != 7],
+    )
+    pool.remove_all()
 
 
 def test_a_call_to_a_frozen_schedd_or_an_unknown_one_fails_in_time(pool):

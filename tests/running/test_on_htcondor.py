@@ -44,7 +44,8 @@ def test_an_opt_out_is_read_live_and_a_held_job_loses_its_cut(pool):
         assert sampler.stop(job, "hold") is None
         sampler.close()
     pool.wait_for(job_id, HELD)
-    assert pool.value(job_id, "JobfitGrant.Memory") == "undefined"
+    # A request that follows usage needs the first size, or its rerun would get what the cut run used.
+    assert pool.job(job_id)["JobfitGrant"] == {"MemoryFrom": 4096, "Left": True}
     pool.remove_all()
 
 

@@ -6,13 +6,13 @@ from unittest import mock
 
 import pytest
 
-from jobfit.schedulers.slurm.sampling import SlurmSampler, parse_steps
+from jobfit.schedulers.slurm.sampling import SlurmSampler
+from jobfit.schedulers.slurm.steps import parse_steps
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.watched import find_watched
 from testbed.daemon import QUICK, PrivateDaemon
-from testbed.isolation import wait_until
-from testbed.slurm import as_user
+from testbed.isolation import as_user, wait_until
 from tests.plugins.cut_jobs import submit
 from tests.running.live import BUSY, HUNG, PATIENCE_SECONDS, WRITING, ask, quick
 

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from jobfit.records.run import State
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.job_records import array_address, state_of, task_ids_in, whole_dependencies
+from jobfit.schedulers.slurm.job_records import array_address, state_of, whole_dependencies
+from jobfit.schedulers.spans import task_ids_in
 
 
 @given(st.sets(st.integers(0, 60), min_size=1))

@@ -1,1 +1,1 @@
-"""Changes to jobs that are already queued."""
+"""Changes to jobs that are already queued, and what the changes won."""

@@ -92,12 +92,13 @@ def tally(jobs: Iterable[Job], arms: Mapping[str, str], site: Site) -> Tally:
 
 
 def _wait_seconds(attempts: list[Run]) -> int:
-    """On HTCondor a rerun keeps its job's submit time."""
-    ends = [0, *(run.end_time or 0 for run in attempts)]
-    return sum(
-        max(0, (run.start_time or 0) - max(run.submit_time or 0, end if "#" in run.raw_job_id else 0))
-        for run, end in zip(attempts, ends, strict=False)
-    )
+    total = previous_end = 0
+    for run in attempts:
+        # On HTCondor, whose raw ids name a schedd, a rerun keeps its job's submit time.
+        queued_time = max(run.submit_time or 0, previous_end if "#" in run.raw_job_id else 0)
+        total += max(0, (run.start_time or 0) - queued_time)
+        previous_end = run.end_time or 0
+    return total
 
 
 def _count_cut(job: Job, failed: bool, site: Site, total: Tally) -> None:

@@ -95,13 +95,13 @@ def _is_as_decided(job: QueuedJob, tag: Tag, decision: Decision) -> bool:
         (request.nodes, job.nodes),
         (request.time_limit_seconds, limit_seconds),
     )
-    return (
-        (job.user, tag.original) == (request.user, request.memory)
-        and all(
-            set(now.lower().split(",")) <= set(then.lower().split(",")) for then, now in names if then and now
-        )
-        and all(now <= then for then, now in sizes if then and now)
-    )
+    has_moved = any(not _names_in(now) <= _names_in(then) for then, now in names if then and now)
+    has_grown = any(now > then for then, now in sizes if then and now)
+    return (job.user, tag.original) == (request.user, request.memory) and not (has_moved or has_grown)
+
+
+def _names_in(listed: str) -> set[str]:
+    return set(listed.lower().split(","))
 
 
 def as_waiting(records: list[TaggedJob], now: float) -> Waiting:

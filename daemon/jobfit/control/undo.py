@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from jobfit.records.run import State
 from jobfit.schedulers.interface import Queue, QueuedJob, Update
-from jobfit.schedulers.slurm.job_records import task_ids_in
+from jobfit.schedulers.spans import task_ids_in
 from jobfit.tag import Tag, TagState
 
 # Small enough that progress shows.

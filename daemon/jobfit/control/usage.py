@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from jobfit.policy.idle import busy_cpus, busy_gpus
+from jobfit.prediction.use import busy_cpus, busy_gpus
 from jobfit.records.run import Run
 from jobfit.tag import find_tag
 from jobfit.units import HOUR

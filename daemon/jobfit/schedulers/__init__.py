@@ -1,1 +1,1 @@
-"""The schedulers, behind one interface."""
+"""Slurm and HTCondor, behind the one interface in `interface`."""

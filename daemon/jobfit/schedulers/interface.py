@@ -1,8 +1,13 @@
-"""What jobfit needs of a scheduler. A call that fails or times out raises SchedulerError."""
+"""What jobfit needs of a scheduler. A call that fails or times out raises SchedulerError.
+
+          slurm/          htcondor/
+Queue     Slurm           HTCondor           scheduler.py: change waiting jobs, rescue failed ones
+Sampler   SlurmSampler    HTCondorSampler    sampling.py: watch running jobs, stop hung ones
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
 from jobfit.errors import JobfitError
 from jobfit.records.decision import Decision
@@ -10,6 +15,9 @@ from jobfit.records.request import Memory, Trait
 from jobfit.records.run import Run, State
 from jobfit.records.site import Site
 from jobfit.tag import Tag
+
+Stop = Literal["hold", "cancel"]
+RunKey = tuple[str, str, int]  # Source, raw job id and start time.
 
 
 class SchedulerError(JobfitError):
@@ -69,6 +77,54 @@ class Update:
     decision: Decision | None = None  # For a scheduler whose jobs show our estimates.
 
 
+@dataclass(slots=True, kw_only=True)
+class RunningJob:
+    """One run, and one sample of it. A reading that the scheduler does not report is None."""
+
+    source: str  # The cluster or schedd that told of it.
+    raw_job_id: str  # Both ids are as its Run will have them.
+    job: str
+    start_time: int
+    user: str
+    account: str | None = None
+    partition: str | None = None
+    name: str = ""
+    comment: str | None = None
+    decision_id: str | None = None
+    is_cut: bool = False  # By jobfit.
+    traits: frozenset[Trait] = frozenset()
+    cpus: int | None = None
+    gpus: int = 0
+    nodes: int = 1
+    memory_limit_bytes: int | None = None
+    time_limit_seconds: float | None = None
+
+    elapsed_seconds: float  # Since its start, with any time suspended.
+    suspended: bool = False
+    nodes_seen: int | None = None
+    cpu_seconds: float | None = None
+    memory_bytes: float | None = None
+    swap_bytes: float | None = None
+    disk_bytes: float | None = None
+    io_bytes: float | None = None
+    gpu_utilization: float | None = None
+    steps: int | None = None
+
+    @property
+    def key(self) -> RunKey:
+        """A restart is another run."""
+        return self.source, self.raw_job_id, self.start_time
+
+
+@dataclass(slots=True)
+class Sweep:
+    """One look at every running job."""
+
+    jobs: list[RunningJob] = field(default_factory=list)
+    unreachable: set[str] = field(default_factory=set)  # Sources whose jobs may well still run.
+    faults: list[str] = field(default_factory=list)
+
+
 class Queue(Protocol):
     """A Slurm controller's jobs, or a schedd's."""
 
@@ -86,8 +142,26 @@ class Queue(Protocol):
 
 
 class Scheduler(Queue, Protocol):
-    """With a database of ended runs, which can be asked by time."""
+    """With a database of ended runs, which can be asked by time. HTCondor's is read by position instead."""
 
     def site(self) -> Site: ...
 
     def ended_runs(self, start_time: int, end_time: int) -> Iterator[Run]: ...
+
+
+class Sampler(Protocol):
+    """Reads the use of running jobs, and stops those that hang."""
+
+    may_be_stale: bool  # Its values lag, however quickly some have moved.
+
+    def sweep(self) -> Sweep:
+        """Every running or suspended job."""
+        ...
+
+    def look_again(self, job: RunningJob) -> RunningJob | None:
+        """A new sample, or None if this run is over."""
+        ...
+
+    def stop(self, job: RunningJob, how: Stop) -> str | None:
+        """None if it was done, else why not."""
+        ...

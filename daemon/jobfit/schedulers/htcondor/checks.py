@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_stamp
 from jobfit.schedulers.htcondor.schedd import Schedd
-from jobfit.schedulers.slurm.checks import Check, Verdict
 from jobfit.settings import Settings
 
 INSTALL = "Run `jobfit setup htcondor --apply`, copy the file to other hosts' schedds, and condor_reconfig."

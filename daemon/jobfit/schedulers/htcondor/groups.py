@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from jobfit.formats.htcondor.classad import Ad
+from jobfit.schedulers.spans import Span, show_spans, spans_of
 
 SPANS_IN_A_CONSTRAINT = 100
 _MANY_JOBS = 250
@@ -23,15 +23,26 @@ class Group:
     def job_ids(self) -> list[str]:
         return [f"{self.cluster}.{proc}" for proc in self.procs]
 
-    def selection(self, condition: str | None = None) -> list[str] | str:
-        """For an edit. A schedd is quicker to scan its queue once than to take a great many ids.
+    @property
+    def address(self) -> str:
+        return address_of(self.cluster, spans_of(self.procs))
 
-        Jobs that are too scattered for a constraint are selected whatever the condition.
-        """
-        spans = spans_of(self.procs)
-        if (len(self.procs) < _MANY_JOBS and not condition) or len(spans) > SPANS_IN_A_CONSTRAINT:
+    def selection(self, condition: str | None = None) -> list[str] | str:
+        """For an edit. A schedd is quicker to scan its queue once than to take a great many ids."""
+        if len(self.procs) < _MANY_JOBS and not condition:
             return self.job_ids()
-        return f"{constraint_of(address_of(self.cluster, spans))} && {condition or 'true'}"
+        is_scattered = len(spans_of(self.procs)) > SPANS_IN_A_CONSTRAINT
+        constraint = self._scattered_constraint() if is_scattered else constraint_of(self.address)
+        return f"{constraint} && {condition or 'true'}"
+
+    def _scattered_constraint(self) -> str:
+        """A text with an x for each of its jobs, so that the schedd makes one look-up and not thousands."""
+        first, members = min(self.procs), set(self.procs)
+        marks = "".join("x" if proc in members else "." for proc in range(first, max(members) + 1))
+        return (
+            f"ClusterId == {self.cluster} && ProcId >= {first}"
+            f' && substr("{marks}", ProcId - {first}, 1) == "x"'
+        )
 
 
 def grouped(ads: Iterable[Ad], ignored: Collection[str] = ()) -> list[Group]:
@@ -51,15 +62,9 @@ def grouped(ads: Iterable[Ad], ignored: Collection[str] = ()) -> list[Group]:
     return list(groups.values())
 
 
-def spans_of(procs: Iterable[int]) -> list[tuple[int, int]]:
-    runs = groupby(enumerate(sorted(procs)), key=lambda pair: pair[1] - pair[0])
-    return [(members[0][1], members[-1][1]) for members in (list(run) for _, run in runs)]
-
-
-def address_of(cluster: int, spans: list[tuple[int, int]]) -> str:
+def address_of(cluster: int, spans: list[Span]) -> str:
     """12.0 for a job, and 12.[0-99,105] for several."""
-    listed = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
-    return f"{cluster}.{listed}" if listed.isdigit() else f"{cluster}.[{listed}]"
+    return f"{cluster}.{show_spans(spans)}"
 
 
 def constraint_of(address: str) -> str:

@@ -2,9 +2,11 @@
 
 import re
 import zlib
+from collections.abc import Iterable
 
 from jobfit.errors import JobfitError
 from jobfit.formats.htcondor.jobs import CHOSEN_HOLDS
+from jobfit.formats.user_word import OPT_OUT_WORDS
 from jobfit.records.decision import Mode
 from jobfit.schedulers.templates import templates
 from jobfit.settings import Settings
@@ -44,6 +46,10 @@ def _unstamped(settings: Settings) -> str:
     return re.sub(r"@([A-Z_]+)@", lambda match: pieces.get(match[1], match[0]), template)
 
 
+def _listed(names: Iterable[str]) -> str:
+    return "{" + ", ".join(f'"{name}"' for name in names) + "}"
+
+
 def _enforced(settings: Settings) -> str:
     """`policy.modes.mode_for`, as an expression over a job."""
     policy = settings.policy
@@ -59,8 +65,7 @@ def _enforced(settings: Settings) -> str:
         for is_enforced in (False, True):
             names = sorted(name for name, mode in modes.items() if (mode is Mode.ENFORCE) == is_enforced)
             if names:
-                listed = ", ".join(f'"{name}"' for name in names)
                 chosen = str(is_enforced).lower()
-                expression = f"identicalMember({attribute}, {{{listed}}}) ? {chosen} : ({expression})"
-    opted_out = 'member(Jobfit, {"off", "never"}) =?= true'
+                expression = f"identicalMember({attribute}, {_listed(names)}) ? {chosen} : ({expression})"
+    opted_out = f"member(Jobfit, {_listed(OPT_OUT_WORDS)}) =?= true"
     return f'Jobfit =?= "{REHEARSAL_WORD}" || !({opted_out}) && ({expression})'

@@ -4,6 +4,8 @@ import re
 
 from jobfit.formats.htcondor import jobs
 from jobfit.formats.htcondor.classad import Ad, BadAd
+from jobfit.formats.modules.batch_script import MOST_MODULES
+from jobfit.formats.user_word import OPT_OUT_WORDS
 from jobfit.policy.traits import is_workflow_task, script_digest, text_traits
 from jobfit.records.request import Request, Trait
 from jobfit.settings.policy import PatternSettings
@@ -30,9 +32,9 @@ REQUEST_ATTRIBUTES = (
     *("AcctGroup", "RequestCpus", "RequestGPUs", "RequestMemory", "RequestDisk", "MinHosts", "Rank"),
 )
 
-_VANILLA = 5
+VANILLA = 5  # The JobUniverse of ordinary jobs.
 _LONGEST_COMMAND = 16 * KIB
-_MOST_MODULES = 100
+_LONGEST_MODULE_NAME = 200
 # A job that is removed when it is held, or for outgrowing its request, is gone before its rescue.
 _REMOVES_FAILED = re.compile(r"hold|jobstatus\s*(==|=\?=|is)\s*5|request(memory|disk)|provisioned")
 _COUNTS_STARTS = re.compile(r"numjobstarts|numshadowstarts|jobruncount|numjobcompletions")
@@ -56,10 +58,10 @@ def is_fittable(ad: Ad) -> bool:
 
 def changeable_traits(ad: Ad) -> set[Trait]:
     found = {
-        Trait.OPTED_OUT: user_word(ad) in ("off", "never"),
+        Trait.OPTED_OUT: user_word(ad) in OPT_OUT_WORDS,
         Trait.INTERACTIVE: ad.flag("InteractiveJob"),
         Trait.DEADLINE: ad.values.get("deferraltime") is not None,
-        Trait.NO_REQUEUE: ad.number("JobUniverse") != _VANILLA
+        Trait.NO_REQUEUE: ad.number("JobUniverse") != VANILLA
         or ad.values.get("cronminute") is not None
         or bool(_REMOVES_FAILED.search(ad.source("PeriodicRemove")))
         or bool(_COUNTS_STARTS.search(ad.source("PeriodicRemove") + ad.source("PeriodicHold"))),
@@ -105,5 +107,5 @@ def request_of(ad: Ad, schedd: str, tasks: int, patterns: PatternSettings) -> Re
 def modules_in(environment: str) -> tuple[str, ...]:
     """A job has its submitter's only with `getenv`."""
     loaded = _LOADED_MODULES.search(environment)
-    names = loaded[1].split(":")[:_MOST_MODULES] if loaded else []
-    return tuple(sorted({name[:200] for name in names if name}))
+    names = loaded[1].split(":")[:MOST_MODULES] if loaded else []
+    return tuple(sorted({name[:_LONGEST_MODULE_NAME] for name in names if name}))

@@ -3,21 +3,23 @@
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from jobfit.formats.htcondor import jobs as ads
 from jobfit.formats.htcondor.classad import Ad, BadAd
-from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, changeable_traits
-from jobfit.schedulers.htcondor.schedd import ScheddRefused, schedds_of
-from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.sampling import RunningJob, Stop, Sweep
+from jobfit.formats.htcondor.classad_syntax import literal
+from jobfit.schedulers.htcondor.groups import constraint_of
+from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, VANILLA, changeable_traits
+from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused, schedds_of
+from jobfit.schedulers.interface import RunKey, RunningJob, SchedulerError, Stop, Sweep
 from jobfit.settings import Settings
 from jobfit.units import KIB, MIB
 
-_VANILLA, _PARALLEL = 5, 11
+_PARALLEL = 11
 # Other universes, such as DAGMan's and the grid's, hold no slot here or report no use.
 _HOLDS_A_SLOT = (
     f"member(JobStatus, {{{ads.RUNNING}, {ads.TRANSFERRING}, {ads.SUSPENDED}}}) "
-    f"&& member(JobUniverse, {{{_VANILLA}, {_PARALLEL}}})"
+    f"&& member(JobUniverse, {{{VANILLA}, {_PARALLEL}}})"
 )
 _TRANSFERS = ("TransferringInput", "TransferringOutput", "TransferQueued")
 _BYTES_OF_IO = {
@@ -44,7 +46,7 @@ class HTCondorSampler:
         self._settings = settings
         self._schedds = {schedd.label: schedd for schedd in schedds_of(settings().htcondor)}
         # For each run: its starter's clock, and when that was first seen.
-        self._heard: dict[tuple[str, str, int], tuple[int | None, float]] = {}
+        self._heard: dict[RunKey, tuple[int | None, float]] = {}
 
     def sweep(self) -> Sweep:
         sweep = Sweep()
@@ -67,9 +69,7 @@ class HTCondorSampler:
         action = "Hold" if how == "hold" else "Remove"
         done = self._schedds[job.source].act(action, _this_run(job), "jobfit: it stopped making progress")
         if done and how == "hold" and job.is_cut:
-            # This hold counts as no fault of the job's, so a release would run it cut again.
-            with contextlib.suppress(ScheddRefused):
-                self._schedds[job.source].edit([job.job], "JobfitGrant", "[Left = true]")
+            _take_back_cut(self._schedds[job.source], job)
         return None if done else "it has ended, or the daemon is no queue superuser"
 
     def close(self) -> None:
@@ -98,11 +98,20 @@ class HTCondorSampler:
         return now - since > _SILENCE * self._settings().running.stale_seconds
 
 
+def _take_back_cut(schedd: Schedd, job: RunningJob) -> None:
+    """Our hold counts as no fault of the job's, so a release would run it cut again.
+
+    The first request stays in the grant, since a request that follows usage would follow the cut run down.
+    """
+    with contextlib.suppress(ScheddRefused, BadAd):
+        for ad in schedd.query(constraint_of(job.job), ["JobfitGrant"]):
+            grant = replace(ads.grant_of(ad), memory_mib=None, disk_kib=None, is_left=True)
+            schedd.edit([job.job], "JobfitGrant", literal(grant.fields()))
+
+
 def _this_run(job: RunningJob) -> str:
-    cluster, proc = job.job.split(".")
     return (
-        f"ClusterId == {cluster} && ProcId == {proc} && JobStatus == {ads.RUNNING} "
-        f"&& JobCurrentStartDate == {job.start_time}"
+        f"{constraint_of(job.job)} && JobStatus == {ads.RUNNING} && JobCurrentStartDate == {job.start_time}"
     )
 
 

@@ -21,6 +21,7 @@ from jobfit.settings.htcondor import HTCondorSettings
 from jobfit.units import MIB
 
 _CHILD = Path(__file__).with_name("bindings_child.py")
+_LONGEST_ERROR = 300
 # Job ids such as 12.0, or a constraint.
 Jobs = list[str] | str
 
@@ -99,7 +100,7 @@ class Schedd:
                 self.close()
                 raise SchedulerError(f"schedd {self.label}: {error}") from None
         if "error" in answer:
-            raise ScheddRefused(f"schedd {self.label}: {answer['error'][:300]}")
+            raise ScheddRefused(f"schedd {self.label}: {answer['error'][:_LONGEST_ERROR]}")
         return answer["result"]
 
     def _exchange(self, question: str) -> Any:

@@ -20,11 +20,11 @@ from jobfit.schedulers.htcondor.groups import (
     address_of,
     constraint_of,
     grouped,
-    spans_of,
 )
 from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, changeable_traits, is_fittable
 from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused, schedds_of
 from jobfit.schedulers.interface import QueuedJob, SchedulerError, Update
+from jobfit.schedulers.spans import spans_of
 from jobfit.settings import Settings
 from jobfit.tag import TagState
 from jobfit.units import KIB, MINUTE
@@ -62,12 +62,14 @@ class HTCondor:
     def queue(self) -> list[QueuedJob]:
         ads = self.schedd.query(_DECIDED, _QUEUE_ATTRIBUTES)
         for ad in ads:
+            # It would tell like jobs apart, and only a held one's is read.
             if ad.values.get("jobstatus") != jobs.HELD:
                 ad.values.pop("enteredcurrentstatus", None)
         found: list[QueuedJob] = []
+        now = time.time()
         for group in grouped(ads):
             try:
-                found += self._records(group)
+                found += self._records(group, now)
             except BadAd as fault:
                 self._on_bad_ad(group.ad, fault)
         return found
@@ -92,12 +94,12 @@ class HTCondor:
             return str(error)
         return None if released else "it is no longer held"
 
-    def _records(self, group: Group) -> Iterator[PoolJob]:
+    def _records(self, group: Group, now: float) -> Iterator[PoolJob]:
         ad = group.ad
         tag = jobs.tag_of(ad)
         if tag is None:
             return
-        grant, state = jobs.grant_of(ad), _state_of(ad, tag.state)
+        grant, state = jobs.grant_of(ad), _state_of(ad, tag.state, now)
         memory = jobs.node_memory(jobs.amount(ad, "RequestMemory"))
         if state is State.PENDING and not tag.is_final and memory != tag.held:
             # Its user's edit or expression has displaced our size, and no grant could bring that back.
@@ -160,7 +162,8 @@ class HTCondor:
         return None
 
 
-def _state_of(ad: Ad, tag_state: TagState) -> State:
+def _state_of(ad: Ad, tag_state: TagState, now: float) -> State:
+    """A held job counts as failed only where the schedd should have released it by now."""
     status = ad.number("JobStatus")
     if status not in (jobs.IDLE, jobs.HELD):
         return State.RUNNING
@@ -168,7 +171,7 @@ def _state_of(ad: Ad, tag_state: TagState) -> State:
     if hold is None:
         return State.PENDING
     cause = state_of_hold(*hold)
-    is_overdue = time.time() - (ad.number("EnteredCurrentStatus") or 0) > _RELEASE_SECONDS
+    is_overdue = now - (ad.number("EnteredCurrentStatus") or 0) > _RELEASE_SECONDS
     is_ours = tag_state is TagState.CUT and jobs.ran_cut(ad, jobs.grant_of(ad))
     return cause if cause and cause is not State.TIMEOUT and is_ours and is_overdue else State.SUSPENDED
 

@@ -5,7 +5,6 @@ is the one that shows a cut went too far.
 """
 
 import logging
-import secrets
 import time
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -20,7 +19,7 @@ from jobfit.formats.slurm.to_runs.node_sharing import NodeSharing
 from jobfit.formats.slurm.to_runs.stream import run_frames
 from jobfit.records.run import Run, State
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm.commands import run_command
+from jobfit.schedulers.slurm.commands import new_separator, run_command
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.units import HOUR, MINUTE
 
@@ -90,8 +89,7 @@ def _sacct(
     cluster: str | None,
     settings: SlurmSettings,
 ) -> pl.DataFrame:
-    # sacct does not quote. No name or comment can hold a delimiter that is drawn after it was written.
-    delimiter = f"|{secrets.token_hex(8)}|"
+    delimiter = new_separator()
     argv = [
         *("sacct", "--allusers", "--duplicates", "--noconvert", "--noheader", "--parsable", *options),
         f"--clusters={cluster}" if cluster else "--local",

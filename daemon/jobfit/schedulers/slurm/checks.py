@@ -2,31 +2,12 @@
 
 import os
 import pwd
-from dataclasses import dataclass
-from enum import StrEnum
 
+from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.epilog import EpilogError, find_epilog
 from jobfit.schedulers.slurm.limits import show_rows
 from jobfit.settings.slurm import SlurmSettings
-
-
-class Verdict(StrEnum):
-    OK = "ok"
-    NOTE = "note"  # Works, with a loss or a catch that the admin should know of.
-    FAULT = "fault"
-
-
-@dataclass(frozen=True, slots=True)
-class Check:
-    name: str
-    verdict: Verdict
-    text: str
-    mend: str | None = None
-
-    @property
-    def is_fault(self) -> bool:
-        return self.verdict is Verdict.FAULT
 
 
 def rescue_checks(configuration: Configuration, settings: SlurmSettings) -> list[Check]:

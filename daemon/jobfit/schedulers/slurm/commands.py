@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import signal
 import subprocess
 from collections.abc import Sequence
@@ -25,6 +26,11 @@ _PREFERENCES = (
 )
 _FIXED = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
 _COMPLAINT_LENGTH = 400
+
+
+def new_separator() -> str:
+    """Slurm's commands do not quote. No job can hold a separator that is drawn after it was made."""
+    return f"|{secrets.token_hex(8)}|"
 
 
 def run_command(argv: Sequence[str], settings: SlurmSettings, stdin: str | None = None) -> str:

@@ -11,15 +11,14 @@ from jobfit.schedulers.slurm.limits import show_rows
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.units import MIB
 
-_Fields = dict[str, str]
+Fields = dict[str, str]  # One line of `scontrol show`.
 _OUT_OF_USE = re.compile(r"\bDOWN|DRAIN|FAIL|FUTURE|MAINT|RESERVED|INVAL|NOT_RESP|\*")
 _NONE = ("", "(null)")
 
 
 def read_destinations(
-    partitions: list[_Fields], nodes: list[_Fields], configuration: Configuration, settings: SlurmSettings
+    partitions: list[Fields], nodes: list[Fields], configuration: Configuration, settings: SlurmSettings
 ) -> dict[str, Destination]:
-    """From the fields that `scontrol show` prints."""
     kinds = _kinds_by_partition(nodes)
     bound_users = _bound_users(configuration, settings)
     preempts = configuration.plugin("PreemptType") != "none"
@@ -33,37 +32,37 @@ def read_destinations(
             qos=_allowed(fields, "AllowQos"),
             denied_qos=_names(fields, "DenyQos"),
             bound_users=bound_users,
-            least_nodes=_count(fields, "MinNodes") or 0,
-            most_nodes=_count(fields, "MaxNodes"),
-            most_cpus_per_node=_count(fields, "MaxCPUsPerNode"),
+            least_nodes=count_in(fields, "MinNodes") or 0,
+            most_nodes=count_in(fields, "MaxNodes"),
+            most_cpus_per_node=count_in(fields, "MaxCPUsPerNode"),
             is_preemptible=preempts and fields.get("PreemptMode") != "OFF",
         )
         for fields in partitions
     }
 
 
-def _why_closed(fields: _Fields) -> str | None:
+def _why_closed(fields: Fields) -> str | None:
     if fields.get("State") != "UP":
         return "the partition is not up"
     if fields.get("RootOnly") == "YES" or fields.get("ReqResv") == "YES":
         return "the partition is only for root or for reservations"
     if _allowed(fields, "AllocNodes") is not None:
         return "the partition takes jobs only from certain hosts"
-    if fields.get("MaxNodes") == "0" or _count(fields, "MaxCPUsPerSocket") is not None:
+    if fields.get("MaxNodes") == "0" or count_in(fields, "MaxCPUsPerSocket") is not None:
         return "the partition limits nodes or sockets in a way that cannot be checked"
     return None
 
 
-def _count(fields: _Fields, key: str) -> int | None:
+def count_in(fields: Fields, key: str) -> int | None:
     text = fields.get(key, "")
     return int(text) if text.isdecimal() else None
 
 
-def _names(fields: _Fields, key: str) -> frozenset[str]:
+def _names(fields: Fields, key: str) -> frozenset[str]:
     return frozenset(name for name in fields.get(key, "").split(",") if name not in _NONE)
 
 
-def _allowed(fields: _Fields, key: str) -> frozenset[str] | None:
+def _allowed(fields: Fields, key: str) -> frozenset[str] | None:
     return None if fields.get(key, "ALL") == "ALL" else _names(fields, key)
 
 
@@ -86,11 +85,12 @@ def _bound_users(configuration: Configuration, settings: SlurmSettings) -> froze
     return frozenset(row["User"] for row in rows if row["Partition"])
 
 
-def _kinds_by_partition(nodes: list[_Fields]) -> dict[str, tuple[NodeKind, ...]]:
+def _kinds_by_partition(nodes: list[Fields]) -> dict[str, tuple[NodeKind, ...]]:
     found: defaultdict[str, Counter[tuple[int, int, frozenset[str]]]] = defaultdict(Counter)
     for fields in nodes:
-        memory_mib = (_count(fields, "RealMemory") or 0) - (_count(fields, "MemSpecLimit") or 0)
-        cpus = _count(fields, "CPUEfctv") or _count(fields, "CPUTot") or 0
+        # What is set aside for the system cannot be given to a job.
+        memory_mib = (count_in(fields, "RealMemory") or 0) - (count_in(fields, "MemSpecLimit") or 0)
+        cpus = count_in(fields, "CPUEfctv") or count_in(fields, "CPUTot") or 0
         # A feature that is available and not active would take a reboot.
         kind = (cpus, memory_mib * MIB, _names(fields, "ActiveFeatures"))
         for name in _names(fields, "Partitions"):

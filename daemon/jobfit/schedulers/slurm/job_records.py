@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
 
+from jobfit.formats.user_word import OPT_OUT_WORDS, word_in_comment
 from jobfit.records.request import Memory, MemoryKind, Trait
 from jobfit.records.run import State
+from jobfit.schedulers.spans import show_spans, spans_of
 from jobfit.tag import Tag
 
 _WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
@@ -14,7 +15,6 @@ _STATES = {state.name: state for state in State if state is not State.RESIZING} 
 )
 # Such as 12, 12_*(unfulfilled) or 12+30, but not the single task 12_3.
 _WHOLE_JOB = re.compile(r":(\d+)(?:_\*)?(?=$|[:(+])")
-_OPT_OUT = re.compile(r"\bjobfit=(off|never)\b", re.IGNORECASE)
 
 
 def state_of(word: str) -> State:
@@ -24,24 +24,7 @@ def state_of(word: str) -> State:
 
 def array_address(array_job_id: str, task_ids: Iterable[int]) -> str:
     """Never the bare id, which stands for every task of the array, the running ones too."""
-    ordered = sorted(task_ids)
-    if len(ordered) == 1:
-        return f"{array_job_id}_{ordered[0]}"
-    ranges = []
-    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
-        run = [task_id for _, task_id in pairs]
-        ranges.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]))
-    return f"{array_job_id}_[{','.join(ranges)}]"
-
-
-def task_ids_in(expression: str) -> list[int]:
-    """Of an expression that Slurm or `array_address` wrote, such as 1-9:2,12."""
-    task_ids: list[int] = []
-    for item in expression.strip("[]").partition("%")[0].split(","):
-        span, _, step = item.partition(":")
-        first, _, last = span.partition("-")
-        task_ids += range(int(first), int(last or first) + 1, int(step or 1))
-    return task_ids
+    return f"{array_job_id}_{show_spans(spans_of(task_ids))}"
 
 
 def whole_dependencies(dependency: str) -> frozenset[str]:
@@ -62,7 +45,7 @@ def traits_of(
         Trait.RESERVATION: reservation,
         Trait.EXCLUSIVE: exclusive,
         Trait.RERUN: restarts,
-        Trait.OPTED_OUT: _OPT_OUT.search(comment),
+        Trait.OPTED_OUT: word_in_comment(comment) in OPT_OUT_WORDS,
     }
     return frozenset(trait for trait, holds in present.items() if holds)
 

@@ -17,10 +17,10 @@ from jobfit.schedulers.slurm.job_records import (
     memory_of,
     presumed_kind,
     state_of,
-    task_ids_in,
     traits_of,
     whole_dependencies,
 )
+from jobfit.schedulers.spans import task_ids_in
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.tag import Tag, find_tag
 from jobfit.units import MIB

@@ -1,23 +1,20 @@
 """Running jobs on Slurm: one squeue for the list, then sstat at a set pace."""
 
-import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
 from jobfit.formats.slurm.values import (
     count_gpus,
-    expand_hosts,
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
     parse_tres,
 )
+from jobfit.formats.user_word import OPT_OUT_WORDS, word_in_comment
 from jobfit.records.request import Trait
-from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.sampling import RunningJob, Stop, Sweep
-from jobfit.schedulers.slurm.commands import complaint, run_command, run_process
-from jobfit.schedulers.slurm.job_records import traits_of
+from jobfit.schedulers.interface import RunKey, RunningJob, SchedulerError, Stop, Sweep
+from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
+from jobfit.schedulers.slurm.steps import STEP_FIELDS, Totals, fill_sample, parse_steps
 from jobfit.settings import Settings
 from jobfit.tag import find_tag
 
@@ -25,40 +22,9 @@ _JOB_FIELDS = (
     *("Cluster", "JobID", "JobArrayID", "State", "StartTime", "TimeUsed", "TimeLimit", "tres-alloc"),
     *("UserName", "Account", "Partition", "BatchFlag", "Name", "comment", "admin_comment"),
 )
-_STEP_FIELDS = "JobID,Nodelist,TRESUsageInTot,TRESUsageOutTot"
 _LARGEST_BATCH = 100
 # More calls than this in a row that time out, and the controller is left in peace until the next sweep.
 _MOST_FAILURES = 3
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    nodes: list[str]
-    cpu_seconds: float
-    io_bytes: int | None
-    memory_bytes: int | None
-    gpu_utilization: float | None
-
-
-@dataclass(slots=True)
-class _Totals:
-    """sstat forgets a step when it ends, so a job's counters are summed from each step's gains."""
-
-    steps: dict[str, tuple[float, int]] = field(default_factory=dict)
-    cpu_seconds: float = 0
-    io_bytes: int = 0
-    step_changes: int = 0
-
-    def add(self, steps: dict[str, Step]) -> None:
-        now = {name: (step.cpu_seconds, step.io_bytes or 0) for name, step in steps.items()}
-        for name, (cpu_seconds, io_bytes) in now.items():
-            cpu_before, io_before = self.steps.get(name, (0, 0))
-            # A step's sum falls when a process leaves it, and that is a sign of life too.
-            self.step_changes += cpu_seconds < cpu_before or io_bytes < io_before
-            self.cpu_seconds += max(0, cpu_seconds - cpu_before)
-            self.io_bytes += max(0, io_bytes - io_before)
-        self.step_changes += len(now.keys() ^ self.steps.keys())
-        self.steps = now
 
 
 class SlurmSampler:
@@ -66,12 +32,12 @@ class SlurmSampler:
 
     def __init__(self, settings: Callable[[], Settings]) -> None:
         self._settings = settings
-        self._totals: dict[tuple[str, str, int], _Totals] = {}
+        self._totals: dict[RunKey, Totals] = {}
         self._next_call_time = 0.0
 
     def sweep(self) -> Sweep:
         sweep = Sweep(self._list())
-        self._totals = {job.key: self._totals.get(job.key) or _Totals() for job in sweep.jobs}
+        self._totals = {job.key: self._totals.get(job.key) or Totals() for job in sweep.jobs}
         running = [job for job in sweep.jobs if not job.suspended]
         size = max(1, min(_LARGEST_BATCH, int(self._settings().running.jobs_per_second)))
         failures = 0
@@ -98,8 +64,7 @@ class SlurmSampler:
         return complaint(result) if result.returncode or b"error" in result.stderr else None
 
     def _list(self, *selection: str) -> list[RunningJob]:
-        # No job can hold a separator that is made after the job was.
-        between = f"|{secrets.token_hex(6)}|"
+        between = new_separator()
         printed = run_command(
             [
                 *("squeue", "--noheader", "--all", "--local", "--array", "--noconvert", "--sort=i"),
@@ -125,15 +90,10 @@ class SlurmSampler:
         tag = find_tag(fields[self._settings().slurm.tag_field])
         elapsed = max(0, now - int(fields["StartTime"]))
         limit = parse_duration_seconds(fields["TimeLimit"])
-        traits = traits_of(
-            deadline=False,
-            requeue=True,
-            reservation=False,
-            exclusive=False,
-            restarts=0,
-            comment=fields["comment"],
-        )
-        found = {
+        # Time suspended does not count against the limit.
+        suspended_seconds = max(0, elapsed - (parse_duration_seconds(fields["TimeUsed"]) or 0))
+        traits = {
+            Trait.OPTED_OUT: word_in_comment(fields["comment"]) in OPT_OUT_WORDS,
             Trait.INTERACTIVE: fields["BatchFlag"] == "0",
             Trait.HETEROGENEOUS: "+" in fields["JobArrayID"],
         }
@@ -149,14 +109,12 @@ class SlurmSampler:
             comment=fields["comment"] or None,
             decision_id=tag.decision_id if tag else None,
             is_cut=bool(tag and tag.is_cut),
-            traits=traits | {trait for trait, holds in found.items() if holds},
+            traits=frozenset(trait for trait, holds in traits.items() if holds),
             cpus=parse_count(tres.get("cpu", "")),
             gpus=count_gpus(tres),
             nodes=parse_count(tres.get("node", "")) or 1,
             memory_limit_bytes=parse_size_bytes(tres.get("mem", "")),
-            # Time suspended does not count against the limit.
-            time_limit_seconds=limit
-            and limit + max(0, elapsed - (parse_duration_seconds(fields["TimeUsed"]) or 0)),
+            time_limit_seconds=limit and limit + suspended_seconds,
             elapsed_seconds=elapsed,
             suspended=fields["State"] != "RUNNING",
         )
@@ -169,7 +127,7 @@ class SlurmSampler:
         started = time.monotonic()
         try:
             result = run_process(
-                ["sstat", "-anP", "--noconvert", f"--format={_STEP_FIELDS}", f"--jobs={','.join(ids)}"],
+                ["sstat", "-anP", "--noconvert", f"--format={STEP_FIELDS}", f"--jobs={','.join(ids)}"],
                 settings.slurm,
             )
         finally:
@@ -179,7 +137,7 @@ class SlurmSampler:
         for job in jobs:
             job.elapsed_seconds = max(job.elapsed_seconds, now - job.start_time)
             if own := steps.get(job.raw_job_id) or steps.get(job.job):
-                _fill(job, own, self._totals.setdefault(job.key, _Totals()))
+                fill_sample(job, own, self._totals.setdefault(job.key, Totals()))
         if b"Invalid user id" in result.stderr:
             raise SchedulerError(
                 "sstat shows other users' jobs only to root and SlurmUser; run the daemon as SlurmUser, "
@@ -187,41 +145,3 @@ class SlurmSampler:
             )
         if not steps and (result.returncode or b"Unable to contact" in result.stderr):
             raise SchedulerError(f"sstat failed: {complaint(result)}")
-
-
-def parse_steps(printed: str) -> dict[str, dict[str, Step]]:
-    """By job, then by step. A line that cannot be read leaves its step unseen."""
-    steps: dict[str, dict[str, Step]] = {}
-    for line in printed.splitlines():
-        try:
-            name, nodes, used, written = line.split("|")
-            tres, out = parse_tres(used), parse_tres(written)
-            cpu_seconds = parse_duration_seconds(tres.get("cpu", ""))
-            moved = [parse_size_bytes(side.get("fs/disk", ""), 1) for side in (tres, out)]
-            gpu_percent = parse_count(tres.get("gres/gpuutil", ""))
-            if cpu_seconds is not None:
-                job_id, _, step = name.partition(".")
-                steps.setdefault(job_id, {})[step] = Step(
-                    expand_hosts(nodes),
-                    cpu_seconds,
-                    None if moved == [None, None] else sum(filter(None, moved)),
-                    parse_size_bytes(tres.get("mem", ""), 1),
-                    None if gpu_percent is None else gpu_percent / 100,
-                )
-        except ValueError:
-            continue
-    return steps
-
-
-def _fill(job: RunningJob, steps: dict[str, Step], totals: _Totals) -> None:
-    totals.add(steps)
-    # The extern step is on every node, but sees what ssh starts there only under pam_slurm_adopt.
-    seen = {node for name, step in steps.items() if name != "extern" for node in step.nodes}
-    # One part of a heterogeneous job may wait while another works.
-    job.nodes_seen = 0 if Trait.HETEROGENEOUS in job.traits else len(seen)
-    job.cpu_seconds, job.steps = totals.cpu_seconds, totals.step_changes
-    if any(step.io_bytes is not None for step in steps.values()):
-        job.io_bytes = totals.io_bytes
-    job.memory_bytes = sum(step.memory_bytes or 0 for step in steps.values()) or None
-    if gpu_use := [step.gpu_utilization for step in steps.values() if step.gpu_utilization is not None]:
-        job.gpu_utilization = min(1, sum(gpu_use))

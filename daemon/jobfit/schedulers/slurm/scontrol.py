@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jobfit.records.request import MemoryKind
 from jobfit.schedulers.slurm.commands import complaint, run_process
 from jobfit.schedulers.slurm.edits import Edit
-from jobfit.schedulers.slurm.job_records import task_ids_in
+from jobfit.schedulers.spans import task_ids_in
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.units import MIB
 

@@ -1,17 +1,17 @@
 """Reading a Site from the controller and the accounting database."""
 
 import re
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from jobfit.formats.slurm.values import parse_duration_seconds
+from jobfit.records.destination import NodeKind
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.records.site import Partition, Reservation, Site
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.checks import rescue_checks
 from jobfit.schedulers.slurm.commands import run_command
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.destinations import read_destinations
+from jobfit.schedulers.slurm.destinations import Fields, count_in, read_destinations
 from jobfit.schedulers.slurm.limits import read_limits
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.units import GIB, KIB, MIB, TIB
@@ -21,30 +21,22 @@ _WEIGHT = re.compile(r"([\w/:.-]+)=(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)([kmgtp]?)"
 _UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": TIB, "p": TIB * KIB}
 _KINDS = {"CPU": MemoryKind.PER_CPU, "Node": MemoryKind.PER_NODE}
 
-_Fields = dict[str, str]
-
-
-@dataclass(frozen=True, slots=True)
-class _Node:
-    memory_bytes: int
-    cpus: int
-
 
 def read_site(settings: SlurmSettings) -> Site:
     configuration = Configuration.read(settings)
     limits = read_limits(configuration, settings)
     partitions = _show("partition", "PartitionName", settings)
-    node_fields = _show("node", "NodeName", settings)
-    nodes = _nodes_by_partition(node_fields)
+    destinations = read_destinations(partitions, _show("node", "NodeName", settings), configuration, settings)
+    names = [fields["PartitionName"] for fields in partitions]
     checks = rescue_checks(configuration, settings)
     return Site(
         cluster=configuration.text("ClusterName"),
         version=configuration.text("SLURM_VERSION"),
         partitions={
-            fields["PartitionName"]: _partition(fields, nodes[fields["PartitionName"]], configuration)
-            for fields in partitions
+            name: _partition(fields, destinations[name].nodes, configuration)
+            for name, fields in zip(names, partitions, strict=True)
         },
-        destinations=read_destinations(partitions, node_fields, configuration, settings),
+        destinations=destinations,
         default_partition=next((p["PartitionName"] for p in partitions if p.get("Default") == "YES"), None),
         reservations=tuple(map(_reservation, _show("reservation", "ReservationName", settings))),
         requeues_by_default=configuration.text("JobRequeue").lower() in ("1", "yes"),
@@ -64,34 +56,18 @@ def read_site(settings: SlurmSettings) -> Site:
     )
 
 
-def _show(entity: str, first_key: str, settings: SlurmSettings) -> list[_Fields]:
+def _show(entity: str, first_key: str, settings: SlurmSettings) -> list[Fields]:
     lines = run_command(["scontrol", "--all", "--oneliner", "show", entity], settings).splitlines()
     # Free text, such as a node's Reason, comes last. So of two values for a key, the first is Slurm's.
     return [dict(reversed(_PAIR.findall(line))) for line in lines if line.startswith(f"{first_key}=")]
 
 
-def _nodes_by_partition(nodes: list[_Fields]) -> dict[str, list[_Node]]:
-    found = defaultdict(list)
-    for fields in nodes:
-        # What is set aside for the system cannot be given to a job.
-        memory_mib = _number(fields, "RealMemory") - _number(fields, "MemSpecLimit")
-        node = _Node(memory_mib * MIB, _number(fields, "CPUEfctv") or _number(fields, "CPUTot"))
-        for name in fields.get("Partitions", "").split(","):
-            found[name].append(node)
-    return found
-
-
-def _number(fields: _Fields, key: str) -> int:
-    text = fields.get(key, "")
-    return int(text) if text.isdecimal() else 0
-
-
-def _partition(fields: _Fields, nodes: list[_Node], configuration: Configuration) -> Partition:
+def _partition(fields: Fields, nodes: Sequence[NodeKind], configuration: Configuration) -> Partition:
     def memory(prefix: str) -> Memory | None:
         cluster_wide = {prefix + unit: configuration.text(prefix + unit) for unit in _KINDS}
         for source in (fields, cluster_wide):
             for unit, kind in _KINDS.items():
-                if mib := _number(source, prefix + unit):
+                if mib := count_in(source, prefix + unit):
                     return Memory(kind, mib * MIB)
         return None
 
@@ -126,7 +102,7 @@ def _billing_weights(text: str) -> dict[str, float]:
     }
 
 
-def _reservation(fields: _Fields) -> Reservation:
+def _reservation(fields: Fields) -> Reservation:
     try:
         return Reservation(int(fields["StartTime"]), int(fields["EndTime"]))
     except (KeyError, ValueError):

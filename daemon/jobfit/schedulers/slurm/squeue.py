@@ -1,12 +1,11 @@
 """Reading the queue with one call of squeue."""
 
-import secrets
 from collections.abc import Sequence
 
 from jobfit.formats.slurm.values import parse_count, parse_duration_seconds, parse_size_bytes, parse_tres
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.schedulers.interface import QueuedJob, SchedulerError
-from jobfit.schedulers.slurm.commands import read_bytes, run_command
+from jobfit.schedulers.slurm.commands import new_separator, read_bytes, run_command
 from jobfit.schedulers.slurm.configuration import release_of
 from jobfit.schedulers.slurm.job_records import (
     array_address,
@@ -46,9 +45,7 @@ _EXCLUSIVE_FIELD_RELEASE = (26, 5)
 
 def read_queue(settings: SlurmSettings, job_ids: Sequence[str] = ()) -> list[QueuedJob]:
     """Every job, or else those named."""
-    # No job can hold a separator that is made after the job was.
-    mark = secrets.token_hex(6)
-    between, after = f"|{mark}|", f"|{mark}."
+    between, after = new_separator(), new_separator()
     is_split = release_of(run_command(["squeue", "--version"], settings)) >= _EXCLUSIVE_FIELD_RELEASE
     names = (*_FIELDS, "Exclusive" if is_split else "OverSubscribe")
     columns = [f"{field}:{between}" for field in ("ArrayTaskID", *names)]

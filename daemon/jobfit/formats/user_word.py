@@ -1,0 +1,13 @@
+"""What a user says to jobfit on a job, such as `jobfit=off`."""
+
+import re
+
+OPT_OUT_WORDS = ("off", "never")
+
+_WORD = re.compile(r"\bjobfit=(\w+)", re.IGNORECASE | re.ASCII)
+
+
+def word_in_comment(comment: str) -> str | None:
+    """In lower case. Of several, one that opts out counts."""
+    words = [word.lower() for word in _WORD.findall(comment)]
+    return next((word for word in words if word in OPT_OUT_WORDS), words[0] if words else None)
