@@ -21,8 +21,8 @@ from jobfit.formats.samples import read_samples
 from jobfit.prediction.profile.built_in import PROFILES, profile_of
 from jobfit.records.run import Run
 from jobfit.running.detectors import changepoint
+from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.phases import phase_summary, series_of, timeline_of
-from jobfit.running.usage import usage_of_rows
 from jobfit.settings import Settings
 from jobfit.tag import Tag, TagState
 

@@ -25,8 +25,9 @@ from jobfit.running import archive
 from jobfit.running.usage import SAMPLE_SCHEMA
 from jobfit.running.watch import Watch
 from jobfit.schedulers.htcondor import sampling as htcondor
-from jobfit.schedulers.sampling import RunningJob, Sweep
+from jobfit.schedulers.interface import RunningJob, Sweep
 from jobfit.schedulers.slurm import sampling as slurm
+from jobfit.schedulers.slurm.steps import Totals, fill_sample, parse_steps
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.watched import add_round
@@ -100,7 +101,7 @@ def reading_seconds(jobs):
     step = "7.0|n1|cpu=01:00:02,energy=0,fs/disk=15055,mem=4657152,pages=1,vmem=8306688|energy=0,fs/disk=1"
     started = time.process_time()
     for _ in range(jobs):
-        slurm._fill(sampler._job(queued.split("|"), 1.8e9), slurm.parse_steps(step)["7"], slurm._Totals())
+        fill_sample(sampler._job(queued.split("|"), 1.8e9), parse_steps(step)["7"], Totals())
     middle = time.process_time()
     values = dict.fromkeys(htcondor._ATTRIBUTES[9:], 2) | {
         "ClusterId": 7,

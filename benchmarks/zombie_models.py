@@ -15,6 +15,7 @@ from benchmarks.usage_traces import TRACES, plant_hang, read_rows
 from jobfit.extras import require
 from jobfit.reports.rendering.figures import save_figure
 from jobfit.reports.zombies import draw_map
+from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.job_map import lay_out, standardized
 from jobfit.running.learning import (
     CHANNELS,
@@ -27,7 +28,6 @@ from jobfit.running.learning import (
 )
 from jobfit.running.rule import is_flagged, judge
 from jobfit.running.suspects import groups_of
-from jobfit.running.usage import usage_of_rows
 from jobfit.settings.running import RunningSettings
 from jobfit.units import HOUR, MINUTE
 

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from benchmarks.usage_traces import TRACES, plant_hang, read_rows
+from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.rule import is_flagged, judge, was_ever_flagged
-from jobfit.running.usage import usage_of_rows
 from jobfit.settings.running import RunningSettings
 from jobfit.units import HOUR, MINUTE
 

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from jobfit.formats.samples import JOB_NUMBERS, JOB_TEXTS, READINGS
+from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.rule import judge
-from jobfit.running.usage import usage_of_rows
 from jobfit.settings.running import RunningSettings
 
 SCHEMA = dict.fromkeys(JOB_TEXTS, pl.String) | dict.fromkeys((*JOB_NUMBERS, *READINGS), pl.Float64)

@@ -1,7 +1,7 @@
 import numpy as np
 
+from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.learning import FEATURES, Learner, Outcomes, learn_in_order, train, window_features
-from jobfit.running.usage import usage_of_rows
 from jobfit.units import HOUR
 from tests.running.made_up import job
 

@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 
 from jobfit.running.detectors import DETECTORS, changepoint, phase_of
+from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.memory_trend import memory_warnings
 from jobfit.running.phases import markov_model, phase_summary, series_of, timeline_of
-from jobfit.running.usage import usage_of_rows
 from jobfit.units import GIB, HOUR
 from tests.running.made_up import job
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.usage_traces import plant_hang
 from jobfit.formats.samples import read_samples
-from jobfit.running.usage import usage_of_rows
+from jobfit.running.file_usage import usage_of_rows
 from jobfit.units import GIB, HOUR, MIB
 from tests.running.made_up import busy, job, verdicts
 

@@ -12,10 +12,9 @@ from pydantic import ValidationError
 from jobfit.records.request import Trait
 from jobfit.records.run import Run, State
 from jobfit.running import archive, learning, notices
-from jobfit.running.outcomes import load_learner
+from jobfit.running.predictor import load_learner
 from jobfit.running.watch import Watch
-from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.sampling import RunningJob, Sweep
+from jobfit.schedulers.interface import RunningJob, SchedulerError, Sweep
 from jobfit.settings import Settings
 from jobfit.settings.running import RunningSettings
 from jobfit.store.audit import find_changes
@@ -158,6 +157,26 @@ def test_the_second_look_has_the_last_word(site, change):
     site.look_again = lambda job: replace(job, **change)
     assert site.wait(3, action="cancel") == {"a": "notified; a second look did not confirm it"}
     assert site.stopped == []
+
+
+def test_an_opt_out_that_only_the_second_look_sees_saves_the_job(site):
+    site.hang("a")
+    site.look_again = lambda job: replace(job, traits=frozenset({Trait.OPTED_OUT}))
+    assert site.wait(3, action="cancel") == {"a": "notified; left running, since its user opted out"}
+    assert site.stopped == []
+
+
+def test_a_job_that_was_held_is_learned_from_as_a_zombie(site, monkeypatch):
+    taught = []
+    monkeypatch.setattr(learning, "train", lambda outcomes: taught.extend(outcomes.is_zombie))
+    site.hang("a")
+    held = site.jobs["a"]
+    assert site.wait(3, action="hold") == {"a": "held"}
+    site.jobs["a"] = held
+    add_runs(site.store, [site.end("a", State.REQUEUED)])
+    site.watch.learner.zombies_since_training = 100
+    site.wait(1)
+    assert taught == [True]
 
 
 def test_nothing_is_stopped_until_a_notice_was_delivered(site):

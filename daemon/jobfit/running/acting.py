@@ -8,18 +8,18 @@ from dataclasses import asdict, dataclass
 from jobfit.policy.traits import text_traits
 from jobfit.records.change import Action, Change
 from jobfit.records.request import Trait
+from jobfit.running.memory_trend import describe_warning
 from jobfit.running.notices import NoticeError, deliver
 from jobfit.running.progress import has_moved
 from jobfit.running.suspects import Suspect
-from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.sampling import RunningJob, Sampler, Stop
+from jobfit.schedulers.interface import RunningJob, Sampler, SchedulerError, Stop
 from jobfit.settings import Settings
 from jobfit.settings.running import RunningSettings
-from jobfit.store.audit import record_changes
+from jobfit.store.audit import count_changes, record_changes
 from jobfit.store.choices import OPTED_OUT, PAUSED, Choice, read_choices
 from jobfit.store.database import Store
 from jobfit.store.decisions import decisions_of
-from jobfit.store.watched import Watched, count_changes, save_watched
+from jobfit.store.watched import Watched, save_watched
 from jobfit.units import HOUR, show_seconds
 
 # Such a job may be idle for good reason, so it is told of and left running.
@@ -34,6 +34,9 @@ _STOPS: dict[Stop, tuple[Action, str]] = {
     "hold": (Action.ZOMBIE_HOLD, "held"),
     "cancel": (Action.ZOMBIE_CANCEL, "cancelled"),
 }
+# The `stop_result` of a job that was really stopped.
+STOPPED = frozenset(outcome for _, outcome in _STOPS.values())
+# Each notice may take seconds, and the next round must not wait for them. The rest are sent then.
 _MOST_NOTICES_IN_A_ROUND = 50
 _MOST_FAILURES_IN_A_ROUND = 3
 
@@ -46,7 +49,7 @@ class Case:
     is_still: bool  # As opposed to trickling.
 
 
-def is_exempt(job: RunningJob, settings: RunningSettings) -> bool:
+def _is_exempt(job: RunningJob, settings: RunningSettings) -> bool:
     return (
         job.user in settings.exempt_users
         or job.account in settings.exempt_accounts
@@ -55,7 +58,7 @@ def is_exempt(job: RunningJob, settings: RunningSettings) -> bool:
     )
 
 
-def why_spared(case: Case, traits: frozenset[Trait]) -> str | None:
+def _why_spared(case: Case, traits: frozenset[Trait]) -> str | None:
     if case.suspect.found_by == "model":
         return "it is only predicted to hang"
     if not case.is_still:
@@ -90,12 +93,10 @@ class Actor:
         for case in sorted(cases, key=lambda case: self._failed[case.watched.id]):
             case.suspect.status = self._advance(case)
 
-    def warn_of_memory(
-        self, watched: Watched, job: RunningJob, warning: Mapping[str, object], text: str
-    ) -> None:
+    def warn_of_memory(self, watched: Watched, job: RunningJob, warning: Mapping[str, object]) -> None:
         """Once for a run."""
-        running = self._settings.running
-        if running.action != "report" and not is_exempt(job, running):
+        running, text = self._settings.running, describe_warning(warning)
+        if running.action != "report" and not _is_exempt(job, running):
             if not self._notify(watched, {"event": "memory", "text": text, **warning}):
                 return
             self._audit(job, Action.MEMORY_WARNING, text)
@@ -109,9 +110,9 @@ class Actor:
             return watched.stop_result
         if running.action == "report":
             return "reported"
-        if is_exempt(job, running):
+        if _is_exempt(job, running):
             return "exempt"
-        spared = why_spared(case, self._traits(job))
+        spared = _why_spared(case, self._traits(job))
         stop = None if running.action == "notify" or spared else running.action
         if stop and job.is_cut:
             stop = "hold"  # The cut may be what hung it, so it keeps its chance to run as first requested.
@@ -141,36 +142,50 @@ class Actor:
         return True
 
     def _stop(self, case: Case, stop: Stop) -> str:
-        action, outcome = _STOPS[stop]
-        # Read afresh, since notices before this one may have taken a while.
-        if PAUSED in read_choices(self._store, self._cluster):
+        # Read afresh, since the sweep and the notices before this one may have taken a while.
+        self._choices = read_choices(self._store, self._cluster)
+        if PAUSED in self._choices:
             return "notified; jobfit is paused"
-        actions = [action for action, _ in _STOPS.values()]
-        recent = count_changes(self._store, self._cluster, actions, self._clock() - HOUR)
-        if recent >= self._settings.running.actions_per_hour:
+        if self._stops_in_the_last_hour() >= self._settings.running.actions_per_hour:
             return "notified; waits for actions_per_hour"
-        try:
-            again = self._sampler.look_again(case.job)
-        except SchedulerError as error:
-            self.faults.append(str(error))
-            again = None
+        again = self._look_again(case.job)
         if again is None or has_moved(case.job, again):
             return "notified; a second look did not confirm it"
-        is_sure = True
+        if spared := _why_spared(case, self._traits(again)):
+            return f"notified; left running, since {spared}"
+        case.watched.stop_result = result = self._send_stop(case, again, stop)
+        self._save(case.watched)
+        if result in STOPPED:
+            text = f"Job {case.job.job} of {case.job.user} was {result}: it {_finding(case.suspect)}."
+            self._notify(case.watched, {**_evidence(case), "event": result, "text": text}, is_last=True)
+        return result
+
+    def _stops_in_the_last_hour(self) -> int:
+        actions = [action for action, _ in _STOPS.values()]
+        return count_changes(self._store, self._cluster, actions, self._clock() - HOUR)
+
+    def _look_again(self, job: RunningJob) -> RunningJob | None:
         try:
-            refusal = self._sampler.stop(again, stop)
+            return self._sampler.look_again(job)
+        except SchedulerError as error:
+            self.faults.append(str(error))
+            return None
+
+    def _send_stop(self, case: Case, job: RunningJob, stop: Stop) -> str:
+        """What came of it, in words."""
+        action, outcome = _STOPS[stop]
+        try:
+            refusal = self._sampler.stop(job, stop)
         except SchedulerError as error:
             # It may have been done, so it is logged, counts against the cap, and is not tried again.
             self.faults.append(str(error))
-            is_sure, outcome, refusal = False, f"{stop} not confirmed: {error}", None
-        case.watched.stop_result = outcome if refusal is None else f"{stop} refused: {refusal}"
-        if refusal is None:
-            self._audit(case.job, action, f"it {_finding(case.suspect)}" if is_sure else outcome)
-        self._save(case.watched)
-        if is_sure and refusal is None:
-            text = f"Job {case.job.job} of {case.job.user} was {outcome}: it {_finding(case.suspect)}."
-            self._notify(case.watched, {**_evidence(case), "event": outcome, "text": text}, is_last=True)
-        return case.watched.stop_result
+            doubt = f"{stop} not confirmed: {error}"
+            self._audit(job, action, doubt)
+            return doubt
+        if refusal is not None:
+            return f"{stop} refused: {refusal}"
+        self._audit(job, action, f"it {_finding(case.suspect)}")
+        return outcome
 
     def _traits(self, job: RunningJob) -> frozenset[Trait]:
         traits = job.traits | text_traits(job.name, job.comment, None, self._settings.patterns)

@@ -9,14 +9,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from jobfit.arrays import Floats, Integers
 from jobfit.errors import JobfitError
 from jobfit.extras import require
-from jobfit.running.usage import Floats, Places
 
 LEVELS = ("low", "medium", "high")
 PHASE_COUNT = len(LEVELS) ** 2
 
-Detector = Callable[[Floats], Places]
+Detector = Callable[[Floats], Integers]
 
 _PACKET = 8
 _SMALLEST_PACKET = 4
@@ -31,7 +31,7 @@ _CHANGE_PENALTY = 1.0
 _FULL_PENALTY_POINTS = 50
 
 
-def phase_of(points: Floats) -> Places:
+def phase_of(points: Floats) -> Integers:
     levels = np.clip((points * len(LEVELS)).astype(np.int64), 0, len(LEVELS) - 1)
     return levels[..., 0] * len(LEVELS) + levels[..., 1]
 
@@ -49,14 +49,14 @@ def _packets(points: Floats, packet: int) -> Iterator[Floats]:
     return (points[start : start + packet] for start in range(0, len(points), packet))
 
 
-def _by_majority(packet: Floats) -> Places:
+def _by_majority(packet: Floats) -> Integers:
     return np.full(len(packet), np.bincount(phase_of(packet)).argmax())
 
 
-def naive(points: Floats, packet: int = _PACKET) -> Places:
+def naive(points: Floats, packet: int = _PACKET) -> Integers:
     """A packet is halved until it is compact, and takes the phase of most of its points."""
 
-    def label(part: Floats) -> Places:
+    def label(part: Floats) -> Integers:
         if len(part) <= _SMALLEST_PACKET or part.std(axis=0).max() <= _COMPACT_DEVIATION:
             return _by_majority(part)
         return np.concatenate([label(half) for half in np.array_split(part, 2)])
@@ -64,7 +64,7 @@ def naive(points: Floats, packet: int = _PACKET) -> Places:
     return np.concatenate([label(part) for part in _packets(points, packet)])
 
 
-def svm(points: Floats, packet: int = _PACKET) -> Places:
+def svm(points: Floats, packet: int = _PACKET) -> Integers:
     """A packet takes the phase that holds most of its domain, and is halved if none does.
 
     The domain is where an SVM tells the packet from uniform points. If the packet is unlike the one before,
@@ -80,7 +80,7 @@ def svm(points: Floats, packet: int = _PACKET) -> Places:
         areas = np.bincount(_PLANE_PHASES[model.predict(_PLANE)], minlength=PHASE_COUNT)
         return np.asarray(areas / max(1, int(areas.sum())))
 
-    def label(part: Floats) -> Places:
+    def label(part: Floats) -> Integers:
         nonlocal previous
         if len(part) <= _SMALLEST_PACKET:
             previous = part
@@ -101,7 +101,7 @@ def _differ(one: Floats, other: Floats) -> bool:
     return bool(np.abs(distances).max() > _DIFFERENT)
 
 
-def changepoint(points: Floats, penalty: float = _CHANGE_PENALTY) -> Places:
+def changepoint(points: Floats, penalty: float = _CHANGE_PENALTY) -> Integers:
     """PELT finds where the mean changes, and each stretch takes the phase of its mean."""
     search = require("ruptures", "analysis").KernelCPD(kernel="linear", min_size=2)
     penalty *= min(1, len(points) / _FULL_PENALTY_POINTS)

@@ -1,15 +1,19 @@
 """Jobs laid out in a plane, so that those with like samples lie together."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
+from jobfit.arrays import Floats
 from jobfit.errors import JobfitError
 from jobfit.extras import require
 from jobfit.running.learning import Rows, window_features
-from jobfit.running.usage import Floats, Usage
+from jobfit.running.usage import Usage
 
 # t-SNE is slow, so unmarked jobs are drawn at random.
 _MOST_JOBS = 1500
+_MOST_MARKED_JOBS = 300  # Of each kind.
 _FEWEST_JOBS = 10
 
 
@@ -20,7 +24,7 @@ def map_jobs(usage: Usage, kinds: pl.DataFrame, seconds: float) -> pl.DataFrame:
     )
     rank = pl.int_range(pl.len()).over("kind")
     drawn = shuffled.filter(
-        rank < pl.when(pl.col("kind").is_null()).then(_MOST_JOBS).otherwise(_MOST_JOBS // 5)
+        rank < pl.when(pl.col("kind").is_null()).then(_MOST_JOBS).otherwise(_MOST_MARKED_JOBS)
     ).sort("id")
     if drawn.height < _FEWEST_JOBS:
         raise JobfitError(f"a map needs {_FEWEST_JOBS} sampled jobs, and there are {drawn.height}")
@@ -31,10 +35,11 @@ def map_jobs(usage: Usage, kinds: pl.DataFrame, seconds: float) -> pl.DataFrame:
 
 def standardized(rows: Rows, scaled_by: Rows | None = None) -> Rows:
     """On a log scale, and without the group's code, which is no quantity."""
-    values, known = (
-        np.ma.masked_invalid(np.log(np.abs(some[:, :-1]) + 0.01))
-        for some in (rows, rows if scaled_by is None else scaled_by)
-    )
+
+    def logs(some: Rows) -> Any:
+        return np.ma.masked_invalid(np.log(np.abs(some[:, :-1]) + 0.01))
+
+    values, known = logs(rows), logs(rows if scaled_by is None else scaled_by)
     return np.asarray(((values - known.mean(axis=0)) / (known.std(axis=0) + 0.1)).filled(0), np.float32)
 
 

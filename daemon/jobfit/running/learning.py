@@ -5,17 +5,19 @@ while its precision on fresh outcomes is no worse than the rule's.
 """
 
 import json
+import math
 import zlib
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from jobfit.arrays import Floats, Mask
 from jobfit.prediction.trees import fit_trees, parse_trees
 from jobfit.records.run import State
-from jobfit.running.usage import Floats, Marks, Usage
+from jobfit.running.usage import Usage
 
 STEPS = 4
 _COUNTERS = ("cpu_seconds", "io_bytes")
@@ -44,9 +46,13 @@ _ROUNDS = 80
 _FRESH_FLAGS = 50
 _FEWEST_FLAGS = 10
 _EVERY_GROUP = ""
+_GROUP_CODES = 4096
+# The F-score's beta, squared: a false flag costs more than a miss.
+_RECALL_WEIGHT = 0.5**2
+_PARTS_OF_A_FILE = 10
 
 
-def window_features(usage: Usage, seconds: float, *, from_start: bool = True) -> tuple[Rows, Marks]:
+def window_features(usage: Usage, seconds: float, *, from_start: bool = True) -> tuple[Rows, Mask]:
     """A row for each job, of its first or last seconds, and whether its samples cover those."""
     first, last = usage.elapsed[usage.first], usage.elapsed[usage.last]
     start = np.zeros(len(first)) if from_start else np.maximum(last - seconds, 0)
@@ -59,7 +65,7 @@ def window_features(usage: Usage, seconds: float, *, from_start: bool = True) ->
     ]
     levels = [usage.filled(name)[places[:, 1:]] if usage.has(name) else unknown for name in _GAUGES]
     cores, memory = rates[0], levels[0]
-    groups = [zlib.crc32((group or "").encode()) % 4096 for group in usage.jobs["group"]]
+    groups = [zlib.crc32((group or "").encode()) % _GROUP_CODES for group in usage.jobs["group"]]
     rows = np.column_stack(
         [
             *(np.maximum(rate, 0) for rate in rates),
@@ -84,10 +90,10 @@ class Outcomes:
 
     rows: Rows
     groups: NDArray[np.str_]
-    is_zombie: Marks
-    rule_flagged: Marks  # At any time in its life.
+    is_zombie: Mask
+    rule_flagged: Mask  # At any time in its life.
 
-    def __getitem__(self, which: slice | Marks) -> "Outcomes":
+    def __getitem__(self, which: slice | Mask) -> "Outcomes":
         return Outcomes(self.rows[which], self.groups[which], self.is_zombie[which], self.rule_flagged[which])
 
 
@@ -157,16 +163,27 @@ class Learner:
         return cls(**{**saved, "model": saved["model"] and Model(**saved["model"])})
 
 
+class Quality(NamedTuple):
+    threshold: float
+    f_score: float
+
+
 def train(outcomes: Outcomes, *, by_group: bool = True) -> Model | None:
     """None while there are too few zombies. A group keeps trees of its own only if they do better on it."""
-    if outcomes.is_zombie.sum() < FEWEST_ZOMBIES or not (fitted := _fit(*_split(outcomes))):
+    if outcomes.is_zombie.sum() < FEWEST_ZOMBIES:
         return None
-    trees, thresholds = {_EVERY_GROUP: fitted[0]}, {_EVERY_GROUP: fitted[1]}
+    earlier, later = _split(outcomes)
+    common = _fit(earlier)
+    if common is None:
+        return None
+    # A threshold is set where zombies are as rare as they really are.
+    trees, thresholds = {_EVERY_GROUP: common}, {_EVERY_GROUP: _quality(common, later).threshold}
     names, counts = np.unique(outcomes.groups[outcomes.is_zombie], return_counts=True)
     for group in names[(counts >= FEWEST_ZOMBIES) & (names != _EVERY_GROUP) & by_group].tolist():
         earlier, later = _split(outcomes[outcomes.groups == group])
-        if (own := _fit(earlier, later)) and _quality(own[0], later)[1] > _quality(fitted[0], later)[1]:
-            trees[group], thresholds[group] = own
+        own = _fit(earlier)
+        if own and _quality(own, later).f_score > _quality(common, later).f_score:
+            trees[group], thresholds[group] = own, _quality(own, later).threshold
     return Model(trees, thresholds)
 
 
@@ -176,7 +193,7 @@ def _split(outcomes: Outcomes) -> tuple[Outcomes, Outcomes]:
     return outcomes[:split], outcomes[split:]
 
 
-def _fit(earlier: Outcomes, later: Outcomes) -> tuple[str, float] | None:
+def _fit(earlier: Outcomes) -> str | None:
     # The rare class: healthy jobs are thinned at random, and zombies weighted up.
     ratio = (~earlier.is_zombie).sum() / earlier.is_zombie.sum()
     if not ratio:
@@ -184,28 +201,26 @@ def _fit(earlier: Outcomes, later: Outcomes) -> tuple[str, float] | None:
     is_drawn = np.random.default_rng(0).random(len(earlier.rows)) < _HEALTHY_FOR_A_ZOMBIE / ratio
     drawn = earlier[earlier.is_zombie | is_drawn]
     weights = np.where(drawn.is_zombie, np.sqrt(min(ratio, _HEALTHY_FOR_A_ZOMBIE)), 1)
-    trees = fit_trees(drawn.rows, drawn.is_zombie.astype(np.float32), FEATURES, _PARAMS, _ROUNDS, weights)
-    # The threshold is set where zombies are as rare as they really are.
-    return trees, _quality(trees, later)[0]
+    return fit_trees(drawn.rows, drawn.is_zombie.astype(np.float32), FEATURES, _PARAMS, _ROUNDS, weights)
 
 
-def _quality(trees: str, held_out: Outcomes) -> tuple[float, float]:
+def _quality(trees: str, held_out: Outcomes) -> Quality:
     return best_threshold(parse_trees(trees, FEATURES).predict_many(held_out.rows), held_out.is_zombie)
 
 
-def best_threshold(scores: Floats, is_zombie: Marks) -> tuple[float, float]:
-    """The threshold and its F-score, in which precision counts twice as much as recall."""
+def best_threshold(scores: Floats, is_zombie: Mask) -> Quality:
+    """By the F-score in which precision counts twice as much as recall."""
     levels, level_of = np.unique(-scores, return_inverse=True)
     hits, flags = np.cumsum(np.bincount(level_of, is_zombie)), np.cumsum(np.bincount(level_of))
-    f_scores = 1.25 * hits / (0.25 * is_zombie.sum() + flags)
+    f_scores = (1 + _RECALL_WEIGHT) * hits / (_RECALL_WEIGHT * is_zombie.sum() + flags)
     best = int(f_scores.argmax())
-    return -float(levels[best : best + 2].mean()), float(f_scores[best])
+    return Quality(-float(levels[best : best + 2].mean()), float(f_scores[best]))
 
 
-def learn_in_order(outcomes: Outcomes, parts: int = 10) -> Learner:
+def learn_in_order(outcomes: Outcomes) -> Learner:
     """As a daemon would have, had it been told these outcomes a part at a time."""
     learner = Learner()
-    size = -(-len(outcomes.rows) // parts)
+    size = math.ceil(len(outcomes.rows) / _PARTS_OF_A_FILE)
     for start in range(0, len(outcomes.rows), size or 1):
         learner.note(outcomes[start : start + size])
         if learner.is_due:

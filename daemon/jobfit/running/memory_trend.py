@@ -38,7 +38,7 @@ def _warnings(usage: Usage, within_seconds: float) -> pl.DataFrame:
         slopes = np.diff(memory[places], axis=0) / np.diff(usage.elapsed[places], axis=0)
     growth = np.minimum(slopes.mean(axis=0), slopes[-1])
     is_steady = (slopes.min(axis=0) > 0) & (slopes.min(axis=0) >= _STEADY_SHARE * slopes.mean(axis=0))
-    room = (pl.col("memory_limit_bytes") - pl.col("memory_bytes")).clip(0)
+    room = pl.col("memory_limit_bytes") - pl.col("memory_bytes")
     time_left = (pl.col("time_limit_seconds") - pl.col("elapsed_seconds")).fill_null(np.inf)
     return (
         usage.jobs.with_columns(
@@ -47,7 +47,7 @@ def _warnings(usage: Usage, within_seconds: float) -> pl.DataFrame:
             growth_bytes_per_second=growth,
             reach_seconds=np.minimum(_REACH * _PARTS * part, within_seconds),
         )
-        .filter(is_steady, IS_RUNNING, pl.col("memory_limit_bytes") > pl.col("memory_bytes"))
+        .filter(is_steady, IS_RUNNING, room > 0)
         .with_columns(seconds_to_limit=room / pl.col("growth_bytes_per_second"))
         .filter(pl.col("seconds_to_limit") < pl.min_horizontal("reach_seconds", time_left))
         .select("id", *_FIELDS)

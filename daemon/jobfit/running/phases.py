@@ -8,13 +8,16 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from jobfit.arrays import Floats, Integers
 from jobfit.running.detectors import LEVELS, PHASE_COUNT, Detector
-from jobfit.running.usage import GAP_INTERVALS, Floats, Places, Usage
+from jobfit.running.usage import GAP_INTERVALS, Usage
 from jobfit.units import HOUR
 
 # A longer series is averaged down to this, which bounds the time that a detector takes.
 _MOST_POINTS = 1000
 _PEAK_QUANTILE = 0.99
+# Values that move less often than once in so many samples are stale in between.
+_LAGGING_INTERVALS = 1.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +47,7 @@ class Series:
 @dataclass(frozen=True, slots=True)
 class Timeline:
     series: Series
-    phases: Places  # Of each step.
+    phases: Integers  # Of each step.
 
     def stretches(self) -> Iterator[tuple[int, slice]]:
         bounds = np.flatnonzero(np.diff(self.phases, prepend=-1, append=-1))
@@ -101,7 +104,7 @@ def series_of(usage: Usage, wanted: pl.Series | None = None) -> Iterator[Series]
         own = own[~np.isnan(cpu[own])]
         if len(own) < 2:
             continue
-        lag_seconds = cadence_seconds if cadence_seconds > 1.5 * intervals[place] else 0
+        lag_seconds = cadence_seconds if cadence_seconds > _LAGGING_INTERVALS * intervals[place] else 0
         times, used = _fresh(usage.elapsed[own], gains[own], lag_seconds)
         steps = min(_MOST_POINTS, max(1, round((times[-1] - times[0]) / (cadence_seconds or math.inf))))
         edges = np.linspace(times[0], times[-1], steps + 1)
@@ -169,7 +172,8 @@ def _statistics(
         mean = float(values @ weights / seconds)
         return mean, math.sqrt((values - mean) ** 2 @ weights / seconds)
 
-    memory = mean_and_deviation("memory_bytes") if visits[0][0].series.has_memory else (None, None)
+    has_memory = all(line.series.has_memory for line, _ in visits)
+    mean_memory, memory_deviation = mean_and_deviation("memory_bytes") if has_memory else (None, None)
     return PhaseStatistics(
         name,
         seconds / total_seconds,
@@ -177,8 +181,8 @@ def _statistics(
         len(visits),
         seconds / len(visits),
         *mean_and_deviation("cores"),
-        memory[0],
-        memory[1],
+        mean_memory,
+        memory_deviation,
         {onward: count / sum(moves.values()) for onward, count in moves.items() if count},
     )
 

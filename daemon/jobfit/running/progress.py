@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from jobfit.running.usage import GAP_INTERVALS, Floats, Marks, Usage
-from jobfit.schedulers.sampling import RunningJob
+from jobfit.arrays import Floats, Mask
+from jobfit.running.usage import GAP_INTERVALS, Usage
+from jobfit.schedulers.interface import RunningJob
 from jobfit.units import KIB, MIB
 
 # A job is still below the first rate: a wrapper that wakes now and then uses that much.
@@ -16,6 +17,8 @@ _STILL_CORES = 0.001
 _TRICKLE_SHARE = 0.01
 _TRICKLE_CORES = 0.02
 _IO_BYTES_PER_SECOND = KIB
+# A job's first moments say little of its rate, so it is never taken over less than this share of a window.
+_SHORTEST_RATE_SHARE = 1 / 30
 _BYTE_COUNTS = ("io_bytes", "disk_bytes", "swap_bytes")
 _BUSY_GPU = 0.02
 _GROWTH_SHARE = 0.02
@@ -44,7 +47,7 @@ def _measure(usage: Usage, window_seconds: float) -> pl.DataFrame:
     known_count = np.cumsum(is_known)
     window = _Window(usage, window_seconds)
     otherwise_busy = _other_signs(usage, window)
-    best_cores = usage.highest(cpu / np.maximum(usage.elapsed, window_seconds / 30))
+    best_cores = usage.highest(cpu / np.maximum(usage.elapsed, _SHORTEST_RATE_SHARE * window_seconds))
     trickle_cores = np.fmax(np.minimum(_TRICKLE_SHARE * best_cores, _TRICKLE_CORES), _STILL_CORES)
 
     columns: dict[str, NDArray[Any]] = {}
@@ -73,6 +76,7 @@ def _measure(usage: Usage, window_seconds: float) -> pl.DataFrame:
         "shows_io": ~np.isnan(usage.column("io_bytes")[last_known]),
         "shows_gpu": ~np.isnan(usage.column("gpu_utilization")[last_known]),
         "memory_grows": _memory_grows(usage, window_seconds),
+        # CPU time that falls and at once comes back, twice: two runs share its name.
         "zigzags": usage.count((gains < 0) & (np.roll(gains, -1) >= -gains)) >= 2,
     }
     return usage.jobs.with_columns(
@@ -92,7 +96,7 @@ def has_moved(before: RunningJob, now: RunningJob) -> bool:
     )
 
 
-def _watched_seconds(usage: Usage, is_seen: Marks) -> Floats:
+def _watched_seconds(usage: Usage, is_seen: Mask) -> Floats:
     """A clock on which a gap lasts one interval: the job may have been suspended throughout."""
     steps = usage.changes(usage.elapsed)
     usual = usage.spread(np.nan_to_num(usage.interval_seconds)) * usage.rounds
@@ -105,7 +109,7 @@ class _Window:
         self._seconds = seconds
         self._start = usage.before(seconds)
 
-    def outruns(self, gains: Floats, rate: Floats | float) -> Marks:
+    def outruns(self, gains: Floats, rate: Floats | float) -> Mask:
         """Samples that gained faster than the rate, both since the last change and over the window.
 
         The first allows for stale values, and the second for a counter that ticks in whole units.
@@ -117,7 +121,7 @@ class _Window:
         return np.asarray((gains > rate * since_change) & (total - total[self._start] > allowed))
 
 
-def _other_signs(usage: Usage, window: _Window) -> Marks:
+def _other_signs(usage: Usage, window: _Window) -> Mask:
     signs = np.zeros(usage.samples.height, np.bool_)
     for name in filter(usage.has, _BYTE_COUNTS):
         signs |= window.outruns(np.abs(usage.changes(usage.filled(name))), _IO_BYTES_PER_SECOND)
@@ -128,7 +132,7 @@ def _other_signs(usage: Usage, window: _Window) -> Marks:
     return signs
 
 
-def _memory_grows(usage: Usage, window_seconds: float) -> Marks:
+def _memory_grows(usage: Usage, window_seconds: float) -> Mask:
     """In both halves of the window, as when a job loads data over a slow link."""
     memory, now = usage.filled("memory_bytes"), usage.elapsed[usage.last]
     half = np.fmax(window_seconds / 2, usage.cadence_seconds)

@@ -9,12 +9,18 @@ from jobfit.settings.running import RunningSettings
 
 # Two updates in a row must have brought nothing, and a third be half due.
 _CADENCES = 2.5
+# Where values lag, both the last that moved and the latest may be stale.
+_STALE_SPANS = 2
 _PAUSE_MARGIN = 1.5
 _SIBLING_QUANTILE = 0.99
+# So many siblings show what pauses are usual, and a job then gets this share of `quiet_seconds`.
 _MANY_SIBLINGS = 20
+SHORTEST_QUIET_SHARE = 1 / 3
 _FEW_SIBLINGS = 3
 _FEWEST_QUIET_SAMPLES = 3
 _IDLE_CORES = 0.01
+# Frozen jobs are many if they are at least so many, and over this share. So are all of two or more.
+_MOST_JOBS, _MANY_JOBS = (4, 1 / 2), (12, 1 / 4)
 
 # Why a quiet job is no suspect. The first that holds is given.
 EXCUSES = {
@@ -51,49 +57,21 @@ def judge(
     scheduler whose values are known to lag, however quickly some have moved.
     """
     jobs = measure_progress(usage, settings.quiet_seconds)
-    past = pl.DataFrame(schema=PAST_SCHEMA) if past is None else past
-    own_past = jobs.select("id").join(past, "id", "left", maintain_order="left")
-    jobs = jobs.with_columns(pl.max_horizontal(name, own_past[name]) for name in PAST_SCHEMA.names()[2:])
-    siblings = pl.concat([_as_siblings(jobs), past.join(jobs, "id", "anti")])
-    groups = (
-        siblings.drop_nulls(["group", "best_cores"])
-        .group_by("group")
-        .agg(
-            *(
-                pl.col(f"{level}_pause_seconds").quantile(_SIBLING_QUANTILE, "higher").alias(f"{level}_usual")
-                for level in LEVELS
-            ),
-            siblings=pl.len() - 1,
-            sibling_cores=pl.col("best_cores").median(),
-        )
-    )
-    jobs = jobs.join(groups, "group", "left", maintain_order="left")
-    jobs = jobs.with_columns(pl.col("siblings").fill_null(0)).with_columns(
-        least_seconds=pl.max_horizontal(
-            pl.when(pl.col("siblings") >= _MANY_SIBLINGS)
-            .then(settings.quiet_seconds / 3)
-            .otherwise(settings.quiet_seconds),
-            _CADENCES * pl.col("cadence_seconds").fill_null(settings.stale_seconds),
-            2 * settings.stale_seconds * may_be_stale,
-        )
-    )
+    jobs = _with_pasts(jobs, pl.DataFrame(schema=PAST_SCHEMA) if past is None else past)
+    jobs = jobs.with_columns(least_seconds=_least_seconds(settings, may_be_stale))
     is_still = _is_quiet("still")
 
-    def at_its_level(still: pl.Expr, trickle: pl.Expr) -> pl.Expr:
-        return pl.when(is_still).then(still).otherwise(trickle)
+    def at_its_level(suffix: str) -> pl.Expr:
+        return pl.when(is_still).then(f"still_{suffix}").otherwise(f"trickle_{suffix}")
 
-    evidence = {
-        "quiet_seconds": "{}_seconds",
-        "quiet_cpu_seconds": "{}_cpu_seconds",
-        "own_pause_seconds": "{}_pause_seconds",
-        "sibling_pause_seconds": "{}_usual",
-    }
     return jobs.with_columns(
-        **{
-            name: at_its_level(*(pl.col(source.format(level)) for level in LEVELS))
-            for name, source in evidence.items()
-        },
-        allowed_seconds=at_its_level(*map(_allowed_seconds, LEVELS)),
+        quiet_seconds=at_its_level("seconds"),
+        quiet_cpu_seconds=at_its_level("cpu_seconds"),
+        own_pause_seconds=at_its_level("pause_seconds"),
+        sibling_pause_seconds=at_its_level("usual"),
+        allowed_seconds=pl.when(is_still)
+        .then(_allowed_seconds("still"))
+        .otherwise(_allowed_seconds("trickle")),
         is_still=is_still,
         is_quiet=is_still | _is_quiet("trickle"),
     ).with_columns(excuse=pl.when("is_quiet").then(_excuse()))
@@ -107,6 +85,36 @@ def was_ever_flagged() -> pl.Expr:
     """As near as its last sample tells: now, or in a pause longer than its siblings are allowed."""
     allowed = pl.max_horizontal("least_seconds", _PAUSE_MARGIN * pl.col("still_usual"))
     return is_flagged() | (pl.col("still_pause_seconds") >= allowed)
+
+
+def _with_pasts(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
+    """Adds each job's earlier findings, and its group's `siblings`, `sibling_cores` and LEVEL_usual pause."""
+    own_past = jobs.select("id").join(past, "id", "left", maintain_order="left")
+    jobs = jobs.with_columns(pl.max_horizontal(name, own_past[name]) for name in PAST_SCHEMA.names()[2:])
+    siblings = pl.concat([_as_siblings(jobs), past.join(jobs, "id", "anti")]).drop_nulls(
+        ["group", "best_cores"]
+    )
+    usual_pauses = {
+        f"{level}_usual": pl.col(f"{level}_pause_seconds").quantile(_SIBLING_QUANTILE, "higher")
+        for level in LEVELS
+    }
+    groups = siblings.group_by("group").agg(
+        **usual_pauses, siblings=pl.len() - 1, sibling_cores=pl.col("best_cores").median()
+    )
+    return jobs.join(groups, "group", "left", maintain_order="left").with_columns(
+        pl.col("siblings").fill_null(0)
+    )
+
+
+def _least_seconds(settings: RunningSettings, may_be_stale: bool) -> pl.Expr:
+    """The quiet that any job is allowed, even if none ever paused."""
+    return pl.max_horizontal(
+        pl.when(pl.col("siblings") >= _MANY_SIBLINGS)
+        .then(SHORTEST_QUIET_SHARE * settings.quiet_seconds)
+        .otherwise(settings.quiet_seconds),
+        _CADENCES * pl.col("cadence_seconds").fill_null(settings.stale_seconds),
+        _STALE_SPANS * settings.stale_seconds * may_be_stale,
+    )
 
 
 def _as_siblings(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -151,12 +159,13 @@ def _is_stalled() -> pl.Expr:
     could_be = (pl.col("watched_seconds") >= pl.col("least_seconds") / 2) & IS_RUNNING
     is_frozen = could_be & (pl.col("still_seconds") >= pl.col("least_seconds") / 2)
     frozen, among = is_frozen.sum(), could_be.sum()
-    are_many = (
-        ((frozen >= 2) & (frozen == among))
-        | ((frozen >= 4) & (frozen > among / 2))
-        | ((frozen >= 12) & (frozen > among / 4))
-    )
-    are_most = (frozen >= 4) & (frozen > pl.len() / 2)
-    return are_many | pl.when(pl.col("source").is_null()).then(are_most.over("group")).otherwise(
+
+    def are_over(fewest: int, share: float, of: pl.Expr) -> pl.Expr:
+        return (frozen >= fewest) & (frozen > share * of)
+
+    are_all = (frozen > 1) & (frozen == among)
+    are_many = are_all | are_over(*_MOST_JOBS, among) | are_over(*_MANY_JOBS, among)
+    most_of_its_group = are_over(*_MOST_JOBS, pl.len()).over("group")
+    return are_many | pl.when(pl.col("source").is_null()).then(most_of_its_group).otherwise(
         are_many.over("source")
     )

@@ -42,6 +42,10 @@ class Suspect:
     core_hours_at_stake: float  # Until its time limit or, with none, for a day.
     status: str = "reported"
 
+    @property
+    def is_flagged_by_rule(self) -> bool:
+        return self.found_by == "rule" and not self.excuse
+
 
 def suspects_among(judged: pl.DataFrame, predicted: pl.Series) -> dict[int, Suspect]:
     """By job id, those with most at stake first. `predicted` holds the ids that the model flags."""

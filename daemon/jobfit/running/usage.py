@@ -9,12 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from jobfit.arrays import Floats, Indices, Integers, Mask
 from jobfit.formats.samples import JOB_NUMBERS, JOB_TEXTS, READINGS
-from jobfit.records.run import State
-
-Floats = NDArray[np.float64]
-Places = NDArray[np.int64]
-Marks = NDArray[np.bool_]
 
 JOB_SCHEMA = pl.Schema(
     {"id": pl.Int64(), **dict.fromkeys(JOB_TEXTS, pl.String()), **dict.fromkeys(JOB_NUMBERS, pl.Float64())}
@@ -36,6 +32,9 @@ SAMPLE_SCHEMA = pl.Schema(
 # A longer time between two samples, in usual intervals, is a gap.
 GAP_INTERVALS = 3.5
 _FEWEST_OWN_INTERVALS = 8
+_FEWEST_JOBS_FOR_A_CADENCE = 3
+# Most jobs' values move at least this often. The rest may just be idle.
+_CADENCE_QUANTILE = 0.75
 _SAMPLES_IN_A_PART = 200_000
 
 
@@ -47,9 +46,9 @@ class Usage:
         self.jobs = jobs
         self.samples = samples
         self.elapsed = self.column("elapsed_seconds")
-        self.is_first: Marks = np.diff(samples["id"].to_numpy(), prepend=-1) != 0
-        self.first: Places = np.flatnonzero(self.is_first)
-        self.last: Places = np.append(self.first, samples.height)[1:] - 1
+        self.is_first: Mask = np.diff(samples["id"].to_numpy(), prepend=-1) != 0
+        self.first: Indices = np.flatnonzero(self.is_first)
+        self.last: Indices = np.append(self.first, samples.height)[1:] - 1
 
     def only(self, ids: pl.Series) -> "Usage":
         is_wanted = pl.col("id").is_in(ids.implode())
@@ -75,38 +74,39 @@ class Usage:
         changes[self.is_first | np.isnan(changes)] = 0
         return changes
 
-    def latest(self, marks: Marks) -> Places:
+    def latest(self, marks: Mask) -> Indices:
         """For each sample, the place of its job's last marked one up to it, or else of the job's first."""
         return np.maximum.accumulate(np.where(marks | self.is_first, np.arange(len(marks)), 0))
 
-    def since_previous(self, marks: Marks, clock: Floats) -> Floats:
+    def since_previous(self, marks: Mask, clock: Floats) -> Floats:
         """For each sample, the time since its job's last marked one before it."""
         return np.where(self.is_first, 0, clock - clock[np.roll(self.latest(marks), 1)])
 
     def highest(self, values: NDArray[Any]) -> Floats:
         return np.fmax.reduceat(values, self.first).astype(np.float64)
 
-    def count(self, marks: Marks) -> Places:
+    def count(self, marks: Mask) -> Integers:
         return np.add.reduceat(marks, self.first, dtype=np.int64)
 
-    def _medians(self, values: Floats, marks: Marks) -> Floats:
+    def _medians(self, values: Floats, marks: Mask) -> Floats:
         """For each job, of its marked values."""
         marked = pl.DataFrame({"id": self.samples["id"].filter(marks), "value": values[marks]})
         medians = marked.set_sorted("id").group_by("id").median()
         return self.jobs.select("id").join(medians, "id", "left", maintain_order="left")["value"].to_numpy()
 
-    def before(self, seconds: float) -> Places:
+    def before(self, seconds: float) -> Indices:
         """For each sample, its job's last one that is at least so much earlier, or else the job's first."""
         places = np.searchsorted(self._clock, self._clock - seconds, "right") - 1
         return np.asarray(np.maximum(places, self.spread(self.first)))
 
-    def at(self, elapsed: Floats) -> Places:
+    def at(self, elapsed: Floats) -> Indices:
         """For each job, its last sample up to that time, or else its first."""
         clock = self._clock[self.first] + elapsed - self.elapsed[self.first]
         return np.clip(np.searchsorted(self._clock, clock + 1e-3, "right") - 1, self.first, self.last)
 
     @cached_property
     def _clock(self) -> Floats:
+        """It runs on from each job to the next, so that one search serves all jobs."""
         return np.cumsum(self.changes(self.elapsed) + self.is_first)
 
     @cached_property
@@ -117,10 +117,8 @@ class Usage:
     def parts(self) -> Iterator["Usage"]:
         """Some jobs at a time, to bound the memory that work on them takes. They keep the whole's cadence."""
         for jobs, part in self._split():
-            part.interval_seconds, part.cadence_seconds = (
-                self.interval_seconds[jobs],
-                self.cadence_seconds[jobs],
-            )
+            part.interval_seconds = self.interval_seconds[jobs]
+            part.cadence_seconds = self.cadence_seconds[jobs]
             yield part
 
     def _split(self) -> Iterator[tuple[slice, "Usage"]]:
@@ -144,8 +142,10 @@ class Usage:
         It is the slower of its group's and all jobs', and NaN if no value was seen to move twice.
         """
         own = pl.Series(np.concatenate([part._own_cadences() for _, part in self._split()]), nan_to_null=True)
-        usual = pl.col("own").quantile(0.75, "lower")
-        of_group = pl.when(pl.col("own").count().over("group") >= 3).then(usual.over("group"))
+        usual = pl.col("own").quantile(_CADENCE_QUANTILE, "lower")
+        of_group = pl.when(pl.col("own").count().over("group") >= _FEWEST_JOBS_FOR_A_CADENCE).then(
+            usual.over("group")
+        )
         cadence = self.jobs.with_columns(own=own).select(pl.max_horizontal(usual, of_group)).to_series()
         return np.asarray(np.maximum(cadence.to_numpy(), self.interval_seconds))
 
@@ -168,46 +168,3 @@ def by_job(frames: list[pl.DataFrame], keep: pl.Expr | None = None) -> pl.DataFr
         order = order[frames[0].select(keep).to_series().to_numpy()[order]]
     columns = frames.pop().to_dict()
     return pl.DataFrame([columns.pop(name).gather(order) for name in list(columns)])
-
-
-def usage_of_rows(rows: pl.DataFrame) -> Usage:
-    """From a file's rows: repeats go, the rest is sorted, and a job that began again keeps its last run."""
-    names = rows.select("job").unique(maintain_order=True).with_row_index("id").cast({"id": pl.Int64})
-    rows = rows.join(names, "job", maintain_order="left").sort("id", maintain_order=True)
-    if rows.select(((pl.col("elapsed_seconds").diff() <= 0) & (pl.col("id").diff() == 0)).any()).item():
-        rows = _last_runs(rows.unique(maintain_order=True, keep="first"))
-        rows = rows.sort("id", "elapsed_seconds", maintain_order=True)
-    jobs = rows.group_by("id", maintain_order=True).agg(pl.col(*JOB_TEXTS, *JOB_NUMBERS).drop_nulls().last())
-    samples = rows.select(
-        "id",
-        *READINGS,
-        round=0,
-        steps=None,
-        suspended=pl.col("state").is_in([str(State.SUSPENDED), str(State.PENDING)]).fill_null(False),
-    )
-    # Of rows for one moment the last stands, and a suspension in any of them.
-    is_repeat = (pl.col("id").diff() == 0) & (pl.col("elapsed_seconds").diff() == 0)
-    if samples.select(is_repeat.any()).item():
-        samples = samples.group_by("id", "elapsed_seconds", maintain_order=True).agg(
-            pl.exclude("suspended").drop_nulls().last(), pl.col("suspended").any()
-        )
-    return Usage(jobs.select(JOB_SCHEMA.names()), samples.select(SAMPLE_SCHEMA.names()).cast(SAMPLE_SCHEMA))
-
-
-def _last_runs(rows: pl.DataFrame) -> pl.DataFrame:
-    """Time that steps back is disorder if the rows fit together once sorted, and else a restart."""
-    elapsed, cpu = rows["elapsed_seconds"].to_numpy(), rows["cpu_seconds"].to_numpy()
-    bounds = np.flatnonzero(np.diff(rows["id"].to_numpy(), prepend=-1, append=-1))
-    keep = np.ones(rows.height, np.bool_)
-    for start, end in pairwise(bounds):
-        steps = np.diff(elapsed[start:end])
-        backs = np.flatnonzero(steps < 0)
-        if not 0 < len(backs) <= max(1, len(steps) // 10):
-            continue
-        split = start + backs[-1] + 1
-        in_order = cpu[start:end][np.lexsort((-cpu[start:end], elapsed[start:end]))]
-        conflicts = (np.diff(in_order[~np.isnan(in_order)]) < 0).any()
-        distance = elapsed[start:split].min() - elapsed[end - 1]
-        if conflicts or distance > GAP_INTERVALS * np.median(np.abs(steps)):
-            keep[start:split] = False
-    return rows.filter(keep)
