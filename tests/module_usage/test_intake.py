@@ -1,10 +1,14 @@
+import errno
 import gzip
 from contextlib import suppress
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobfit.errors import JobfitError
 from jobfit.formats.modules.hook_report import WHOLE, RefusedError, Report, parse_collector_line
 from jobfit.module_usage.collector_log import CollectorLog
 from jobfit.module_usage.intake import Intake
@@ -84,3 +88,13 @@ def test_the_log_is_followed_through_half_lines_rotation_and_half_written_archiv
     assert news() == ["bc", "d"]
     (tmp_path / "modules.log.1.gz").rename(tmp_path / "modules.log.2.gz")
     assert news() == []
+
+
+def test_a_log_that_may_not_be_read_is_named(tmp_path):
+    path = tmp_path / "modules.log"
+    path.write_bytes(LINE + b"\n")
+    # Root may read any file, so the refusal is supplied.
+    refusal = PermissionError(errno.EACCES, "Permission denied")
+    with mock.patch.object(Path, "open", side_effect=refusal), pytest.raises(JobfitError) as raised:
+        list(CollectorLog(path, lambda _: 0).unread())
+    assert str(raised.value) == f"modules.log: cannot read {path}: Permission denied"

@@ -23,9 +23,9 @@ from jobfit.store.module_queries import LoadFilter, count_loads
 from jobfit.store.runs import add_runs
 from jobfit.v1.user_pb2 import JobsRequest, JobsResponse, LoadedModule, LoadReport, Sealed, SealedReply
 from testbed.daemon import QUICK, PrivateDaemon
-from testbed.isolation import free_port, is_isolated, wait_until
+from testbed.isolation import as_user, free_port, is_isolated, wait_until
 from testbed.lmod import LMOD, PrivateLmod, PrivateSyslog
-from testbed.slurm import PrivateSlurm, as_user
+from testbed.slurm import PrivateSlurm
 
 pytestmark = pytest.mark.skipif(
     not is_isolated() or os.getuid() != 0, reason="needs root, for several users, under scripts/isolated"

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from jobfit.errors import JobfitError
 from jobfit.formats.modules.hook_report import COLLECTOR_PREFIX
@@ -16,6 +16,15 @@ from jobfit.units import KIB, MIB
 
 _CHUNK_BYTES = MIB
 _LONGEST_HEAD_BYTES = 256 * KIB
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+class _Signature(NamedTuple):
+    """Files sort by it, oldest first."""
+
+    modified_nanoseconds: int
+    inode: int
+    size_bytes: int
 
 
 class CollectorLog:
@@ -23,7 +32,7 @@ class CollectorLog:
         """`size_taken` gives the bytes that are stored of the log with this head."""
         self.path = path
         self._size_taken = size_taken
-        self._finished: set[tuple[int, int, int]] = set()
+        self._finished: set[_Signature] = set()
 
     def unread(self) -> Iterator[tuple[list[bytes], LogMark]]:
         """Whole lines, oldest first, and the mark to store with them before asking for more."""
@@ -32,20 +41,29 @@ class CollectorLog:
         for signature, path in files:
             if signature in self._finished:
                 continue
-            # logrotate may be renaming or compressing it just now. It is read under its next name.
-            with suppress(FileNotFoundError, EOFError, zlib.error, gzip.BadGzipFile), path.open("rb") as file:
-                if _signature(os.fstat(file.fileno()))[1] == signature[1]:
-                    is_packed = file.peek(2).startswith(b"\x1f\x8b")
-                    yield from self._read(cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed else file)
-                    self._finished.add(signature)
+            try:
+                yield from self._read_file(path, signature)
+            except (FileNotFoundError, EOFError, zlib.error, gzip.BadGzipFile):
+                pass  # logrotate may be renaming or compressing it just now. It is read under its next name.
+            except OSError as error:
+                raise JobfitError(f"modules.log: cannot read {path}: {error.strerror}") from None
 
-    def _files(self) -> list[tuple[tuple[int, int, int], Path]]:
+    def _read_file(self, path: Path, signature: _Signature) -> Iterator[tuple[list[bytes], LogMark]]:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_ino != signature.inode:
+                return  # It was rotated since the listing, and older lines must come first.
+            is_packed = file.peek(2).startswith(_GZIP_MAGIC)
+            yield from self._read(cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed else file)
+        self._finished.add(signature)
+
+    def _files(self) -> list[tuple[_Signature, Path]]:
         files = []
         try:
             for path in self.path.parent.iterdir():
                 if path.name.startswith(self.path.name) and path.is_file():
                     with suppress(FileNotFoundError):
-                        files.append((_signature(path.stat()), path))
+                        status = path.stat()
+                        files.append((_Signature(status.st_mtime_ns, status.st_ino, status.st_size), path))
         except FileNotFoundError:
             pass  # rsyslog makes the folder with its first line.
         except OSError as error:
@@ -66,7 +84,3 @@ class CollectorLog:
                 lines, partial = [*lines, partial], b""
             if lines:
                 yield lines, LogMark(head, "", size - len(partial))
-
-
-def _signature(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_mtime_ns, status.st_ino, status.st_size

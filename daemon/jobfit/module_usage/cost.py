@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -94,32 +95,49 @@ def cost_by_module(store: Store, loads: LoadFilter, runs: RunFilter, cluster: st
     return pl.DataFrame(rows, _SCHEMA, orient="row").sort("core_hours", "module", descending=[True, False])
 
 
+class _Loaded(NamedTuple):
+    """Modules of the job that had an id at these times."""
+
+    cluster: str
+    first_time: float
+    last_time: float
+    modules: list[str]
+
+    def is_of(self, run: Run) -> bool:
+        """An id is used again, and by other clusters."""
+        is_in_time = (
+            self.first_time - CLOCK_SLACK_SECONDS <= (run.end_time or self.first_time)
+            and (run.submit_time or self.last_time) <= self.last_time + CLOCK_SLACK_SECONDS
+        )
+        return is_in_time and (self.cluster == run.cluster or not self.cluster or not run.cluster)
+
+
 def _with_modules(store: Store, runs: list[Run], wanted: LoadFilter) -> Iterator[tuple[Run, set[str]]]:
     job_ids = tuple({job_id for run in runs for job_id in (run.array_job_id, run.raw_job_id) if job_id})
-    if not job_ids:
-        return
-    spans: dict[tuple[str, str | None], list[tuple[str, float, float, list[str]]]] = defaultdict(list)
-    keys = ("cluster", "job_id", "user", "module")
-    loaded = count_loads(store, keys, replace(wanted, job_ids=job_ids, start_time=None, end_time=None))
-    for cluster, job_id, user, module, first, last in loaded.select(
-        *keys, "first_time", "last_time"
-    ).iter_rows():
-        spans[job_id, user].append((cluster, first, last, [module]))
-    # What a job inherits was loaded elsewhere, and not by name.
-    if not (wanted.hosts or wanted.only_asked):
-        for cluster, job_id, user, time, names in modules_at_submit(store, job_ids):
-            spans[job_id, user].append((cluster, time, time + _LONGEST_WAIT_SECONDS, names))
+    loads = _loads_by_job(store, job_ids, wanted) if job_ids else {}
     for run in runs:
         modules: set[str] = set()
         for job_id in {run.array_job_id or run.raw_job_id, run.raw_job_id}:
-            for cluster, first, last, names in spans.get((job_id, run.user), ()):
-                # An id is used again, and by other clusters.
-                is_in_time = (
-                    first - CLOCK_SLACK_SECONDS <= (run.end_time or first)
-                    and (run.submit_time or last) <= last + CLOCK_SLACK_SECONDS
-                )
-                if is_in_time and (cluster == run.cluster or not cluster or not run.cluster):
-                    modules.update(names)
+            for loaded in loads.get((job_id, run.user), ()):
+                if loaded.is_of(run):
+                    modules.update(loaded.modules)
         if modules:
             # A script names gromacs, and gromacs/2024.1 is loaded.
             yield run, modules - {module.rpartition("/")[0] for module in modules}
+
+
+def _loads_by_job(
+    store: Store, job_ids: tuple[str, ...], wanted: LoadFilter
+) -> dict[tuple[str, str | None], list[_Loaded]]:
+    """By job id and user."""
+    found: dict[tuple[str, str | None], list[_Loaded]] = defaultdict(list)
+    keys = ("cluster", "job_id", "user", "module")
+    counted = count_loads(store, keys, replace(wanted, job_ids=job_ids, start_time=None, end_time=None))
+    rows = counted.select(*keys, "first_time", "last_time")
+    for cluster, job_id, user, module, first_time, last_time in rows.iter_rows():
+        found[job_id, user].append(_Loaded(cluster, first_time, last_time, [module]))
+    # What a job inherits was loaded elsewhere, and not by name.
+    if not (wanted.hosts or wanted.only_asked):
+        for cluster, job_id, user, time, names in modules_at_submit(store, job_ids):
+            found[job_id, user].append(_Loaded(cluster, time, time + _LONGEST_WAIT_SECONDS, names))
+    return found

@@ -8,12 +8,11 @@ from functools import lru_cache
 from jobfit.events import ModulesLoaded
 from jobfit.formats.modules.hook_report import Refusal, RefusedError, Report
 from jobfit.module_usage.news import News
+from jobfit.module_usage.ownership import CLOCK_SLACK_SECONDS
 from jobfit.records.module_load import ModuleLoad
 from jobfit.store.module_loads import Fold, key_of, rows_of_set
-from jobfit.units import HOUR, MINUTE
+from jobfit.units import HOUR
 
-# As far as munge lets two hosts' clocks differ.
-_CLOCK_SLACK_SECONDS = 5 * MINUTE
 _REPORTS_REMEMBERED = 100_000
 # While the store is down. Past this the hook is refused, and turns to rsyslog.
 _MOST_ROWS_HELD = 500_000
@@ -26,6 +25,7 @@ def user_name(uid: int, now: float) -> str:
 
 @lru_cache(maxsize=16_384)
 def _user_name(uid: int, hour: int) -> str:
+    """`hour` only makes the cache expire."""
     try:
         return pwd.getpwuid(uid).pw_name
     except (KeyError, OverflowError):
@@ -50,7 +50,7 @@ class Intake:
     def accept(self, report: Report, user: str, true_time: float, via: str) -> None:
         """`user` and `true_time` are not the sender's word. Raises RefusedError."""
         time = report.time_microseconds / 1e6
-        if abs(time - true_time) > _CLOCK_SLACK_SECONDS:
+        if abs(time - true_time) > CLOCK_SLACK_SECONDS:
             raise RefusedError(Refusal.REPLAYED, "its time is not now")
         load = ModuleLoad(user, report.host, time, report.modules, report.raw_job_id, report.array_job_id)
         identity = hash((user, report.host, report.time_microseconds, report.process_id))

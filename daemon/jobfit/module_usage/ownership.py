@@ -8,10 +8,12 @@ from sqlalchemy import bindparam, func, select, update
 
 from jobfit.store.database import Store
 from jobfit.store.decisions import DECISIONS
+from jobfit.store.lists import is_one_of
 from jobfit.store.module_loads import LOADS
-from jobfit.store.run_table import RUNS, is_one_of
+from jobfit.store.run_table import RUNS
 from jobfit.units import DAY, MINUTE
 
+# As far as munge lets two hosts' clocks differ.
 CLOCK_SLACK_SECONDS = 5 * MINUTE
 # A job that was over for longer than this says nothing of who has its id now.
 _ID_KEPT_SECONDS = 30 * DAY

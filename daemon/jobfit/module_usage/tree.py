@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from jobfit.errors import JobfitError
 
 _NOT_MODULES = (".version", ".modulerc")
 _BEFORE_A_RELEASE = frozenset({"a", "alpha", "b", "beta", "dev", "pre", "preview", "rc"})
+# How the parts of a version rank.
+_EARLY_WORD, _END, _WORD, _NUMBER = range(4)
 
 
 class Modulefile(NamedTuple):
@@ -74,22 +77,21 @@ def _is_same(file: Modulefile, module: str, path: str) -> bool:
     """Where the loaded path cannot be seen from here, the name decides, which errs towards "in use"."""
     if path == str(file.path):
         return True
-    try:
-        return file.path.samefile(path or "\0")
-    except (OSError, ValueError):
-        ends = (
-            f"/{file.module}".endswith(f"/{module}"),
-            path.removesuffix(".lua").endswith(f"/{file.module}"),
-        )
-        return any(ends)
+    if path:
+        with suppress(OSError, ValueError):
+            return file.path.samefile(path)
+    return f"/{file.module}".endswith(f"/{module}") or path.removesuffix(".lua").endswith(f"/{file.module}")
 
 
 def version_key(version: str) -> tuple[tuple[int, int, str], ...]:
     """1.9 < 1.10rc1 < 1.10 < 1.10-foss < 1.10.1. One that starts with no number is below all of these."""
     key = []
     for word in re.findall(r"[0-9]{1,18}|[a-z]+", re.sub(r"^v(?=[0-9])", "", version.lower())):
-        key.append((3, int(word), "") if word.isdigit() else (0 if word in _BEFORE_A_RELEASE else 2, 0, word))
-    return (*key, (1, 0, ""))
+        if word.isdigit():
+            key.append((_NUMBER, int(word), ""))
+        else:
+            key.append((_EARLY_WORD if word in _BEFORE_A_RELEASE else _WORD, 0, word))
+    return (*key, (_END, 0, ""))
 
 
 def outdated(used: pl.DataFrame, known: pl.DataFrame, files: Sequence[Modulefile]) -> pl.DataFrame:
