@@ -6,12 +6,13 @@ from enum import StrEnum
 
 import numpy as np
 
+from jobfit.arrays import Floats
 from jobfit.coflow.bound import lower_bound_seconds
 from jobfit.coflow.fabric import Fabric, Policy, Step
 from jobfit.coflow.learned import Learned
 from jobfit.coflow.network import Network
 from jobfit.coflow.policies import Fair, ShortestFlowFirst, Sincronia, Varys
-from jobfit.coflow.trace import Floats, Trace
+from jobfit.coflow.trace import Trace
 
 
 class PolicyName(StrEnum):

@@ -8,15 +8,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from jobfit.coflow.trace import Floats, Indices, Trace
+from jobfit.arrays import Floats, Indices
+from jobfit.coflow.trace import Trace
 
 TICK_SHARE = 0.05
 # Rates are set afresh whenever a flow ends. That is too slow for shuffles of thousands of flows, so in a
 # crowded fabric a wide coflow's flows are replaced only at its ticks.
 CROWDED_FLOWS = 1000
 WIDE_FLOWS = 50
-_SHORTEST_TICK = 0.25
-_ROUNDING = 1e-9
+_SHORTEST_TICK_SHARE = 0.25  # Of a usual tick.
+# Flows that should end together, and a tick that is due, miss it by this share in floating point.
+_ROUNDING, _CLOCK_ROUNDING = 1e-9, 1e-13
 
 
 class Rates(NamedTuple):
@@ -58,6 +60,8 @@ class Policy(Protocol):
 
 
 class Fabric:
+    """One run of a trace. Sending ports are numbered by host, and receiving ports follow them."""
+
     def __init__(self, trace: Trace, tick_share: float = TICK_SHARE) -> None:
         self.hosts = len(trace.host_names)
         self.coflow = trace.coflow
@@ -77,14 +81,14 @@ class Fabric:
 
         self._flows = np.empty(0, np.intp)
         self._has_ended_flows = False
-        self._present = np.zeros(len(self._end), np.intp)
+        self._present = np.zeros(len(self._end), np.intp)  # By coflow: its flows that are under way.
         self._present_flows = 0
         self._row = np.zeros(len(self._end), np.intp)
 
         self._tick_share = tick_share
         self._wide = np.flatnonzero((np.bincount(self.coflow) > WIDE_FLOWS) & (tick_share > 0))
         self._alone_seconds = trace.bottlenecks()[1] if len(self._wide) else np.zeros(len(self._end))
-        self._tick = np.zeros(len(self._end))
+        self._tick = np.zeros(len(self._end))  # By coflow: when its next one is due.
         self._is_ticking = False
 
     @property
@@ -121,7 +125,8 @@ class Fabric:
         coming = np.flatnonzero(self.remaining > 0)
         coming = coming[np.argsort(self._arrival[coming], kind="stable")]
         moments, firsts = np.unique(self._arrival[coming], return_index=True)
-        for flows, until in zip(np.split(coming, firsts)[1:], [*moments[1:].tolist(), np.inf], strict=False):
+        next_moments = [*moments.tolist(), np.inf][1:]
+        for flows, until in zip(np.split(coming, firsts)[1:], next_moments, strict=True):
             self._admit(flows)
             while self._present_flows and self._now < until:
                 if len(self._wide):
@@ -138,7 +143,7 @@ class Fabric:
     def _wind_ticks(self) -> None:
         wide = self._wide[self._present[self._wide] > 0]
         self._is_ticking = self._present_flows > CROWDED_FLOWS and len(wide) > 0
-        due = wide[self._tick[wide] <= self._now * (1 + 1e-13)]
+        due = wide[self._tick[wide] <= self._now * (1 + _CLOCK_ROUNDING)]
         if self._is_ticking and len(due):
             # Both are below its completion time, so a tick is a small share of that too.
             scale = np.maximum(self._alone_seconds[due], self._now - self._coflow_arrival[due])
@@ -146,7 +151,7 @@ class Fabric:
             # Its last flows would otherwise be drawn out over a whole tick.
             demand = self.demand()
             left = demand.bottlenecks[np.searchsorted(demand.coflows, due)]
-            self._tick[due] = self._now + np.clip(left, seconds * _SHORTEST_TICK, seconds)
+            self._tick[due] = self._now + np.clip(left, seconds * _SHORTEST_TICK_SHARE, seconds)
             self.revision += 1
 
     def _advance(self, rates: Rates, until: float) -> Step:

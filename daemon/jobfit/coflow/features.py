@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jobfit.arrays import Floats
 from jobfit.coflow.fabric import Demand, Fabric
-from jobfit.coflow.trace import Floats
 
 COFLOW_FEATURES = ("spread", "contention", "delay", "place", "crowding")
 FLOW_FEATURES = (
@@ -42,20 +42,25 @@ def features_of(fabric: Fabric, demand: Demand) -> Features:
     queued = loads[order].cumsum(axis=0)[place] * (loads > 0)
     longest_queue = queued.max(axis=1)
 
-    coflows = np.empty((len(loads), len(COFLOW_FEATURES)))
-    coflows[:, 0] = np.log(work / 2 / bottlenecks)
-    coflows[:, 1] = np.log(claims_met / crowding)
-    coflows[:, 2] = np.log(longest_queue / bottlenecks)
-    coflows[:, 3] = (place + 0.5) / len(loads) - 0.5
-    coflows[:, 4] = np.log(crowding)
-
+    of_coflows = {
+        "spread": np.log(work / 2 / bottlenecks),
+        "contention": np.log(claims_met / crowding),
+        "delay": np.log(longest_queue / bottlenecks),
+        "place": (place + 0.5) / len(loads) - 0.5,
+        "crowding": np.full(len(loads), np.log(crowding)),
+    }
     bottleneck, port_loads = bottlenecks[row], demand.port_loads()
-    flows = np.empty((len(FLOW_FEATURES), len(row)))
-    flows[0] = 1
-    flows[1:4] = coflows.T[:3].take(row, axis=1)
-    flows[4] = 1 - np.maximum(*port_loads) / bottleneck
-    flows[5] = 1 - np.minimum(*port_loads) / bottleneck
-    flows[6] = 1 - np.maximum(queued.take(demand.sending), queued.take(demand.receiving)) / longest_queue[row]
-    flows[7] = fabric.remaining[demand.flows] / bottleneck
-    flows[8] = np.log((1 + claims[sender] + claims[receiver]) / (1 + 2 * crowding))
-    return Features(coflows, flows)
+    longer_queue = np.maximum(queued.take(demand.sending), queued.take(demand.receiving))
+    of_flows = {
+        "constant": np.ones(len(row)),
+        **{name: of_coflows[name].take(row) for name in ("spread", "contention", "delay")},
+        "busier_port_slack": 1 - np.maximum(*port_loads) / bottleneck,
+        "lighter_port_slack": 1 - np.minimum(*port_loads) / bottleneck,
+        "queue_slack": 1 - longer_queue / longest_queue[row],
+        "flow_share": fabric.remaining[demand.flows] / bottleneck,
+        "port_contention": np.log((1 + claims[sender] + claims[receiver]) / (1 + 2 * crowding)),
+    }
+    return Features(
+        coflows=np.column_stack([of_coflows[name] for name in COFLOW_FEATURES]),
+        flows=np.array([of_flows[name] for name in FLOW_FEATURES]),
+    )

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from jobfit.arrays import Floats
 from jobfit.coflow.fabric import Demand, Fabric
 from jobfit.coflow.features import COFLOW_FEATURES, FLOW_FEATURES, features_of
 from jobfit.coflow.network import Network
 from jobfit.coflow.policies import Queueing
-from jobfit.coflow.trace import Floats
 
 
 class Learned(Queueing):

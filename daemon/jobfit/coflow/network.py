@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from jobfit.arrays import Floats
 from jobfit.coflow.features import COFLOW_FEATURES, FLOW_FEATURES
-from jobfit.coflow.trace import Floats
 from jobfit.errors import JobfitError
 from jobfit.units import MIB
 
@@ -15,7 +15,9 @@ SHIPPED = Path(__file__).with_name("policy.json")
 _FORMAT = "jobfit coflow policy 1"
 _LAYERS = ("hidden_weights", "hidden_bias", "output_weights", "output_bias")
 _HIDDEN_UNITS = 16
+# Far beyond what training gives: a file past these is damaged, or is something else.
 _LARGEST_WEIGHT = 1e6
+_LARGEST_FILE_BYTES = 16 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +70,7 @@ def dump_network(network: Network, training: dict[str, object]) -> str:
 def load_network(path: Path = SHIPPED) -> Network:
     try:
         with path.open("rb") as file:
-            return _network_of(json.loads(file.read(16 * MIB)))
+            return _network_of(json.loads(file.read(_LARGEST_FILE_BYTES)))
     except OSError as error:
         raise JobfitError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, TypeError, OverflowError, RecursionError) as error:

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from jobfit.arrays import Floats, Indices
 from jobfit.coflow.fabric import Demand, Fabric, Rates
 from jobfit.coflow.sharing import by_key, finish_together, first_come, max_min_fair
-from jobfit.coflow.trace import Floats, Indices
 
 
 class Fair:
@@ -92,5 +92,6 @@ def sincronia_order(loads: Floats) -> Indices:
 def _keys(demand: Demand, order: Indices) -> Floats:
     """By coflow, and within one, the flows of its busiest ports first."""
     urgency = np.add(*demand.port_loads()) / demand.bottlenecks[demand.row]
+    # Urgency is at most 2, so a third of it never lifts a flow above an earlier coflow's.
     keys: Floats = np.argsort(order)[demand.row] + 1 - urgency / 3
     return keys

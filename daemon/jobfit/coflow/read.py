@@ -59,7 +59,8 @@ class _Flows:
         self.ports = ports
         self.coflows: dict[str, int] = {}
         self._hosts: dict[str, int] = {}
-        self._indices, self._quantities = array("q"), array("d")
+        self._indices = array("q")  # Coflow, source and destination of each flow in turn.
+        self._quantities = array("d")  # Its size and its arrival.
 
     def host(self, text: str) -> int:
         is_number = re.fullmatch(r"[0-9]{1,18}(\.0)?", text)
@@ -115,7 +116,8 @@ def _read_either(lines: _Lines, hosts: int | None) -> _Flows:
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             names = ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in cells]
-            if sum(not spellings.keys().isdisjoint(names) for spellings in _COLUMNS.values()) > 1:
+            known_columns = sum(any(name in spellings for name in names) for spellings in _COLUMNS.values())
+            if known_columns > 1:
                 return _read_csv(lines, delimiter, names, hosts)
     lines.number = first_number or 1
     raise _BadLineError(f"expected the counts 'PORTS COFLOWS', or a CSV header such as {CSV_HEADER}")

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
+from jobfit.arrays import Floats, Indices
 from jobfit.coflow.fabric import Step
-from jobfit.coflow.trace import Floats, Indices, Trace
+from jobfit.coflow.trace import Trace
 
 _FRAME_ROWS = 100_000
 _SAME_RATE = 1e-9

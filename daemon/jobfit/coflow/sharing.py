@@ -1,10 +1,9 @@
 """The three ways in which policies share out ports."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from jobfit.arrays import Floats, Indices, Mask
 from jobfit.coflow.fabric import Demand, Fabric, Rates
-from jobfit.coflow.trace import Floats, Indices
 
 # A port with less than this share free is full.
 FULL = 1e-9
@@ -61,6 +60,7 @@ def finish_together(demand: Demand, order: Indices, free: Floats) -> Floats:
         loads = demand.loads[order[0]]
         paces[order[0]] = pace = 1 / (loads / np.maximum(free, FULL)).max()
         free -= pace * loads
+        # A coflow that needs a full port cannot finish at any pace.
         order = order[1:]
         order = order[demand.loads[order] @ (free <= FULL) == 0]
     return paces
@@ -80,7 +80,8 @@ def first_come(fabric: Fabric, queue: Indices, free: Floats, given: Floats | Non
     start = 0
     while start < len(queue):
         # Most of a long queue finds a port full, and is dropped a batch at a time.
-        flows = queue[start : (start := start + max(_BATCH_FLOWS, start // 8))]
+        end = start + max(_BATCH_FLOWS, start // 8)
+        flows, start = queue[start:end], end
         room = np.minimum(free.take(fabric.sender.take(flows)), free.take(fabric.receiver.take(flows)))
         flows = flows[(room > FULL) & (fabric.remaining.take(flows) > 0)]
         wanted = fabric.useful_shares(flows)
@@ -97,7 +98,7 @@ def first_come(fabric: Fabric, queue: Indices, free: Floats, given: Floats | Non
     return parts[0] if len(parts) == 1 else Rates(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _take_uncontested(fabric: Fabric, flows: Indices, wanted: Floats, free: Floats) -> NDArray[np.bool_]:
+def _take_uncontested(fabric: Fabric, flows: Indices, wanted: Floats, free: Floats) -> Mask:
     """Order does not matter among flows whose ports have room for all that is wanted of them."""
     senders, receivers = fabric.sender.take(flows), fabric.receiver.take(flows)
 
@@ -105,7 +106,7 @@ def _take_uncontested(fabric: Fabric, flows: Indices, wanted: Floats, free: Floa
         return np.add(np.bincount(senders, shares, len(free)), np.bincount(receivers, shares, len(free)))
 
     has_room = on_ports(wanted) <= free
-    fits: NDArray[np.bool_] = has_room.take(senders) & has_room.take(receivers)
+    fits: Mask = has_room.take(senders) & has_room.take(receivers)
     free -= on_ports(wanted * fits)
     return fits
 

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from jobfit.arrays import Floats, Indices
 
 MEGABYTE = 1e6
 GIGABIT_BYTES = 1e9 / 8

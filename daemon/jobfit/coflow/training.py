@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jobfit.arrays import Floats
 from jobfit.coflow.fabric import completion_seconds
 from jobfit.coflow.features import FLOW_FEATURES
 from jobfit.coflow.learned import Learned
 from jobfit.coflow.network import Network
-from jobfit.coflow.trace import Floats, Trace
+from jobfit.coflow.trace import Trace
 from jobfit.coflow.workload import HOSTS, Purpose, draw_workload
 
 # Order hardly matters on an idle fabric, so there is little to learn from one.

@@ -7,7 +7,8 @@ from datetime import tzinfo
 
 import numpy as np
 
-from jobfit.forecast.demand import WEEK_HOURS, Arrivals, Floats, Measure, Timeline
+from jobfit.arrays import Floats
+from jobfit.forecast.demand import HISTORY_SECONDS, WEEK_HOURS, Arrivals, Measure, Timeline
 from jobfit.forecast.outlook import LEAST_DAYS, MODELS, Forecaster, Model, ShortHistoryError
 from jobfit.forecast.spread import Band
 from jobfit.formats.local_time import WEEK
@@ -40,8 +41,9 @@ def rolling_origins(jobs: Arrivals, end_time: int) -> range:
         raise ShortHistoryError(
             f"a backtest needs {_LEAST_WEEKS * 7} days of history, and this has {span_seconds // DAY}"
         )
-    tested = min(_MOST_WEEKS * WEEK, max(span_seconds - _TRAINING_WEEKS * WEEK, span_seconds // 2))
-    return range(end_time - tested // HOUR * HOUR, end_time - DAY + 1, _STEP_SECONDS)
+    # All but the first weeks are tested, or half of a short history.
+    tested_seconds = min(_MOST_WEEKS * WEEK, max(span_seconds - _TRAINING_WEEKS * WEEK, span_seconds // 2))
+    return range(end_time - tested_seconds // HOUR * HOUR, end_time - DAY + 1, _STEP_SECONDS)
 
 
 def backtest(
@@ -56,19 +58,9 @@ def backtest(
 ) -> list[Score]:
     """Outages are scored like any other hours. Hours after the last submission are not."""
     models = {YARDSTICK: MODELS[YARDSTICK], **models}
-    hours = (jobs.submit_time - origins[0]) // HOUR
-    weights = {
-        Measure.SUBMISSIONS: None,
-        Measure.CORE_HOURS: jobs.core_hours(jobs.submit_time[-1] + 52 * WEEK),
-    }
-    truth = {}
-    for measure in measures:
-        totals = np.bincount(hours.clip(-1) + 1, weights[measure])[1:]
-        truth[measure] = np.append(totals, np.full(WEEK_HOURS, np.nan))
-
     trained: dict[tuple[str, Measure], Forecaster] = {}
     bands: dict[tuple[str, Measure], list[Band]] = defaultdict(list)
-    starts, trained_time = [], origins[0]
+    scored_origins, trained_time = [], origins[0]
     for origin in origins:
         advance(1)
         timeline = Timeline(jobs, origin, zone)
@@ -76,7 +68,7 @@ def backtest(
             continue
         if origin - trained_time >= retrain_seconds:
             trained, trained_time = {}, origin
-        starts.append((origin - origins[0]) // HOUR)
+        scored_origins.append(origin)
         places = timeline.places(origin + HOUR * np.arange(WEEK_HOURS))
         for measure in measures:
             series = timeline.series(jobs, measure)
@@ -84,10 +76,10 @@ def backtest(
                 if (name, measure) not in trained:
                     trained[name, measure] = Forecaster(model, series, measure)
                 bands[name, measure].append(trained[name, measure].band(series, places))
-    if not starts:
+    if not scored_origins:
         raise ShortHistoryError(f"a backtest needs {LEAST_DAYS} days of history before a test, outages aside")
 
-    actual = {measure: truth[measure][np.add.outer(starts, np.arange(WEEK_HOURS))] for measure in measures}
+    actual = {measure: _weeks_after(scored_origins, jobs, measure) for measure in measures}
     return [
         _score(name, measure, actual[measure][:, :ahead], bands[name, measure], bands[YARDSTICK, measure])
         for measure in measures
@@ -96,11 +88,26 @@ def backtest(
     ]
 
 
+def _weeks_after(origins: Sequence[int], jobs: Arrivals, measure: Measure) -> Floats:
+    """What came, by origin and hour. It is unknown after the last submission."""
+    hindsight_time = jobs.submit_time[-1] + HISTORY_SECONDS
+    weights = jobs.core_hours(hindsight_time) if measure is Measure.CORE_HOURS else None
+    hours = (jobs.submit_time - origins[0]) // HOUR
+    totals = np.bincount(hours.clip(-1) + 1, weights)[1:]  # The first bin takes all earlier jobs.
+    first_hours = (np.array(origins) - origins[0]) // HOUR
+    came = np.full(max(len(totals), first_hours[-1] + WEEK_HOURS), np.nan)
+    came[: len(totals)] = totals
+    return came[np.add.outer(first_hours, np.arange(WEEK_HOURS))]
+
+
 def _score(model: str, measure: Measure, actual: Floats, bands: list[Band], yardstick: list[Band]) -> Score:
     forecasts, hours = actual.shape
     is_known = ~np.isnan(actual)
-    ours, theirs = (Band(*np.stack(each, axis=1)[:, :, :hours][:, is_known]) for each in (bands, yardstick))
-    came = actual[is_known]
+
+    def in_known_hours(by_origin: list[Band]) -> Band:
+        return Band(*(np.array(column)[:, :hours][is_known] for column in zip(*by_origin, strict=True)))
+
+    ours, theirs, came = in_known_hours(bands), in_known_hours(yardstick), actual[is_known]
     error, their_error = (float(np.abs(band.value - came).mean()) for band in (ours, theirs))
     return Score(
         model,

@@ -2,13 +2,21 @@
 
 import numpy as np
 
-from jobfit.forecast.demand import WEEK_HOURS, Floats, Integers, Predict, Series
+from jobfit.arrays import Floats, Integers
+from jobfit.forecast.demand import WEEK_HOURS, Predict, Series
 from jobfit.prediction.trees import Trees, fit_trees
 
 _MEAN_WEEKS = 8
 _FEATURES = (
-    *("lead", "hour", "weekday", "day_before", "week_before", "week_mean"),
-    *("last_hour", "last_day", "last_week"),
+    "lead",
+    "hour",
+    "weekday",
+    "day_before",
+    "week_before",
+    "week_mean",
+    "last_hour",
+    "last_day",
+    "last_week",
 )
 _PARAMS = {"objective": "l1", "num_leaves": 15, "learning_rate": 0.1, "min_data_in_leaf": 100}
 _ROUNDS = 60
@@ -42,7 +50,9 @@ def _features(series: Series, origins: Integers, leads: Integers) -> Floats:
     totals = np.append(0, np.nancumsum(series.values))
     return np.column_stack(
         [
-            *(leads, targets % 24, targets // 24 % 7),
+            leads,
+            targets % 24,
+            targets // 24 % 7,
             *(_earlier(series, origins, leads, period, 1) for period in (24, WEEK_HOURS)),
             week_mean(series, origins, leads),
             *(totals[origins] - totals[(origins - hours).clip(0)] for hours in (1, 24, WEEK_HOURS)),

@@ -10,12 +10,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from jobfit.arrays import Floats, Integers, Mask
 from jobfit.formats.local_time import FROM_MONDAY_SECONDS, WEEK, wall_seconds
-from jobfit.records.run import UNFINISHED_STATES
+from jobfit.formats.run_frame import IS_UNFINISHED, trusted
 from jobfit.units import DAY, HOUR
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
 
 WEEK_HOURS = 168
 # Older habits say little, and this bounds the work.
@@ -27,6 +25,8 @@ _HALF_LIFE_HOURS = 26 * WEEK_HOURS
 _LEAST_HOURS_MISSED = 8
 # and of so many times more than nine in ten of this history's silences did.
 _TIMES_USUAL_SILENCE = 4
+_FEWEST_SILENCES = 10  # With fewer, none is usual.
+_USER_BITS = 32  # Of the hash that stands for a user, so that it and an hour fit in one integer.
 
 
 class Measure(StrEnum):
@@ -36,16 +36,14 @@ class Measure(StrEnum):
 
 def arrival_columns(runs: pl.DataFrame) -> pl.DataFrame:
     """All that a forecast needs of a frame of runs, small enough to keep for millions."""
-    is_unfinished = _c("state").is_in(list(UNFINISHED_STATES)).fill_null(False)
-    is_doubted = _c("doubted").str.contains("elapsed_seconds").fill_null(False)
-    start = pl.coalesce("start_time", pl.when(~is_unfinished).then("submit_time"))
-    elapsed = pl.when(~is_unfinished & ~is_doubted).then("elapsed_seconds")
+    start = pl.coalesce("start_time", pl.when(~IS_UNFINISHED).then("submit_time"))
+    elapsed = pl.when(~IS_UNFINISHED).then(trusted("elapsed_seconds"))
     # A job cancelled in the queue has an end and no run.
     end = pl.coalesce(pl.when(_c("start_time").is_null()).then("end_time"), start + elapsed)
     return runs.filter(_c("submit_time").is_not_null()).select(
         "submit_time",
         _c("partition").cast(pl.Categorical),
-        user=_c("user").hash() % 2**32,
+        user=_c("user").hash() % 2**_USER_BITS,
         start_time=start,
         end_time=end,
         elapsed_seconds=elapsed,
@@ -143,7 +141,7 @@ class Timeline:
             first_time = int(first_end)
         self.end_time = end_time
         self.zone = zone
-        self.times = np.arange(end_time - HOUR, first_time - HOUR, -HOUR)[::-1]
+        self.times = np.arange(end_time - HOUR, first_time - HOUR, -HOUR)[::-1]  # The start of each hour.
         walls = wall_seconds(np.append(self.times, end_time), zone) // HOUR
         self.first_hour = int(walls[0] - (walls[0] + FROM_MONDAY_SECONDS // HOUR) % WEEK_HOURS)
         self._places = walls[:-1] - self.first_hour
@@ -162,7 +160,7 @@ class Timeline:
         jobs = jobs.between(int(self.times[0]), self.end_time)
         hours = (jobs.submit_time - self.times[0]) // HOUR
         weights = jobs.core_hours(self.end_time) if measure is Measure.CORE_HOURS else None
-        user_hours = np.unique(hours << 32 | jobs.user) >> 32
+        user_hours = np.unique(hours << _USER_BITS | jobs.user) >> _USER_BITS  # Once for each user in it.
         left_queue = np.fmin(jobs.start_time, jobs.end_time)
         submitted, started, ended = map(self._counts, (jobs.submit_time, left_queue, jobs.end_time))
         queue = ended, np.cumsum(submitted - started), np.cumsum(started - ended)
@@ -175,6 +173,7 @@ class Timeline:
         )
 
     def _counts(self, times: NDArray[Any]) -> Integers:
+        """By hour. Earlier times count in the first, so that running totals hold."""
         hours = (times[times < self.end_time].astype(np.int64) - self.times[0]) // HOUR
         return np.bincount(hours.clip(0), minlength=len(self.times))
 
@@ -185,13 +184,15 @@ class Timeline:
         return np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
 
 
-def _outages(has_jobs: NDArray[np.bool_], hours_of_week: Integers) -> NDArray[np.bool_]:
+def _outages(has_jobs: Mask, hours_of_week: Integers) -> Mask:
     """Silences far longer than this history's nights and weekends explain."""
     silence = np.cumsum(has_jobs)  # Silent hours in a row share a number.
     # Very long silences are left out of what is usual, or they would excuse themselves.
     is_usual = has_jobs | (np.bincount(silence)[silence] <= WEEK_HOURS)
     seen, active = (np.bincount(hours_of_week, part, WEEK_HOURS) for part in (is_usual, has_jobs))
-    missed = np.bincount(silence, (active / np.maximum(seen, 1))[hours_of_week] * ~has_jobs)
-    usual = np.quantile(missed[missed > 0], 0.9, method="lower") if (missed > 0).sum() >= 10 else 0
-    is_outage: NDArray[np.bool_] = missed > max(_LEAST_HOURS_MISSED, _TIMES_USUAL_SILENCE * usual)
+    chance_of_a_job = (active / np.maximum(seen, 1))[hours_of_week]
+    missed = np.bincount(silence, chance_of_a_job * ~has_jobs)
+    misses = missed[missed > 0]
+    usual = np.quantile(misses, 0.9, method="lower") if len(misses) >= _FEWEST_SILENCES else 0
+    is_outage: Mask = missed > max(_LEAST_HOURS_MISSED, _TIMES_USUAL_SILENCE * usual)
     return is_outage[silence] & ~has_jobs

@@ -1,22 +1,49 @@
 """The default model: the week's usual shape, moved by how the last hours and days have differed from it."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_banded
 
-from jobfit.forecast.demand import WEEK_HOURS, Floats, Integers, Predict, Series
+from jobfit.arrays import Floats, Integers
+from jobfit.forecast.demand import WEEK_HOURS, Predict, Series
 
 # The shrinkage is as strong as this many examples that show no effect: about six weeks' worth.
 _PRIOR_EXAMPLES = 6000
-# The usual shape: half-life in days, the weight of like weekdays, and that of the hours either side.
-_SHAPE = (90, 0.6, 0.25)
-# Recent, sharp (jobs that cron submits), and particular to the weekday.
-_OTHER_SHAPES = ((14, 1.0, 0.25), (45, 1.0, 0.0), (90, 0.0, 0.7))
+_UNSHRUNK_FEATURES = 3  # The constant, and the usual shapes of jobs and of users.
 _LEVEL_HALF_LIVES_HOURS = (0.7, 4, 24, 120)
+_SAME_HOUR_HALF_LIFE_DAYS = 3
+_HOLIDAY_HALF_LIFE_HOURS = 12
+_QUEUE_HALF_LIFE_HOURS = 200
+# How far ahead a surprise still tells. The regression weighs the three.
 _FADING_HOURS = (2, 12, 2 * WEEK_HOURS)
-_UNSHRUNK_FEATURES = 3
+_WEIGHT_OF_NO_NEWS = 0.3
 _TINY = 1e-9
+
+
+class _Averaging(NamedTuple):
+    """One way to average past weeks into a usual one."""
+
+    half_life_days: float
+    pooling: float  # The weight of like weekdays.
+    smoothing: float  # The weight of the hours either side.
+
+
+_USUAL = _Averaging(90, pooling=0.6, smoothing=0.25)
+_OTHER_AVERAGINGS = (
+    _Averaging(14, pooling=1.0, smoothing=0.25),  # Recent.
+    _Averaging(45, pooling=1.0, smoothing=0.0),  # Sharp, for jobs that cron submits.
+    _Averaging(90, pooling=0.0, smoothing=0.7),  # Particular to the weekday.
+)
+
+
+class _Signals(NamedTuple):
+    """What one hourly series says of each forecast hour."""
+
+    usual: Floats
+    corrections: list[Floats]  # To the shape of the week.
+    levels: list[Floats]  # How far above the usual it ran just before the origin.
 
 
 def learn_habits(series: Series) -> Predict:
@@ -51,29 +78,46 @@ def _tamed(values: Floats) -> Floats:
 
 
 def _features(series: Series, unit: float, origins: Integers, leads: Integers) -> Floats:
-    targets = origins + leads
-    cell = origins // 24, targets % WEEK_HOURS
-    hours = np.arange(len(series.values))
-    usual, corrections, levels = [], [], []
-    for values in (_tamed(series.values / unit), _tamed(series.users)):
-        weekdays = _by_weekday(values)
-        shapes = _shapes(weekdays, *_SHAPE)
-        expected = shapes[hours // 24, hours % WEEK_HOURS]
-        surprise = np.where(hours >= np.argmax(~np.isnan(values)) + 24, values - expected, np.nan)
-        usual.append(shapes[cell])
-        corrections += [_shapes(weekdays, *other)[cell] - usual[-1] for other in _OTHER_SHAPES]
-        corrections.append(_recent_mean(_by_day(surprise), 3).ravel()[targets - 24 * (leads // 24 + 1)])
-        levels += [_recent_mean(surprise, half_life)[origins - 1] for half_life in _LEVEL_HALF_LIVES_HOURS]
-        # A holiday shows in the hours that are usually busy.
-        spread = _recent_mean(expected**2, 12) + 0.1 * _recent_mean(values, WEEK_HOURS) ** 2 + _TINY
-        levels.append((_recent_mean(surprise * expected, 12) / spread)[origins - 1])
+    demand = _signals(_tamed(series.values / unit), origins, leads)
+    users = _signals(_tamed(series.users), origins, leads)
     queue = np.log1p(series.queue)
-    level = np.column_stack([*levels, np.nan_to_num(queue - _recent_mean(queue, 200))[origins - 1]])
-    soon, later, lasting = (level * np.exp(-leads / fading)[:, None] for fading in _FADING_HOURS)
-    busyness = usual[1][:, None]
+    queue_levels = np.nan_to_num(queue - _recent_mean(queue, _QUEUE_HALF_LIFE_HOURS))[origins - 1]
+    levels = np.column_stack([*demand.levels, *users.levels, queue_levels])
+    soon, later, lasting = (levels * np.exp(-leads / fading)[:, None] for fading in _FADING_HOURS)
+    busyness = users.usual[:, None]
     return np.column_stack(
-        [np.ones(len(leads)), *usual, *corrections, soon, later * busyness, lasting * busyness]
+        [
+            np.ones(len(leads)),
+            demand.usual,
+            users.usual,
+            *demand.corrections,
+            *users.corrections,
+            soon,
+            later * busyness,
+            lasting * busyness,
+        ]
     )
+
+
+def _signals(values: Floats, origins: Integers, leads: Integers) -> _Signals:
+    hours, targets = np.arange(len(values)), origins + leads
+    weekdays = _by_weekday(values)
+    shapes = _shapes(weekdays, _USUAL)
+    expected = shapes[hours // 24, hours % WEEK_HOURS]
+    first_known = np.argmax(~np.isnan(values))
+    surprise = np.where(hours >= first_known + 24, values - expected, np.nan)
+
+    cell = origins // 24, targets % WEEK_HOURS
+    corrections = [_shapes(weekdays, other)[cell] - shapes[cell] for other in _OTHER_AVERAGINGS]
+    same_hour_before_origin = targets - 24 * (leads // 24 + 1)
+    daily_surprise = _recent_mean(_by_day(surprise), _SAME_HOUR_HALF_LIFE_DAYS).ravel()
+    corrections.append(daily_surprise[same_hour_before_origin])
+
+    levels = [_recent_mean(surprise, half_life) for half_life in _LEVEL_HALF_LIVES_HOURS]
+    # A holiday shows in the hours that are usually busy: this is the slope of the surprise on the usual.
+    spread = _recent_mean(expected**2, _HOLIDAY_HALF_LIFE_HOURS) + 0.1 * _recent_mean(values, WEEK_HOURS) ** 2
+    levels.append(_recent_mean(surprise * expected, _HOLIDAY_HALF_LIFE_HOURS) / (spread + _TINY))
+    return _Signals(shapes[cell], corrections, [level[origins - 1] for level in levels])
 
 
 def _by_day(values: Floats) -> Floats:
@@ -89,8 +133,9 @@ def _by_weekday(values: Floats) -> Floats:
     return weekdays
 
 
-def _shapes(weekdays: Floats, half_life_days: float, pooling: float, smoothing: float) -> Floats:
+def _shapes(weekdays: Floats, averaging: _Averaging) -> Floats:
     """The usual week as it stood at the start of each day."""
+    half_life_days, pooling, smoothing = averaging
     sums, weights = _fading_sums(weekdays, half_life_days)
     # Weekdays are alike where they are about as busy: the weekend is not the same days everywhere.
     level = sums.sum(axis=2) / (weights.sum(axis=2) + _TINY)
@@ -110,7 +155,7 @@ def _shapes(weekdays: Floats, half_life_days: float, pooling: float, smoothing: 
 def _recent_mean(values: Floats, half_life: float) -> Floats:
     """It falls to zero through an outage, so that old news is not taken for the latest."""
     sums, weights = _fading_sums(values, half_life)
-    means: Floats = sums / (weights + 0.3)
+    means: Floats = sums / (weights + _WEIGHT_OF_NO_NEWS)
     return means
 
 

@@ -8,19 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from jobfit.arrays import Floats, Integers
 from jobfit.errors import JobfitError
 from jobfit.forecast import baselines
-from jobfit.forecast.demand import (
-    WEEK_HOURS,
-    Arrivals,
-    Floats,
-    Integers,
-    Learn,
-    Measure,
-    Series,
-    Timeline,
-    hour_start,
-)
+from jobfit.forecast.demand import WEEK_HOURS, Arrivals, Learn, Measure, Series, Timeline, hour_start
 from jobfit.forecast.habits import learn_habits
 from jobfit.forecast.spread import Band, Spread
 from jobfit.formats.local_time import WEEK, local_moment
@@ -28,7 +19,7 @@ from jobfit.units import HOUR
 
 LEAST_DAYS = 14
 
-_CURRENT_SECONDS = 4 * WEEK
+_CURRENT_SECONDS = 4 * WEEK  # A store that has been silent for longer is an archive.
 
 
 class ShortHistoryError(JobfitError):
@@ -95,7 +86,7 @@ def forecast_start(jobs: pl.DataFrame, zone: tzinfo | None, now: int | None = No
 def timeline_of(jobs: Arrivals, end_time: int, zone: tzinfo | None) -> Timeline:
     timeline = Timeline(jobs, end_time, zone)
     if timeline.observed_hours < LEAST_DAYS * 24:
-        days = timeline.observed_hours * 10 // 24 / 10
+        days = timeline.observed_hours * 10 // 24 / 10  # Rounded down, so that it never reads as enough.
         outages = ", outages aside" if timeline.is_outage.any() else ""
         raise ShortHistoryError(
             f"a forecast needs {LEAST_DAYS} days of history. The year before "
@@ -116,9 +107,9 @@ def outlook(timeline: Timeline, jobs: Arrivals, hours: int, model: Model) -> Out
     for measure in measures_of(jobs):
         series = timeline.series(jobs, measure)
         bands[measure] = Forecaster(model, series, measure).band(series, timeline.places(times))
-        past[measure] = series.values[
-            timeline.places(timeline.times[-WEEK_HOURS:]).clip(max=len(series.values) - 1)
-        ]
+        # If the forecast starts in the hour that autumn repeats, the hour before it has no place of its own.
+        last_week = timeline.places(timeline.times[-WEEK_HOURS:]).clip(max=len(series.values) - 1)
+        past[measure] = series.values[last_week]
     return Outlook(times, bands, past)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jobfit.forecast.demand import Floats
+from jobfit.arrays import Floats
 
 COVERAGE = 0.8
 
@@ -38,9 +38,8 @@ class Spread:
         said, came, weights = said[order], came[order], weights[order]
         centres, rows = [], []
         for share in np.linspace(0, 1, _POINTS):
-            first, last = said[
-                (np.clip([share - half_width, share + half_width], 0, 1) * (len(said) - 1)).astype(int)
-            ]
+            ranks = np.clip([share - half_width, share + half_width], 0, 1) * (len(said) - 1)
+            first, last = said[ranks.astype(int)]
             like = slice(np.searchsorted(said, first), np.searchsorted(said, last, "right"))
             centres.append(said[like].mean())
             rows.append(_summary(came[like], weights[like]))
@@ -61,11 +60,9 @@ class Spread:
         """Above all that was said before, it grows in proportion."""
         growth = np.maximum(1, said / self.said[-1]) if self.said[-1] > 0 else 1
         value, low, high, mean = (np.interp(said, self.said, column) * growth for column in self.came)
-        return (
-            Band(value.round(), low.round(), high.round(), mean)
-            if self.is_count
-            else Band(value, low, high, mean)
-        )
+        if self.is_count:
+            value, low, high = value.round(), low.round(), high.round()
+        return Band(value, low, high, mean)
 
 
 def _summary(came: Floats, weights: Floats) -> tuple[float, float, Floats, Floats]:

@@ -3,11 +3,10 @@
 import numpy as np
 import polars as pl
 
+from jobfit.arrays import Floats, Integers
 from jobfit.synth.balance import balanced_sample
 from jobfit.synth.table import (
     CROWD,
-    Floats,
-    Integers,
     as_column,
     core_hours,
     floats,
@@ -22,10 +21,10 @@ _MOST_BLUR = 0.15
 _CROWD_SHARE = 0.05
 # What is blurred, and what it must not cross.
 _USAGE = {
-    "elapsed_seconds": "time_limit_seconds",
-    "peak_memory_bytes": "requested_memory_bytes",
-    "cpu_share": None,
-    "wait_seconds": None,
+    "elapsed_seconds": pl.col("time_limit_seconds"),
+    "peak_memory_bytes": pl.col("requested_memory_bytes"),
+    "cpu_share": pl.lit(1),
+    "wait_seconds": pl.lit(np.inf),
 }
 
 
@@ -37,23 +36,22 @@ class BurstGenerator:
         kinds = group_numbers(jobs, "name", "cpus", "time_limit_seconds", "requested_memory_bytes")
         self._blurs = {name: _blurs(floats(jobs[name]), kinds) for name in _USAGE}
 
-    def generate(self, count: int, days: range, chance: np.random.Generator) -> pl.DataFrame:
+    def generate(self, count: int, days: range, random: np.random.Generator) -> pl.DataFrame:
         """Each real job is used as often as any other, give or take one, which is what keeps the tails."""
         real, size = self._bursts, self._jobs.height
         rounds, rest = divmod(count, size)
-        places = np.append(np.tile(np.arange(size), rounds), balanced_sample(self._jobs, real, rest, chance))
-        copies = np.arange(count) // size * size
+        places = np.append(np.tile(np.arange(size), rounds), balanced_sample(self._jobs, real, rest, random))
+        copies = np.arange(count) // size * size  # Keeps the numbers of each round's blocks apart.
         bursts = Bursts(
             real.rows[places], real.offsets[places], real.block[places] + copies, real.burst[places] + copies
         )
         jobs = self._jobs[bursts.rows]
-        for name, bound_name in _USAGE.items():
-            values = floats(jobs[name])
-            bounds = floats(jobs[bound_name]) if bound_name else 1 if name == "cpu_share" else np.inf
+        for name, bound in _USAGE.items():
+            values, bounds = floats(jobs[name]), floats(jobs.select(bound).to_series())
             # As far up as down, so that totals hold, and never across the bound.
             reach = np.fmin(values * self._blurs[name][bursts.rows], np.abs(bounds - values))
-            jobs = jobs.with_columns(as_column(jobs[name], values + reach * chance.uniform(-1, 1, count)))
-        times = placed(bursts, core_hours(jobs), self._calendar, days, chance)
+            jobs = jobs.with_columns(as_column(jobs[name], values + reach * random.uniform(-1, 1, count)))
+        times = placed(bursts, core_hours(jobs), self._calendar, days, random)
         return jobs.with_columns(submit_time=times)
 
 

@@ -6,23 +6,28 @@ from itertools import combinations
 
 import numpy as np
 import polars as pl
-from scipy.spatial import cKDTree
+from scipy.spatial import KDTree
 
+from jobfit.arrays import Floats
 from jobfit.formats.local_time import FROM_MONDAY_SECONDS, WEEK, wall_seconds
 from jobfit.synth.detective import Detective, area_under_curve
-from jobfit.synth.table import Floats, core_hours, floats
+from jobfit.synth.table import core_hours, floats
 from jobfit.synth.timing import Bursts, Calendar
 from jobfit.units import DAY, HOUR, MINUTE
 
-FIELDS = (
-    *("cpus", "elapsed_seconds", "time_limit_seconds", "requested_memory_bytes", "peak_memory_bytes"),
-    *("cpu_share", "wait_seconds"),
-)
 LEAST_JOBS = 100
 
-_FINGERPRINT = FIELDS[:5]
-_SAMPLE = 20_000
-_NEAR_SAMPLE = 5000
+_FINGERPRINT = (
+    "cpus",
+    "elapsed_seconds",
+    "time_limit_seconds",
+    "requested_memory_bytes",
+    "peak_memory_bytes",
+)
+_FIELDS = (*_FINGERPRINT, "cpu_share", "wait_seconds")
+_SAMPLE_JOBS = 20_000
+_NEAR_SAMPLE_JOBS = 5000
+_ONE_HELD_OUT_IN = 10
 _MOST_JOBS_OF_A_PIECE = 20
 
 
@@ -63,8 +68,8 @@ class Comparison:
 
 def compare(real: pl.DataFrame, synthetic: pl.DataFrame, calendar: Calendar) -> Comparison:
     both = real, synthetic
-    fields = [name for name in FIELDS if all(jobs[name].null_count() < jobs.height for jobs in both)]
-    size = min(_SAMPLE, real.height, synthetic.height)
+    fields = [name for name in _FIELDS if all(jobs[name].null_count() < jobs.height for jobs in both)]
+    size = min(_SAMPLE_JOBS, real.height, synthetic.height)
     samples = [jobs.sample(size, shuffle=True, seed=seed) for seed, jobs in enumerate(both)]
     times = [jobs["submit_time"].to_numpy() for jobs in both]
     hourly = [np.bincount((each - each[0]) // HOUR) for each in times]
@@ -83,7 +88,7 @@ def compare(real: pl.DataFrame, synthetic: pl.DataFrame, calendar: Calendar) -> 
         within_a_minute_share=Pair(*(float((np.diff(each) <= MINUTE).mean()) for each in times)),
         hourly_dispersion=Pair(*(float(counts.var() / counts.mean()) for counts in hourly)),
         classifier_auc=_classifier_auc(samples, fields, calendar.zone),
-        nearest_real_job=_nearness(real, samples[1].head(_NEAR_SAMPLE), calendar),
+        nearest_real_job=_nearness(real, samples[1].head(_NEAR_SAMPLE_JOBS), calendar),
     )
 
 
@@ -131,16 +136,16 @@ def nearest(jobs: pl.DataFrame, among: pl.DataFrame) -> tuple[Floats, pl.DataFra
         np.log1p(each.select(pl.col(_FINGERPRINT).fill_null(0).cast(pl.Float64)).to_numpy())
         for each in (among, jobs)
     )
-    distances, rows = cKDTree(points).query(wanted)
+    distances, rows = KDTree(points).query(wanted)
     return distances, among[rows]
 
 
 def _nearness(real: pl.DataFrame, synthetic: pl.DataFrame, calendar: Calendar) -> Nearness:
     bursts = Bursts.of(real, calendar)
     pieces = bursts.pieces(_MOST_JOBS_OF_A_PIECE)
-    is_held_out = np.random.default_rng(0).permutation(pieces[-1] + 1)[pieces] % 10 == 0
+    is_held_out = np.random.default_rng(0).permutation(pieces[-1] + 1)[pieces] % _ONE_HELD_OUT_IN == 0
     held_out = real[bursts.rows[is_held_out]]
-    held_out = held_out.sample(min(_NEAR_SAMPLE, held_out.height), seed=0)
+    held_out = held_out.sample(min(_NEAR_SAMPLE_JOBS, held_out.height), seed=0)
     figures = []
     for jobs, among in ((held_out, real[np.sort(bursts.rows[~is_held_out])]), (synthetic, real)):
         distances, found = nearest(jobs, among)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from jobfit.arrays import Floats
 from jobfit.prediction.trees import Trees, fit_trees
-from jobfit.synth.table import Floats
 
 _PARAMS = {"objective": "binary", "num_leaves": 31, "learning_rate": 0.1}
 _ROUNDS = 100

@@ -1,16 +1,16 @@
 """The tabular GAN of Ishii, Takahashi, Shimomura and Takizawa, with real scales and bursts added."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from jobfit.arrays import Floats, Integers
 from jobfit.synth.adversaries import STEPS, Adversaries
 from jobfit.synth.detective import Detective
 from jobfit.synth.modes import Modes
 from jobfit.synth.table import (
-    Floats,
-    Integers,
     as_column,
     core_hours,
     failing_early,
@@ -28,7 +28,15 @@ _TIME_OF_DAY = "time_of_day"
 # So many rows are drawn for each that is kept.
 _SURPLUS = 1.7
 _ROWS_AT_ONCE = 20_000
-_MOST_OWNERS = 30
+_MOST_KINDS = 30
+
+
+class _Kinds(NamedTuple):
+    """A job's fields that are no amounts, each numbered from 0."""
+
+    day: Integers  # Of the week.
+    state: Integers
+    owner: Integers
 
 
 class GanGenerator:
@@ -40,69 +48,60 @@ class GanGenerator:
         advance: Callable[[int], None] = lambda steps: None,
         steps: int = STEPS,
     ) -> None:
-        chance = np.random.default_rng(seed)
+        random = np.random.default_rng(seed)
         self._jobs = jobs = without_rare_requests(within_limits(jobs))
         self._calendar = calendar
         self._bursts = Bursts.of(jobs, calendar)
         offsets = calendar.offsets(jobs)
         known = [name for name in (*_REQUESTS, *_USAGE) if jobs[name].null_count() < jobs.height]
         numbers = {name: np.log1p(floats(jobs[name])) for name in known} | {_TIME_OF_DAY: offsets % DAY / DAY}
-        self._modes = {name: Modes.of(values, chance) for name, values in numbers.items()}
-        modes, places = zip(
-            *(self._modes[name].encode(numbers[name], chance) for name in numbers), strict=True
+        self._modes = {name: Modes.of(values, random) for name, values in numbers.items()}
+        self._kinds = _Kinds(
+            day=offsets % calendar.period_seconds // DAY,
+            state=_commonest(group_numbers(jobs, "state")),
+            owner=_commonest(group_numbers(jobs, "user")),
         )
-        # The day of the week, the state, and whose job it is, with the small users as one.
-        self._kinds = [
-            offsets % calendar.period_seconds // DAY,
-            _commonest(group_numbers(jobs, "state")),
-            _commonest(group_numbers(jobs, "user")),
+        coded = [self._modes[name].encode(values, random) for name, values in numbers.items()]
+        places = np.column_stack([place for _, place in coded])
+        choices = np.column_stack([*(mode for mode, _ in coded), *self._kinds])
+        sizes = [modes.count for modes in self._modes.values()] + [
+            int(kind.max()) + 1 for kind in self._kinds
         ]
-        sizes = [
-            *(each.count for each in self._modes.values()),
-            *(int(kind.max()) + 1 for kind in self._kinds),
-        ]
-        self._adversaries = Adversaries(
-            np.column_stack(places),
-            np.column_stack([*modes, *self._kinds]),
-            sizes,
-            _seed(chance),
-            steps,
-            advance,
-        )
+        self._adversaries = Adversaries(len(numbers), sizes, _seed(random))
+        self._adversaries.train(places, choices, steps, advance)
         # Adversarial filtering: a classifier learns to tell the two apart, and what fools it best is kept.
         # It is shown real rows that went through the same coding, or it would go by the coding's marks.
-        real = self._decoded(np.column_stack(places), np.column_stack([*modes, *self._kinds]))
-        real = chance.permutation(real)[:_ROWS_AT_ONCE]
-        self._detective = Detective(real, self._drawn(len(real), chance))
+        real = self._decoded(places, choices)
+        real = random.permutation(real)[:_ROWS_AT_ONCE]
+        self._detective = Detective(real, self._drawn(len(real), random))
 
     def _decoded(self, places: Floats, choices: Integers) -> Floats:
         numbers = (each.decode(choices[:, at], places[:, at]) for at, each in enumerate(self._modes.values()))
         return np.column_stack([*numbers, choices[:, len(self._modes) :]])
 
-    def _drawn(self, count: int, chance: np.random.Generator) -> Floats:
-        return self._decoded(*self._adversaries.sample(count, _seed(chance)))
+    def _drawn(self, count: int, random: np.random.Generator) -> Floats:
+        return self._decoded(*self._adversaries.sample(count, _seed(random)))
 
-    def _filtered(self, count: int, chance: np.random.Generator) -> Floats:
+    def _filtered(self, count: int, random: np.random.Generator) -> Floats:
         """A row is kept by its odds of being real. Keeping just the best would lose variety."""
-        rows = self._drawn(round(count * _SURPLUS), chance)
-        return rows[
-            np.sort(np.argsort(self._detective.suspicion(rows) - chance.gumbel(size=len(rows)))[:count])
-        ]
+        rows = self._drawn(round(count * _SURPLUS), random)
+        order = np.argsort(self._detective.suspicion(rows) - random.gumbel(size=len(rows)))
+        return rows[np.sort(order[:count])]
 
-    def generate(self, count: int, days: range, chance: np.random.Generator) -> pl.DataFrame:
+    def generate(self, count: int, days: range, random: np.random.Generator) -> pl.DataFrame:
         counts = np.diff([*range(0, count, _ROWS_AT_ONCE), count])
-        rows = np.concatenate([self._filtered(int(part), chance) for part in counts])
+        rows = np.concatenate([self._filtered(int(part), random) for part in counts])
         numbers = dict(zip(self._modes, rows.T, strict=False))
         day, state, owner = rows[:, len(self._modes) :].T.astype(np.int64)
-        jobs = self._jobs[_donors(self._kinds[2], owner, chance)].with_columns(
-            self._jobs["state"].gather(_donors(self._kinds[1], state, chance))
+        jobs = self._jobs[_donors(self._kinds.owner, owner, random)].with_columns(
+            self._jobs["state"].gather(_donors(self._kinds.state, state, random))
         )
         jobs = failing_early(within_limits(self._on_real_scales(jobs, numbers)))
         real_times = self._calendar.offsets(self._jobs) % DAY
         offsets = day * DAY + _of_same_rank(numbers[_TIME_OF_DAY], real_times.astype(float)).astype(np.int64)
-        bursts = self._in_bursts(jobs, offsets, chance)
+        bursts = self._in_bursts(jobs, offsets, random)
         jobs = jobs[bursts.rows]
-        return jobs.with_columns(submit_time=placed(bursts, core_hours(jobs), self._calendar, days, chance))
+        return jobs.with_columns(submit_time=placed(bursts, core_hours(jobs), self._calendar, days, random))
 
     def _on_real_scales(self, jobs: pl.DataFrame, numbers: dict[str, Floats]) -> pl.DataFrame:
         """Each value becomes the real one of its rank among jobs of about its size, so no tail is lost."""
@@ -115,26 +114,23 @@ class GanGenerator:
         for name in numbers.keys() - {"cpus", _TIME_OF_DAY}:
             values = np.empty(jobs.height)
             for octave in np.unique(octaves):
-                like = floats(real[name])[real_octaves == octave]
-                values[octaves == octave] = _of_same_rank(
-                    numbers[name][octaves == octave], like, between=name in _USAGE
-                )
+                is_in, like = octaves == octave, floats(real[name])[real_octaves == octave]
+                values[is_in] = _of_same_rank(numbers[name][is_in], like, between=name in _USAGE)
             jobs = jobs.with_columns(as_column(real[name], values))
         return jobs
 
-    def _in_bursts(self, jobs: pl.DataFrame, offsets: Integers, chance: np.random.Generator) -> Bursts:
+    def _in_bursts(self, jobs: pl.DataFrame, offsets: Integers, random: np.random.Generator) -> Bursts:
         """A GAN's rows know nothing of each other. A user's, close in the week, take a real burst's gaps."""
         users = group_numbers(jobs, "user")
         rows = np.lexsort((offsets, users))
         real = self._bursts
-        order = np.argsort(chance.random(real.burst[-1] + 1)[real.burst], kind="stable")
-        lent = np.resize(order, len(rows))
+        order = np.argsort(random.random(real.burst[-1] + 1)[real.burst], kind="stable")
+        lent = np.resize(order, len(rows))  # For each row, the real job whose place in a burst it takes.
         burst = np.cumsum(are_firsts(real.burst[lent]) | are_firsts(users[rows]) | (lent == order[0])) - 1
         firsts = first_places(burst)
         middles = firsts + np.bincount(burst)[burst] // 2
-        return Bursts(
-            rows, offsets[rows][middles] + real.offsets[lent] - real.offsets[lent[middles]], burst, burst
-        )
+        from_middle_seconds = real.offsets[lent] - real.offsets[lent[middles]]
+        return Bursts(rows, offsets[rows][middles] + from_middle_seconds, block=burst, burst=burst)
 
 
 def _of_same_rank(values: Floats, real: Floats, between: bool = False) -> Floats:
@@ -143,24 +139,22 @@ def _of_same_rank(values: Floats, real: Floats, between: bool = False) -> Floats
     if not len(real):
         return np.full(len(values), np.nan)
     ranks = (values.argsort().argsort() + 0.5) / max(1, is_known.sum()) * len(real) - 0.5
-    return np.where(
-        is_known, np.interp(ranks if between else ranks.round(), np.arange(len(real)), real), np.nan
-    )
+    scaled = np.interp(ranks if between else ranks.round(), np.arange(len(real)), real)
+    return np.where(is_known, scaled, np.nan)
 
 
-def _seed(chance: np.random.Generator) -> int:
-    return int(chance.integers(2**31))
+def _seed(random: np.random.Generator) -> int:
+    return int(random.integers(2**31))
 
 
 def _commonest(groups: Integers) -> Integers:
     """Numbers from 0 by size, the small groups sharing the last."""
     _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return np.minimum(np.argsort(-sizes, kind="stable").argsort()[places], _MOST_OWNERS)
+    return np.minimum(np.argsort(-sizes, kind="stable").argsort()[places], _MOST_KINDS)
 
 
-def _donors(real_kinds: Integers, kinds: Integers, chance: np.random.Generator) -> Integers:
+def _donors(real_kinds: Integers, kinds: Integers, random: np.random.Generator) -> Integers:
     """For each kind, a real row of it."""
     sizes = np.bincount(real_kinds)
-    return np.argsort(real_kinds, kind="stable")[
-        (np.cumsum(sizes) - sizes)[kinds] + chance.integers(sizes[kinds])
-    ]
+    rows_by_kind, firsts = np.argsort(real_kinds, kind="stable"), np.cumsum(sizes) - sizes
+    return rows_by_kind[firsts[kinds] + random.integers(sizes[kinds])]

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from jobfit.arrays import Floats, Integers
 from jobfit.extras import require
-from jobfit.synth.table import Floats, Integers
 
 _MOST_MODES = 10
 _LEAST_WEIGHT = 0.005
@@ -25,8 +25,8 @@ class Modes:
     has_unknown: bool
 
     @classmethod
-    def of(cls, values: Floats, chance: np.random.Generator) -> Self:
-        known = chance.choice(values[~np.isnan(values)], _FITTED_VALUES)
+    def of(cls, values: Floats, random: np.random.Generator) -> Self:
+        known = random.choice(values[~np.isnan(values)], _FITTED_VALUES)
         mixture = require("sklearn.mixture", "deep").BayesianGaussianMixture(
             n_components=min(_MOST_MODES, len(np.unique(known))),
             weight_concentration_prior=1e-3,
@@ -49,10 +49,10 @@ class Modes:
     def count(self) -> int:
         return len(self.means) + self.has_unknown
 
-    def encode(self, values: Floats, chance: np.random.Generator) -> tuple[Integers, Floats]:
+    def encode(self, values: Floats, random: np.random.Generator) -> tuple[Integers, Floats]:
         apart = (np.nan_to_num(values)[:, None] - self.means) / self.deviations
         likelihoods = np.log(self.weights / self.deviations) - apart**2 / 2
-        modes = (likelihoods + chance.gumbel(size=apart.shape)).argmax(axis=1)
+        modes = (likelihoods + random.gumbel(size=apart.shape)).argmax(axis=1)
         places = (apart[np.arange(len(values)), modes] / _DEVIATIONS).clip(-0.99, 0.99)
         return np.where(np.isnan(values), len(self.means), modes), np.where(np.isnan(values), 0, places)
 

@@ -1,25 +1,20 @@
 """Synthetic jobs as SWF or sacct's text, under made-up names."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
 from enum import StrEnum
-from itertools import count, islice
-from string import ascii_lowercase
 
-import numpy as np
 import polars as pl
 
 from jobfit.formats.local_time import wall_seconds
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import State
-from jobfit.synth.table import NAMES
+from jobfit.synth.disguise import Disguise, in_letters
 from jobfit.synth.timing import Calendar
 from jobfit.units import DAY, HOUR, KIB, MIB, MINUTE
 
 _c = pl.col
-_FIRST_NUMBER = 100_001
 _JOBS_AT_ONCE = 50_000
 _CPUS = _c("cpus").fill_null(1)
 
@@ -27,35 +22,6 @@ _CPUS = _c("cpus").fill_null(1)
 class Form(StrEnum):
     SWF = "swf"
     SACCT = "sacct"
-
-
-class Disguise:
-    """A number for each user, account, partition and family. No real name holds it: SWF's are numbers."""
-
-    def __init__(self, real: pl.DataFrame, seed: int) -> None:
-        names = {
-            column: real[column].drop_nulls().unique(maintain_order=True).cast(pl.String) for column in NAMES
-        }
-        text = " ".join(name for column in names.values() for name in column)
-        taken = set(re.findall(r"[0-9]+|[a-j]+", text))
-        free = (number for number in count(_FIRST_NUMBER) if not {str(number), _letters(number)} & taken)
-        chance = np.random.default_rng(seed).spawn(1)[0]
-        self._numbers = {
-            column: (each, chance.permutation(list(islice(free, len(each)))).astype(np.int64))
-            for column, each in names.items()
-        }
-
-    def __call__(self, jobs: pl.DataFrame) -> pl.DataFrame:
-        return jobs.with_columns(
-            _c(column)
-            .cast(pl.String)
-            .replace_strict(names, pl.Series(numbers), default=None, return_dtype=pl.Int64)
-            for column, (names, numbers) in self._numbers.items()
-        )
-
-
-def _letters(number: int) -> str:
-    return "".join(ascii_lowercase[int(digit)] for digit in str(number))
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,10 +53,8 @@ class Writer:
                 rows, separator = _swf_rows(part, self.calendar.start_time), " "
             else:
                 rows, separator = _sacct_rows(part, self.clock_zone), "|"
-            yield (
-                part.height,
-                rows.write_csv(include_header=False, separator=separator, quote_style="never").encode(),
-            )
+            text = rows.write_csv(include_header=False, separator=separator, quote_style="never")
+            yield part.height, text.encode()
 
 
 def _swf_rows(jobs: pl.DataFrame, start_time: int) -> pl.DataFrame:
@@ -100,15 +64,27 @@ def _swf_rows(jobs: pl.DataFrame, start_time: int) -> pl.DataFrame:
     statuses = {State.COMPLETED.value: 1, State.CANCELLED.value: 5}
     status = pl.when(_c("state").is_not_null()).then(_c("state").replace_strict(statuses, default=0))
     unknown = pl.lit(None, pl.Int64)
-    columns = (
-        *(_c("id"), _c("submit_time") - start_time, _c("wait_seconds"), _c("elapsed_seconds"), _c("cpus")),
-        *((_c("cpu_share") * _c("elapsed_seconds")).round(), kib_a_cpu("peak_memory_bytes")),
-        *(_c("cpus"), _c("time_limit_seconds"), kib_a_cpu("requested_memory_bytes"), status),
-        *(_c("user"), _c("account"), _c("name"), _c("partition"), unknown, unknown, unknown),
+    fields = jobs.select(
+        job_number="id",
+        submit_time=_c("submit_time") - start_time,
+        wait_time="wait_seconds",
+        run_time="elapsed_seconds",
+        allocated_processors="cpus",
+        average_cpu_time=(_c("cpu_share") * _c("elapsed_seconds")).round(),
+        used_memory=kib_a_cpu("peak_memory_bytes"),
+        requested_processors="cpus",
+        requested_time="time_limit_seconds",
+        requested_memory=kib_a_cpu("requested_memory_bytes"),
+        status=status,
+        user="user",
+        group="account",
+        executable="name",
+        queue="partition",
+        partition=unknown,
+        preceding_job=unknown,
+        think_time=unknown,
     )
-    return jobs.select(
-        column.cast(pl.Int64).fill_null(-1).alias(str(at)) for at, column in enumerate(columns)
-    )
+    return fields.cast(pl.Int64).fill_null(-1)
 
 
 _SACCT_COLUMNS = (
@@ -151,10 +127,7 @@ def _sacct_rows(jobs: pl.DataFrame, zone: tzinfo | None) -> pl.DataFrame:
         User=pl.format("u{}", "user"),
         Account=pl.format("a{}", "account"),
         Partition=pl.format("p{}", "partition"),
-        # Letters, since names that differ only in digits are one family.
-        JobName=pl.format(
-            "j{}", _c("name").cast(pl.String).str.replace_many(list("0123456789"), list(ascii_lowercase[:10]))
-        ),
+        JobName=pl.format("j{}", in_letters(_c("name"))),
         State=_c("state").str.to_uppercase(),
         Submit=moment(_c("submit_time")),
         Start=moment(start),
@@ -170,7 +143,11 @@ def _sacct_rows(jobs: pl.DataFrame, zone: tzinfo | None) -> pl.DataFrame:
         MaxRSS=kib(_c("peak_memory_bytes") / nodes),
         TRESUsageInTot="mem=" + kib(_c("peak_memory_bytes")),
     )
-    # As in Slurm, memory used is on a step's row: here one step, with a task on each node.
+    return _with_steps(rows)
+
+
+def _with_steps(rows: pl.DataFrame) -> pl.DataFrame:
+    """As in Slurm, memory used is on a step's row: here one step, with a task on each node."""
     on_steps = ("NTasks", "MaxRSS", "TRESUsageInTot")
     steps = (
         rows.drop_nulls("MaxRSS")

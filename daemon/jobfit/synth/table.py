@@ -4,16 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from jobfit.arrays import Floats, Integers
 from jobfit.errors import JobfitError
-from jobfit.formats.run_frame import frame_of_rows
+from jobfit.formats.run_frame import IS_UNFINISHED, frame_of_rows, trusted
 from jobfit.prediction.family import name_family
-from jobfit.records.run import UNFINISHED_STATES, State
+from jobfit.records.run import State
 from jobfit.units import HOUR, MINUTE
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
 
 LEAST_JOBS = 200
 NAMES = ("user", "account", "partition", "name")
@@ -21,6 +18,7 @@ NAMES = ("user", "account", "partition", "name")
 CROWD = 5
 
 _c = pl.col
+# A scheduler kills a job only some time after its limit.
 _GRACE_SECONDS = 5 * MINUTE
 _GRACE_SHARE = 0.05
 
@@ -28,6 +26,7 @@ _GRACE_SHARE = 0.05
 def job_table(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """A doubted value is unknown. `name` is the job's family: its name without serial numbers."""
     jobs = pl.concat([_columns(frame_of_rows([])), *map(_columns, frames)], rechunk=True)
+    # Jobs that lack one of these are left out, unless the history as a whole lacks it.
     for name in ("cpus", "elapsed_seconds"):
         if jobs[name].null_count() * 2 < jobs.height:
             jobs = jobs.drop_nulls(name)
@@ -39,23 +38,18 @@ def job_table(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def _columns(runs: pl.DataFrame) -> pl.DataFrame:
-    def believed(name: str) -> pl.Expr:
-        is_doubted = _c("doubted").str.split(",").list.contains(name).fill_null(False)
-        return pl.when(~is_doubted).then(name)
-
-    is_unfinished = _c("state").is_in(list(UNFINISHED_STATES)).fill_null(False)
-    runs = runs.filter(_c("submit_time").is_not_null() & ~is_unfinished)
+    runs = runs.filter(_c("submit_time").is_not_null() & ~IS_UNFINISHED)
     families = [
         name and name_family(name, comment) for name, comment in runs.select("name", "comment").rows()
     ]
-    held_seconds = _c("cpus") * believed("elapsed_seconds")
+    held_seconds = _c("cpus") * trusted("elapsed_seconds")
     return runs.with_columns(name=pl.Series(families, dtype=pl.String)).select(
         "submit_time",
         _c(*NAMES, "state", "memory_kind").cast(pl.Categorical),
         *("cpus", "nodes", "gpus", "time_limit_seconds"),
-        *map(believed, ("requested_memory_bytes", "elapsed_seconds", "peak_memory_bytes")),
-        wait_seconds=(believed("start_time") - _c("submit_time")).clip(0),
-        cpu_share=pl.when(held_seconds > 0).then(believed("cpu_seconds") / held_seconds).clip(0, 1),
+        *map(trusted, ("requested_memory_bytes", "elapsed_seconds", "peak_memory_bytes")),
+        wait_seconds=(trusted("start_time") - _c("submit_time")).clip(0),
+        cpu_share=pl.when(held_seconds > 0).then(trusted("cpu_seconds") / held_seconds).clip(0, 1),
     )
 
 
@@ -65,9 +59,8 @@ def floats(column: pl.Series) -> Floats:
 
 
 def as_column(like: pl.Series, values: Floats) -> pl.Series:
-    return pl.Series(like.name, values.round() if like.dtype.is_integer() else values, nan_to_null=True).cast(
-        like.dtype
-    )
+    values = values.round() if like.dtype.is_integer() else values
+    return pl.Series(like.name, values, nan_to_null=True).cast(like.dtype)
 
 
 def core_hours(jobs: pl.DataFrame) -> Floats:
@@ -99,9 +92,8 @@ def without_rare_requests(jobs: pl.DataFrame) -> pl.DataFrame:
         above = usual[np.searchsorted(usual, np.nan_to_num(asked))]
         # With no usual value near, the next power of two of hours or bytes, if the site allows as much.
         unit = HOUR if name == "time_limit_seconds" else 1
-        round_value = (unit * 2 ** np.ceil(np.log2(np.maximum(asked / unit, 1)))).clip(
-            max=values.max(initial=0)
-        )
+        power_of_two = unit * 2 ** np.ceil(np.log2(np.maximum(asked / unit, 1)))
+        round_value = power_of_two.clip(max=values.max(initial=0))
         jobs = jobs.with_columns(as_column(jobs[name], np.where(above <= 2 * asked, above, round_value)))
     # A timeout that no longer reaches its limit would be no timeout.
     return failing_early(jobs)

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from jobfit.arrays import Floats, Integers, Mask
 from jobfit.formats.local_time import WEEK, instants, wall_seconds
-from jobfit.synth.table import Floats, Integers, group_numbers
+from jobfit.synth.table import group_numbers
 from jobfit.units import DAY, MINUTE
 
-BURST_GAP_SECONDS = 30 * MINUTE
-
+_BURST_GAP_SECONDS = 30 * MINUTE
 # A longer silence is a hole in the records, not part of the load.
 _LONGEST_SILENCE_SECONDS = 8 * WEEK
 _SHIFT_SECONDS = 10 * MINUTE
@@ -31,9 +31,8 @@ class Calendar:
     @classmethod
     def of(cls, jobs: pl.DataFrame, zone: tzinfo | None) -> Self:
         times = jobs["submit_time"].to_numpy()
-        return cls(
-            int(times[0]), max(DAY, int(np.diff(times).clip(max=_LONGEST_SILENCE_SECONDS).sum())), zone
-        )
+        span_seconds = int(np.diff(times).clip(max=_LONGEST_SILENCE_SECONDS).sum())
+        return cls(int(times[0]), max(DAY, span_seconds), zone)
 
     @property
     def period_seconds(self) -> int:
@@ -65,7 +64,7 @@ class Bursts:
         rows = np.lexsort((offsets, users))
         users, offsets = users[rows], offsets[rows]
         starts_block = are_firsts(users) | are_firsts(offsets // calendar.period_seconds)
-        starts_burst = starts_block | (np.diff(offsets, prepend=0) > BURST_GAP_SECONDS)
+        starts_burst = starts_block | (np.diff(offsets, prepend=0) > _BURST_GAP_SECONDS)
         return cls(rows, offsets, np.cumsum(starts_block) - 1, np.cumsum(starts_burst) - 1)
 
     def pieces(self, most_jobs: int) -> Integers:
@@ -75,7 +74,7 @@ class Bursts:
         return pieces
 
 
-def are_firsts(numbers: Integers) -> np.typing.NDArray[np.bool_]:
+def are_firsts(numbers: Integers) -> Mask:
     return np.append(True, numbers[1:] != numbers[:-1])
 
 
@@ -85,19 +84,19 @@ def first_places(numbers: Integers) -> Integers:
 
 
 def placed(
-    bursts: Bursts, work: Floats, calendar: Calendar, days: range, chance: np.random.Generator
+    bursts: Bursts, work: Floats, calendar: Calendar, days: range, random: np.random.Generator
 ) -> Integers:
     """Submit times within these days. Each block moves by whole weeks, and each burst by some minutes."""
     burst, block = (np.cumsum(are_firsts(numbers)) - 1 for numbers in (bursts.burst, bursts.block))
-    gaps = np.diff(bursts.offsets, prepend=0).clip(0, BURST_GAP_SECONDS)
-    drift = np.cumsum(gaps * chance.uniform(-_GAP_NOISE, _GAP_NOISE, len(gaps)))
-    shifts = chance.normal(0, _SHIFT_SECONDS, burst[-1] + 1)[burst]
+    gaps = np.diff(bursts.offsets, prepend=0).clip(0, _BURST_GAP_SECONDS)
+    drift = np.cumsum(gaps * random.uniform(-_GAP_NOISE, _GAP_NOISE, len(gaps)))
+    shifts = random.normal(0, _SHIFT_SECONDS, burst[-1] + 1)[burst]
     offsets = bursts.offsets + (drift - drift[first_places(burst)] + shifts).round().astype(np.int64)
 
     # Steps of the golden ratio keep the heavy blocks apart. Left to chance they would pile up, as real
     # users' work does not: people hold back while the queue is long.
-    heaviness = np.bincount(block, work + 1) * chance.lognormal(0, 0.5, block[-1] + 1)
-    shares = (chance.random() + _GOLDEN * heaviness.argsort().argsort()) % 1
+    heaviness = np.bincount(block, work + 1) * random.lognormal(0, 0.5, block[-1] + 1)
+    shares = (random.random() + _GOLDEN * heaviness.argsort().argsort()) % 1
     first, span, period = days.start * DAY, len(days) * DAY, calendar.period_seconds
     middles = np.bincount(block, offsets) / np.bincount(block)
     moves = ((first + shares * span - middles) / period).round().astype(np.int64) * period

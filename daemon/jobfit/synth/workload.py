@@ -1,6 +1,7 @@
 """A synthetic history of any length, in parts of bounded size."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -17,7 +18,7 @@ _LAST_TIME = 9_000_000_000  # In the year 2255. Later times have too many digits
 
 
 class Generator(Protocol):
-    def generate(self, count: int, days: range, chance: np.random.Generator) -> pl.DataFrame: ...
+    def generate(self, count: int, days: range, random: np.random.Generator) -> pl.DataFrame: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,7 @@ def plan_workload(real_jobs: int, calendar: Calendar, jobs: int, load: float) ->
         )
     days = max(1, round(usual_days / load))
     # A part is whole rounds of the real jobs, and at least a day.
-    rounds = max(1, _JOBS_IN_A_PART // real_jobs, -(-jobs // days // real_jobs))
+    rounds = max(_JOBS_IN_A_PART // real_jobs, math.ceil(jobs / (days * real_jobs)))
     return Plan(jobs, days, usual_days / days, rounds * real_jobs)
 
 
@@ -49,12 +50,12 @@ def private_seed(real: pl.DataFrame, seed: int) -> int:
 
 def parts(generator: Generator, plan: Plan, seed: int) -> Iterator[pl.DataFrame]:
     """In order of submission, and still under the real names."""
-    chance = np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
     done, last_time = 0, 0
     while done < plan.jobs:
         until = min(plan.jobs, done + plan.jobs_in_a_part)
         days = range(done * plan.days // plan.jobs, until * plan.days // plan.jobs)
-        jobs = generator.generate(until - done, days or range(days.start, days.start + 1), chance)
+        jobs = generator.generate(until - done, days or range(days.start, days.start + 1), random)
         # Parts meet on the wall clock, which may go back just there.
         jobs = jobs.with_columns(pl.col("submit_time").clip(last_time)).sort(
             "submit_time", maintain_order=True
