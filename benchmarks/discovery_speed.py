@@ -17,7 +17,8 @@ from sklearn.cluster import DBSCAN
 from benchmarks.profile_quality import trace_jobs
 from jobfit.discovery.discover import Method, discover
 from jobfit.discovery.jobs import Jobs
-from jobfit.discovery.scores import SILHOUETTE_JOBS, distances_among, silhouette, some_of
+from jobfit.discovery.points import some_of
+from jobfit.discovery.scores import SILHOUETTE_JOBS, distances_among, silhouette
 from jobfit.prediction.profile.match import coordinates
 
 GOAL = 10

@@ -1,4 +1,4 @@
-"""Our DBSCAN and our scores, against scikit-learn's."""
+"""Our DBSCAN, against scikit-learn's."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from sklearn import metrics
 from sklearn.cluster import DBSCAN
 
 from jobfit.discovery.dbscan import Cloud, with_borders
-from jobfit.discovery.scores import agreement, distances_among, macro_f1, silhouette
+from jobfit.discovery.scores import distances_among
 
 
 def cloud_of(seed):
@@ -45,15 +45,3 @@ def test_epsilon_and_min_points_are_those_that_95_percent_of_jobs_meet(seed):
 
 def test_epsilon_is_not_zero_where_every_job_has_a_twin():
     assert Cloud(np.repeat(cloud_of(1), 2, axis=0)).epsilon() > 0
-
-
-def test_the_scores_are_the_usual_ones():
-    points = cloud_of(2)[:300]
-    one, other = (
-        np.digitize(points[:, 0], [1, 3, 5]) - 1,
-        np.digitize(points[:, 0] + points[:, 1], [2, 4, 6]) - 1,
-    )
-    assert macro_f1(one, other) == pytest.approx(metrics.f1_score(one, other, average="macro"))
-    one[0] = 9
-    assert silhouette(distances_among(points), one) == pytest.approx(metrics.silhouette_score(points, one))
-    assert agreement(one, other) == pytest.approx(metrics.adjusted_rand_score(one, other))

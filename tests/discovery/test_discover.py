@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from jobfit.discovery.dbscan_method import choose_axes
 from jobfit.discovery.discover import Method, discover
 from jobfit.discovery.jobs import Jobs
-from jobfit.discovery.paper_method import choose_axes
 from jobfit.errors import JobfitError
 from jobfit.formats.read import read_frames
 from jobfit.prediction.profile.match import NO_PROFILE, UNMEASURED, ProfileMatcher

@@ -67,33 +67,20 @@ def take_census(
         "has_run",
         job_id=pl.when(_c("job_id").str.contains("_")).then(whole_job_id()).otherwise("raw_job_id"),
         label=labels,
-        hours=_c("cpus") * _c("elapsed") / HOUR,
+        held_seconds=_c("cpus") * _c("elapsed"),  # Whole numbers, so the order of a sum does not matter.
     ).filter("has_run")
 
-    def commonest(rows: pl.DataFrame, column: str) -> dict[int, list[tuple[str, int]]]:
-        counts = (
-            rows.drop_nulls(column)
-            .group_by("label", column)
-            .len()
-            .sort("len", column, descending=[True, False])
-        )
-        found: dict[int, list[tuple[str, int]]] = {}
-        for label, name, count in counts.iter_rows():
-            found.setdefault(label, []).append((name, count))
-        return found
-
-    users, partitions = commonest(frame, "user"), commonest(frame, "partition")
-    loaded = commonest(frame.join(modules, on=["job_id", "user"]), "module") if modules is not None else {}
+    users, partitions = _commonest(frame, "user"), _commonest(frame, "partition")
+    loaded = _commonest(frame.join(modules, on=["job_id", "user"]), "module") if modules is not None else {}
     sizes = dict(frame.group_by("label").len().iter_rows())
-    hours = (
-        dict(frame.group_by("label").agg(_c("hours").sum()).iter_rows()) if frame["hours"].count() else None
-    )
+    hours = dict(frame.group_by("label").agg(_c("held_seconds").sum() / HOUR).iter_rows())
+    knows_hours = frame["held_seconds"].count() > 0
     return Census(
         members=[
             Members(
                 profile=profile,
                 jobs=sizes.get(label, 0),
-                cpu_hours=hours.get(label, 0.0) if hours else None,
+                cpu_hours=hours.get(label, 0.0) if knows_hours else None,
                 user_count=len(users.get(label, [])),
                 users=users.get(label, [])[:_MOST_LISTED],
                 partitions=partitions.get(label, [])[:_MOST_LISTED],
@@ -102,8 +89,19 @@ def take_census(
             for label, profile in enumerate(profiles)
         ],
         jobs=frame.height,
-        cpu_hours=sum(hours.values()) if hours else None,
+        cpu_hours=float(frame["held_seconds"].sum()) / HOUR if knows_hours else None,
         noise_jobs=sizes.get(NO_PROFILE, 0),
-        noise_cpu_hours=hours.get(NO_PROFILE) if hours else None,
+        noise_cpu_hours=hours.get(NO_PROFILE) if knows_hours else None,
         unmeasured_jobs=sizes.get(UNMEASURED, 0),
     )
+
+
+def _commonest(rows: pl.DataFrame, column: str) -> dict[int, list[tuple[str, int]]]:
+    """By label, each value of the column with its count of jobs."""
+    counts = (
+        rows.drop_nulls(column).group_by("label", column).len().sort("len", column, descending=[True, False])
+    )
+    found: dict[int, list[tuple[str, int]]] = {}
+    for label, name, count in counts.iter_rows():
+        found.setdefault(label, []).append((name, count))
+    return found

@@ -8,16 +8,17 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from jobfit.discovery import default_method, paper_method
+from jobfit.arrays import Floats
+from jobfit.discovery import dbscan_method, kmeans_method
 from jobfit.discovery.discover import Discovery, Method, discover
 from jobfit.discovery.jobs import Jobs
+from jobfit.discovery.points import fullest
 from jobfit.discovery.scores import SILHOUETTE_JOBS, agreement, distances_among, silhouette
 from jobfit.errors import JobfitError
 from jobfit.parallel import Runner
-from jobfit.prediction.profile.expressions import Values
 from jobfit.prediction.profile.match import NO_PROFILE, Labels, ProfileMatcher, coordinates
 
-MOST_MONTHS = 7
+_MOST_MONTHS = 7
 _FEWEST_JOBS_IN_A_MONTH = 300
 
 
@@ -41,19 +42,18 @@ def standing_of(
     found: Discovery,
     runner: Runner,
     advance: Callable[[float], None] = lambda share: None,
-    most_months: int = MOST_MONTHS,
 ) -> Standing:
     method, labels = Method(found.profiles.origin), found.labels[jobs.has_run]
     jobs = jobs.where(jobs.has_run)
-    log_points = coordinates(default_method.choose_axes(jobs.columns)[0], jobs.columns)
-    raw_points = coordinates(paper_method.choose_axes(jobs.columns)[0], jobs.columns)
-    scored = default_method.fullest(log_points, SILHOUETTE_JOBS)
+    log_points = coordinates(kmeans_method.choose_axes(jobs.columns)[0], jobs.columns)
+    raw_points = coordinates(dbscan_method.choose_axes(jobs.columns)[0], jobs.columns)
+    scored = fullest(log_points, SILHOUETTE_JOBS)
     scored = scored[labels[scored] >= 0]
 
-    def separation(points: Values) -> float | None:
+    def separation(points: Floats) -> float | None:
         return silhouette(distances_among(np.nan_to_num(points[scored])), labels[scored])
 
-    months = _last_months(jobs, most_months)
+    months = _last_months(jobs)
     alone = list(zip(months, runner.map(_discover_alone, method, months), strict=True))
     afresh, carried_on, kept = [], [], []
     chained = None
@@ -78,10 +78,10 @@ def standing_of(
     )
 
 
-def _last_months(jobs: Jobs, most: int) -> list[Jobs]:
+def _last_months(jobs: Jobs) -> list[Jobs]:
     month = pl.from_epoch("submit_time").dt.truncate("1mo")
     sizes = jobs.frame.group_by(month).len().drop_nulls().filter(pl.col("len") >= _FEWEST_JOBS_IN_A_MONTH)
-    return [jobs.where(month == first) for first in sizes["submit_time"].sort().tail(most)]
+    return [jobs.where(month == first) for first in sizes["submit_time"].sort().tail(_MOST_MONTHS)]
 
 
 def _discover_alone(method: Method, month: Jobs) -> Discovery | None:

@@ -9,43 +9,28 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from jobfit.discovery.scores import some_of
-from jobfit.prediction.profile.expressions import Values
+from jobfit.arrays import Floats, Indices, Integers
+from jobfit.discovery.points import group_rows, some_of
 from jobfit.prediction.profile.match import NO_PROFILE, Labels
-
-Places = NDArray[np.intp]
-Counts = NDArray[np.int64]
 
 COVERED_SHARE = 0.95
 _PAIRS_AT_A_TIME = 4_000_000
-_FIRST_LINKS = 8
-_FULL_CELL = 4
+_FIRST_LINKS = 8  # Neighbouring cells that are linked before the exact search.
+_FULL_CELL = 4  # With fewer points in a cell, a bound for all of them saves no counting.
 # Where jobs are spread thin, wide radii take in most of them, and counting for all would be quadratic.
 _JOBS_FOR_MIN_POINTS = 4000
 
 
-def tree_of(points: Values) -> Any:
+def tree_of(points: Floats) -> Any:
     # Splitting at the middle, not the median, builds faster and suits heavy tails.
     return KDTree(points, leafsize=32, balanced_tree=False)
 
 
-def group_rows(rows: NDArray[Any]) -> tuple[Places, Places]:
-    """The first of each run of equal rows, and for each row the number of its run."""
-    order = np.lexsort(rows.T)
-    ordered = rows[order]
-    is_first = np.ones(len(rows), bool)
-    is_first[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
-    numbers = np.empty(len(rows), np.intp)
-    numbers[order] = np.cumsum(is_first) - 1
-    return order[is_first], numbers
-
-
-def cells_of(points: Values, diameter: float) -> tuple[Places, Places]:
+def cells_of(points: Floats, diameter: float) -> tuple[Indices, Indices]:
     """As `group_rows`, for a grid in which any two points of a cell are neighbours."""
     return group_rows(np.floor(points / (diameter / math.sqrt(points.shape[1]) * (1 - 1e-9))))
 
@@ -53,7 +38,7 @@ def cells_of(points: Values, diameter: float) -> tuple[Places, Places]:
 class Cloud:
     """Jobs as points. Equal ones, which are many, are looked at once."""
 
-    def __init__(self, points: Values) -> None:
+    def __init__(self, points: Floats) -> None:
         firsts, self.place_of_job = group_rows(points)
         self.points = points[firsts]
         self.weights = np.bincount(self.place_of_job)
@@ -76,18 +61,19 @@ class Cloud:
         drawn = self.place_of_job[some_of(len(self.place_of_job), _JOBS_FOR_MIN_POINTS)]
         found = {}
 
-        def settle(place: int, at_least: Counts, at_most: Counts) -> tuple[Counts, Counts]:
+        def settle(place: int, at_least: Integers, at_most: Integers) -> tuple[Integers, Integers]:
             at_least, at_most = np.maximum(at_least, self._cell_counts(radii[place])[drawn]), at_most.copy()
             found[place] = self._low_count(drawn, radii[place], at_least, at_most) - 1
             return at_least, at_most
 
-        def settle_between(low: int, high: int, at_least: Counts, at_most: Counts) -> None:
+        def settle_between(low: int, high: int, at_least: Integers, at_most: Integers) -> None:
             if high - low > 1:
                 middle = (low + high) // 2
                 middle_least, middle_most = settle(middle, at_least, at_most)
                 settle_between(low, middle, at_least, middle_most)
                 settle_between(middle, high, middle_least, at_most)
 
+        # Radii are settled in widening strides, and those between two strides then have both bounds.
         all_jobs = np.full(len(drawn), len(self.place_of_job))
         low, at_least = 0, settle(0, self.weights[drawn], all_jobs)[0]
         while low < len(radii) - 1:
@@ -97,11 +83,11 @@ class Cloud:
             low, at_least = high, high_least
         return [found[place] for place in range(len(radii))]
 
-    def _low_count(self, drawn: Places, radius: float, at_least: Counts, at_most: Counts) -> int:
+    def _low_count(self, drawn: Indices, radius: float, at_least: Integers, at_most: Integers) -> int:
         """The 5th percentile of the counts, found by bisection. It tightens the bounds in place."""
         rank = int((1 - COVERED_SHARE) * len(drawn))
 
-        def percentile(counts: Counts) -> int:
+        def percentile(counts: Integers) -> int:
             return int(np.partition(counts, rank)[rank])
 
         while (low := percentile(at_least)) < (high := percentile(at_most)):
@@ -132,7 +118,9 @@ class Cloud:
                 groups = self._joined(groups, added, np.flatnonzero(is_core), counts, epsilon)
             yield level, np.where(is_core, groups, NO_PROFILE)
 
-    def _joined(self, groups: Labels, added: Places, cores: Places, counts: Counts, epsilon: float) -> Labels:
+    def _joined(
+        self, groups: Labels, added: Indices, cores: Indices, counts: Integers, epsilon: float
+    ) -> Labels:
         """Most new core points join the largest group, and links within it need not be listed."""
         in_largest = groups[cores] == np.bincount(groups[cores]).argmax()
         largest, others = cores[in_largest], cores[~in_largest]
@@ -147,12 +135,12 @@ class Cloud:
             groups = _merged(groups, part[pairs["i"]], outside[pairs["j"]])
         return groups
 
-    def _cell_counts(self, radius: float) -> Counts:
+    def _cell_counts(self, radius: float) -> Integers:
         cells = cells_of(self.points, radius)[1]
-        counts: Counts = np.bincount(cells, self.weights).astype(np.int64)[cells]
+        counts: Integers = np.bincount(cells, self.weights).astype(np.int64)[cells]
         return counts
 
-    def _inner_counts(self, places: Places, radius: float) -> Counts:
+    def _inner_counts(self, places: Indices, radius: float) -> Integers:
         """A lower bound: a smaller ball around one point of a cell lies within the ball of each."""
         firsts, cells = cells_of(self.points[places], radius / 3)
         is_full = np.bincount(cells) >= _FULL_CELL
@@ -160,12 +148,12 @@ class Cloud:
         counts[is_full] = self._counts(places[firsts[is_full]], radius * 2 / 3)
         return counts[cells]
 
-    def _counts(self, places: Places, radius: float) -> Counts:
-        counts: Counts = self._all.query_ball_point(self.points[places], radius, return_length=True)
+    def _counts(self, places: Indices, radius: float) -> Integers:
+        counts: Integers = self._all.query_ball_point(self.points[places], radius, return_length=True)
         return counts
 
 
-def _merged(groups: Labels, these: Places, those: Places) -> Labels:
+def _merged(groups: Labels, these: Indices, those: Indices) -> Labels:
     """Links each of these points to one of those. A group goes by the number of one of its points."""
     these, those = groups[these], groups[those]
     is_link = these != those
@@ -179,7 +167,7 @@ def _merged(groups: Labels, these: Places, those: Places) -> Labels:
     return merged
 
 
-def _crowded_groups(points: Values, epsilon: float) -> Labels:
+def _crowded_groups(points: Floats, epsilon: float) -> Labels:
     """The groups of points that are all core points."""
     firsts, cells = cells_of(points, epsilon)
     # Nearly all links are found between one point of each cell and the next few.
@@ -199,7 +187,7 @@ def _crowded_groups(points: Values, epsilon: float) -> Labels:
             return groups
 
 
-def nearest_core_group(cores: Values, groups: Labels, epsilon: float, points: Values) -> Labels:
+def nearest_core_group(cores: Floats, groups: Labels, epsilon: float, points: Floats) -> Labels:
     if not len(cores) or not len(points):
         return np.full(len(points), NO_PROFILE, np.intp)
     nearest = tree_of(cores).query(points, distance_upper_bound=epsilon)[1]
@@ -207,7 +195,7 @@ def nearest_core_group(cores: Values, groups: Labels, epsilon: float, points: Va
     return labels
 
 
-def with_borders(points: Values, core_groups: Labels, epsilon: float) -> Labels:
+def with_borders(points: Floats, core_groups: Labels, epsilon: float) -> Labels:
     is_core = core_groups != NO_PROFILE
     labels = core_groups.copy()
     labels[~is_core] = nearest_core_group(points[is_core], core_groups[is_core], epsilon, points[~is_core])

@@ -8,12 +8,13 @@ import polars as pl
 
 from jobfit.discovery.examples import FEWEST_EXAMPLES, Contest, learn_examples
 from jobfit.discovery.jobs import Jobs, whole_job_id
+from jobfit.discovery.usable import lacking
 from jobfit.errors import JobfitError
 from jobfit.formats.site_classes import SiteClass
 from jobfit.prediction.profile.expressions import parse_condition
-from jobfit.prediction.profile.job_metrics import METRICS
 from jobfit.prediction.profile.match import NO_PROFILE, Labels
 from jobfit.records.profile import MOST_ADOPTED_PROFILES, Origin, Profile, ProfileSet, Rule
+from jobfit.units import listed
 
 _IDS_SHOWN = 5
 
@@ -61,40 +62,41 @@ def _description(tables: Sequence[SiteClass]) -> str:
     def spelled(one: SiteClass) -> str:
         patterns = {"named": one.job_names, "in": one.partitions, "of": one.accounts}
         parts = [*one.when, *(f"{word} {', '.join(some)}" for word, some in patterns.items() if some)]
-        ways = [" and ".join(parts)] * bool(parts) + ["like its examples"] * bool(one.examples)
-        return ", or ".join(ways) or "every other job"
+        ways = [" and ".join(parts), "like its examples" if one.examples else ""]
+        return ", or ".join(filter(None, ways)) or "every other job"
 
     return next((one.description for one in tables if one.description), "; or ".join(map(spelled, tables)))
 
 
 def define(classes: Sequence[SiteClass], jobs: Jobs) -> Definition:
     profiles, jobs = rules_of(classes), jobs.where(jobs.has_run)
-    absent = {name for name, values in jobs.columns.items() if len(jobs) and np.isnan(values).all()}
-    notes = [
-        f"{one.name}: `{text}` never holds here, since the history has no {' and no '.join(titles)}."
-        for one in classes
-        for text in one.when
-        if (titles := [METRICS[name].title for name in parse_condition(text).metrics if name in absent])
-    ]
-    if not any(one.examples for one in classes):
+    notes = _idle_conditions(classes, jobs) if len(jobs) else []
+    taught = list(dict.fromkeys(one.name for one in classes if one.examples))
+    if not taught:
         return Definition(profiles, None, notes)
     truth, missing = _truth(classes, profiles.names, jobs)
-    if missing:
-        more = f" and {len(missing) - _IDS_SHOWN:,} more" if len(missing) > _IDS_SHOWN else ""
-        notes.append(
-            f"Examples that are not among the jobs that ran: {', '.join(missing[:_IDS_SHOWN])}{more}."
-        )
-    taught = list(dict.fromkeys(one.name for one in classes if one.examples))
+    unfound = (
+        [f"Examples that are not among the jobs that ran: {listed(missing, _IDS_SHOWN)}."] if missing else []
+    )
     if len(taught) < 2:
         raise JobfitError(f"only {taught[0]} has examples; give some of another class, to tell it from")
     for name in taught:
         if (found := int(np.sum(truth == profiles.names.index(name)))) < FEWEST_EXAMPLES:
-            raise JobfitError(
-                f"too few examples: {name} needs {FEWEST_EXAMPLES} among the jobs that ran, and has {found}. "
-                f"{notes[-1] if missing else ''}".strip()
+            cause = (
+                f"too few examples: {name} needs {FEWEST_EXAMPLES} among the jobs that ran, and has {found}."
             )
+            raise JobfitError(" ".join([cause, *unfound]))
     axes, learned, contest = learn_examples(jobs, truth)
-    return Definition(replace(profiles, axes=axes, learned=learned), contest, notes)
+    return Definition(replace(profiles, axes=axes, learned=learned), contest, notes + unfound)
+
+
+def _idle_conditions(classes: Sequence[SiteClass], jobs: Jobs) -> list[str]:
+    return [
+        f"{one.name}: `{text}` never holds here, since the history has {absent}."
+        for one in classes
+        for text in one.when
+        if (absent := lacking(parse_condition(text).metrics, jobs.columns))
+    ]
 
 
 def _truth(classes: Sequence[SiteClass], names: Sequence[str], jobs: Jobs) -> tuple[Labels, list[str]]:
@@ -102,14 +104,13 @@ def _truth(classes: Sequence[SiteClass], names: Sequence[str], jobs: Jobs) -> tu
     class_of: dict[str, int] = {}
     for one in classes:
         for job_id in one.examples:
-            if names[first := class_of.setdefault(job_id, names.index(one.name))] != one.name:
-                raise JobfitError(
-                    f"{one.place}: job {job_id} is an example of both {names[first]} and {one.name}"
-                )
+            first = names[class_of.setdefault(job_id, names.index(one.name))]
+            if first != one.name:
+                raise JobfitError(f"{one.place}: job {job_id} is an example of both {first} and {one.name}")
     ids = jobs.frame.select("job_id", "raw_job_id", whole=whole_job_id())
     truth = ids.select(
         pl.coalesce(pl.all().replace_strict(class_of, default=None, return_dtype=pl.Int64), NO_PROFILE)
     )
-    listed = pl.Series(list(class_of))
-    missing = listed.filter(~listed.is_in(pl.concat(ids.get_columns()).implode()))
+    examples = pl.Series(list(class_of))
+    missing = examples.filter(~examples.is_in(pl.concat(ids.get_columns()).implode()))
     return truth.to_series().to_numpy().astype(np.intp), missing.to_list()

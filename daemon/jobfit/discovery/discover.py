@@ -1,21 +1,22 @@
 """From finished jobs to a named set of profiles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 
-from jobfit.discovery.default_method import group_by_kmeans
+from jobfit.discovery.dbscan_method import group_by_dbscan
 from jobfit.discovery.grouping import Grouping
 from jobfit.discovery.jobs import Jobs
+from jobfit.discovery.kmeans_method import group_by_kmeans
 from jobfit.discovery.naming import inherited_names, name_groups
-from jobfit.discovery.paper_method import group_by_dbscan
 from jobfit.discovery.traits import traits_of
 from jobfit.errors import JobfitError
 from jobfit.parallel import HERE, Runner
 from jobfit.prediction.profile.match import UNMEASURED, Labels, ProfileMatcher
 from jobfit.records.profile import Origin, ProfileSet
+from jobfit.units import listed
 
 FEWEST_JOBS = 50
 _NAMES_SHOWN = 12
@@ -39,19 +40,14 @@ class Discovery:
     def notes(self) -> list[str]:
         notes = list(self.grouping.notes)
         if self.kept_names or self.gone_names:
-            new_names = [name for name in self.profiles.names if name not in self.kept_names]
+            new_names = _without(self.profiles.names, self.kept_names)
             changes = {"Kept": self.kept_names, "New": new_names, "Gone": self.gone_names}
             notes += [
-                f"{word} since the previous set: {_listed(names)}."
+                f"{word} since the previous set: {listed(names, _NAMES_SHOWN)}."
                 for word, names in changes.items()
                 if names
             ]
         return notes
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def discover(
@@ -93,5 +89,10 @@ def discover(
         labels=labels,
         grouping=grouping,
         kept_names=tuple(inherited.values()),
-        gone_names=tuple(name for name in previous_names if name not in inherited.values()),
+        gone_names=_without(previous_names, inherited.values()),
     )
+
+
+def _without(names: Sequence[str], others: Iterable[str]) -> tuple[str, ...]:
+    left_out = set(others)
+    return tuple(name for name in names if name not in left_out)

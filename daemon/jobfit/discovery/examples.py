@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jobfit.discovery.default_method import scaled
-from jobfit.discovery.grouping import why_unusable
+from jobfit.arrays import Floats
 from jobfit.discovery.jobs import Jobs
-from jobfit.discovery.scores import macro_f1, some_of
-from jobfit.discovery.traits import traits_of
+from jobfit.discovery.points import some_of
+from jobfit.discovery.scores import macro_f1
+from jobfit.discovery.traits import scaled, traits_of
+from jobfit.discovery.usable import why_unusable
 from jobfit.errors import JobfitError
-from jobfit.prediction.profile.expressions import Values
 from jobfit.prediction.profile.match import Labels, coordinates, learned_labels, tree_features, with_partition
 from jobfit.prediction.trees import fit_trees
 from jobfit.records.profile import Axis, BayesClass, Learned
@@ -40,7 +40,7 @@ _TREE_PARAMS = {
 }
 _TREE_ROUNDS = 60
 
-Fit = Callable[[Values, Sequence[str | None], Labels], Learned]
+Fit = Callable[[Floats, Sequence[str | None], Labels], Learned]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +93,7 @@ def _names(partitions: Sequence[str | None]) -> tuple[str, ...]:
     return tuple(sorted({name for name in partitions if name is not None}))
 
 
-def fit_bayes(points: Values, partitions: Sequence[str | None], labels: Labels) -> Learned:
+def fit_bayes(points: Floats, partitions: Sequence[str | None], labels: Labels) -> Learned:
     """Priors are equal: how many examples a site picks says nothing of how common a class is."""
     names, profiles = _names(partitions), np.unique(labels)
     rows = with_partition(points, partitions, names)
@@ -111,7 +111,7 @@ def fit_bayes(points: Values, partitions: Sequence[str | None], labels: Labels) 
     return Learned(profiles=tuple(profiles.tolist()), partitions=names, bayes=tuple(classes))
 
 
-def fit_example_trees(points: Values, partitions: Sequence[str | None], labels: Labels) -> Learned:
+def fit_example_trees(points: Floats, partitions: Sequence[str | None], labels: Labels) -> Learned:
     names = _names(partitions)
     rows = with_partition(points, partitions, names)
     profiles, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)

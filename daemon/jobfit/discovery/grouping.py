@@ -4,14 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jobfit.errors import JobfitError
-from jobfit.prediction.profile.expressions import Columns, parse_expression
-from jobfit.prediction.profile.job_metrics import METRICS
+from jobfit.arrays import Indices
 from jobfit.prediction.profile.match import Labels
 from jobfit.records.profile import Anchor, Axis
-
-# A metric that fewer jobs have would group jobs by whether they were measured.
-LEAST_KNOWN_SHARE = 0.3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,33 +33,16 @@ class Grouping:
     variance_shares: list[float] = field(default_factory=list)  # Of the principal components.
 
 
-def why_unusable(expression: str, columns: Columns, least_share: float = LEAST_KNOWN_SHARE) -> str | None:
-    parsed = parse_expression(expression)
-    if absent := [METRICS[name].title for name in parsed.metrics if np.isnan(columns[name]).all()]:
-        return f"the history has no {' and no '.join(absent)}"
-    values = parsed.values(columns)
-    known = values[~np.isnan(values)]
-    if len(known) < least_share * len(values) or not len(known):
-        return f"only {len(known):,} of {len(values):,} jobs have it"
-    return "it is the same for every job" if known.min() == known.max() else None
-
-
-def omissions(reasons: dict[str, str]) -> list[str]:
-    """From why each title is left out."""
-    absent = [title for title, reason in reasons.items() if reason.startswith("the history has no")]
-    notes = [f"Left out, since the history lacks them: {', '.join(absent)}."] if absent else []
-    return notes + [
-        f"Left out {title}: {reason}." for title, reason in reasons.items() if title not in absent
-    ]
-
-
-def nothing_varies(reasons: dict[str, str]) -> JobfitError:
-    return JobfitError(f"no metric tells these jobs apart. {' '.join(omissions(reasons))}")
-
-
-def ranks_by_size(labels: Labels, groups: int) -> Labels:
-    """For each group its rank, the largest first; of equals, the one met first."""
+def ranks_by_size(labels: Labels, groups: int) -> Indices:
+    """For each group its rank, the largest first; of equals, the one met first. An empty one has -1."""
     found, firsts, sizes = np.unique(labels[labels >= 0], return_index=True, return_counts=True)
     ranks = np.full(groups, -1, np.intp)
     ranks[found[np.lexsort((firsts, -sizes))]] = np.arange(len(found))
     return ranks
+
+
+def renumbered(labels: Labels, ranks: Indices) -> Labels:
+    """Jobs that are in no group stay as they are."""
+    found = labels.copy()
+    found[labels >= 0] = ranks[labels[labels >= 0]]
+    return found

@@ -6,18 +6,18 @@ from typing import Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from jobfit.formats.run_frame import frame_of_rows, frames_of
+from jobfit.arrays import Mask
+from jobfit.formats.run_frame import HAS_ENDED, frame_of_rows, frames_of, trusted
 from jobfit.prediction.profile.expressions import Columns
 from jobfit.prediction.profile.job_metrics import METRICS
 from jobfit.prediction.profile.match import TEXT_FIELDS, UNMEASURED, Labels, ProfileMatcher
-from jobfit.records.run import UNFINISHED_STATES, Run
+from jobfit.records.run import Run
 
 _c = pl.col
 _KEPT = ("cluster", "job_id", "raw_job_id", "user", "comment", "state", "submit_time", *TEXT_FIELDS)
-# As profile_match.has_run.
-_HAS_RUN = (~_c("state").is_in(list(UNFINISHED_STATES))).fill_null(_c("end_time").is_not_null()) & (
+# As match.has_run.
+_HAS_RUN = HAS_ENDED & (
     _c("start_time").is_not_null()
     | pl.any_horizontal(_c("elapsed_seconds", "cpu_seconds", "energy_joules").fill_null(0) != 0)
 )
@@ -45,7 +45,7 @@ class Jobs:
     def __len__(self) -> int:
         return self.frame.height
 
-    def where(self, is_kept: pl.Expr | NDArray[np.bool_]) -> Self:
+    def where(self, is_kept: pl.Expr | Mask) -> Self:
         return type(self)(self.frame.filter(is_kept))
 
     def without(self, *metrics: str) -> Self:
@@ -56,7 +56,7 @@ class Jobs:
         return {name: self.frame[name].to_numpy() for name in METRICS}
 
     @cached_property
-    def has_run(self) -> NDArray[np.bool_]:
+    def has_run(self) -> Mask:
         return self.frame["has_run"].to_numpy()
 
     def labels(self, matcher: ProfileMatcher) -> Labels:
@@ -66,9 +66,5 @@ class Jobs:
 
 
 def _slim(runs: pl.DataFrame) -> pl.DataFrame:
-    doubted = _c("doubted").fill_null("").str.split(",").list
-    metrics = {
-        name: pl.when(~doubted.contains(metric.field)).then(metric.field).cast(pl.Float64)
-        for name, metric in METRICS.items()
-    }
+    metrics = {name: trusted(metric.field).cast(pl.Float64) for name, metric in METRICS.items()}
     return runs.select(*_KEPT, has_run=_HAS_RUN, **metrics)

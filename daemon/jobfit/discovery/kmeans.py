@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobfit.discovery.dbscan import group_rows
-from jobfit.discovery.scores import some_of
-from jobfit.prediction.profile.expressions import Values
+from jobfit.arrays import Floats
+from jobfit.discovery.points import group_rows, means_by_cell, some_of
 from jobfit.prediction.profile.match import Labels, squared_distances
 
 _CELL_WIDTH = 0.25  # In standard deviations.
@@ -16,18 +15,18 @@ _SEEDS_TRIED = 3
 
 
 class Cells(NamedTuple):
-    points: Values
-    weights: Values
+    points: Floats
+    weights: Floats
 
 
-def condensed(points: Values) -> Cells:
+def condensed(points: Floats) -> Cells:
     """A point for each cell of a grid, weighted by the root of its count of jobs.
 
     One user's burst of 10,000 like jobs then pulls as 100 would, and does not move the groups of that month.
     """
     cells = _cell_numbers(points)
     counts = np.bincount(cells)
-    means = np.column_stack([np.bincount(cells, values) for values in points.T]) / counts[:, None]
+    means = means_by_cell(points, cells)
     weights = np.sqrt(counts)
     if len(counts) <= _MOST_CELLS:
         return Cells(means, weights)
@@ -39,23 +38,23 @@ def condensed(points: Values) -> Cells:
     return Cells(means[kept], weights[kept])
 
 
-def damped_weights(points: Values) -> Values:
+def damped_weights(points: Floats) -> Floats:
     """Each job's part of its cell's weight."""
     cells = _cell_numbers(points)
-    weights: Values = 1 / np.sqrt(np.bincount(cells)[cells])
+    weights: Floats = 1 / np.sqrt(np.bincount(cells)[cells])
     return weights
 
 
-def _cell_numbers(points: Values) -> Labels:
+def _cell_numbers(points: Floats) -> Labels:
     return group_rows(np.nan_to_num(np.round(points / _CELL_WIDTH), nan=np.inf))[1]
 
 
-def nearest(points: Values, centres: Values) -> Labels:
+def nearest(points: Floats, centres: Floats) -> Labels:
     labels: Labels = squared_distances(points, centres).argmin(axis=1)
     return labels
 
 
-def best_centres(cells: Cells, count: int, starts: int) -> Values:
+def best_centres(cells: Cells, count: int, starts: int) -> Floats:
     """The same each time. Fewer than `count` where the cells are fewer."""
     random = np.random.default_rng(count)
     found = [_settled(cells, _seeds(cells, count, random)) for _ in range(starts)]
@@ -64,9 +63,9 @@ def best_centres(cells: Cells, count: int, starts: int) -> Values:
     )
 
 
-def _settled(cells: Cells, centres: Values) -> Values:
+def _settled(cells: Cells, centres: Floats) -> Floats:
     """Lloyd's steps. On an axis that none of its points has, a centre stays where it was."""
-    known = ~np.isnan(cells.points) * 1.0
+    known = (~np.isnan(cells.points)).astype(float)
     filled = np.nan_to_num(cells.points)
     both = np.hstack([filled, known])
     weighted = (both * cells.weights[:, None]).T.copy()
@@ -82,7 +81,7 @@ def _settled(cells: Cells, centres: Values) -> Values:
     return centres
 
 
-def _seeds(cells: Cells, count: int, random: np.random.Generator) -> Values:
+def _seeds(cells: Cells, count: int, random: np.random.Generator) -> Floats:
     """Greedy k-means++."""
     filled = np.nan_to_num(cells.points)
     chosen = [random.choice(len(filled), p=cells.weights / cells.weights.sum())]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import combinations
 
-import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
@@ -25,6 +24,9 @@ _LEAST_GAIN = 0.05
 _STRONG_KINDS, _STRONG_USERS = 5, 3
 _FEWEST_KINDS_FOR_SPREAD = 4
 _CHANCE_OF_ERROR = 0.05
+# A kind counts for more with more jobs, but 1,000 siblings are not 1,000 experiments.
+_LEAST_VARIANCE_OF_A_KIND = 0.2  # As a multiple of one job's.
+_WIDEST_LOG_MARGIN = 20  # Wider says no more, and would overflow.
 
 
 class Strength(IntEnum):
@@ -114,7 +116,7 @@ def _kinds(frame: pl.DataFrame) -> pl.DataFrame:
 def _best(profile: int, kinds: pl.DataFrame) -> Suggestion | None:
     candidates = list(_candidates(profile, kinds))
     # A partition is not recommended where another has clearly beaten it.
-    beaten = {one.instead_of for one in candidates if one.strength}
+    beaten = {one.instead_of for one in candidates if one.strength > Strength.WEAK}
     unbeaten = [one for one in candidates if one.partition not in beaten]
 
     def merit(one: Suggestion) -> tuple[int, bool, float]:
@@ -142,7 +144,7 @@ def _candidates(profile: int, kinds: pl.DataFrame) -> Iterator[Suggestion]:
             )
             ratios = {measure: ratio for measure in MEASURES if (ratio := _ratio(both, measure, tests))}
             runtime = ratios.get("elapsed")
-            is_slower = runtime and runtime.strength and runtime.value > 1 + _LEAST_GAIN
+            is_slower = runtime and runtime.strength > Strength.WEAK and runtime.value > 1 + _LEAST_GAIN
             for measure, ratio in ratios.items():
                 if ratio.value <= 1 - _LEAST_GAIN and not is_slower:
                     yield Suggestion(
@@ -157,8 +159,7 @@ def _ratio(both: pl.DataFrame, measure: str, tests: int) -> Ratio | None:
         return None
     differences = (both[measure] - both[f"{measure}_here"]).to_numpy()
     kinds, rarities = len(differences), (1 / jobs).sum(axis=1)
-    # A kind counts for more with more jobs, but 1,000 siblings are not 1,000 experiments.
-    weights = 1 / (rarities + 0.2)
+    weights = 1 / (rarities + _LEAST_VARIANCE_OF_A_KIND)
     weights /= weights.sum()
     mean = float(weights @ differences)
     if kinds >= _FEWEST_KINDS_FOR_SPREAD:
@@ -168,13 +169,16 @@ def _ratio(both: pl.DataFrame, measure: str, tests: int) -> Ratio | None:
         variances = both.select(f"{measure}_variance", f"{measure}_variance_here").fill_null(0).to_numpy()
         freedom = (jobs - 1).sum()
         variance = float((variances * (jobs - 1)).sum() / freedom * (weights**2 @ rarities))
-    margin = min(float(stdtrit(freedom, 1 - _CHANCE_OF_ERROR / tests / 2)) * math.sqrt(variance), 20)
+    margin = float(stdtrit(freedom, 1 - _CHANCE_OF_ERROR / tests / 2)) * math.sqrt(variance)
+    margin = min(margin, _WIDEST_LOG_MARGIN)
+    low, high = mean - margin, mean + margin
     # Kinds that disagree are no evidence, however many jobs each has.
-    disagree = kinds < _FEWEST_KINDS_FOR_SPREAD and differences.min() < 0 < differences.max()
+    if kinds < _FEWEST_KINDS_FOR_SPREAD and differences.min() < 0 < differences.max():
+        low, high = min(low, differences.min()), max(high, differences.max())
     return Ratio(
         value=math.exp(mean),
-        low=math.exp(min(mean - margin, float(np.min(differences)) if disagree else mean)),
-        high=math.exp(max(mean + margin, float(np.max(differences)) if disagree else mean)),
+        low=math.exp(low),
+        high=math.exp(high),
         kinds=kinds,
         users=both["user"].drop_nulls().n_unique(),
         jobs_there=int(jobs[:, 0].sum()),

@@ -1,30 +1,25 @@
 """How good a grouping is."""
 
+import math
+
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from jobfit.prediction.profile.expressions import Values
+from jobfit.arrays import Floats, Integers
+from jobfit.discovery.points import group_rows
 from jobfit.prediction.profile.match import Labels
 
 # The silhouette takes time in the square of this. It is then within about 0.02 of the whole history's.
 SILHOUETTE_JOBS = 2000
 
 
-def some_of(count: int, most: int) -> NDArray[np.intp]:
-    """Places drawn at random, the same each time."""
-    if count <= most:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
-
-
-def distances_among(points: Values) -> Values:
-    distances: Values = cdist(points, points)
+def distances_among(points: Floats) -> Floats:
+    distances: Floats = cdist(points, points)
     return distances
 
 
-def silhouette(distances: Values, labels: Labels, weights: Values | None = None) -> float | None:
+def silhouette(distances: Floats, labels: Labels, weights: Floats | None = None) -> float | None:
     """Rousseeuw's, from -1 to 1. Every label is a group. None with fewer than two."""
     names, groups, counts = np.unique(labels, return_inverse=True, return_counts=True)
     if len(names) < 2:
@@ -42,31 +37,31 @@ def silhouette(distances: Values, labels: Labels, weights: Values | None = None)
     return float(np.average(scores, weights=weights))
 
 
-def _overlaps(one: Labels, other: Labels) -> Values:
-    """Jobs that have each pair of labels, with the labels in rising order."""
-    rows, columns = (np.unique(labels, return_inverse=True)[1] for labels in (one, other))
-    table: Values = csr_array((np.ones(len(rows)), (rows, columns))).toarray()
-    return table
+def overlaps(one: Labels, other: Labels) -> tuple[Labels, Labels, Integers]:
+    """Each pair of labels that some job has, and how many jobs have it.
+
+    A table of all pairs would not do: DBSCAN may find ten thousand groups.
+    """
+    firsts, pair_of_job = group_rows(np.column_stack([one, other]))
+    return one[firsts], other[firsts], np.bincount(pair_of_job)
 
 
 def agreement(one: Labels, other: Labels) -> float:
     """The adjusted Rand index: 1 for the same groups, whatever they are called, and 0 by chance."""
 
-    def pairs(counts: Values) -> float:
+    def pairs(counts: Integers) -> float:
         return float((counts * (counts - 1)).sum() / 2)
 
-    table = _overlaps(one, other)
-    in_one, in_other = pairs(table.sum(axis=1)), pairs(table.sum(axis=0))
-    by_chance = in_one * in_other / max(pairs(np.array([float(len(one))])), 1)
+    in_both = pairs(overlaps(one, other)[2])
+    in_one, in_other = (pairs(np.unique(labels, return_counts=True)[1]) for labels in (one, other))
+    by_chance = in_one * in_other / max(math.comb(len(one), 2), 1)
     at_best = (in_one + in_other) / 2
-    return 1.0 if at_best == by_chance else (pairs(table) - by_chance) / (at_best - by_chance)
+    return 1.0 if at_best == by_chance else (in_both - by_chance) / (at_best - by_chance)
 
 
 def macro_f1(truth: Labels, guesses: Labels) -> float:
-    scores = [
-        2
-        * np.sum((truth == label) & (guesses == label))
-        / (np.sum(truth == label) + np.sum(guesses == label))
-        for label in np.unique(truth)
-    ]
+    scores = []
+    for label in np.unique(truth):
+        is_true, is_guessed = truth == label, guesses == label
+        scores.append(2 * (is_true & is_guessed).sum() / (is_true.sum() + is_guessed.sum()))
     return float(np.mean(scores))

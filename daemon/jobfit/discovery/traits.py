@@ -2,12 +2,18 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from jobfit.discovery.grouping import LEAST_KNOWN_SHARE, why_unusable
+import numpy as np
+
+from jobfit.discovery.usable import LEAST_KNOWN_SHARE, why_unusable
 from jobfit.prediction.profile.expressions import Columns
+from jobfit.prediction.profile.match import coordinates
 from jobfit.records.profile import Axis
 from jobfit.units import DAY, GIB, HOUR, KIB, MIB, MINUTE, show_bytes, show_seconds
+
+_LEAST_SCALE = 0.2  # So that a metric that hardly varies is not blown up to part jobs that are alike.
+_WATT_HOUR_JOULES = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +41,11 @@ def _share(expression: str) -> Axis:
 
 def _rate(bytes_per_second: float) -> str:
     return f"{show_bytes(bytes_per_second)}/s"
+
+
+def _watt_hours(joules: float) -> str:
+    watt_hours = joules / _WATT_HOUR_JOULES
+    return f"{watt_hours:.1f} Wh" if watt_hours < 10 else f"{watt_hours:,.0f} Wh"
 
 
 _MEMORY_WORDS = ("lowmem", "midmem", "highmem", "hugemem"), (512 * MIB, 8 * GIB, 128 * GIB)
@@ -70,9 +81,9 @@ TRAITS = (
     Trait(
         "energy",
         _logged("energy", 1),
-        lambda joules: f"{joules / 3600:,.{1 if joules < 36_000 else 0}f} Wh",
+        _watt_hours,
         ("lowenergy", "midenergy", "highenergy"),
-        (3600, 360_000),
+        (_WATT_HOUR_JOULES, 100 * _WATT_HOUR_JOULES),
         stands_in_for="power per CPU",
     ),
     Trait("GPUs", _share("gpus"), "{:,.0f}".format, ("nogpu", "gpu"), (1,)),
@@ -95,3 +106,9 @@ def traits_of(columns: Columns) -> tuple[list[Trait], dict[str, str]]:
         elif not trait.stands_in_for:
             reasons[trait.title] = why
     return usable, reasons
+
+
+def scaled(axis: Axis, columns: Columns) -> Axis:
+    """Standardised on these jobs."""
+    values = coordinates([axis], columns)
+    return replace(axis, centre=float(np.nanmean(values)), scale=max(float(np.nanstd(values)), _LEAST_SCALE))

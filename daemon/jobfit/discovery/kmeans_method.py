@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from jobfit.discovery.grouping import Grouping, Trial, nothing_varies, omissions, ranks_by_size
+from jobfit.arrays import Floats
+from jobfit.discovery.grouping import Grouping, Trial, ranks_by_size, renumbered
 from jobfit.discovery.kmeans import Cells, best_centres, condensed, damped_weights, nearest
-from jobfit.discovery.scores import SILHOUETTE_JOBS, agreement, distances_among, silhouette, some_of
-from jobfit.discovery.traits import traits_of
+from jobfit.discovery.points import fullest, some_of
+from jobfit.discovery.scores import SILHOUETTE_JOBS, agreement, distances_among, silhouette
+from jobfit.discovery.traits import scaled, traits_of
+from jobfit.discovery.usable import nothing_varies, omissions
 from jobfit.errors import JobfitError
 from jobfit.parallel import Runner
-from jobfit.prediction.profile.expressions import Columns, Values
+from jobfit.prediction.profile.expressions import Columns
 from jobfit.prediction.profile.match import (
     NO_PROFILE,
     UNMEASURED,
@@ -25,8 +29,8 @@ from jobfit.records.profile import Anchor, Axis
 
 GROUP_COUNTS = range(2, 11)
 _PERIODS = 4
+_SAMPLE_JOBS = 20_000
 _STARTS, _STARTS_IN_A_PERIOD = 10, 3
-_LEAST_SCALE = 0.2  # So that a metric that hardly varies is not blown up to part jobs that are alike.
 _REACH_IN_RADII, _LEAST_REACH = 1.8, 1.0
 _LEAST_SHARE = 0.002  # A smaller group is noise.
 _STABILITY_WEIGHT = 0.25
@@ -39,7 +43,9 @@ _LESS_SILHOUETTE_THAN_FRESH = 0.12
 _MORE_NOISE_THAN_FRESH = 0.05
 
 
-_Found = tuple[Trial, tuple[Anchor, ...]]
+class _Found(NamedTuple):
+    trial: Trial
+    anchors: tuple[Anchor, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +54,9 @@ class _Field:
 
     cells: Cells
     periods: list[Cells]
-    sample: Values  # Jobs, for noise and stability.
-    scored: Values  # Jobs with the fewest gaps, for the silhouette.
-    scored_weights: Values
+    sample: Floats  # Jobs, for noise and stability.
+    scored: Floats  # Jobs with the fewest gaps, for the silhouette.
+    scored_weights: Floats
 
 
 def group_by_kmeans(
@@ -66,10 +72,10 @@ def group_by_kmeans(
     field = _field_of(points[is_known_enough(points)])
     counts = [count] if count else GROUP_COUNTS
     fresh = []
-    for result in runner.map(_try_count, field, counts):
-        fresh.append(result)
+    for found in runner.map(_try_count, field, counts):
+        fresh.append(found)
         advance(1 / len(counts))
-    chosen, anchors = max(fresh, key=lambda result: _score(result[0]))
+    chosen, anchors = max(fresh, key=lambda found: _merit(found.trial))
     if previous is not None and (carried := _carried_on(field, points, previous, chosen, count)):
         chosen, anchors = carried
         notes.append("The previous profiles still fit, so each has only moved to the middle of its jobs.")
@@ -83,8 +89,8 @@ def group_by_kmeans(
     return Grouping(
         axes=axes,
         anchors=anchors,
-        labels=np.append(ranks, [UNMEASURED, NO_PROFILE])[labels],
-        trials=[trial for trial, _ in fresh],
+        labels=renumbered(labels, ranks),
+        trials=[found.trial for found in fresh],
         chosen=chosen,
         notes=notes,
     )
@@ -97,33 +103,21 @@ def choose_axes(columns: Columns) -> tuple[tuple[Axis, ...], list[str]]:
     return tuple(scaled(trait.axis, columns) for trait in traits), omissions(reasons)
 
 
-def scaled(axis: Axis, columns: Columns) -> Axis:
-    values = coordinates([axis], columns)
-    return replace(axis, centre=float(np.nanmean(values)), scale=max(float(np.nanstd(values)), _LEAST_SCALE))
-
-
-def fullest(points: Values, most: int) -> Labels:
-    """Places of some jobs on which to judge separation: those with no gap, where there are enough."""
-    gaps = np.isnan(points[:, np.isnan(points).mean(axis=0) < 0.5]).sum(axis=1)
-    places = np.flatnonzero(gaps <= np.median(gaps))
-    return places[some_of(len(places), most)]
-
-
-def _field_of(points: Values) -> _Field:
+def _field_of(points: Floats) -> _Field:
     if len(points) < _PERIODS:
         raise JobfitError("too few of these jobs have two of the metrics, which it takes to place a job")
     scored = fullest(points, SILHOUETTE_JOBS)
     return _Field(
         cells=condensed(points),
         periods=[condensed(part) for part in np.array_split(points, _PERIODS)],
-        sample=points[some_of(len(points), 20_000)],
+        sample=points[some_of(len(points), _SAMPLE_JOBS)],
         scored=points[scored],
         scored_weights=damped_weights(points)[scored],
     )
 
 
 def _carried_on(
-    field: _Field, points: Values, previous: Labels, fresh: Trial, count: int | None
+    field: _Field, points: Floats, previous: Labels, fresh: Trial, count: int | None
 ) -> _Found | None:
     """None where a new kind of job has come, or fresh groups are far better."""
     members = [points[previous == label] for label in np.unique(previous[previous >= 0])]
@@ -131,11 +125,8 @@ def _carried_on(
     if len(members) < 2 or count not in (None, len(members)) or is_noisier:
         return None
     centres = [np.nansum(some, axis=0) / np.maximum((~np.isnan(some)).sum(axis=0), 1) for some in members]
-    trial, anchors = _judged(field, np.array(centres))
-    holds_up = (trial.damped_silhouette or -1) >= (
-        fresh.damped_silhouette or -1
-    ) - _LESS_SILHOUETTE_THAN_FRESH
-    return (trial, anchors) if holds_up else None
+    found = _judged(field, np.array(centres))
+    return found if _separation(found.trial) >= _separation(fresh) - _LESS_SILHOUETTE_THAN_FRESH else None
 
 
 def _try_count(field: _Field, count: int) -> _Found:
@@ -147,10 +138,10 @@ def _try_count(field: _Field, count: int) -> _Found:
         for cells in field.periods
     ]
     trial, anchors = _judged(field, centres)
-    return replace(trial, setting=count, stability=float(np.mean(agreements))), anchors
+    return _Found(replace(trial, setting=count, stability=float(np.mean(agreements))), anchors)
 
 
-def _judged(field: _Field, centres: Values) -> _Found:
+def _judged(field: _Field, centres: Floats) -> _Found:
     sizes = np.bincount(nearest(field.sample, centres), minlength=len(centres))
     anchors = _anchors(field.cells, centres[sizes >= _LEAST_SHARE * len(field.sample)])
     labels = nearest_anchors(anchors, field.scored)
@@ -163,10 +154,10 @@ def _judged(field: _Field, centres: Values) -> _Found:
         silhouette=silhouette(distances, labels[is_placed]),
         damped_silhouette=silhouette(distances, labels[is_placed], field.scored_weights[is_placed]),
     )
-    return trial, anchors
+    return _Found(trial, anchors)
 
 
-def _anchors(cells: Cells, centres: Values) -> tuple[Anchor, ...]:
+def _anchors(cells: Cells, centres: Floats) -> tuple[Anchor, ...]:
     squares = squared_distances(cells.points, centres)
     labels, weights = squares.argmin(axis=1), cells.weights
     totals = np.bincount(labels, squares.min(axis=1) * weights, len(centres))
@@ -177,10 +168,15 @@ def _anchors(cells: Cells, centres: Values) -> tuple[Anchor, ...]:
     return tuple(map(Anchor, range(len(centres)), points, reaches.round(6).tolist()))
 
 
-def _score(trial: Trial) -> float:
+def _separation(trial: Trial) -> float:
     """With the plain silhouette, each burst would win a group of its own, and next month lose it."""
-    separation = trial.damped_silhouette
-    if separation is None or separation < _LEAST_SILHOUETTE_OF_FEW.get(trial.groups, -1):
-        return (separation or -1) - 2
+    return -1 if trial.damped_silhouette is None else trial.damped_silhouette
+
+
+def _merit(trial: Trial) -> tuple[bool, float]:
+    """Whether its groups lie far enough apart for so few, and then a score."""
+    separation = _separation(trial)
+    if separation <= _LEAST_SILHOUETTE_OF_FEW.get(trial.groups, -1):
+        return False, separation
     steps_away = abs(trial.groups - _HANDIEST_COUNT)
-    return separation + _STABILITY_WEIGHT * (trial.stability or 0) - _COST_OF_A_STEP_AWAY * steps_away
+    return True, separation + _STABILITY_WEIGHT * (trial.stability or 0) - _COST_OF_A_STEP_AWAY * steps_away

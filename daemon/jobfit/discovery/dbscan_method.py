@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from jobfit.arrays import Floats
 from jobfit.discovery.dbscan import Cloud, cells_of, nearest_core_group, with_borders
-from jobfit.discovery.grouping import Grouping, Trial, nothing_varies, omissions, ranks_by_size, why_unusable
-from jobfit.discovery.scores import SILHOUETTE_JOBS, distances_among, silhouette, some_of
+from jobfit.discovery.grouping import Grouping, Trial, ranks_by_size, renumbered
+from jobfit.discovery.points import means_by_cell, some_of
+from jobfit.discovery.scores import SILHOUETTE_JOBS, distances_among, silhouette
+from jobfit.discovery.usable import nothing_varies, omissions, why_unusable
 from jobfit.errors import JobfitError
 from jobfit.parallel import Runner
-from jobfit.prediction.profile.expressions import Columns, Values
+from jobfit.prediction.profile.expressions import Columns
 from jobfit.prediction.profile.job_metrics import METRICS
 from jobfit.prediction.profile.match import NO_PROFILE, Labels, coordinates
 from jobfit.records.profile import Anchor, Axis
@@ -19,31 +22,29 @@ MULTIPLES = range(1, 51)  # Of epsilon: each gives one MinPts to try.
 MOST_SWEPT_JOBS = 100_000  # As in the study.
 _LEAST_VARIANCE_SHARE = 0.02
 _MOST_ANCHORS = 2000
+_MOST_PARTS = 10  # Each part of a sweep starts from nothing, so more would mostly repeat work.
 
 
 def group_by_dbscan(columns: Columns, runner: Runner, advance: Callable[[float], None]) -> Grouping:
     axes, variance_shares, notes = choose_axes(columns)
     points = coordinates(axes, columns)
-    swept = some_of(len(points), MOST_SWEPT_JOBS)
+    swept = points[some_of(len(points), MOST_SWEPT_JOBS)]
     if len(swept) < len(points):
         notes.append(f"Swept {len(swept):,} jobs drawn at random; the others go by the nearest core job.")
-    cloud = Cloud(points[swept])
+    cloud = Cloud(swept)
     epsilon = cloud.epsilon()
-    parts = [part.tolist() for part in np.array_split(MULTIPLES, min(runner.width, len(MULTIPLES) // 5))]
-    by_setting = {}
-    for trials in runner.map(sweep, (points[swept], epsilon), parts):
-        by_setting.update({trial.setting: trial for trial in trials})
-        advance(1 / len(parts))
-    trials = [by_setting[setting] for setting in sorted(by_setting)]
+    trials = _trials(swept, epsilon, runner, advance)
     scored = [trial for trial in trials if trial.silhouette is not None and trial.groups]
     if not scored:
         raise JobfitError("DBSCAN finds no groups in these jobs at any MinPts; the default method may")
     chosen = max(scored, key=lambda trial: (trial.silhouette, trial.setting))
+    if chosen.silhouette is not None and chosen.silhouette < 0:
+        notes.append("The silhouette is below 0, so these groups say little. Try the default method.")
 
-    ((_, core_groups),) = cloud.groups(epsilon, [chosen.setting])
+    _, core_groups = next(cloud.groups(epsilon, [chosen.setting]))
     is_core = core_groups != NO_PROFILE
     labels = nearest_core_group(cloud.points[is_core], core_groups[is_core], epsilon, points)
-    labels = np.append(ranks_by_size(labels, len(core_groups)), NO_PROFILE)[labels]
+    labels = renumbered(labels, ranks_by_size(labels, len(core_groups)))
     return Grouping(
         axes=axes,
         anchors=_anchors(points, labels, epsilon),
@@ -54,6 +55,16 @@ def group_by_dbscan(columns: Columns, runner: Runner, advance: Callable[[float],
         epsilon=epsilon,
         variance_shares=variance_shares,
     )
+
+
+def _trials(points: Floats, epsilon: float, runner: Runner, advance: Callable[[float], None]) -> list[Trial]:
+    """One for each distinct MinPts, the lowest first."""
+    parts = [part.tolist() for part in np.array_split(MULTIPLES, min(runner.width, _MOST_PARTS))]
+    by_setting = {}
+    for trials in runner.map(_sweep, (points, epsilon), parts):
+        by_setting.update({trial.setting: trial for trial in trials})
+        advance(1 / len(parts))
+    return [by_setting[setting] for setting in sorted(by_setting)]
 
 
 def choose_axes(columns: Columns) -> tuple[tuple[Axis, ...], list[float], list[str]]:
@@ -83,14 +94,14 @@ def choose_axes(columns: Columns) -> tuple[tuple[Axis, ...], list[float], list[s
     return tuple(axes), shares[::-1].tolist(), omissions(reasons) + notes
 
 
-def _standardised(name: str, values: Values) -> Axis:
+def _standardised(name: str, values: Floats) -> Axis:
     median = float(np.nanmedian(values))
     filled = np.where(np.isnan(values), median, values)
     mean, deviation = float(filled.mean()), float(filled.std())
     return Axis(expression=name, centre=mean, scale=deviation, if_unknown=(median - mean) / deviation)
 
 
-def sweep(shared: tuple[Values, float], multiples: Sequence[int]) -> list[Trial]:
+def _sweep(shared: tuple[Floats, float], multiples: Sequence[int]) -> list[Trial]:
     """As in the study, the silhouette counts the noise as one more group."""
     points, epsilon = shared
     cloud = Cloud(points)
@@ -112,7 +123,7 @@ def sweep(shared: tuple[Values, float], multiples: Sequence[int]) -> list[Trial]
     return trials
 
 
-def _anchors(points: Values, labels: Labels, epsilon: float) -> tuple[Anchor, ...]:
+def _anchors(points: Floats, labels: Labels, epsilon: float) -> tuple[Anchor, ...]:
     """A group may have any shape, so it is kept as balls that cover its jobs: one for each cell of a grid."""
     kept = np.flatnonzero(labels != NO_PROFILE)
     kept = kept[some_of(len(kept), MOST_SWEPT_JOBS)]
@@ -124,9 +135,7 @@ def _anchors(points: Values, labels: Labels, epsilon: float) -> tuple[Anchor, ..
         if len(firsts) <= max(_MOST_ANCHORS, 2 ** points.shape[1] * (labels.max() + 1)):
             break
         diameter *= 1.5
-    centres = (
-        np.column_stack([np.bincount(cells, values) for values in points.T]) / np.bincount(cells)[:, None]
-    )
+    centres = means_by_cell(points, cells)
     reaches = np.full(len(firsts), epsilon)
     np.maximum.at(reaches, cells, np.linalg.norm(points - centres[cells], axis=1) * 1.001)
     return tuple(map(Anchor, labels[firsts].tolist(), map(tuple, centres.tolist()), reaches.tolist()))
