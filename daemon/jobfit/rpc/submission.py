@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from jobfit.formats.modules.batch_script import MOST_MODULES, script_modules
 from jobfit.formats.slurm.values import parse_array
+from jobfit.formats.user_word import OPT_OUT_WORDS, word_in_comment
 from jobfit.policy.traits import is_workflow_task, script_digest, text_traits
 from jobfit.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.records.site import Partition, Site
@@ -16,7 +17,6 @@ SCRIPT_LIMIT_BYTES = 16 * 1024
 UNLIMITED_MINUTES = 0xFFFFFFFF
 _TEXT_LIMIT_BYTES = 512
 
-_WORD_IN_COMMENT = re.compile(rb"\bjobfit=(\w+)", re.IGNORECASE)
 _WORD_IN_SCRIPT = re.compile(rb"#(?i:JOBFIT)[ \t=]+(\w+)")
 _GPUS = re.compile(rb"(?:^|[,:/])gpu(?::[^,:=]*[^,:=\d][^,:=]*)?(?:[:=](\d{1,6}))?(?=,|$)")
 
@@ -30,12 +30,14 @@ _TRAIT_OF_FLAG = {
     "memory_per_tres": Trait.MEMORY_PER_GPU,
     "time_min_minutes": Trait.OWN_TIME_MIN,
 }
-_TRAIT_OF_WORD = {"off": Trait.OPTED_OUT, "never": Trait.OPTED_OUT, "retry": Trait.OPTED_IN_TO_RETRY}
+_TRAIT_OF_WORD = dict.fromkeys(OPT_OUT_WORDS, Trait.OPTED_OUT) | {"retry": Trait.OPTED_IN_TO_RETRY}
 
 
 def user_word(message: FitRequest) -> str:
     """What the user said to us, in the comment, else the script, else $JOBFIT."""
-    match = _WORD_IN_COMMENT.search(message.comment) or _WORD_IN_SCRIPT.search(message.script)
+    if message.comment and (word := word_in_comment(message.comment.decode(errors="replace"))):
+        return word
+    match = _WORD_IN_SCRIPT.search(message.script)
     return _text(match[1] if match else message.user_choice).strip().lower()
 
 
