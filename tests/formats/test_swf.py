@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobfit.formats.reading import Reading
 from jobfit.formats.swf import looks_like_swf, read_swf, read_swf_header
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import State
@@ -16,7 +17,8 @@ JOB = "  7  100 20 300  4 250.5 1024  4 600 2048 1 11 12 13 14 15 -1 -1"
 
 def read(lines):
     problems = []
-    return list(read_swf(lines, lambda number, cause: problems.append((number, cause)))), problems
+    runs = list(read_swf(lines, Reading(source="log", on_problem=problems.append)))
+    return runs, [(problem.line, problem.cause) for problem in problems]
 
 
 def with_status(status):
@@ -61,6 +63,11 @@ def test_a_bad_line_is_reported_and_the_rest_is_read(line, cause):
     runs, [(number, reported)] = read([*HEADER, line, "", JOB])
     assert (len(runs), number) == (1, 6)
     assert cause in reported
+
+
+def test_a_long_log_is_not_given_up_while_most_of_it_can_be_read():
+    runs, problems = read([JOB, "8 100 20"] * 10_001)
+    assert len(runs) == len(problems) == 10_001
 
 
 def test_a_job_in_parts_is_counted_once():

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobfit.formats.reading import Reading
 from jobfit.formats.swf import read_swf
 from jobfit.replay.easy import Order, PoolJob, bounded_slowdown, pool_job, simulate_easy
 
@@ -85,5 +86,6 @@ def test_it_agrees_with_a_plain_implementation(jobs, order):
 @pytest.mark.parametrize(("log", "processors", "published"), [("kth-sp2", 100, 92.6), ("ctc-sp2", 338, 49.6)])
 def test_it_reproduces_gaussier_et_al(shared, log, processors, published):
     with gzip.open(shared(f"data/history/{log}.swf.gz"), "rt") as lines:
-        jobs = [job for run in read_swf(lines, pytest.fail) if (job := pool_job(run, processors))]
+        runs = read_swf(lines, Reading(source="log", on_problem=pytest.fail))
+        jobs = [job for run in runs if (job := pool_job(run, processors))]
     assert bounded_slowdown(jobs, simulate_easy(jobs, processors)) == pytest.approx(published, rel=0.03)

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from jobfit.units import DAY, TIB
+from jobfit.formats.reading import LONGEST_JOB_SECONDS
+from jobfit.formats.run_frame import is_doubted
+from jobfit.units import TIB
 
 _c = pl.col
 # Clocks of nodes differ a little, a step outlives its job while it is killed, and a core that is
@@ -14,7 +16,6 @@ _CPU_SLACK_SHARE = 1.05
 _CLOCK_SLACK_SECONDS = 60
 _MOST_BYTES_IN_A_NODE = 64 * TIB
 _MOST_WATTS_OF_A_NODE = 100_000
-_LONGEST_SECONDS = 10 * 365 * DAY
 
 _NODES = _c("nodes").fill_null(1).cast(pl.Float64)
 _SPAN = _c("end_time") - _c("start_time")
@@ -22,7 +23,7 @@ _BAD_PEAK = _c("peak_memory_bytes") > _NODES * _MOST_BYTES_IN_A_NODE
 _IMPOSSIBLE = {
     "cpu_seconds": _c("cpu_seconds")
     > _c("cpus") * (_c("elapsed_seconds") * _CPU_SLACK_SHARE + _CPU_SLACK_SECONDS),
-    "elapsed_seconds": (_c("elapsed_seconds") > _LONGEST_SECONDS)
+    "elapsed_seconds": (_c("elapsed_seconds") > LONGEST_JOB_SECONDS)
     | ((_SPAN >= 0) & (_c("elapsed_seconds") > _SPAN + _CLOCK_SLACK_SECONDS)),
     "end_time": _c("end_time") < pl.coalesce("start_time", "submit_time"),
     "energy_joules": _c("energy_joules")
@@ -41,7 +42,7 @@ def with_doubts(runs: pl.DataFrame, also: Mapping[str, pl.Expr] | None = None) -
     for name, rule in (also or {}).items():
         rules[name] = rules[name] | rule
     for name in set(",".join(runs["doubted"].drop_nulls().unique()).split(",")) - {""}:
-        stated = _c("doubted").str.split(",").list.contains(name)
+        stated = is_doubted(name)
         rules[name] = rules[name] | stated if name in rules else stated
     flags = runs.select((rules[name] & _c(name).is_not_null()).alias(name) for name in sorted(rules))
     raised = [pl.when(flag).then(pl.lit(flag.name)) for flag in flags if flag.any()]

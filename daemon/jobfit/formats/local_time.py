@@ -11,8 +11,7 @@ from jobfit.units import DAY, HOUR
 WEEK = 7 * DAY
 # 1970 began on a Thursday. Add this to a wall clock's reading, and weeks begin on Monday.
 FROM_MONDAY_SECONDS = 3 * DAY
-
-_QUARTER_SECONDS = HOUR // 4
+QUARTER_SECONDS = HOUR // 4  # Every zone changes its offset on a quarter of an hour.
 
 
 def zone_named(name: str) -> ZoneInfo | None:
@@ -37,7 +36,7 @@ def wall_seconds(times: NDArray[np.int64], zone: tzinfo | None) -> NDArray[np.in
     offsets = [_offset_seconds(changes[0], zone)]
     for day in range(changes[0], int(times.max()) + 1, DAY):
         if (offset := _offset_seconds(day + DAY, zone)) != offsets[-1]:
-            quarters = range(day, day + DAY + 1, _QUARTER_SECONDS)
+            quarters = range(day, day + DAY + 1, QUARTER_SECONDS)
             changes.append(next(time for time in quarters if _offset_seconds(time, zone) == offset))
             offsets.append(offset)
     walls: NDArray[np.int64] = times + np.array(offsets)[np.searchsorted(changes, times, "right") - 1]

@@ -14,6 +14,7 @@ from jobfit.formats.reading import NotHistoryError, Problem, Reading, quoted
 from jobfit.formats.run_frame import RUN_FIELDS, frames_of, runs_in
 from jobfit.formats.slurm.sacct_columns import SACCT_COMMAND, losses
 from jobfit.formats.slurm.to_rows import aligned_table, delimited, jobcomp, json_jobs
+from jobfit.formats.slurm.to_rows.layout import find_layout
 from jobfit.formats.slurm.to_runs.stream import run_frames
 from jobfit.formats.source import Text, files_in, open_text
 from jobfit.records.run import Run
@@ -49,11 +50,11 @@ def _table(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
 def _swf(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
     if not swf.looks_like_swf(text.head):
         return None
-    return map(with_doubts, frames_of(swf.read_swf(text.lines(), reading.report)))
+    return map(with_doubts, frames_of(swf.read_swf(text.lines(), reading)))
 
 
 def _delimited(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
-    if (layout := delimited.find_layout(text.head, reading)) is None:
+    if (layout := find_layout(text.head, reading)) is None:
         return None
     frames = run_frames(delimited.read_rows(text, layout, reading), reading)
     return _noting_losses(frames, losses(layout.wanted), reading)

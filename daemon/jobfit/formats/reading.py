@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jobfit.errors import JobfitError
-from jobfit.units import MIB, TIB
+from jobfit.units import DAY, MIB, TIB
 
 MAX_LINE_BYTES = 16 * MIB
 MAX_JSON_JOB_BYTES = 256 * MIB
@@ -12,6 +12,11 @@ MAX_JSON_DEPTH = 64
 MAX_STEPS = 1_000_000
 MAX_TEXT_BYTES = TIB
 MAX_EXPANSION = 1000
+# Above any real value, and low enough for every count and size to fit a 64-bit integer.
+LARGEST_NUMBER = 2**62
+LONGEST_JOB_SECONDS = 10 * 365 * DAY
+LINES_BEFORE_HEADER = 50  # Room for a prompt, a title or remarks.
+_QUOTED_CHARACTERS = 40
 # Trouble is slow to report, so a file that holds little else is given up.
 _MAX_PROBLEMS_BEYOND_ROWS = 10_000
 
@@ -44,7 +49,7 @@ class Reading:
     columns: tuple[str, ...] = ()  # For a file with no header.
     delimiter: str | None = None
     tag_columns: tuple[str, ...] = ("AdminComment", "Comment")  # Comment is the user's to write.
-    rows: int = 0
+    rows: int = 0  # Those that could be read.
     problems: int = 0
     first_cause: str = ""
 
@@ -60,4 +65,4 @@ class Reading:
 
 
 def quoted(value: str) -> str:
-    return repr(value if len(value) <= 40 else value[:40] + "...")
+    return repr(value if len(value) <= _QUOTED_CHARACTERS else value[:_QUOTED_CHARACTERS] + "...")

@@ -8,10 +8,16 @@ from pathlib import Path
 
 import polars as pl
 
-from jobfit.formats.reading import Problem, Reading, quoted
-from jobfit.formats.slurm.values import LARGEST_NUMBER, parse_state
+from jobfit.formats.reading import (
+    LARGEST_NUMBER,
+    LINES_BEFORE_HEADER,
+    LONGEST_JOB_SECONDS,
+    Problem,
+    Reading,
+    quoted,
+)
+from jobfit.formats.slurm.values import parse_state
 from jobfit.formats.source import open_text
-from jobfit.units import DAY
 
 _REQUIRED = ("job", "elapsed_seconds", "cpu_seconds")
 JOB_TEXTS = ("job", "group", "user", "account", "partition", "source", "state")
@@ -23,8 +29,8 @@ READINGS = (
 _COLUMNS = (*JOB_TEXTS, *JOB_NUMBERS, *READINGS)
 _DELIMITERS = ",;\t|"
 _UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
-_LONGEST_SECONDS = 3650 * DAY
-_LINES_BEFORE_HEADER = 20
+_LARGEST = {"elapsed_seconds": LONGEST_JOB_SECONDS, "gpu_utilization": 1}
+_HTCONDOR_STATES = {"removed": "cancelled", "held": "suspended", "idle": "pending"}
 _ROWS_THAT_VOTE = 10_000
 
 
@@ -54,7 +60,7 @@ def _plain(name: str) -> str:
 def _header(lines: pl.Series, reading: Reading) -> tuple[int, str, list[str]]:
     """A title, comments or a spreadsheet's `sep=` may come first."""
     missing = list(_REQUIRED)
-    for number, line in enumerate(lines.head(_LINES_BEFORE_HEADER), start=1):
+    for number, line in enumerate(lines.head(LINES_BEFORE_HEADER), start=1):
         for delimiter in _DELIMITERS:
             names = [_plain(name) for name in line.split(delimiter)]
             missing = min(missing, [name for name in _REQUIRED if name not in names], key=len)
@@ -115,8 +121,7 @@ def _numbers(rows: pl.DataFrame, name: str, has_decimal_commas: bool, reading: R
     numbers = text.cast(pl.Float64, strict=False)
     if has_decimal_commas or numbers.null_count() > text.null_count():
         numbers = _as_a_spreadsheet_writes(text, has_decimal_commas)
-    most = _LONGEST_SECONDS if name == "elapsed_seconds" else LARGEST_NUMBER
-    most = 1 if name == "gpu_utilization" else most
+    most = _LARGEST.get(name, LARGEST_NUMBER)
     is_valid = numbers.is_between(0, most).fill_null(False)
     for line, value in rows.filter(~is_valid & text.is_not_null()).select("line", name).iter_rows():
         if value.lower() not in _UNKNOWN or name == "elapsed_seconds":
@@ -150,7 +155,7 @@ def _states(rows: pl.DataFrame, reading: Reading) -> pl.Series:
     """One that is not understood is taken for suspended, which never makes a zombie."""
     states = {}
     for line, text in rows.select("line", "state").drop_nulls().unique("state", keep="first").iter_rows():
-        word = {"removed": "cancelled", "held": "suspended", "idle": "pending"}.get(text.lower(), text)
+        word = _HTCONDOR_STATES.get(text.lower(), text)
         try:
             state = parse_state(word)
         except ValueError:

@@ -21,6 +21,7 @@ from jobfit.units import KIB, MIB, show_bytes
 STANDARD_INPUT = Path("-")
 BLOCK_CHARACTERS = 8 * MIB
 _PIECE_CHARACTERS = 256 * KIB
+_PARTS_OF_A_PIECE = 16  # Damage costs the text of the read that meets it, so each read is small.
 _EXPANSION_CHECKED_FROM_BYTES = 32 * MIB
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 
@@ -85,6 +86,19 @@ _OTHER_KINDS = {
 }
 
 
+def _unpacked(file: io.BufferedReader) -> Any:
+    first_bytes = file.peek(8)
+    for sign, unpack in _UNPACKERS.items():
+        if first_bytes.startswith(sign):
+            return unpack(file)
+    return file
+
+
+def _is_binary(sample: str) -> bool:
+    odd = sum(each == "\ufffd" or not (each.isprintable() or each.isspace()) for each in sample)
+    return odd > len(sample) / 5
+
+
 class Text:
     """`head` may be looked at freely; the text itself can be gone through once."""
 
@@ -93,12 +107,8 @@ class Text:
         self._file = file
         self._characters = 0
         self._damage: JobfitError | None = None
-        binary: Any = io.BufferedReader(file, 64 * KIB)
         try:
-            magic = binary.peek(8)
-            binary = next((un for sign, un in _UNPACKERS.items() if magic.startswith(sign)), lambda f: f)(
-                binary
-            )
+            binary = _unpacked(io.BufferedReader(file, 64 * KIB))
             first_bytes = binary.peek(512)
         except _DAMAGE as error:
             raise self._damaged(error) from None
@@ -111,9 +121,8 @@ class Text:
             raise self._damage
         if not self.head.strip():
             raise NotHistoryError(f"{name} is empty")
-        sample = self.head[: 4 * KIB]
-        if sum(not (c.isprintable() or c.isspace()) or c == "\ufffd" for c in sample) > len(sample) / 5:
-            raise NotHistoryError(f"{name} is binary, not a text file of jobs")
+        if _is_binary(self.head[: 4 * KIB]):
+            raise NotHistoryError(f"{name} is binary, not text")
 
     def pieces(self) -> Iterator[str]:
         """Damage is raised only after all that came before it has been given."""
@@ -158,7 +167,9 @@ class Text:
     def _read_piece(self) -> str:
         parts: list[str] = []
         try:
-            while len(parts) < 16 and (part := self._stream.read(_PIECE_CHARACTERS // 16)):
+            while len(parts) < _PARTS_OF_A_PIECE and (
+                part := self._stream.read(_PIECE_CHARACTERS // _PARTS_OF_A_PIECE)
+            ):
                 parts.append(part)
         except (*_DAMAGE, UnicodeError) as error:
             self._damage = self._damaged(error)

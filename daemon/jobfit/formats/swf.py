@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
+from jobfit.formats.reading import LARGEST_NUMBER, Reading, quoted
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import PeakKind, Run, State
 from jobfit.units import KIB
@@ -26,7 +27,6 @@ _STATUS_SAMPLE_LINES = 5000
 # Far above real values, and low enough that what is made of them fits a 64-bit column.
 _LARGEST_VALUE = 2**35
 _MOST_PROCESSORS = 2**26
-_LARGEST_PRODUCT = 2**62
 
 
 class _Line(NamedTuple):
@@ -97,8 +97,7 @@ def read_swf_header(lines: Iterable[str]) -> SwfHeader:
     return header
 
 
-def read_swf(lines: Iterable[str], on_problem: Callable[[int, str], None]) -> Iterator[Run]:
-    """`on_problem` gets the number and the cause of each line that cannot be read."""
+def read_swf(lines: Iterable[str], reading: Reading) -> Iterator[Run]:
     rest = iter(lines)
     head = list(islice(rest, _STATUS_SAMPLE_LINES))
     exit_statuses = _holds_exit_statuses(head)
@@ -110,8 +109,9 @@ def read_swf(lines: Iterable[str], on_problem: Callable[[int, str], None]) -> It
             try:
                 line = _parse(text)
             except ValueError as error:
-                on_problem(number, str(error))
+                reading.report(number, str(error))
                 continue
+            reading.rows += 1
             if not (header.repeats_parts and line.status in _PART_STATUSES):
                 yield _run(line, header.start_time, exit_statuses)
 
@@ -135,7 +135,7 @@ def _parse(text: str) -> _Line:
             value = math.nan
         if not abs(value) < _LARGEST_VALUE:
             cause = "is not a number" if math.isnan(value) else "is too large"
-            raise ValueError(f"{name.replace('_', ' ')} {field[:40]!r} {cause}")
+            raise ValueError(f"{name.replace('_', ' ')} {quoted(field)} {cause}")
         values.append(value)
     line = _Line._make(values)
     if line.job_number < 0:
@@ -143,7 +143,7 @@ def _parse(text: str) -> _Line:
     processors = max(line.allocated_processors, line.requested_processors)
     if processors > _MOST_PROCESSORS:
         raise ValueError(f"{processors:.0f} processors are too many")
-    if processors * max(line.used_memory, line.requested_memory) * KIB > _LARGEST_PRODUCT:
+    if processors * max(line.used_memory, line.requested_memory) * KIB > LARGEST_NUMBER:
         raise ValueError("its memory is too large")
     return line
 

@@ -1,1 +1,1 @@
-"""Brings history into the store, from files and from a live scheduler."""
+"""Brings a live scheduler's history into the store."""

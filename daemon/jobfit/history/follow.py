@@ -48,15 +48,14 @@ class Follower:
         self._prefix = f"{name}: "
         self._ended_runs = ended_runs
         self._largest_window_seconds = int(window_hours * HOUR)
-        marks = read_marks(store, self._prefix)
-        self._saved = Position(**marks) if marks else None
         self.added = Added()
 
     def resume(self) -> Position | None:
-        return self._saved and Position(**asdict(self._saved))
+        marks = read_marks(self._store, self._prefix)
+        return Position(**marks) if marks else None
 
     def begin(self, first_time: int, now: int) -> Position:
-        first_time = max(first_time, DAY)
+        first_time = max(first_time, DAY)  # The first day of 1970 reads as "never".
         reread_time = max(first_time, now - _REREAD_AFTER_SECONDS)
         return Position(first_time, first_time, first_time, reread_time, self._largest_window_seconds)
 
@@ -76,9 +75,11 @@ class Follower:
             raise
         self._add(runs)
         end_times = [run.end_time for run in runs if run.end_time is not None]
+        # A record that is not whole yet must be in the next window too.
         awaited = [run.end_time for run in runs if run.end_time is not None and not run.has_ended]
         has_news = any(time > position.read_time for time in end_times)
-        position.complete_time = min([max([position.complete_time, *end_times]), *awaited, end_time])
+        newest_time = max([position.complete_time, *end_times])
+        position.complete_time = min([newest_time, *awaited, end_time])
         position.read_time = end_time
         position.window_seconds = min(2 * window_seconds, self._largest_window_seconds)
         self._save(position)

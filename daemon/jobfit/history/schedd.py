@@ -34,23 +34,33 @@ def follow(store: Store, schedd: Schedd, cluster: str, first_time: int, now: int
     """Read what has ended since the last call, or else since `first_time`."""
     prefix = _prefix(schedd)
     marks = read_marks(store, prefix)
-    since = f"EnteredCurrentStatus < {marks.get('first_time', first_time)}"
+    first_time = marks.get("first_time", first_time)
+    since = f"EnteredCurrentStatus < {first_time}"
     if "stop_cluster" in marks:
         since = f"ClusterId == {marks['stop_cluster']} && ProcId == {marks['stop_proc']}"
     ads = schedd.history("true", RUN_ATTRIBUTES, _MOST_ADS, since)
-    ids: list[tuple[Any, Any]] = [(ad.values.get("clusterid"), ad.values.get("procid")) for ad in ads]
-    last = (marks.get("last_cluster"), marks.get("last_proc"))
-    has_gap = "last_cluster" in marks and last not in ids and bool(ads)
-    news = ads[: ids.index(last)] if "last_cluster" in marks and last in ids else ads
+    ids = [(ad.values.get("clusterid"), ad.values.get("procid")) for ad in ads]
+    news, has_gap = ads, False
+    if "last_cluster" in marks and ads:
+        last = marks["last_cluster"], marks["last_proc"]
+        has_gap = last not in ids
+        news = ads if has_gap else ads[: ids.index(last)]
     added = _add(store, reversed(news), schedd.name(), cluster, on_bad_ad)
     if news:
-        whole = (pair for pair in ids if type(pair[0]) is type(pair[1]) is int)
-        moved = {"first_time": marks.get("first_time", first_time)} | ({"gap_time": now} if has_gap else {})
-        for name, (cluster_id, proc_id) in zip(("last", "stop"), whole, strict=False):
-            moved |= {f"{name}_cluster": cluster_id, f"{name}_proc": proc_id}
+        moved = {"first_time": first_time, **_newest_two(ids)}
+        if has_gap:
+            moved["gap_time"] = now
         # After the runs, so that a crash between the two only means reading them again.
         write_marks(store, prefix, moved)
     return Read(added, has_gap)
+
+
+def _newest_two(ids: list[tuple[Any, Any]]) -> dict[str, int]:
+    sound = [(cluster, proc) for cluster, proc in ids if type(cluster) is int and type(proc) is int]
+    marks = {}
+    for name, (cluster, proc) in zip(("last", "stop"), sound, strict=False):
+        marks |= {f"{name}_cluster": cluster, f"{name}_proc": proc}
+    return marks
 
 
 def last_gap_time(store: Store, schedd: Schedd) -> int | None:

@@ -105,7 +105,8 @@ class ProfileSet:
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
-            raise JobfitError(f"not a set of profiles: {place}{': ' * bool(place)}{first['msg']}") from None
+            cause = f"{place}: {first['msg']}" if place else first["msg"]
+            raise JobfitError(f"not a set of profiles: {cause}") from None
         if fault := _fault(found):
             raise JobfitError(f"not a set of profiles: {fault}")
         return found

@@ -1,9 +1,9 @@
 """The audit log: every change that jobfit made to a job."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 
-from sqlalchemy import ColumnElement, Connection, column, insert, or_, select, table
+from sqlalchemy import ColumnElement, Connection, column, func, insert, or_, select, table
 
 from jobfit.records.change import Action, Change
 from jobfit.store.database import Store
@@ -42,6 +42,14 @@ def changes_of(store: Store, decision_id: str) -> list[Change]:
 def find_changes(store: Store, wanted: RunFilter) -> list[Change]:
     """By time, user, job and cluster."""
     return _changes(store, *_conditions(wanted))
+
+
+def count_changes(store: Store, cluster: str, actions: Sequence[Action], since_time: float) -> int:
+    query = select(func.count()).where(
+        AUDIT.c.cluster == cluster, AUDIT.c.time > since_time, AUDIT.c.action.in_(list(map(str, actions)))
+    )
+    with store.engine.connect() as connection:
+        return connection.execute(query).scalar_one()
 
 
 def _conditions(wanted: RunFilter) -> Iterator[ColumnElement[bool]]:

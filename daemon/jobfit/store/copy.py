@@ -9,11 +9,11 @@ import polars as pl
 from sqlalchemy import Connection, MetaData, Table, delete, func, insert, select, text
 
 from jobfit.formats.run_frame import RUNS_IN_A_FRAME, frame_of_rows
-from jobfit.store.database import Store, StoreError, is_url
+from jobfit.store.database import FILE_MODE, Store, StoreError, is_url
 from jobfit.store.marks import MARKS
 from jobfit.store.migrate import VERSION_TABLE
 from jobfit.store.run_table import RUN_COLUMNS, RUNS
-from jobfit.store.run_writer import insert_frame
+from jobfit.store.run_writer import insert_runs
 
 _ROWS_AT_A_TIME = 500
 
@@ -26,11 +26,7 @@ def copy_store(
         schema = MetaData()
         schema.reflect(writer)
         tables = [table for name, table in sorted(schema.tables.items()) if name != VERSION_TABLE]
-        if any(
-            writer.execute(select(1).select_from(table).limit(1)).first()
-            for table in tables
-            if table.name != MARKS.name
-        ):
+        if any(_has_rows(writer, table) for table in tables if table.name != MARKS.name):
             raise StoreError(f"the store {target.name} is not empty; copy into a new one")
         reader.exec_driver_sql(
             "BEGIN" if source.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
@@ -46,12 +42,16 @@ def copy_store(
     return counts
 
 
+def _has_rows(connection: Connection, table: Table) -> bool:
+    return connection.execute(select(1).select_from(table).limit(1)).first() is not None
+
+
 def _copy_runs(reader: Connection, target: Store, writer: Connection, on_rows: Callable[[int], None]) -> int:
     query = select(*RUN_COLUMNS, RUNS.c.id, RUNS.c.last_time).execution_options(yield_per=RUNS_IN_A_FRAME)
     count = 0
     for rows in reader.execute(query).partitions():
         ids = {"id": pl.Series([row[-2] for row in rows]), "last_time": pl.Series([row[-1] for row in rows])}
-        insert_frame(target, writer, RUNS.name, frame_of_rows(rows).with_columns(**ids))
+        insert_runs(target, writer, frame_of_rows(rows).with_columns(**ids))
         count += len(rows)
         on_rows(len(rows))
     return count
@@ -59,9 +59,8 @@ def _copy_runs(reader: Connection, target: Store, writer: Connection, on_rows: C
 
 def _copy_table(reader: Connection, writer: Connection, table: Table) -> int:
     count = 0
-    for rows in (
-        reader.execute(select(table).execution_options(yield_per=_ROWS_AT_A_TIME)).mappings().partitions()
-    ):
+    query = select(table).execution_options(yield_per=_ROWS_AT_A_TIME)
+    for rows in reader.execute(query).mappings().partitions():
         writer.execute(insert(table), list(map(dict, rows)))
         count += len(rows)
     if count and "id" in table.c and writer.dialect.name == "postgresql":
@@ -80,7 +79,7 @@ def back_up(store: Store, path: Path, on_rows: Callable[[int], None] = lambda co
     with tempfile.TemporaryDirectory(prefix=".jobfit-", dir=_folder_of(path)) as folder:
         partial = Path(folder, "store")
         if store.is_sqlite:
-            partial.touch(0o660)
+            partial.touch(FILE_MODE)
             with store.engine.connect() as connection:
                 connection.execute(text("VACUUM INTO :path"), {"path": str(partial)})
         else:

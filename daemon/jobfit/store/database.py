@@ -14,10 +14,11 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from jobfit.errors import JobfitError
 from jobfit.extras import require
 from jobfit.store.migrate import SchemaError, migrate
+from jobfit.units import MIB
 
-LOCK_WAIT_SECONDS = 30.0
+_LOCK_WAIT_SECONDS = 30.0
 # It holds every user's job names, so others on the machine may not read it.
-_FILE_MODE = 0o660
+FILE_MODE = 0o660
 _SQLITE_FAULTS = {
     sqlite3.SQLITE_BUSY: "is locked by another process; try again when that has finished",
     sqlite3.SQLITE_FULL: "cannot grow, because its disk is full; free some space and run this again",
@@ -27,6 +28,7 @@ _SQLITE_FAULTS = {
     sqlite3.SQLITE_CANTOPEN: "cannot be opened: this user needs to read the file and write its folder",
     sqlite3.SQLITE_IOERR: "cannot be read or written: its disk is full, over quota or failing",
 }
+_POSTGRESQL_LOCK_NOT_AVAILABLE = "55P03"
 # A server or network that vanishes is noticed in about half a minute, which also bounds a stale lease.
 _POSTGRESQL_DEFAULTS = {
     "connect_timeout": "10",
@@ -57,7 +59,7 @@ class Store:
         event.listen(engine, "handle_error", self._translate)
 
     @classmethod
-    def open(cls, location: str, *, create: bool, lock_wait_seconds: float = LOCK_WAIT_SECONDS) -> Self:
+    def open(cls, location: str, *, create: bool, lock_wait_seconds: float = _LOCK_WAIT_SECONDS) -> Self:
         """Open a path or URL, and bring its schema up to date."""
         url = _parse_url(location) if is_url(location) else URL.create("sqlite", database=location)
         if url.get_backend_name() == "sqlite":
@@ -84,9 +86,9 @@ class Store:
                 migrate(connection, create=create)
         except JobfitError as error:
             self.close()
-            raise (
-                StoreError(f"the store {self.name} {error}") if isinstance(error, SchemaError) else error
-            ) from None
+            if isinstance(error, SchemaError):
+                raise StoreError(f"the store {self.name} {error}") from None
+            raise
         return self
 
     @property
@@ -96,7 +98,7 @@ class Store:
     def error(self, fault: BaseException) -> StoreError:
         """A driver's exception as one clear line."""
         cause = _SQLITE_FAULTS.get(getattr(fault, "sqlite_errorcode", 0) & 0xFF)
-        if getattr(fault, "sqlstate", None) == "55P03":
+        if getattr(fault, "sqlstate", None) == _POSTGRESQL_LOCK_NOT_AVAILABLE:
             cause = _SQLITE_FAULTS[sqlite3.SQLITE_BUSY]
         first_line = str(fault).strip().partition("\n")[0]
         return StoreError(f"the store {self.name} {cause or f'failed: {first_line}'}")
@@ -140,7 +142,7 @@ def _ensure_file(path: Path, create: bool) -> None:
         if not create:
             raise StoreError(f"there is no store at {path}; name history files, or a store with --store")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(_FILE_MODE)
+        path.touch(FILE_MODE)
         if os.geteuid() == 0:  # The daemon's user owns the folder, and must be able to write the store.
             folder = path.parent.stat()
             with contextlib.suppress(OSError):  # As on NFS, where root is nobody.
@@ -158,8 +160,8 @@ def _sqlite_engine(path: str, lock_wait_seconds: float) -> Engine:
     def configure(connection: sqlite3.Connection, _: Any) -> None:
         # With a write-ahead log this cannot corrupt the store; a power cut may lose the last commits.
         connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA cache_size = -32768")
-        connection.execute("PRAGMA journal_size_limit = 67108864")
+        connection.execute("PRAGMA cache_size = -32768")  # In KiB.
+        connection.execute(f"PRAGMA journal_size_limit = {64 * MIB}")
 
     return engine
 

@@ -13,7 +13,7 @@ from jobfit.records.request import Memory
 from jobfit.records.run import Run
 from jobfit.store.audit import add_change, was_rescued
 from jobfit.store.database import Store
-from jobfit.store.run_table import is_one_of
+from jobfit.store.lists import is_one_of
 from jobfit.tag import TagState
 
 DECISIONS = table(
@@ -104,7 +104,7 @@ def arms_of(store: Store, decision_ids: Collection[str]) -> dict[str, str]:
 def recover_tags(store: Store, clusters: Collection[str], runs: list[Run]) -> None:
     """Give back the tags that accounting lost, as it does when Jobstats overwrites their field."""
     # HTCondor loses none, and its schedds use the same ids.
-    untagged = [run for run in runs if run.tag is None and run.submit_time and "#" not in run.raw_job_id]
+    untagged = [run for run in runs if run.tag is None and run.submit_time and not run.is_from_htcondor]
     decision_of = dict(claimed_by(store, {run.array_job_id or run.job_id for run in untagged}, clusters))
     for run in untagged:
         decision = decision_of.get(run.array_job_id or run.job_id)

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from sqlalchemy import Connection, text
 
-from jobfit.store.database import Store, StoreError
+from jobfit.store.database import FILE_MODE, Store, StoreError
 
 
 class Lease:
@@ -37,7 +37,7 @@ class _FileLock:
             self.release()
         if self._descriptor is None:
             try:
-                self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o660)
+                self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, FILE_MODE)
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:
                 self.release()

@@ -20,7 +20,7 @@ def is_same_run(one: Run, other: Run) -> bool:
     """The key is cluster, raw id and submit time. Where a record lacks a part of it, the rest decides."""
     if one.cluster and other.cluster and one.cluster != other.cluster:
         return False
-    if "#" in one.raw_job_id or "#" in other.raw_job_id:
+    if one.is_from_htcondor or other.is_from_htcondor:
         return _is_same_htcondor_run(one, other)
     if not {one.raw_job_id, one.job_id} & {other.raw_job_id, other.job_id}:
         return False
@@ -30,7 +30,7 @@ def is_same_run(one: Run, other: Run) -> bool:
         if None not in (times := (getattr(one, name), getattr(other, name))):
             return bool(times[0] == times[1])
     outcomes = ((one.state, other.state), (one.elapsed_seconds, other.elapsed_seconds))
-    return not (one.has_ended and other.has_ended) or all(a == b or None in (a, b) for a, b in outcomes)
+    return not (one.has_ended and other.has_ended) or all(_agree(*pair) for pair in outcomes)
 
 
 def _is_same_htcondor_run(one: Run, other: Run) -> bool:
@@ -42,8 +42,12 @@ def _is_same_htcondor_run(one: Run, other: Run) -> bool:
         len(schedds) < 2
         and not are_two_attempts
         and (one.job_id, one.submit_time) == (other.job_id, other.submit_time)
-        and (one.start_time == other.start_time or None in (one.start_time, other.start_time))
+        and _agree(one.start_time, other.start_time)
     )
+
+
+def _agree(one: object, other: object) -> bool:
+    return one is None or other is None or one == other
 
 
 def _are_different_users(one: str | None, other: str | None) -> bool:
@@ -60,12 +64,14 @@ def _is_cut_from(short: object, whole: object) -> bool:
 
 
 def _progress(run: Run) -> tuple[int, int]:
+    """Sorts waiting before running, by how long, and that before ended."""
     if run.has_ended:
         return 2, 0
     return (0, 0) if run.state is State.PENDING else (1, run.elapsed_seconds or 0)
 
 
 def _is_whole(raw_job_id: str) -> bool:
+    """Not a task's shown id in its place, nor an HTCondor id with no schedd."""
     return raw_job_id.isdigit() or raw_job_id.find("#") > 0
 
 

@@ -25,7 +25,7 @@ _TYPES = {
         "bytewise_text": 'TEXT COLLATE "C"',
     },
 }
-_POSTGRESQL_LOCK = 0x6A6F62666974
+_POSTGRESQL_LOCK = int.from_bytes(b"jobfit")
 
 
 class SchemaError(JobfitError):

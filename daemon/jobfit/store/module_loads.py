@@ -39,6 +39,7 @@ _PUT_LOG = text(
     "ON CONFLICT (head, digest) DO UPDATE SET size = excluded.size"
 )
 _IDS_IN_A_QUERY = 2000
+_MOST_QUOTAS_REMEMBERED = 100_000
 # Against a quota, long text counts as several rows.
 _CHARACTERS_IN_A_ROW = 200
 
@@ -108,7 +109,8 @@ class LoadWriter:
         for key, tally in fold.items():
             set_id = sets[key.user, key.modules]
             if rows_per_day:
-                cost = (ids[key] not in known_loads) + (set_id not in known_sets and rows_of_set(key.modules))
+                cost = 0 if ids[key] in known_loads else 1
+                cost += 0 if set_id in known_sets else rows_of_set(key.modules)
                 whose = key.user, key.day
                 so_far = used.get(whose) or self._used_by(whose)
                 if cost and so_far + cost > rows_per_day:
@@ -124,7 +126,9 @@ class LoadWriter:
             for statement, values in statements:
                 if values:
                     connection.execute(statement, values)
-        self._rows_used = (self._rows_used if len(self._rows_used) < 100_000 else {}) | used
+        if len(self._rows_used) >= _MOST_QUOTAS_REMEMBERED:
+            self._rows_used.clear()
+        self._rows_used.update(used)
         return refused
 
     def _load_row(

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from sqlalchemy import (
@@ -22,8 +22,8 @@ from sqlalchemy import (
 
 from jobfit.store.database import Store
 from jobfit.store.decisions import DECISIONS
+from jobfit.store.lists import is_one_of
 from jobfit.store.module_loads import LOADS, SETS
-from jobfit.store.run_table import is_one_of
 
 
 def _text(column: ColumnElement[Any]) -> ColumnElement[str]:
@@ -126,21 +126,18 @@ def first_load_time(store: Store) -> float | None:
         return connection.execute(select(func.min(LOADS.c.first_time))).scalar()
 
 
-def modules_at_submit(
-    store: Store, job_ids: Sequence[str]
-) -> Iterator[tuple[str, str, str, float, list[str]]]:
-    """The cluster, id, user and time of each job's decision, with the modules that it inherited or named."""
-    columns = DECISIONS.c
-    query = select(columns.cluster, columns.job_id, columns.user, columns.time, columns.body)
+class ModulesAtSubmit(NamedTuple):
+    cluster: str
+    job_id: str
+    user: str
+    time: float
+    modules: list[str]  # Those that the job inherited, and those that its script names.
+
+
+def modules_at_submit(store: Store, job_ids: Sequence[str]) -> Iterator[ModulesAtSubmit]:
+    query = select(DECISIONS).where(is_one_of(store, DECISIONS.c.job_id, job_ids))
     with store.engine.connect() as connection:
-        for cluster, job_id, user, time, body in connection.execute(
-            query.where(is_one_of(store, columns.job_id, job_ids))
-        ):
-            request = json.loads(body)["request"]
-            yield (
-                cluster,
-                job_id,
-                user,
-                time,
-                [*request.get("modules", ()), *request.get("script_modules", ())],
-            )
+        for row in connection.execute(query):
+            request = json.loads(row.body)["request"]
+            modules = [*request.get("modules", ()), *request.get("script_modules", ())]
+            yield ModulesAtSubmit(row.cluster, row.job_id, row.user, row.time, modules)

@@ -8,23 +8,23 @@ from typing import Any
 import polars as pl
 from sqlalchemy import Connection, delete, func, select, union_all, update
 
-from jobfit.formats.run_frame import RUN_FIELDS, frame_of_rows, row_of, run_of
-from jobfit.records.run import UNFINISHED_STATES, Run
+from jobfit.formats.run_frame import HAS_ENDED, RUN_FIELDS, frame_of_rows, row_of, run_of
+from jobfit.records.run import Run
 from jobfit.store.database import Store
+from jobfit.store.lists import is_one_of
 from jobfit.store.marks import MARKS
 from jobfit.store.merge import is_same_run, merge
-from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_COLUMNS, RUNS, is_one_of
+from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_COLUMNS, RUNS
 
 # Small enough that the daemon waits a fraction of a second for its turn to write.
 _RUNS_IN_A_TRANSACTION = 10_000
-_RUNS_IN_A_STATEMENT = 25  # Every SQLite takes 999 parameters.
+_RUNS_IN_A_STATEMENT = 20  # Every SQLite takes 999 parameters.
 _MOST_CANDIDATES = 200  # Only an id that is used again and again, with no submit times, has more.
 _RAW, _JOB_ID, _SUBMIT = (RUN_FIELDS.index(name) for name in ("raw_job_id", "job_id", "submit_time"))
 
 _c = pl.col
-_HAS_ENDED = pl.coalesce(~_c("state").is_in(list(UNFINISHED_STATES)), _c("end_time").is_not_null())
 _LAST_TIME = (
-    pl.when(_HAS_ENDED)
+    pl.when(HAS_ENDED)
     .then(pl.max_horizontal("end_time", "start_time", "submit_time").fill_null(0))
     .otherwise(NOT_ENDED)
 )
@@ -98,17 +98,23 @@ def _add_batch(store: Store, connection: Connection, batch: pl.DataFrame) -> Add
     replaced_ids = [record.stored_id for record in changed if record.stored_id is not None]
     if replaced_ids:
         connection.execute(delete(RUNS).where(RUNS.c.id.in_(replaced_ids)))
+    written, last_id = _numbered(fresh, changed, last_id)
+    insert_runs(store, connection, written.with_columns(last_time=_LAST_TIME))
+    connection.execute(update(MARKS).where(is_last_id).values(value=last_id))
+    return added
+
+
+def _numbered(fresh: pl.DataFrame, changed: list[_Record], last_id: int) -> tuple[pl.DataFrame, int]:
+    """All the rows to write with their ids, new ones in the order of the batch, and the last id given."""
     if renumbered := [record for record in changed if record.place is not None]:
-        places = pl.Series("place", [record.place for record in renumbered], fresh.schema["place"])
+        places = pl.Series("place", [record.place for record in renumbered], fresh["place"].dtype)
         rows = frame_of_rows([record.row for record in renumbered]).insert_column(0, places)
         fresh = pl.concat([fresh, rows]).sort("place")
     written = fresh.drop("place").with_columns(id=pl.int_range(last_id + 1, last_id + 1 + fresh.height))
     if kept := [record for record in changed if record.place is None]:
         kept_ids = pl.Series("id", [record.stored_id for record in kept], pl.Int64)
         written = pl.concat([frame_of_rows([record.row for record in kept]).with_columns(kept_ids), written])
-    insert_frame(store, connection, "runs", written.with_columns(last_time=_LAST_TIME))
-    connection.execute(update(MARKS).where(is_last_id).values(value=last_id + fresh.height))
-    return added
+    return written, last_id + fresh.height
 
 
 def _stored_with_ids(
@@ -170,12 +176,12 @@ def _absorb(suspects: pl.DataFrame, known: list[_Record], added: Added) -> list[
     return [record for record in records if record.is_changed]
 
 
-def insert_frame(store: Store, connection: Connection, table: str, frame: pl.DataFrame) -> None:
+def insert_runs(store: Store, connection: Connection, frame: pl.DataFrame) -> None:
     """The driver's quickest way, inside the connection's transaction."""
     if frame.is_empty():
         return
     frame = frame.select(column.name for column in frame if column.null_count() < frame.height)
-    into = "{} ({})".format(table, ", ".join(f'"{name}"' for name in frame.columns))
+    into = "{} ({})".format(RUNS.name, ", ".join(f'"{name}"' for name in frame.columns))
     cursor: Any = connection.connection.cursor()
     try:
         if store.is_sqlite:

@@ -1,19 +1,19 @@
 """Taking things out of the store: by age, or all that is one user's."""
 
-from sqlalchemy import ColumnElement, TableClause, and_, column, delete, func, or_, select, table
+from sqlalchemy import ColumnElement, TableClause, and_, delete, func, or_, select
 
+from jobfit.store.audit import AUDIT
+from jobfit.store.choices import CHOICES
 from jobfit.store.database import Store, StoreError
+from jobfit.store.decisions import DECISIONS
+from jobfit.store.journal import JOURNAL, SNAPSHOTS
 from jobfit.store.module_loads import erase_loads, prune_loads
 from jobfit.store.run_table import NOT_ENDED, RUNS
-from jobfit.store.watched import ROUNDS, WATCHED
+from jobfit.store.watched import ROUNDS, WATCHED, ZOMBIE_MODELS
 
 _ROWS_IN_A_TRANSACTION = 10_000
-_DECISIONS, _AUDIT = (
-    table(name, column("id"), column("time"), column("user")) for name in ("decisions", "audit")
-)
-_CHOICES = table("choices", column("user"))
 # What the daemon has learned, from every user together. It learns afresh from the runs that are left.
-_LEARNED = (table("snapshots"), table("journal"), table("zombie_models"))
+_LEARNED = (SNAPSHOTS, JOURNAL, ZOMBIE_MODELS)
 
 
 def prune(store: Store, before_time: int, *, dry_run: bool = False) -> dict[str, int]:
@@ -25,11 +25,10 @@ def prune(store: Store, before_time: int, *, dry_run: bool = False) -> dict[str,
             RUNS.c.last_time == NOT_ENDED, func.coalesce(RUNS.c.start_time, RUNS.c.submit_time) < before_time
         ),
     )
-    old = {RUNS: is_old_run} | {rows: rows.c.time < before_time for rows in (_DECISIONS, _AUDIT, ROUNDS)}
+    old = {RUNS: is_old_run} | {rows: rows.c.time < before_time for rows in (DECISIONS, AUDIT, ROUNDS)}
     old[WATCHED] = WATCHED.c.end_time < before_time
-    counts = {
-        rows.name: (_count if dry_run else _delete)(store, rows, is_old) for rows, is_old in old.items()
-    }
+    remove = _count if dry_run else _delete
+    counts = {rows.name: remove(store, rows, is_old) for rows, is_old in old.items()}
     return counts | prune_loads(store, before_time, dry_run=dry_run)
 
 
@@ -37,18 +36,17 @@ def erase_user(store: Store, user: str, *, dry_run: bool = False) -> dict[str, i
     """Delete every row that names the user, and count them by table."""
     if not user:
         raise StoreError("name the user to erase")
-    theirs = {rows: rows.c.user == user for rows in (RUNS, _DECISIONS, _AUDIT, WATCHED)}
+    remove = _count if dry_run else _delete
     counts = {
-        rows.name: (_count if dry_run else _delete)(store, rows, is_theirs)
-        for rows, is_theirs in theirs.items()
+        rows.name: remove(store, rows, rows.c.user == user) for rows in (RUNS, DECISIONS, AUDIT, WATCHED)
     }
     counts |= erase_loads(store, user, dry_run=dry_run)
-    counts["choices"] = _count(store, _CHOICES, _CHOICES.c.user == user)
+    counts["choices"] = _count(store, CHOICES, CHOICES.c.user == user)
     if dry_run:
         return counts
     # Even where no row was found: an earlier try may have been stopped just here.
     with store.engine.begin() as connection:
-        connection.execute(delete(_CHOICES).where(_CHOICES.c.user == user))
+        connection.execute(delete(CHOICES).where(CHOICES.c.user == user))
         for learned in _LEARNED:
             connection.execute(delete(learned))
     if store.is_sqlite:
@@ -63,14 +61,11 @@ def _count(store: Store, rows: TableClause, condition: ColumnElement[bool]) -> i
 
 def _delete(store: Store, rows: TableClause, condition: ColumnElement[bool]) -> int:
     """In short transactions, between which the daemon can write."""
+    some = select(rows.c.id).where(condition).limit(_ROWS_IN_A_TRANSACTION)
     deleted = 0
     while True:
         with store.engine.connect() as connection:
-            ids = (
-                connection.execute(select(rows.c.id).where(condition).limit(_ROWS_IN_A_TRANSACTION))
-                .scalars()
-                .all()
-            )
+            ids = connection.scalars(some).all()
         if not ids:
             return deleted
         with store.engine.begin() as connection:

@@ -6,8 +6,6 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, column, delete, func, insert, select, table, update
 
-from jobfit.records.change import Action
-from jobfit.store.audit import AUDIT
 from jobfit.store.database import Store
 
 
@@ -51,13 +49,14 @@ class Watched:
 _FIELDS = [field.name for field in fields(Watched)]
 WATCHED = table("watched_jobs", column("cluster"), *map(column, _FIELDS))
 ROUNDS = table("sample_rounds", *map(column, ("id", "cluster", "round", "time", "samples")))
-_MODELS = table("zombie_models", column("cluster"), column("body"))
+ZOMBIE_MODELS = table("zombie_models", column("cluster"), column("body"))
 IS_OPEN = WATCHED.c.end_time.is_(None)
 _JOBS_WITH_SAMPLES = 20_000
+_ROWS_IN_A_TRANSACTION = 5000
 
 
 def _values(job: Watched) -> dict[str, Any]:
-    return {name: getattr(job, name) for name in _FIELDS[1:]}
+    return {name: getattr(job, name) for name in _FIELDS if name != "id"}
 
 
 def find_watched(store: Store, clusters: Sequence[str], *conditions: ColumnElement[bool]) -> list[Watched]:
@@ -89,17 +88,16 @@ def add_watched(store: Store, cluster: str, jobs: Sequence[Watched]) -> None:
         last_id = connection.execute(select(func.max(WATCHED.c.id))).scalar() or 0
         connection.execute(insert(WATCHED), [{**_values(job), "cluster": cluster} for job in jobs])
         added = select(*(WATCHED.c[name] for name in ("id", "source", "raw_job_id", "start_time")))
-        for job_id, *key in connection.execute(
-            added.where(WATCHED.c.id > last_id, WATCHED.c.cluster == cluster)
-        ):
-            by_key[key[0], key[1], key[2]].id = job_id
+        for row in connection.execute(added.where(WATCHED.c.id > last_id, WATCHED.c.cluster == cluster)):
+            by_key[row.source, row.raw_job_id, row.start_time].id = row.id
 
 
 def save_watched(store: Store, jobs: Sequence[Watched], now: float) -> None:
     statement = update(WATCHED).where(WATCHED.c.id == bindparam("row_id"))
     # In short transactions, between which the daemon's worker can write.
-    for start in range(0, len(jobs), 5000):
-        rows = [{**_values(job), "time": now, "row_id": job.id} for job in jobs[start : start + 5000]]
+    for start in range(0, len(jobs), _ROWS_IN_A_TRANSACTION):
+        some = jobs[start : start + _ROWS_IN_A_TRANSACTION]
+        rows = [{**_values(job), "time": now, "row_id": job.id} for job in some]
         with store.engine.begin() as connection:
             connection.execute(statement, rows)
 
@@ -150,19 +148,13 @@ def last_round_time(store: Store, clusters: Sequence[str]) -> float | None:
 
 def read_zombie_model(store: Store, cluster: str) -> str | None:
     with store.engine.connect() as connection:
-        body: str | None = connection.scalar(select(_MODELS.c.body).where(_MODELS.c.cluster == cluster))
+        body: str | None = connection.scalar(
+            select(ZOMBIE_MODELS.c.body).where(ZOMBIE_MODELS.c.cluster == cluster)
+        )
         return body
 
 
 def write_zombie_model(store: Store, cluster: str, body: str) -> None:
     with store.engine.begin() as connection:
-        connection.execute(delete(_MODELS).where(_MODELS.c.cluster == cluster))
-        connection.execute(insert(_MODELS), {"cluster": cluster, "body": body})
-
-
-def count_changes(store: Store, cluster: str, actions: Sequence[Action], since_time: float) -> int:
-    query = select(func.count()).where(
-        AUDIT.c.cluster == cluster, AUDIT.c.time > since_time, AUDIT.c.action.in_(list(map(str, actions)))
-    )
-    with store.engine.connect() as connection:
-        return connection.execute(query).scalar_one()
+        connection.execute(delete(ZOMBIE_MODELS).where(ZOMBIE_MODELS.c.cluster == cluster))
+        connection.execute(insert(ZOMBIE_MODELS), {"cluster": cluster, "body": body})

@@ -37,6 +37,13 @@ def test_spellings(parse, text, expected):
     assert parse(text) == expected
 
 
+def test_a_state_that_the_table_cut_is_not_guessed():
+    assert [values.parse_state(text) for text in ("COMPLET+", "COMPLETI+")] == ["completed", "running"]
+    for text in ("C+", "RE+", "+"):
+        with pytest.raises(ValueError, match="not a job state"):
+            values.parse_state(text)
+
+
 def test_gpus_listed_by_type_are_not_counted_twice():
     assert values.count_gpus(values.parse_tres("gres/gpu:a100=2,gres/gpu=2,gres/gpumem=9")) == 2
     assert values.count_gpus(values.parse_tres("gres/gpu:a100=2,gres/gpu:v100=1")) == 3

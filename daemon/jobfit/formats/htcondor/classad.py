@@ -88,12 +88,17 @@ def _source_of(raw: Any) -> str | None:
     if isinstance(raw, Source):
         return raw
     is_expression = isinstance(raw, str) and raw.startswith("/Expr(") and raw.endswith(")/")
-    return raw[6:-2] if is_expression else None
+    return raw.removeprefix("/Expr(").removesuffix(")/") if is_expression else None
 
 
-def _quantize(value: float, steps: Any) -> float:
+def _quantize(value: float, steps: float | list[float]) -> float:
     steps = steps if isinstance(steps, list) else [steps]
-    return next((step for step in steps if step >= value), math.ceil(value / steps[-1]) * steps[-1])  # type: ignore[no-any-return]
+    return next((step for step in steps if step >= value), math.ceil(value / steps[-1]) * steps[-1])
+
+
+def _power(base: float, exponent: float) -> float:
+    result = math.pow(base, exponent)
+    return int(result) if type(base) is type(exponent) is int and exponent >= 0 else result
 
 
 def _divide(left: float, right: float) -> float:
@@ -130,9 +135,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": math.floor,
     "ceiling": math.ceil,
     "round": round,
-    "pow": lambda base, power: (int if type(base) is type(power) is int and power >= 0 else float)(
-        math.pow(base, power)
-    ),
+    "pow": _power,
     "quantize": _quantize,
     "max": lambda values: max((value for value in values if value is not None), default=None),
     "min": lambda values: min((value for value in values if value is not None), default=None),

@@ -61,7 +61,7 @@ class Grant:
 
     @property
     def is_cut(self) -> bool:
-        return self.disk_kib is not None or (self.memory_mib or 0) in range(1, self.memory_from_mib or 0)
+        return self.disk_kib is not None or 0 < (self.memory_mib or 0) < (self.memory_from_mib or 0)
 
     def fields(self) -> dict[str, object]:
         return {

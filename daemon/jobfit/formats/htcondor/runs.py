@@ -5,6 +5,7 @@ from dataclasses import replace
 from jobfit.formats.htcondor import jobs
 from jobfit.formats.htcondor.classad import Ad, BadAd
 from jobfit.formats.htcondor.jobs import Grant, amount, required
+from jobfit.formats.reading import LARGEST_NUMBER
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import FAILED_STATES, PeakKind, Run, State
 from jobfit.tag import Tag, TagState
@@ -30,10 +31,12 @@ _STATE_OF_STATUS = {
     jobs.TRANSFERRING: State.RUNNING,
     jobs.SUSPENDED: State.SUSPENDED,
 }
+# Codes and subcodes of holds.
 _OUT_OF_RESOURCES, _HELD_BY_MACHINE = 34, 21
 _MEMORY_EXCEEDED, _DISK_EXCEEDED = 102, 104
 _OUTPUT_MISSING = 12
 _TOO_LONG = (46, 47)
+_MOST_NODES = 2**16  # Keeps what is multiplied by it within 64 bits.
 
 
 def state_of_hold(code: int | None, subcode: int | None) -> State | None:
@@ -52,7 +55,7 @@ def runs_of(ad: Ad, schedd: str | None = None, *, is_epoch: bool = False) -> lis
     ids = jobs.job_ids(ad)
     ids = ids._replace(schedd=schedd) if schedd else ids
     starts = ad.number("NumJobStarts") or ad.number("NumShadowStarts") or 0
-    nodes = min(amount(ad, "MinHosts") or 1, 1 << 16)
+    nodes = min(amount(ad, "MinHosts") or 1, _MOST_NODES)
     run = Run(
         raw_job_id=ids.raw_job_id,
         job_id=ids.job_id,
@@ -182,22 +185,20 @@ def _add_usage(run: Run, ad: Ad, is_epoch: bool) -> None:
     user_seconds, system_seconds = ad.real("RemoteUserCpu"), ad.real("RemoteSysCpu")
     if user_seconds is not None and min(user_seconds, system_seconds or 0) >= 0:
         run.cpu_seconds = float(user_seconds + (system_seconds or 0))
-    run.disk_read_bytes, run.disk_write_bytes = (
-        _counter(ad, "BlockReadBytes"),
-        _counter(ad, "BlockWriteBytes"),
-    )
+    run.disk_read_bytes = _counter(ad, "BlockReadBytes")
+    run.disk_write_bytes = _counter(ad, "BlockWriteBytes")
     if run.gpus and (busy_gpus := ad.real("GPUsAverageUsage")) is not None:
         run.gpu_utilization = max(0.0, busy_gpus / run.gpus)
 
 
 def _bytes(count: int | None, unit_bytes: int) -> int | None:
-    return count * unit_bytes if count and 0 < count * unit_bytes < 2**62 else None
+    return count * unit_bytes if count and 0 < count * unit_bytes < LARGEST_NUMBER else None
 
 
 def _counter(ad: Ad, name: str) -> int | None:
     """Bytes can be far more than `Ad.number` takes. Without cgroups they are always 0."""
     value = ad.value(name)
-    return int(value) if type(value) in (int, float) and 0 < value < 2**62 else None
+    return int(value) if type(value) in (int, float) and 0 < value < LARGEST_NUMBER else None
 
 
 def _as_provisioned(tag: Tag, run: Run, grant: Grant) -> Tag:

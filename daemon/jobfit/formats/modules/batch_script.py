@@ -5,8 +5,10 @@ from functools import lru_cache
 
 MOST_MODULES = 100
 _LONGEST_NAME = 255
+_CHARACTERS_LOOKED_BACK = 200  # So that one long line of commands does not take quadratic time.
 # Each starts with plain letters, which lets the search skip ahead. This runs for every new script.
-_COMMAND = re.compile(r"m(?:odule|l)[ \t]((?:[^\n;&|#<>()\\]+|\\\n)*)")
+_COMMAND = re.compile(r"m(?:odule|l)[ \t](?:[^\n;&|#<>()\\]+|\\\n)*")
+_COMMENT = re.compile(r"(?:^|\s)#")
 _BEFORE_A_COMMAND = re.compile(r"(?:^|[;&|({]|\b(?:then|else|do|if|time))[ \t]*$")
 _LOADS = frozenset({"load", "add", "try-load", "try-add", "load-any"})
 _UNLOADS = frozenset({"unload", "rm", "del", "delete"})
@@ -22,14 +24,26 @@ _NAME = re.compile(r"\w[\w.+@:-]*(?:/[\w.+@:-]+)*(?=/|$)")
 @lru_cache(maxsize=512)
 def script_modules(script: str) -> tuple[str, ...]:
     """Sorted, and as the script spells them: with or without a version. Variables are not expanded."""
-    named: set[str] = set()
+    commands: list[str] = []
     for found in _COMMAND.finditer(script):
-        start = found.start()
-        before = script[max(script.rfind("\n", 0, start) + 1, start - 200) : start]
-        if before and (re.search(r"(?:^|\s)#", before) or not _BEFORE_A_COMMAND.search(before)):
-            continue
-        words = [word.strip("'\"") for word in found[1].replace("\\\n", " ").split()]
-        _apply(named, [word for word in words if not word.startswith("--")], found[0].startswith("ml"))
+        # A command that is given twice running does nothing the second time.
+        if commands[-1:] != [found[0]] and _starts_a_command(script, found.start()):
+            commands.append(found[0])
+    return _loaded_by(tuple(commands))
+
+
+def _starts_a_command(script: str, start: int) -> bool:
+    earliest = max(0, start - _CHARACTERS_LOOKED_BACK)
+    before = script[earliest:start].rpartition("\n")[2]
+    return not before or bool(_BEFORE_A_COMMAND.search(before) and not _COMMENT.search(before))
+
+
+@lru_cache(maxsize=512)  # The scripts of a sweep differ, but not in these lines.
+def _loaded_by(commands: tuple[str, ...]) -> tuple[str, ...]:
+    named: set[str] = set()
+    for command in commands:
+        program, *words = (word.strip("'\"") for word in command.replace("\\\n", " ").split())
+        _apply(named, [word for word in words if not word.startswith("--")], program == "ml")
         if len(named) >= MOST_MODULES:
             break
     return tuple(sorted(named)[:MOST_MODULES])

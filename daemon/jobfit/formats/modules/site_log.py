@@ -57,10 +57,7 @@ def _load(before: str, after: str) -> ModuleLoad:
     for needed in ("user", "module"):
         if needed not in fields:
             raise ValueError(f"it names no {needed}")
-    job = next((fields[key] for key in _JOB_KEYS if key in fields), "")
-    job_id = None if has_no_value(job) or job == "0" else _JOB_ID.fullmatch(job)
-    if job_id is None and not has_no_value(job) and job != "0":
-        raise ValueError(f"the job id {quoted(job)} is not a number")
+    raw_job_id = _raw_job_id(next((fields[key] for key in _JOB_KEYS if key in fields), ""))
     name, _, version = fields["module"].rpartition("/")
     header = before.split()
     return ModuleLoad(
@@ -68,8 +65,16 @@ def _load(before: str, after: str) -> ModuleLoad:
         host=fields.get("host") or (header[-1] if header else ""),
         time=_time(fields.get("time"), header),
         modules=(Module(name or version, version if name else "", fields.get("path", ""), None),),
-        raw_job_id=job_id[1] if job_id else None,
+        raw_job_id=raw_job_id,
     )
+
+
+def _raw_job_id(stated: str) -> str | None:
+    if has_no_value(stated) or stated == "0":
+        return None
+    if not (match := _JOB_ID.fullmatch(stated)):
+        raise ValueError(f"the job id {quoted(stated)} is not a number")
+    return match[1]
 
 
 def _time(stated: str | None, header: list[str]) -> float:

@@ -4,12 +4,10 @@ Every Slurm format is first turned into rows of these columns, so that each rule
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import islice
-
-import polars as pl
+from collections.abc import Collection
 
 LINE = "line"  # Where in its source a row was found.
+LASTING_STEPS = ("batch", "extern", "interactive")  # They last as long as their job. Others are numbered.
 
 TIMES = ("Submit", "Eligible", "Start", "End")
 DURATIONS = ("Elapsed", "Timelimit", "TotalCPU", "UserCPU", "SystemCPU", "CPUTime", "Planned", "Suspended")
@@ -73,8 +71,6 @@ _LOSSES: tuple[tuple[str, list[list[str]], str], ...] = (
     ("MaxRSS", [["TRESUsageInTot"], ["TRESUsageInMax"]], "peak memory is unknown"),
     ("TotalCPU", [["UserCPU"], ["TRESUsageInTot"]], "CPU time used is unknown"),
 )  # fmt: skip
-_ROWS_IN_A_FRAME = 20_000
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def column_named(spelling: str) -> str | None:
@@ -99,18 +95,3 @@ def losses(columns: Collection[str]) -> list[str]:
         for name, stand_ins, loss in _LOSSES
         if not any(all(column in columns for column in needed) for needed in [[name], *stand_ins])
     ]
-
-
-def row_frames(
-    rows: Iterable[tuple[int, Mapping[str, object]]], columns: Collection[str]
-) -> Iterator[pl.DataFrame]:
-    """Numbered rows of plain values, as frames of text."""
-    rows = iter(rows)
-    while batch := list(islice(rows, _ROWS_IN_A_FRAME)):
-        texts = {name: [_as_text(row.get(name)) for _, row in batch] for name in columns}
-        frame = pl.DataFrame(texts, schema=dict.fromkeys(columns, pl.String))
-        yield frame.with_columns(pl.Series(LINE, [line for line, _ in batch], pl.Int64))
-
-
-def _as_text(value: object) -> str | None:
-    return None if value is None else _UNSTORABLE.sub("\ufffd", str(value)) or None

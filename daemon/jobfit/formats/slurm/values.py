@@ -3,12 +3,13 @@
 import itertools
 import re
 
+from jobfit.formats.reading import LARGEST_NUMBER
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import State
 from jobfit.units import DAY, HOUR, KIB, MIB, MINUTE
 
-# Above any real value, and low enough for every count and size to fit a 64-bit integer.
-LARGEST_NUMBER = 2**62
+NO_VAL = 0xFFFFFFFE  # Slurm's "unset" in a field of 32 bits. One more is its "infinite".
+NO_NODES = "None assigned"  # The node list of a job that never started.
 _MOST_HOSTS = 1_000_000
 _NO_VALUE = frozenset(
     {"", "unknown", "none", "none assigned", "n/a", "na", "nan", "null", "(null)", "-", "invalid"}
@@ -75,6 +76,14 @@ def parse_count(text: str) -> int | None:
         raise ValueError("is not a count") from None
 
 
+def parse_joules(text: str) -> float | None:
+    """Alone among sacct's figures, energy is shortened in thousands."""
+    if parse_count(text) is None:
+        return None
+    number, unit = re.split(r" ?(?=[KMGTP]|$)", text.strip().upper(), maxsplit=1)
+    return float(number) * 1000.0 ** " KMGTP".index(unit[:1])
+
+
 def parse_memory_request(text: str) -> tuple[int | None, MemoryKind | None]:
     """ReqMem: bytes per CPU, per node or, with no kind, for the whole job. Zero asks for whole nodes."""
     text = text.strip()
@@ -112,7 +121,10 @@ def parse_state(text: str) -> State | None:
         return None
     word = text.split()[0].upper()
     if word.endswith("+"):
-        state = next((state for name, state in _STATES.items() if name.startswith(word[:-1])), None)
+        # RE+ could be any of three.
+        fitting = [state for state in State if state.upper().startswith(word[:-1])]
+        fitting = fitting or [state for name, state in _STATES.items() if name.startswith(word[:-1])]
+        state = fitting[0] if len(set(fitting)) == 1 else None
     else:
         state = _STATES.get(word) or _STATE_CODES.get(word)
     if state is None:

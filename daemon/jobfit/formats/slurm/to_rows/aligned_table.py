@@ -7,12 +7,12 @@ from itertools import islice, pairwise
 
 import polars as pl
 
-from jobfit.formats.reading import Reading, quoted
-from jobfit.formats.slurm.sacct_columns import READ, column_named, column_starting, row_frames
+from jobfit.formats.reading import LINES_BEFORE_HEADER, Reading, quoted
+from jobfit.formats.slurm.sacct_columns import READ, column_named, column_starting
+from jobfit.formats.slurm.to_rows.row_frames import row_frames
 from jobfit.formats.source import Text
 
 _RULE = re.compile(r" *-+( +-+)+ *")
-_LINES_BEFORE_HEADER = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Table:
 
 
 def find_table(head: str) -> Table | None:
-    lines = head.split("\n")[:_LINES_BEFORE_HEADER]
+    lines = head.split("\n")[:LINES_BEFORE_HEADER]
     for number, (header, rule) in enumerate(pairwise(lines), start=2):
         if not _RULE.fullmatch(rule):
             continue
@@ -49,18 +49,25 @@ def _rows(text: Text, table: Table, reading: Reading) -> Iterator[tuple[int, dic
     for number, line in islice(enumerate(text.lines(), start=1), table.lines_to_skip, None):
         if line.strip() in ("", table.header) or _RULE.fullmatch(line):
             continue
-        # sacct pads by bytes, and a terminal's copy by characters. A character that the column's edge
-        # cut in two has become a replacement mark, which stood for one byte or two.
-        forms = [line.replace("\ufffd", "?" * width).encode() for width in (1, 2)]
-        cells = next(
-            (form for form in forms if not any(form[at : at + 1].strip() for at in table.gaps)), None
-        )
-        if cells is not None:
-            row = {name: cells[span].decode(errors="replace").strip() for name, span in table.spans.items()}
-        elif not any(line[at : at + 1].strip() for at in table.gaps):
-            row = {name: line[span].strip() for name, span in table.spans.items()}
-        else:
+        row = _row(line, table)
+        if row is None:
             reading.report(number, f"{quoted(line)} does not line up with the table's columns")
-            continue
-        reading.rows += 1
-        yield number, row
+        else:
+            reading.rows += 1
+            yield number, row
+
+
+def _row(line: str, table: Table) -> dict[str, str] | None:
+    """sacct pads by bytes, and a terminal's copy by characters."""
+    # A character that the column's edge cut in two has become a replacement mark, for one byte or two.
+    for width in (1, 2):
+        data = line.replace("\ufffd", "?" * width).encode()
+        if _lines_up(data, table):
+            return {name: data[span].decode(errors="replace").strip() for name, span in table.spans.items()}
+    if _lines_up(line, table):
+        return {name: line[span].strip() for name, span in table.spans.items()}
+    return None
+
+
+def _lines_up(line: str | bytes, table: Table) -> bool:
+    return not any(line[at : at + 1].strip() for at in table.gaps)

@@ -6,78 +6,22 @@ Only the others are looked at one by one.
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from jobfit.formats.reading import MAX_LINE_BYTES, Reading, quoted
-from jobfit.formats.slurm.sacct_columns import LINE, column_named, worth_reading
+from jobfit.formats.slurm.sacct_columns import LINE
+from jobfit.formats.slurm.to_rows.layout import Layout
 from jobfit.formats.slurm.to_rows.repair import fit_to_columns, is_free_text
 from jobfit.formats.source import Text
 
-_LINES_BEFORE_HEADER = 50
-_MOST_COLUMNS = 1000
 _MOST_LINES_IN_A_ROW = 5000
+# Joining lines is quadratic at worst, so a block of nonsense gets only so much of it.
 _PATIENCE_CHARACTERS = 50_000_000
-_SPREADSHEET_DELIMITERS = (",", ";", "\t")
+_CHARACTERS_LIKE_A_DELIMITER = 100  # In the work that they make.
 _STAND_IN = b"\0"  # For a delimiter of several bytes. Text never holds it.
-
-
-@dataclass(frozen=True, slots=True)
-class Layout:
-    delimiter: str
-    headings: tuple[str, ...]
-    names: tuple[str | None, ...]  # None for a column that we do not know.
-    lines_to_skip: int
-    is_quoted: bool
-
-    @property
-    def wanted(self) -> dict[str, int]:
-        """Each column to keep, with its place. With no id to go by, all of a row identifies it."""
-        known = {name: self.names.index(name) for name in worth_reading(self.names)}
-        if "JobID" not in known and "JobIDRaw" not in known:
-            known |= {
-                f"unread {place}": place for place in range(len(self.names)) if place not in known.values()
-            }
-        return dict(sorted(known.items(), key=lambda item: item[1]))
-
-
-def find_layout(head: str, reading: Reading) -> Layout | None:
-    lines = head.split("\n")[:_LINES_BEFORE_HEADER]
-    for number, line in enumerate(lines, start=1):
-        marks = Counter(re.findall(r"[^\w\"' %]+", line))
-        for delimiter in (
-            [reading.delimiter] if reading.delimiter else [mark for mark, _ in marks.most_common(3)]
-        ):
-            headings = tuple(line.split(delimiter))
-            names = tuple(map(column_named, headings[:_MOST_COLUMNS]))
-            known = sum(name is not None for name in names)
-            if known >= max(2, len(headings) / 5) and len(headings) <= _MOST_COLUMNS:
-                is_quoted = delimiter in _SPREADSHEET_DELIMITERS or (len(delimiter) == 1 and '"' in line)
-                return Layout(delimiter, headings, names, number, is_quoted)
-    return _layout_by_flag([line for line in lines if line.strip()], reading) if reading.columns else None
-
-
-def _layout_by_flag(lines: list[str], reading: Reading) -> Layout:
-    headings = reading.columns
-    if not any(map(column_named, headings)):
-        raise reading.error(None, "--columns names none of sacct's columns, such as JobID,User,Submit")
-    candidates = [reading.delimiter] if reading.delimiter else ["|", "\t", ";", ","]
-    delimiter = max(candidates, key=lambda mark: sum(mark in line for line in lines))
-    fields = Counter(line.count(delimiter) + 1 for line in lines).most_common(1)[0][0] if lines else 0
-    if fields == len(headings) + 1 and all(line.endswith(delimiter) for line in lines[:-1] or lines):
-        headings += ("",)  # sacct -p ends each row with the delimiter.
-    elif fields != len(headings) and not (delimiter == "," and fields > len(headings)):
-        raise reading.error(
-            None,
-            f"--columns names {len(headings)} columns, but most lines have {fields} between {delimiter!r}",
-        )
-    return Layout(
-        delimiter, headings, tuple(map(column_named, headings)), 0, delimiter in _SPREADSHEET_DELIMITERS
-    )
 
 
 def read_rows(text: Text, layout: Layout, reading: Reading) -> Iterator[pl.DataFrame]:
@@ -110,7 +54,6 @@ class _Lines:
         self._is_plain[: self._skipped] = False
         self.count_used = len(self._is_plain)
         self.held = b""
-        # Joining lines is quadratic at worst, so a block of nonsense gets only so much of it.
         self._patience = _PATIENCE_CHARACTERS
 
     def _count(self, codes: np.ndarray, code: int) -> np.ndarray:
@@ -132,11 +75,9 @@ class _Lines:
             for index, values in self._mend(more_follow)
         ]
         self._reading.rows += len(mended)
-        schema = pl.Schema({**dict.fromkeys(wanted, pl.String()), LINE: pl.Int64()})
-        frame = pl.DataFrame(mended, schema, orient="row")
-        if self._is_plain.any():
-            plain = self._split_plain(wanted)
-            frame = pl.concat([plain, frame]).sort(LINE) if mended else plain
+        frame = self._split_plain(wanted)
+        if mended:
+            frame = pl.concat([frame, pl.DataFrame(mended, frame.schema, orient="row")]).sort(LINE)
         if any(heading != heading.strip() for heading in self._layout.headings):
             # Someone has spaced the columns out, so spaces round a name are not part of it.
             frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
@@ -148,16 +89,17 @@ class _Lines:
     def _split_plain(self, wanted: dict[str, int]) -> pl.DataFrame:
         edges = self._starts[np.flatnonzero(np.diff(self._is_plain, prepend=False, append=False))]
         view = memoryview(self._data)
+        stretches = [view[start:end] for start, end in edges.reshape(-1, 2)]
+        # A first line of our own keeps polars from taking users' text for a compressed file's mark.
+        blank_row = self._separator * (len(self._layout.names) - 1) + b"\n"
         frame = pl.read_csv(
-            # A first line of our own keeps polars from taking users' text for a compressed file's mark.
-            b"".join([self._separator * (len(self._layout.names) - 1) + b"\n"]
-                     + [view[start:end] for start, end in edges.reshape(-1, 2)]),
+            b"".join([blank_row, *stretches]),
             has_header=False,
             separator=self._separator.decode(),
             quote_char=None,
             infer_schema=False,
             columns=list(wanted.values()),
-        ).slice(1)  # fmt: skip
+        ).slice(1)
         frame.columns = list(wanted)
         return frame.with_columns(
             pl.Series(LINE, np.flatnonzero(self._is_plain) + self._first_line, pl.Int64)
@@ -168,6 +110,7 @@ class _Lines:
         return line.decode().replace(_STAND_IN.decode(), self._layout.delimiter)
 
     def _mend(self, more_follow: bool) -> Iterator[tuple[int, list[str]]]:
+        """The rows among the lines that are not plain, each with the index of its first line."""
         layout = self._layout
         next_index = self._skipped
         for index in map(int, np.flatnonzero(~self._is_plain & (np.diff(self._starts) > 1))):
@@ -177,23 +120,15 @@ class _Lines:
             start = index
             end, values = self._row_from(start)
             # Delimiters in a text can give the first line of a longer row the right count by chance.
-            if (
-                not values
-                and index > next_index
-                and self._is_plain[index - 1]
-                and not self._is_row(index - 1)
-            ):
+            follows_plain_line = index > next_index and self._is_plain[index - 1]
+            if not values and follows_plain_line and not self._is_row(index - 1):
                 start = index - 1
                 end, values = self._row_from(start)
             if values:
                 next_index = end
                 self._is_plain[start:end] = False
                 yield start, values
-            elif (
-                end > len(self._is_plain)
-                and more_follow
-                and len(self._data) - self._starts[start] < MAX_LINE_BYTES
-            ):
+            elif more_follow and self._may_be_held(start, end):
                 self.held, self.count_used = self._data[self._starts[start] :], start
                 self._is_plain[start:] = False
                 return
@@ -201,6 +136,9 @@ class _Lines:
                 continue  # A remark, or more of the command that ended the row above.
             else:
                 self._reading.report(self._first_line + index, self._cause(index, line))
+
+    def _may_be_held(self, start: int, end: int) -> bool:
+        return end > len(self._is_plain) and bool(len(self._data) - self._starts[start] < MAX_LINE_BYTES)
 
     def _is_row(self, index: int) -> bool:
         return self._values(self._line(index)) is not None
@@ -214,7 +152,7 @@ class _Lines:
         for end in range(index + 1, index + _MOST_LINES_IN_A_ROW):
             if delimiters >= len(names) - 2 and (values := self._values(row)):
                 return end, values
-            work += len(row) + 100 * delimiters
+            work += len(row) + _CHARACTERS_LIKE_A_DELIMITER * delimiters
             if not may_go_on or work > self._patience:
                 break
             if end == len(self._is_plain):

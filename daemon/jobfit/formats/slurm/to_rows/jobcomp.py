@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from jobfit.formats.reading import Reading, quoted
-from jobfit.formats.slurm.sacct_columns import row_frames
+from jobfit.formats.reading import LINES_BEFORE_HEADER, Reading, quoted
+from jobfit.formats.slurm.to_rows.row_frames import row_frames
+from jobfit.formats.slurm.values import NO_NODES, NO_VAL
 from jobfit.formats.source import Text
 
 # Name and WorkDir are the user's and may hold anything, so the keys round them are matched as a whole.
@@ -29,7 +30,7 @@ _MOST_LINES_IN_A_RECORD = 100
 
 
 def looks_like_jobcomp(head: str) -> bool:
-    return any(_HEAD.match(line) for line in head.split("\n", 20)[:20])
+    return any(_HEAD.match(line) for line in head.split("\n", LINES_BEFORE_HEADER)[:LINES_BEFORE_HEADER])
 
 
 def read_rows(text: Text, reading: Reading) -> Iterator[pl.DataFrame]:
@@ -43,29 +44,34 @@ def _rows(text: Text, reading: Reading) -> Iterator[tuple[int, dict[str, str | N
         if head is None or len(middles) != 1 or middles[0].start() < head.end():
             reading.report(number, f"{quoted(record)} is not one whole job completion record")
             continue
-        tail = record[middles[0].end() :]
-        later = dict(re.findall(r" (\w+)=(\S*)", tail[max(0, tail.rfind(" ReservationName=")) :]))
-        row = (
-            head.groupdict()
-            | middles[0].groupdict()
-            | {column: later.get(key) for key, column in _LATER_KEYS.items()}
-        )
-        row = {column: None if value in ("unknown", "(null)") else value for column, value in row.items()}
-        row["JobName"] = record[head.end() : middles[0].start()]
-        if (
-            later.get("ArrayJobId")
-            and later.get("ArrayTaskId", "").isdigit()
-            and later["ArrayTaskId"] != "4294967294"
-        ):
-            row["JobID"] = f"{later['ArrayJobId']}_{later['ArrayTaskId']}"
-        elif later.get("HetJobId") and later.get("HetJobOffset"):
-            row["JobID"] = f"{later['HetJobId']}+{later['HetJobOffset']}"
-        if row["State"] == "PENDING":  # An attempt is logged after its job is back in the queue.
-            row["State"] = "REQUEUED"
-        if row["NodeList"] is None:
-            row["NodeList"] = "None assigned"
         reading.rows += 1
-        yield number, row
+        yield number, _row(record, head, middles[0])
+
+
+def _row(record: str, head: re.Match[str], middle: re.Match[str]) -> dict[str, str | None]:
+    tail = record[middle.end() :]
+    after_work_dir = tail[max(0, tail.rfind(" ReservationName=")) :]
+    later = dict(re.findall(r" (\w+)=(\S*)", after_work_dir))
+    stated = head.groupdict() | middle.groupdict()
+    stated |= {column: later.get(key) for key, column in _LATER_KEYS.items()}
+    row = {column: None if value in ("unknown", "(null)") else value for column, value in stated.items()}
+    row["JobName"] = record[head.end() : middle.start()]
+    row["JobID"] = _job_id(later)
+    if row["State"] == "PENDING":  # An attempt is logged after its job is back in the queue.
+        row["State"] = "REQUEUED"
+    if row["NodeList"] is None:
+        row["NodeList"] = NO_NODES
+    return row
+
+
+def _job_id(keys: dict[str, str]) -> str | None:
+    """None where it is the raw id."""
+    task = keys.get("ArrayTaskId", "")
+    if keys.get("ArrayJobId") and task.isdigit() and task != str(NO_VAL):
+        return f"{keys['ArrayJobId']}_{task}"
+    if keys.get("HetJobId") and keys.get("HetJobOffset"):
+        return f"{keys['HetJobId']}+{keys['HetJobOffset']}"
+    return None
 
 
 def _records(text: Text) -> Iterator[tuple[int, str]]:

@@ -8,12 +8,15 @@ import polars as pl
 
 from jobfit.formats.json_stream import JobStream
 from jobfit.formats.reading import NotHistoryError, Reading
-from jobfit.formats.slurm.sacct_columns import RECOMMENDED, row_frames
+from jobfit.formats.slurm.sacct_columns import LASTING_STEPS, RECOMMENDED
+from jobfit.formats.slurm.to_rows.row_frames import row_frames
+from jobfit.formats.slurm.values import NO_VAL
 from jobfit.formats.source import Text
 
 _COLUMNS = (*RECOMMENDED, "ReqCPUS", "Restarts")
-_UNSET = (0xFFFFFFFE, 0xFFFFFFFF)
+_UNSET = (NO_VAL, NO_VAL + 1)
 _PER_CPU_FLAG = 2**63
+_LONGEST_TASKS = 64  # Where sacct cuts the list of an array's waiting tasks.
 # A state is a list of a base state and flags. sacct shows these flags in its place.
 _FLAGS_THAT_WIN = ("REQUEUED", "RESIZING", "REVOKED")
 
@@ -101,7 +104,7 @@ def _step_row(step: Any, number: int, job_row: dict[str, object]) -> dict[str, o
         _get(step, "step.id.step_id") if isinstance(_get(step, "step.id"), dict) else _get(step, "step.id")
     )
     name = str(step_id).rpartition(".")[2]
-    if not name.isdigit() and name not in ("batch", "extern", "interactive"):
+    if not name.isdigit() and name not in LASTING_STEPS:
         name = str(_get(step, "step.name"))
     # Slurm's names mislead: "requested" is TRESUsageIn, and "consumed" is TRESUsageOut.
     used, heaviest = _counts(step, "tres.requested.total"), _counts(step, "tres.requested.max")
@@ -112,7 +115,7 @@ def _step_row(step: Any, number: int, job_row: dict[str, object]) -> dict[str, o
         "cpu": used["cpu"] / 1000 if "cpu" in used else None,
     }
     return _shared_columns(step, "state") | {
-        "JobID": f"{job_row['JobID']}.{name if name in ('batch', 'extern', 'interactive') else number}",
+        "JobID": f"{job_row['JobID']}.{name if name in LASTING_STEPS else number}",
         "Cluster": job_row["Cluster"],
         "NNodes": _number(step, "nodes.count"),
         "NTasks": _number(step, "tasks.count"),
@@ -149,7 +152,9 @@ def _job_id(job: dict[str, Any]) -> str:
         if isinstance(tasks, str) and re.fullmatch(r"0x[0-9A-Fa-f]{1,1000001}", tasks):
             tasks = _ranges_in_mask(int(tasks, 16))
         if isinstance(tasks, str) and re.fullmatch(r"[0-9,:%-]+", tasks):
-            return f"{array}_[{tasks if len(tasks) <= 64 else tasks[:61] + '...'}]"
+            return (
+                f"{array}_[{tasks if len(tasks) <= _LONGEST_TASKS else tasks[: _LONGEST_TASKS - 3] + '...'}]"
+            )
     if leader := _number(job, "het.job_id"):
         return f"{leader}+{_number(job, 'het.job_offset') or 0}"
     return str(_number(job, "job_id"))

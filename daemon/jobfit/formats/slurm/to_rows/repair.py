@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 from jobfit.formats.slurm import sacct_columns as columns
 
-MAX_SURPLUS_DELIMITERS = 2000
+_MOST_SURPLUS_DELIMITERS = 2000
+# Costs of a way to read a row. Only their order matters.
 _MISFIT = 100.0
+_UNUSUAL_START = 2.0
+_EMPTY_SIDE = 0.5  # Text seldom starts or ends with the delimiter; an empty neighbour is far more common.
 _TRES_ITEM = re.compile(r"[a-z][\w/:.-]*=[\w:.+-]*")
 _WORD = r"[A-Za-z_]{7,15}|None"  # Unknown, UNLIMITED, Partition_Limit.
 _SHAPES = {
@@ -38,6 +41,9 @@ _COST_OF_HOLDING = dict.fromkeys((*columns.FREE_TEXT, *columns.UNREAD_FREE_TEXT)
 }
 _HOLD_COMMAS = dict.fromkeys(("NodeList", "Partition", "JobID"), 1.15)
 
+# Each column that takes more than one piece, with how many more.
+_Joins = tuple[tuple[int, int], ...]
+
 
 def is_free_text(name: str | None) -> bool:
     return name in _COST_OF_HOLDING
@@ -50,10 +56,10 @@ def fit_to_columns(pieces: list[str], names: Sequence[str | None], delimiter: st
         pieces = _join_tres(pieces)
         holding = holding | _HOLD_COMMAS
     surplus = len(pieces) - len(names)
-    if not 0 <= surplus <= MAX_SURPLUS_DELIMITERS:
+    if not 0 <= surplus <= _MOST_SURPLUS_DELIMITERS:
         return None
     # By the count of surplus pieces used up so far: the least cost, and the joins that reach it.
-    best: dict[int, tuple[float, tuple[tuple[int, int], ...]]] = {0: (0.0, ())}
+    best: dict[int, tuple[float, _Joins]] = {0: (0.0, ())}
     for column, name in enumerate(names):
         best = {
             used: (total, joins)
@@ -65,15 +71,10 @@ def fit_to_columns(pieces: list[str], names: Sequence[str | None], delimiter: st
         if name in holding:
             for used in range(min(best) + 1, surplus + 1):
                 cost, joins = best[used - 1]
-                # Text seldom starts or ends with the delimiter; an empty neighbour is far more common.
                 has_empty_side = not (pieces[column + used] and pieces[column + used - 1])
-                cost += (holding[name] + 0.5 * has_empty_side) / surplus
+                cost += (holding[name] + _EMPTY_SIDE * has_empty_side) / surplus
                 if cost < best.get(used, (math.inf,))[0]:
-                    again = bool(joins) and joins[-1][0] == column
-                    best[used] = (
-                        cost,
-                        (*joins[:-1], (column, joins[-1][1] + 1)) if again else (*joins, (column, 1)),
-                    )
+                    best[used] = cost, _with_one_more(joins, column)
     if surplus not in best:
         return None
     for column, count in best[surplus][1]:
@@ -81,10 +82,16 @@ def fit_to_columns(pieces: list[str], names: Sequence[str | None], delimiter: st
     return pieces
 
 
+def _with_one_more(joins: _Joins, column: int) -> _Joins:
+    if joins and joins[-1][0] == column:
+        return (*joins[:-1], (column, joins[-1][1] + 1))
+    return (*joins, (column, 1))
+
+
 def _cost_of_starting(name: str | None, piece: str) -> float:
     if name in _SHAPES and not _SHAPES[name].fullmatch(piece.strip()):
         return _MISFIT
-    return 2 if name in _USUAL_STARTS and not _USUAL_STARTS[name].fullmatch(piece) else 0
+    return _UNUSUAL_START if name in _USUAL_STARTS and not _USUAL_STARTS[name].fullmatch(piece) else 0
 
 
 def _join_tres(pieces: list[str]) -> list[str]:

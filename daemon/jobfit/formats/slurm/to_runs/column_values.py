@@ -46,11 +46,12 @@ class Columns:
         self._is_needed = is_needed
         self.rows = rows
         self.reading = reading
+        self._names = frozenset(rows.columns)
         self._unknown: dict[object, pl.Series] = {}
         self._unreadable: dict[str, pl.Series] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self.rows.columns
+        return name in self._names
 
     def unknown(self, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
         if dtype not in self._unknown:
@@ -76,6 +77,8 @@ class Columns:
         texts: pl.Series | None = None,
     ) -> pl.Series:
         """`texts` stands in for the column, where only a part of each value is wanted."""
+        if name not in self:
+            return self.unknown(dtype)
         texts = self.text(name) if texts is None else texts
         if texts.null_count() == len(texts):
             return self.unknown(dtype)
@@ -121,9 +124,13 @@ class Columns:
         """One value out of a list such as cpu=00:01:00,mem=4K, unless the aligned table cut it."""
         if item is None or name not in self:
             return None
-        found = self.text(name).str.extract(f"(?:^|,){item}=[^,]*", 0)
-        values = found.str.strip_prefix(",").str.strip_prefix(f"{item}=")
-        return values.set(values.str.ends_with("+").fill_null(False), None)
+        # A search that starts with plain letters, and needs no group, is twice as quick.
+        lists, start = self.text(name), f",{item}="
+        if lists.str.starts_with(start[1:]).any():
+            lists = "," + lists
+        values = lists.str.extract(f"{start}[^,]*", 0).str.strip_prefix(start)
+        is_cut = values.str.ends_with("+")
+        return values.set(is_cut.fill_null(False), None) if is_cut.any() else values
 
     def only_where(self, is_needed: pl.Series) -> "Columns":
         """For columns that stand in for another: other rows read as unknown, and cost next to nothing."""

@@ -2,21 +2,25 @@
 
 import base64
 import json
-import math
 import re
 import zlib
-from typing import Any
+from typing import Any, TypedDict
 
-from jobfit.formats.reading import MAX_LINE_BYTES
-from jobfit.formats.slurm.values import LARGEST_NUMBER
+from jobfit.formats.reading import LARGEST_NUMBER, MAX_LINE_BYTES
 
 MARK = "JS1:"
 _SUMMARY = re.compile(rf"{MARK}(H4sI[A-Za-z0-9+/=]*)")
 _GZIP = 16 + zlib.MAX_WBITS
 
 
-def parse_summary(admin_comment: str) -> dict[str, float | None] | None:
-    """Memory of the job and of its heaviest node, and mean GPU use. None for JS1:Short and JS1:None."""
+class Summary(TypedDict):
+    jobstats_bytes: float | None
+    jobstats_node_bytes: float | None  # The heaviest node's.
+    gpu_utilization: float | None
+
+
+def parse_summary(admin_comment: str) -> Summary | None:
+    """None for JS1:Short and JS1:None."""
     match = _SUMMARY.match(admin_comment)
     if match is None:
         return None
@@ -38,5 +42,5 @@ def parse_summary(admin_comment: str) -> dict[str, float | None] | None:
 
 
 def _amount(value: Any) -> float | None:
-    is_sound = isinstance(value, int | float) and 0 <= value < LARGEST_NUMBER and math.isfinite(value)
+    is_sound = isinstance(value, int | float) and 0 <= value < LARGEST_NUMBER
     return float(value) if is_sound else None

@@ -2,18 +2,20 @@
 
 import polars as pl
 
+from jobfit.formats.run_frame import IS_UNFINISHED
 from jobfit.formats.slurm.to_runs.column_values import Columns
 from jobfit.formats.slurm.to_runs.times import read_span
 from jobfit.formats.slurm.values import parse_state
-from jobfit.records.run import UNFINISHED_STATES, State
+from jobfit.records.run import State
 
 JOB = "job"  # The place of a step's job among the job rows.
 STEP = "step"  # What follows the dot in its id.
 
 _c = pl.col
-# These three last as long as their job, so they overlap all else. The aligned table may cut their names.
+# Not one of LASTING_STEPS, which overlap all else. The aligned table may cut their names.
 _IS_LAUNCHED = ~_c(STEP).str.contains("^[bei]")
 _IS_EXTERN = _c(STEP).str.starts_with("e")
+_END_OF_TIME = 2**40
 
 
 def positive(values: pl.Expr) -> pl.Expr:
@@ -88,23 +90,12 @@ def _read_steps(columns: Columns, lacks_cpu: pl.Series) -> pl.DataFrame:
     task_bytes = (
         columns.size_bytes("MaxRSS") if "MaxRSS" in columns else columns.size_bytes("TRESUsageInMax", "mem")
     )
-
     total_bytes = columns.size_bytes("TRESUsageInTot", "mem")
     is_silent = task_bytes.is_null() & total_bytes.is_null() & ("MaxRSS" in columns)
     timed = columns.only_where(is_launched | is_silent)
     elapsed = read_elapsed_seconds(timed)
     start, end = read_span(timed, timed.unknown(pl.Int64), elapsed)
     for_cpu = columns.only_where(lacks_cpu | is_silent)
-
-    def disk_bytes(total: str, direction: str) -> dict[str, pl.Series]:
-        per_task = f"AveDisk{direction}" if f"AveDisk{direction}" in columns else f"MaxDisk{direction}"
-        if total in columns:
-            return {
-                direction: columns.size_bytes(total, "fs/disk"),
-                f"task{direction}": columns.unknown(pl.Int64),
-            }
-        return {direction: columns.unknown(pl.Int64), f"task{direction}": columns.size_bytes(per_task)}
-
     return columns.rows.select(JOB, STEP).with_columns(
         is_launched=is_launched,
         state=columns.parsed("State", parse_state, pl.String),
@@ -120,9 +111,15 @@ def _read_steps(columns: Columns, lacks_cpu: pl.Series) -> pl.DataFrame:
         is_silent=is_silent,
         stated_cpu=read_cpu_seconds(for_cpu),
         sampled_cpu=for_cpu.seconds("TRESUsageInTot", "cpu"),
-        **disk_bytes("TRESUsageInTot", "Read"),
-        **disk_bytes("TRESUsageOutTot", "Write"),
+        total_read=columns.size_bytes("TRESUsageInTot", "fs/disk"),
+        total_written=columns.size_bytes("TRESUsageOutTot", "fs/disk"),
+        task_read=_task_disk_bytes(columns, "AveDiskRead", "MaxDiskRead"),
+        task_written=_task_disk_bytes(columns, "AveDiskWrite", "MaxDiskWrite"),
     )
+
+
+def _task_disk_bytes(columns: Columns, mean: str, most: str) -> pl.Series:
+    return columns.size_bytes(mean if mean in columns else most)
 
 
 def _sized(steps: pl.DataFrame) -> pl.DataFrame:
@@ -149,12 +146,12 @@ def _sized(steps: pl.DataFrame) -> pl.DataFrame:
         .otherwise((tasks == nodes) & _c("task_bytes").is_not_null()),
         lacks_tasks=_c("tasks").is_null() & _c("total_bytes").is_null() & _c("task_bytes").is_not_null(),
         # Once a job has ended, sacct lends its state and end to a step that has not. Only its silence tells.
-        is_open=_c("state").is_in(list(UNFINISHED_STATES))
+        is_open=IS_UNFINISHED
         | (_c("is_silent") & (_c("stated_cpu") == 0) & (_c("elapsed") > 0) & ~_IS_EXTERN),
         ran_out=_c("state") == State.OUT_OF_MEMORY.value,
         cpu=pl.coalesce(positive(_c("stated_cpu")), "sampled_cpu", "stated_cpu"),
-        read=pl.coalesce("Read", _c("taskRead") * tasks),
-        written=pl.coalesce("Write", _c("taskWrite") * tasks),
+        read=pl.coalesce("total_read", _c("task_read") * tasks),
+        written=pl.coalesce("total_written", _c("task_written") * tasks),
     )
 
 
@@ -162,7 +159,11 @@ def _launched_together(steps: pl.DataFrame) -> pl.DataFrame:
     """The most that a job's launched steps held at once. Steps with no times count as one after another."""
     steps = (
         steps.select(
-            JOB, "start", "bytes", "node_bytes", end=pl.coalesce("end", _c("start") + _c("elapsed"), 2**40)
+            JOB,
+            "start",
+            "bytes",
+            "node_bytes",
+            end=pl.coalesce("end", _c("start") + _c("elapsed"), _END_OF_TIME),
         )
         .filter(_c(JOB).is_duplicated())
         .with_row_index("order")

@@ -3,20 +3,20 @@
 import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, product
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from jobfit.formats.local_time import zone_named
+from jobfit.formats.local_time import QUARTER_SECONDS, zone_named
 from jobfit.formats.slurm.to_runs.column_values import TEXT, Columns
 from jobfit.formats.slurm.values import has_no_value
+from jobfit.units import DAY
 
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 (a wall clock's, on purpose)
-# Every zone changes its offset on a quarter of an hour.
-_QUARTER_SECONDS = 900
 # Added to a wall clock's reading, so that one column of integers can hold both kinds of time.
 _NO_ZONE = 2**40
+_COST_OF_DISORDER_SECONDS = 10**9  # Worse than any misfit.
 _USUAL_TIME = pl.when(TEXT.str.contains(r"^2[0-9]{3}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]$")).then(
     TEXT.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="ms", strict=False, cache=False).dt.epoch("s")
     + _NO_ZONE
@@ -40,14 +40,15 @@ def _parse_time(text: str) -> int | None:
         raise ValueError("is outside the years 1970 to 2999")
     seconds = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
     # Some tools print "never" as the first second of 1970, in their own zone.
-    return None if seconds < 86400 else seconds + (0 if moment.tzinfo else _NO_ZONE)
+    return None if seconds < DAY else seconds + (0 if moment.tzinfo else _NO_ZONE)
 
 
 @lru_cache(maxsize=65536)
 def _offsets_seconds(quarter: int, zone: ZoneInfo | None) -> tuple[int, int]:
-    wall = _EPOCH + timedelta(seconds=quarter * _QUARTER_SECONDS)
+    """What to add to a reading in this quarter of an hour, for its earlier and its later meaning."""
+    wall = _EPOCH + timedelta(seconds=quarter * QUARTER_SECONDS)
     first, second = (int(wall.replace(tzinfo=zone, fold=fold).timestamp()) for fold in (0, 1))
-    return first - quarter * _QUARTER_SECONDS, max(first, second) - quarter * _QUARTER_SECONDS
+    return first - quarter * QUARTER_SECONDS, max(first, second) - quarter * QUARTER_SECONDS
 
 
 def read_time(columns: Columns, name: str) -> tuple[pl.Series, pl.Series]:
@@ -56,7 +57,7 @@ def read_time(columns: Columns, name: str) -> tuple[pl.Series, pl.Series]:
     shortcut = _USUAL_EPOCH if str(first_text).isdigit() else _USUAL_TIME
     times = columns.parsed(name, _parse_time, pl.Int64, shortcut)
     walls = (times - _NO_ZONE).set((times < _NO_ZONE // 2).fill_null(True), None)
-    quarters = walls // _QUARTER_SECONDS
+    quarters = walls // QUARTER_SECONDS
     distinct = quarters.drop_nulls().unique()
     if distinct.is_empty():
         return times, times
@@ -77,12 +78,12 @@ def read_span(columns: Columns, submit: pl.Series, elapsed_seconds: pl.Series) -
     starts, ends = read_time(columns, "Start"), read_time(columns, "End")
     if starts[0].equals(starts[1]) and ends[0].equals(ends[1]):
         return starts[0], ends[0]
-    best = None
-    for start in starts:
-        for end in ends:
-            disorder = (start < submit).fill_null(False).cast(pl.Int64) + (end < start).fill_null(False)
-            misfit = disorder * 10**9 + (end - start - elapsed_seconds).abs().fill_null(0)
-            choice = pl.DataFrame({"start": start, "end": end, "misfit": misfit}).to_struct()
-            best = choice if best is None else choice.zip_with(misfit < best.struct["misfit"], best)
-    assert best is not None
+    choices = []
+    for start, end in product(starts, ends):
+        disorder = (start < submit).fill_null(False).cast(pl.Int64) + (end < start).fill_null(False)
+        misfit = disorder * _COST_OF_DISORDER_SECONDS + (end - start - elapsed_seconds).abs().fill_null(0)
+        choices.append(pl.DataFrame({"start": start, "end": end, "misfit": misfit}).to_struct())
+    best = choices[0]
+    for choice in choices[1:]:
+        best = choice.zip_with(choice.struct["misfit"] < best.struct["misfit"], best)
     return best.struct["start"], best.struct["end"]
