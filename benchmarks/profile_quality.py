@@ -9,7 +9,7 @@ from jobfit.discovery.jobs import Jobs
 from jobfit.parallel import HERE
 from jobfit.replay.history import peaks_repeat_requests
 from jobfit.reports.profiles.sections import comparison_section, score
-from jobfit.reports.replay.terminal import terminal_text
+from jobfit.reports.rendering.sections import terminal_text
 
 
 def trace_jobs(name):

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from benchmarks.traces import HISTORY, read_trace
-from jobfit.cli.workload_options import swf_header
+from jobfit.cli.inputs.history import swf_header
 from jobfit.forecast.demand import Arrivals, arrival_columns
 from jobfit.formats.run_frame import RUN_SCHEMA, frames_of
 from jobfit.synth.adversaries import STEPS

@@ -62,8 +62,9 @@ def jobfit(*arguments):
     output = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="", write_through=True)
     with contextlib.redirect_stdout(output):
         try:
-            main._run(list(map(str, arguments)))
+            status = main.run(list(map(str, arguments)))
         except SystemExit as ended:
-            if ended.code:
-                raise JobfitError(f"exit status {ended.code}") from None
+            status = ended.code
+    if status:
+        raise JobfitError(f"exit status {status}")
     return output.buffer.getvalue().decode()

@@ -21,3 +21,11 @@ def require(module: str, extra: str) -> Any:
             f"this needs {error.name}, which comes with the extra `{extra}`. "
             f"In jobfit's source folder, {step}"
         ) from None
+
+
+def seeded_torch(seed: int) -> Any:
+    """On one thread: our networks are too small to gain from more, and a seed then fixes the result."""
+    torch = require("torch", "deep")
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    return torch

@@ -1,12 +1,13 @@
 """Every command and option, as the command line itself declares them."""
 
-import importlib
 import re
 from dataclasses import dataclass
 
 import typer
 
-from jobfit.cli.main import COMMANDS
+from jobfit.cli.main import COMMANDS, load_app
+
+_HELP_WIDTH = 78  # What Typer takes on a terminal of 80 columns or more.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Command:
     usage: str
     paragraphs: tuple[str, ...]
     parameters: tuple[Parameter, ...]
+    help: str  # All that --help prints.
 
     @property
     def name(self):
@@ -34,20 +36,25 @@ class Command:
 def read_commands():
     """Each group comes before its own commands."""
     found = []
-    for name, (module, summary) in COMMANDS.items():
-        app = importlib.import_module(f"jobfit.cli.commands.{module}").app
-        found += _walk((name,), typer.main.get_command(app), summary)
+    for name, (_, summary) in COMMANDS.items():
+        found += _walk((name,), typer.main.get_command(load_app(name)), summary)
     return found
 
 
 def _walk(words, command, summary=None):
-    context = typer.Context(command)
+    context = typer.Context(
+        command,
+        info_name=" ".join(("jobfit", *words)),
+        help_option_names=["-h", "--help"],
+        terminal_width=_HELP_WIDTH,
+    )
     paragraphs = tuple(_one_line(part) for part in (command.help or "").split("\n\n") if part.strip())
     usage = " ".join(("jobfit", *words, *command.collect_usage_pieces(context)))
     usage = re.sub(r"\[(\[\w+\]\.\.\.)\]\.\.\.", r"\1", usage)
     records = ((parameter, parameter.get_help_record(context)) for parameter in command.params)
     parameters = tuple(_parameter(parameter, *record) for parameter, record in records if record)
-    yield Command(words, summary or paragraphs[0].partition(". ")[0], usage, paragraphs, parameters)
+    summary = summary or paragraphs[0].partition(". ")[0]
+    yield Command(words, summary, usage, paragraphs, parameters, command.get_help(context))
     for name, child in getattr(command, "commands", {}).items():
         yield from _walk((*words, name), child)
 

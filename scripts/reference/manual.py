@@ -26,6 +26,10 @@ def cell(text):
     return "".join(escaped).replace("|", r"\|")
 
 
+def help_pages(commands):
+    return "\n\n".join([MADE_BY, *(command.help for command in commands)]) + "\n"
+
+
 def markdown(commands):
     lines = [f"<!-- {MADE_BY} -->", "# Commands", "", f"Each takes `-h` or `--help`. {_EXIT_STATUS}", ""]
     lines += ["| command | what it does |", "|---|---|"]

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.cli.commands.histogram import app
-from jobfit.discovery.histogram import Binning, histogram_of
+from jobfit.discovery.bins import Binning
+from jobfit.discovery.histogram import histogram_of
 from jobfit.errors import JobfitError
 from jobfit.prediction.profile.expressions import parse_expression
 from jobfit.reports.histogram import histogram_text

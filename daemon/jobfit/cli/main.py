@@ -2,14 +2,20 @@
 
 import errno
 import importlib
+import io
 import os
+import re
 import sys
-from typing import NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
+from jobfit.cli.terminal import tell
 from jobfit.errors import JobfitError
-from jobfit.units import printable
 
-# Each module in jobfit.cli offers `app`, a Typer made by `command_app`.
+if TYPE_CHECKING:
+    import typer
+
+# By name: the module in jobfit.cli.commands whose `app` it is, and a line for `jobfit --help`.
 COMMANDS = {
     "replay": ("replay", "Show what jobfit would have won back on a history, and at what risk."),
     "import": ("import_history", "Read history files or the scheduler's accounting into the store."),
@@ -39,13 +45,66 @@ COMMANDS = {
     "coflow": ("coflow", "Simulate and learn the scheduling of network transfers."),
 }
 SUMMARY = "Fits each job's memory to what jobs like it have used."
+# Each command's help, as scripts/generate_reference.py wrote it. Asking the command itself would load its
+# libraries, which takes a second or more.
+HELP_FILE = Path(__file__).with_name("help.txt")
 
 _WRONG_USE = 2
+_INTERRUPTED = 130  # As a shell has it: 128 and SIGINT.
 _NEXT_STEPS = {
     errno.ENOENT: "check the path",
+    errno.ENOTDIR: "check the path",
+    errno.ELOOP: "check the path",
+    errno.ENAMETOOLONG: "check the path",
+    errno.EISDIR: "name a file",
     errno.EACCES: "run this as a user who may use it",
+    errno.EPERM: "run this as a user who may use it",
+    errno.EROFS: "name a place that can be written",
     errno.ENOSPC: "free some space and run this again",
+    errno.EDQUOT: "free some space and run this again",
 }
+
+
+def main() -> None:
+    if sys.stdout is None:
+        _fail("standard output is closed; send it to /dev/null instead")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Users' names must not fail on a terminal that cannot spell them.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has gone.
+        _exit(1)
+    except KeyboardInterrupt:
+        _exit(_INTERRUPTED)
+    except (JobfitError, OSError) as error:
+        _fail(_with_next_step(error))
+    if status:
+        _exit(status)
+
+
+def run(arguments: list[str]) -> int:
+    """Gives the exit status."""
+    name = arguments[0] if arguments else "--help"
+    if name in ("-h", "--help"):
+        print(_usage())
+    elif name == "--version":
+        print("jobfit", importlib.import_module("importlib.metadata").version("jobfit"))
+    elif name.startswith("-"):
+        _fail(f"{name} is not a command, and options go after one; `jobfit --help` lists them", _WRONG_USE)
+    elif name not in COMMANDS:
+        _fail(f"no command {name!r}; `jobfit --help` lists them", _WRONG_USE)
+    elif arguments[-1] in ("-h", "--help") and (text := _written_help(arguments[:-1])):
+        print(text)
+    else:
+        return _run_command(name, arguments[1:])
+    return 0
+
+
+def load_app(name: str) -> "typer.Typer":
+    app: typer.Typer = importlib.import_module(f"jobfit.cli.commands.{COMMANDS[name][0]}").app
+    return app
 
 
 def _usage() -> str:
@@ -58,26 +117,18 @@ def _usage() -> str:
     )
 
 
-def _run(arguments: list[str]) -> None:
-    name = arguments[0] if arguments else "--help"
-    if name in ("-h", "--help"):
-        print(_usage())
-    elif name == "--version":
-        print("jobfit", importlib.import_module("importlib.metadata").version("jobfit"))
-    elif name in COMMANDS:
-        _run_command(name, arguments[1:])
-    elif name.startswith("-"):
-        _fail(f"{name} is not a command, and options go after one; `jobfit --help` lists them", _WRONG_USE)
-    else:
-        _fail(f"no command {name!r}; `jobfit --help` lists them", _WRONG_USE)
+def _written_help(words: list[str]) -> str | None:
+    """None where the words are more than a command's name."""
+    first_words = f"Usage: jobfit {' '.join(words)} [OPTIONS]"
+    pages = re.split(r"(?m)^(?=Usage: )", HELP_FILE.read_text(encoding="utf-8"))
+    return next((page.rstrip() for page in pages if page.startswith(first_words)), None)
 
 
-def _run_command(name: str, arguments: list[str]) -> None:
+def _run_command(name: str, arguments: list[str]) -> int:
     import typer
 
-    app = importlib.import_module(f"jobfit.cli.commands.{COMMANDS[name][0]}").app
     try:
-        status = app(arguments, prog_name=f"jobfit {name}", standalone_mode=False)
+        return load_app(name)(arguments, prog_name=f"jobfit {name}", standalone_mode=False) or 0
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else f"jobfit {name}"
@@ -85,17 +136,9 @@ def _run_command(name: str, arguments: list[str]) -> None:
         _fail(f"{cause}; see `{command} --help`", error.exit_code)
     except typer.Abort:
         _fail("stopped, as no answer was given")
-    if status:
-        sys.stdout.flush()
-        sys.exit(status)
 
 
-def _fail(text: str, status: int = 1) -> NoReturn:
-    print(f"jobfit: {printable(text)}", file=sys.stderr)
-    sys.exit(status)
-
-
-def _about(error: JobfitError | OSError) -> str:
+def _with_next_step(error: JobfitError | OSError) -> str:
     """An error that ends in the system's own words gets the usual next step."""
     text = str(error)
     if isinstance(error, OSError) and error.strerror:
@@ -104,15 +147,16 @@ def _about(error: JobfitError | OSError) -> str:
     return "; ".join([text, *steps])
 
 
-def main() -> None:
+def _fail(text: str, status: int = 1) -> NoReturn:
+    tell(text)
+    _exit(status)
+
+
+def _exit(status: int) -> NoReturn:
     try:
-        _run(sys.argv[1:])
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader, such as `head`, has gone. Python would complain again when it flushes at exit.
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        # Python would complain of the pipe or the full disk again, when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except (JobfitError, OSError) as error:
-        _fail(_about(error))
+    sys.exit(status)

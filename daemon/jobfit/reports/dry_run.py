@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jobfit.reports.submit_line import show_energy, show_profile
+from jobfit.reports.rendering.wording import show_energy, show_profile
 from jobfit.rpc.plain import plain
 from jobfit.units import printable, show_bytes, show_seconds
 from jobfit.v1.fit_pb2 import FitResponse

@@ -1,72 +1,47 @@
-"""`jobfit report`, for the terminal and as plain data."""
+"""The part of `jobfit report` on what enforcing has won and cost."""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from jobfit.control.outcomes import Arm, Tally
-from jobfit.units import printable, show_seconds
+from jobfit.reports.rendering.table import table_by_name
+from jobfit.reports.rendering.wording import UNKNOWN
+from jobfit.units import show_seconds
 
 _HEADINGS = (
-    "jobs\ncut",
-    "won\nGiB-h",
-    "won\nnode-h",
-    "won\nbilling-h",
-    "rescues",
-    "charged\ncore-h",
-    "charged\nbilling-h",
-    "mean wait\n(control)",
-    "failed\n(control)",
+    ("jobs", "won", "won", "won", "", "charged", "charged", "mean wait", "failed"),
+    ("cut", "GiB-h", "node-h", "billing-h", "rescues", "core-h", "billing-h", "(control)", "(control)"),
 )
+_NORMAL_95 = 1.96
 
 
-def tally_object(tally: Tally) -> dict[str, Any]:
-    def arm(side: Arm) -> dict[str, Any]:
-        return {
-            "jobs": side.jobs,
-            "failure_rate": side.failure_rate,
-            "mean_wait_seconds": side.mean_wait_seconds,
-        }
-
-    return {**asdict(tally), "enforced": arm(tally.enforced), "control": arm(tally.control)}
+def enforcement_object(total: Tally, groups: dict[str, dict[str, Tally]]) -> dict[str, object]:
+    tables = {
+        f"by_{field}": [{field: name, **_tally_object(tally)} for name, tally in tallies.items()]
+        for field, tallies in groups.items()
+    }
+    return {"total": _tally_object(total), **tables}
 
 
-def print_report(total: Tally, groups: dict[str, dict[str, Tally]]) -> None:
-    console = wide_console()
-    for line in _summary(total):
-        console.print(line, soft_wrap=True)
-    for key, tallies in groups.items() if total.jobs_cut or total.enforced.jobs else ():
+def _tally_object(tally: Tally) -> dict[str, object]:
+    return {**asdict(tally), "enforced": _arm_object(tally.enforced), "control": _arm_object(tally.control)}
+
+
+def _arm_object(arm: Arm) -> dict[str, object]:
+    return {"jobs": arm.jobs, "failure_rate": arm.failure_rate, "mean_wait_seconds": arm.mean_wait_seconds}
+
+
+def enforcement_lines(total: Tally, groups: dict[str, dict[str, Tally]]) -> list[str]:
+    if not total.jobs_cut and not total.enforced.jobs:
+        return ["No job has ended under enforce mode. `jobfit replay` shows what enforcing would win."]
+    lines = _summary(total)
+    for field, tallies in groups.items():
         ranked = sorted(tallies.items(), key=lambda item: -item[1].won.memory_gib_hours)
-        print_table(console, key, _HEADINGS, {name: _cells(tally) for name, tally in ranked})
-
-
-def wide_console() -> Console:
-    console = Console(highlight=False, markup=False, emoji=False)
-    console.width = max(console.width, 130)  # A figure that is cut short would mislead.
-    return console
-
-
-def print_table(
-    console: Console, key: str, headings: Sequence[str], rows: Mapping[str, Sequence[str]]
-) -> None:
-    table = Table(box=None, pad_edge=False)
-    table.add_column(key, overflow="fold")
-    for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for name, cells in rows.items():
-        table.add_row(Text(printable(name or "(none)")), *cells)
-    console.print()
-    console.print(table)
+        lines += ["", *table_by_name(field, _HEADINGS, {name: _cells(tally) for name, tally in ranked})]
+    return lines
 
 
 def _summary(total: Tally) -> list[str]:
-    if not total.jobs_cut and not total.enforced.jobs:
-        return ["No job has ended under enforce mode. `jobfit replay` shows what enforcing would win."]
     won, charged, enforced, control = total.won, total.rescues_charged, total.enforced, total.control
     lines = [
         f"Cut {total.jobs_cut:,} jobs. Won back, less the rescues: "
@@ -81,7 +56,7 @@ def _summary(total: Tally) -> list[str]:
         return [*lines, "There is no control group to compare with: set policy.enforce_share below 1."]
     # The normal approximation, with one success and one failure added so that it holds for small counts.
     rates = [((arm.failed + 1) / (arm.jobs + 2), arm.jobs + 2) for arm in (enforced, control)]
-    margin = 1.96 * math.sqrt(sum(rate * (1 - rate) / count for rate, count in rates))
+    margin = _NORMAL_95 * math.sqrt(sum(rate * (1 - rate) / count for rate, count in rates))
     return [
         *lines,
         f"{enforced.jobs:,} enforced jobs waited a mean {_wait(enforced)}, and {_failed(enforced)} failed.",
@@ -103,12 +78,14 @@ def _cells(tally: Tally) -> list[str]:
 
 
 def _amount(value: float | None) -> str:
-    return "?" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.2f}"
+    if value is None:
+        return "?"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.2f}"
 
 
 def _wait(arm: Arm) -> str:
-    return "-" if arm.mean_wait_seconds is None else show_seconds(arm.mean_wait_seconds)
+    return UNKNOWN if arm.mean_wait_seconds is None else show_seconds(arm.mean_wait_seconds)
 
 
 def _failed(arm: Arm) -> str:
-    return "-" if arm.failure_rate is None else f"{arm.failure_rate:.1%}"
+    return UNKNOWN if arm.failure_rate is None else f"{arm.failure_rate:.1%}"

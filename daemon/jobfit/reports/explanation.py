@@ -1,12 +1,11 @@
 """A job's decisions in plain words."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from jobfit.records.change import Action, Change
 from jobfit.records.decision import Decision, Mode, Precedent, Reason
 from jobfit.records.run import Run
-from jobfit.reports.submit_line import show_energy, show_memory, show_profile
+from jobfit.reports.rendering.wording import show_energy, show_memory, show_profile, show_time
 from jobfit.tag import find_tag
 from jobfit.units import printable, show_bytes, show_seconds
 
@@ -56,6 +55,14 @@ def explanation_lines(
     return [printable(line) for line in lines]
 
 
+def audit_lines(changes: list[Change]) -> list[str]:
+    lines = [
+        f"{show_time(change.time)}  {change.job_id:<12} {change.user:<12} {describe_change(change)}"
+        for change in changes
+    ]
+    return list(map(printable, lines)) or ["No job was changed."]
+
+
 def describe_change(change: Change) -> str:
     parts = [_ACTION_WORDS[change.action]]
     before, after = find_tag(change.tag_before), find_tag(change.tag_after)
@@ -67,10 +74,6 @@ def describe_change(change: Change) -> str:
                 f"soft limit {after.soft_limit_minutes} min" if after.soft_limit_minutes else "no soft limit"
             )
     return "; ".join(filter(None, (*parts, change.detail)))
-
-
-def show_time(time: float) -> str:
-    return datetime.fromtimestamp(time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
 def _decision_lines(decision: Decision) -> Iterator[str]:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from jobfit.discovery.histogram import Histogram, scale_for, why_left_out
+from jobfit.discovery.bins import scale_for
+from jobfit.discovery.histogram import Histogram, why_left_out
 from jobfit.reports.rendering.figures import new_figure, use_log_scale
 from jobfit.reports.rendering.wording import counted, percent
 from jobfit.units import printable

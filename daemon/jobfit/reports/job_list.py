@@ -7,11 +7,12 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
-from rich.cells import cell_len
 
 from jobfit.errors import JobfitError
 from jobfit.formats.run_frame import RUN_FIELDS
-from jobfit.units import DAY, HOUR, MINUTE, printable, show_bytes
+from jobfit.reports.rendering.table import Columns
+from jobfit.reports.rendering.wording import UNKNOWN
+from jobfit.units import DAY, HOUR, MINUTE, show_bytes
 
 # Each is its first field over the product of the others.
 _EFFICIENCIES = {
@@ -94,29 +95,22 @@ def with_efficiency(runs: pl.DataFrame) -> pl.DataFrame:
 def table_lines(
     frames: Iterable[pl.DataFrame], columns: Sequence[str], zone: ZoneInfo | None
 ) -> Iterator[str]:
-    """Columns widen if a later frame needs it, so that the first lines come at once."""
-    shows = [_way_to_show(name, zone) for name in columns]
-    widths = [0] * len(columns)
-    for number, frame in enumerate(frames):
-        rows = [[_heading(name) for name in columns]] if number == 0 else []
-        rows += (
-            [_cell(job, name, show) for name, show in zip(columns, shows, strict=True)]
-            for job in frame.iter_rows(named=True)
-        )
-        widths = [max(width, *map(cell_len, cells)) for width, *cells in zip(widths, *rows, strict=True)]
-        to_the_right = [frame.schema[name].is_numeric() for name in columns]
-        for row in rows:
-            yield "  ".join(map(_padded, row, widths, to_the_right)).rstrip()
-
-
-def _padded(cell: str, width: int, to_the_right: bool) -> str:
-    padding = " " * (width - cell_len(cell))
-    return padding + cell if to_the_right else cell + padding
+    """A frame at a time, so that the first lines come at once."""
+    shows = {name: _way_to_show(name, zone) for name in columns}
+    table = None
+    for frame in frames:
+        rows = [
+            [_cell(job, name, show) for name, show in shows.items()] for job in frame.iter_rows(named=True)
+        ]
+        if table is None:
+            table = Columns({at for at, name in enumerate(columns) if not frame.schema[name].is_numeric()})
+            rows.insert(0, list(map(_heading, columns)))
+        yield from table.lines(rows)
 
 
 def _cell(job: dict[str, Any], name: str, show: Callable[[Any], str]) -> str:
     if job[name] in (None, "", []):
-        return "-"
+        return UNKNOWN
     bound = _BOUND_MARKS.get(job[_KIND_OF[name]], "") if name in _KIND_OF else ""
     is_doubted = any(field in job["doubted"] for field in _EFFICIENCIES.get(name, (name,)))
     return f"{bound}{show(job[name])}{'?' if is_doubted else ''}"
@@ -134,7 +128,7 @@ def _way_to_show(name: str, zone: ZoneInfo | None) -> Callable[[Any], str]:
         "billing": "{:g}".format,
         "doubted": ",".join,
     }
-    return ways.get(name.rpartition("_")[2], lambda value: printable(str(value)))
+    return ways.get(name.rpartition("_")[2], str)
 
 
 def _show_time(time: int, zone: ZoneInfo | None) -> str:

@@ -60,6 +60,6 @@ def find_story(
     runs = [run for run in runs if (run.end_time or 0) >= int(decisions[0].time)]
     # A pool's schedds share job ids.
     runs = [
-        run for run in runs if "#" not in run.raw_job_id or run.partition == decisions[0].request.partition
+        run for run in runs if not run.is_from_htcondor or run.partition == decisions[0].request.partition
     ]
     return Story(job_id, decisions, changes, runs)

@@ -1,11 +1,16 @@
 """Phases as tables, as JSON and as a timeline."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
+
+import polars as pl
 
 from jobfit.reports.rendering.figures import new_figure
 from jobfit.reports.rendering.table import aligned
+from jobfit.reports.rendering.wording import counted
+from jobfit.running.memory_trend import describe_warning
 from jobfit.running.phases import PhaseStatistics, Timeline, markov_model
 from jobfit.units import GIB, HOUR, MINUTE, printable, show_bytes, show_seconds
 
@@ -16,7 +21,42 @@ _MOST_JOBS_DRAWN = 40
 _LONGEST_LABEL = 40
 
 
-def job_result(timeline: Timeline) -> dict[str, object]:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PhaseReport:
+    detector: str
+    timelines: list[Timeline]
+    shows_each_job: bool
+    memory_warnings: pl.DataFrame
+
+    def as_object(self) -> dict[str, object]:
+        return {
+            "detector": self.detector,
+            "jobs": list(map(_job_object, self.timelines)) if self.shows_each_job else [],
+            "groups": [
+                {"group": group, "jobs": len(members), "phases": list(map(asdict, markov_model(members)))}
+                for group, members in self._groups()
+            ],
+            "memory_warnings": self.memory_warnings.to_dicts(),
+        }
+
+    def text(self) -> str:
+        paragraphs = list(map(_job_lines, self.timelines)) if self.shows_each_job else []
+        for group, members in self._groups():
+            if len(members) > 1 or not self.shows_each_job:
+                paragraphs.append(_group_lines(group, members))
+        if warnings := self.memory_warnings.to_dicts():
+            paragraphs.append([printable(describe_warning(warning)) for warning in warnings])
+        return "\n\n".join("\n".join(lines) for lines in paragraphs)
+
+    def _groups(self) -> list[tuple[str | None, list[Timeline]]]:
+        """The largest first."""
+        groups: defaultdict[str | None, list[Timeline]] = defaultdict(list)
+        for timeline in self.timelines:
+            groups[timeline.series.group].append(timeline)
+        return sorted(groups.items(), key=lambda item: -len(item[1]))
+
+
+def _job_object(timeline: Timeline) -> dict[str, object]:
     series = timeline.series
     return {
         "job": series.job,
@@ -35,7 +75,7 @@ def job_result(timeline: Timeline) -> dict[str, object]:
     }
 
 
-def job_lines(timeline: Timeline) -> list[str]:
+def _job_lines(timeline: Timeline) -> list[str]:
     series = timeline.series
     scale = f"{series.full_cores:.3g} cores" + (
         f" and {show_bytes(series.full_memory_bytes)}" if series.has_memory else ""
@@ -58,9 +98,9 @@ def job_lines(timeline: Timeline) -> list[str]:
     ]
 
 
-def group_lines(group: str | None, jobs: int, model: Sequence[PhaseStatistics]) -> list[str]:
+def _group_lines(group: str | None, members: Sequence[Timeline]) -> list[str]:
     name = f"Group {printable(group)}" if group else "In no group"
-    return [f"{name}: {jobs:,} job{'s' * (jobs > 1)}", *_model_lines(model)]
+    return [f"{name}: {counted(len(members), 'job')}", *_model_lines(markov_model(members))]
 
 
 def _model_lines(model: Sequence[PhaseStatistics]) -> list[str]:

@@ -5,7 +5,8 @@ from typing import Any
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.records.site import Site
 from jobfit.reports.dry_run import dry_run_object
-from jobfit.reports.submit_line import as_sbatch_option, show_profile
+from jobfit.reports.rendering.wording import show_profile
+from jobfit.reports.submit_line import as_sbatch_option
 from jobfit.rpc.submission import to_request
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import MIB, printable, show_bytes, show_seconds

@@ -3,10 +3,10 @@
 from jobfit.policy.rules import retries_itself
 from jobfit.records.decision import Decision, Mode
 from jobfit.records.request import Memory, MemoryKind, Trait
-from jobfit.units import GIB, MIB, show_bytes, show_seconds
+from jobfit.reports.rendering.wording import show_memory
+from jobfit.units import GIB, MIB, show_seconds
 
 _EVEN_ODDS = 0.5
-_JOULES_PER_WH = 3600
 
 
 def submit_line(decision: Decision) -> str:
@@ -42,21 +42,6 @@ def describe_memory(decision: Decision) -> str:
     if decision.expected_peak_bytes is None:
         return "too little history of jobs like this, so memory is left as requested"
     return "memory left as requested"
-
-
-def show_profile(profile: str | None, confidence: float | None) -> str:
-    return f"{profile}, {confidence:.0%} likely" if profile and confidence else profile or "unknown"
-
-
-def show_energy(joules: float) -> str:
-    for watt_hours, unit in ((1e6, "MWh"), (1e3, "kWh"), (1, "Wh")):
-        if (amount := joules / _JOULES_PER_WH / watt_hours) >= 1:
-            return f"{amount:,.1f} {unit}"
-    return f"{joules:,.0f} J"
-
-
-def show_memory(memory: Memory) -> str:
-    return show_bytes(memory.unit_bytes) + (" per CPU" if memory.kind is MemoryKind.PER_CPU else "")
 
 
 def as_sbatch_option(memory: Memory) -> str:

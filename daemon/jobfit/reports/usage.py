@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 
 from jobfit.control.usage import Usage
-from jobfit.reports.enforcement import print_table, wide_console
-from jobfit.reports.submit_line import show_energy
+from jobfit.reports.rendering.table import table_by_name
+from jobfit.reports.rendering.wording import UNKNOWN, show_energy
 
-_HEADINGS = ("energy", "predicted\n(measured)", "idle core-h", "idle GPU-h")
+_HEADINGS = (("", "predicted", "", ""), ("energy", "(measured)", "idle core-h", "idle GPU-h"))
 _MOST_ROWS = 10
 
 
-def usage_object(total: Usage, groups: dict[str, dict[str, Usage]]) -> dict[str, Any]:
+def usage_object(total: Usage, groups: dict[str, dict[str, Usage]]) -> dict[str, object]:
     tables = {
         f"by_{field}": [{field: name, **asdict(usage)} for name, usage in usages.items()]
         for field, usages in groups.items()
@@ -20,16 +19,17 @@ def usage_object(total: Usage, groups: dict[str, dict[str, Usage]]) -> dict[str,
     return {"total": asdict(total), **tables}
 
 
-def print_usage(total: Usage, groups: dict[str, dict[str, Usage]]) -> None:
+def usage_lines(total: Usage, groups: dict[str, dict[str, Usage]]) -> list[str]:
     if total == Usage():
-        return
-    console = wide_console()
-    console.print("", *_summary(total), sep="\n", soft_wrap=True)
+        return []
+    lines = ["", *_summary(total)]
     for field, usages in groups.items():
         if any(usages):  # Not where the history names none.
             ranked = sorted(usages.items(), key=lambda item: _weight(item[1]), reverse=True)
             title = field if len(ranked) <= _MOST_ROWS else f"{field}, top {_MOST_ROWS} of {len(ranked):,}"
-            print_table(console, title, _HEADINGS, {name: _cells(each) for name, each in ranked[:_MOST_ROWS]})
+            figures = {name: _cells(usage) for name, usage in ranked[:_MOST_ROWS]}
+            lines += ["", *table_by_name(title, _HEADINGS, figures)]
+    return lines
 
 
 def _weight(usage: Usage) -> tuple[float, float]:
@@ -53,12 +53,12 @@ def _summary(total: Usage) -> Iterator[str]:
 def _cells(usage: Usage) -> list[str]:
     predicted, measured = usage.predicted_joules, usage.joules_of_predicted
     return [
-        show_energy(usage.energy_joules) if usage.energy_joules else "-",
-        f"{show_energy(predicted)} ({show_energy(measured)})" if predicted and measured else "-",
+        show_energy(usage.energy_joules) if usage.energy_joules else UNKNOWN,
+        f"{show_energy(predicted)} ({show_energy(measured)})" if predicted and measured else UNKNOWN,
         _idle(usage.idle_core_hours, usage.core_hours),
         _idle(usage.idle_gpu_hours, usage.gpu_hours),
     ]
 
 
 def _idle(idle_hours: float | None, hours: float | None) -> str:
-    return f"{idle_hours:,.0f} ({idle_hours / hours:.0%})" if hours and idle_hours is not None else "-"
+    return f"{idle_hours:,.0f} ({idle_hours / hours:.0%})" if hours and idle_hours is not None else UNKNOWN

@@ -1,16 +1,19 @@
-"""`jobfit advise`."""
+"""jobfit advise"""
 
-import getpass
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jobfit.cli import history_options as history
-from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, StoreOption, command_app, print_json
-from jobfit.cli.remote import ServerOption, server_to_ask
-from jobfit.cli.sizing_options import RiskBudgetOption, load_some_runs, sizing_settings
+from jobfit.cli.inputs.history import load_runs
+from jobfit.cli.options.common import JsonOption, SocketOption
+from jobfit.cli.options.daemon import own_user_name
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.options.history import History, SizingHistory
+from jobfit.cli.options.server import ServerOption, server_to_ask
+from jobfit.cli.terminal import print_json, print_lines, progress_bar, tell
 from jobfit.errors import JobfitError
 from jobfit.replay.advice import Workflow, advise_step, steps_of
 from jobfit.replay.learn import learn_history
@@ -20,9 +23,10 @@ from jobfit.rpc.batch_script import read_batch_script, script_request
 from jobfit.rpc.client import Client
 from jobfit.rpc.sealed import ask_daemon
 from jobfit.settings import Settings
-from jobfit.v1.fit_pb2 import FitResponse
+from jobfit.store.runs import RunFilter
+from jobfit.v1.fit_pb2 import FitRequest, FitResponse
 
-app = command_app()
+app = CommandApp()
 
 _WRITERS = {Workflow.NEXTFLOW: nextflow_config, Workflow.SNAKEMAKE: snakemake_profile}
 _HOW_RECOGNISED = {
@@ -31,14 +35,19 @@ _HOW_RECOGNISED = {
 }
 
 
-@app.command()
-def advise(
+@dataclass(frozen=True, kw_only=True)
+class _ScriptOrHistory(SizingHistory):
     files: Annotated[
         list[Path] | None,
         typer.Argument(
             metavar="[SCRIPT | FILE...]", help="A batch script, or history files.", show_default=False
         ),
-    ] = None,
+    ] = None
+
+
+@app.command()
+def advise(
+    *,
     workflow: Annotated[
         Workflow | None,
         typer.Option(
@@ -46,76 +55,61 @@ def advise(
         ),
     ] = None,
     as_json: JsonOption = False,
-    risk_budget: RiskBudgetOption = None,
-    start: history.StartOption = None,
-    end: history.EndOption = None,
-    users: history.UserOption = None,
-    accounts: history.AccountOption = None,
-    partitions: history.PartitionOption = None,
-    jobs: history.JobOption = None,
-    clusters: history.ClusterOption = None,
-    columns: history.ColumnsOption = None,
-    delimiter: history.DelimiterOption = None,
-    time_zone: history.TimeZoneOption = None,
-    store: StoreOption = None,
+    history: _ScriptOrHistory,
     server: ServerOption = None,
     socket: SocketOption = None,
-    config: ConfigOption = None,
 ) -> None:
     """Print the #SBATCH lines that jobfit suggests for a batch script. Nothing is submitted.
 
     For history files, or else the store, print fitted memory as a Nextflow config or a Snakemake profile.
     """
-    settings = sizing_settings(config, store, time_zone, risk_budget)
-    if files and len(files) == 1 and (script := read_batch_script(files[0])) is not None:
-        others = (workflow, risk_budget, start, end, users, accounts, partitions, jobs, clusters, store)
-        if any(option is not None for option in others):
+    files, settings = history.files or [], history.settings
+    if len(files) == 1 and (script := read_batch_script(files[0])) is not None:
+        if workflow or history.risk_budget or history.store or history.wanted != RunFilter():
             raise JobfitError(f"{files[0]} is a batch script, which takes no filter, store or format")
-        _advise_script(files[0], script, settings, server, socket, as_json)
-        return
-    if server or socket:
+        _advise_script(script_request(files[0], script, os.environb), settings, server, socket, as_json)
+    elif server or socket:
         raise JobfitError("--server and --socket go with one batch script, which starts with #!")
-    wanted = history.run_filter(
-        settings,
-        start=start,
-        end=end,
-        users=users,
-        accounts=accounts,
-        partitions=partitions,
-        jobs=jobs,
-        clusters=clusters,
-    )
-    runs = load_some_runs(files, settings, wanted, columns, delimiter)[-settings.learning.history_runs :]
-    found = steps_of(runs)
-    if workflow is None and len(found) > 1:
-        raise JobfitError("the history holds both Nextflow's and Snakemake's jobs; choose one with --format")
-    chosen = workflow or next(iter(found), None)
-    if chosen is None or chosen not in found:
-        hints = "; ".join(hint for engine, hint in _HOW_RECOGNISED.items() if workflow in (None, engine))
-        raise JobfitError(f"the history holds no finished {workflow or 'workflow'} jobs: {hints}")
-
-    with history.progress_bar("Learning", None):
-        engine = learn_history(runs, settings)
-    steps = [advise_step(name, own, engine, settings.sizing) for name, own in sorted(found[chosen].items())]
-    if as_json:
-        print_json({"workflow": chosen.value, "steps": advice_rows(steps)})
     else:
-        print(_WRITERS[chosen](steps), end="")
-    if not any(step.attempts for step in steps):
-        history.tell("nothing could be fitted; the output says why for each step")
+        _advise_workflow(history, workflow, as_json)
 
 
 def _advise_script(
-    path: Path, script: bytes, settings: Settings, server: str | None, socket: Path | None, as_json: bool
+    request: FitRequest, settings: Settings, server: str | None, socket: Path | None, as_json: bool
 ) -> None:
-    request = script_request(path, script, os.environb)
-    if address := server_to_ask(settings, server, socket, settings.daemon.socket):
+    if address := server_to_ask(settings, server, settings.daemon.socket, has_source=bool(socket)):
         response = ask_daemon(settings.modules, address, "Advise", request, FitResponse)
     else:
-        request.user = os.fsencode(getpass.getuser())
+        request.user = os.fsencode(own_user_name())
         with Client(socket or settings.daemon.socket) as client:
             response = client.fit(request)
     if as_json:
         print_json(script_advice(request, response))
     else:
-        print("\n".join(script_advice_lines(request, response)))
+        print_lines(script_advice_lines(request, response))
+
+
+def _advise_workflow(history: History, asked: Workflow | None, as_json: bool) -> None:
+    settings = history.settings
+    runs = load_runs(history)[-settings.learning.history_runs :]
+    found = steps_of(runs)
+    workflow = _choose_workflow(asked, list(found))
+    with progress_bar("Learning", None):
+        engine = learn_history(runs, settings)
+    steps = [advise_step(name, own, engine, settings.sizing) for name, own in sorted(found[workflow].items())]
+    if as_json:
+        print_json({"workflow": workflow.value, "steps": advice_rows(steps)})
+    else:
+        print(_WRITERS[workflow](steps), end="")
+    if not any(step.attempts for step in steps):
+        tell("nothing could be fitted; the output says why for each step")
+
+
+def _choose_workflow(asked: Workflow | None, found: list[Workflow]) -> Workflow:
+    candidates = [workflow for workflow in found if asked in (None, workflow)]
+    if len(candidates) > 1:
+        raise JobfitError("the history holds both Nextflow's and Snakemake's jobs; choose one with --format")
+    if not candidates:
+        hints = "; ".join(hint for workflow, hint in _HOW_RECOGNISED.items() if asked in (None, workflow))
+        raise JobfitError(f"the history holds no finished {asked or 'workflow'} jobs: {hints}")
+    return candidates[0]

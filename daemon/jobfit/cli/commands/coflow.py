@@ -1,34 +1,39 @@
-"""`jobfit coflow`: simulate and learn the scheduling of network transfers."""
+"""jobfit coflow"""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import JsonOption, check_outputs, command_app, print_json, print_text, source_name
-from jobfit.cli.history_options import progress_bar, split_list
+from jobfit.cli.options.common import JsonOption, split_list
+from jobfit.cli.options.groups import CommandApp, OptionGroup
+from jobfit.cli.outputs import check_outputs
+from jobfit.cli.terminal import print_json, print_lines, progress_bar
 from jobfit.coflow import training
-from jobfit.coflow.comparison import DEFAULT_POLICY, PolicyName, Score, new_policy, score, steps_with_progress
-from jobfit.coflow.fabric import TICK_SHARE, Fabric, Step
+from jobfit.coflow.comparison import DEFAULT_POLICY, PolicyName
+from jobfit.coflow.experiment import Experiment, TracesByLoad
+from jobfit.coflow.fabric import TICK_SHARE, Step
 from jobfit.coflow.network import SHIPPED, dump_network, load_network
-from jobfit.coflow.presentation import MODEL_NOTE, draw, score_fields, score_rows
 from jobfit.coflow.read import CSV_HEADER, read_trace
 from jobfit.coflow.schedule import schedule_frames
-from jobfit.coflow.trace import GIGABIT_BYTES, Floats, Trace
+from jobfit.coflow.trace import GIGABIT_BYTES, Trace
 from jobfit.coflow.workload import HOSTS, LOADS, draw_workload
 from jobfit.errors import JobfitError
-from jobfit.reports.rendering.export import WRITERS, replacing
-from jobfit.reports.rendering.figures import check_figure_path, new_figure, save_figure, use_log_scale
-from jobfit.reports.rendering.table import aligned
+from jobfit.reports.coflow import score_lines, scores_figure, scores_object
+from jobfit.reports.rendering.export import WRITERS, write_frames
+from jobfit.reports.rendering.figures import check_figure_path, save_figure
+from jobfit.reports.rendering.files import replacing
 from jobfit.units import printable
 
-app = command_app()
+app = CommandApp()
+
 _PLAN = training.Plan()
 _COFLOWS, _SEEDS = 300, 3
+_LEAST_LOAD, _MOST_LOAD = 0.001, 2
 
 
 @app.callback()
@@ -40,12 +45,53 @@ def _workload_option(help_text: str, least: int, most: int) -> object:
     return typer.Option(min=least, max=most, metavar="N", help=f"With no FILE: {help_text}")
 
 
-@app.command()
-def simulate(
+@dataclass(frozen=True, kw_only=True)
+class _Traffic(OptionGroup):
     file: Annotated[
         Path | None,
         typer.Argument(metavar="FILE", help=f"A coflow-benchmark trace, or a CSV of {CSV_HEADER}."),
-    ] = None,
+    ] = None
+    port_gbps: Annotated[float, typer.Option(metavar="RATE", help="Each port's Gbit/s, each way.")] = 1.0
+    hosts: Annotated[
+        int | None,
+        typer.Option(
+            min=2, max=100_000, metavar="N", help=f"Ports are 0 to N-1. Default: FILE's, or {HOSTS}."
+        ),
+    ] = None
+    load: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LIST", help=f"With no FILE: loads. Default: {','.join(map(str, LOADS))}."),
+    ] = None
+    coflows: Annotated[int | None, _workload_option(f"in each run. Default: {_COFLOWS}.", 1, 100_000)] = None
+    seeds: Annotated[int | None, _workload_option(f"runs at each load. Default: {_SEEDS}.", 1, 1000)] = None
+    seed: Annotated[int | None, _workload_option("the first seed. Default: 0.", 0, 2**32)] = None
+
+    def traces(self) -> tuple[TracesByLoad, str]:
+        """With words for them."""
+        _check_range("--port-gbps", self.port_gbps, 1e-6, 1e6)
+        traces, title = self._read(self.file) if self.file else self._draw()
+        return traces, f"{title} at {self.port_gbps:g} Gbit/s"
+
+    def _read(self, file: Path) -> tuple[TracesByLoad, str]:
+        if self.load or (self.coflows, self.seeds, self.seed) != (None, None, None):
+            raise JobfitError("--load, --coflows, --seeds and --seed shape a workload, so they take no FILE")
+        trace = read_trace(file, self.port_gbps * GIGABIT_BYTES, self.hosts)
+        counts = f"{len(trace.coflow_names):,} coflows of {len(trace.coflow):,} flows"
+        return {None: [trace]}, f"{printable(file.name)}: {counts}, {len(trace.host_names):,} hosts"
+
+    def _draw(self) -> tuple[TracesByLoad, str]:
+        coflows, hosts, first_seed = self.coflows or _COFLOWS, self.hosts or HOSTS, self.seed or 0
+        seeds = range(first_seed, first_seed + (self.seeds or _SEEDS))
+        draw = partial(draw_workload, hosts=hosts, port_bytes_per_second=self.port_gbps * GIGABIT_BYTES)
+        traces: TracesByLoad = {
+            load: [draw(load, coflows, seed) for seed in seeds] for load in _loads(self.load)
+        }
+        return traces, f"DeepCS workload: {len(seeds)} x {coflows:,} coflows at each load, {hosts:,} hosts"
+
+
+@app.command()
+def simulate(
+    *,
     policy: Annotated[
         list[str] | None,
         typer.Option(
@@ -63,20 +109,7 @@ def simulate(
         typer.Option(metavar="OUT", help="Also write the rates by flow: .csv, .json or .parquet."),
     ] = None,
     as_json: JsonOption = False,
-    port_gbps: Annotated[float, typer.Option(metavar="RATE", help="Each port's Gbit/s, each way.")] = 1.0,
-    hosts: Annotated[
-        int | None,
-        typer.Option(
-            min=2, max=100_000, metavar="N", help=f"Ports are 0 to N-1. Default: FILE's, or {HOSTS}."
-        ),
-    ] = None,
-    load: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LIST", help=f"With no FILE: loads. Default: {','.join(map(str, LOADS))}."),
-    ] = None,
-    coflows: Annotated[int | None, _workload_option(f"in each run. Default: {_COFLOWS}.", 1, 100_000)] = None,
-    seeds: Annotated[int | None, _workload_option(f"runs at each load. Default: {_SEEDS}.", 1, 1000)] = None,
-    seed: Annotated[int | None, _workload_option("the first seed. Default: 0.", 0, 2**32)] = None,
+    traffic: _Traffic,
     tick: Annotated[
         float,
         typer.Option(
@@ -91,55 +124,29 @@ def simulate(
     Flows are simulated on a non-blocking fabric; packets are not.
     """
     policies, chosen = _policies(policy)
-    _check_range("--port-gbps", port_gbps, 1e-6, 1e6)
     _check_range("--tick", tick, 0, 0.5)
-    _check_outputs(plot, schedule, [file, model])
     if model and PolicyName.LEARNED not in policies:
         raise JobfitError("--model is for the learned policy, which --policy leaves out")
-    network, speed = load_network(model or SHIPPED), port_gbps * GIGABIT_BYTES
+    if schedule and schedule.suffix.lower() not in ("", *WRITERS):
+        raise JobfitError(f"{schedule}: a schedule's name ends in {', '.join(WRITERS)}")
+    check_figure_path(plot)
+    check_outputs([plot, schedule], [traffic.file, model])
+    network = load_network(model or SHIPPED)
+    traces, title = traffic.traces()
 
-    traffic: dict[float | None, list[Trace]]
-    if file:
-        if load or (coflows, seeds, seed) != (None, None, None):
-            raise JobfitError("--load, --coflows, --seeds and --seed shape a workload, so they take no FILE")
-        traffic = {None: [trace := read_trace(file, speed, hosts)]}
-        counts = f"{len(trace.coflow_names):,} coflows of {len(trace.coflow):,} flows"
-        title = f"{printable(source_name([file]))}: {counts}, {len(trace.host_names):,} hosts"
+    def write_schedule(trace: Trace, steps: Iterator[Step]) -> None:
+        if schedule:
+            write_frames(schedule_frames(trace, steps), schedule)
+
+    experiment = Experiment(traces, policies, network, tick)
+    with progress_bar("Simulating", experiment.work) as advance:
+        scores = experiment.run(advance, chosen, write_schedule)
+    if as_json:
+        print_json(scores_object(scores, chosen))
     else:
-        coflows, hosts, seeds, seed = coflows or _COFLOWS, hosts or HOSTS, seeds or _SEEDS, seed or 0
-        traffic = {
-            one: [
-                draw_workload(one, coflows, seed + run, hosts=hosts, port_bytes_per_second=speed)
-                for run in range(seeds)
-            ]
-            for one in _loads(load)
-        }
-        title = f"DeepCS workload: {seeds} x {coflows:,} coflows at each load, {hosts:,} hosts"
-    title += f" at {port_gbps:g} Gbit/s"
-
-    last_traces = list(traffic.values())[-1]
-    scores: list[Score] = []
-    with ExitStack() as stack:
-        output = stack.enter_context(replacing(schedule)) if schedule else None
-        runs = len(traffic) * len(last_traces) * len(policies)
-        advance = stack.enter_context(progress_bar("Simulating", 100 * runs))
-
-        def run(name: PolicyName, trace: Trace) -> Floats:
-            fabric = Fabric(trace, tick)
-            steps: Iterator[Step] = steps_with_progress(fabric, new_policy(name, trace, network), advance)
-            if schedule and output and name is chosen and trace is last_traces[0]:
-                WRITERS[schedule.suffix.lower() or ".csv"](schedule_frames(trace, steps), output)
-            deque(steps, maxlen=0)
-            return fabric.completion_seconds()
-
-        for one, traces in traffic.items():
-            scores += score(one, traces, {name: [run(name, trace) for trace in traces] for name in policies})
-
-    _show(scores, chosen, title, as_json)
+        print_lines(score_lines(scores, title))
     if plot:
-        figure = new_figure(11, 4.2)
-        draw(figure, scores, title, use_log_scale)
-        save_figure(figure, plot, title)
+        save_figure(scores_figure(scores, title), plot, title)
 
 
 def _policies(texts: Sequence[str] | None) -> tuple[list[PolicyName], PolicyName]:
@@ -152,35 +159,18 @@ def _policies(texts: Sequence[str] | None) -> tuple[list[PolicyName], PolicyName
 
 
 def _loads(texts: Sequence[str] | None) -> list[float]:
+    given = ",".join(texts or ())
     with suppress(ValueError):
-        loads = sorted({float(text) for text in split_list(",".join(texts or ()))} or LOADS)
-        if all(0.001 <= load <= 2 for load in loads):
+        loads = sorted({float(text) for text in split_list(given)} or LOADS)
+        if all(_LEAST_LOAD <= load <= _MOST_LOAD for load in loads):
             return loads
-    raise JobfitError(f"--load {','.join(texts or ())!r} is not a list such as 0.2,0.8, from 0.001 to 2")
+    raise JobfitError(f"--load {given!r} is not a list such as 0.2,0.8, from {_LEAST_LOAD} to {_MOST_LOAD}")
 
 
 def _check_range(option: str, value: float, least: float, most: float) -> None:
+    """Typer's own ranges let nan through."""
     if not least <= value <= most:
         raise JobfitError(f"{option} {value:g} is not from {least:g} to {most:g}")
-
-
-def _check_outputs(plot: Path | None, schedule: Path | None, inputs: Sequence[Path | None]) -> None:
-    if plot:
-        check_figure_path(plot)
-    if schedule and schedule.suffix.lower() not in ("", *WRITERS):
-        raise JobfitError(f"{schedule}: a schedule's name ends in {', '.join(WRITERS)}")
-    check_outputs([path for path in (plot, schedule) if path], [path for path in inputs if path])
-
-
-def _show(scores: Sequence[Score], chosen: PolicyName, title: str, as_json: bool) -> None:
-    if as_json:
-        headline = [one for one in scores if one.policy is chosen][-1]
-        print_json({**score_fields(headline), "results": list(map(score_fields, scores))})
-        return
-    print_text("\n".join([title, "", *aligned(score_rows(scores), left=[0]), ""]))
-    has_margins = scores[0].mean_completion_seconds.margin is not None
-    print_text("No schedule's mean is below the bound." + " ± is a 95% interval over seeds." * has_margins)
-    print(MODEL_NOTE)
 
 
 @app.command()
@@ -197,7 +187,7 @@ def train(
 ) -> None:
     """Learn a policy on the DeepCS workload, by policy gradient. The defaults give the shipped one."""
     plan = training.Plan(seed=seed, iterations=iterations, hosts=hosts)
-    check_outputs([output], [])
+    check_outputs([output])
     with replacing(output) as file, progress_bar("Training", iterations) as advance:
         file.write(dump_network(training.train(plan, advance), asdict(plan)).encode())
     if as_json:

@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import JsonOption, command_app, print_json
+from jobfit.cli.options.common import JsonOption
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.terminal import print_json
 from jobfit.control.steering import check_steering
 from jobfit.settings import Settings, load_settings
 from jobfit.settings.reference import sample_file
+from jobfit.units import printable
 
-app = command_app()
+app = CommandApp()
 
 
 @app.command()
@@ -22,5 +25,7 @@ def config(
     settings = check_steering(load_settings(check)) if check else Settings()
     if as_json:
         print_json(settings.model_dump(mode="json"))
+    elif check:
+        print(f"{printable(str(check))} is sound")
     else:
-        print(f"{check} is sound\n" if check else sample_file(), end="")
+        print(sample_file(), end="")

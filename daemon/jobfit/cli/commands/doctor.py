@@ -8,15 +8,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app, print_json
-from jobfit.schedulers.slurm.checks import Check, Verdict
+from jobfit.cli.options.common import ConfigOption, JsonOption, SocketOption
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.terminal import print_json
+from jobfit.schedulers.check import Check, Verdict
 from jobfit.settings import load_settings
 from jobfit.setup.checks.chain import examine
-from jobfit.setup.checks.pool import rehearse_on_pool
-from jobfit.setup.checks.slurm_rehearsal import rehearse
+from jobfit.setup.checks.pool_rehearsal import rehearse_on_pool
+from jobfit.setup.checks.slurm_rehearsal import rehearse_on_slurm
 from jobfit.units import printable
 
-app = command_app()
+app = CommandApp()
 
 _STYLES = {Verdict.OK: "green", Verdict.NOTE: "yellow", Verdict.FAULT: "bold red"}
 
@@ -47,7 +49,7 @@ def doctor(
         if rehearsal and settings.daemon.scheduler == "htcondor":
             checks.append(rehearse_on_pool(settings, partition, account, wait_seconds, status.update))
         elif rehearsal:
-            checks.append(rehearse(settings.slurm, job_options, wait_seconds, status.update))
+            checks.append(rehearse_on_slurm(settings.slurm, job_options, wait_seconds, status.update))
     faults = sum(check.is_fault for check in checks)
     if as_json:
         print_json({"faults": faults, "checks": [asdict(check) for check in checks]})

@@ -6,37 +6,39 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app, print_json
-from jobfit.cli.history_options import ClusterOption, history_settings, run_filter, split_list
-from jobfit.cli.remote import ServerOption, server_to_ask
+from jobfit.cli.options.common import JsonOption, split_list
+from jobfit.cli.options.filters import ClusterOption
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.options.server import ServerOption, server_to_ask
+from jobfit.cli.options.store import StoreOptions
+from jobfit.cli.terminal import print_json, print_lines
 from jobfit.reports.job_story import find_story, whole_job_id
 from jobfit.rpc.sealed import ask_daemon
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.settings import Settings
-from jobfit.store.database import Store
 from jobfit.units import printable
 from jobfit.v1.user_pb2 import ExplainRequest, ExplainResponse
 
-app = command_app()
+app = CommandApp()
 
 
 @app.command()
 def explain(
     job_id: Annotated[str, typer.Argument(metavar="JOBID", help="A job, an array or a task such as 60_1.")],
+    *,
     clusters: ClusterOption = None,
     partition: Annotated[
         str | None, typer.Option("-r", "--partition", help="On HTCondor: the job's schedd.")
     ] = None,
-    config: ConfigOption = None,
-    store_location: StoreOption = None,
+    site: StoreOptions,
     server: ServerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Say what was decided for a job and why, with the earlier jobs that this rests on."""
     whole_job_id(job_id)  # A bad id is refused before anything is asked.
-    settings = history_settings(config, store_location)
-    address = server_to_ask(settings, server, store_location, settings.daemon.store)
+    settings = site.settings
+    address = server_to_ask(settings, server, settings.daemon.store, has_source=bool(site.store))
     # The queue knows a job before the store does, and knows which job has a reused id now.
     decision_id = None if clusters else _decision_id_in_queue(job_id, partition, settings)
     if address:
@@ -44,14 +46,13 @@ def explain(
         response = ask_daemon(settings.modules, address, "Explain", request, ExplainResponse)
         lines, result = list(map(printable, response.lines)), json.loads(response.json)
     else:
-        wanted = run_filter(settings, clusters=clusters or settings.daemon.cluster)
-        with Store.open(settings.daemon.store, create=False) as store:
-            story = find_story(store, job_id, wanted.clusters, decision_id)
+        with site.open_store() as store:
+            story = find_story(store, job_id, site.clusters_or_own(clusters), decision_id)
         lines, result = story.lines(), story.as_object()
     if as_json:
         print_json(result)
     else:
-        print("\n".join(lines))
+        print_lines(lines)
 
 
 def _decision_id_in_queue(job_id: str, schedd: str | None, settings: Settings) -> str | None:

@@ -1,6 +1,5 @@
 """jobfit fit"""
 
-import getpass
 import math
 import os
 from collections.abc import Callable
@@ -9,8 +8,10 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app, print_json
-from jobfit.cli.daemon_calls import connect, wait_while_learning
+from jobfit.cli.options.common import JsonOption
+from jobfit.cli.options.daemon import DaemonOptions, own_user_name, wait_while_learning
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.terminal import print_json, print_lines
 from jobfit.errors import JobfitError
 from jobfit.formats.slurm.values import parse_duration_seconds, parse_size_bytes
 from jobfit.reports.dry_run import dry_run_lines, dry_run_object
@@ -18,14 +19,15 @@ from jobfit.rpc.submission import SCRIPT_LIMIT_BYTES, UNLIMITED_MINUTES
 from jobfit.units import MIB, MINUTE
 from jobfit.v1.fit_pb2 import FitRequest
 
-app = command_app()
+app = CommandApp()
 
-_MOST = 2**31
+_MOST = 2**31  # Slurm's counts have 32 bits, whose highest values mean unset or unlimited.
 _MOST_GPUS = 999_999
 
 
 @app.command()
 def fit(
+    *,
     script: Annotated[
         Path | None,
         typer.Argument(help="The batch script. Its #SBATCH lines are not read: give them as flags."),
@@ -43,8 +45,7 @@ def fit(
     memory: Annotated[str | None, typer.Option("--mem", metavar="SIZE", help="Per node, such as 8G.")] = None,
     memory_per_cpu: Annotated[str | None, typer.Option("--mem-per-cpu", metavar="SIZE")] = None,
     time: Annotated[str | None, typer.Option("-t", "--time", metavar="TIME", help="Such as 8:00:00.")] = None,
-    config: ConfigOption = None,
-    socket: SocketOption = None,
+    daemon: DaemonOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Ask the daemon what it would do with a job. Nothing is submitted or recorded."""
@@ -54,7 +55,7 @@ def fit(
     minutes = _whole_units("--time", time, parse_duration_seconds, MINUTE)
     request = FitRequest(
         dry_run=True,
-        user=os.fsencode(user or getpass.getuser()),
+        user=os.fsencode(user or own_user_name()),
         name=os.fsencode(name or (script.name if script else "")),
         account=os.fsencode(account),
         partition=os.fsencode(partition),
@@ -72,13 +73,13 @@ def fit(
         memory_per_cpu_mib=_whole_units("--mem-per-cpu", memory_per_cpu, parse_size_bytes, MIB),
         time_limit_minutes=minutes if minutes != 0 else UNLIMITED_MINUTES,
     )
-    with connect(config, socket) as client:
+    with daemon.connect() as client:
         wait_while_learning(client)
         response = client.fit(request)
     if as_json:
         print_json(dry_run_object(response))
     else:
-        print("\n".join(dry_run_lines(response)))
+        print_lines(dry_run_lines(response))
 
 
 def _whole_units(flag: str, text: str | None, parse: Callable[[str], float | None], unit: int) -> int | None:

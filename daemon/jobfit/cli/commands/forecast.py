@@ -1,7 +1,8 @@
-"""`jobfit forecast`."""
+"""jobfit forecast"""
 
 import sys
-from dataclasses import asdict
+import time
+from dataclasses import asdict, dataclass
 from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,9 +10,13 @@ from typing import Annotated, Literal
 import polars as pl
 import typer
 
-from jobfit.cli import history_options as history
-from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, check_outputs, command_app, print_json
-from jobfit.cli.workload_options import site_zone, submitted_frames, swf_header
+from jobfit.cli.inputs.history import site_zone, submitted_frames, swf_header
+from jobfit.cli.options.common import JsonOption
+from jobfit.cli.options.filters import end_flag
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.options.history import Workload
+from jobfit.cli.outputs import check_outputs
+from jobfit.cli.terminal import print_json, progress_bar
 from jobfit.errors import JobfitError
 from jobfit.extras import require
 from jobfit.forecast import lstm
@@ -27,15 +32,20 @@ from jobfit.forecast.outlook import (
     timeline_of,
 )
 from jobfit.reports import forecast as report
-from jobfit.reports.rendering import export
+from jobfit.reports.rendering.export import write_json
 from jobfit.reports.rendering.figures import check_figure_path, save_figure
 
-app = command_app()
+app = CommandApp()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Past(Workload):
+    end: Annotated[str | None, end_flag("Forecast from then, with what was known by then.")] = None
 
 
 @app.command()
 def forecast(
-    files: history.FilesArgument = None,
+    *,
     hours: Annotated[int, typer.Option(min=1, max=WEEK_HOURS, help="How far ahead.")] = WEEK_HOURS,
     per_partition: Annotated[bool, typer.Option("--by-partition", help="Forecast each partition.")] = False,
     window_hours: Annotated[
@@ -53,24 +63,7 @@ def forecast(
     is_backtest: Annotated[
         bool, typer.Option("--backtest", help="Instead, score the models on this history's last weeks.")
     ] = False,
-    start: Annotated[
-        str | None, typer.Option("-S", "--starttime", metavar="TIME", help="Learn from jobs submitted since.")
-    ] = None,
-    end: Annotated[
-        str | None,
-        typer.Option(
-            "-E", "--endtime", metavar="TIME", help="Forecast from then, with what was known by then."
-        ),
-    ] = None,
-    users: history.UserOption = None,
-    accounts: history.AccountOption = None,
-    partitions: history.PartitionOption = None,
-    clusters: history.ClusterOption = None,
-    columns: history.ColumnsOption = None,
-    delimiter: history.DelimiterOption = None,
-    time_zone: history.TimeZoneOption = None,
-    store: StoreOption = None,
-    config: ConfigOption = None,
+    history: _Past,
 ) -> None:
     """Forecast submissions and core-hours by the hour, and name the quietest window for maintenance.
 
@@ -80,29 +73,19 @@ def forecast(
         raise JobfitError("--backtest takes neither --plot nor --by-partition; -r picks a partition")
     if window_hours and window_hours > hours:
         raise JobfitError(f"a window of {window_hours} hours does not fit in a forecast of {hours}")
-    settings = history.history_settings(config, store, time_zone)
-    window_hours = window_hours or min(hours, settings.forecast.window_hours)
-    if plot:
-        check_figure_path(plot)
-        check_outputs([plot], files or [])
+    window_hours = window_hours or min(hours, history.settings.forecast.window_hours)
+    check_figure_path(plot)
+    check_outputs([plot], history.inputs())
     models = dict(MODELS)
     if model_name == "lstm":
         require("torch", "deep")
         models["lstm"] = Model(lstm.learn_lstm if is_backtest else _learn_lstm_with_bar)
-    wanted = history.run_filter(
-        settings,
-        start=start,
-        end=end,
-        users=users,
-        accounts=accounts,
-        partitions=partitions,
-        clusters=clusters,
-    )
-    table = pl.concat(map(arrival_columns, submitted_frames(files, settings, wanted, columns, delimiter)))
-    zone = site_zone(swf_header(files), settings, time_zone)
-    end_time = forecast_start(table, zone, None if files else history.parse_moment("now", "UTC"))
-    if wanted.end_time is not None:
-        end_time = hour_start(wanted.end_time + 1, zone)  # sacct's users end a day at 23:59:59.
+
+    table = pl.concat(map(arrival_columns, submitted_frames(history)))
+    zone = site_zone(history, swf_header(history.files))
+    end_time = forecast_start(table, zone, None if history.files else int(time.time()))
+    if history.wanted.end_time is not None:
+        end_time = hour_start(history.wanted.end_time + 1, zone)  # sacct's users end a day at 23:59:59.
     jobs = Arrivals.of(table)
     if is_backtest:
         _backtest(jobs, zone, min(end_time, forecast_start(table, zone)), models, as_json)
@@ -115,13 +98,13 @@ def forecast(
     if plot:
         save_figure(report.forecast_figure(shown), plot, "Forecast of demand")
     if as_json:
-        export.write_json(report.hour_frames(shown), sys.stdout.buffer)
+        write_json(report.hour_frames(shown), sys.stdout.buffer)
     else:
         print(report.forecast_text(shown))
 
 
 def _learn_lstm_with_bar(series: Series) -> Predict:
-    with history.progress_bar("Training the LSTM", lstm.STEPS) as advance:
+    with progress_bar("Training the LSTM", lstm.STEPS) as advance:
         return lstm.learn_lstm(series, advance=advance)
 
 
@@ -129,7 +112,7 @@ def _backtest(
     jobs: Arrivals, zone: tzinfo | None, end_time: int, models: dict[str, Model], as_json: bool
 ) -> None:
     origins = rolling_origins(jobs, end_time)
-    with history.progress_bar("Backtesting", len(origins)) as advance:
+    with progress_bar("Backtesting", len(origins)) as advance:
         scores = backtest(jobs, zone, origins, models, measures_of(jobs), advance=advance)
     if as_json:
         print_json([asdict(score) for score in scores])

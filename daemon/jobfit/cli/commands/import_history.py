@@ -1,60 +1,46 @@
-"""jobfit import: read history files or a scheduler's own records into the store."""
+"""jobfit import"""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict
-from functools import cache, partial
+from functools import cache
 from itertools import chain, islice
-from pathlib import Path
 from typing import Annotated
 
 import polars as pl
 import typer
 
-from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app, print_json
-from jobfit.cli.history_options import (
-    ColumnsOption,
-    DelimiterOption,
-    FileReader,
-    FilesArgument,
-    TimeZoneOption,
-    history_settings,
-    parse_moment,
-    progress_bar,
-)
+from jobfit.cli.inputs.files import HistoryReader
+from jobfit.cli.inputs.schedulers import import_schedds, import_slurm
+from jobfit.cli.options.common import JsonOption
+from jobfit.cli.options.filters import end_flag, parse_moment, start_flag
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.options.history import Sources
+from jobfit.cli.terminal import print_json, print_lines
 from jobfit.errors import JobfitError
-from jobfit.formats.htcondor.classad import Ad, BadAd
-from jobfit.formats.htcondor.jobs import describe_ad
-from jobfit.formats.reading import Problem
 from jobfit.module_usage.importing import LogImporter
-from jobfit.settings import Settings
-from jobfit.store.database import Store
-from jobfit.store.run_writer import Added
+from jobfit.reports.imported import Imported
 from jobfit.store.runs import add_frames
 from jobfit.units import printable
 
-app = command_app()
+app = CommandApp()
+
+# No zone puts it before the epoch.
+_EARLIEST_START = "1970-01-02"
 
 
 @app.command()
 def import_history(
-    files: FilesArgument = None,
-    store: StoreOption = None,
+    *,
     slurm: Annotated[
         bool, typer.Option("--slurm", help="Read Slurm's accounting, in windows, from -S on.")
     ] = False,
     htcondor: Annotated[
         bool, typer.Option("--htcondor", help="Read the history of each of htcondor.schedds.")
     ] = False,
-    start: Annotated[
-        str | None,
-        typer.Option("-S", "--starttime", metavar="TIME", help="Without files: 2025-03-01 or now-90days."),
-    ] = None,
-    end: Annotated[
-        str | None, typer.Option("-E", "--endtime", metavar="TIME", help="Without files. Default: now.")
-    ] = None,
+    start: Annotated[str | None, start_flag("Without files: 2025-03-01 or now-90days.")] = None,
+    end: Annotated[str | None, end_flag("Without files. Default: now.")] = None,
     again: Annotated[
         bool, typer.Option("--again", help="With --slurm: also what an earlier import read.")
     ] = False,
@@ -64,126 +50,66 @@ def import_history(
             "-M", "--cluster", metavar="NAME", help="The cluster of jobs that name none, or to ask Slurm for."
         ),
     ] = None,
-    columns: ColumnsOption = None,
-    delimiter: DelimiterOption = None,
-    time_zone: TimeZoneOption = None,
-    config: ConfigOption = None,
+    sources: Sources,
     as_json: JsonOption = False,
 ) -> None:
     """Read Slurm's or HTCondor's history, SWF or Lmod's syslog lines into the store.
 
     Importing the same jobs again changes nothing, so an import that was stopped can simply be run again.
     """
-    settings = history_settings(config, store, time_zone)
-    cluster = cluster and printable(cluster)
-    if slurm + htcondor + bool(files) != 1:
+    settings, cluster = sources.settings, cluster and printable(cluster)
+    if slurm + htcondor + bool(sources.files) != 1:
         raise JobfitError(
             "name either history files (- for standard input), or --slurm -S DATE, or --htcondor"
         )
-    if files and (start or end or again):
+    if sources.files and (start or end or again):
         raise JobfitError("-S, -E and --again go with --slurm; a file is imported whole")
-    reader = FileReader(settings, columns, delimiter)
+    if slurm and start is None:
+        raise JobfitError("--slurm needs a start, such as -S 2025-01-01 or -S now-90days")
+    span = _span(_EARLIEST_START if start is None else start, end, settings.history.time_zone)
+
     doubted: Counter[str] = Counter()
     with ExitStack() as stack:
-        open_store = cache(lambda: stack.enter_context(Store.open(settings.daemon.store, create=True)))
+        # Opened at the first need, so that what cannot be read at all leaves no empty store behind.
+        open_store = cache(lambda: stack.enter_context(sources.open_store(create=True)))
         loads = LogImporter(open_store, cluster or "")
-        reader.on_module_log = loads.read
-        if files:
-            name, added = _import_files(files, reader, cluster, doubted, open_store)
+        reader = HistoryReader(sources, loads)
+        if slurm:
+            added = import_slurm(open_store, settings, span, cluster, again)
         elif htcondor:
-            name, added = _import_schedds(start, end, cluster, reader, open_store(), settings)
+            added = import_schedds(open_store(), settings, span, cluster, reader.problems)
         else:
-            name, added = _import_slurm(start, end, cluster, again, settings)
+            frames = _of_cluster(reader.frames(), cluster, doubted)
+            first = list(islice(frames, 1))
+            added = add_frames(open_store(), chain(first, frames))
+        imported = Imported(
+            store=open_store().name,
+            added=added,
+            new_loads=loads.new,
+            unchanged_loads=loads.unchanged,
+            unreadable=reader.problems.count,
+            doubted=dict(sorted(doubted.items())),
+            notes=reader.notes,
+        )
     if as_json:
-        trouble = {
-            "unreadable": reader.problems,
-            "doubted": dict(sorted(doubted.items())),
-            "notes": reader.notes,
-        }
-        print_json({"store": name, **asdict(added), **trouble, "module_loads": loads.counts()})
-        return
-    counts = f"{added.new:,} new jobs, {added.updated:,} updated, {added.unchanged:,} already there"
-    if loads.new or loads.unchanged:
-        of_loads = f"{loads.new:,} new module loads, {loads.unchanged:,} already there"
-        counts = of_loads if added == Added() else f"{counts}; {of_loads}"
-    print(f"{printable(name)}: {counts}.")
-    if reader.problems:
-        print(f"Lines or values that could not be read: {reader.problems:,}.")
-    if doubted:
-        counts = ", ".join(f"{field} of {count:,}" for field, count in sorted(doubted.items()))
-        print(f"Doubted, and kept out of learning: {counts}. See `jobfit jobs --doubted`.")
+        print_json(imported.as_object())
+    else:
+        print_lines(imported.lines())
 
 
-def _import_files(
-    files: list[Path],
-    reader: FileReader,
-    cluster: str | None,
-    doubted: Counter[str],
-    open_store: Callable[[], Store],
-) -> tuple[str, Added]:
-    def frames() -> Iterator[pl.DataFrame]:
-        for frame in reader.frames(files):
-            for names, count in frame["doubted"].drop_nulls().value_counts().iter_rows():
-                doubted.update(dict.fromkeys(names.split(","), count))
-            yield frame.with_columns(pl.col("cluster").replace("", cluster)) if cluster else frame
-
-    # A file that cannot be read at all leaves no empty store behind.
-    rest = frames()
-    first = list(islice(rest, 1))
-    store = open_store()
-    return store.name, add_frames(store, chain(first, rest))
-
-
-def _span(start: str, end: str | None, settings: Settings) -> tuple[int, int]:
-    start_time = parse_moment(start, settings.history.time_zone)
-    end_time = min(parse_moment(end or "now", settings.history.time_zone), int(time.time()))
+def _span(start: str, end: str | None, time_zone: str) -> tuple[int, int]:
+    start_time = parse_moment(start, time_zone)
+    end_time = min(parse_moment(end or "now", time_zone), int(time.time()))
     if end_time < start_time:
         raise JobfitError(f"-S {start} is after {f'-E {end}' if end else 'now'}")
     return start_time, end_time
 
 
-def _import_schedds(
-    start: str | None,
-    end: str | None,
-    cluster: str | None,
-    reader: FileReader,
-    store: Store,
-    settings: Settings,
-) -> tuple[str, Added]:
-    from jobfit.history.schedd import import_span
-    from jobfit.schedulers.htcondor.schedd import schedds_of
-
-    def report(source: str, ad: Ad, fault: BadAd) -> None:
-        reader.on_problem(Problem(source, None, f"{describe_ad(ad)} is skipped: {fault}"))
-
-    span, added = _span(start or "1970-01-02", end, settings), Added()
-    schedds = schedds_of(settings.htcondor)
-    with progress_bar("Reading the schedds' history", len(schedds)) as advance:
-        for schedd in schedds:
-            with schedd:
-                on_bad_ad = partial(report, f"schedd {schedd.label}")
-                added.count(import_span(store, schedd, cluster or settings.daemon.cluster, span, on_bad_ad))
-            advance(1)
-    return store.name, added
-
-
-def _import_slurm(
-    start: str | None, end: str | None, cluster: str | None, again: bool, settings: Settings
-) -> tuple[str, Added]:
-    from jobfit.history.backfill import backfill
-    from jobfit.schedulers.slurm.accounting import ended_runs
-    from jobfit.schedulers.slurm.configuration import Configuration
-
-    if start is None:
-        raise JobfitError("--slurm needs a start, such as -S 2025-01-01 or -S now-90days")
-    start_time, end_time = _span(start, end, settings)
-    named = cluster or Configuration.read(settings.slurm).text("ClusterName")
-    read = partial(ended_runs, settings=settings.slurm, cluster=cluster)
-    with (
-        Store.open(settings.daemon.store, create=True) as store,
-        progress_bar("Reading Slurm's accounting", end_time - start_time) as advance,
-    ):
-        span = (start_time, end_time)
-        return store.name, backfill(
-            store, read, named, span, settings.history, again=again, on_progress=advance
-        )
+def _of_cluster(
+    frames: Iterator[pl.DataFrame], cluster: str | None, doubted: Counter[str]
+) -> Iterator[pl.DataFrame]:
+    """Names the cluster of jobs that name none, and counts the doubted fields on the way."""
+    for frame in frames:
+        for names, count in frame["doubted"].drop_nulls().value_counts().iter_rows():
+            doubted.update(dict.fromkeys(names.split(","), count))
+        yield frame.with_columns(pl.col("cluster").replace("", cluster)) if cluster else frame

@@ -1,8 +1,8 @@
-"""jobfit jobs: list jobs with their requests, use and efficiency."""
+"""jobfit jobs"""
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
@@ -11,41 +11,35 @@ from typing import Annotated
 import polars as pl
 import typer
 
-from jobfit.cli import history_options as history
-from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app
-from jobfit.cli.remote import ServerOption, server_to_ask
+from jobfit.cli.inputs.history import open_frames
+from jobfit.cli.options.common import CsvOption, JsonOption, split_list
+from jobfit.cli.options.filters import Filters, NameOption, QosOption, parse_states
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.options.history import Sources
+from jobfit.cli.options.server import ServerOption, server_to_ask
+from jobfit.cli.outputs import check_outputs
+from jobfit.cli.terminal import print_lines
 from jobfit.errors import JobfitError
 from jobfit.formats.local_time import zone_named
 from jobfit.formats.run_frame import RUN_SCHEMA, frame_of_rows
-from jobfit.formats.slurm.values import parse_state
-from jobfit.records.run import State
 from jobfit.reports import job_list
-from jobfit.reports.rendering import export
+from jobfit.reports.rendering.export import WRITERS, write_csv, write_frames, write_json
 from jobfit.settings import Settings
-from jobfit.store.runs import RunFilter, find_frames
+from jobfit.store.runs import RunFilter
 
-app = command_app()
+app = CommandApp()
 
 
 @app.command()
 def jobs(
-    files: history.FilesArgument = None,
-    store: StoreOption = None,
+    *,
     server: ServerOption = None,
-    start: history.StartOption = None,
-    end: history.EndOption = None,
-    users: history.UserOption = None,
-    accounts: history.AccountOption = None,
-    partitions: history.PartitionOption = None,
-    job_ids: history.JobOption = None,
-    clusters: history.ClusterOption = None,
+    filters: Filters,
     states: Annotated[
         str | None, typer.Option("-s", "--state", metavar="LIST", help="Only these: failed,OOM.")
     ] = None,
-    qos: Annotated[str | None, typer.Option("-q", "--qos", metavar="LIST", help="Only these QOS.")] = None,
-    names: Annotated[
-        str | None, typer.Option("--name", metavar="LIST", help="Only jobs of these names.")
-    ] = None,
+    qos: QosOption = None,
+    names: NameOption = None,
     doubted: Annotated[bool, typer.Option("--doubted", help="Only jobs with a doubted value.")] = False,
     shown: Annotated[
         str | None,
@@ -54,14 +48,11 @@ def jobs(
         ),
     ] = None,
     as_json: JsonOption = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print the result as CSV.")] = False,
+    as_csv: CsvOption = False,
     output: Annotated[
         Path | None, typer.Option("--export", metavar="FILE", help="Write a .csv, .json or .parquet file.")
     ] = None,
-    columns: history.ColumnsOption = None,
-    delimiter: history.DelimiterOption = None,
-    time_zone: history.TimeZoneOption = None,
-    config: ConfigOption = None,
+    sources: Sources,
 ) -> None:
     """List the jobs in history files, or else in the store, by submit time.
 
@@ -69,48 +60,40 @@ def jobs(
     """
     if as_json + as_csv + bool(output) > 1:
         raise JobfitError("choose one of --json, --csv and --export")
-    if output and output.suffix.lower() not in export.WRITERS:
+    if output and output.suffix.lower() not in WRITERS:
         raise JobfitError(f"--export {output}: the name must end in .csv, .json or .parquet")
-    if shown and Path(shown).suffix.lower() in export.WRITERS:
+    if shown and Path(shown).suffix.lower() in WRITERS:
         raise JobfitError(f"-o picks columns, as in sacct; to write a file, use --export {shown}")
+    check_outputs([output], sources.inputs())
     is_table = not (as_json or as_csv or output)
-    picked = job_list.pick_columns(
-        history.split_list(shown), job_list.TABLE_COLUMNS if is_table else job_list.ALL_COLUMNS
-    )
-    settings = history.history_settings(config, store, time_zone)
+    usual_columns = job_list.TABLE_COLUMNS if is_table else job_list.ALL_COLUMNS
+    picked = job_list.pick_columns(split_list(shown), usual_columns)
     wanted = replace(
-        history.run_filter(
-            settings,
-            start=start,
-            end=end,
-            users=users,
-            accounts=accounts,
-            partitions=partitions,
-            jobs=job_ids,
-            clusters=clusters,
-        ),
-        states=_states(states),
-        qos=history.split_list(qos),
-        names=history.split_list(names),
+        filters.run_filter(sources.settings),
+        states=parse_states(states),
+        qos=split_list(qos),
+        names=split_list(names),
         only_doubted=doubted,
     )
-    with ExitStack() as stack:
-        if address := server_to_ask(settings, server, files or store, settings.daemon.store):
-            found = _own_jobs(settings, address, wanted)
-        else:
-            opened = history.open_history(files, settings, columns=columns, delimiter=delimiter)
-            found = stack.enter_context(closing(find_frames(stack.enter_context(opened), wanted)))
+    with _open_frames(sources, server, wanted) as found:
         # With no jobs there is still a header.
         frames = map(job_list.with_efficiency, chain([next(found, frame_of_rows([]))], found))
         chosen = (frame.select(picked) for frame in frames)
         if is_table:
-            for line in job_list.table_lines(frames, picked, zone_named(settings.history.time_zone)):
-                sys.stdout.buffer.write(f"{line}\n".encode(sys.stdout.encoding, "backslashreplace"))
+            print_lines(job_list.table_lines(frames, picked, zone_named(sources.settings.history.time_zone)))
         elif output:
-            with export.replacing(output) as file:
-                export.WRITERS[output.suffix.lower()](chosen, file)
+            write_frames(chosen, output)
         else:
-            (export.write_json if as_json else export.write_csv)(chosen, sys.stdout.buffer)
+            (write_json if as_json else write_csv)(chosen, sys.stdout.buffer)
+
+
+def _open_frames(
+    sources: Sources, server: str | None, wanted: RunFilter
+) -> AbstractContextManager[Iterator[pl.DataFrame]]:
+    settings, has_source = sources.settings, bool(sources.files or sources.store)
+    if address := server_to_ask(settings, server, settings.daemon.store, has_source=has_source):
+        return nullcontext(_own_jobs(settings, address, wanted))
+    return open_frames(sources, wanted)
 
 
 def _own_jobs(settings: Settings, address: str, wanted: RunFilter) -> Iterator[pl.DataFrame]:
@@ -120,10 +103,3 @@ def _own_jobs(settings: Settings, address: str, wanted: RunFilter) -> Iterator[p
 
     response = ask_daemon(settings.modules, address, "Jobs", JobsRequest(**asdict(wanted)), JobsResponse)
     return iter([pl.read_ndjson(response.json_lines, schema=RUN_SCHEMA)] if response.json_lines else [])
-
-
-def _states(text: str | None) -> tuple[State, ...]:
-    try:
-        return tuple(filter(None, map(parse_state, history.split_list(text))))
-    except ValueError:
-        raise JobfitError(f"--state {text}: the states are {', '.join(State)}") from None

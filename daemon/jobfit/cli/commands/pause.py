@@ -1,13 +1,14 @@
 """jobfit pause"""
 
-from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app
-from jobfit.cli.daemon_calls import connect, print_status
+from jobfit.cli.options.common import JsonOption
+from jobfit.cli.options.daemon import DaemonOptions, print_status
+from jobfit.cli.options.groups import CommandApp
 
-app = command_app()
+app = CommandApp()
 
 
 @app.command()
-def pause(config: ConfigOption = None, socket: SocketOption = None, as_json: JsonOption = False) -> None:
+def pause(daemon: DaemonOptions, as_json: JsonOption = False) -> None:
     """Stop cutting and re-fitting. Jobs already cut stay so; `jobfit undo` restores them."""
-    with connect(config, socket) as client:
+    with daemon.connect() as client:
         print_status(client.set_paused(True), as_json)

@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app, print_json
+from jobfit.cli.options.common import ConfigOption, JsonOption, SocketOption
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.terminal import print_json
 from jobfit.errors import JobfitError
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.settings import Settings, load_settings
@@ -15,7 +17,7 @@ from jobfit.setup.files import make_folder, replace_file
 from jobfit.setup.plugin_files import PluginFiles, SubmitScript, write_plugin_files
 from jobfit.units import printable
 
-app = command_app()
+app = CommandApp()
 
 
 @app.command()

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import ConfigOption, SocketOption, StoreOption, command_app
+from jobfit.cli.options.common import ConfigOption, SocketOption, StoreOption
+from jobfit.cli.options.groups import CommandApp
 from jobfit.records.decision import Mode
 from jobfit.settings import load_settings
 
-app = command_app()
+app = CommandApp()
 
 
 @app.command()

@@ -6,15 +6,18 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import ConfigOption, JsonOption, command_app, print_json
+from jobfit.cli.options.common import ConfigOption, JsonOption
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.terminal import print_json
+from jobfit.setup.plans.applying import run_commands, write_files
 from jobfit.setup.plans.htcondor import plan_htcondor
 from jobfit.setup.plans.lmod import plan_lmod
 from jobfit.setup.plans.own_config import OwnConfig
-from jobfit.setup.plans.plan import FileChange, Plan, run_commands, write_files
+from jobfit.setup.plans.plan import FileChange, Plan
 from jobfit.setup.plans.slurm import plan_slurm
 from jobfit.units import printable
 
-app = command_app()
+app = CommandApp()
 
 ApplyOption = Annotated[bool, typer.Option("--apply", help="Make the changes, and keep a copy of each file.")]
 UserOption = Annotated[

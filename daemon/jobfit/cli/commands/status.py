@@ -4,21 +4,21 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import ConfigOption, JsonOption, SocketOption, command_app
-from jobfit.cli.daemon_calls import connect, print_status, wait_while_learning
+from jobfit.cli.options.common import JsonOption
+from jobfit.cli.options.daemon import DaemonOptions, print_status, wait_while_learning
+from jobfit.cli.options.groups import CommandApp
 
-app = command_app()
+app = CommandApp()
 
 
 @app.command()
 def status(
-    config: ConfigOption = None,
-    socket: SocketOption = None,
+    daemon: DaemonOptions,
     wait: Annotated[bool, typer.Option("--wait", help="First wait until the history is learned.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show what the daemon knows and does, and why it is not cutting where it is not."""
-    with connect(config, socket) as client:
+    with daemon.connect() as client:
         if wait:
             wait_while_learning(client)
         print_status(client.status(), as_json)

@@ -1,4 +1,4 @@
-"""jobfit store: back up, copy, prune or erase from the store."""
+"""jobfit store"""
 
 import time
 from pathlib import Path
@@ -6,14 +6,16 @@ from typing import Annotated
 
 import typer
 
-from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app, print_json
-from jobfit.cli.history_options import history_settings, progress_bar
+from jobfit.cli.options.common import JsonOption
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.options.store import StoreOptions
+from jobfit.cli.terminal import print_json, progress_bar
 from jobfit.store import upkeep
 from jobfit.store.copy import back_up, copy_store
 from jobfit.store.database import Store
 from jobfit.units import DAY, printable, show_bytes
 
-app = command_app()
+app = CommandApp()
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Count what would go, and delete nothing.")]
 _NOUNS = {
     "runs": "jobs",
@@ -28,10 +30,6 @@ def store_commands() -> None:
     """Look after the store. Each command may run while the daemon does."""
 
 
-def _open(config: Path | None, store: str | None) -> Store:
-    return Store.open(history_settings(config, store).daemon.store, create=False)
-
-
 def _show(verb: str, counts: dict[str, int], as_json: bool) -> None:
     if as_json:
         print_json(counts)
@@ -43,41 +41,40 @@ def _show(verb: str, counts: dict[str, int], as_json: bool) -> None:
 @app.command()
 def prune(
     keep_days: Annotated[int, typer.Option("--keep-days", min=1, max=36500, help="How much history stays.")],
+    *,
     dry_run: DryRunOption = False,
-    store: StoreOption = None,
-    config: ConfigOption = None,
+    site: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Delete older jobs, decisions and audit entries."""
-    with _open(config, store) as opened, progress_bar("Pruning", None):
-        counts = upkeep.prune(opened, int(time.time()) - keep_days * DAY, dry_run=dry_run)
+    with site.open_store() as store, progress_bar("Pruning", None):
+        counts = upkeep.prune(store, int(time.time()) - keep_days * DAY, dry_run=dry_run)
     _show("Would delete" if dry_run else "Deleted", counts, as_json)
 
 
 @app.command()
 def erase(
     user: Annotated[str, typer.Option("-u", "--user", metavar="USER", help="Whose data goes.")],
+    *,
     dry_run: DryRunOption = False,
-    store: StoreOption = None,
-    config: ConfigOption = None,
+    site: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Delete all that is stored of one user. The daemon then learns afresh from the rest."""
-    with _open(config, store) as opened, progress_bar("Erasing", None):
-        counts = upkeep.erase_user(opened, printable(user), dry_run=dry_run)
+    with site.open_store() as store, progress_bar("Erasing", None):
+        counts = upkeep.erase_user(store, printable(user), dry_run=dry_run)
     _show("Would erase" if dry_run else "Erased", counts, as_json)
 
 
 @app.command()
 def backup(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")],
-    store: StoreOption = None,
-    config: ConfigOption = None,
+    site: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Write the store, as it is now, to one SQLite file."""
-    with _open(config, store) as opened, progress_bar("Backing up", None) as advance:
-        back_up(opened, path, advance)
+    with site.open_store() as store, progress_bar("Backing up", None) as advance:
+        back_up(store, path, advance)
     if as_json:
         print_json({"backup": str(path), "size_bytes": path.stat().st_size})
     else:
@@ -87,13 +84,12 @@ def backup(
 @app.command()
 def copy(
     target: Annotated[str, typer.Argument(metavar="PATH_OR_URL", help="A new file, or an empty database.")],
-    store: StoreOption = None,
-    config: ConfigOption = None,
+    site: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Copy the store to another: from SQLite to PostgreSQL, or from a backup."""
     with (
-        _open(config, store) as source,
+        site.open_store() as source,
         Store.open(target, create=True) as opened,
         progress_bar("Copying", None) as advance,
     ):

@@ -1,4 +1,4 @@
-"""`jobfit synth`."""
+"""jobfit synth"""
 
 import gzip
 import math
@@ -10,31 +10,36 @@ from typing import IO, Annotated, Literal, cast
 import polars as pl
 import typer
 
-from jobfit.cli import history_options as history
-from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, check_outputs, command_app, print_json
-from jobfit.cli.workload_options import site_zone, submitted_frames, swf_header
+from jobfit.cli.inputs.history import site_zone, submitted_frames, swf_header
+from jobfit.cli.options.common import JsonOption
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.options.history import Workload
+from jobfit.cli.outputs import check_outputs
+from jobfit.cli.terminal import print_json, progress_bar, tell
 from jobfit.errors import JobfitError
 from jobfit.extras import require
 from jobfit.formats.local_time import zone_named
 from jobfit.reports import synth as report
-from jobfit.reports.rendering.export import replacing
 from jobfit.reports.rendering.figures import check_figure_path, save_figure
+from jobfit.reports.rendering.files import replacing
 from jobfit.synth import adversaries, comparison
 from jobfit.synth.bursts import BurstGenerator
+from jobfit.synth.disguise import Disguise
 from jobfit.synth.gan import GanGenerator
-from jobfit.synth.output import Disguise, Form, Writer
+from jobfit.synth.output import Form, Writer
 from jobfit.synth.table import job_table
 from jobfit.synth.timing import Calendar
 from jobfit.synth.workload import Generator, Plan, parts, plan_workload, private_seed
 
-app = command_app()
+app = CommandApp()
 
+# A load that misses what was asked by more than this share is worth a remark.
 _LOAD_TOLERANCE = 0.1
 
 
 @app.command()
 def synth(
-    files: history.FilesArgument = None,
+    *,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -59,19 +64,7 @@ def synth(
         typer.Option("--report", metavar="OUT", help="Also draw synthetic beside real: .png, .svg or .html."),
     ] = None,
     as_json: JsonOption = False,
-    start: Annotated[
-        str | None, typer.Option("-S", "--starttime", metavar="TIME", help="Learn from jobs submitted since.")
-    ] = None,
-    end: history.EndOption = None,
-    users: history.UserOption = None,
-    accounts: history.AccountOption = None,
-    partitions: history.PartitionOption = None,
-    clusters: history.ClusterOption = None,
-    columns: history.ColumnsOption = None,
-    delimiter: history.DelimiterOption = None,
-    time_zone: history.TimeZoneOption = None,
-    store: StoreOption = None,
-    config: ConfigOption = None,
+    history: Workload,
 ) -> None:
     """Write synthetic jobs like those of a history, or else of the store, and set them beside the real ones.
 
@@ -82,42 +75,27 @@ def synth(
         raise JobfitError("--json prints the comparison, so the jobs need a file: give -o OUT")
     if not 0 < load < math.inf:
         raise JobfitError(f"--load {load:g} is not a multiple above 0, such as 0.5 or 2")
-    settings = history.history_settings(config, store, time_zone)
-    check_outputs([path for path in (output, picture) if path], files or [Path(settings.daemon.store)])
-    if picture:
-        check_figure_path(picture)
-        if jobs is not None and jobs < comparison.LEAST_JOBS:
-            raise JobfitError(f"--report needs {comparison.LEAST_JOBS} synthetic jobs or more")
+    check_outputs([output, picture], history.inputs())
+    check_figure_path(picture)
+    if picture and jobs is not None and jobs < comparison.LEAST_JOBS:
+        raise JobfitError(f"--report needs {comparison.LEAST_JOBS} synthetic jobs or more")
     if generator_name == "gan":
         require("torch", "deep")
-    wanted = history.run_filter(
-        settings,
-        start=start,
-        end=end,
-        users=users,
-        accounts=accounts,
-        partitions=partitions,
-        clusters=clusters,
-    )
-    real = job_table(submitted_frames(files, settings, wanted, columns, delimiter))
-    header = swf_header(files)
-    calendar = Calendar.of(real, site_zone(header, settings, time_zone))
+
+    real = job_table(submitted_frames(history))
+    header = swf_header(history.files)
+    calendar = Calendar.of(real, site_zone(history, header))
     plan = plan_workload(real.height, calendar, jobs or real.height, load)
     if abs(plan.load / load - 1) > _LOAD_TOLERANCE:
-        history.tell(
+        tell(
             f"the load comes to {plan.load:.2g}, since the jobs are spread over whole days; ask for more jobs"
         )
-
     seed = private_seed(real, seed)
-    generator: Generator
-    if generator_name == "gan":
-        with history.progress_bar("Training the GAN", adversaries.STEPS) as advance:
-            generator = GanGenerator(real, calendar, seed, advance)
-    else:
-        generator = BurstGenerator(real, calendar)
-    is_named_swf = output is not None and output.name.lower().removesuffix(".gz").endswith(".swf")
-    form = form or (Form.SWF if is_named_swf else Form.SACCT)
-    writer = Writer(form, Disguise(real, seed), calendar, zone_named(settings.history.time_zone))
+    generator = (
+        _trained_gan(real, calendar, seed) if generator_name == "gan" else BurstGenerator(real, calendar)
+    )
+    zone = zone_named(history.settings.history.time_zone)
+    writer = Writer(form or _form_named_by(output), Disguise(real, seed), calendar, zone)
     first_part = _write(generator, plan, seed, writer, header.processors, output)
 
     found = None
@@ -132,6 +110,15 @@ def synth(
         print(report.comparison_text(plan, found))
 
 
+def _trained_gan(real: pl.DataFrame, calendar: Calendar, seed: int) -> Generator:
+    with progress_bar("Training the GAN", adversaries.STEPS) as advance:
+        return GanGenerator(real, calendar, seed, advance)
+
+
+def _form_named_by(output: Path | None) -> Form:
+    return Form.SWF if output and output.name.lower().removesuffix(".gz").endswith(".swf") else Form.SACCT
+
+
 def _write(
     generator: Generator, plan: Plan, seed: int, writer: Writer, processors: int | None, output: Path | None
 ) -> pl.DataFrame:
@@ -142,7 +129,7 @@ def _write(
         if output and output.suffix.lower() == ".gz":
             # With no name or date inside, so that a seed gives the same bytes.
             file = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0)))
-        advance = stack.enter_context(history.progress_bar("Writing", plan.jobs))
+        advance = stack.enter_context(progress_bar("Writing", plan.jobs))
         file.write(writer.header(plan.jobs, processors))
         written = 0
         for part in parts(generator, plan, seed):

@@ -9,42 +9,33 @@ from typing import Annotated
 import polars as pl
 import typer
 
-from jobfit.cli.common import ConfigOption, JsonOption, StoreOption, command_app, print_json
-from jobfit.cli.history_options import (
-    AccountOption,
-    ClusterOption,
-    JobOption,
-    PartitionOption,
-    UserOption,
-    history_settings,
-    run_filter,
-    tell,
-)
-from jobfit.cli.sample_options import GroupOption, SamplesArgument, job_filter, read_usage
+from jobfit.cli.inputs.files import sample_rows
+from jobfit.cli.options.common import JsonOption
+from jobfit.cli.options.groups import CommandApp
+from jobfit.cli.options.samples import Samples
+from jobfit.cli.options.store import StoreOptions
+from jobfit.cli.outputs import check_outputs
+from jobfit.cli.terminal import print_json, print_lines, tell
 from jobfit.errors import JobfitError
 from jobfit.reports.rendering.figures import check_figure_path, save_figure
 from jobfit.reports.zombies import draw_map, learner_line, suspect_lines
 from jobfit.running.archive import stored_usage
+from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.job_map import map_jobs
 from jobfit.running.learning import was_zombie
-from jobfit.running.outcomes import load_learner
+from jobfit.running.predictor import load_learner
 from jobfit.running.suspects import Suspect, judge_file
 from jobfit.store.database import Store
 from jobfit.store.watched import IS_OPEN, WATCHED, find_watched, last_round_time
 from jobfit.units import HOUR, show_seconds
 
-app = command_app()
+app = CommandApp()
 
 
 @app.command()
 def zombies(
-    files: SamplesArgument = None,
-    users: UserOption = None,
-    accounts: AccountOption = None,
-    partitions: PartitionOption = None,
-    jobs: JobOption = None,
-    groups: GroupOption = None,
-    clusters: ClusterOption = None,
+    samples: Samples,
+    *,
     with_excused: Annotated[
         bool, typer.Option("--all", help="Also list quiet jobs that are no suspects, and why not.")
     ] = False,
@@ -52,47 +43,49 @@ def zombies(
         Path | None,
         typer.Option("--map", metavar="FILE", help="Draw a map of the jobs: .png, .svg or .html."),
     ] = None,
-    config: ConfigOption = None,
-    store_location: StoreOption = None,
+    site: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """List running jobs that have stopped making progress, with the evidence. It changes no job.
 
     Each job in a file is judged at its last sample.
     """
-    settings = history_settings(config, store_location)
-    if map_path:
-        check_figure_path(map_path)
-    if files:
-        usage = read_usage(files)
-        judged, suspects, learner = judge_file(usage, settings.running)
+    settings = site.settings.running
+    check_figure_path(map_path)
+    check_outputs([map_path], [*site.inputs(), *(samples.files or ())])
+    if samples.files:
+        usage = usage_of_rows(sample_rows(samples.files))
+        judged, suspects, learner = judge_file(usage, settings)
     else:
-        wanted_clusters = run_filter(settings, clusters=clusters or settings.daemon.cluster).clusters
-        with Store.open(settings.daemon.store, create=False) as store:
-            _check_freshness(last_round_time(store, wanted_clusters), settings.running.sample_seconds)
-            quiet = find_watched(store, wanted_clusters, IS_OPEN, WATCHED.c.evidence.is_not(None))
-            suspects = {job.id: Suspect(**json.loads(job.evidence or "")) for job in quiet}
-            learner = load_learner(store, next(iter(wanted_clusters), ""))
-            if map_path:
-                usage = stored_usage(store, wanted_clusters)
+        clusters = site.clusters_or_own(samples.clusters)
+        with site.open_store() as store:
+            _check_freshness(last_round_time(store, clusters), settings.sample_seconds)
+            suspects = _stored_suspects(store, clusters)
+            learner = load_learner(store, next(iter(clusters), ""))
+            if map_path:  # Only the map needs the samples, which are many.
+                usage = stored_usage(store, clusters)
                 judged = usage.jobs
-    is_wanted = job_filter(jobs=jobs, user=users, account=accounts, partition=partitions, group=groups)
     if map_path:
-        marked = [job_id for job_id, suspect in suspects.items() if not suspect.excuse]
-        kind = (
-            pl.when(was_zombie())
-            .then(pl.lit("zombie"))
-            .when(pl.col("id").is_in(marked))
-            .then(pl.lit("suspect"))
-        )
-        kinds = judged.filter(is_wanted).select("id", kind=kind)
-        save_figure(draw_map(map_jobs(usage, kinds, settings.running.early_seconds)), map_path, "Map of jobs")
-    listed = _filtered(list(suspects.values()), is_wanted)
+        kinds = _kinds(judged.filter(samples.is_wanted()), suspects)
+        save_figure(draw_map(map_jobs(usage, kinds, settings.early_seconds)), map_path, "Map of jobs")
+    listed = _filtered(list(suspects.values()), samples.is_wanted())
     shown = [suspect for suspect in listed if with_excused or not suspect.excuse]
     if as_json:
         print_json([asdict(suspect) for suspect in shown])
-        return
-    print(*suspect_lines(shown, hidden=len(listed) - len(shown)), *learner_line(learner), sep="\n")
+    else:
+        print_lines([*suspect_lines(shown, hidden=len(listed) - len(shown)), *learner_line(learner)])
+
+
+def _stored_suspects(store: Store, clusters: tuple[str, ...]) -> dict[int, Suspect]:
+    quiet = find_watched(store, clusters, IS_OPEN, WATCHED.c.evidence.is_not(None))
+    return {job.id: Suspect(**json.loads(job.evidence or "")) for job in quiet}
+
+
+def _kinds(judged: pl.DataFrame, suspects: dict[int, Suspect]) -> pl.DataFrame:
+    """How each job is marked on the map."""
+    is_suspect = pl.col("id").is_in([job_id for job_id, suspect in suspects.items() if not suspect.excuse])
+    kind = pl.when(was_zombie()).then(pl.lit("zombie")).when(is_suspect).then(pl.lit("suspect"))
+    return judged.select("id", kind=kind)
 
 
 def _filtered(suspects: list[Suspect], is_wanted: pl.Expr) -> list[Suspect]:

@@ -11,7 +11,7 @@ from jobfit.discovery.traits import Trait
 from jobfit.prediction.profile.expressions import Columns, Values, parse_expression
 from jobfit.prediction.profile.job_metrics import BYTES, SECONDS
 from jobfit.prediction.profile.match import Labels
-from jobfit.reports.replay.charts import svg_text
+from jobfit.reports.rendering.page import svg_text
 from jobfit.units import DAY, HOUR, KIB, MINUTE
 
 COLOURS = 10  # Smaller profiles share one more.

@@ -7,15 +7,22 @@ from importlib import metadata, resources
 import numpy as np
 
 from jobfit.discovery.census import Members
-from jobfit.discovery.default_method import scaled
-from jobfit.discovery.scores import some_of
-from jobfit.discovery.traits import traits_of
+from jobfit.discovery.points import some_of
+from jobfit.discovery.traits import scaled, traits_of
 from jobfit.prediction.profile.match import coordinates
 from jobfit.reports.profiles import charts, sections
 from jobfit.reports.profiles.sections import Findings
-from jobfit.reports.rendering.wording import Section, counted, percent
-from jobfit.reports.replay.charts import Part, legend, stacked_bar
-from jobfit.reports.replay.page import figures_html, notes_html, section_html, whole_page
+from jobfit.reports.rendering.page import (
+    Part,
+    figures_html,
+    legend,
+    notes_html,
+    report_page,
+    section_html,
+    stacked_bar,
+)
+from jobfit.reports.rendering.sections import Section
+from jobfit.reports.rendering.wording import counted, percent
 from jobfit.units import printable
 
 _TITLE = "Kinds of job"
@@ -48,7 +55,7 @@ def html_page(findings: Findings, source: str) -> str:
     parts.append(notes_html("notes", sections.NOTES_TITLE, list(map(printable, findings.notes))))
     parts.append(f"<footer>Made by jobfit {metadata.version('jobfit')}.</footer>")
     style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    return whole_page(f"{_TITLE}: {source}", "\n".join(parts), style)
+    return report_page(f"{_TITLE}: {source}", "\n".join(parts), style)
 
 
 def _parts(findings: Findings) -> list[Part]:

@@ -13,8 +13,9 @@ from jobfit.discovery.placement import Ratio, Strength, Suggestion
 from jobfit.prediction.profile.expressions import parse_expression
 from jobfit.prediction.profile.match import Labels
 from jobfit.records.profile import Origin
-from jobfit.reports.rendering.wording import UNKNOWN, Section, Table, counted, percent
-from jobfit.reports.replay.terminal import terminal_text
+from jobfit.reports.rendering.sections import Section, Table, terminal_text
+from jobfit.reports.rendering.wording import UNKNOWN, counted, percent
+from jobfit.settings.profiles import ProfileSettings
 from jobfit.units import printable
 
 NOTES_TITLE = "Notes"
@@ -215,6 +216,14 @@ def steering_rules(findings: Findings, suggestions: Sequence[Suggestion]) -> str
             rule = [f"# {line}" for line in rule]
         blocks.append("\n".join([why, *rule]))
     return "\n\n".join(blocks)
+
+
+def idle_rule_notes(settings: ProfileSettings, names: Sequence[str]) -> list[str]:
+    return [
+        f"The rule [profiles.steer.{name}] names none of these profiles, so it would steer nothing."
+        for name in settings.steer
+        if name not in names
+    ]
 
 
 def findings_sections(findings: Findings) -> list[Section]:

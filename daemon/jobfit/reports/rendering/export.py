@@ -2,14 +2,13 @@
 
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
 import polars as pl
 
-from jobfit.errors import JobfitError
+from jobfit.reports.rendering.files import replacing
 
 # A spreadsheet runs a cell that starts with one of these, even after blanks.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -50,22 +49,7 @@ def write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
 WRITERS = {".csv": write_csv, ".json": write_json, ".parquet": write_parquet}
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the path's place only once it is whole."""
-    target = path.resolve()
-    # A device or a pipe is written to, never replaced.
-    is_special = path.exists() and not path.is_file()
-    partial = path if is_special else target.with_name(f".{target.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        if not is_special:
-            partial.replace(target)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise JobfitError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        if not is_special and partial.exists():
-            partial.unlink()
+def write_frames(frames: Iterable[pl.DataFrame], path: Path) -> None:
+    """In the format that the name ends in, and with no ending as CSV."""
+    with replacing(path) as file:
+        WRITERS[path.suffix.lower() or ".csv"](frames, file)

@@ -1,29 +1,13 @@
-"""Figures as a report writes them, and the parts that the terminal and the page both show."""
+"""Figures as reports write them."""
 
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from jobfit.records.request import Memory, MemoryKind
+from jobfit.units import show_bytes
+
 UNKNOWN = "-"
+_JOULES_PER_WH = 3600
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-@dataclass(frozen=True, slots=True)
-class Table:
-    headings: list[str]
-    rows: list[list[str]]
-    text_columns: int = 1  # The rest hold figures.
-    marked_row: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Section:
-    """All of it is plain text, which may be users' own."""
-
-    key: str
-    title: str
-    lead: str
-    table: Table | None = None
-    details: list[str] = field(default_factory=list)  # On the page only.
 
 
 def counted(count: int, noun: str) -> str:
@@ -62,3 +46,23 @@ def date(time: int, form: str = "%Y-%m-%d") -> str:
         return (_EPOCH + timedelta(seconds=time)).strftime(form)
     except OverflowError:
         return UNKNOWN
+
+
+def show_time(time: float) -> str:
+    """In the zone of this host."""
+    return datetime.fromtimestamp(time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def show_profile(profile: str | None, confidence: float | None) -> str:
+    return f"{profile}, {confidence:.0%} likely" if profile and confidence else profile or "unknown"
+
+
+def show_energy(joules: float) -> str:
+    for watt_hours, unit in ((1e6, "MWh"), (1e3, "kWh"), (1, "Wh")):
+        if (count := joules / _JOULES_PER_WH / watt_hours) >= 1:
+            return f"{count:,.1f} {unit}"
+    return f"{joules:,.0f} J"
+
+
+def show_memory(memory: Memory) -> str:
+    return show_bytes(memory.unit_bytes) + (" per CPU" if memory.kind is MemoryKind.PER_CPU else "")

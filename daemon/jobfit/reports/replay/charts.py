@@ -6,15 +6,11 @@ from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
 
+from jobfit.reports.rendering.page import svg_text
+
 _WIDTH, _HEIGHT = 760, 290
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 24, 30, 46
 _LABEL_WIDTH, _LABEL_HEIGHT = 7.8, 14  # A letter's, roughly.
-
-
-class Part(NamedTuple):
-    label: str
-    value: float
-    style: str
 
 
 class Point(NamedTuple):
@@ -52,10 +48,6 @@ def _axis(values: Sequence[float], first_pixel: float, last_pixel: float) -> _Ax
     return _Axis(ticks, first_pixel, last_pixel)
 
 
-def svg_text(x: float, y: float, text: str, anchor: str = "middle", style: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" class="{style}">{escape(text)}</text>'
-
-
 def _rule(y: float, style: str) -> str:
     return f'<line x1="{_LEFT}" x2="{_WIDTH - _RIGHT}" y1="{y}" y2="{y}" class="{style}"/>'
 
@@ -71,18 +63,6 @@ def _frame(description: str, y_axis: _Axis, y_title: str, x_title: str, shapes: 
         f'aria-label="{escape(description)}">'
         f"{''.join(grid)}{titles}{''.join(shapes)}</svg></div>"
     )
-
-
-def legend(entries: Sequence[tuple[str, str]]) -> str:
-    items = "".join(f'<li><i class="{style}"></i>{escape(label)}</li>' for label, style in entries)
-    return f'<ul class="legend">{items}</ul>'
-
-
-def stacked_bar(parts: Sequence[Part]) -> str:
-    shown = [part for part in parts if part.value > 0]
-    total = sum(part.value for part in shown)
-    pieces = "".join(f'<span class="{p.style}" style="width:{p.value / total:.2%}"></span>' for p in shown)
-    return f'<div class="stack">{pieces}</div>{legend([(part.label, part.style) for part in shown])}'
 
 
 def trade_off(line: Sequence[Point], others: Sequence[Point], x_title: str, y_title: str) -> str:

@@ -1,7 +1,8 @@
 """What a report says about memory."""
 
 from jobfit.replay.score import MemoryScore
-from jobfit.reports.rendering.wording import UNKNOWN, Section, Table, amount, budget, counted, percent, risk
+from jobfit.reports.rendering.sections import Section, Table
+from jobfit.reports.rendering.wording import UNKNOWN, amount, budget, counted, percent, risk
 from jobfit.reports.replay.memory import Gain, MemoryFindings
 from jobfit.units import printable
 

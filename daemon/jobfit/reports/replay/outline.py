@@ -1,6 +1,7 @@
 """Which sections a report has. One that the history cannot support is left out."""
 
-from jobfit.reports.rendering.wording import Section, counted, date
+from jobfit.reports.rendering.sections import Section
+from jobfit.reports.rendering.wording import counted, date
 from jobfit.reports.replay import memory_sections, queue_sections
 from jobfit.reports.replay.findings import Findings
 

@@ -1,12 +1,20 @@
 """The report as one HTML page that needs no script, no other file and no network."""
 
-from collections.abc import Sequence
 from html import escape
-from importlib import metadata, resources
+from importlib import metadata
 
-from jobfit.reports.rendering.wording import Section, Table, budget, change, date, percent, risk
+from jobfit.reports.rendering.page import (
+    Part,
+    figures_html,
+    legend,
+    notes_html,
+    report_page,
+    section_html,
+    stacked_bar,
+)
+from jobfit.reports.rendering.wording import budget, change, date, percent, risk
 from jobfit.reports.replay import charts
-from jobfit.reports.replay.charts import Column, Part, Point
+from jobfit.reports.replay.charts import Column, Point
 from jobfit.reports.replay.findings import Findings
 from jobfit.reports.replay.memory import MemoryFindings
 from jobfit.reports.replay.outline import ASSUMPTIONS_TITLE, GAPS_TITLE, scope, sections
@@ -36,28 +44,7 @@ def html_page(findings: Findings, source: str) -> str:
 {notes_html("assumptions", ASSUMPTIONS_TITLE, findings.assumptions)}
 <footer>Made by jobfit {metadata.version("jobfit")}, with its daemon's own engine. Dates are in UTC.</footer>
 """
-    return whole_page(f"{_TITLE}: {source}", main)
-
-
-def whole_page(title: str, main_html: str, more_style: str = "") -> str:
-    style = resources.files("jobfit.reports.rendering").joinpath("page.css").read_text(encoding="utf-8")
-    return f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{escape(title)}</title>
-<style>
-{style}{more_style}</style>
-</head>
-<body>
-<main>
-{main_html}
-</main>
-</body>
-</html>
-"""
+    return report_page(f"{_TITLE}: {source}", main)
 
 
 def _verdict(findings: Findings) -> str:
@@ -101,22 +88,17 @@ def _figures(findings: Findings) -> str:
     return figures_html(figures)
 
 
-def figures_html(figures: Sequence[tuple[str, str]]) -> str:
-    cells = "".join(f"<div><b>{escape(value)}</b>{escape(label)}</div>" for value, label in figures)
-    return f'<div class="figures">{cells}</div>' if cells else ""
-
-
 def _charts(findings: Findings, memory: MemoryFindings) -> dict[str, str]:
     gain, score = memory.gain, memory.gain.fitted
     drawn = {
-        "waste": charts.stacked_bar(
+        "waste": stacked_bar(
             [Part("Used", score.used_gib_hours, "used"), Part("Wasted", score.wasted_gib_hours, "wasted")]
         ),
         "risk": _calibration(memory, findings.risk_budget),
     }
     if min(gain.enforced_gib_hours, gain.advised_gib_hours) >= 0:
         left = score.wasted_gib_hours - gain.enforced_gib_hours - gain.advised_gib_hours
-        drawn["saving"] = charts.stacked_bar(
+        drawn["saving"] = stacked_bar(
             [
                 Part("Won by enforcing, after reruns", gain.enforced_gib_hours, "enforced"),
                 Part("Needs advice or opting in", gain.advised_gib_hours, "advised"),
@@ -129,9 +111,9 @@ def _charts(findings: Findings, memory: MemoryFindings) -> dict[str, str]:
             [Point(label, s.too_far_share or 0, s.won_back_share or 0) for label, s in scores.items()]
             for scores in (ours, memory.peers)
         )
-        drawn["budgets"] = charts.trade_off(
-            line, peers, "Jobs cut too far", "Waste won back"
-        ) + charts.legend([("jobfit, by risk budget", "enforced"), ("Simpler rules", "peer")])
+        drawn["budgets"] = charts.trade_off(line, peers, "Jobs cut too far", "Waste won back") + legend(
+            [("jobfit, by risk budget", "enforced"), ("Simpler rules", "peer")]
+        )
     return drawn
 
 
@@ -150,31 +132,4 @@ def _calibration(memory: MemoryFindings, risk_budget: float) -> str:
         for period in periods
     ]
     keys = [("What happened", "advised"), ("What jobfit expected", "expected"), ("The budget", "limit")]
-    return charts.columns(entries, risk_budget, "Submitted from", "Jobs cut too far") + charts.legend(keys)
-
-
-def section_html(section: Section, chart: str) -> str:
-    table = _table(section.table) if section.table else ""
-    details = "".join(f'<p class="detail">{escape(text)}</p>' for text in section.details)
-    return (
-        f'<section id="{section.key}"><h2>{escape(section.title)}</h2>'
-        f"<p>{escape(section.lead)}</p>{chart}{table}{details}</section>"
-    )
-
-
-def _table(table: Table) -> str:
-    def row(tag: str, cells: Sequence[str], is_marked: bool = False) -> str:
-        styles = [' class="text"'] * table.text_columns + [""] * (len(cells) - table.text_columns)
-        inner = "".join(
-            f"<{tag}{style}>{escape(cell)}</{tag}>" for cell, style in zip(cells, styles, strict=True)
-        )
-        return f'<tr class="marked">{inner}</tr>' if is_marked else f"<tr>{inner}</tr>"
-
-    rows = "".join(row("td", cells, number == table.marked_row) for number, cells in enumerate(table.rows))
-    head = row("th", table.headings)
-    return f'<div class="scroll"><table><thead>{head}</thead><tbody>{rows}</tbody></table></div>'
-
-
-def notes_html(key: str, title: str, notes: Sequence[str]) -> str:
-    items = "".join(f"<li>{escape(note)}</li>" for note in notes)
-    return f'<section id="{key}"><h2>{title}</h2><ul>{items}</ul></section>' if notes else ""
+    return charts.columns(entries, risk_budget, "Submitted from", "Jobs cut too far") + legend(keys)

@@ -3,7 +3,8 @@
 from jobfit.replay.capacity import Capacity, Scenario
 from jobfit.replay.easy import Order
 from jobfit.replay.estimates import PERTURBATION_SECONDS, Backfilling
-from jobfit.reports.rendering.wording import UNKNOWN, Section, Table, amount, change, counted, percent
+from jobfit.reports.rendering.sections import Section, Table
+from jobfit.reports.rendering.wording import UNKNOWN, amount, change, counted, percent
 from jobfit.reports.replay.findings import Estimator, Options
 from jobfit.units import show_bytes, show_seconds
 

@@ -1,6 +1,7 @@
 """Asking the daemon over the network, for a user who cannot use its store or its socket."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,18 +20,18 @@ ServerOption = Annotated[
 
 
 def server_to_ask(
-    settings: Settings, server: str | None, local_source: object, local_path: object
+    settings: Settings, server: str | None, usual_source: Path | str, *, has_source: bool
 ) -> str | None:
     """None where the command works on this host: it was given a source here, or may use the usual one."""
     if server:
-        if local_source:
+        if has_source:
             raise JobfitError("--server asks the daemon, so give no file, store or socket with it")
         try:
             split_address(server)
         except ValueError as error:
             raise JobfitError(f"--server: {error}") from None
         return server
-    if local_source or os.access(str(local_path), os.R_OK | os.W_OK):
+    if has_source or os.access(usual_source, os.R_OK | os.W_OK):
         return None
     # Nothing tells whether a database would let this user in, so only a login node's own setting decides.
-    return settings.modules.server or (None if is_url(str(local_path)) else settings.modules.own_address)
+    return settings.modules.server or (None if is_url(str(usual_source)) else settings.modules.own_address)

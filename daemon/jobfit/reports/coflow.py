@@ -1,14 +1,16 @@
 """Scores as a table, as JSON's data and as a plot."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from jobfit.coflow.comparison import Estimate, PolicyName, Score
+from jobfit.reports.rendering.figures import new_figure, use_log_scale
+from jobfit.reports.rendering.table import aligned
+from jobfit.reports.rendering.wording import UNKNOWN
 
-MODEL_NOTE = "Flows are simulated, not packets as in the DeepCS study: no TCP ramp-up, loss or control delay."
-_LogScale = Callable[[Any, Literal["x", "y"]], None]
+_CAVEAT = "Flows are simulated, not packets as in the DeepCS study: no TCP ramp-up, loss or control delay."
 # By field: its heading and format.
 _COLUMNS = {
     "mean_completion_seconds": ("mean (s)", "{:,.3f}"),
@@ -20,7 +22,20 @@ _COLUMNS = {
 }
 
 
-def score_fields(score: Score) -> dict[str, object]:
+def scores_object(scores: Sequence[Score], chosen: PolicyName) -> dict[str, object]:
+    """The chosen policy's figures at the highest load stand at the top."""
+    headline = [score for score in scores if score.policy is chosen][-1]
+    return {**_fields(headline), "results": list(map(_fields, scores))}
+
+
+def score_lines(scores: Sequence[Score], title: str) -> list[str]:
+    legend = "No schedule's mean is below the bound."
+    if scores[0].mean_completion_seconds.margin is not None:
+        legend += " ± is a 95% interval over seeds."
+    return [title, "", *aligned(_rows(scores), left=[0]), "", legend, _CAVEAT]
+
+
+def _fields(score: Score) -> dict[str, object]:
     fields: dict[str, object] = {"policy": score.policy, "load": score.load}
     intervals = {}
     for name in _COLUMNS:
@@ -31,7 +46,7 @@ def score_fields(score: Score) -> dict[str, object]:
     return {**fields, "intervals": intervals}
 
 
-def score_rows(scores: Sequence[Score]) -> list[tuple[str, ...]]:
+def _rows(scores: Sequence[Score]) -> list[tuple[str, ...]]:
     """Headings first."""
     columns = [["policy", *(score.policy for score in scores)]]
     if scores[0].load is not None:
@@ -46,19 +61,21 @@ def score_rows(scores: Sequence[Score]) -> list[tuple[str, ...]]:
 
 def _cell(estimate: Estimate | None, form: str, has_margin: bool) -> str:
     if estimate is None:
-        return "-"
+        return UNKNOWN
     margin = f" ±{form.format(estimate.margin)}" if has_margin and estimate.margin is not None else ""
     return form.format(estimate.value) + margin
 
 
-def draw(figure: Any, scores: Sequence[Score], title: str, use_log_scale: _LogScale) -> None:
-    """On a matplotlib figure: against load where there are several, and else policy beside policy."""
+def scores_figure(scores: Sequence[Score], title: str) -> Any:
+    """Against load where there are several, and else policy beside policy."""
+    figure = new_figure(11, 4.2)
     figure.suptitle(title)
     if len({score.load for score in scores}) > 1:
         _draw_by_load(figure, scores)
     else:
-        _draw_by_policy(figure, scores, use_log_scale)
+        _draw_by_policy(figure, scores)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    return figure
 
 
 def _colour(policy: PolicyName) -> str:
@@ -86,7 +103,7 @@ def _draw_by_load(figure: Any, scores: Sequence[Score]) -> None:
         axes.set_ylim(bottom=0)
 
 
-def _draw_by_policy(figure: Any, scores: Sequence[Score], use_log_scale: _LogScale) -> None:
+def _draw_by_policy(figure: Any, scores: Sequence[Score]) -> None:
     means, tails, spread = figure.subplots(1, 3)
     for score in scores:
         colour = _colour(score.policy)

@@ -1,29 +1,23 @@
-"""What `histogram` and `profiles` share: a history as columns."""
+"""A history as columns of metrics, for `histogram` and `profiles`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Iterator
 
 import polars as pl
 
-from jobfit.cli.history_options import open_history, progress_bar, tell
+from jobfit.cli.inputs.history import open_frames
+from jobfit.cli.options.history import Sources
+from jobfit.cli.terminal import progress_bar, tell
 from jobfit.discovery.jobs import Jobs
 from jobfit.formats.run_frame import runs_in
 from jobfit.records.run import Run
 from jobfit.replay.history import peaks_repeat_requests
-from jobfit.settings import Settings
-from jobfit.store.runs import RunFilter, find_frames
+from jobfit.store.runs import RunFilter
 
+# A sample is enough to tell whether a history's peaks are real.
 _RUNS_SEEN_OF_A_FRAME = 200
 
 
-def load_jobs(
-    files: Sequence[Path] | None,
-    settings: Settings,
-    wanted: RunFilter,
-    columns: str | None,
-    delimiter: str | None,
-) -> Jobs:
+def load_jobs(sources: Sources, wanted: RunFilter) -> Jobs:
     seen: list[Run] = []
 
     def watched(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -33,16 +27,9 @@ def load_jobs(
                 advance(frame.height)
                 yield frame
 
-    with (
-        open_history(files, settings, columns=columns, delimiter=delimiter) as store,
-        closing(find_frames(store, wanted)) as frames,
-    ):
+    with open_frames(sources, wanted) as frames:
         jobs = Jobs.of_frames(watched(frames))
     if not peaks_repeat_requests(seen):
         return jobs
     tell("this history's used memory only repeats the request, so peak memory counts as unknown")
     return jobs.without("peak_memory")
-
-
-def no_jobs(wanted: RunFilter) -> str:
-    return "the history holds no jobs" if wanted == RunFilter() else "no job passes the filters"

@@ -1,0 +1,52 @@
+"""Sets of profiles: a saved one, and what the store holds beside its jobs."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from jobfit.cli.options.history import Sources
+from jobfit.cli.terminal import tell
+from jobfit.errors import JobfitError
+from jobfit.formats.source import text_lines
+from jobfit.prediction.profile.match import ProfileMatcher
+from jobfit.records.profile import ProfileSet
+from jobfit.store.database import StoreError, is_url
+from jobfit.store.module_queries import LoadFilter, count_loads
+from jobfit.store.profiles import adopted_profiles
+
+_MODULE_KEYS = ("job_id", "user", "module")
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    exists: bool = False
+    profiles: ProfileSet | None = None
+    modules: pl.DataFrame | None = None
+
+
+def read_stored(sources: Sources, *, with_profiles: bool = True, will_adopt: bool = False) -> Stored:
+    """Beside history files, a store that was not named and cannot be read is done without."""
+    location, cluster = sources.settings.daemon.store, sources.settings.daemon.cluster
+    if not is_url(location) and not os.access(Path(location).expanduser(), os.F_OK):
+        return Stored()
+    try:
+        with sources.open_store() as store:
+            asked = LoadFilter(clusters=(cluster,) if cluster else (), only_asked=True)
+            modules = count_loads(store, _MODULE_KEYS, asked).select(_MODULE_KEYS)
+            profiles = adopted_profiles(store, cluster) if with_profiles else None
+    except StoreError as error:
+        if will_adopt or sources.store or not sources.files:
+            raise
+        tell(f"going on without adopted profiles or modules: {error}")
+        return Stored()
+    return Stored(exists=True, profiles=profiles, modules=modules if modules.height else None)
+
+
+def read_set(path: Path) -> ProfileSet:
+    text = "\n".join(text_lines(path))
+    try:
+        return ProfileMatcher(ProfileSet.from_json(text)).profiles
+    except JobfitError as error:
+        raise JobfitError(f"{path}: {error}") from None

@@ -1,0 +1,1 @@
+"""The flags that commands share, each declared once."""

@@ -1,0 +1,68 @@
+"""Flags that several commands take together.
+
+A command names a group as one parameter, and gets it back as one value. Typer sees a flag for each field.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import typer
+from typer.models import ParameterInfo
+
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionGroup:
+    """A subclass may word a flag anew, or drop it with `field(default=None, init=False)`."""
+
+
+class CommandApp(typer.Typer):
+    """One `jobfit` command, or one with commands of its own."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            add_completion=False,
+            pretty_exceptions_enable=False,
+            rich_markup_mode=None,
+            context_settings={"help_option_names": ["-h", "--help"]},
+        )
+
+    def command(self, name: str | None = None, **options: Any) -> Callable[[Any], Any]:
+        register = super().command(name, **options)
+        return lambda command: register(_with_groups_spread(command))
+
+
+def _with_groups_spread(command: Command) -> Command:
+    groups: dict[str, type[OptionGroup]] = {}
+    flags: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, OptionGroup):
+            groups[name] = parameter.annotation
+            flags += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            flags.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
+    for flag in flags:
+        _leave_rights_to_the_command(flag)
+
+    @wraps(command)
+    def call(**values: Any) -> None:
+        gathered = {
+            name: group(**{flag: values.pop(flag) for flag in inspect.signature(group).parameters})
+            for name, group in groups.items()
+        }
+        command(**gathered, **values)
+
+    call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    call.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return call
+
+
+def _leave_rights_to_the_command(flag: inspect.Parameter) -> None:
+    """Typer would call a path that this user may not read a wrong flag, and point to --help."""
+    for declaration in getattr(flag.annotation, "__metadata__", ()):
+        if isinstance(declaration, ParameterInfo):
+            declaration.readable = False

@@ -1,0 +1,36 @@
+"""The flags that name the store and the configuration."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from jobfit.cli.options.common import ConfigOption, StoreOption
+from jobfit.cli.options.filters import parse_clusters
+from jobfit.cli.options.groups import OptionGroup
+from jobfit.settings import Settings, load_settings
+from jobfit.store.database import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreOptions(OptionGroup):
+    store: StoreOption = None
+    config: ConfigOption = None
+
+    @cached_property
+    def settings(self) -> Settings:
+        return load_settings(self.config, self.overrides())
+
+    def overrides(self) -> dict[str, object]:
+        """The settings that flags replace, by key."""
+        return {"daemon.store": self.store}
+
+    def open_store(self, *, create: bool = False) -> Store:
+        return Store.open(self.settings.daemon.store, create=create)
+
+    def inputs(self) -> list[Path | None]:
+        """The files that no output may replace."""
+        return [Path(self.settings.daemon.store).expanduser(), self.config]
+
+    def clusters_or_own(self, clusters: str | None) -> tuple[str, ...]:
+        """For a command that without -M is about this site's cluster only."""
+        return parse_clusters(clusters or self.settings.daemon.cluster)
