@@ -14,9 +14,9 @@ import subprocess
 import time
 
 from testbed.daemon import PrivateDaemon
-from testbed.isolation import isolate
+from testbed.isolation import as_user, isolate
 from testbed.past import OPTIONS, teach
-from testbed.slurm import PrivateSlurm, as_user
+from testbed.slurm import PrivateSlurm
 
 SUBMITTERS = 4
 NAMES = ("align", "assemble", "blast", "call", "fold", "index", "sort", "trim")

@@ -22,6 +22,7 @@ from jobfit.units import MIB, MINUTE, printable
 from testbed import isolation
 from testbed.daemon import JOBFIT, QUICK, PrivateDaemon
 from testbed.slurm import PrivateSlurm
+from testbed.slurm_conf import PLUGIN_CONF
 
 # Enough to judge by, and few enough to finish in two minutes.
 MOST_RUNS = 20_000
@@ -125,8 +126,7 @@ def submit_to_slurm(store: str) -> None:
     jobs = examples(recent_runs(store))
     if os.getuid() != 0:  # Without root, the cluster has one user.
         jobs = [run for run in jobs if run.user == jobs[0].user]
-    conf = ["JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/jobfit/epilog"]
-    cluster = PrivateSlurm(conf, users=sorted({run.user or "" for run in jobs}))
+    cluster = PrivateSlurm(PLUGIN_CONF, users=sorted({run.user or "" for run in jobs}))
     # The replay runs beside it, on a machine that may be small.
     daemon = PrivateDaemon.beside(cluster, {**daemon_settings(store), "plugin.deadline_milliseconds": 1000})
     with ExitStack() as stack:

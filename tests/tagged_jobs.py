@@ -14,8 +14,8 @@ from jobfit.settings import Settings
 from jobfit.setup.plugin_files import write_plugin_files
 from jobfit.tag import Tag, TagState
 from jobfit.units import MIB
+from testbed.slurm_conf import PLUGIN_CONF
 
-PLUGIN_CONF = ("JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/jobfit/epilog")
 _DECISIONS = itertools.count(1)
 
 needs_users = pytest.mark.skipif(os.getuid() != 0, reason="without root, every user is the administrator")

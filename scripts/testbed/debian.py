@@ -46,7 +46,7 @@ def base_root(suite):
     # A machine that reaches its registries through a proxy trusts the proxy's certificate.
     if (certificates := Path("/usr/local/share/ca-certificates")).is_dir():
         shutil.copytree(certificates, root / certificates.relative_to("/"), dirs_exist_ok=True)
-    later = _WANTED_LATER + " condor" * (suite != "bookworm")
+    later = _WANTED_LATER if suite == "bookworm" else f"{_WANTED_LATER} condor"  # Debian 12 has none.
     script = f"""
         echo force-unsafe-io >/etc/dpkg/dpkg.cfg.d/quick
         echo 'APT::Install-Recommends false; APT::Get::Assume-Yes true;' >/etc/apt/apt.conf.d/quick
@@ -79,19 +79,9 @@ class Debian:
             self._cgroup.mkdir()
             join = ["sh", "-euc", 'echo $$ >"$0/cgroup.procs"; exec "$@"', self._cgroup]
             argv, init = [*join, *argv, "--net", "--cgroup"], ["/lib/systemd/systemd"]
+        enter = ["sh", "-euc", _ENTER, "-", self._folder, self._base]
         self._process = subprocess.Popen(
-            [
-                "setpriv",
-                "--pdeathsig=KILL",
-                *argv,
-                "sh",
-                "-euc",
-                _ENTER,
-                "-",
-                self._folder,
-                self._base,
-                *init,
-            ],
+            ["setpriv", "--pdeathsig=KILL", *argv, *enter, *init],
             env=_ENV | {"container": "jobfit-test"},
             stdin=subprocess.DEVNULL,
         )

@@ -9,9 +9,11 @@ import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from jobfit.units import DAY
 from testbed.daemon import PrivateDaemon
 from testbed.job_stream import USERS, JobStream
 from testbed.slurm import PrivateSlurm
+from testbed.slurm_conf import PLUGIN_CONF
 
 # One job in twenty is built to be cut too far. Under the usual budget the daemon would rightly stop cutting.
 SETTINGS = {
@@ -31,9 +33,8 @@ time.time = lambda: real_time() + int(pathlib.Path({offset!r}).read_text())
 @contextmanager
 def running_site(jobs_per_second, growing_families, settings=None):
     """Gives a cluster, its daemon with a store on a small disk of its own, and a stream not yet started."""
-    cluster = PrivateSlurm(("JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/jobfit/epilog"), users=USERS)
-    disk = cluster.folder / "disk"
-    disk.mkdir()
+    cluster = PrivateSlurm(PLUGIN_CONF, users=USERS)
+    disk = cluster.make_folder("disk")
     daemon = PrivateDaemon.beside(
         cluster, {**SETTINGS, "daemon.store": f"{disk}/jobfit.db", **(settings or {})}
     )
@@ -169,9 +170,9 @@ def clock_jumps(cluster, daemon):
 
         daemon.wait_for(has_read_accounting, f"accounting to be read {seconds} s off")
 
-    jump(86400)
+    jump(DAY)
     yield
-    jump(-86400)
+    jump(-DAY)
     jump(0)
 
 
@@ -179,9 +180,8 @@ def clock_jumps(cluster, daemon):
 def second_daemon(cluster, daemon):
     folder = cluster.folder / "second"
     folder.mkdir(exist_ok=True)
-    with PrivateDaemon(folder, {**SETTINGS, "daemon.store": daemon.store}, cluster.env).start(
-        wait=False
-    ) as second:
+    with PrivateDaemon(folder, {**SETTINGS, "daemon.store": daemon.store}, cluster.env) as second:
+        second.start(wait=False)
         second.wait_for(lambda status: [hold.rule for hold in status.holds] == ["standby"], "standby")
         yield
         assert daemon.status().ready and not second.status().ready

@@ -10,10 +10,10 @@ from pathlib import Path
 
 KERNEL_PACKAGE = Path(__file__).resolve().parents[2] / ".venv/guest-kernel"
 # Their order differs between kernels, so each is tried twice. One that is built in has no file.
-_MODULES = (
-    "virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk netfs fscache"
-)
-_MODULES += " 9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache jbd2 ext4"
+_MODULES = """
+    virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk
+    netfs fscache 9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache jbd2 ext4
+"""
 _INIT = """#!/busybox sh
 /busybox mkdir /bin /host
 /busybox --install -s /bin
@@ -74,14 +74,8 @@ def run_in_guest(argv: Sequence[str | Path], folder: Path, timeout_seconds: floa
     qemu = [
         *("qemu-system-x86_64", "-m", "4G", "-smp", "1", "-nic", "none", "-nographic", "-no-reboot"),
         *("-accel", "tcg", "-cpu", "max"),
-        *(
-            "-kernel",
-            str(kernel),
-            "-initrd",
-            str(_write_initramfs(folder)),
-            "-append",
-            "console=ttyS0 quiet panic=-1",
-        ),
+        *("-kernel", str(kernel), "-initrd", str(_write_initramfs(folder))),
+        *("-append", "console=ttyS0 quiet panic=-1"),
         *("-virtfs", f"{share},path=/,mount_tag=host,readonly=on"),
         *("-virtfs", f"{share},path={folder},mount_tag=shared"),
         *("-drive", f"file={disk},format=raw,if=virtio"),

@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from testbed.htcondor_conf import condor_config, schedd_config
-from testbed.isolation import add_user, free_port, private_folder, wait_until
-from testbed.slurm import _LAUNCHER, CommandFailed, as_user
+from testbed.isolation import add_user, free_port, wait_until
+from testbed.servers import PrivateServers
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 Ad = dict[str, Any]
@@ -36,13 +36,15 @@ def releases() -> list[Release]:
     return sorted(Release(tuple(map(int, file.read_text().split("."))), file.parent) for file in files)
 
 
-class PrivatePool:
-    """`with PrivatePool(releases()[-1]) as pool:` starts it, and at the end stops it and removes its folder.
+class PrivatePool(PrivateServers):
+    """Use it as `with PrivatePool(releases()[-1]) as pool:`.
 
     `conf` lines and the files in `config_dir` outrank the defaults. A schedd is known to the pool as
     NAME@localhost, and a `schedd` of None is the first. A `user` of None is whoever runs this, who is an
     administrator; root cannot submit. Without `execute`, jobs only wait.
     """
+
+    quick_signal = signal.SIGQUIT
 
     def __init__(
         self,
@@ -53,17 +55,12 @@ class PrivatePool:
         execute: bool = True,
         quick: bool = True,
     ) -> None:
-        private_folder()
+        super().__init__("pool-", ("collector", *schedds, *(("startd", "negotiator") if execute else ())))
         self.release = release
         self.schedds = tuple(schedds)
-        self.daemons = ("collector", *self.schedds, *(("startd", "negotiator") if execute else ()))
-        self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._owner = add_user("condor") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
         self._port = free_port()
-        # Not under pytest's folder, which other users cannot enter.
-        self.folder = Path(tempfile.mkdtemp(prefix="pool-", dir="/tmp"))
-        self.work = self.folder / "work"
-        self.config_dir = self.folder / "config.d"
+        self.config_dir = self.make_folder("config.d")
         self.env = {key: value for key, value in os.environ.items() if "CONDOR" not in key.upper()} | {
             "CONDOR_CONFIG": str(self.folder / f"{self.schedds[0]}.config"),
             "CONDOR_IDS": f"{self._owner.pw_uid}.{self._owner.pw_gid}",
@@ -73,90 +70,37 @@ class PrivatePool:
         self.write("config.d/10-test.conf", "".join(f"{line}\n" for line in conf))
 
     def _lay_out(self, quick: bool) -> None:
-        for name in (".", "config.d", "keys", "tokens", "log", "spool", "execute", "work", *self.schedds):
-            (self.folder / name).mkdir(exist_ok=True)
-            (self.folder / name).chmod(0o777 if name == "work" else 0o755)
+        self.make_folder("keys")
+        self.make_folder("tokens")
         for name in ("log", "spool", "execute", *self.schedds):
-            shutil.chown(self.folder / name, self._owner.pw_uid, self._owner.pw_gid)
+            shutil.chown(self.make_folder(name), self._owner.pw_uid, self._owner.pw_gid)
         self.write("keys/POOL", os.urandom(32).hex(), 0o600)
         text = condor_config(self.release.folder, self.folder, self._port, self._owner.pw_name, quick)
         self.write("condor_config", text)
         for name in self.schedds:
             self.write(f"{name}.config", schedd_config(self.folder, name))
 
-    def write(self, name: str, text: str, mode: int = 0o644) -> Path:
-        path = self.folder / name
-        path.write_text(text)
-        path.chmod(mode)
-        return path
-
-    def __enter__(self) -> Self:
-        try:
-            for daemon in self.daemons:
-                self.start(daemon)
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        for daemon in reversed(self.daemons):
-            self.stop(daemon, signal.SIGQUIT)
-        shutil.rmtree(self.folder, ignore_errors=True)
-
     def start(self, daemon: str) -> None:
-        """Start one of `daemons`, and wait until the pool knows of it."""
         kind = "schedd" if daemon in self.schedds else daemon
         config = self.folder / (f"{daemon}.config" if kind == "schedd" else "condor_config")
         port = self._port if kind == "collector" else free_port()
-        with (self.folder / f"log/{daemon}.out").open("ab") as output:
-            process = self.processes[daemon] = _LAUNCHER.submit(
-                subprocess.Popen,
-                ["setpriv", "--pdeathsig=QUIT", f"condor_{kind}", "-f", "-p", str(port)],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=self.folder,
-                env=self.env | {"CONDOR_CONFIG": str(config)},
-                start_new_session=True,
-            ).result()
+        argv, env = [f"condor_{kind}", "-f", "-p", str(port)], self.env | {"CONDOR_CONFIG": str(config)}
+        self._launch(daemon, argv, None, env, self.folder / f"log/{daemon}.out")
+        self._wait_for_start(daemon, lambda: self._answers(kind, port))
 
-        def is_up() -> bool:
-            if process.poll() is not None:
-                raise RuntimeError(f"{daemon} did not start:\n{self.log(daemon)[-3000:]}")
-            if kind in ("startd", "negotiator"):
-                return True  # Jobs wait for these.
-            found = self.run("condor_status", "-schedd", "-af", "MyAddress", check=False)
-            return found.returncode == 0 if kind == "collector" else f":{port}" in found.stdout
-
-        try:
-            wait_until(is_up, f"{daemon} to start")
-        except TimeoutError as error:
-            raise TimeoutError(f"{error}:\n{self.log(daemon)[-3000:]}") from None
-
-    def stop(self, daemon: str, signal_number: int = signal.SIGTERM) -> None:
-        if process := self.processes.pop(daemon, None):
-            process.send_signal(signal_number)
-            process.send_signal(signal.SIGCONT)
-            try:
-                process.wait(30)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+    def _answers(self, kind: str, port: int) -> bool:
+        if kind in ("startd", "negotiator"):
+            return True  # Jobs wait for these.
+        found = self.run("condor_status", "-schedd", "-af", "MyAddress", check=False)
+        return found.returncode == 0 if kind == "collector" else f":{port}" in found.stdout
 
     def restart(self, daemon: str) -> None:
-        self.stop(daemon, signal.SIGQUIT)
+        self.stop(daemon, self.quick_signal)
         self.start(daemon)
 
-    def send(self, daemon: str, signal_number: int) -> None:
-        self.processes[daemon].send_signal(signal_number)
-
-    def log(self, daemon: str | None = None) -> str:
-        name = daemon or self.schedds[0]
-        logs = [f"{name}.out", f"{name}.log", {"startd": "StartLog"}.get(name, f"{name.capitalize()}Log")]
+    def log(self, daemon: str) -> str:
+        own_name = "StartLog" if daemon == "startd" else f"{daemon.capitalize()}Log"
+        logs = [f"{daemon}.out", f"{daemon}.log", own_name]
         paths = [self.folder / "log" / log for log in logs]
         return "".join(path.read_text(errors="replace") for path in paths if path.exists())
 
@@ -169,21 +113,8 @@ class PrivatePool:
         env: Mapping[str, str] | None = None,
         check: bool = True,
     ) -> subprocess.CompletedProcess[str]:
-        """Run any command against this pool, in `work`."""
         config = {"CONDOR_CONFIG": str(self.folder / f"{schedd or self.schedds[0]}.config")}
-        result = subprocess.run(
-            [*as_user(user), *argv],
-            input=stdin or "",
-            capture_output=True,
-            errors="surrogateescape",
-            cwd=self.work,
-            env=self.env | config | dict(env or {}),
-            timeout=180,
-            check=False,
-        )
-        if check and result.returncode != 0:
-            raise CommandFailed(f"{argv} exited {result.returncode}: {result.stderr}{result.stdout}")
-        return result
+        return super().run(*argv, user=user, stdin=stdin, env=config | dict(env or {}), check=check)
 
     def enrol(self, user: str) -> dict[str, str]:
         """Give a user a record on each schedd, and a token. Gives the environment in which to be that user.
@@ -252,7 +183,8 @@ class PrivatePool:
         try:
             return wait_until(reached, f"job {job_id} to be {statuses or 'over'}", timeout_seconds)
         except TimeoutError as error:
-            raise TimeoutError(f"{error}: {self.job(job_id, schedd)}\n{self.log(schedd)[-2000:]}") from None
+            log = self.log_tail(schedd or self.schedds[0])
+            raise TimeoutError(f"{error}: {self.job(job_id, schedd)}\n{log}") from None
 
     def remove_all(self) -> None:
         for schedd in self.schedds:

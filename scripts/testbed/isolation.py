@@ -61,6 +61,20 @@ def add_user(name: str) -> pwd.struct_passwd:
     return pwd.getpwnam(name)
 
 
+def as_user(user: str | None) -> list[str]:
+    """The words to put before a command so that this user runs it."""
+    options = become(user)
+    return ["setpriv", *options, "env", f"USER={user}", f"LOGNAME={user}", "HOME=/tmp"] if options else []
+
+
+def become(user: str | None) -> list[str]:
+    """setpriv's options for that. Without root there is only one user."""
+    if user is None or os.getuid() != 0:
+        return []
+    entry = add_user(user)
+    return [f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--clear-groups"]
+
+
 def wait_until(condition: Callable[[], T | None], what: str, timeout_seconds: float = 90) -> T:
     """Poll until the condition gives something true, and return that."""
     deadline = time.monotonic() + timeout_seconds

@@ -1,6 +1,7 @@
 """A steady stream of real jobs, each of which has a known right ending."""
 
 import itertools
+import string
 import threading
 from collections import Counter
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ USERS = ("alice", "bob")
 _STEADY_FAMILIES = 10
 # In each twenty jobs, one outgrows its history and one waits for that one. One in a hundred fails by itself.
 _CYCLE = 20
+_FIRST_LETTER = 6  # After f, or a name would look like a hexadecimal id.
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,8 @@ class StreamJob:
 
 def _family(kind, number):
     """Spelled in letters, since names that differ in digits alone are one family."""
-    return USERS[
-        number % len(USERS)
-    ], f"{kind}-{''.join(chr(ord('g') + int(digit)) for digit in str(number))}"
+    letters = "".join(string.ascii_lowercase[_FIRST_LETTER + int(digit)] for digit in str(number))
+    return USERS[number % len(USERS)], f"{kind}-{letters}"
 
 
 class JobStream:
@@ -85,10 +86,11 @@ class JobStream:
     def settle(self):
         """Once the stream has stopped: gives counts, and a line for each job that ended wrongly."""
 
-        def busy():
-            return "Never" not in (queue := self.cluster.run("squeue", "-ho", "%r").stdout) and queue
+        def has_settled():
+            reasons = self.cluster.run("squeue", "-ho", "%r").stdout
+            return not reasons or "DependencyNeverSatisfied" in reasons
 
-        wait_until(lambda: not busy(), "the queue to empty", 900)
+        wait_until(has_settled, "the queue to empty", 900)
         endings = wait_until(self._accounted_endings, "accounting to hold every job", 300)
         finished = Counter(
             job_id for path in self.cluster.work.glob("finished-*") for job_id in path.read_text().split()

@@ -7,8 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from testbed.isolation import free_port, wait_until
-from testbed.slurm import as_user
+from testbed.isolation import as_user, free_port, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 LMOD = "/usr/share/lmod/lmod/libexec/lmod"

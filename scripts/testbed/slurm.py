@@ -5,24 +5,16 @@ import os
 import pwd
 import re
 import shutil
+import signal
 import socket
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Self
 
-from testbed.isolation import add_user, free_port, private_folder, wait_until
-from testbed.slurm_conf import NODE, node_lines, slurm_conf, slurmdbd_conf
+from testbed.isolation import add_user, free_port, wait_until
+from testbed.servers import PrivateServers
+from testbed.slurm_conf import NODE, mariadb_options, node_lines, slurm_conf, slurmdbd_conf
 
 ENDED_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "DEADLINE")
-# A daemon is told to die with the thread that started it, so that thread must last as long as we do.
-_LAUNCHER = ThreadPoolExecutor(max_workers=1)
-
-
-class CommandFailed(RuntimeError):
-    """A Slurm command exited with an error. The text holds what it printed."""
 
 
 @functools.cache
@@ -37,14 +29,16 @@ def hog(mib: int, seconds: float = 3) -> str:
     return f"perl -e 'vec($held, {mib} * 1048576 - 1, 8) = 1; select undef, undef, undef, {seconds}'"
 
 
-class PrivateSlurm:
-    """`with PrivateSlurm() as cluster:` starts it, and at the end stops it and removes its folder.
+class PrivateSlurm(PrivateServers):
+    """Use it as `with PrivateSlurm() as cluster:`.
 
     `conf` lines replace the defaults of the same key, and `{folder}` in them is the cluster's folder. Files
     such as job_submit.lua go into `folder`, between making the cluster and starting it. A `user` of None is
     whoever runs this, who is an administrator. `more_nodes` has the slurm.conf fields of each node beside
     the first, by name.
     """
+
+    quick_signal = signal.SIGKILL
 
     def __init__(
         self,
@@ -55,7 +49,6 @@ class PrivateSlurm:
         name: str = "testbed",
         more_nodes: Mapping[str, str] | None = None,
     ) -> None:
-        private_folder()
         self.name = name
         self.users = tuple(users)
         self.accounting = accounting
@@ -63,17 +56,10 @@ class PrivateSlurm:
         self.slurm_user = "slurm" if os.getuid() == 0 else self._own_user
         self._more_nodes = dict(more_nodes or {})
         self._node_of = {"slurmd": NODE} | {f"slurmd-{node}": node for node in self._more_nodes}
-        self.daemons = (
-            "munged",
-            *(("mariadb", "slurmdbd") if accounting else ()),
-            "slurmctld",
-            *self._node_of,
-        )
-        self.ports = {daemon: free_port() for daemon in self.daemons[1:]}
-        self.processes: dict[str, subprocess.Popen[bytes]] = {}
-        # Not under pytest's folder, which other users cannot enter and whose path is too long for a socket.
-        self.folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
-        self.work = self.folder / "work"
+        database = ("mariadb", "slurmdbd") if accounting else ()
+        super().__init__("slurm-", ("munged", *database, "slurmctld", *self._node_of))
+        self.ports = {daemon: free_port() for daemon in self.daemons if daemon != "munged"}
+        self._has_associations = False
         inherited = {
             key: value for key, value in os.environ.items() if not key.startswith(("SLURM", "SBATCH"))
         }
@@ -84,22 +70,14 @@ class PrivateSlurm:
         self.configure(conf)
 
     def _lay_out(self) -> None:
-        for name, mode in ((".", 0o755), ("state", 0o755), ("spool", 0o755), ("work", 0o777)):
-            (self.folder / name).mkdir(exist_ok=True)
-            (self.folder / name).chmod(mode)
+        self.make_folder("spool")
+        shutil.chown(self.make_folder("state"), self.slurm_user)
         self.write("munge.key", os.urandom(64).hex(), 0o600)
         if slurm_version() >= (23, 11):
             self.write("cgroup.conf", "CgroupPlugin=disabled\n")
-        shutil.chown(self.folder / "state", self.slurm_user)
         if self.accounting:
             path = self.write("slurmdbd.conf", slurmdbd_conf(self.folder, self.ports, self.slurm_user), 0o600)
             shutil.chown(path, self.slurm_user)
-
-    def write(self, name: str, text: str, mode: int = 0o644) -> Path:
-        path = self.folder / name
-        path.write_text(text)
-        path.chmod(mode)
-        return path
 
     def configure(self, conf: Sequence[str]) -> None:
         """Write slurm.conf anew, and restart the daemons that have read it."""
@@ -111,63 +89,21 @@ class PrivateSlurm:
             if daemon in self.processes:
                 self.restart(daemon)
 
-    def __enter__(self) -> Self:
-        try:
-            for daemon in self.daemons:
-                self.start(daemon)
-                if daemon == "slurmdbd":
-                    self._add_associations()
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         try:
             if all(self.is_running(daemon) for daemon in ("munged", "slurmctld", "slurmd")):
                 self.cancel_all()
         finally:
-            for daemon in reversed(self.daemons):
-                self.stop(daemon, kill=True)
-            shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _add_associations(self) -> None:
-        self.run("sacctmgr", "-i", "add", "cluster", self.name)
-        self.run("sacctmgr", "-i", "add", "account", "science")
-        if self.users:
-            self.run("sacctmgr", "-i", "add", "user", ",".join(self.users), "account=science")
-
-    def is_running(self, daemon: str) -> bool:
-        return daemon in self.processes and self.processes[daemon].poll() is None
+            super().close()
 
     def start(self, daemon: str) -> None:
-        """Start one of `daemons`, and wait until it answers."""
-        argv, user = self._command_line(daemon)
-        with (self.folder / f"{daemon}.log").open("ab") as log:
-            process = self.processes[daemon] = _LAUNCHER.submit(
-                subprocess.Popen,
-                ["setpriv", *_become(user), "--pdeathsig=KILL", *argv],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=self.folder,
-                env=self.env,
-                start_new_session=True,
-            ).result()
-        wait_until(lambda: process.poll() is not None or self._answers(daemon), f"{daemon} to start")
-        if process.poll() is not None:
-            raise RuntimeError(f"{daemon} did not start:\n{self.log(daemon)[-3000:]}")
-
-    def stop(self, daemon: str, *, kill: bool = False) -> None:
-        if process := self.processes.pop(daemon, None):
-            if not kill:
-                process.terminate()
-                wait_until(lambda: process.poll() is not None, f"{daemon} to stop")
-            process.kill()
-            process.wait()
+        if daemon == "mariadb" and not (self.folder / "mariadb").exists():
+            self._make_database()
+        user = self.slurm_user if daemon in ("slurmdbd", "slurmctld") else None
+        self._launch(daemon, self._command_line(daemon), user, self.env, self.folder / f"{daemon}.log")
+        self._wait_for_start(daemon, lambda: self._answers(daemon))
+        if daemon == "slurmdbd" and not self._has_associations:
+            self._add_associations()
 
     def restart(self, daemon: str) -> None:
         self.stop(daemon)
@@ -176,36 +112,30 @@ class PrivateSlurm:
     def log(self, daemon: str = "slurmctld") -> str:
         return (self.folder / f"{daemon}.log").read_text(errors="replace")
 
-    def _command_line(self, daemon: str) -> tuple[list[str], str | None]:
+    def _make_database(self) -> None:
+        self.run("mariadb-install-db", *mariadb_options(self.folder, self._own_user), "--skip-test-db")
+        # slurmdbd would make its database after a failed connection, whose handle it then uses again.
+        # Debian 13's libmariadb fails every query on such a handle.
+        (self.folder / "mariadb/slurm_acct_db").mkdir()
+
+    def _add_associations(self) -> None:
+        self.run("sacctmgr", "-i", "add", "cluster", self.name)
+        self.run("sacctmgr", "-i", "add", "account", "science")
+        if self.users:
+            self.run("sacctmgr", "-i", "add", "user", ",".join(self.users), "account=science")
+        self._has_associations = True
+
+    def _command_line(self, daemon: str) -> list[str]:
         folder = self.folder
         if daemon == "munged":
             files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
-            return ["munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files], None
+            return ["munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files]
         if daemon == "mariadb":
-            options = [
-                "--no-defaults",
-                f"--datadir={folder}/mariadb",
-                f"--user={self._own_user}",
-                "--innodb-log-file-size=8M",
-                "--innodb-flush-log-at-trx-commit=2",
-                "--innodb-flush-method=nosync",
-                "--innodb-file-per-table=0",
-                "--debug-no-sync",
-            ]
-            if not (folder / "mariadb").exists():
-                self.run("mariadb-install-db", *options, "--skip-test-db")
-                # slurmdbd would make its database after a failed connection, whose handle it then uses again.
-                # Debian 13's libmariadb fails every query on such a handle.
-                (folder / "mariadb/slurm_acct_db").mkdir()
-            address = [
-                "--bind-address=127.0.0.1",
-                f"--port={self.ports[daemon]}",
-                f"--socket={folder}/db.sock",
-            ]
-            return ["mariadbd", *options, *address, "--skip-grant-tables"], None
+            where = ["--bind-address=127.0.0.1", f"--port={self.ports[daemon]}", f"--socket={folder}/db.sock"]
+            return ["mariadbd", *mariadb_options(folder, self._own_user), *where, "--skip-grant-tables"]
         if node := self._node_of.get(daemon):
-            return ["slurmd", "-D", "-N", node], None
-        return [daemon, "-D"], self.slurm_user
+            return ["slurmd", "-D", "-N", node]
+        return [daemon, "-D"]
 
     def _answers(self, daemon: str) -> bool:
         if daemon == "munged":
@@ -220,29 +150,6 @@ class PrivateSlurm:
             return "unknown" not in state and "*" not in state
         question = ["sacctmgr", "show", "cluster"] if daemon == "slurmdbd" else ["sinfo"]
         return self.run(*question, check=False).returncode == 0
-
-    def run(
-        self,
-        *argv: str | Path,
-        user: str | None = None,
-        stdin: str | None = None,
-        env: Mapping[str, str] | None = None,
-        check: bool = True,
-    ) -> subprocess.CompletedProcess[str]:
-        """Run any command against this cluster, in `work`."""
-        result = subprocess.run(
-            [*as_user(user), *argv],
-            input=stdin or "",
-            capture_output=True,
-            errors="surrogateescape",
-            cwd=self.work,
-            env=self.env | dict(env or {}),
-            timeout=180,
-            check=False,
-        )
-        if check and result.returncode != 0:
-            raise CommandFailed(f"{argv} exited {result.returncode}: {result.stderr}{result.stdout}")
-        return result
 
     def sbatch(
         self,
@@ -285,7 +192,7 @@ class PrivateSlurm:
         try:
             return wait_until(reached, f"job {job_id} to be {' or '.join(states) or 'over'}", timeout_seconds)
         except TimeoutError as error:
-            raise TimeoutError(f"{error}: {self.job(job_id)}\n{self.log()[-2000:]}") from None
+            raise TimeoutError(f"{error}: {self.job(job_id)}\n{self.log_tail('slurmctld')}") from None
 
     def cancel_all(self) -> None:
         def is_empty() -> bool:
@@ -295,16 +202,3 @@ class PrivateSlurm:
             return not job_ids
 
         wait_until(is_empty, "the queue to empty")
-
-
-def as_user(user: str | None) -> list[str]:
-    """The words to put before a command so that this user runs it."""
-    options = _become(user)
-    return ["setpriv", *options, "env", f"USER={user}", f"LOGNAME={user}", "HOME=/tmp"] if options else []
-
-
-def _become(user: str | None) -> list[str]:
-    if user is None or os.getuid() != 0:
-        return []
-    entry = add_user(user)
-    return [f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--clear-groups"]

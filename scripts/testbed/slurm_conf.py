@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 NODE = "node1"
+# For a PrivateSlurm whose folder has jobfit's plugin and epilog.
+PLUGIN_CONF = ("JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/jobfit/epilog")
 _FIRST_NODE = f"NodeName={NODE} NodeAddr=127.0.0.1 CPUs=64 RealMemory=1048576"
 
 
@@ -92,3 +94,17 @@ StorageHost=127.0.0.1
 StoragePort={ports["mariadb"]}
 StorageUser=slurm
 """
+
+
+def mariadb_options(folder: Path, user: str) -> list[str]:
+    """Small, and never waiting for the disk."""
+    return [
+        "--no-defaults",
+        f"--datadir={folder}/mariadb",
+        f"--user={user}",
+        "--innodb-log-file-size=8M",
+        "--innodb-flush-log-at-trx-commit=2",
+        "--innodb-flush-method=nosync",
+        "--innodb-file-per-table=0",
+        "--debug-no-sync",
+    ]

@@ -4,8 +4,9 @@ import pytest
 
 from jobfit.tag import TagState, find_tag
 from testbed.isolation import wait_until
+from testbed.past import ASKED_MIB, OPTIONS, teach
 from testbed.slurm import hog
-from tests.server.live import ASKED_MIB, ENFORCE, OPTIONS, start_cluster, teach
+from tests.server.live import ENFORCE, start_cluster
 from tests.tagged_jobs import needs_users
 
 pytestmark = needs_users

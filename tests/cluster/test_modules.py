@@ -17,10 +17,11 @@ from jobfit.store.profiles import adopt_profiles
 from jobfit.v1.fit_pb2 import FitRequest, FitResponse
 from jobfit.v1.user_pb2 import ExplainRequest, ExplainResponse
 from testbed.daemon import JOBFIT, PrivateDaemon
-from testbed.isolation import free_port, is_isolated, wait_until
+from testbed.isolation import as_user, free_port, is_isolated, wait_until
 from testbed.lmod import PrivateLmod
-from testbed.slurm import as_user, hog
-from tests.server.live import ENFORCE, OPTIONS, start_cluster, tag_of, teach
+from testbed.past import OPTIONS, teach
+from testbed.slurm import hog
+from tests.server.live import ENFORCE, start_cluster, tag_of
 
 pytestmark = pytest.mark.skipif(not is_isolated() or os.getuid() != 0, reason="needs root, for several users")
 

@@ -10,8 +10,9 @@ from jobfit.settings.slurm import SlurmSettings
 from jobfit.tag import TagState
 from jobfit.units import MIB
 from testbed.isolation import wait_until
+from testbed.past import ASKED_MIB, OPTIONS, teach
 from testbed.slurm import hog
-from tests.server.live import ASKED_MIB, ENFORCE, OPTIONS, start_cluster, tag_of, teach
+from tests.server.live import ENFORCE, start_cluster, tag_of
 from tests.tagged_jobs import needs_users, per_node, record_of, records_of
 
 pytestmark = needs_users

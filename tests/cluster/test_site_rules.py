@@ -6,8 +6,9 @@ import pytest
 
 from jobfit.tag import TagState, find_tag
 from testbed.isolation import wait_until
+from testbed.past import ASKED_MIB, OPTIONS, teach
 from testbed.slurm import hog
-from tests.server.live import ASKED_MIB, OPTIONS, start_cluster, tag_of, teach
+from tests.server.live import start_cluster, tag_of
 from tests.tagged_jobs import needs_users
 
 pytestmark = needs_users

@@ -10,7 +10,8 @@ from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from jobfit.units import GIB
 from testbed.isolation import wait_until
-from tests.server.live import ENFORCE, fit, past_runs, start_cluster, tag_of
+from testbed.past import past_runs
+from tests.server.live import ENFORCE, fit, start_cluster, tag_of
 from tests.tagged_jobs import needs_users
 
 pytestmark = needs_users

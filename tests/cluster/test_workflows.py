@@ -9,8 +9,9 @@ import pytest
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from jobfit.tag import TagState
+from testbed.past import ASKED_MIB, past_runs, teach
 from testbed.slurm import hog
-from tests.server.live import ASKED_MIB, past_runs, start_cluster, tag_of, teach
+from tests.server.live import start_cluster, tag_of
 from tests.tagged_jobs import needs_users
 
 pytestmark = needs_users

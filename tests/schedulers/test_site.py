@@ -13,8 +13,8 @@ from jobfit.tag import TagState
 from jobfit.units import DAY, GIB, HOUR, MIB
 from testbed.isolation import add_user, wait_until
 from testbed.slurm import slurm_version
+from testbed.slurm_conf import PLUGIN_CONF
 from tests.tagged_jobs import (
-    PLUGIN_CONF,
     needs_users,
     new_tag,
     per_cpu,
