@@ -5,10 +5,15 @@ import json
 
 import pytest
 
+from jobfit.errors import JobfitError
+from jobfit.rpc.client import Client
+from jobfit.settings import Settings
+from jobfit.setup.checks.daemon import daemon_checks
 from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import wait_until
 from testbed.slurm import slurm_version
-from tests.tagged_jobs import PLUGIN_CONF, needs_users, with_plugin
+from testbed.slurm_conf import PLUGIN_CONF
+from tests.tagged_jobs import needs_users, with_plugin
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +68,7 @@ def test_a_sound_chain_has_no_fault_and_rescues_a_real_job(cluster, daemon):
     found = examine(daemon, "--rehearse")
     assert found["fault"] == {}
     assert {"socket", "slurm_rights", "luaposix", "plugin", "epilog", "rehearsal"} <= found["ok"].keys()
-    assert found["note"].keys() == {"whole_step", "soft_limit"}
+    assert found["note"].keys() == {"whole_step", "soft_limit", "sampling"}
     job_id = found["ok"]["rehearsal"].split()[1]
     wait_until(lambda: len(cluster.sacct(job_id, "State", "-X")) == 2, "both attempts in accounting")
     assert not daemon.status().holds
@@ -129,6 +134,15 @@ def test_jobstats_is_noticed(cluster, daemon):
             "sacctmgr", "-i", "update", "job", "where", f"jobid={job_id}", "set", f"AdminComment={value}"
         )
         assert "tag_field" in examine(daemon)[verdict]
+
+
+def test_the_daemons_own_advice_keeps_its_capitals(monkeypatch, tmp_path):
+    def refuse(_):
+        raise JobfitError("no right to use /run/a; b.sock; join SlurmUser's group")
+
+    monkeypatch.setattr(Client, "status", refuse)
+    (check,) = daemon_checks(Settings.model_validate({"daemon": {"socket": tmp_path / "jobfit.sock"}}))
+    assert (check.text, check.mend) == ("no right to use /run/a; b.sock", "Join SlurmUser's group.")
 
 
 def test_links_that_are_down_are_named_and_the_rest_is_still_checked(cluster, daemon):

@@ -10,16 +10,18 @@ from types import SimpleNamespace
 import pytest
 
 from jobfit.errors import JobfitError
-from jobfit.schedulers.slurm.checks import Verdict
+from jobfit.schedulers.check import Verdict
 from jobfit.settings import load_settings
 from jobfit.setup.checks.chain import examine
 from jobfit.setup.plans import htcondor as htcondor_plan
 from jobfit.setup.plans import lmod as lmod_plan
 from jobfit.setup.plans import service
+from jobfit.setup.programs import find_lmod
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import add_user, wait_until
 from tests.history_files import jobfit
 from tests.htcondor_pools import KINDS, private_pool
+from tests.tagged_jobs import needs_users
 
 SITE_SCRIPT = """\
 function slurm_job_submit(job, partitions, uid)
@@ -56,17 +58,24 @@ def is_empty(plan):
     return not plan["files"] and not plan["commands"]
 
 
-def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(start_slurm, tmp_path, monkeypatch):
-    def prepare(cluster):
-        cluster.write("job_submit.lua", SITE_SCRIPT)
-        cluster.write("site-epilog", f"#!/bin/sh\ntouch {cluster.work}/ended-$SLURM_JOB_ID\n", 0o755)
+@pytest.fixture(scope="module")
+def cluster(start_slurm):
+    return start_slurm()
 
-    cluster = start_slurm(["JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/site-epilog"], prepare=prepare)
-    daemon = PrivateDaemon(cluster.folder, {"plugin.deadline_milliseconds": 3000}, cluster.env)
-    enter(monkeypatch, daemon.env)
-    add_user("fitter")
+
+@pytest.fixture
+def has_unit(tmp_path):
     (tmp_path / "units").mkdir()
     (tmp_path / "units/jobfit.service").touch()
+    add_user("fitter")
+
+
+def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(cluster, has_unit, tmp_path, monkeypatch):
+    cluster.write("job_submit.lua", SITE_SCRIPT)
+    cluster.write("site-epilog", f"#!/bin/sh\ntouch {cluster.work}/ended-$SLURM_JOB_ID\n", 0o755)
+    cluster.configure(["JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/site-epilog"])
+    daemon = PrivateDaemon(cluster.folder, {"plugin.deadline_milliseconds": 3000}, cluster.env)
+    enter(monkeypatch, daemon.env)
     edited = [cluster.folder / name for name in ("job_submit.lua", "jobfit.toml", "slurm.conf")]
     before = [path.read_text() for path in edited]
 
@@ -81,9 +90,12 @@ def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(start_slurm, tmp_
     assert "User=fitter\n" in (tmp_path / "units/jobfit.service.d/50-setup.conf").read_text()
     if os.getuid() == 0:  # Else every user is SlurmUser.
         assert "Admin" in cluster.run("sacctmgr", "-nP", "show", "user", "fitter").stdout
-    assert is_empty(setup("slurm"))
+    again = setup("slurm")
+    assert is_empty(again)
+    assert again["next_steps"] == ["Restart slurmctld: `systemctl restart slurmctld`."]
 
     cluster.restart("slurmctld")
+    assert setup("slurm")["next_steps"] == []
     with daemon.start():
         daemon.wait_for(lambda status: status.cluster, "the site to be read")
         job_id = cluster.sbatch(user="alice")
@@ -111,6 +123,27 @@ def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(start_slurm, tmp_
     edited[2].write_text(before[2].replace("JobSubmitPlugins=lua", ""))
     with pytest.raises(JobfitError, match="is not in use, and its rules would come into force"):
         setup("slurm", "--apply")
+
+
+@needs_users
+def test_running_jobs_are_sampled_only_as_slurm_user(cluster, has_unit, tmp_path, monkeypatch):
+    enter(monkeypatch, cluster.env | {"JOBFIT_CONFIG": str(tmp_path / "jobfit.toml")})
+    (tmp_path / "jobfit.toml").write_text("modules.listen = '127.0.0.1:1'\n")
+    (cluster.folder / "job_submit.lua").unlink(missing_ok=True)
+    cluster.configure([])
+
+    setup("slurm", "--daemon-user", "fitter", "--apply")
+    assert not load_settings().running.enabled
+    (note,) = setup("slurm")["notes"]
+    assert "`jobfit setup slurm --daemon-user slurm --apply`" in note
+
+    done = setup("slurm", "--daemon-user", "slurm", "--apply")
+    assert (load_settings().running.enabled, done["notes"]) == (True, [])
+    assert any("jobfit setup lmod" in step for step in done["next_steps"])
+
+    config = tmp_path / "jobfit.toml"
+    config.write_text(config.read_text().replace("enabled = true", "enabled = false"))
+    assert is_empty(setup("slurm"))  # Now it is the admin's own choice.
 
 
 @pytest.mark.htcondor
@@ -151,7 +184,7 @@ def test_lmod_runs_the_hook_and_survives_its_loss(tmp_path, monkeypatch, has_sit
         script = (
             f'for file in {tmp_path}/profile.d/*.sh; do [ ! -e "$file" ] || . "$file"; done; "$0" sh list'
         )
-        argv = ["env", "JOBFIT=doctor", "sh", "-c", script, lmod_plan.find_lmod()]
+        argv = ["env", "JOBFIT=doctor", "sh", "-c", script, find_lmod()]
         return subprocess.run(argv, capture_output=True, text=True, check=True).stderr
 
     assert not is_empty(setup(*options))

@@ -10,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
+from jobfit.setup.files import read_text, replace_file
 from jobfit.setup.lua_edit import has_string, with_last_statements
-from jobfit.setup.plans import plan as plans
+from jobfit.setup.plans import applying
+from jobfit.setup.plans.applying import write_files
 from jobfit.setup.plans.own_config import OwnConfig
-from jobfit.setup.plans.plan import Plan, write_files
+from jobfit.setup.plans.plan import Plan
 from jobfit.setup.plans.slurm_conf import SlurmConf
 
 STATEMENTS = (
@@ -126,7 +128,7 @@ def test_a_file_keeps_its_link_mode_owner_and_odd_bytes_and_has_a_backup(tmp_pat
     owner = 4321 if os.getuid() == 0 else os.getuid()
     os.chown(real, owner, -1)
     link.symlink_to(real)
-    plan.write(link, plans.read_text(link) + "A=1\n")
+    plan.write(link, read_text(link) + "A=1\n")
 
     (backup,) = write_files(plan)
     assert link.is_symlink()
@@ -140,14 +142,13 @@ def test_a_write_that_fails_puts_every_file_back(tmp_path, monkeypatch):
         (tmp_path / name).write_text("old")
     for name in ("first", "new", "last"):
         plan.write(tmp_path / name, "changed")
-    replace_file = plans.replace_file
 
     def fill_disk(path, *arguments, **options):
         if path.name == "last":
             raise OSError(28, "No space left on device")
         replace_file(path, *arguments, **options)
 
-    monkeypatch.setattr(plans, "replace_file", fill_disk)
+    monkeypatch.setattr(applying, "replace_file", fill_disk)
     with pytest.raises(JobfitError, match="last: No space left on device; every file is as it was"):
         write_files(plan)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"first": "old", "last": "old"}

@@ -1,9 +1,28 @@
-"""Writing files that a scheduler or Lmod may read at any moment."""
+"""Reading and writing files that a scheduler or Lmod may load at any moment."""
 
 import os
 import shutil
 import tempfile
 from pathlib import Path
+
+from jobfit.errors import JobfitError
+
+
+def read_text(path: Path) -> str | None:
+    """None if it is absent. Line ends, and bytes that are not UTF-8, come back as they were when written."""
+    try:
+        return path.read_bytes().decode(errors="surrogateescape")
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise JobfitError(f"cannot read {path}: {error.strerror}; run this as root") from None
+
+
+def with_lines(text: str, lines: str) -> str:
+    """`lines` at the end of `text`, on lines of their own."""
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return text + lines
 
 
 def make_folder(folder: Path) -> None:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from jobfit.errors import JobfitError
-from jobfit.setup.plans.plan import with_lines
+from jobfit.setup.files import with_lines
 
 _TOKEN = re.compile(
     r"""
@@ -15,6 +15,7 @@ _TOKEN = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
+# How each keyword changes the depth of blocks. `while` and `for` open theirs with `do`.
 _DEPTHS = {"function": 1, "do": 1, "if": 1, "repeat": 1, "end": -1, "until": -1}
 
 

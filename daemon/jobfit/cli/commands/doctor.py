@@ -10,7 +10,7 @@ from rich.text import Text
 
 from jobfit.cli.options.common import ConfigOption, JsonOption, SocketOption
 from jobfit.cli.options.groups import CommandApp
-from jobfit.cli.terminal import print_json
+from jobfit.cli.terminal import print_json, spinner
 from jobfit.schedulers.check import Check, Verdict
 from jobfit.settings import load_settings
 from jobfit.setup.checks.chain import examine
@@ -21,6 +21,8 @@ from jobfit.units import printable
 app = CommandApp()
 
 _STYLES = {Verdict.OK: "green", Verdict.NOTE: "yellow", Verdict.FAULT: "bold red"}
+# In a pipe or a log, a line that is not wrapped can be searched for.
+_UNWRAPPED_COLUMNS = 10_000
 
 
 @app.command()
@@ -44,18 +46,18 @@ def doctor(
     settings = load_settings(config, {"daemon.socket": socket})
     named = {"partition": partition, "account": account, "qos": qos}
     job_options = [f"--{option}={value}" for option, value in named.items() if value]
-    with Console(stderr=True).status("checking") as status:
+    with spinner("checking") as show:
         checks = examine(settings, job_options)
         if rehearsal and settings.daemon.scheduler == "htcondor":
-            checks.append(rehearse_on_pool(settings, partition, account, wait_seconds, status.update))
+            checks.append(rehearse_on_pool(settings, partition, account, wait_seconds, show))
         elif rehearsal:
-            checks.append(rehearse_on_slurm(settings.slurm, job_options, wait_seconds, status.update))
+            checks.append(rehearse_on_slurm(settings.slurm, job_options, wait_seconds, show))
     faults = sum(check.is_fault for check in checks)
     if as_json:
         print_json({"faults": faults, "checks": [asdict(check) for check in checks]})
     else:
         _print_checks(checks)
-        print(f"\n{faults} fault{'s' * (faults > 1)}." if faults else "\nNo faults.")
+        print(f"\n{faults or 'No'} {'fault' if faults == 1 else 'faults'}.")
     raise typer.Exit(1 if faults else 0)
 
 
@@ -69,8 +71,8 @@ def _print_checks(checks: list[Check]) -> None:
         if check.mend:
             table.add_row("", "", Text(f"-> {printable(check.mend)}", "bold" if check.is_fault else ""))
     console = Console()
-    # In a pipe or a log, a line that is not wrapped can be searched for.
-    console.width = console.width if console.is_terminal else 10_000
+    if not console.is_terminal:
+        console.width = _UNWRAPPED_COLUMNS
     with console.capture() as capture:
         console.print(table)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()))

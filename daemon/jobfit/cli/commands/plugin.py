@@ -1,6 +1,5 @@
 """`jobfit plugin`: write the files that slurmctld or a schedd loads."""
 
-import sys
 import textwrap
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ import typer
 
 from jobfit.cli.options.common import ConfigOption, JsonOption, SocketOption
 from jobfit.cli.options.groups import CommandApp
-from jobfit.cli.terminal import print_json
+from jobfit.cli.terminal import print_json, tell
 from jobfit.errors import JobfitError
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.settings import Settings, load_settings
@@ -37,7 +36,11 @@ def plugin(
     settings = load_settings(config, {"daemon.socket": socket})
     if settings.daemon.scheduler == "htcondor":
         _write_for_schedd(folder.absolute() / FILE_NAME, settings, as_json)
-        return
+    else:
+        _write_for_slurm(folder, settings, as_json)
+
+
+def _write_for_slurm(folder: Path, settings: Settings, as_json: bool) -> None:
     files = write_plugin_files(folder, settings)
     conf_lines = ["JobSubmitPlugins=lua", f"EpilogSlurmctld={files.epilog}"]
     if as_json:
@@ -59,7 +62,7 @@ def plugin(
     print("\nAn EpilogSlurmctld that is there now belongs in the setting plugin.site_epilog.")
     print("`jobfit doctor` then checks the whole chain.")
     for warning in files.warnings:
-        print(f"jobfit: warning: {printable(warning)}", file=sys.stderr)
+        tell(f"warning: {warning}")
 
 
 def _write_for_schedd(path: Path, settings: Settings, as_json: bool) -> None:

@@ -1,6 +1,5 @@
 """`jobfit setup`: show the changes that this site needs, and make them when asked."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +14,7 @@ from jobfit.setup.plans.lmod import plan_lmod
 from jobfit.setup.plans.own_config import OwnConfig
 from jobfit.setup.plans.plan import FileChange, Plan
 from jobfit.setup.plans.slurm import plan_slurm
+from jobfit.setup.programs import as_typed
 from jobfit.units import printable
 
 app = CommandApp()
@@ -82,16 +82,18 @@ def lmod(
 
 
 def _carry_out(plan: Plan, apply: bool, as_json: bool) -> None:
-    if not as_json:
-        _print_plan(plan)
-    backups = write_files(plan) if apply else []
-    if backups and not as_json:
-        _print("The files as they were:", *(f"  {path}" for path in backups), "")
-    if apply:
-        run_commands(plan)
     if as_json:
+        backups = write_files(plan) if apply else []
+        if apply:
+            run_commands(plan)
         print_json(_as_object(plan, apply, backups))
         return
+    _print_plan(plan)
+    if apply:
+        # Before the commands, since one of them may fail.
+        if backups := write_files(plan):
+            _print("The files as they were:", *(f"  {path}" for path in backups), "")
+        run_commands(plan)
     if not plan.files and not plan.commands:
         print("Nothing needs to change.")
     elif apply:
@@ -110,17 +112,13 @@ def _print_plan(plan: Plan) -> None:
             _print(f"{_verb(change).capitalize()} {change.path}:")
             _print(*(f"  {line}".rstrip().expandtabs() for line in change.diff()), "")
     if plan.commands:
-        _print("Run:", *(f"  {_as_typed(argv)}" for argv in plan.commands), "")
+        _print("Run:", *(f"  {as_typed(argv)}" for argv in plan.commands), "")
     for note in plan.notes:
         _print(f"Note: {note}", "")
 
 
 def _print(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", flush=True)
-
-
-def _as_typed(argv: list[str]) -> str:
-    return argv[2] if argv[:2] == ["sh", "-c"] else shlex.join(argv)
 
 
 def _verb(change: FileChange) -> str:

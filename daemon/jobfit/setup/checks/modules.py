@@ -8,10 +8,10 @@ from pathlib import Path
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.sealed import ask_daemon
-from jobfit.schedulers.slurm.checks import Check, Verdict
+from jobfit.schedulers.check import Check, Verdict
 from jobfit.settings import Settings
 from jobfit.settings.modules import ModuleSettings
-from jobfit.setup.plans.lmod import find_lmod
+from jobfit.setup.programs import find_lmod
 from jobfit.v1.user_pb2 import JobsRequest, JobsResponse
 
 _TIMEOUT_SECONDS = 30

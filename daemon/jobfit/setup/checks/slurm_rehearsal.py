@@ -1,12 +1,12 @@
-"""A whole rescue, tried on a real job that is cut too far on purpose."""
+"""A whole rescue on Slurm, tried on a real job that is cut too far on purpose."""
 
 import time
 from collections.abc import Callable, Sequence
 
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.records.run import UNFINISHED_STATES, State
+from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.interface import QueuedJob, SchedulerError
-from jobfit.schedulers.slurm.checks import Check, Verdict
 from jobfit.schedulers.slurm.commands import run_command, run_process
 from jobfit.schedulers.slurm.edits import Edit
 from jobfit.schedulers.slurm.scontrol import send_edits
@@ -16,17 +16,19 @@ from jobfit.tag import REHEARSAL_ID, Tag, TagState, put_tag
 from jobfit.units import MIB
 
 _ORIGINAL_MIB = 512
-_TAG = Tag(REHEARSAL_ID, Memory(MemoryKind.PER_NODE, _ORIGINAL_MIB * MIB), 64 * MIB, 0, TagState.CUT)
+_CUT_MIB = 64
+_USED_MIB = 128
+_TAG = Tag(REHEARSAL_ID, Memory(MemoryKind.PER_NODE, _ORIGINAL_MIB * MIB), _CUT_MIB * MIB, 0, TagState.CUT)
 # tail holds the whole line. Where nothing kills the job for that, it fails by itself.
 _SCRIPT = f"""#!/bin/sh
-{{ head -c {128 * MIB} /dev/zero; sleep 3; }} | tail -n 1 > /dev/null
+{{ head -c {_USED_MIB * MIB} /dev/zero; sleep 3; }} | tail -n 1 > /dev/null
 test "$SLURM_MEM_PER_NODE" -eq {_ORIGINAL_MIB}
 """
 _POLL_SECONDS = 2
 _EPILOG_MEND = "Mend the epilog check first; then see what the epilog logged in the controller's syslog."
 
 
-def rehearse(
+def rehearse_on_slurm(
     settings: SlurmSettings, job_options: Sequence[str], wait_seconds: float, tell: Callable[[str], None]
 ) -> Check:
     submitted: list[str] = []
@@ -72,22 +74,34 @@ def _watch(
 ) -> Check:
     while True:
         job, dependent = _look(job_ids, settings)
-        rescued = job.tag is not None and job.tag.state is TagState.RESCUED
-        if job.state not in UNFINISHED_STATES:
-            if not rescued or job.state is not State.COMPLETED:
-                what = "was rerun, but" if rescued else "was cut and never rerun: it"
-                return Check(
-                    "rehearsal", Verdict.FAULT, f"job {job.job_id} {what} ended {job.state}", _EPILOG_MEND
-                )
-            if dependent.state is State.COMPLETED:
-                text = f"job {job.job_id} was cut, failed and was rerun as requested; its dependent then ran"
-                return Check("rehearsal", Verdict.OK, text)
-            if dependent.state not in UNFINISHED_STATES:
-                text = f"job {job.job_id} was rescued, but its dependent ended {dependent.state}"
-                return Check("rehearsal", Verdict.FAULT, text, _EPILOG_MEND)
-        stage = f"job {job.job_id} is {job.state}, {'after its rescue' if rescued else 'with its memory cut'}"
+        if verdict := _judge(job, dependent):
+            return verdict
+        stage = f"job {job.job_id} is {job.state}, "
+        stage += "after its rescue" if _is_rescued(job) else "with its memory cut"
         if time.monotonic() > deadline:
             mend = "Name a --partition with a free node, or give a longer --wait."
             return Check("rehearsal", Verdict.FAULT, f"the rehearsal ran out of time: {stage}", mend)
         tell(stage)
         time.sleep(_POLL_SECONDS)
+
+
+def _judge(job: QueuedJob, dependent: QueuedJob) -> Check | None:
+    """None while it is too early to say."""
+    if job.state in UNFINISHED_STATES:
+        return None
+    if not _is_rescued(job):
+        fault = f"was cut and never rerun: it ended {job.state}"
+    elif job.state is not State.COMPLETED:
+        fault = f"was rerun, but ended {job.state}"
+    elif dependent.state in UNFINISHED_STATES:
+        return None
+    elif dependent.state is not State.COMPLETED:
+        fault = f"was rescued, but its dependent ended {dependent.state}"
+    else:
+        text = f"job {job.job_id} was cut, failed and was rerun as requested; its dependent then ran"
+        return Check("rehearsal", Verdict.OK, text)
+    return Check("rehearsal", Verdict.FAULT, f"job {job.job_id} {fault}", _EPILOG_MEND)
+
+
+def _is_rescued(job: QueuedJob) -> bool:
+    return job.tag is not None and job.tag.state is TagState.RESCUED

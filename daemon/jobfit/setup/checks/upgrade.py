@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from jobfit.errors import JobfitError
-from jobfit.schedulers.slurm.checks import Check, Verdict
+from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.settings import Settings
-from jobfit.setup.plans.plan import read_text
-from jobfit.setup.plugin_files import plugin_texts
+from jobfit.setup.files import read_text
+from jobfit.setup.plugin_texts import plugin_texts
 
 
 def upgrade_checks(running: str, settings: Settings) -> list[Check]:
@@ -29,8 +29,7 @@ def slurm_upgrade_checks(configuration: Configuration, settings: Settings) -> li
         return []
     folder = Path(configuration.text("SLURM_CONF")).parent
     try:
-        texts = plugin_texts(folder, settings)
-        if all(read_text(folder / "jobfit" / name) == text for name, (text, _) in texts.items()):
+        if all(read_text(file.path) == file.text for file in plugin_texts(folder, settings)):
             return checks
         cause = f"the files in {folder}/jobfit are not those of this jobfit and its settings"
     except JobfitError as error:

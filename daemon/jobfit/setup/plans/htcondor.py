@@ -8,12 +8,15 @@ from jobfit.errors import JobfitError
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.schedulers.slurm.configuration import release_of
 from jobfit.setup.plans.own_config import OwnConfig
-from jobfit.setup.plans.plan import Plan, output_of
+from jobfit.setup.plans.plan import Plan
 from jobfit.setup.plans.service import daemon_user, environment_lines, plan_service
+from jobfit.setup.programs import output_of
 
 _WHERE = "run this on the host of a running schedd"
 # A client proves its name to a schedd on the same host by making a folder in /tmp.
 _SHARED_TMP = ("PrivateTmp=no", "ReadWritePaths=/tmp")
+# An older schedd adds nobody at `condor_qusers -add`, and current bindings can reach it only with a token.
+_CURRENT_FROM = (24,)
 
 
 def plan_htcondor(config: OwnConfig, user_name: str | None) -> Plan:
@@ -38,8 +41,7 @@ def plan_htcondor(config: OwnConfig, user_name: str | None) -> Plan:
     record = f"{user}@{_setting('UID_DOMAIN')}"
     if record not in output_of(["condor_qusers", "-af", "User"], _WHERE).split():
         plan.commands += _make_record(user, record, release)
-    # Current bindings cannot prove their name to an older schedd in the usual way.
-    if release_of(release) < (24,) and not os.path.lexists(token):
+    if release_of(release) < _CURRENT_FROM and not os.path.lexists(token):
         plan.commands.append(["sh", "-c", _token_script(user, record, token)])
     lines = [*_SHARED_TMP, *environment_lines(config.path, "condor_config_val", "CONDOR_CONFIG")]
     plan_service(plan, user, lines, config_changed=config.add_to(plan))
@@ -48,7 +50,7 @@ def plan_htcondor(config: OwnConfig, user_name: str | None) -> Plan:
 
 def _make_record(user: str, record: str, release: str) -> list[list[str]]:
     """A schedd lets only users whom it has on record edit jobs."""
-    if release_of(release) >= (24,):
+    if release_of(release) >= _CURRENT_FROM:
         return [["condor_qusers", "-add", record]]
     # Before that, only a first job makes one. This one is held, and never runs.
     job = ["executable=/bin/true", "initialdir=/", "hold=true", "MY.JobfitSetup=true", "-queue", "1"]

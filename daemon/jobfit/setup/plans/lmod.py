@@ -1,6 +1,5 @@
 """The changes that make Lmod report to the daemon."""
 
-import os
 import re
 import shlex
 import socket
@@ -9,21 +8,20 @@ from pathlib import Path
 
 from jobfit.errors import JobfitError
 from jobfit.schedulers.templates import templates
-from jobfit.settings.daemon import split_address
+from jobfit.settings.modules import ModuleSettings
+from jobfit.settings.values import split_address
 from jobfit.setup import lua_edit
+from jobfit.setup.files import read_text
 from jobfit.setup.plans.own_config import OwnConfig
-from jobfit.setup.plans.plan import Plan, output_of, read_text
+from jobfit.setup.plans.plan import Plan
 from jobfit.setup.plans.service import daemon_user, plan_reload
+from jobfit.setup.programs import find_lmod, output_of
 
 PACKAGED_HOOK = Path("/usr/share/jobfit/lmod")  # jobfit-node's. Its config.lua is a link into /etc.
 PROFILE_FOLDER = Path("/etc/profile.d")
 
-_PORT = 9818
-_LMOD_PROGRAMS = ("/usr/share/lmod/lmod/libexec/lmod", "/opt/apps/lmod/lmod/libexec/lmod")
-
-
-def find_lmod() -> str | None:
-    return next(filter(os.path.isfile, (os.environ.get("LMOD_CMD", ""), *_LMOD_PROGRAMS)), None)
+_DEFAULT_PORT = 9818
+_NODE_SYSLOG_SOCKET = "/run/jobfit-modules/log"  # As rsyslog/node.conf has it.
 
 
 def plan_lmod(
@@ -37,13 +35,14 @@ def plan_lmod(
     folder = (folder or _usual_folder(site_package)).absolute()
     plan = Plan()
     host, port = _choose_address(config, address)
-    options = ["--daemon", f"{host}:{port}", "--daemon-uid", str(daemon_user(user_name).pw_uid)]
-    options += ["--munge-socket", str(config.settings.modules.munge_socket)]
-    for name, text in _hook_texts(folder, options, has_collector=bool(config.settings.modules.log)).items():
-        if name == "config.lua" and re.search(r'host = "(127\.|::1")', text):
-            plan.notes.append(f"{host} is a loopback address here. For other hosts, give --daemon HOST:PORT.")
-        if name == "config.lua" or folder != PACKAGED_HOOK:
-            plan.write(folder / name, text, is_our_code=name != "config.lua")
+    texts = _hook_texts(folder, f"{host}:{port}", daemon_user(user_name).pw_uid, config.settings.modules)
+    hook_config = texts.pop("config.lua")
+    if re.search(r'host = "(127\.|::1")', hook_config):
+        plan.notes.append(f"{host} is a loopback address here. For other hosts, give --daemon HOST:PORT.")
+    plan.write(folder / "config.lua", hook_config)
+    if folder != PACKAGED_HOOK:
+        for name, text in texts.items():
+            plan.write(folder / name, text, is_our_code=True)
     if site_package:
         _add_to_site_package(plan, site_package, folder / "hook.lua")
     else:
@@ -76,13 +75,18 @@ def _usual_folder(site_package: Path | None) -> Path:
 
 
 def _is_ours(site_package: Path) -> bool:
-    return read_text(site_package) == (templates().parent / "lmod/SitePackage.lua").read_text()
+    return read_text(site_package) == _hook_source("SitePackage.lua").read_text()
+
+
+def _hook_source(name: str) -> Path:
+    return templates().parent / "lmod" / name
 
 
 def _choose_address(config: OwnConfig, address: str | None) -> tuple[str, int]:
+    """Where nodes reach the daemon. A daemon that has no listener is given one there."""
     listen = config.settings.modules.listen
     try:
-        host, port = split_address(address or listen or f"0.0.0.0:{_PORT}")
+        host, port = split_address(address or listen or f"0.0.0.0:{_DEFAULT_PORT}")
     except ValueError as error:
         raise JobfitError(f"--daemon: {error}") from None
     if not listen:
@@ -91,13 +95,15 @@ def _choose_address(config: OwnConfig, address: str | None) -> tuple[str, int]:
     return (socket.gethostname() if host in ("0.0.0.0", "::") else host), port
 
 
-def _hook_texts(folder: Path, options: list[str], *, has_collector: bool) -> dict[str, str]:
-    """What lmod/install would leave in `folder`."""
+def _hook_texts(folder: Path, address: str, daemon_uid: int, settings: ModuleSettings) -> dict[str, str]:
+    """What lmod/install would leave in `folder`, by name."""
+    options = ["--daemon", address, "--daemon-uid", str(daemon_uid)]
+    options += ["--munge-socket", str(settings.munge_socket)]
+    options += ["--syslog-socket", _NODE_SYSLOG_SOCKET] if settings.log else ["--no-syslog"]
     with tempfile.TemporaryDirectory() as scratch:
         if (present := read_text(folder / "config.lua")) is not None:
             Path(scratch, "config.lua").write_bytes(present.encode(errors="surrogateescape"))
-        syslog = ["--syslog-socket", "/run/jobfit-modules/log"] if has_collector else ["--no-syslog"]
-        install = ["sh", str(templates().parent / "lmod/install"), *options, *syslog, scratch]
+        install = ["sh", str(_hook_source("install")), *options, scratch]
         output_of(install, "give the daemon's address with --daemon")
         texts = {path.name: read_text(path) or "" for path in sorted(Path(scratch).iterdir())}
     if (folder / "SitePackage.lua").exists():

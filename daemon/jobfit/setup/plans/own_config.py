@@ -8,7 +8,10 @@ from pathlib import Path
 import tomlkit
 
 from jobfit.settings import DEFAULT_PATH, Settings, load_settings
-from jobfit.setup.plans.plan import Plan, read_text
+from jobfit.setup.files import read_text
+from jobfit.setup.plans.plan import Plan
+
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 class OwnConfig:
@@ -17,7 +20,7 @@ class OwnConfig:
         self.path = (path or Path(os.environ.get("JOBFIT_CONFIG") or DEFAULT_PATH)).absolute()
         text = read_text(self.path)
         self.settings = Settings() if text is None else load_settings(self.path)
-        self._mark = "\ufeff" if text and text.startswith("\ufeff") else ""
+        self._mark = _BYTE_ORDER_MARK if text and text.startswith(_BYTE_ORDER_MARK) else ""
         self._document = tomlkit.parse((text or "").removeprefix(self._mark))
 
     def set(self, values: Mapping[str, object]) -> None:
@@ -29,4 +32,5 @@ class OwnConfig:
                 self.settings = Settings.model_validate(tomllib.loads(self._document.as_string()))
 
     def add_to(self, plan: Plan) -> bool:
+        """False if the file needs no change."""
         return plan.write(self.path, self._mark + self._document.as_string())

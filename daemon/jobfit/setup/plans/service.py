@@ -10,21 +10,26 @@ from pathlib import Path
 
 from jobfit.errors import JobfitError
 from jobfit.settings import DEFAULT_PATH
-from jobfit.setup.plans.plan import Plan, read_text
+from jobfit.setup.files import read_text
+from jobfit.setup.plans.plan import Plan
 
 # The admin's own comes first, and takes the drop-ins.
 UNIT_FOLDERS = (Path("/etc/systemd/system"), Path("/usr/lib/systemd/system"))
 BOOTED = Path("/run/systemd/system")  # There while systemd runs this host.
-PACKAGE_USER = "jobfit"
 
+_PACKAGE_USER = "jobfit"
 _UNIT = "jobfit.service"
 _SYSTEMD_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
 
+def user_in_service() -> str | None:
+    """The one that the last set-up named."""
+    found = re.search(r"^User=(.+)$", read_text(_drop_in()) or "", re.MULTILINE)
+    return found[1] if found else None
+
+
 def daemon_user(named: str | None) -> pwd.struct_passwd:
-    """Unless one is named, the user of the last set-up, or else the package's."""
-    earlier = re.search(r"^User=(.+)$", read_text(_drop_in()) or "", re.MULTILINE)
-    name = named or (earlier[1] if earlier else PACKAGE_USER)
+    name = named or user_in_service() or _PACKAGE_USER
     try:
         return pwd.getpwnam(name)
     except KeyError:
@@ -36,13 +41,13 @@ def daemon_user(named: str | None) -> pwd.struct_passwd:
 def environment_lines(config: Path, command: str, variable: str) -> list[str]:
     """So that the service finds the scheduler's `command`, and the configurations, as this shell does."""
     values = {"JOBFIT_CONFIG": str(config)} if config != DEFAULT_PATH else {}
-    folder = str(Path(shutil.which(command) or "/usr/bin/").absolute().parent)
-    if folder not in _SYSTEMD_PATH:
-        values["PATH"] = ":".join((folder, *_SYSTEMD_PATH))
+    if program := shutil.which(command):
+        folder = str(Path(program).absolute().parent)
+        if folder not in _SYSTEMD_PATH:
+            values["PATH"] = ":".join((folder, *_SYSTEMD_PATH))
     if value := os.environ.get(variable):
         values[variable] = value
-    escaped = (re.sub(r'["\\]', r"\\\g<0>", f"{name}={value}") for name, value in values.items())
-    return [f'Environment="{text.replace("%", "%%")}"' for text in escaped]
+    return [f"Environment={_quoted(f'{name}={value}')}" for name, value in values.items()]
 
 
 def plan_service(plan: Plan, user: str, lines: Sequence[str], *, config_changed: bool) -> None:
@@ -53,11 +58,12 @@ def plan_service(plan: Plan, user: str, lines: Sequence[str], *, config_changed:
     changed = plan.write(_drop_in(), "\n".join([*head, f"User={user}", *lines, ""]))
     if not BOOTED.is_dir():
         return
-    if changed or not _is("active"):
+    is_active = _is("active")
+    if changed or not is_active:
         plan.commands.append(["systemctl", "daemon-reload"])
     if not _is("enabled"):
         plan.commands.append(["systemctl", "enable", _UNIT])
-    if changed or config_changed or not _is("active"):
+    if changed or config_changed or not is_active:
         plan.commands.append(["systemctl", "restart", _UNIT])
 
 
@@ -66,6 +72,12 @@ def plan_reload(plan: Plan) -> None:
         plan.commands.append(["systemctl", "reload", _UNIT])
     else:
         plan.next_steps.append("Start the daemon, or send it SIGHUP.")
+
+
+def _quoted(text: str) -> str:
+    """For a unit file, in which % begins a specifier."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    return f'"{escaped}"'
 
 
 def _has_unit() -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobfit.errors import JobfitError
-from jobfit.setup.plans.plan import read_text, with_lines
+from jobfit.setup.files import read_text, with_lines
 
 _COMMENT = re.compile(r"(?<!\\)#[^\n]*")
 _DEEPEST_INCLUDE = 20

@@ -1,31 +1,22 @@
-"""What the cluster's configuration lets jobfit do. Faults that rule out a rescue are in schedulers/slurm."""
+"""What the controller's configuration lets jobfit do. What rules out a rescue is in schedulers/slurm."""
 
 from collections.abc import Iterator
 
-from jobfit.records.site import Site
+from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm import pyslurm_client
-from jobfit.schedulers.slurm.checks import Check, Verdict
-from jobfit.schedulers.slurm.commands import run_command
 from jobfit.schedulers.slurm.configuration import Configuration
+from jobfit.settings import Settings
 from jobfit.settings.slurm import SlurmSettings
 
-# A busy cluster has enough jobs in the first span, and is spared the longer ones.
-_RECENT_SPANS = ("now-1hours", "now-1days", "now-14days")
-_NAMES_SHOWN = 5
 
-
-def configuration_checks(configuration: Configuration, settings: SlurmSettings) -> Iterator[Check]:
+def configuration_checks(configuration: Configuration, settings: Settings) -> Iterator[Check]:
     yield _memory_scheduling(configuration)
     yield _memory_enforcement(configuration)
     yield _page_cache(configuration)
     yield _whole_step(configuration)
     yield _soft_limit(configuration)
-    yield _client(configuration, settings)
-
-
-def site_checks(site: Site) -> Iterator[Check]:
-    yield _requeue(site)
-    yield _limits(site)
+    yield _sampling(configuration, settings)
+    yield _client(configuration, settings.slurm)
 
 
 def _memory_scheduling(configuration: Configuration) -> Check:
@@ -89,12 +80,27 @@ def _soft_limit(configuration: Configuration) -> Check:
             "time_min is not a soft limit here, so no runtime estimate is put on jobs",
             "Add time_min_as_soft_limit to SchedulerParameters. It changes users' own --time-min too.",
         )
-    ignored = "this controller ignores time_min_as_soft_limit" if configuration.has_soft_limit_flag else ""
+    if configuration.has_soft_limit_flag:
+        cause = "this controller ignores time_min_as_soft_limit"
+    else:
+        cause = "this controller has no soft time limits"
     return Check(
         "soft_limit",
         Verdict.NOTE,
-        f"{ignored or 'this controller has no soft time limits'}, so no runtime estimate is put on jobs",
+        f"{cause}, so no runtime estimate is put on jobs",
         "They need Slurm 23.11 or later, with sched/backfill.",
+    )
+
+
+def _sampling(configuration: Configuration, settings: Settings) -> Check:
+    if settings.running.enabled:
+        return Check("sampling", Verdict.OK, "running.enabled is on, for zombies and phases")
+    slurm_user = configuration.text("SlurmUser").partition("(")[0]
+    return Check(
+        "sampling",
+        Verdict.NOTE,
+        "running.enabled is off, so running jobs are not watched for zombies and phases",
+        f"It needs the daemon to be SlurmUser: `jobfit setup slurm --daemon-user {slurm_user} --apply`.",
     )
 
 
@@ -113,64 +119,3 @@ def _client(configuration: Configuration, settings: SlurmSettings) -> Check:
     except pyslurm_client.PyslurmFailed as error:
         return Check("client", Verdict.NOTE, f"{error}, so Slurm's commands stand in", mend)
     return Check("client", Verdict.OK, f"pyslurm {pyslurm_client.installed_version()} reads and changes jobs")
-
-
-def _requeue(site: Site) -> Check:
-    if site.federated:
-        return Check("requeue", Verdict.NOTE, "jobs in a federation cannot be rescued, so none is cut")
-    if site.requeues_by_default:
-        return Check("requeue", Verdict.OK, "jobs may be requeued unless they say otherwise")
-    return Check(
-        "requeue",
-        Verdict.NOTE,
-        "jobs may not be requeued by default, so only those submitted with --requeue are cut",
-        "Set JobRequeue=1 in slurm.conf.",
-    )
-
-
-def _limits(site: Site) -> Check:
-    limited = [
-        *(f"QOS {name}" for name in sorted(site.memory_limited_qos)),
-        *(f"account {name}" for name in sorted(site.memory_limited_accounts)),
-        *(f"user {name}" for name in sorted(site.memory_limited_users)),
-    ]
-    if not limited:
-        return Check("memory_limits", Verdict.OK, "no QOS or association limits memory")
-    names = ", ".join(limited[:_NAMES_SHOWN])
-    more = f" and {len(limited) - _NAMES_SHOWN} more" if len(limited) > _NAMES_SHOWN else ""
-    return Check(
-        "memory_limits",
-        Verdict.NOTE,
-        f"jobs under a memory limit are never cut, lest that get them round it: {names}{more}",
-    )
-
-
-def tag_field_check(settings: SlurmSettings) -> Check:
-    """Looks at what else has written the tag's field lately."""
-    if settings.tag_field == "comment":
-        return Check("tag_field", Verdict.OK, "the tag is in Comment, where the plugin guards it")
-    values: list[str] = []
-    for span in _RECENT_SPANS:
-        argv = ["sacct", "--allusers", "--allocations", "--noheader", "--parsable2", f"--starttime={span}"]
-        ended = ["--endtime=now", "--state=COMPLETED,FAILED,TIMEOUT,OUT_OF_MEMORY", "--format=AdminComment"]
-        if values := run_command([*argv, *ended], settings).splitlines():
-            break
-    # The sacctmgr of 22.05 stores what it is given in lower case.
-    if any(value.upper().startswith("JS1:") for value in values):
-        return Check(
-            "tag_field",
-            Verdict.FAULT,
-            "Jobstats writes AdminComment too: it erases our tag in accounting, "
-            "and skips tagged jobs when it fills gaps",
-            'Set slurm.tag_field = "comment" and AccountingStoreFlags=job_comment, '
-            "then run `jobfit setup slurm --apply`.",
-        )
-    if others := sum(bool(value) and "jobfit1:" not in value for value in values):
-        return Check(
-            "tag_field",
-            Verdict.NOTE,
-            f"something else wrote AdminComment on {others} of {len(values)} recent jobs, which have no tag",
-            "Text written at submit is kept beside the tag. "
-            'If it is written later, set slurm.tag_field = "comment".',
-        )
-    return Check("tag_field", Verdict.OK, "nothing else has overwritten AdminComment on recent jobs")
