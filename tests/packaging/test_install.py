@@ -184,16 +184,20 @@ def test_the_watchdog_replaces_a_daemon_that_runs_but_does_not_answer(site):
 
 
 def test_as_slurm_user_the_daemon_also_watches_running_jobs(site):
-    site.run("""
-        sed -i 's/^enabled = false/enabled = true/' /etc/jobfit/jobfit.toml
-        jobfit setup slurm --daemon-user slurm --apply""")
+    site.run("jobfit setup slurm --daemon-user slurm --apply")
     assert unit(site, "User") == "slurm"
     assert status(site)["runs_learned"] >= 60
 
-    def sampling():
-        return [task for task in status(site)["tasks"] if task["name"] == "sampling"]
+    job_id = as_alice(site, "sbatch --parsable -J idle --wrap='sleep 600'").split()[-1]
+    wait_until(lambda: "R" in site.run(f"squeue -ho %t -j {job_id}"), "the job to start")
+    site.run("systemctl restart jobfit")  # Its first round comes at once.
 
-    assert not wait_until(sampling, "the first round")[0]["error"]
+    def sampling():
+        tasks = [task for task in status(site)["tasks"] if task["name"] == "sampling"]
+        return tasks[0] if tasks else None
+
+    assert not wait_until(sampling, "the first round")["error"]
+    site.run(f"scancel {job_id}")
 
 
 def test_the_node_package_reports_a_module_load(site):
@@ -227,7 +231,7 @@ def test_after_removal_slurm_and_lmod_work_and_a_cut_job_is_still_rescued(site):
     assert "memory cut" in printed
     site.run("apt-get purge --autoremove jobfit jobfit-node")
     assert site.run("ls -d /usr/lib/jobfit /usr/share/jobfit /run/jobfit 2>/dev/null", check=False) == ""
-    assert site.path("/var/lib/jobfit/jobfit.db").exists()
+    assert site.run("stat -c %U /var/lib/jobfit/jobfit.db") == "jobfit\n"
 
     site.run("systemctl restart slurmctld")
     wait_until(lambda: site.succeeds(f"scontrol release {printed.split()[-1]}"), "slurmctld")
