@@ -18,10 +18,11 @@ from jobfit.discovery.discover import discover
 from jobfit.discovery.jobs import Jobs
 from jobfit.engine.engine import Engine
 from jobfit.engine.training import train
-from jobfit.policy.idle import busy_cpus, enough_for
+from jobfit.policy.idle import enough_for
 from jobfit.prediction.family import kinship
 from jobfit.prediction.profile.built_in import PROFILES
 from jobfit.prediction.profile.classifier import NO_PHASES, Setting
+from jobfit.prediction.use import busy_cpus
 from jobfit.records.decision import Mode
 from jobfit.records.run import FAILED_STATES
 from jobfit.replay.driver import Driver, with_mode

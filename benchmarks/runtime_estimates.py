@@ -3,7 +3,7 @@
     python -m benchmarks.runtime_estimates [TRACE...]
 
 Estimates are made at submit by the daemon's engine, with the settings that it ships with. "median" is what
-its model starts from. The traces are read from $JOBFIT_SHARED/data/history; docs/replay.md credits them.
+its model starts from. The traces are read from $JOBFIT_SHARED/data/history; docs/results.md credits them.
 """
 
 import math
@@ -16,7 +16,8 @@ from jobfit.engine.engine import Engine
 from jobfit.formats.read import read_runs
 from jobfit.formats.source import text_lines
 from jobfit.formats.swf import read_swf_header
-from jobfit.prediction.runtime.predictor import FEATURE_NAMES, RuntimePredictor
+from jobfit.prediction.runtime.features import USUAL
+from jobfit.prediction.runtime.predictor import RuntimePredictor
 from jobfit.records.decision import Mode
 from jobfit.records.request import Request
 from jobfit.replay.driver import Driver, with_mode
@@ -37,7 +38,7 @@ class MedianNoter(RuntimePredictor):
         self.medians: list[int | None] = []
 
     def estimate(self, request: Request, features: tuple[float, ...]) -> int | None:
-        usual = features[FEATURE_NAMES.index("usual")]
+        usual = features[USUAL]
         self.medians.append(None if math.isnan(usual) else round(math.exp(usual)))
         return super().estimate(request, features)
 

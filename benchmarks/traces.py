@@ -1,4 +1,4 @@
-"""The real traces, read in place from $JOBFIT_SHARED/data/history. docs/predictions.md credits them."""
+"""The real traces, read in place from $JOBFIT_SHARED/data/history. docs/results.md credits them."""
 
 import os
 import sys

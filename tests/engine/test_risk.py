@@ -17,6 +17,10 @@ def cuts_among(story, count, asked=None):
     return [decision for decision in (story.submit(asked) for _ in range(count)) if decision.resize]
 
 
+def awaiting_rerun(story):
+    return len(story.engine.state.outcomes.suspects)
+
+
 def holds(story):
     return rules(story.engine.status().holds)
 
@@ -97,7 +101,7 @@ def test_one_failure_counts_once_in_whatever_order_it_is_told(order):
     for step in order:
         steps[step]()
     status = story.engine.status()
-    assert (status.cuts, status.cuts_too_far, status.awaiting_rerun, status.open_decisions) == (1, 1, 0, 0)
+    assert (status.cuts, status.cuts_too_far, awaiting_rerun(story), status.open_decisions) == (1, 1, 0, 0)
 
 
 def test_a_first_attempt_whose_tag_was_overwritten_is_known_by_what_it_held():
@@ -106,7 +110,7 @@ def test_a_first_attempt_whose_tag_was_overwritten_is_known_by_what_it_held():
     story.end(
         cut, GIB, TagState.RESCUED, state=State.REQUEUED, exit_code=1, requested_memory_bytes=cut.memory_bytes
     )
-    assert story.engine.status().awaiting_rerun == 1
+    assert awaiting_rerun(story) == 1
 
 
 def test_a_rerun_that_never_comes_leaves_the_failure_ours():
@@ -116,11 +120,11 @@ def test_a_rerun_that_never_comes_leaves_the_failure_ours():
     story.kill(cancelled)
     story.end(missed, state=State.FAILED)
     story.rerun(cancelled, None, state=State.CANCELLED, start_time=None, elapsed_seconds=0)
-    assert story.engine.status().awaiting_rerun == 2
+    assert awaiting_rerun(story) == 2
     story.wait(DAY)
     story.wait(DAY)
     story.tell(events.Tick)
-    assert story.engine.status().awaiting_rerun == 1
+    assert awaiting_rerun(story) == 1
     story.tell(events.Released, queued.decision_id)
     assert story.engine.status().cuts_too_far == 3
 
@@ -149,7 +153,7 @@ def test_preemption_is_no_failure():
     story.end(cut, state=State.REQUEUED)
     story.end(cut, tag_state=TagState.UNDONE)
     status = story.engine.status()
-    assert (status.cuts_too_far, status.awaiting_rerun, status.open_decisions) == (0, 0, 0)
+    assert (status.cuts_too_far, awaiting_rerun(story), status.open_decisions) == (0, 0, 0)
 
 
 def test_a_failure_is_not_ours_if_the_rerun_fails_too():
@@ -188,7 +192,7 @@ def test_an_opted_in_workflow_task_is_cut_and_its_retry_is_not():
     assert story.submit(request(name="nf-ALIGN_(s2)", traits=traits)).resize
     story.end(retry, 9 * GIB)
     status = story.engine.status()
-    assert (status.cuts_too_far, status.awaiting_rerun) == (1, 0)
+    assert (status.cuts_too_far, awaiting_rerun(story)) == (1, 0)
 
 
 def test_the_retry_of_an_uncut_task_is_not_cut_but_the_next_workflow_run_is():

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.policy.rules import exemptions, site_holds
+from jobfit.policy.rules import exemptions
 from jobfit.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.records.site import Partition, Site
 from jobfit.settings.policy import PolicySettings
@@ -104,9 +104,3 @@ def test_every_named_partition_counts():
 
 def test_all_of_a_nodes_memory_leaves_nothing_to_gain():
     assert rules(memory=None) == ["whole_node"]
-
-
-def test_nothing_is_cut_where_rescue_is_not_known_to_work():
-    assert [hold.rule for hold in site_holds(None)] == ["site_unknown"]
-    assert [hold.text for hold in site_holds(Site(rescue_faults=("no epilog",)))] == ["no epilog"]
-    assert site_holds(Site()) == ()

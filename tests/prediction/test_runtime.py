@@ -1,11 +1,11 @@
-import json
 import random
 
 import pytest
 
 from jobfit.errors import JobfitError
 from jobfit.prediction.family import kinship
-from jobfit.prediction.runtime.predictor import RuntimePredictor, preload_runtime, train_runtime
+from jobfit.prediction.runtime.predictor import RuntimePredictor
+from jobfit.prediction.runtime.training import train_runtime
 from jobfit.records.request import Request, Trait
 from jobfit.records.run import Run
 from jobfit.units import DAY, HOUR
@@ -95,16 +95,16 @@ def test_a_snapshot_goes_on_as_the_original():
     alternate(predictor, 400)
     finish(predictor, request("open", limit=None), 77)
     predictor.use_model(train_runtime(predictor.training_set()))
-    restored = RuntimePredictor.load(json.loads(json.dumps(predictor.dump())))
+    restored = RuntimePredictor.from_json(predictor.to_json())
     for each in (predictor, restored):
         alternate(each, 51)
     assert estimate(restored, request()) == estimate(predictor, request())
-    assert json.dumps(restored.dump()) == json.dumps(predictor.dump())
+    assert restored.to_json() == predictor.to_json()
 
 
 def test_a_corrupt_model_is_refused():
     with pytest.raises(JobfitError, match="corrupt"):
-        preload_runtime("tree\nnonsense")
+        RuntimePredictor().use_model("tree\nnonsense")
 
 
 def test_a_steady_family_is_not_swayed_by_what_others_do():

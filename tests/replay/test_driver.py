@@ -121,7 +121,7 @@ def test_events_come_in_order_and_leave_nothing_open(played):
     times = [event.learned for event, _ in engine.journal]
     assert times == sorted(times)
     status, ledger = engine.status(), engine.state.ledger
-    assert (status.open_decisions, status.awaiting_rerun, ledger.budget.open_jobs) == (0, 0, 0)
+    assert (status.open_decisions, len(engine.state.outcomes.suspects), ledger.budget.open_jobs) == (0, 0, 0)
     assert not any(ramp.cuts_out for ramp in ledger.ramps.entries.values())
     assert status.cuts_too_far == score_memory(played[1]).too_far_jobs
 

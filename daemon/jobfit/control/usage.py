@@ -33,10 +33,10 @@ def usage_of(runs: Iterable[Run], predicted_joules: Mapping[str, float]) -> Usag
     for run in runs:
         if not run.has_ended:
             continue
-        if run.energy_joules and "energy_joules" not in run.doubted:
-            usage.add(energy_joules=run.energy_joules)
+        if joules := run.trusted_energy_joules:
+            usage.add(energy_joules=joules)
             if (tag := find_tag(run.tag)) and (predicted := predicted_joules.get(tag.decision_id)):
-                usage.add(predicted_joules=predicted, joules_of_predicted=run.energy_joules)
+                usage.add(predicted_joules=predicted, joules_of_predicted=joules)
         hours = (run.elapsed_seconds or 0) / HOUR
         if run.cpus and (busy := busy_cpus(run)) is not None:
             usage.add(core_hours=run.cpus * hours, idle_core_hours=max(0, run.cpus - busy) * hours)

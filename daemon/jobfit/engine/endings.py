@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from jobfit.engine.knowledge import Features, Knowledge
-from jobfit.engine.ledger import OpenDecision
-from jobfit.engine.outcomes import Suspect, cut_ramp_key
+from jobfit.engine.ledger import OpenDecision, cut_ramp_key
+from jobfit.engine.outcomes import Suspect, suspect_key
 from jobfit.engine.requests import request_of
 from jobfit.engine.state import EngineState
 from jobfit.policy.rules import retries_itself
@@ -15,17 +15,16 @@ from jobfit.records.run import FAILED_STATES, UNFINISHED_STATES, Run, State
 from jobfit.tag import Tag, TagState, find_tag
 
 # The job runs again, or on, under the same id.
-_INTERRUPTED = frozenset({State.REQUEUED, State.RESIZING})
+INTERRUPTED_STATES = frozenset({State.REQUEUED, State.RESIZING})
 # A run that was stopped at its limit needed more than that.
 _OVER_LIMIT = 1.05
+# Keys are kept for long, so a user cannot make them large.
+_LONGEST_KEY_PART = 300
 
 
 def workflow_task_key(request: Request) -> str:
-    return f"{request.user}/{request.name[:300]}/{(request.comment or '')[:300]}"
-
-
-def suspect_key(decision_id: str, job_id: str) -> str:
-    return f"{decision_id}/{job_id}"
+    name, comment = request.name[:_LONGEST_KEY_PART], (request.comment or "")[:_LONGEST_KEY_PART]
+    return f"{request.user}/{name}/{comment}"
 
 
 @dataclass(slots=True)
@@ -36,9 +35,9 @@ class _Ending:
     opened: OpenDecision | None
     request: Request
     kin: Kinship
-    limit: int | None  # This and the next two are counted as `limit_bytes` does.
-    held: int | None
-    need: int | None
+    limit_bytes: int | None  # This and the next two are counted as `family.limit_bytes` counts.
+    held_bytes: int | None
+    need_bytes: int | None
     was_cut: bool
 
 
@@ -46,25 +45,25 @@ def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, b
     if run.state in UNFINISHED_STATES:
         return
     ending = _read(run, time, state)
-    tag, opened = ending.tag, ending.opened
+    tag, opened, need, held = ending.tag, ending.opened, ending.need_bytes, ending.held_bytes
     has_run = run.start_time is not None or bool(run.elapsed_seconds)
     if tag and _failed_under_cut(ending):
         _presume_ours(ending, tag, state, budget)
-        if ending.limit and ending.need and ending.held and ending.need >= ending.held:
-            knowledge.learn_peak(ending.kin, run, ending.end_time, state.now, ending.need, ending.limit, None)
-    elif run.state not in _INTERRUPTED:
+        if ending.limit_bytes and need and held and need >= held:
+            knowledge.learn_peak(ending.kin, run, ending.end_time, state.now, need, ending.limit_bytes, None)
+    elif run.state not in INTERRUPTED_STATES:
         if tag and not _judge_rerun(ending, tag, state, budget) and has_run:
             _score(ending, state, budget)
         if has_run:
             _learn(ending, knowledge, state.now)
     if ending.request.disk_bytes and has_run:
         knowledge.learned.disk.add_run(ending.kin, ending.request, run)
-    if run.energy_joules and run.state not in _INTERRUPTED:  # Even where no time of it is known.
+    if run.energy_joules and run.state not in INTERRUPTED_STATES:  # Even where no time of it is known.
         knowledge.learned.energy.add_run(ending.request, ending.kin, run)
 
     if run.state is State.COMPLETED and state.workflow_tasks.entries:
         state.workflow_tasks.entries.pop(workflow_task_key(ending.request), None)
-    if tag and opened and run.state not in _INTERRUPTED:
+    if tag and opened and run.state not in INTERRUPTED_STATES:
         opened.tasks_left -= 1
         if opened.tasks_left <= 0:
             state.ledger.close(tag.decision_id)
@@ -110,7 +109,7 @@ def _presume_ours(ending: _Ending, tag: Tag, state: EngineState, budget: float) 
         # Its rerun will be another job.
         key = workflow_task_key(ending.request)
         state.outcomes.judged.entries.pop(key, None)
-    suspect = Suspect(ending.kin, cut_ramp_key(ending.kin, ending.opened), ending.held, state.now)
+    suspect = Suspect(ending.kin, cut_ramp_key(ending.kin, ending.opened), ending.held_bytes, state.now)
     state.outcomes.suspect(key, suspect, state.ledger, budget)
 
 
@@ -120,28 +119,29 @@ def _judge_rerun(ending: _Ending, tag: Tag, state: EngineState, budget: float) -
     key = suspect_key(tag.decision_id, ending.run.job_id)
     if tag.state is TagState.RESCUED:
         # We may have been down for the failure itself.
-        held = limit_bytes(opened.cut, ending.request.cpus) if opened and opened.cut else None
-        outcomes.suspect(
-            key, Suspect(ending.kin, cut_ramp_key(ending.kin, opened), held, state.now), state.ledger, budget
+        failure = Suspect(
+            ending.kin, cut_ramp_key(ending.kin, opened), opened.cut_bytes if opened else None, state.now
         )
+        outcomes.suspect(key, failure, state.ledger, budget)
     elif key not in outcomes.suspects and (opened is None or retries_itself(opened.request)):
         key = workflow_task_key(ending.request)
     suspect = outcomes.suspects.get(key)
     if suspect is None:
         return tag.state is TagState.RESCUED
-    outgrew = bool(ending.need and suspect.held_bytes and ending.need > suspect.held_bytes)
+    outgrew = bool(ending.need_bytes and suspect.held_bytes and ending.need_bytes > suspect.held_bytes)
     is_ours = outgrew or not (ending.was_cut or ending.run.state in FAILED_STATES)
-    outcomes.judge(key, is_ours, ending.need, state.ledger, budget, state.now)
+    outcomes.judge(key, is_ours, ending.need_bytes, state.ledger, budget, state.now)
     return True
 
 
 def _score(ending: _Ending, state: EngineState, budget: float) -> None:
     run, opened, outcomes = ending.run, ending.opened, state.outcomes
+    need, held = ending.need_bytes, ending.held_bytes
     if ending.was_cut and run.state in (State.COMPLETED, None):
-        outgrew = ending.need > ending.held * _OVER_LIMIT if ending.need and ending.held else None
+        outgrew = need > held * _OVER_LIMIT if need and held else None
         outcomes.cut_held(ending.kin, opened, outgrew, state.ledger, budget, state.now)
-    elif not ending.was_cut and opened and ending.need and ending.limit:
-        too_small = opened.cut is not None and ending.need > limit_bytes(opened.cut, ending.request.cpus)
+    elif not ending.was_cut and opened and need and ending.limit_bytes:
+        too_small = opened.cut_bytes is not None and need > opened.cut_bytes
         outcomes.ran_uncut(opened, too_small, run.state is State.COMPLETED, state.ledger, budget, state.now)
     if run.state is State.COMPLETED and run.elapsed_seconds is not None:
         outcomes.time_run(ending.kin, run.elapsed_seconds, ending.was_cut, budget, state.now)
@@ -154,11 +154,11 @@ def _learn(ending: _Ending, knowledge: Knowledge, now: float) -> None:
     elif (user := knowledge.learned.record.circles.get(kin.user)) and user.last_end_time > end_time:
         features = Features()  # Old history: what we know now would be a look into its future.
     else:
-        forecast = knowledge.forecast(request, kin, end_time, (), 0)
-        evidence = forecast.outlook.evidence if forecast.outlook else None
+        outlook = knowledge.prospect(request, kin, end_time, start_times=(), most_risk=0).outlook
+        evidence = outlook.evidence if outlook else None
         runtime = knowledge.runtime.features(request, kin, end_time)
         verdict = knowledge.classify(request, kin, knowledge.runtime.estimate(request, runtime), (), end_time)
         features = Features(runtime, verdict, evidence)
     knowledge.learn_run(request, kin, run, end_time, now, features, ending.opened is not None)
-    if ending.need and ending.limit:
-        knowledge.learn_peak(kin, run, end_time, now, ending.need, ending.limit, features.memory)
+    if ending.need_bytes and ending.limit_bytes:
+        knowledge.learn_peak(kin, run, end_time, now, ending.need_bytes, ending.limit_bytes, features.memory)

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from jobfit import events
 from jobfit.engine import reasons
-from jobfit.engine.deciding import STOCK_SITE, cluster_holds, decide, fit_disk
-from jobfit.engine.endings import run_ended, suspect_key, workflow_task_key
+from jobfit.engine.deciding import STOCK_SITE, decide, fit_disk
+from jobfit.engine.endings import run_ended, workflow_task_key
 from jobfit.engine.knowledge import Features, Knowledge
-from jobfit.engine.ledger import OpenDecision
-from jobfit.engine.outcomes import Suspect, cut_ramp_key
+from jobfit.engine.ledger import OpenDecision, cut_ramp_key
+from jobfit.engine.outcomes import Suspect, suspect_key
 from jobfit.engine.profiling import UNSURE, Profiles, Verdict
 from jobfit.engine.state import EngineState, EngineStatus
 from jobfit.engine.training import Retrain
 from jobfit.policy.rules import retries_itself
 from jobfit.policy.steering import steer
-from jobfit.prediction.family import Kinship, kinship, limit_bytes
+from jobfit.prediction.family import Kinship, kinship
 from jobfit.prediction.profile.classifier import Source
 from jobfit.prediction.runtime.predictor import RuntimePredictor
 from jobfit.records.decision import Decision
@@ -24,6 +24,7 @@ from jobfit.records.site import Site
 from jobfit.settings import Settings
 from jobfit.units import DAY
 
+# A workflow's task that comes again within this time, and has not succeeded since, is a retry.
 _RETRY_SECONDS = 7 * DAY
 
 
@@ -68,7 +69,8 @@ class Engine:
             case events.Rescued():
                 self._rescued(event)
             case events.Released():
-                self._released(event.decision_id)
+                state.ledger.close(event.decision_id)
+                state.outcomes.release(event.decision_id, state.ledger, budget, state.now)
             case events.ModulesLoaded():
                 self.knowledge.profiler.modules_loaded(event)
             case events.PhasesFound():
@@ -96,14 +98,11 @@ class Engine:
         self._complete(decision, opened, is_new=True)
         return decision
 
-    def open_decision_ids(self) -> list[str]:
-        return list(self.state.ledger.open)
-
     def status(self) -> EngineStatus:
         state = self.state
         learned, counts = state.learned, state.outcomes.counts
-        holds = cluster_holds(state, state.site, self._settings, state.now)
-        holds += state.outcomes.all_holds(self._settings.sizing.risk_budget, state.now)
+        holds = state.cluster_holds(state.site, self._settings, state.now)
+        guards = state.outcomes.all_holds(self._settings.sizing.risk_budget, state.now)
         return EngineStatus(
             runs_learned=learned.runs,
             families=min(learned.record.families, len(learned.record.circles.entries)),
@@ -112,12 +111,11 @@ class Engine:
             models_accepted=learned.models_accepted,
             models_rejected=learned.models_rejected,
             paused=state.paused,
-            holds=tuple(holds),
+            holds=(*holds, *guards),
             recent_risk=state.ledger.budget.recent_risk,
             cuts=counts.cuts,
             cuts_too_far=counts.cuts_too_far,
             failed_anyway=counts.failed_anyway,
-            awaiting_rerun=len(state.outcomes.suspects),
             would_be_cuts=counts.would_be_cuts,
             would_be_too_far=counts.would_be_too_far,
         )
@@ -150,12 +148,13 @@ class Engine:
         )
 
     def _classify(self, request: Request, kin: Kinship, estimate_seconds: int | None, now: float) -> Verdict:
-        siblings = self.state.ledger.start_times.get(kin.shape, ())
+        siblings = self.state.ledger.running_siblings(kin)
         return self.knowledge.classify(request, kin, estimate_seconds, siblings, now)
 
     def _complete(self, decision: Decision, opened: OpenDecision, *, is_new: bool) -> None:
         """All but memory and time: a job's disk, where it is steered if it is new, and its energy there."""
-        fit_disk(decision, opened, self.state.learned.disk)
+        learned = self.state.learned
+        fit_disk(decision, opened, learned.disk)
         guess = opened.features.profile.guess
         if guess and guess.source is Source.MODULES and decision.profile:
             decision.reasons += (reasons.BY_MODULES,)
@@ -163,7 +162,7 @@ class Engine:
             opened.placement, reason = steer(decision, self.site or STOCK_SITE, self._settings)
             decision.reasons += (reason,) if reason else ()
         decision.placement = opened.placement
-        decision.energy_joules = self.state.learned.energy.joules(
+        decision.energy_joules = learned.energy.joules(
             opened.request, opened.kin, decision.partition, opened.estimate_seconds
         )
 
@@ -179,7 +178,7 @@ class Engine:
 
     def _submitted(self, event: events.Submitted) -> Decision:
         ledger, now = self.state.ledger, self.state.now
-        ledger.close(event.decision_id)
+        ledger.close(event.decision_id)  # It may be told twice.
         opened = self._open(event.request, now)
         decision, stake = self._decide(event.decision_id, opened)
         self._complete(decision, opened, is_new=True)
@@ -223,16 +222,9 @@ class Engine:
         opened = state.ledger.claim(event.decision_id)
         if opened is None:
             return  # Its rerun's tag will tell.
-        held = limit_bytes(opened.cut, opened.request.cpus) if opened.cut else None
-        suspect = Suspect(opened.kin, cut_ramp_key(opened.kin, opened), held, state.now)
+        suspect = Suspect(opened.kin, cut_ramp_key(opened.kin, opened), opened.cut_bytes, state.now)
         key = suspect_key(event.decision_id, event.job_id)
         state.outcomes.suspect(key, suspect, state.ledger, self._settings.sizing.risk_budget)
-
-    def _released(self, decision_id: str) -> None:
-        state = self.state
-        state.ledger.close(decision_id)
-        for key in [key for key in state.outcomes.suspects if key.startswith(decision_id)]:
-            state.outcomes.judge(key, True, None, state.ledger, self._settings.sizing.risk_budget, state.now)
 
     def _adopt(self, profiles: Profiles) -> None:
         self.knowledge.profiler.adopt(profiles)

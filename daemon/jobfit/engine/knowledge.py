@@ -1,30 +1,26 @@
-"""All that the engine has learned about jobs, the forecasts that come of it, and when to retrain."""
+"""All that the engine has learned about jobs, what it expects of one, and when to retrain."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from jobfit.engine.memo import SiblingMemo
 from jobfit.engine.profiling import UNSURE, Profiler, Profiling, Verdict
-from jobfit.engine.prospect import Forecast, forecast
+from jobfit.engine.prospect import Prospect, prospect_of
 from jobfit.engine.training import FEWEST_NEW_RUNS, Course, Retrain, preload
-from jobfit.policy.idle import busy_cpus, busy_gpus
 from jobfit.prediction.circles import TrackRecord
 from jobfit.prediction.disk import DiskRecord
 from jobfit.prediction.energy import EnergyRecord
 from jobfit.prediction.family import Kinship
 from jobfit.prediction.memory import outlook
 from jobfit.prediction.memory import training as memory_training
-from jobfit.prediction.memory.outlook import Moment
+from jobfit.prediction.memory.outlook import moment_of
 from jobfit.prediction.profile import model as profile_model
 from jobfit.prediction.runtime.predictor import RuntimePredictor
 from jobfit.prediction.trees import Trees, parse_trees
 from jobfit.records.request import Request
 from jobfit.records.run import Run
-from jobfit.units import MINUTE
 
-_QUIET = Moment(0, 0)
-_KEPT_FORECASTS = 1000
 # Retrain when the history has grown by this share, within these counts of new runs.
 _GROWTH = 0.25
 _MOST_NEW_RUNS = 5000
@@ -71,31 +67,20 @@ class Knowledge:
     def _take_up_models(self) -> None:
         memory_text = self.learned.memory.model
         self._memory_trees: Trees | None = parse_trees(memory_text, outlook.FEATURES) if memory_text else None
-        # Siblings come in bursts, and get the same forecast until something is learned.
-        self._forecasts: dict[tuple[object, ...], Forecast] = {}
+        self._prospects: SiblingMemo[Prospect] = SiblingMemo()
 
-    def forecast(
+    def prospect(
         self, request: Request, kin: Kinship, now: float, start_times: Sequence[float], most_risk: float
-    ) -> Forecast:
+    ) -> Prospect:
         """`start_times` are those of its running siblings, in order."""
         record = self.learned.record
         circles = record.find(kin)
-        moment = _QUIET
-        if like := circles.like:
-            idle_minutes = int(max(0, now - like.last_end_time) / MINUTE)
-            moment = Moment(bisect_left(start_times, now - like.mean_seconds), idle_minutes.bit_length() // 2)
-        key = (
-            *(kin.family if circles.family else kin.shape, request.memory, request.nodes),
-            *(request.time_limit_seconds, request.account, request.partition, request.modules),
-            *(request.traits, moment, most_risk),
+        moment = moment_of(circles.like, start_times, now)
+        return self._prospects.recall(
+            request,
+            (kin.family if circles.family else kin.shape, request.modules, moment, most_risk),
+            lambda: prospect_of(request, circles, record, moment, self._memory_trees, most_risk),
         )
-        found = self._forecasts.get(key)
-        if found is None:
-            if len(self._forecasts) >= _KEPT_FORECASTS:
-                self._forecasts.clear()
-            found = forecast(request, circles, record, moment, self._memory_trees, most_risk)
-            self._forecasts[key] = found
-        return found
 
     def classify(
         self,
@@ -105,8 +90,8 @@ class Knowledge:
         start_times: Sequence[float],
         now: float,
     ) -> Verdict:
-        get = self.learned.record.circles.entries.get
-        nearest = get(kin.shape) or get(kin.name) or get(kin.request) or get(kin.user)
+        circle_of = self.learned.record.circles.entries.get
+        nearest = circle_of(kin.shape) or circle_of(kin.name) or circle_of(kin.request) or circle_of(kin.user)
         return self.profiler.classify(request, kin, nearest, estimate_seconds, start_times, now)
 
     def learn_run(
@@ -123,23 +108,30 @@ class Knowledge:
         self.profiler.learn_run(request, kin, run, end_time, now, features.profile.guess, was_decided)
         learned.record.add_run(kin, run, end_time, now)
         if request.cpus > 1 or request.gpus:
-            learned.record.add_use(kin, end_time, busy_cpus(run), busy_gpus(run))
+            learned.record.add_use(kin, run, end_time)
         self.runtime.ended(request, kin, run, features.runtime)
         learned.runs += 1
-        self._forecasts.clear()
+        self._prospects.forget()
 
     def learn_peak(
-        self, kin: Kinship, run: Run, end_time: int, now: float, need: int, limit: int, evidence: bytes | None
+        self,
+        kin: Kinship,
+        run: Run,
+        end_time: int,
+        now: float,
+        need_bytes: int,
+        limit_bytes: int,
+        evidence: bytes | None,
     ) -> None:
         learned = self.learned
-        learned.epoch_time = min(learned.epoch_time, now)
+        learned.epoch_time = min(learned.epoch_time, now)  # The clock may have gone back.
         if learned.record.peak_epoch and (run.start_time or end_time) < int(learned.epoch_time):
-            return
-        place = learned.record.add_peak(kin, run, end_time, now, need, limit)
+            return  # It was measured in the old way.
+        peaks_of_shape = learned.record.add_peak(kin, run, end_time, now, need_bytes, limit_bytes)
         if evidence:
-            learned.memory.add(evidence, place, math.log(need / limit))
+            learned.memory.add(evidence, peaks_of_shape, math.log(need_bytes / limit_bytes))
         learned.peaks_in_epoch += 1
-        self._forecasts.clear()
+        self._prospects.forget()
 
     def forget_peaks(self, now: float) -> None:
         learned = self.learned

@@ -2,12 +2,13 @@
 
 from bisect import bisect_left, insort
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jobfit.engine.knowledge import Features
 from jobfit.policy.budget import RiskBudget
 from jobfit.policy.slow_start import Ramp
-from jobfit.prediction.family import Kinship
+from jobfit.prediction.family import Kinship, limit_bytes
 from jobfit.prediction.recent import Recent
 from jobfit.records.decision import Placement
 from jobfit.records.request import Memory, Request
@@ -16,7 +17,7 @@ from jobfit.units import MINUTE
 _MOST_OPEN = 50_000
 _MOST_RAMPS = 20_000
 # Many looks at the queue fit into this, and a job that ends unseen is still known by its tag.
-UNCLAIMED_SECONDS = 15 * MINUTE
+_UNCLAIMED_SECONDS = 15 * MINUTE
 _EXPIRED_AT_ONCE = 50
 
 
@@ -40,20 +41,40 @@ class OpenDecision:
     start_time: float | None = None
 
     @property
+    def cut_bytes(self) -> int | None:
+        return limit_bytes(self.cut, self.request.cpus) if self.cut else None
+
+    @property
     def tasks_at_once(self) -> int:
         return min(self.tasks_left, self.request.array_throttle or self.tasks_left)
 
 
 def ramp_key(circle_key: str, is_real: bool) -> str:
     """Cuts that are only scored have a ramp of their own: they prove nothing of a job under a real limit."""
-    return f"{'cut' if is_real else 'dry'}:{circle_key}"
+    return ("cut:" if is_real else "dry:") + circle_key
+
+
+def circle_of_ramp(key: str) -> str:
+    return key.partition(":")[2]
+
+
+def sibling_ramp_key(key: str, circle_key: str) -> str:
+    """Another circle's ramp, real or not as this one is."""
+    return f"{key.partition(':')[0]}:{circle_key}"
+
+
+def cut_ramp_key(kin: Kinship, opened: OpenDecision | None) -> str:
+    """The ramp of a job that ran cut. It may have started before a later decision could restore it."""
+    if opened is None or not opened.ramp_key:
+        return ramp_key(kin.name, is_real=True)
+    return ramp_key(circle_of_ramp(opened.ramp_key), is_real=True) if opened.was_resized else opened.ramp_key
 
 
 @dataclass(slots=True)
 class Ledger:
     open: OrderedDict[str, OpenDecision] = field(default_factory=OrderedDict)
     unclaimed: OrderedDict[str, float] = field(default_factory=OrderedDict)
-    start_times: dict[str, list[float]] = field(default_factory=dict)  # Of running jobs, in order, by family.
+    start_times: dict[str, list[float]] = field(default_factory=dict)  # Of running jobs, in order, by shape.
     ramps: Recent[Ramp] = field(default_factory=lambda: Recent(_MOST_RAMPS))
     budget: RiskBudget = field(default_factory=RiskBudget)
 
@@ -77,6 +98,16 @@ class Ledger:
         self.unclaimed.pop(decision_id, None)
         self.set_slots(decision_id, opened, 0)
         self.set_start(opened, None)
+
+    def running_siblings(self, kin: Kinship) -> Sequence[float]:
+        """Their start times, in order."""
+        return self.start_times.get(kin.shape, ())
+
+    def floor_bytes(self, circle_key: str, now: float) -> int:
+        """The least that a job of this circle may get, after failures."""
+        real = self.ramps.get(ramp_key(circle_key, is_real=True))
+        dry = self.ramps.get(ramp_key(circle_key, is_real=False))
+        return max(real.floor(now) if real else 0, dry.floor(now) if dry else 0)
 
     def set_start(self, opened: OpenDecision, time: float | None) -> None:
         key = opened.kin.shape
@@ -109,8 +140,9 @@ class Ledger:
         ramp.waiting.clear()
 
     def expire(self, now: float) -> None:
+        """Only a few at a time, so that no one event takes long."""
         for _ in range(min(len(self.unclaimed), _EXPIRED_AT_ONCE)):
             decision_id, time = next(iter(self.unclaimed.items()))
-            if abs(now - time) <= UNCLAIMED_SECONDS:
+            if abs(now - time) <= _UNCLAIMED_SECONDS:
                 return
             self.close(decision_id)

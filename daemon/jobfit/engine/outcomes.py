@@ -4,7 +4,7 @@ import math
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from jobfit.engine.ledger import Ledger, OpenDecision, ramp_key
+from jobfit.engine.ledger import Ledger, OpenDecision, circle_of_ramp, cut_ramp_key, sibling_ramp_key
 from jobfit.policy.guards import CLUSTER, FAMILY, USER, Guard, Scope
 from jobfit.policy.slow_start import Ramp
 from jobfit.prediction.family import Kinship
@@ -14,12 +14,14 @@ from jobfit.units import DAY
 
 _MOST_GUARDS = 20_000
 _MOST_SUSPECTS = 20_000
+_MOST_STOPPED = 1000
 # How long to wait for word of a rerun: of a job that has left the queue, and of one that has not.
 _GONE_SECONDS = DAY
 _QUEUED_SECONDS = 30 * DAY
 # Runtimes under this are mostly start-up, and one wild run must not tip a mean.
 _SHORTEST_TIMED_SECONDS = 10
 _MOST_LOG_RATIO = math.log(3)
+_FEWEST_UNCUT_RUNS = 3  # For a family's usual runtime to be known.
 
 
 @dataclass(slots=True)
@@ -52,11 +54,11 @@ class Outcomes:
     stopped: dict[str, str] = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
 
-    def holds(self, kin: Kinship, ramp_key: str, budget: float, now: float) -> list[Reason]:
+    def holds(self, kin: Kinship, circle_key: str, budget: float, now: float) -> list[Reason]:
         holds = self.cluster.holds(CLUSTER, budget, now)
         if user := self.users.get(kin.user):
             holds += user.holds(USER, budget, now)
-        for key in (kin.shape, _circle(ramp_key)):
+        for key in (kin.shape, circle_key):
             if family := self.families.get(key):
                 holds += family.holds(FAMILY, budget, now)
         return holds
@@ -87,7 +89,7 @@ class Outcomes:
         ramp = ledger.ramps.touch(suspect.ramp_key, Ramp)
         ramp.suspect(suspect.held_bytes, suspect.time)
         ledger.withdraw_waiting(ramp)
-        ledger.budget.expect(1, 1)
+        ledger.budget.expect(risk=1, jobs=1)
         self._count(suspect.kin, suspect.ramp_key, True, budget, suspect.time)
         if len(self.suspects) > _MOST_SUSPECTS:
             self.judge(next(iter(self.suspects)), True, None, ledger, budget, suspect.time)
@@ -98,15 +100,20 @@ class Outcomes:
         suspect = self.suspects.pop(key)
         self.judged.put(key, True)
         ledger.ramps.touch(suspect.ramp_key, Ramp).judge(is_ours, suspect.held_bytes, need_bytes, now)
-        ledger.budget.expect(1, -1)
+        ledger.budget.expect(risk=1, jobs=-1)
         ledger.budget.settle(is_ours, budget)
-        if not is_ours:
-            self.counts.failed_anyway += 1
-            self.cluster.acquit()
-            for _, _, guard in self._guards(suspect.kin, suspect.ramp_key):
-                guard.acquit()
+        if is_ours:
+            self.counts.cuts_too_far += 1
             return
-        self.counts.cuts_too_far += 1
+        self.counts.failed_anyway += 1
+        self.cluster.acquit()
+        for _, _, guard in self._guards(suspect.kin, suspect.ramp_key):
+            guard.acquit()
+
+    def release(self, decision_id: str, ledger: Ledger, budget: float, now: float) -> None:
+        """No rerun of this decision's jobs is to come, so the presumption stands."""
+        for key in [key for key in self.suspects if _decision_of(key) == decision_id]:
+            self.judge(key, True, None, ledger, budget, now)
 
     def expire(self, ledger: Ledger, budget: float, now: float) -> None:
         """With no word of the rerun, the presumption stands."""
@@ -114,7 +121,7 @@ class Outcomes:
         age = abs(now - oldest.time)
         if age <= _GONE_SECONDS:
             return
-        if age <= _QUEUED_SECONDS and key.partition("/")[0] in ledger.open:
+        if age <= _QUEUED_SECONDS and _decision_of(key) in ledger.open:
             self.suspects.move_to_end(key)
         else:
             self.judge(key, True, None, ledger, budget, now)
@@ -131,11 +138,12 @@ class Outcomes:
         """A cut job completed. It can have outgrown its grant all the same, where limits are not enforced."""
         self.counts.cuts += 1
         self.counts.cuts_too_far += bool(outgrew)
-        for ramp in _ramps(ledger, kin, cut_ramp_key(kin, opened)):
+        ramp_key = cut_ramp_key(kin, opened)
+        for ramp in _ramps(ledger, kin, ramp_key):
             ramp.successes += 1
         if outgrew is not None:  # Uncut jobs count only with a peak, so cut ones must too.
             ledger.budget.settle(outgrew, budget)
-        self._count(kin, cut_ramp_key(kin, opened), False, budget, now)
+        self._count(kin, ramp_key, False, budget, now)
 
     def ran_uncut(
         self,
@@ -163,16 +171,17 @@ class Outcomes:
     def time_run(self, kin: Kinship, elapsed_seconds: int, was_cut: bool, budget: float, now: float) -> None:
         pace = math.log(max(elapsed_seconds, _SHORTEST_TIMED_SECONDS))
         family = self.families.touch(kin.shape, Guard)
-        if family.uncut_pace.weight >= 3:
+        if family.uncut_pace.weight >= _FEWEST_UNCUT_RUNS:
             ratio = min(_MOST_LOG_RATIO, max(-_MOST_LOG_RATIO, pace - family.uncut_pace.value))
             self.cluster.time_run(CLUSTER, ratio, was_cut)
         family.time_run(FAMILY, pace, was_cut)
         self._note(kin.shape, FAMILY, family, budget, now)
 
     def _guards(self, kin: Kinship, ramp_key: str) -> tuple[tuple[str, Scope, Guard], ...]:
+        circle_key = circle_of_ramp(ramp_key)
         return (
             (kin.user, USER, self.users.touch(kin.user, Guard)),
-            (_circle(ramp_key), FAMILY, self.families.touch(_circle(ramp_key), Guard)),
+            (circle_key, FAMILY, self.families.touch(circle_key, Guard)),
         )
 
     def _count(self, kin: Kinship, ramp_key: str, failed: bool, budget: float, now: float) -> None:
@@ -184,24 +193,21 @@ class Outcomes:
     def _note(self, key: str, scope: Scope, guard: Guard, budget: float, now: float) -> None:
         if guard.holds(scope, budget, now):
             self.stopped[key] = scope.name
-            if len(self.stopped) > 1000:
+            if len(self.stopped) > _MOST_STOPPED:
                 del self.stopped[next(iter(self.stopped))]
         elif self.stopped:
             self.stopped.pop(key, None)
 
 
-def _circle(ramp_key: str) -> str:
-    return ramp_key.partition(":")[2]
-
-
-def _ramps(ledger: Ledger, kin: Kinship, key: str) -> list[Ramp]:
+def _ramps(ledger: Ledger, kin: Kinship, ramp_key: str) -> list[Ramp]:
     """The ramp that a cut was under, and its own family's, which takes over once that has a history."""
-    own = f"{key.partition(':')[0]}:{kin.name}"
-    return [ledger.ramps.touch(each, Ramp) for each in dict.fromkeys((key, own))]
+    keys = dict.fromkeys((ramp_key, sibling_ramp_key(ramp_key, kin.name)))
+    return [ledger.ramps.touch(key, Ramp) for key in keys]
 
 
-def cut_ramp_key(kin: Kinship, opened: OpenDecision | None) -> str:
-    """The ramp of a job that ran cut. It may have started before a later decision could restore it."""
-    if opened is None or not opened.ramp_key:
-        return ramp_key(kin.name, is_real=True)
-    return ramp_key(_circle(opened.ramp_key), is_real=True) if opened.was_resized else opened.ramp_key
+def suspect_key(decision_id: str, job_id: str) -> str:
+    return f"{decision_id}/{job_id}"
+
+
+def _decision_of(suspect_key: str) -> str:
+    return suspect_key.partition("/")[0]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter
 
+from jobfit.engine.memo import SiblingMemo
 from jobfit.engine.sightings import Sightings
 from jobfit.engine.training import Course, Edition
 from jobfit.errors import JobfitError
@@ -23,8 +24,6 @@ from jobfit.prediction.trees import Trees, parse_trees
 from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Request
 from jobfit.records.run import Run
-
-_KEPT_GUESSES = 1000
 
 
 @dataclass(slots=True)
@@ -92,8 +91,7 @@ class Profiler:
         self._names = (*adopted.names, None) if adopted else PROFILES
         self.edition = Edition(zlib.crc32(adopted.to_json().encode()) if adopted else 0, classes)
         self._state.profiles = profiles
-        # Siblings come in bursts, and get the same verdict until something is learned.
-        self._verdicts: dict[tuple[object, ...], Verdict] = {}
+        self._verdicts: SiblingMemo[Verdict] = SiblingMemo()
 
     def adopt(self, profiles: Profiles) -> None:
         self._take_up(profiles)
@@ -103,7 +101,7 @@ class Profiler:
     def use_model(self, model: str) -> None:
         self._trees = parse_trees(model, feature_names(self.edition.classes))
         self._state.profiles.course.model = model
-        self._verdicts.clear()
+        self._verdicts.forget()
 
     def classify(
         self,
@@ -117,30 +115,27 @@ class Profiler:
         """`start_times` are those of its running siblings, in order."""
         sightings, record = self._state.sightings, self._state.profiles.record
         programs = sightings.programs_for(request)
-        # Rounded to powers of two, so that a burst shares them.
         setting = Setting(
-            estimate_seconds.bit_length() if estimate_seconds else math.nan,
-            len(start_times).bit_length(),
-            int(now - start_times[0]).bit_length() if start_times else 0,
-            nearest.mean_seconds if nearest else math.nan,
-            int(now - nearest.last_end_time).bit_length() if nearest else math.nan,
+            estimate_scale=estimate_seconds.bit_length() if estimate_seconds else math.nan,
+            running_siblings_scale=len(start_times).bit_length(),
+            oldest_sibling_scale=int(now - start_times[0]).bit_length() if start_times else 0,
+            kin_mean_seconds=nearest.mean_seconds if nearest else math.nan,
+            kin_idle_scale=int(now - nearest.last_end_time).bit_length() if nearest else math.nan,
         )
         phases = sightings.phases_for(kin)
-        key = (
-            *(kin.family, request.memory, request.nodes, request.time_limit_seconds, request.account),
-            *(request.partition, request.traits, programs, setting, phases),
+        # A script that has not run yet has no part in the guess.
+        circle = kin.family if kin.family in record.habits.entries else kin.shape
+        return self._verdicts.recall(
+            request,
+            (circle, programs, setting, phases),
+            lambda: self._verdict(record.guess(request, kin, programs, setting, phases, self._trees)),
         )
-        verdict = self._verdicts.get(key)
-        if verdict is None:
-            verdict = UNSURE
-            if guess := record.guess(request, kin, programs, setting, phases, self._trees):
-                name = self._names[guess.place]
-                confidence = record.calibrations[guess.source].confidence(guess.odds) if name else None
-                verdict = Verdict(name, confidence, guess)
-            if len(self._verdicts) >= _KEPT_GUESSES:
-                self._verdicts.clear()
-            self._verdicts[key] = verdict
-        return verdict
+
+    def _verdict(self, guess: Guess | None) -> Verdict:
+        if guess is None:
+            return UNSURE
+        name, calibration = self._names[guess.place], self._state.profiles.record.calibrations[guess.source]
+        return Verdict(name, calibration.confidence(guess.odds) if name else None, guess)
 
     def place_of(self, run: Run) -> int | None:
         place = self._label(run)
@@ -159,7 +154,7 @@ class Profiler:
         """A guess made later knew of siblings that had ended since, and says nothing of our confidence."""
         profiles, place = self._state.profiles, self.place_of(run)
         self._state.sightings.run_ended(request, kin, run, place)
-        self._verdicts.clear()
+        self._verdicts.forget()
         if place is None:
             return
         if guess:
@@ -171,14 +166,15 @@ class Profiler:
         self.learn_modules(request, place)
 
     def learn_modules(self, request: Request, place: int) -> None:
-        if programs := self._state.sightings.programs_for(request):
-            self._state.profiles.record.modules.add(request.user, programs, place, self.edition.classes)
+        self._learn_programs(request.user, self._state.sightings.programs_for(request), place)
 
     def modules_loaded(self, event: ModulesLoaded) -> None:
         if late := self._state.sightings.modules_loaded(event):
             trail, programs = late
             if trail.place is not None:
-                self._state.profiles.record.modules.add(
-                    trail.user, programs, trail.place, self.edition.classes
-                )
-                self._verdicts.clear()
+                self._learn_programs(trail.user, programs, trail.place)
+
+    def _learn_programs(self, user: str, programs: tuple[str, ...], place: int) -> None:
+        if programs:
+            self._state.profiles.record.modules.add(user, programs, place, self.edition.classes)
+            self._verdicts.forget()

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from jobfit.prediction.memory.outlook import Basis
-from jobfit.records.decision import Reason
+from jobfit.records.decision import Decision, Reason
 from jobfit.units import show_bytes
 
 _CIRCLES = {
@@ -20,6 +20,12 @@ TOO_RISKY = Reason("too_risky", "with the history so far, no smaller size is saf
 FAILED_AFTER_CUT = Reason("failed_after_cut", "one of its like failed after a cut, so it keeps more room")
 BY_MODULES = Reason("profile", "it has no like of its own, so its profile is that of jobs with its modules")
 USUALLY_FAILS = Reason("usually_fails", "its like often fail, and rerunning them would undo the saving")
+
+
+def why_uncut(decision: Decision) -> Reason:
+    """For a decision with no grant. Its other reasons may be about its profile, disk or placement."""
+    refusals = (FILLS_REQUEST, TOO_RISKY, FAILED_AFTER_CUT)
+    return next((reason for reason in decision.reasons if reason in refusals), decision.reasons[0])
 
 
 @lru_cache(maxsize=1024)

@@ -13,9 +13,8 @@ def request_of(run: Run, tag: Tag | None, patterns: PatternSettings | None = Non
     memory = tag.original if tag else None
     if memory is None and run.requested_memory_bytes and "requested_memory_bytes" not in run.doubted:
         kind = run.memory_kind or MemoryKind.PER_NODE
-        memory = Memory(
-            kind, -(-run.requested_memory_bytes // (cpus if kind is MemoryKind.PER_CPU else nodes))
-        )
+        units = cpus if kind is MemoryKind.PER_CPU else nodes
+        memory = Memory(kind, -(-run.requested_memory_bytes // units))  # Rounded up.
     name = run.name or ""
     comment = run.comment and without_tag(run.comment)
     traits = text_traits(name, comment, None, patterns) if patterns else frozenset()

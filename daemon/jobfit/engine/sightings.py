@@ -49,10 +49,8 @@ class Sightings:
 
     def programs_for(self, request: Request) -> tuple[str, ...]:
         inside = None
-        if request.script_digest and (scripts := self.scripts.entries):
-            inside = scripts.get(f"{request.user}/{request.script_digest}") or scripts.get(
-                request.script_digest
-            )
+        if (digest := request.script_digest) and (scripts := self.scripts.entries):
+            inside = scripts.get(f"{request.user}/{digest}") or scripts.get(digest)
         modules = request.modules + request.script_modules + (inside or ())
         return programs_of(modules) if modules else ()
 

@@ -1,7 +1,6 @@
 """The engine as data. One that is loaded decides exactly as the one that was saved would have."""
 
 import io
-import json
 import zlib
 from dataclasses import dataclass
 from functools import cache
@@ -17,12 +16,15 @@ from jobfit.errors import JobfitError
 from jobfit.prediction.memory import outlook
 from jobfit.prediction.profile.built_in import PROFILES
 from jobfit.prediction.profile.model import CONTEXT
-from jobfit.prediction.runtime.predictor import FEATURE_NAMES, RuntimePredictor
+from jobfit.prediction.runtime.features import FEATURE_NAMES
+from jobfit.prediction.runtime.predictor import RuntimePredictor
 from jobfit.settings import Settings
+from jobfit.units import GIB
 
 # Raise it when the state's fields or their meaning change. A change of features is noticed by itself.
 _VERSION = 2
-_MOST_BYTES = 1 << 30
+_LONGEST_LINE_BYTES = GIB
+_CHECKSUM_BYTES = 4
 _JSON = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
 
 
@@ -50,7 +52,7 @@ def _header() -> bytes:
 
 def dump_engine(engine: Engine) -> bytes:
     """Each open decision has its own line: parsing tens of thousands at once takes hundreds of MB."""
-    snapshot = _Snapshot(engine.state, json.dumps(engine.knowledge.runtime.dump()))
+    snapshot = _Snapshot(engine.state, engine.knowledge.runtime.to_json())
     lines = chain(
         [_adapter().dump_json(snapshot, exclude={"state": {"ledger": {"open"}}})],
         map(_line_adapter().dump_json, engine.state.ledger.open.items()),
@@ -61,7 +63,7 @@ def dump_engine(engine: Engine) -> bytes:
 
 
 def _checksum(packed: bytes) -> bytes:
-    return zlib.crc32(packed).to_bytes(4)
+    return zlib.crc32(packed).to_bytes(_CHECKSUM_BYTES)
 
 
 def load_engine(data: bytes, settings: Settings) -> Engine:
@@ -70,13 +72,13 @@ def load_engine(data: bytes, settings: Settings) -> Engine:
         is_ours = data.startswith(b"jobfit-engine ")
         raise JobfitError(f"the snapshot {'is from another version of jobfit' if is_ours else 'is corrupt'}")
     try:
-        packed = data[len(header) : -4]
-        if _checksum(packed) != data[-4:]:
+        packed = data[len(header) : -_CHECKSUM_BYTES]
+        if _checksum(packed) != data[-_CHECKSUM_BYTES:]:
             raise ValueError("its checksum is wrong")
         lines = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(packed))
-        snapshot = _adapter().validate_json(lines.readline(_MOST_BYTES))
+        snapshot = _adapter().validate_json(lines.readline(_LONGEST_LINE_BYTES))
         snapshot.state.ledger.open.update(map(_line_adapter().validate_json, lines))
-        runtime = RuntimePredictor.load(json.loads(snapshot.runtime))
+        runtime = RuntimePredictor.from_json(snapshot.runtime)
     except (zstandard.ZstdError, ValueError, KeyError, TypeError) as error:
         raise JobfitError(f"the snapshot is corrupt: {str(error)[:200]}") from None
     return Engine(settings, snapshot.state, runtime)

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from jobfit.engine.knowledge import Learned
 from jobfit.engine.ledger import Ledger
 from jobfit.engine.outcomes import Outcomes
+from jobfit.policy.holds import cluster_holds
 from jobfit.prediction.recent import Recent
 from jobfit.records.decision import Reason
 from jobfit.records.site import Site
+from jobfit.settings import Settings
+
+_MOST_WORKFLOW_TASKS = 50_000
 
 
 @dataclass(slots=True)
@@ -21,7 +25,16 @@ class EngineState:
     ledger: Ledger = field(default_factory=Ledger)
     outcomes: Outcomes = field(default_factory=Outcomes)
     # Opted-in workflow tasks that have not succeeded, and their submit times. A retry has the same name.
-    workflow_tasks: Recent[float] = field(default_factory=lambda: Recent(50_000))
+    workflow_tasks: Recent[float] = field(default_factory=lambda: Recent(_MOST_WORKFLOW_TASKS))
+
+    def cluster_holds(self, site: Site | None, settings: Settings, now: float) -> tuple[Reason, ...]:
+        return cluster_holds(
+            site,
+            settings,
+            paused=self.paused,
+            accounting_behind_seconds=None if self.accounting_time is None else now - self.accounting_time,
+            peaks_since_change=self.learned.peaks_in_epoch if self.learned.record.peak_epoch else None,
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +52,5 @@ class EngineStatus:
     cuts: int  # Cut jobs that have ended.
     cuts_too_far: int
     failed_anyway: int  # Cut jobs whose rerun failed too.
-    awaiting_rerun: int
     would_be_cuts: int
     would_be_too_far: int

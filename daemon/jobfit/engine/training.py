@@ -11,11 +11,13 @@ from jobfit.prediction.memory.training import train_memory
 from jobfit.prediction.profile.built_in import PROFILES
 from jobfit.prediction.profile.model import feature_names, train_profile
 from jobfit.prediction.recent import Rows, pack
-from jobfit.prediction.runtime.predictor import RuntimeTraining, preload_runtime, train_runtime
+from jobfit.prediction.runtime.features import FEATURE_NAMES
+from jobfit.prediction.runtime.training import RuntimeTraining, train_runtime
 from jobfit.prediction.trees import parse_trees
 
 FEWEST_NEW_RUNS = 100
 _KEPT_ROWS = 12_000
+_NEW_ROWS_PER_HELD_OUT = 3
 _MOST_HELD_OUT = 400
 
 
@@ -45,7 +47,7 @@ class Course:
     def lesson(self, fewest_rows: int) -> Lesson | None:
         if len(self.rows) < fewest_rows or self.new_rows < FEWEST_NEW_RUNS // 2:
             return None
-        held_out = min(self.new_rows // 3, _MOST_HELD_OUT)
+        held_out = min(self.new_rows // _NEW_ROWS_PER_HELD_OUT, _MOST_HELD_OUT)
         self.new_rows = 0
         return Lesson(self.rows.copy(), held_out, self.model)
 
@@ -78,12 +80,10 @@ class Models:
 
 def train(retrain: Retrain) -> str | None:
     texts = {}
-    for name, lesson, fit in (
-        ("memory", retrain.memory, train_memory),
-        ("profile", retrain.profile, train_profile),
-    ):
-        if lesson:
-            texts[name] = fit(lesson.rows.array(), lesson.held_out, lesson.current)
+    if lesson := retrain.memory:
+        texts["memory"] = train_memory(lesson.rows.array(), lesson.held_out, lesson.current)
+    if lesson := retrain.profile:
+        texts["profile"] = train_profile(lesson.rows.array(), lesson.held_out, lesson.current)
     if retrain.runtime:
         texts["runtime"] = train_runtime(retrain.runtime)
     found = {"models": texts, "peak_epoch": retrain.peak_epoch, "edition": retrain.edition}
@@ -96,13 +96,13 @@ def preload(models: str) -> Models:
     try:
         found = json.loads(models)
         parsed = Models(dict(found["models"]), int(found["peak_epoch"]), Edition(*found.get("edition", ())))
-        features = {"memory": outlook.FEATURES, "profile": feature_names(parsed.edition.classes)}
+        features = {
+            "memory": outlook.FEATURES,
+            "profile": feature_names(parsed.edition.classes),
+            "runtime": FEATURE_NAMES,
+        }
         for name, text in parsed.texts.items():
-            if text is None:
-                continue
-            if name == "runtime":
-                preload_runtime(text)
-            else:
+            if text is not None:
                 parse_trees(text, features[name])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise JobfitError(f"the trained models are corrupt: {error!r}") from None

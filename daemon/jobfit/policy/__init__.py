@@ -1,1 +1,15 @@
-"""What may we do about it?"""
+"""What may we do to a job? All of it is here, in the order in which a job meets it.
+
+modes       whether it is observed, advised or enforced, and whether it is in the control group
+traits      what its name and script show of it
+rules       the jobs whose memory is never cut
+holds       when nothing at all is cut
+sizing      the size of a cut; `budget` sets the price of its risk
+guards      when a family, a user or the cluster has had too many failures or slow runs
+slow_start  how many unproven cuts a family may have out
+shortfall   warnings, and the raising of memory, which is opt-in
+time_limit  when the runtime estimate goes into time_min
+idle        advice on CPUs and GPUs
+steering    placement by the site's own rules
+tagging     the tag that carries the decision out, and is enough to undo it
+"""

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 # A mistake costs as much as this many average jobs' memory-hours, when a budget of 1% is exactly spent.
 _PRICE = 1.0
+_PRICED_BUDGET = 0.01
 # In log units: the price rises fast with each mistake over the budget, and falls slowly with each one saved.
 _DEBT_GAIN = 0.25
 _CREDIT_GAIN = 0.05
 # Neither a quiet year nor one bad day is remembered for ever.
 _MOST_DEBT = 40.0
 _STAKES_AVERAGED = 2000
+# The recent risk is that of as many jobs as the budget allows this many mistakes in.
+_RECENT_MISTAKES = 10
 
 
 @dataclass(slots=True)
@@ -18,9 +21,8 @@ class RiskBudget:
     debt: float = 0.0  # Jobs cut too far, less those that the budget allowed.
     open_risk: float = 0.0  # Mistakes to expect of cuts that have not ended.
     open_jobs: int = 0
-    mean_stake: float = 0.0
+    mean_stake: float = 0.0  # In byte-seconds.
     stakes_seen: int = 0
-    # Over about the last ten mistakes' worth of jobs.
     recent_jobs: float = 0.0
     recent_mistakes: float = 0.0
 
@@ -33,7 +35,7 @@ class RiskBudget:
         steering = math.exp((_DEBT_GAIN if debt > 0 else _CREDIT_GAIN) * debt)
         # However small a job, it is cut where its risk is within the budget.
         most = max(1.0, steering) / budget
-        return min(most, _PRICE * (0.01 / budget) * steering * (self.mean_stake or stake) / stake)
+        return min(most, _PRICE * (_PRICED_BUDGET / budget) * steering * (self.mean_stake or stake) / stake)
 
     def weigh(self, stake: float) -> None:
         self.stakes_seen += 1
@@ -46,7 +48,7 @@ class RiskBudget:
 
     def settle(self, cut_too_far: bool, budget: float) -> None:
         self.debt = min(_MOST_DEBT, max(-_MOST_DEBT, self.debt + cut_too_far - budget))
-        keep = 1 - budget / 10
+        keep = 1 - budget / _RECENT_MISTAKES
         self.recent_jobs = self.recent_jobs * keep + 1
         self.recent_mistakes = self.recent_mistakes * keep + cut_too_far
 

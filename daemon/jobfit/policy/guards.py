@@ -9,21 +9,39 @@ from jobfit.units import DAY
 
 _HALF_LIFE_SECONDS = DAY
 _PACE_FADING = 0.975
+# Evidence must stand this far above chance.
+_STANDARD_ERRORS = 3
+# Uncut runs are the yardstick, which follows a change in the work this much faster.
+_UNCUT_WINDOWS = 4
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Scope:
     name: str
     rate_in_budgets: float  # The rate of failures that is to be expected.
     window_jobs: int
     slack_failures: float  # One family's first cuts can all fail at once, which alone must not stop the rest.
-    slower_factor: float
-    fewest_timed: int
+    slower_factor: float = math.inf  # How much longer cut jobs may run than uncut ones.
+    fewest_timed: int = 0  # Runs of each sort, before their runtimes are compared.
 
 
-FAMILY = Scope("family", MOST_RISK_IN_BUDGETS, 40, 2, 1.5, 8)
-USER = Scope("user", MOST_RISK_IN_BUDGETS, 200, 10, math.inf, 0)
-CLUSTER = Scope("cluster", 1, 1000, 15, 1.3, 100)
+FAMILY = Scope(
+    name="family",
+    rate_in_budgets=MOST_RISK_IN_BUDGETS,
+    window_jobs=40,
+    slack_failures=2,
+    slower_factor=1.5,
+    fewest_timed=8,
+)
+USER = Scope(name="user", rate_in_budgets=MOST_RISK_IN_BUDGETS, window_jobs=200, slack_failures=10)
+CLUSTER = Scope(
+    name="cluster",
+    rate_in_budgets=1,
+    window_jobs=1000,
+    slack_failures=15,
+    slower_factor=1.3,
+    fewest_timed=100,
+)
 
 
 @dataclass(slots=True)
@@ -68,14 +86,14 @@ class Guard:
             self.cut_pace.weight *= _PACE_FADING
             if self.cut_pace.weight < scope.fewest_timed:
                 self.cut_pace = Mean()
-        self.uncut_pace.add(log_runtime, scope.window_jobs // 4)
+        self.uncut_pace.add(log_runtime, scope.window_jobs // _UNCUT_WINDOWS)
 
     def holds(self, scope: Scope, budget: float, now: float) -> list[Reason]:
         holds = []
         if self.failures > scope.slack_failures:
             fading = self._fading(now)
             failures, expected = self.failures * fading, self.jobs * fading * scope.rate_in_budgets * budget
-            if failures > expected + 3 * math.sqrt(expected) + scope.slack_failures:
+            if failures > expected + _STANDARD_ERRORS * math.sqrt(expected) + scope.slack_failures:
                 share = min(1.0, self.failures / self.jobs)
                 text = f"{share:.0%} of the {scope.name}'s recent jobs failed after a cut"
                 holds.append(Reason(f"{scope.name}_over_budget", text))
@@ -94,4 +112,6 @@ class Guard:
         excess = cut.value - uncut.value - math.log(scope.slower_factor)
         if excess <= 0 or min(cut.weight, uncut.weight) < scope.fewest_timed:
             return False
-        return excess > 3 * math.sqrt(cut.variance / cut.weight + uncut.variance / uncut.weight)
+        return excess > _STANDARD_ERRORS * math.sqrt(
+            cut.variance / cut.weight + uncut.variance / uncut.weight
+        )

@@ -1,5 +1,6 @@
 """The jobs whose memory is never cut. Each rule has a name that `explain` prints."""
 
+import math
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -79,15 +80,8 @@ def exemptions(
     core_hours = request.cpus * (request.time_limit_seconds or estimate_seconds or 0) / HOUR
     if core_hours > settings.max_core_hours:
         found.append(Reason("core_hours", f"a rerun could cost {core_hours:,.0f} core-hours"))
-    found.extend(_partition_exemptions(request, site))
+    found += _partition_exemptions(request, site)
     return tuple(dict.fromkeys(found))
-
-
-def site_holds(site: Site | None) -> tuple[Reason, ...]:
-    """Why nothing may be cut on this cluster for now."""
-    if site is None:
-        return (Reason("site_unknown", "the cluster's configuration has not been read"),)
-    return tuple(Reason("no_rescue", fault) for fault in site.rescue_faults)
 
 
 def retries_itself(request: Request) -> bool:
@@ -99,16 +93,13 @@ def is_memory_limited(request: Charged, site: Site | None) -> bool:
     """While the site cannot be read, any job may be."""
     if site is None:
         return True
-    limited_qos = site.memory_limited_qos
-    if limited_qos and (
-        (request.qos is None and site.unnamed_qos_may_be_limited)
-        or request.qos in limited_qos
-        or any(partition and partition.qos in limited_qos for partition in partitions_of(request, site))
-    ):
-        return True
-    if site.memory_limited_accounts and (
-        request.account is None or request.account in site.memory_limited_accounts
-    ):
+    limited_qos, limited_accounts = site.memory_limited_qos, site.memory_limited_accounts
+    if limited_qos:
+        if request.qos in limited_qos or (request.qos is None and site.unnamed_qos_may_be_limited):
+            return True
+        if any(partition and partition.qos in limited_qos for partition in partitions_of(request, site)):
+            return True
+    if limited_accounts and (request.account is None or request.account in limited_accounts):
         return True
     return request.user in site.memory_limited_users
 
@@ -137,7 +128,7 @@ def _partition_exemptions(request: Request, site: Site) -> Iterator[Reason]:
     for partition in partitions_of(request, site):
         if partition is None or _exceeds_node(job_bytes / request.nodes, partition):
             yield _INVALID_REQUEST
-        elif partition.exclusive or request.cpus / request.nodes >= (partition.largest_node_cpus or 1 << 32):
+        elif partition.exclusive or request.cpus / request.nodes >= (partition.largest_node_cpus or math.inf):
             yield _WHOLE_NODE
         elif _above(partition.max_memory, MemoryKind.PER_CPU, job_bytes / request.cpus):
             yield _MAX_MEMORY_PER_CPU

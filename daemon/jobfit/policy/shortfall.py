@@ -15,6 +15,8 @@ _RAISE_FACTOR = 1.5
 _SHORT_FACTOR = 1.02
 _FEWEST_RUNS_TO_DOUBT = 5
 _USUALLY = 0.6
+# A run that timed out this near the limit is taken to need more than that.
+_NEAR_LIMIT_SHARE = 0.9
 
 
 def memory_warning(latest_peak_bytes: int, limit_bytes: int) -> Reason | None:
@@ -31,9 +33,8 @@ def time_warning(precedents: Sequence[Precedent], limit_seconds: int | None) -> 
     overruns = 0
     for earlier in precedents[:3]:
         elapsed = earlier.elapsed_seconds or 0
-        overruns += elapsed > limit_seconds or (
-            earlier.state == State.TIMEOUT and elapsed > 0.9 * limit_seconds
-        )
+        was_stopped_here = earlier.state == State.TIMEOUT and elapsed > _NEAR_LIMIT_SHARE * limit_seconds
+        overruns += elapsed > limit_seconds or was_stopped_here
     if overruns < 2:
         return None
     text = f"it may run out of time: its latest runs needed more than {show_seconds(limit_seconds)}"

@@ -7,7 +7,7 @@ from jobfit.records.request import Memory
 from jobfit.settings.engine import SizingSettings
 from jobfit.units import MIB
 
-MOST_RISK_IN_BUDGETS = 5
+MOST_RISK_IN_BUDGETS = 5  # No single cut runs more than this many times the budget's risk.
 # A rerun costs more than one average run: the jobs that outgrow a size tend to be the long ones, and a rerun
 # takes its CPUs again too.
 _RERUN_COST = 3.0

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from jobfit.records.decision import Reason
 from jobfit.units import DAY
 
-FIRST_CUTS = 10
+_FIRST_CUTS = 10
 _MORE_PER_SUCCESS = 2
-# After a failure, nothing is cut for this many rounds of re-fits, so that waiting jobs are restored.
+# After a failure, nothing is cut for the longer of these two, so that waiting jobs are restored.
 _RESTORING_REFITS = 2
 _RESTORING_SECONDS = 60
 # After that, siblings get this much more than the job that failed had, until its rerun shows its true peak.
@@ -34,10 +34,11 @@ class Ramp:
 
     def hold(self, tasks: int, now: float, refit_seconds: float) -> Reason | None:
         """Why so many more tasks may not be cut now."""
-        restoring_seconds = max(_RESTORING_SECONDS, _RESTORING_REFITS * refit_seconds)
-        if self.suspects and abs(now - self.failure_time) < restoring_seconds:
-            return _AWAITING_RERUN
-        allowed = FIRST_CUTS + _MORE_PER_SUCCESS * self.successes
+        if self.suspects:
+            restoring_seconds = max(_RESTORING_SECONDS, _RESTORING_REFITS * refit_seconds)
+            if abs(now - self.failure_time) < restoring_seconds:
+                return _AWAITING_RERUN
+        allowed = _FIRST_CUTS + _MORE_PER_SUCCESS * self.successes
         if self.cuts_out + tasks > allowed:
             return Reason("slow_start", f"its family may have {allowed} cuts out until more have succeeded")
         return None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from jobfit.policy.holds import stopping_hold
 from jobfit.policy.modes import mode_for
 from jobfit.policy.rules import exemptions
 from jobfit.records.decision import Decision, Mode, Placement, Reason
@@ -20,8 +21,6 @@ _TIED_DOWN = {
     Trait.FEDERATED: "it is a federated job",
     Trait.SCRONTAB: "it is a scrontab job",
 }
-# What we know of the cluster may be out of date, or an admin wants nothing changed.
-_STOPPING_HOLDS = frozenset({"paused", "site_unknown", "accounting_stale"})
 
 
 def steer(decision: Decision, site: Site, settings: Settings) -> tuple[Placement | None, Reason | None]:
@@ -40,7 +39,7 @@ def steer(decision: Decision, site: Site, settings: Settings) -> tuple[Placement
         why = f"the mode is {decision.mode}"
     elif decision.control_group:
         why = "it is in the control group"
-    elif hold := next((hold for hold in decision.holds if hold.rule in _STOPPING_HOLDS), None):
+    elif hold := stopping_hold(decision.holds):
         why = hold.text
     else:
         return placement, Reason("steered", f"the site steers {decision.profile} jobs to {placement}")
@@ -123,7 +122,8 @@ def _changes(request: Request, origin: str, target: str, site: Site, settings: S
         yield "it may rely on the default memory, which differs there"
     yield from _time_changes(request.time_limit_seconds, old, new)
     moved = replace(request, partition=target)
-    if mode_for(request, settings.policy) is Mode.ENFORCE is not mode_for(moved, settings.policy):
+    mode_here, mode_there = mode_for(request, settings.policy), mode_for(moved, settings.policy)
+    if mode_here is Mode.ENFORCE and mode_there is not Mode.ENFORCE:
         yield "that partition is not in enforce mode"
     if not set(exemptions(moved, site, settings.policy)) <= set(exemptions(request, site, settings.policy)):
         yield "its memory would be allotted in another way there"

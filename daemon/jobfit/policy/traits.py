@@ -3,6 +3,7 @@
 import hashlib
 import re
 from functools import lru_cache
+from itertools import repeat
 
 from jobfit.records.request import Trait
 from jobfit.settings.policy import PatternSettings
@@ -15,29 +16,38 @@ _WORKFLOW_NAME = re.compile(r"^(nf-|cromwell_|snakejob\.)|[0-9a-f]{8}(-[0-9a-f]{
 _WORKFLOW_COMMENT = re.compile(r"^(rule|group)_\w")
 _WORKFLOW_RETRY = re.compile(r"--attempt[ =]'?([2-9]|[1-9]\d)|/attempt-\d")
 
-_SETS_LIMIT = re.compile(r"slurm_mem_per_(cpu|node)=")
 _LIMIT_MARKS = ("slurm_mem_per_", "memory.max", "memory.limit_in_bytes", "ulimit -m", "scontrol show job")
+
+
+class _Patterns:
+    """The site's patterns, compiled. It hashes by identity, which makes it a cheap key for a cache."""
+
+    def __init__(self, settings: PatternSettings) -> None:
+        self.notebook_names = list(map(re.compile, settings.notebook_names))
+        self.notebook_scripts = list(map(re.compile, settings.notebook_scripts))
+        self.pilot_names = list(map(re.compile, settings.pilot_names))
+        self.pilot_scripts = list(map(re.compile, settings.pilot_scripts))
+        self.submitter_scripts = list(map(re.compile, settings.submitter_scripts))
+
+
+_compiled = lru_cache(maxsize=4)(_Patterns)
 
 
 def text_traits(
     name: str, comment: str | None, script: str | None, patterns: PatternSettings
 ) -> frozenset[Trait]:
-    traits = set(_script_traits(script, patterns)) if script else set()
-    name = name.lower()
-    if _WORKFLOW_NAME.search(name) or (comment and _WORKFLOW_COMMENT.match(comment)):
-        traits.add(Trait.WORKFLOW)
-    if _matches(patterns.notebook_names, name):
-        traits.add(Trait.NOTEBOOK)
-    if _matches(patterns.pilot_names, name):
-        traits.add(Trait.PILOT)
-    return frozenset(traits)
+    compiled = _compiled(patterns)
+    traits = _name_traits(name, compiled)
+    if comment and _WORKFLOW_COMMENT.match(comment):
+        traits |= {Trait.WORKFLOW}
+    return traits | _script_traits(script, compiled) if script else traits
 
 
 def is_workflow_task(script: str) -> bool:
     """The script is an engine's wrapper for one task. A name alone could be the workflow's head job's."""
     if "cromwell-executions/" in script and "/call-" in script:
         return True
-    return any(mark in script for mark in ("# NEXTFLOW TASK", "nxf_main", "--target-jobs"))
+    return "# NEXTFLOW TASK" in script or "nxf_main" in script or "--target-jobs" in script
 
 
 @lru_cache(maxsize=512)
@@ -48,35 +58,46 @@ def script_digest(script: str) -> str:
 
 
 @lru_cache(maxsize=512)
-def _script_traits(script: str, patterns: PatternSettings) -> frozenset[Trait]:
-    text = script.lower()
+def _name_traits(name: str, patterns: _Patterns) -> frozenset[Trait]:
+    name, traits = name.lower(), []
+    if _WORKFLOW_NAME.search(name):
+        traits.append(Trait.WORKFLOW)
+    if _matches(patterns.notebook_names, name):
+        traits.append(Trait.NOTEBOOK)
+    if _matches(patterns.pilot_names, name):
+        traits.append(Trait.PILOT)
+    return frozenset(traits)
+
+
+@lru_cache(maxsize=512)
+def _script_traits(script: str, patterns: _Patterns) -> frozenset[Trait]:
+    text, traits = script.lower(), []
     commands = _COMMENT_LINE.sub("", text).replace("\\\n", " ")
-    is_workflow = is_workflow_task(script)
-    found = {
-        Trait.WORKFLOW: is_workflow,
-        Trait.WORKFLOW_RETRY: is_workflow and _WORKFLOW_RETRY.search(text),
-        Trait.NOTEBOOK: _matches(patterns.notebook_scripts, commands),
-        Trait.PILOT: _matches(patterns.pilot_scripts, commands),
-        # A task's wrapper calls its engine again, which looks like a submitter and is not one.
-        Trait.SUBMITS_JOBS: not is_workflow and _matches(patterns.submitter_scripts, commands),
-        Trait.SIZES_STEPS: _sizes_steps(commands),
-        Trait.READS_LIMIT: any(mark in commands for mark in _LIMIT_MARKS),
-    }
-    return frozenset(trait for trait, present in found.items() if present)
+    # A task's wrapper calls its engine again, which looks like a submitter and is not one.
+    if is_workflow_task(script):
+        traits.append(Trait.WORKFLOW)
+        if _WORKFLOW_RETRY.search(text):
+            traits.append(Trait.WORKFLOW_RETRY)
+    elif _matches(patterns.submitter_scripts, commands):
+        traits.append(Trait.SUBMITS_JOBS)
+    if _matches(patterns.notebook_scripts, commands):
+        traits.append(Trait.NOTEBOOK)
+    if _matches(patterns.pilot_scripts, commands):
+        traits.append(Trait.PILOT)
+    if _sizes_steps(commands):
+        traits.append(Trait.SIZES_STEPS)
+    if any(mark in commands for mark in _LIMIT_MARKS):
+        traits.append(Trait.READS_LIMIT)
+    return frozenset(traits)
 
 
 def _sizes_steps(commands: str) -> bool:
     """An srun that names its own memory is refused once the job holds less than that."""
-    if _SETS_LIMIT.search(commands):
+    if "slurm_mem_per_cpu=" in commands or "slurm_mem_per_node=" in commands:
         return True
     return "--mem" in commands and any("--mem" in line.partition("srun")[2] for line in commands.split("\n"))
 
 
-def _matches(patterns: tuple[str, ...], text: str) -> bool:
+def _matches(patterns: list[re.Pattern[str]], text: str) -> bool:
     # One search a pattern: each then skips ahead by its first letters, which an alternation cannot.
-    return any(pattern.search(text) for pattern in _compiled(patterns))
-
-
-@lru_cache(maxsize=32)
-def _compiled(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
-    return [re.compile(pattern) for pattern in patterns]
+    return any(map(re.Pattern.search, patterns, repeat(text)))

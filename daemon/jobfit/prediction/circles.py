@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jobfit.prediction.family import Kinship
 from jobfit.prediction.memory.peaks import PeakWindow
 from jobfit.prediction.recent import Recent
+from jobfit.prediction.use import busy_cpus, busy_gpus
 from jobfit.records.decision import Precedent
 from jobfit.records.run import FAILED_STATES, Run
 
@@ -49,6 +50,25 @@ class Circle:
     def failed_time_share(self) -> float:
         return self.mean_failed_seconds / self.mean_seconds if self.mean_seconds > 0 else 0.0
 
+    def add(self, run: Run, precedent: Precedent, end_time: int, now: float, averaged_runs: int) -> None:
+        self.runs += 1
+        # Old history that arrives late only takes its share of the whole.
+        is_late = end_time < self.last_end_time <= now
+        weight = 1 / (self.runs if is_late else min(self.runs, averaged_runs))
+        failed, seconds = run.state in FAILED_STATES, precedent.elapsed_seconds
+        self.success_share += weight * ((not failed) - self.success_share)
+        if seconds is not None:
+            self.mean_seconds += weight * (seconds - self.mean_seconds)
+            self.mean_failed_seconds += weight * (seconds * failed - self.mean_failed_seconds)
+            if run.time_limit_seconds:
+                self.mean_limit_share += weight * (seconds / run.time_limit_seconds - self.mean_limit_share)
+        if is_late:
+            return
+        self.last_end_time = end_time
+        # A run with no peak explains little, so it displaces none that has one.
+        if run.peak_memory_bytes or failed or not (self.latest and self.latest[0].peak_memory_bytes):
+            self.latest = (precedent, *self.latest[: _LATEST_PRECEDENTS - 1])
+
 
 class Circles(NamedTuple):
     """A job's circles, where they have any history."""
@@ -82,36 +102,15 @@ class TrackRecord:
         return circle.peaks if circle and circle.peak_epoch == self.peak_epoch else None
 
     def add_run(self, kin: Kinship, run: Run, end_time: int, now: float) -> None:
-        elapsed = None if "elapsed_seconds" in run.doubted else run.elapsed_seconds
         precedent = _precedent(run)
-        failed = run.state in FAILED_STATES
         self.families += kin.family not in self.circles.entries
         for key in dict.fromkeys(kin):
-            circle = self.circles.touch(key, Circle)
-            circle.runs += 1
-            # Old history that arrives late only takes its share of the whole.
-            is_latest = not end_time < circle.last_end_time <= now
-            window = (
-                (_AVERAGED_USER_RUNS if key == kin.user else _AVERAGED_RUNS) if is_latest else circle.runs
-            )
-            weight = 1 / min(circle.runs, window)
-            circle.success_share += weight * ((not failed) - circle.success_share)
-            if elapsed is not None:
-                circle.mean_seconds += weight * (elapsed - circle.mean_seconds)
-                circle.mean_failed_seconds += weight * (elapsed * failed - circle.mean_failed_seconds)
-                if run.time_limit_seconds:
-                    circle.mean_limit_share += weight * (
-                        elapsed / run.time_limit_seconds - circle.mean_limit_share
-                    )
-            if is_latest:
-                circle.last_end_time = end_time
-                # A run with no peak explains little, so it displaces none that has one.
-                latest = circle.latest
-                if run.peak_memory_bytes or failed or not (latest and latest[0].peak_memory_bytes):
-                    circle.latest = (precedent, *latest[: _LATEST_PRECEDENTS - 1])
+            averaged_runs = _AVERAGED_USER_RUNS if key == kin.user else _AVERAGED_RUNS
+            self.circles.touch(key, Circle).add(run, precedent, end_time, now, averaged_runs)
 
-    def add_use(self, kin: Kinship, end_time: int, cpus: float | None, gpus: float | None) -> None:
+    def add_use(self, kin: Kinship, run: Run, end_time: int) -> None:
         """After `add_run`."""
+        cpus, gpus = busy_cpus(run), busy_gpus(run)
         for key in {kin.family, kin.shape}:
             circle = self.circles.get(key)
             if circle and circle.last_end_time == end_time:
@@ -144,5 +143,5 @@ class TrackRecord:
 
 
 def _precedent(run: Run) -> Precedent:
-    elapsed = None if "elapsed_seconds" in run.doubted else run.elapsed_seconds
-    return Precedent(run.job_id, run.end_time, run.state and run.state.value, run.peak_memory_bytes, elapsed)
+    state = run.state and run.state.value
+    return Precedent(run.job_id, run.end_time, state, run.peak_memory_bytes, run.trusted_elapsed_seconds)

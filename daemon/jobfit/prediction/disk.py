@@ -15,6 +15,7 @@ _LEAST_SUCCESSES = 10
 # Siblings fail together, so a large cluster waits until enough of its like have succeeded.
 _TASKS_PER_SUCCESS = 2
 _MARGIN = 2
+_LEAST_BYTES = GIB
 
 
 @dataclass(slots=True)
@@ -28,7 +29,7 @@ class DiskRecord:
     families: Recent[_Family] = field(default_factory=lambda: Recent(_MOST_FAMILIES))
 
     def add_run(self, kin: Kinship, request: Request, run: Run) -> None:
-        if not request.disk_bytes or request.disk_bytes < 2 * GIB:
+        if not request.disk_bytes or request.disk_bytes < 2 * _LEAST_BYTES:
             return
         family = self.families.touch(_key(kin, request.disk_bytes), _Family)
         if run.peak_disk_bytes:
@@ -44,7 +45,7 @@ class DiskRecord:
         if family is None or family.successes < max(_LEAST_SUCCESSES, tasks / _TASKS_PER_SUCCESS):
             return None
         highest_bytes = max(family.peaks_bytes)
-        size_bytes = max(GIB, 1 << (_MARGIN * highest_bytes - 1).bit_length())
+        size_bytes = max(_LEAST_BYTES, 1 << (_MARGIN * highest_bytes - 1).bit_length())
         if 2 * size_bytes > asked_bytes:
             return None
         text = f"{len(family.peaks_bytes)} like jobs used at most {show_bytes(highest_bytes)} of disk"

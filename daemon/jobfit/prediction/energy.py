@@ -35,10 +35,10 @@ class EnergyRecord:
     groups: Recent[_Group] = field(default_factory=lambda: Recent(_MOST_GROUPS))
 
     def add_run(self, request: Request, kin: Kinship, run: Run) -> None:
-        if not run.energy_joules or "energy_joules" in run.doubted:
+        if not run.trusted_energy_joules:
             return
-        joules = run.energy_joules / (run.nodes or request.nodes)
-        seconds = None if "elapsed_seconds" in run.doubted else run.elapsed_seconds
+        joules = run.trusted_energy_joules / (run.nodes or request.nodes)
+        seconds = run.trusted_elapsed_seconds
         for key in _keys(request, kin, run.partition or request.partition):
             group = self.groups.touch(key, _Group)
             group.joules = (*group.joules[1 - _KEPT_RUNS :], joules)

@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jobfit.records.request import Memory, MemoryKind, Request
-from jobfit.units import MIB
+from jobfit.units import MIB, MINUTE
 
 # Keys are kept for long, so a user cannot make them large.
 _LONGEST_NAME = 160
+_CONTEXT_CODES = 4096
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RUN_NAME = re.compile(rf"(?:.*_)?{_UUID}")
 _SNAKEMAKE_RULE = re.compile(r"\b(?:rule|group)_(\S+?)(?:_wildcards_|\s|$)")
@@ -34,7 +35,7 @@ def kinship(request: Request) -> Kinship:
     name = f"{user}/{name_family(request.name, request.comment)}"
     memory = request.memory
     memory_mib = limit_bytes(memory, request.cpus) // MIB if memory else 0
-    minutes = (request.time_limit_seconds or 0) // 60
+    minutes = (request.time_limit_seconds or 0) // MINUTE
     size = f"|{request.cpus}c,{request.gpus}g,{memory_mib}M,{minutes}m"
     shape = name + size
     family = f"{shape}|{request.script_digest}" if request.script_digest else shape
@@ -50,7 +51,9 @@ def limit_bytes(memory: Memory, cpus: int) -> int:
 def context_codes(account: str | None, partition: str | None, modules: tuple[str, ...]) -> tuple[float, ...]:
     """Numbers by which trees can tell these apart."""
     texts = (account, partition, " ".join(modules))
-    return tuple(zlib.crc32(text.encode(errors="replace")) % 4096 if text else math.nan for text in texts)
+    return tuple(
+        zlib.crc32(text.encode(errors="replace")) % _CONTEXT_CODES if text else math.nan for text in texts
+    )
 
 
 def name_family(name: str, comment: str | None = None) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from jobfit.engine.engine import Engine
+from jobfit.engine.reasons import why_uncut
 from jobfit.engine.requests import request_of
 from jobfit.prediction.family import kinship, limit_bytes, name_family
 from jobfit.prediction.memory.peaks import need_bytes
@@ -70,7 +71,7 @@ def advise_step(name: str, runs: list[Run], engine: Engine, settings: SizingSett
     """One size serves a whole run of the workflow, and all its users, so it is the largest that any needs."""
     latest = [(run, request_of(run, find_tag(run.tag))) for run in runs[-_LATEST_RUNS:]]
     usual = _usual_requests([request for _, request in latest])
-    request = max(usual or [latest[-1][1]], key=lambda request: request.memory_bytes or 0)
+    request = max(usual or [latest[-1][1]], key=lambda each: each.memory_bytes or 0)
     asked = request.memory
     needs = sorted(need for run, _ in latest if (need := need_bytes(run, asked.kind if asked else None)))
     # The next run of the workflow is taken to come a day later, when the order of these tasks says little.
@@ -86,21 +87,20 @@ def advise_step(name: str, runs: list[Run], engine: Engine, settings: SizingSett
     elif not usual:
         why = "its tasks ask for different sizes"
     elif refused := next((decision for decision in decisions if decision.grant is None), None):
-        why = refused.reasons[-1].text
+        why = why_uncut(refused).text
     else:
+        covered_bytes = needs[math.ceil((1 - settings.risk_budget) * len(needs)) - 1] * _MARGIN
         asked_bytes = asked.job_bytes(request.nodes, request.cpus)
-        covered = needs[math.ceil((1 - settings.risk_budget) * len(needs)) - 1] * _MARGIN
         fitted_bytes = max(
-            math.ceil(covered * asked_bytes / limit_bytes(asked, request.cpus)),
+            math.ceil(covered_bytes * asked_bytes / limit_bytes(asked, request.cpus)),
             *(decision.memory_bytes or 0 for decision in decisions),
         )
-        largest_bytes = max(other.memory_bytes or 0 for _, other in latest)
         if fitted_bytes >= asked_bytes * (1 - settings.least_saving):
             why = "its largest tasks need about what it asks for"
         else:
-            units = asked_bytes // asked.unit_bytes
-            sizes = dict.fromkeys((fitted_bytes, asked_bytes, largest_bytes))
-            attempts = tuple(Memory(asked.kind, -(-size // (units * MIB)) * MIB) for size in sizes)
+            largest_bytes = max(other.memory_bytes or 0 for _, other in latest)
+            sizes_bytes = dict.fromkeys((fitted_bytes, asked_bytes, largest_bytes))
+            attempts = tuple(_in_whole_mib(size, asked, request) for size in sizes_bytes)
     return StepAdvice(
         name=name,
         runs=len(latest),
@@ -110,6 +110,12 @@ def advise_step(name: str, runs: list[Run], engine: Engine, settings: SizingSett
         estimate_seconds=max((decision.estimate_seconds or 0 for decision in decisions), default=0) or None,
         why_unchanged=why,
     )
+
+
+def _in_whole_mib(job_bytes: int, asked: Memory, request: Request) -> Memory:
+    """Of the kind that was asked for, and rounded up."""
+    units = asked.job_bytes(request.nodes, request.cpus) // asked.unit_bytes
+    return Memory(asked.kind, -(-job_bytes // (units * MIB)) * MIB)
 
 
 def _usual_requests(requests: list[Request]) -> list[Request]:

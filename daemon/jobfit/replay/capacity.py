@@ -14,7 +14,7 @@ from jobfit.replay.estimates import known_runtime_seconds
 from jobfit.replay.nodes import NodeJob, fits_cluster, simulate_nodes
 from jobfit.units import DAY, HOUR, MINUTE
 
-MOST_JOBS = 50_000
+_MOST_JOBS = 50_000
 # Throughput is measured until this share of the jobs has started: after that the queue runs dry.
 _FULL_QUEUE_SHARE = 0.9
 # A smaller change than this is within the simulation's noise.
@@ -27,6 +27,9 @@ class Scenario(StrEnum):
     ENFORCED_WITH_ESTIMATES = "enforced_with_estimates"
     ALL_FITTED = "all_fitted"
     UNLIMITED_MEMORY = "unlimited_memory"
+
+
+_TODAY_AND_BEST = (Scenario.REQUESTED, Scenario.UNLIMITED_MEMORY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,30 +54,27 @@ class Capacity:
 
     @property
     def memory_lengthens_waits(self) -> bool:
-        today, best = (self.outcomes[s].mean_wait_seconds for s in _TODAY_AND_BEST)
+        today, best = (self.outcomes[each].mean_wait_seconds for each in _TODAY_AND_BEST)
         return today - best > max(MINUTE, _NOTABLE_CHANGE * today)
 
     @property
     def memory_limits_throughput(self) -> bool:
-        today, best = (self.outcomes[s].full_queue_jobs_per_day for s in _TODAY_AND_BEST)
+        today, best = (self.outcomes[each].full_queue_jobs_per_day for each in _TODAY_AND_BEST)
         return today is not None and (best is None or best > today * (1 + _NOTABLE_CHANGE))
-
-
-_TODAY_AND_BEST = (Scenario.REQUESTED, Scenario.UNLIMITED_MEMORY)
 
 
 def simulate_capacity(
     replayed: Sequence[ReplayedJob],
     cluster: Sequence[NodeGroup],
-    progress: Callable[[int], None] = lambda scenarios: None,
+    progress: Callable[[int], None] = lambda _: None,
 ) -> Capacity | None:
-    """None where no job has a runtime and fits the nodes."""
+    """None where no job has a runtime and fits the nodes. `progress` is told how many scenarios are done."""
     ran = [
         job
         for job in replayed
         if known_runtime_seconds(job.run) and job.run.cpus and job.run.submit_time is not None
     ]
-    latest = ran[-MOST_JOBS:]
+    latest = ran[-_MOST_JOBS:]
     placed = [(job, asked) for job in latest if (asked := _as_requested(job, tuple(cluster)))]
     if not placed:
         return None
@@ -82,6 +82,7 @@ def simulate_capacity(
     simulated: list[tuple[list[NodeJob], Outcome]] = []
     for scenario in Scenario:
         jobs = [_under(scenario, job, asked) for job, asked in placed]
+        # Scenarios often come to the same jobs, and a simulation is slow.
         outcome = next((known for same, known in simulated if same == jobs), None) or _outcome(jobs, cluster)
         simulated.append((jobs, outcome))
         outcomes[scenario] = outcome

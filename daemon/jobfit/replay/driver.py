@@ -2,10 +2,12 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from jobfit import events
+from jobfit.engine.endings import INTERRUPTED_STATES
 from jobfit.engine.engine import Engine
 from jobfit.engine.requests import request_of
 from jobfit.engine.training import Retrain, train
@@ -25,6 +27,9 @@ _REQUEUE_SECONDS = 120  # Slurm holds a requeued job for this long.
 _PROGRESS_EVERY = 1000
 # Within one second, what is learned comes before what is decided.
 _LEARN, _DECIDE, _START = range(3)
+
+# A story yields each moment at which it goes on: a time, and one of those three.
+_Story = Iterator[tuple[float, int]]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -91,12 +96,12 @@ class Driver:
         self._settings = settings
         self._train = trainer
         self._enforcing = settings.policy.mode is Mode.ENFORCE
-        self._agenda: list[tuple[float, int, int, Iterator[tuple[float, int]]]] = []
+        self._agenda: list[tuple[float, int, int, _Story]] = []
         self._order = itertools.count()
-        self._accounting_time = -float("inf")
+        self._accounting_time = -math.inf
 
     def play(self, runs: Iterable[Run], progress: Callable[[int], None] | None = None) -> list[ReplayedJob]:
-        ordered: Sequence[Run] = sorted(runs, key=submit_time)
+        ordered = sorted(runs, key=submit_time)
         distrust_peaks = peaks_repeat_requests(ordered)
         if ordered and self._enforcing:
             first = submit_time(ordered[0])
@@ -107,7 +112,7 @@ class Driver:
                 progress(number)
             self._advance((submit_time(run), _START))
             self._step(self._life(f"{number:016x}", without_peak(run) if distrust_peaks else run, jobs))
-        self._advance((float("inf"), _START))
+        self._advance((math.inf, _START))
         if progress:
             progress(len(jobs))
         return jobs
@@ -117,12 +122,11 @@ class Driver:
         while agenda and agenda[0] < until:
             self._step(heapq.heappop(agenda)[3])
 
-    def _step(self, story: Iterator[tuple[float, int]]) -> None:
-        """A story yields the moment at which it goes on."""
+    def _step(self, story: _Story) -> None:
         if moment := next(story, None):
             heapq.heappush(self._agenda, (*moment, next(self._order), story))
 
-    def _life(self, decision_id: str, run: Run, jobs: list[ReplayedJob]) -> Iterator[tuple[float, int]]:
+    def _life(self, decision_id: str, run: Run, jobs: list[ReplayedJob]) -> _Story:
         handle, delays = self._engine.handle, self._settings.daemon
         request = request_of(run, find_tag(run.tag), self._settings.patterns)
         submitted = submit_time(run)
@@ -132,22 +136,22 @@ class Driver:
         jobs.append(job)
         held = self._apply(decision, job)
 
-        elapsed = run.elapsed_seconds or 0
-        start = run.start_time if run.start_time is not None else run.end_time and run.end_time - elapsed
+        start = _start_time(run)
         if start is None:
             handle(events.Released(submitted, submitted, decision_id))
             return
-        start = max(start, submitted)
         if (refit := start - delays.refit_seconds) > submitted:
             yield refit, _DECIDE
             held = self._apply(self._decide(events.Waiting(refit, refit, decision_id, held)), job)
         yield start, _START
         handle(events.Started(start, start, decision_id, held))
-        if run.state in UNFINISHED_STATES or (run.end_time is None and run.elapsed_seconds is None):
-            return
+        if (end := _end_time(run, start)) is not None:
+            yield from self._ending(decision_id, job, held, end)
 
-        end = max(run.end_time or 0, start + elapsed if run.end_time is None else start)
-        yield end + delays.accounting_seconds, _LEARN
+    def _ending(self, decision_id: str, job: ReplayedJob, held: Memory | None, end: int) -> _Story:
+        run, request = job.run, job.request
+        handle, delay_seconds = self._engine.handle, self._settings.daemon.accounting_seconds
+        yield end + delay_seconds, _LEARN
         fails_anyway = run.state in FAILED_STATES and not job.cut_too_far
         if fails_anyway and not job.enforceable:
             held = request.memory  # Its user cut it on advice, so nobody takes the failure for ours.
@@ -156,20 +160,19 @@ class Driver:
         tag = Tag(decision_id, request.memory, held.unit_bytes if held else 0, 0, state)
         if held and is_cut and (job.cut_too_far or fails_anyway):
             self._ended(end, _first_attempt(job, tag, held))
-            handle(events.Rescued(end, end + delays.accounting_seconds, decision_id, run.job_id))
+            handle(events.Rescued(end, end + delay_seconds, decision_id, run.job_id))
             start = end + _REQUEUE_SECONDS
-            end = start + elapsed
-            yield end + delays.accounting_seconds, _LEARN
+            end = start + (run.elapsed_seconds or 0)
+            yield end + delay_seconds, _LEARN
             rescued, asked = str(tag.restored(TagState.RESCUED)), request.memory_bytes
             run = replace(run, tag=rescued, start_time=start, end_time=end, requested_memory_bytes=asked)
         else:
-            run = replace(
-                run, tag=str(tag), requested_memory_bytes=job.memory_bytes if is_cut else request.memory_bytes
-            )
+            held_bytes = job.memory_bytes if is_cut else request.memory_bytes
+            run = replace(run, tag=str(tag), requested_memory_bytes=held_bytes)
         self._ended(end, run)
-        if run.state in (State.REQUEUED, State.RESIZING):
+        if run.state in INTERRUPTED_STATES:
             # The history lists its next attempt as a job of its own.
-            handle(events.Released(end, end + delays.accounting_seconds, decision_id))
+            handle(events.Released(end, end + delay_seconds, decision_id))
 
     def _decide(self, event: events.Submitted | events.Waiting) -> Decision:
         now, settings = event.time, self._settings
@@ -193,9 +196,24 @@ class Driver:
             if isinstance(action, Retrain):
                 self._step(self._training(action, learned + _TRAINING_SECONDS))
 
-    def _training(self, retrain: Retrain, done: float) -> Iterator[tuple[float, int]]:
+    def _training(self, retrain: Retrain, done: float) -> _Story:
         yield done, _LEARN
         self._engine.handle(events.Trained(done, done, self._train(retrain)))
+
+
+def _start_time(run: Run) -> int | None:
+    start = run.start_time
+    if start is None:
+        start = run.end_time and run.end_time - (run.elapsed_seconds or 0)
+    return None if start is None else max(start, submit_time(run))
+
+
+def _end_time(run: Run, start: int) -> int | None:
+    if run.state in UNFINISHED_STATES:
+        return None
+    if run.end_time is not None:
+        return max(run.end_time, start)
+    return None if run.elapsed_seconds is None else start + run.elapsed_seconds
 
 
 def _as_submitted(run: Run, decision: Decision) -> ReplayedJob:
@@ -213,8 +231,7 @@ def _as_submitted(run: Run, decision: Decision) -> ReplayedJob:
     need = need_bytes(run, asked.kind) if asked else None
     if asked and asked_bytes and need:
         job.need_bytes = min(asked_bytes, need * asked_bytes // limit_bytes(asked, request.cpus))
-        peak = None if "peak_memory_bytes" in run.doubted else run.peak_memory_bytes
-        job.peak_bytes = min(peak or job.need_bytes, job.need_bytes)
+        job.peak_bytes = min(run.trusted_peak_memory_bytes or job.need_bytes, job.need_bytes)
     return job
 
 

@@ -35,7 +35,7 @@ class Backfilling:
 
 
 def known_runtime_seconds(run: Run) -> int | None:
-    return None if run.state in UNFINISHED_STATES or "elapsed_seconds" in run.doubted else run.elapsed_seconds
+    return None if run.state in UNFINISHED_STATES else run.trusted_elapsed_seconds
 
 
 def mean_of_last_two(runs: Sequence[Run], delay_seconds: float) -> list[int | None]:

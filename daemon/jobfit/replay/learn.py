@@ -29,7 +29,7 @@ def learn_history(runs: Iterable[Run], settings: Settings, profiles: ProfileSet 
             engine.handle(Ended(engine.state.now, engine.state.now, run))
     for retrain in retrains:
         engine.handle(Trained(engine.state.now, engine.state.now, train(retrain)))
-    for decision_id in engine.open_decision_ids():
+    for decision_id in list(engine.state.ledger.open):
         engine.state.ledger.close(decision_id)
     engine.configure(settings)
     return engine

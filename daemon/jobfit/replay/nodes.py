@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from jobfit.arrays import Integers, Mask
 from jobfit.formats.slurm.sinfo import NodeGroup
 
 # Slurm's defaults: bf_interval and bf_max_job_test.
 BACKFILL_SECONDS = 30
-BACKFILL_DEPTH = 500
+_BACKFILL_DEPTH = 500
 
-Amounts = NDArray[np.int64]
+_NODES, _CPUS, _BYTES, _ESTIMATE = range(4)  # The columns of a cluster's `needs`.
 
 
 class NodeJob(NamedTuple):
@@ -32,9 +32,10 @@ class NodeJob(NamedTuple):
 
 def fits_cluster(job: NodeJob, cluster: Sequence[NodeGroup]) -> bool:
     node_bytes = max(job.node_bytes, job.rerun_node_bytes or 0)
-    return job.nodes <= sum(
-        g.nodes for g in cluster if g.cpus >= job.node_cpus and g.memory_bytes >= node_bytes
+    large_enough = (
+        group for group in cluster if group.cpus >= job.node_cpus and group.memory_bytes >= node_bytes
     )
+    return job.nodes <= sum(group.nodes for group in large_enough)
 
 
 def simulate_nodes(jobs: Sequence[NodeJob], cluster: Sequence[NodeGroup]) -> list[int]:
@@ -46,10 +47,10 @@ class _Cluster:
     def __init__(self, jobs: Sequence[NodeJob], cluster: Sequence[NodeGroup]) -> None:
         self.jobs = list(jobs)
         counts = [group.nodes for group in cluster]
-        self.free_cpus: Amounts = np.repeat([group.cpus for group in cluster], counts)
-        self.free_bytes: Amounts = np.repeat([group.memory_bytes for group in cluster], counts)
-        self.needs: Amounts = np.array(
-            [(j.nodes, j.node_cpus, j.node_bytes, j.estimate_seconds) for j in jobs]
+        self.free_cpus: Integers = np.repeat([group.cpus for group in cluster], counts)
+        self.free_bytes: Integers = np.repeat([group.memory_bytes for group in cluster], counts)
+        self.needs: Integers = np.array(
+            [(job.nodes, job.node_cpus, job.node_bytes, job.estimate_seconds) for job in jobs]
         )
         self.starts = [0] * len(jobs)
         self.queue: list[int] = []
@@ -80,7 +81,7 @@ class _Cluster:
         return self.starts
 
     def _backfill(self, now: int) -> bool:
-        waiting = np.array(self.queue[1:BACKFILL_DEPTH])
+        waiting = np.array(self.queue[1:_BACKFILL_DEPTH])
         waiting = waiting[self._could_start(waiting, self.free_cpus, self.free_bytes)]
         if not len(waiting):
             return False
@@ -90,7 +91,7 @@ class _Cluster:
             # A job that is still running at the reserved time may take only what the reservation spares.
             free = self.free_cpus, self.free_bytes
             spare = np.minimum(self.free_cpus, spare_cpus), np.minimum(self.free_bytes, spare_bytes)
-            in_time = self.needs[waiting, 3] <= reserved_time - now
+            in_time = self.needs[waiting, _ESTIMATE] <= reserved_time - now
             waiting = waiting[
                 np.where(in_time, self._could_start(waiting, *free), self._could_start(waiting, *spare))
             ]
@@ -108,13 +109,13 @@ class _Cluster:
             started = True
         return started
 
-    def _could_start(self, indexes: Amounts, cpus: Amounts, memory: Amounts) -> NDArray[np.bool_]:
+    def _could_start(self, indexes: Integers, cpus: Integers, memory: Integers) -> Mask:
         needs, open_nodes = self.needs[indexes], cpus > 0
-        fits = (needs[:, 1] <= cpus[open_nodes, None]) & (needs[:, 2] <= memory[open_nodes, None])
-        enough: NDArray[np.bool_] = fits.sum(axis=0) >= needs[:, 0]
+        fits = (needs[:, _CPUS] <= cpus[open_nodes, None]) & (needs[:, _BYTES] <= memory[open_nodes, None])
+        enough: Mask = fits.sum(axis=0) >= needs[:, _NODES]
         return enough
 
-    def _reserve(self, head: NodeJob, now: int) -> tuple[int, Amounts, Amounts]:
+    def _reserve(self, head: NodeJob, now: int) -> tuple[int, Integers, Integers]:
         """When the first waiting job can start by the plan, and what it leaves on each node."""
         while self.plan[0][0] <= now:
             index = self.plan.pop(0)[1]
@@ -136,7 +137,7 @@ class _Cluster:
             memory[node] -= head.node_bytes
         return reserved_time, np.array(cpus), np.array(memory)
 
-    def _try_start(self, index: int, cpus: Amounts, memory: Amounts, now: int) -> bool:
+    def _try_start(self, index: int, cpus: Integers, memory: Integers, now: int) -> bool:
         job = self.jobs[index]
         fitting = _fitting(job, cpus, memory)
         if len(fitting) < job.nodes:
@@ -156,7 +157,7 @@ class _Cluster:
         job = self.jobs[index]
         if job.rerun_node_bytes is not None:
             self.jobs[index] = job._replace(node_bytes=job.rerun_node_bytes, rerun_node_bytes=None)
-            self.needs[index, 2] = job.rerun_node_bytes
+            self.needs[index, _BYTES] = job.rerun_node_bytes
             insort(self.queue, index)
 
     def _release(self, index: int, sign: int) -> None:
@@ -170,5 +171,5 @@ class _Cluster:
         insort(self.plan, (end_time, index))
 
 
-def _fitting(job: NodeJob, cpus: Amounts, memory: Amounts) -> Amounts:
+def _fitting(job: NodeJob, cpus: Integers, memory: Integers) -> Integers:
     return ((cpus >= job.node_cpus) & (memory >= job.node_bytes)).nonzero()[0]

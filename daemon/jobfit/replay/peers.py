@@ -19,32 +19,35 @@ from jobfit.units import MIB
 
 _FEWEST_RUNS = 3
 _LEAST_BYTES = 256 * MIB
+# The spread rule leaves some room above even the steadiest peaks.
+_LEAST_FACTOR = 1.02
+_LEAST_SPREAD = 0.03
 
 
 @dataclass(slots=True)
 class Peaks:
     count: int = 0
-    highest: int = 0
+    highest_bytes: int = 0
     log_sum: float = 0.0
     log_square_sum: float = 0.0
     ramp: Ramp = field(default_factory=Ramp)
 
     def add(self, peak_bytes: int) -> None:
         self.count += 1
-        self.highest = max(self.highest, peak_bytes)
+        self.highest_bytes = max(self.highest_bytes, peak_bytes)
         self.log_sum += math.log(peak_bytes)
         self.log_square_sum += math.log(peak_bytes) ** 2
 
 
 def peak_plus(peaks: Peaks, margin: float = 0.15) -> float:
     """The rule of Robusta KRR."""
-    return peaks.highest * (1 + margin)
+    return peaks.highest_bytes * (1 + margin)
 
 
 def spread(peaks: Peaks, width: float = 15.0) -> float:
     """The peak, with a margin that grows with the spread and shrinks with the count."""
     variance = max(0.0, peaks.log_square_sum / peaks.count - (peaks.log_sum / peaks.count) ** 2)
-    return peaks.highest * (1.02 + width * (math.sqrt(variance) + 0.03) / peaks.count)
+    return peaks.highest_bytes * (_LEAST_FACTOR + width * (math.sqrt(variance) + _LEAST_SPREAD) / peaks.count)
 
 
 def rule_grants(

@@ -71,14 +71,14 @@ def score_memory(jobs: Sequence[ReplayedJob], grants: Sequence[int | None] | Non
     too_far_of: Counter[str] = Counter()
     cut_jobs = needless_reruns = 0
     run_hours = too_far_hours = requested = used = held = needless = 0.0
-    for job, grant in zip(
-        jobs, [job.memory_bytes for job in jobs] if grants is None else grants, strict=True
-    ):
+    if grants is None:
+        grants = [job.memory_bytes for job in jobs]
+    for job, grant in zip(jobs, grants, strict=True):
         asked = job.request.memory_bytes
         if not asked or job.peak_bytes is None or job.need_bytes is None:
             continue
         grant = asked if grant is None else grant
-        hours = 0 if "elapsed_seconds" in job.run.doubted else (job.run.elapsed_seconds or 0) / HOUR
+        hours = (job.run.trusted_elapsed_seconds or 0) / HOUR
         jobs_of[job.request.user] += 1
         cut_jobs += grant < asked
         run_hours += hours

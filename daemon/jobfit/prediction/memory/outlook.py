@@ -6,7 +6,10 @@ how that rule fared on this cluster correct its log-odds. A new family gets a vo
 
 import math
 import struct
+from bisect import bisect_left
+from collections.abc import Sequence
 from enum import IntEnum
+from statistics import median_low
 from typing import NamedTuple
 
 from jobfit.prediction.circles import Circle, Circles, TrackRecord
@@ -14,6 +17,7 @@ from jobfit.prediction.family import context_codes
 from jobfit.prediction.memory.peaks import PeakWindow
 from jobfit.prediction.trees import Trees
 from jobfit.records.request import Request, Trait
+from jobfit.units import MINUTE
 
 # Each rung keeps this share of the gap between the usual peak and the request.
 LADDER = (0.85, 0.7, 0.56, 0.44, 0.32, 0.21, 0.13, 0.07, 0.035, 0.015)
@@ -28,12 +32,14 @@ EVIDENCE_WIDTH = len(JOB_FEATURES) + len(LADDER) * len(RUNG_FEATURES)
 
 _JOB_ROW = struct.Struct(f"{len(JOB_FEATURES)}f")
 _RUNG_ROW = struct.Struct(f"{len(RUNG_FEATURES)}f")
+_USUAL_QUANTILE = 0.75
+_LATEST_PEAKS = 3
 _FEWEST_SCRIPT_RUNS = 3
 # Each family gives only one example of its first runs, too few to learn from: there the rule wins.
 _FEWEST_RUNS_FOR_TREES = 8
 
 # A job of which nothing is known outgrows a share x of its request with a chance of
-# floor + scale * (1 - x) ** power. These too are rounded from a maximum-likelihood fit.
+# floor + scale * (1 - x) ** power. These are rounded from a maximum-likelihood fit.
 _STRANGER_FLOOR = 0.03
 _STRANGER_SCALE = 0.47
 _STRANGER_POWER = 2.7
@@ -45,7 +51,7 @@ _VOTING_MARGIN = 0.05
 # Someone who asks for more than before may know why, so old peaks grow by this power of the request's growth.
 _GROWTH_POWER = 0.3
 # A workflow's new process is another program. Its first tasks all stand or fall on one guess, so it is mild.
-_MILDEST_WORKFLOW_GUESS = 0.72
+_WORKFLOW_GUESSES = (0.85, 0.72)  # Shares of its request.
 
 
 class Basis(IntEnum):
@@ -61,6 +67,7 @@ class Outlook(NamedTuple):
     basis: Basis
     circle: Circle
     runs: int
+    limit_bytes: int  # The request. All sizes are counted as `family.limit_bytes` counts.
     typical_bytes: int
     highest_bytes: int
     latest_bytes: int  # The middle one of the last three peaks.
@@ -77,7 +84,18 @@ class Moment(NamedTuple):
     idle_time: int  # Since one last ended, on a scale of powers of four.
 
 
-def outlook(
+_QUIET = Moment(0, 0)
+
+
+def moment_of(like: Circle | None, start_times: Sequence[float], now: float) -> Moment:
+    """`start_times` are those of the job's running siblings, in order."""
+    if like is None:
+        return _QUIET
+    idle_minutes = int(max(0, now - like.last_end_time) / MINUTE)
+    return Moment(bisect_left(start_times, now - like.mean_seconds), idle_minutes.bit_length() // 2)
+
+
+def memory_outlook(
     request: Request,
     limit_bytes: int,
     circles: Circles,
@@ -86,71 +104,85 @@ def outlook(
     model: Trees | None,
     most_risk: float,
 ) -> Outlook | None:
-    """None where no job of this user has a known peak."""
-    script, shape, name, user, same_request = map(record.peaks, circles)
-    if script and (script.seen >= _FEWEST_SCRIPT_RUNS or not shape):
-        basis, near, circle = Basis.FAMILY, script, circles.family
-    elif shape:
-        basis, near, circle = Basis.FAMILY, shape, circles.shape
-    elif name:
-        basis, near, circle = Basis.NAME, name, circles.name
-    elif same_request:
-        basis, near, circle = Basis.REQUEST, same_request, circles.request
-    elif user:
-        basis, near, circle = Basis.USER, user, circles.user
-    else:
+    """None where no job of this user has a known peak. Sizes with no unit in their name are logarithms."""
+    closest = _closest_with_peaks(circles, record)
+    if closest is None:
         return None
-    assert circle is not None
-
+    basis, circle, peaks = closest
+    name = record.peaks(circles.name)
     limit = math.log(limit_bytes)
     is_workflow = Trait.WORKFLOW in request.traits
     # A workflow changes a request only for a reason.
     growth = max(0.0, limit - name.mean_limit) * (1 if is_workflow else _GROWTH_POWER) if name else 0.0
-    unit = limit if basis is Basis.USER else 0.0
-    usual_bytes = math.exp(near.quantile(0.75) + unit + (growth if basis is Basis.NAME else 0))
-    gap_bytes = limit_bytes - usual_bytes
-    sizes_bytes = [usual_bytes + share * gap_bytes for share in LADDER] if gap_bytes > 0 else []
+    unit = limit if basis is Basis.USER else 0.0  # A user's peaks are shares of their requests.
+
     if is_workflow and basis > Basis.NAME:
-        sizes_bytes = [0.85 * limit_bytes, _MILDEST_WORKFLOW_GUESS * limit_bytes]
+        sizes_bytes = [share * limit_bytes for share in _WORKFLOW_GUESSES]
+    else:
+        usual_bytes = math.exp(
+            peaks.quantile(_USUAL_QUANTILE) + unit + (growth if basis is Basis.NAME else 0)
+        )
+        gap_bytes = limit_bytes - usual_bytes
+        sizes_bytes = [usual_bytes + share * gap_bytes for share in LADDER] if gap_bytes > 0 else []
     sizes = list(map(math.log, sizes_bytes))
 
-    evidence = None
     risks = [
         _STRANGER_FLOOR + _STRANGER_SCALE * (1 - size / limit_bytes) ** _STRANGER_POWER
         for size in sizes_bytes
     ]
-    has_runs = basis is Basis.FAMILY and near.seen >= _FEWEST_RUNS_FOR_TREES
-    if not has_runs:
+    is_established = basis is Basis.FAMILY and peaks.seen >= _FEWEST_RUNS_FOR_TREES
+    if not is_established:
         voters = [(name, _NAME_VOTES, growth)]
         if not is_workflow:
-            voters += [(user, _USER_VOTES, limit), (same_request, _REQUEST_VOTES, 0.0)]
+            voters.append((record.peaks(circles.user), _USER_VOTES, limit))
+            voters.append((record.peaks(circles.request), _REQUEST_VOTES, 0.0))
         voted = _vote(risks, sizes, voters)
-        # The vote includes the family's own peaks, which a stranger ignores.
-        risks = [(a + b) / 2 for a, b in zip(risks, voted, strict=True)] if basis is Basis.FAMILY else voted
+        if basis is Basis.FAMILY:  # The vote includes the family's own peaks, which a stranger ignores.
+            voted = [(guess + vote) / 2 for guess, vote in zip(risks, voted, strict=True)]
+        risks = voted
     if basis is Basis.FAMILY:
-        risks = near.chances_above(sizes, moment.overdue, risks)
-    if has_runs and sizes:
-        job_row = _job_row(request, limit, circle, near, moment)
-        risks, evidence = _corrected(risks, sizes, limit, job_row, near, name or near, model, most_risk)
+        risks = peaks.chances_above(sizes, moment.overdue, risks)
+    evidence = None
+    if is_established and sizes:
+        job_row = _job_row(request, limit, circle, peaks, moment)
+        risks, evidence = _corrected(risks, sizes, limit, job_row, peaks, name or peaks, model, most_risk)
 
-    last_three = sorted(near.by_time[-3:])
     return Outlook(
-        basis,
-        circle,
-        len(near.by_size),
-        round(math.exp(near.quantile(0.5) + unit)),
-        round(math.exp(near.by_size[-1] + unit)),
-        round(math.exp(last_three[(len(last_three) - 1) // 2] + unit)),
-        sizes_bytes,
-        risks,
-        has_runs and moment.overdue < near.seen,
-        evidence,
+        basis=basis,
+        circle=circle,
+        runs=len(peaks.by_size),
+        limit_bytes=limit_bytes,
+        typical_bytes=round(math.exp(peaks.quantile(0.5) + unit)),
+        highest_bytes=round(math.exp(peaks.by_size[-1] + unit)),
+        latest_bytes=round(math.exp(median_low(peaks.by_time[-_LATEST_PEAKS:]) + unit)),
+        sizes_bytes=sizes_bytes,
+        risks=risks,
+        is_known=is_established and moment.overdue < peaks.seen,
+        evidence=evidence,
     )
+
+
+def _closest_with_peaks(circles: Circles, record: TrackRecord) -> tuple[Basis, Circle, PeakWindow] | None:
+    script = record.peaks(circles.family)
+    # A script's first runs say less than all those of its name and request.
+    is_script_new = script and script.seen < _FEWEST_SCRIPT_RUNS and record.peaks(circles.shape)
+    narrowest_first = (
+        (Basis.FAMILY, None if is_script_new else circles.family),
+        (Basis.FAMILY, circles.shape),
+        (Basis.NAME, circles.name),
+        (Basis.REQUEST, circles.request),
+        (Basis.USER, circles.user),
+    )
+    for basis, circle in narrowest_first:
+        if circle and (peaks := record.peaks(circle)):
+            return basis, circle, peaks
+    return None
 
 
 def _vote(
     guesses: list[float], sizes: list[float], voters: list[tuple[PeakWindow | None, tuple[int, int], float]]
 ) -> list[float]:
+    """A voter is a circle's peaks, its votes, and the shift that makes its peaks this job's."""
     sums, all_votes = guesses, 1.0
     for window, (most_votes, half_runs), shift in voters:
         if window:
@@ -169,7 +201,7 @@ def _job_row(request: Request, limit: float, circle: Circle, window: PeakWindow,
         *context_codes(request.account, request.partition, request.modules),
         window.seen,
         window.step(),
-        window.quantile(0.75) - limit,
+        window.quantile(_USUAL_QUANTILE) - limit,
         moment.idle_time,
         moment.overdue,
         circle.mean_limit_share,
@@ -187,7 +219,7 @@ def _corrected(
     model: Trees | None,
     most_risk: float,
 ) -> tuple[list[float], bytes]:
-    highest, recent, name_highest = window.by_size[-1], max(window.by_time[-3:]), name.by_size[-1]
+    highest, recent, name_highest = window.by_size[-1], max(window.by_time[-_LATEST_PEAKS:]), name.by_size[-1]
     log_odds = [math.log(chance / (1 - chance)) for chance in chances]
     rows = [
         _RUNG_ROW.pack(size - limit, odds, size - highest, size - recent, size - name_highest)

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import PeakKind, Run, State
 
-WINDOW = 100
+_WINDOW = 100
+_AVERAGED_LIMITS = 12
 
 # How far a new record passes the old one, in log units. The least step covers the creep of a steady family.
 _LEAST_STEP = 0.015
 _LONE_RUN_STEP = 0.1
 _STEP_PER_REACH = 2.3
 _STEP_PER_RANGE = 0.02
+# The chance of a new record, where that of any other rank is 1.
+_RECORD_RANKS = 0.9
 # Small jobs end first. While most siblings are overdue, the peaks so far are likely to be the low ones.
 _OVERDUE_FACTOR = 3.0
 _OVERDUE_STEP = 0.3
@@ -25,9 +28,7 @@ def need_bytes(run: Run, kind: MemoryKind | None) -> int | None:
     """The least limit, as `family.limit_bytes` counts it, under which the run's heaviest node fits."""
     if run.peak_node_memory_bytes and "peak_node_memory_bytes" not in run.doubted:
         return run.peak_node_memory_bytes * ((run.nodes or 1) if kind is MemoryKind.PER_CPU else 1)
-    if run.peak_memory_bytes and "peak_memory_bytes" not in run.doubted:
-        return run.peak_memory_bytes
-    return None
+    return run.trusted_peak_memory_bytes or None
 
 
 def hit_limit(run: Run) -> bool:
@@ -51,8 +52,8 @@ class PeakWindow:
         self.by_time.insert(place, peak)
         insort(self.by_size, peak)
         self.seen += 1
-        self.mean_limit += (limit - self.mean_limit) / min(self.seen, 12)
-        if len(self.by_time) > WINDOW:
+        self.mean_limit += (limit - self.mean_limit) / min(self.seen, _AVERAGED_LIMITS)
+        if len(self.by_time) > _WINDOW:
             del self.end_times[0]
             del self.by_size[bisect_right(self.by_size, self.by_time.pop(0)) - 1]
 
@@ -83,9 +84,9 @@ class PeakWindow:
         strange = _STRANGERS_IN_WINDOW / (count + 1)
         per_rank = (1 - strange) / (count + 1)
         return [
-            per_rank * (0.9 * math.exp((highest - size) / step)) + strange * stranger
+            per_rank * (_RECORD_RANKS * math.exp((highest - size) / step)) + strange * stranger
             if size >= highest
-            else per_rank * (count - bisect_right(peaks, size) + 0.9) + strange * stranger
+            else per_rank * (count - bisect_right(peaks, size) + _RECORD_RANKS) + strange * stranger
             for size, stranger in zip(sizes, stranger_chances, strict=True)
         ]
 

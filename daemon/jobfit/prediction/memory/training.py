@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jobfit.arrays import Floats, Mask
 from jobfit.prediction.memory.outlook import EVIDENCE_WIDTH, FEATURES, JOB_FEATURES, LADDER, RUNG_FEATURES
 from jobfit.prediction.trees import fit_trees, parse_trees
 
 # After the evidence: the job's place in its family, and the log of the share of its request that it used.
 ROW_WIDTH = EVIDENCE_WIDTH + 2
+_PLACE, _USED_SHARE = -2, -1
 FEWEST_ROWS = 300
 
 _SIZE = FEATURES.index("size_share")
@@ -33,8 +35,8 @@ class Examples(NamedTuple):
     """One for each job and rung."""
 
     features: NDArray[np.float32]
-    outgrew: NDArray[np.bool_]
-    weights: NDArray[np.float64]
+    outgrew: Mask
+    weights: Floats
 
 
 def train_memory(rows: NDArray[np.float32], held_out: int, current: str | None) -> str | None:
@@ -55,8 +57,8 @@ def examples_of(rows: NDArray[np.float32]) -> Examples:
     rungs = rows[:, len(JOB_FEATURES) : EVIDENCE_WIDTH].reshape(-1, len(RUNG_FEATURES))
     features = np.hstack([jobs, rungs])
     # A family's thousandth run says less that is new than its tenth.
-    weights = np.repeat((rows[:, -2] / 10) ** -0.5, len(LADDER))
-    return Examples(features, np.repeat(rows[:, -1], len(LADDER)) > features[:, _SIZE], weights)
+    weights = np.repeat((rows[:, _PLACE] / 10) ** -0.5, len(LADDER))
+    return Examples(features, np.repeat(rows[:, _USED_SHARE], len(LADDER)) > features[:, _SIZE], weights)
 
 
 def log_loss(model: str | None, examples: Examples) -> float:

@@ -16,17 +16,17 @@ _IDLE_CORES = 0.05
 
 def profile_of(run: Run) -> int | None:
     """The place in PROFILES of what this run was. None where accounting cannot tell."""
-    elapsed = None if "elapsed_seconds" in run.doubted else run.elapsed_seconds
+    elapsed = run.trusted_elapsed_seconds
     if elapsed is None:
         return None
     if elapsed < _SHORT_SECONDS:
         return _SHORT
-    peak = None if "peak_memory_bytes" in run.doubted else run.peak_memory_bytes
+    peak = run.trusted_peak_memory_bytes
     if peak and peak >= _HEAVY_BYTES_PER_CPU * (run.cpus or 1):
         return _MEMORY_HEAVY
-    if run.cpu_seconds is None or "cpu_seconds" in run.doubted:
+    if run.trusted_cpu_seconds is None:
         return None
-    cores = run.cpu_seconds / elapsed
+    cores = run.trusted_cpu_seconds / elapsed
     if cores >= _BUSY_CORES:
         return _CPU_BOUND
     if run.disk_read_bytes is None and run.disk_write_bytes is None:

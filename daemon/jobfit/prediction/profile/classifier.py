@@ -20,6 +20,7 @@ _AVERAGED_CLUSTER_RUNS = 1000
 # A circle of n runs has a say of n / (n + 3), and leaves the rest to the wider ones. Users change their ways,
 # so n stops growing.
 _WIDER_RUNS = 3
+_MOST_RUNS = (8, 3, 4, 8)  # Of its like, its name, its request and its user.
 _LAST_RUN_WEIGHT = 0.12
 _LEAST_ODDS = 0.002
 # Between near equals the rarer profile is named, or the rare ones would never be.
@@ -40,13 +41,16 @@ class Source(IntEnum):
 
 
 class Setting(NamedTuple):
-    """What else is known of a job at submit. Unknown is NaN."""
+    """What else is known of a job at submit. Unknown is NaN.
 
-    estimate_seconds: float
-    running_siblings: float
-    oldest_sibling_seconds: float
+    A scale is a count's or a time's number of binary digits, which the jobs of a burst share.
+    """
+
+    estimate_scale: float
+    running_siblings_scale: float
+    oldest_sibling_scale: float
     kin_mean_seconds: float
-    kin_idle_seconds: float
+    kin_idle_scale: float
 
 
 class Guess(NamedTuple):
@@ -91,15 +95,15 @@ class ProfileRecord:
         phases: bytes,
         model: Trees | None,
     ) -> Guess | None:
-        get = self.habits.entries.get
+        habit_of = self.habits.entries.get
         evidence = self.modules.evidence(programs) if programs else None
-        user, name = get(kin.user), get(kin.name, _UNKNOWN)
+        user, name = habit_of(kin.user), habit_of(kin.name, _UNKNOWN)
         # One step of a workflow says nothing of the next, which is another program.
         if user is None or (name is _UNKNOWN and Trait.WORKFLOW in request.traits):
             return Guess(*self._choose(evidence[0]), Source.MODULES, b"") if evidence else None
 
-        family, same_request = get(kin.family), get(kin.request, _UNKNOWN)
-        like = family or get(kin.shape, _UNKNOWN)
+        family, same_request = habit_of(kin.family), habit_of(kin.request, _UNKNOWN)
+        like = family or habit_of(kin.shape, _UNKNOWN)
         # A name that all of a user's jobs bear tells none of them apart.
         odds = self._blend(like, name if name.runs < user.runs else _UNKNOWN, same_request, user)
         by_modules = _NO_MODULES
@@ -125,9 +129,10 @@ class ProfileRecord:
         return Guess(*self._choose(odds), Source.USER if name is _UNKNOWN else Source.LIKE, features)
 
     def _blend(self, like: Habit, name: Habit, same_request: Habit, user: Habit) -> list[float]:
+        """Each circle takes its say from what the narrower ones have left, and the cluster has the rest."""
         left = 1 - _LAST_RUN_WEIGHT
         weights, shares, last = [], [], -1
-        for habit, most_runs in ((like, 8), (name, 3), (same_request, 4), (user, 8)):
+        for habit, most_runs in zip((like, name, same_request, user), _MOST_RUNS, strict=True):
             runs = habit.runs if habit.runs < most_runs else most_runs
             weights.append(weight := left * runs / (runs + _WIDER_RUNS))
             shares.append(habit.shares or user.shares)
@@ -136,8 +141,15 @@ class ProfileRecord:
                 last = habit.last
         of_like, of_name, of_request, of_user = weights
         odds = [
-            of_like * a + of_name * b + of_request * c + of_user * d + left * e + _LEAST_ODDS
-            for a, b, c, d, e in zip(*shares, self.cluster.shares, strict=True)
+            of_like * by_like
+            + of_name * by_name
+            + of_request * by_request
+            + of_user * by_user
+            + left * by_all
+            + _LEAST_ODDS
+            for by_like, by_name, by_request, by_user, by_all in zip(
+                *shares, self.cluster.shares, strict=True
+            )
         ]
         odds[last] += _LAST_RUN_WEIGHT
         return odds

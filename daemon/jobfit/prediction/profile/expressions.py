@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from jobfit.arrays import Floats, Mask
 from jobfit.errors import JobfitError
 from jobfit.prediction.profile.job_metrics import (
     BYTES,
@@ -24,8 +24,7 @@ from jobfit.prediction.profile.job_metrics import (
 )
 from jobfit.units import DAY, HOUR, KIB, MINUTE
 
-Values = NDArray[np.float64]  # Unknown is NaN.
-Columns = Mapping[str, Values]  # By the name of a metric.
+Columns = Mapping[str, Floats]  # By the name of a metric.
 
 _LONGEST_TEXT = 300  # It also bounds how deep the parser goes.
 _SUM, _PRODUCT, _ATOM = range(3)
@@ -40,12 +39,17 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
 }
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _TOKEN = re.compile(rf"(?:[0-9]+:){{1,2}}[0-9]+|{_NUMBER}|[A-Za-z_][A-Za-z0-9_]*|[<>=!]=|\S")
-_TYPOGRAPHY = str.maketrans("\u00d7\u00f7\u2212", "*/-")
+_TIMES = "\N{MULTIPLICATION SIGN}"
+_TYPOGRAPHY = str.maketrans(_TIMES + "\N{DIVISION SIGN}\N{MINUS SIGN}", "*/-")
 _UNITS: dict[str, tuple[float, Unit]] = {
     "%": (0.01, NO_UNIT),
     "b": (1, BYTES),
     # As in Slurm, each of these is a power of 1024.
-    **{p + end: (KIB**n, BYTES) for n, p in enumerate("kmgtp", start=1) for end in ("", "b", "ib")},
+    **{
+        prefix + end: (KIB**power, BYTES)
+        for power, prefix in enumerate("kmgtp", start=1)
+        for end in ("", "b", "ib")
+    },
     **{name: (size, SECONDS) for name, size in {"s": 1, "min": MINUTE, "h": HOUR, "d": DAY}.items()},
     **{
         name: (size, JOULES)
@@ -75,7 +79,7 @@ class Expression:
             return (self.leaf,)
         return tuple(dict.fromkeys(name for operand in self.operands for name in operand.metrics))
 
-    def values(self, columns: Columns) -> Values:
+    def values(self, columns: Columns) -> Floats:
         """NaN where a metric is unknown, or where something is divided by zero."""
         if isinstance(self.leaf, str):
             return columns[self.leaf]
@@ -97,10 +101,10 @@ class Condition:
     def metrics(self) -> tuple[str, ...]:
         return (*self.left.metrics, *self.right.metrics)
 
-    def holds(self, columns: Columns) -> NDArray[np.bool_]:
+    def holds(self, columns: Columns) -> Mask:
         """Never where a side is unknown."""
         left, right = self.left.values(columns), self.right.values(columns)
-        holds: NDArray[np.bool_] = _COMPARISONS[self.comparison](left, right) & ~np.isnan(left - right)
+        holds: Mask = _COMPARISONS[self.comparison](left, right) & ~np.isnan(left - right)
         return holds
 
 
@@ -191,7 +195,7 @@ class _Parser:
             right = self._atom()
             unit = (left.unit or NO_UNIT).times(right.unit or NO_UNIT, 1 if operator == "*" else -1)
             is_bare = left.unit is None and right.unit is None
-            title = f"{_within(left, _PRODUCT)} {operator.replace('*', chr(0xD7))} {_within(right, _ATOM)}"
+            title = f"{_within(left, _PRODUCT)} {operator.replace('*', _TIMES)} {_within(right, _ATOM)}"
             left = self._joined(
                 Expression(title, None if is_bare else unit, None, operator, (left, right), _PRODUCT)
             )

@@ -37,7 +37,7 @@ class Habit:
             self.shares[place] += weight
 
 
-def even_habit(classes: int) -> Habit:
+def _even_habit(classes: int) -> Habit:
     """It starts from half a run of no profile in particular."""
     return Habit([1 / classes] * classes, runs=0.5)
 
@@ -62,7 +62,7 @@ class ModuleHabits:
         # A user's 1st, 2nd, 4th, 8th... run counts, so one large array does not speak for everybody.
         if runs & (runs - 1) == 0:
             for program in (*programs, _ANY_MODULE):
-                self.programs.touch(program, lambda: even_habit(classes)).add(place, _AVERAGED_MODULE_RUNS)
+                self.programs.touch(program, lambda: _even_habit(classes)).add(place, _AVERAGED_MODULE_RUNS)
 
     def evidence(self, programs: Sequence[str]) -> tuple[list[float], list[float]] | None:
         """Weights of the profiles given these, and given any module at all. None if all are new.
@@ -75,7 +75,8 @@ class ModuleHabits:
         if not found:
             return None
         usual = [share + _LEAST_SHARE for share in known[_ANY_MODULE].shares]
-        return [
-            min(min(shares) + _LEAST_SHARE, base) * max(max(shares) + _LEAST_SHARE, base) / base
-            for base, shares in zip(usual, zip(*found, strict=True), strict=True)
-        ], usual
+        weights = []
+        for base, shares in zip(usual, zip(*found, strict=True), strict=True):
+            against, in_favour = min(min(shares) + _LEAST_SHARE, base), max(max(shares) + _LEAST_SHARE, base)
+            weights.append(against * in_favour / base)
+        return weights, usual

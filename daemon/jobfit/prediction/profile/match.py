@@ -4,18 +4,17 @@ import fnmatch
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from jobfit.prediction.profile.expressions import Columns, Values, parse_condition, parse_expression
+from jobfit.arrays import Floats, Indices, Mask
+from jobfit.prediction.profile.expressions import Columns, parse_condition, parse_expression
 from jobfit.prediction.profile.job_metrics import METRICS
 from jobfit.prediction.trees import parse_trees
 from jobfit.records.profile import Anchor, Axis, Learned, ProfileSet, Rule
 from jobfit.records.run import Run
 
-Labels = NDArray[np.intp]  # Places in a set's profiles.
+Labels = Indices  # Places in a set's profiles.
 NO_PROFILE, UNMEASURED = -1, -2
 Texts = Mapping[str, Sequence[str | None]]  # Each job's name, partition and account.
 TEXT_FIELDS = ("name", "partition", "account")
@@ -36,7 +35,7 @@ class ProfileMatcher:
         self._patterns = [_patterns(rule) for rule in profiles.rules]
         self._anchors = _Anchors(profiles.anchors)
         if profiles.learned:
-            learned_labels(profiles.learned, np.zeros((1, len(axes))), [None])
+            learned_labels(profiles.learned, np.zeros((1, len(axes))), [None])  # To fail now, if ever.
 
     def profile_of(self, run: Run) -> int | None:
         """Its place in `names`, or NO_PROFILE if it is like none. None where accounting cannot tell."""
@@ -61,6 +60,7 @@ class ProfileMatcher:
             labels = np.full(jobs, NO_PROFILE, np.intp)
             for name in self.metrics:
                 labels[np.isnan(columns[name])] = UNMEASURED
+        # Backwards, so that the first rule that holds has the last word.
         for rule, patterns in zip(profiles.rules[::-1], self._patterns[::-1], strict=True):
             holds = np.ones(jobs, bool)
             for text in rule.conditions:
@@ -79,7 +79,7 @@ class _Anchors:
         self._reaches = np.array([anchor.reach for anchor in anchors])
         self._owners = np.array([anchor.profile for anchor in anchors], np.intp)
 
-    def nearest(self, points: Values) -> Labels:
+    def nearest(self, points: Floats) -> Labels:
         labels = np.empty(len(points), np.intp)
         step = max(1, _DISTANCES_AT_A_TIME // len(self._points))
         for first in range(0, len(points), step):
@@ -91,7 +91,7 @@ class _Anchors:
         return np.where(is_known_enough(points), labels, UNMEASURED)
 
 
-def nearest_anchors(anchors: Sequence[Anchor], points: Values) -> Labels:
+def nearest_anchors(anchors: Sequence[Anchor], points: Floats) -> Labels:
     return _Anchors(anchors).nearest(points)
 
 
@@ -106,7 +106,7 @@ def _patterns(rule: Rule) -> dict[str, re.Pattern[str]]:
     return {field: re.compile("|".join(map(fnmatch.translate, some))) for field, some in globs if some}
 
 
-def coordinates(axes: Sequence[Axis], columns: Columns) -> Values:
+def coordinates(axes: Sequence[Axis], columns: Columns) -> Floats:
     """A row for each job, with NaN for what is unknown."""
     along = []
     for axis in axes:
@@ -122,23 +122,23 @@ def coordinates(axes: Sequence[Axis], columns: Columns) -> Values:
     return np.column_stack(along)
 
 
-def is_known_enough(points: Values) -> NDArray[np.bool_]:
+def is_known_enough(points: Floats) -> Mask:
     """One figure alone, such as a count of CPUs, does not place a job among several axes."""
-    enough: NDArray[np.bool_] = (~np.isnan(points)).sum(axis=1) >= min(2, points.shape[1])
+    enough: Mask = (~np.isnan(points)).sum(axis=1) >= min(2, points.shape[1])
     return enough
 
 
-def squared_distances(points: Values, others: Values) -> Values:
+def squared_distances(points: Floats, others: Floats) -> Floats:
     """From each point to each of the others, over the axes on which the point is known."""
     is_known = ~np.isnan(points)
     filled = np.where(is_known, points, 0.0)
-    squares: Values = (
+    squares: Floats = (
         (filled**2).sum(axis=1, keepdims=True) - 2 * filled @ others.T + is_known @ (others**2).T
     )
     return np.maximum(squares, 0.0, out=squares)
 
 
-def learned_labels(learned: Learned, points: Values, partitions: Sequence[str | None]) -> Labels:
+def learned_labels(learned: Learned, points: Floats, partitions: Sequence[str | None]) -> Labels:
     rows = with_partition(points, partitions, learned.partitions)
     if learned.trees is not None:
         scores = parse_trees(learned.trees, tree_features(rows)).predict_many(rows)
@@ -155,11 +155,11 @@ def learned_labels(learned: Learned, points: Values, partitions: Sequence[str | 
     return np.where(is_known_enough(points), labels, UNMEASURED)
 
 
-def with_partition(points: Values, partitions: Sequence[str | None], known: Sequence[str]) -> Values:
+def with_partition(points: Floats, partitions: Sequence[str | None], known: Sequence[str]) -> Floats:
     """One more column: the partition's place among the known ones."""
     places: dict[str | None, int] = {name: place for place, name in enumerate(known)}
     return np.column_stack([points, [places.get(name, math.nan) for name in partitions]])
 
 
-def tree_features(rows: NDArray[Any]) -> list[str]:
+def tree_features(rows: Floats) -> list[str]:
     return [*(f"axis_{place}" for place in range(rows.shape[1] - 1)), "partition"]

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from jobfit.arrays import Floats
 from jobfit.prediction.trees import fit_trees, parse_trees
 
 PHASES = 9
@@ -49,8 +50,9 @@ def train_profile(rows: NDArray[np.float32], held_out: int, current: str | None)
         blinded = earlier.copy()
         blinded[:, _PHASE_COLUMNS] = np.nan
         models.insert(0, _fit(blinded))
-    loss, best = min(((_log_loss(model, recent), model) for model in models), key=lambda pair: pair[0])
-    return best if loss <= _log_loss(current, recent) else None
+    losses = {model: _log_loss(model, recent) for model in models}
+    best = min(models, key=losses.__getitem__)
+    return best if losses[best] <= _log_loss(current, recent) else None
 
 
 def _fit(rows: NDArray[np.float32]) -> str:
@@ -62,11 +64,11 @@ def _fit(rows: NDArray[np.float32]) -> str:
     )
 
 
-def _prior_scores(rows: NDArray[np.float32]) -> NDArray[np.float64]:
+def _prior_scores(rows: NDArray[np.float32]) -> Floats:
     return np.log(rows[:, len(CONTEXT) : -1], dtype=np.float64)
 
 
-def _weights(prior_scores: NDArray[np.float64]) -> NDArray[np.float64]:
+def _weights(prior_scores: Floats) -> Floats:
     """Jobs with the very same odds were submitted in one burst, and count as one."""
     _, burst, sizes = np.unique(prior_scores.sum(axis=1), return_inverse=True, return_counts=True)
     return np.asarray(1 / sizes[burst], np.float64)

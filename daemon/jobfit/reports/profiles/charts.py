@@ -7,8 +7,9 @@ from html import escape
 
 import numpy as np
 
+from jobfit.arrays import Floats
 from jobfit.discovery.traits import Trait
-from jobfit.prediction.profile.expressions import Columns, Values, parse_expression
+from jobfit.prediction.profile.expressions import Columns, parse_expression
 from jobfit.prediction.profile.job_metrics import BYTES, SECONDS
 from jobfit.prediction.profile.match import Labels
 from jobfit.reports.rendering.page import svg_text
@@ -31,7 +32,7 @@ class Scale:
     """Each job's place along one axis, from 0 to 1, and the ticks."""
 
     title: str
-    places: Values
+    places: Floats
     ticks: list[tuple[float, str]]
 
 
@@ -59,7 +60,7 @@ def trait_scale(trait: Trait, columns: Columns) -> Scale:
     return Scale(trait.title[0].upper() + trait.title[1:], (along(values) - low) / span, ticks)
 
 
-def component_scales(points: Values) -> list[Scale]:
+def component_scales(points: Floats) -> list[Scale]:
     """The first two principal components."""
     centred = np.nan_to_num(points - np.nanmean(points, axis=0))
     variances, components = np.linalg.eigh(centred.T @ centred)
