@@ -38,7 +38,7 @@ def test_examples_read_the_same_however_they_were_saved(read, text, encoding):
     [
         ("job_id,profile\n1,", "defines no class"),
         ("1,a\n2,b", "columns job_id and profile"),
-        ("job_id,profile\n\n1,Big Jobs", ":3: 'Big Jobs' cannot be a name"),
+        ("job_id,profile\n\n1,Big Jobs", "line 3: 'Big Jobs' cannot be a name"),
         ("[class]\nname = 'a'", r"starts with \[\[class\]\]"),
         ("[[class]]\nname = a", "line 2"),
         ("[[class]]\nname = 'a'\nif = 'cpus > 1'", "class 1: there is no key 'if'"),

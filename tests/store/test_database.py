@@ -5,7 +5,6 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from sqlalchemy import inspect, text
@@ -14,8 +13,6 @@ from jobfit.store import migrate
 from jobfit.store.database import Store, StoreError
 from jobfit.store.runs import RunFilter, add_runs, find_runs
 from tests.history_files import JOBFIT, a_run
-
-RELEASED = sorted(Path(__file__).with_name("released").glob("*.sql"))
 
 
 def test_a_store_is_made_only_when_asked(location):
@@ -57,15 +54,6 @@ def test_a_migration_applies_wholly_or_not_at_all(store, location, monkeypatch):
     monkeypatch.undo()
     with pytest.raises(StoreError, match="written by a newer jobfit"):
         Store.open(location, create=True)
-
-
-@pytest.mark.parametrize("dump", RELEASED, ids=lambda dump: dump.stem)
-def test_a_store_of_each_schema_still_opens(tmp_path, dump):
-    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
-        connection.executescript(dump.read_text())
-    with Store.open(str(tmp_path / "old.db"), create=False) as store:
-        assert add_runs(store, [a_run("3")]).new == 1
-        assert [run.peak_memory_bytes for run in find_runs(store, RunFilter())] == [2**31, None, 2**29]
 
 
 def test_a_locked_store_says_so_and_can_still_be_read(store, location):

@@ -13,7 +13,6 @@ from jobfit.records.profile import PROFILE_NAME
 
 _LISTS = ("when", "job_names", "partitions", "accounts", "examples")
 _HEADING = re.compile(r"job[\s_-]?id", re.IGNORECASE)
-_ID_HEADINGS, _CLASS_HEADINGS = ("jobid",), ("profile", "class")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,7 +35,7 @@ class SiteClass:
 
 def read_classes(path: Path) -> list[SiteClass]:
     with open_text(path) as text:
-        lines = [line.rstrip("\r\n") for line in text.lines()]
+        lines = list(text.lines())
     is_toml = path.suffix.lower() == ".toml" or any(line.lstrip().startswith("[") for line in lines)
     classes = _from_toml(lines, str(path)) if is_toml else _from_csv(lines, str(path))
     if not classes:
@@ -90,6 +89,14 @@ def _neither(source: str) -> JobfitError:
     )
 
 
+def _id_and_class_columns(header: list[str], source: str) -> tuple[int, int]:
+    headings = [re.sub(r"[\s_-]", "", heading).lower() for heading in header]
+    class_heading = "profile" if "profile" in headings else "class"
+    if "jobid" not in headings or class_heading not in headings:
+        raise _neither(source)
+    return headings.index("jobid"), headings.index(class_heading)
+
+
 def _from_csv(lines: list[str], source: str) -> list[SiteClass]:
     numbered = [
         (number, line)
@@ -105,22 +112,20 @@ def _from_csv(lines: list[str], source: str) -> list[SiteClass]:
     rows = csv.reader(
         (line + "\n" for _, line in numbered), delimiter=delimiter, skipinitialspace=delimiter != "\t"
     )
+
+    def place_of_row() -> str:
+        return f"{source}, line {numbered[rows.line_num - 1][0]}"
+
     examples: dict[str, list[str]] = {}
     try:
-        headings = [re.sub(r"[\s_-]", "", heading).lower() for heading in next(rows)]
-        places = [
-            next((headings.index(name) for name in names if name in headings), -1)
-            for names in (_ID_HEADINGS, _CLASS_HEADINGS)
-        ]
-        if -1 in places:
-            raise _neither(source)
+        columns = _id_and_class_columns(next(rows), source)
         for row in rows:
-            place = f"{source}:{numbered[rows.line_num - 1][0]}"
-            job_id, name = (row[column].strip() if column < len(row) else "" for column in places)
+            place = place_of_row()
+            job_id, name = (row[column].strip() if column < len(row) else "" for column in columns)
             if name and not job_id:
                 raise JobfitError(f"{place}: the job id is missing")
             if name:
                 examples.setdefault(_checked_name(name, place), []).append(job_id)
     except csv.Error as error:
-        raise JobfitError(f"{source}:{numbered[rows.line_num - 1][0]}: {error}") from None
+        raise JobfitError(f"{place_of_row()}: {error}") from None
     return [SiteClass(name=name, place=source, examples=tuple(ids)) for name, ids in examples.items()]

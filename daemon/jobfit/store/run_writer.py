@@ -18,7 +18,7 @@ from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_C
 
 # Small enough that the daemon waits a fraction of a second for its turn to write.
 _RUNS_IN_A_TRANSACTION = 10_000
-_RUNS_IN_A_STATEMENT = 20  # Every SQLite takes 999 parameters.
+_RUNS_IN_A_STATEMENT = 25  # More gains nothing.
 _MOST_CANDIDATES = 200  # Only an id that is used again and again, with no submit times, has more.
 _RAW, _JOB_ID, _SUBMIT = (RUN_FIELDS.index(name) for name in ("raw_job_id", "job_id", "submit_time"))
 

@@ -143,6 +143,12 @@ def test_bad_ads_are_skipped_and_named(tmp_path):
         read(tmp_path, json.dumps([JOB | faults[0]]))
 
 
+@pytest.mark.parametrize("name", ["QDate", "JobCurrentStartDate", "CompletionDate"])
+def test_a_time_in_milliseconds_is_named(tmp_path, name):
+    runs, problems = read(tmp_path, json.dumps([JOB | {name: 1_740_823_200_000}, JOB]))
+    assert (len(runs), problems) == (1, [(1, f"job 12.3 is skipped: {name} is not in seconds since 1970")])
+
+
 ANY_VALUE = st.one_of(
     st.sampled_from([None, True, [], {}, "/Expr(Owner)/", "/Expr(1 +)/", "\ud800", -1, 0, 3, 5, 2**41]),
     st.integers(),

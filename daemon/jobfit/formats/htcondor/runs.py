@@ -5,7 +5,7 @@ from dataclasses import replace
 from jobfit.formats.htcondor import jobs
 from jobfit.formats.htcondor.classad import Ad, BadAd
 from jobfit.formats.htcondor.jobs import Grant, amount, required
-from jobfit.formats.reading import LARGEST_NUMBER
+from jobfit.formats.reading import LARGEST_NUMBER, LATEST_TIME
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import FAILED_STATES, PeakKind, Run, State
 from jobfit.tag import Tag, TagState
@@ -60,13 +60,13 @@ def runs_of(ad: Ad, schedd: str | None = None, *, is_epoch: bool = False) -> lis
         raw_job_id=ids.raw_job_id,
         job_id=ids.job_id,
         array_job_id=str(ids.cluster),
-        submit_time=required(ad, "QDate"),
+        submit_time=_in_seconds("QDate", required(ad, "QDate")),
         attempt=max(0, starts - 1),
         user=jobs.owner_of(ad),
         account=ad.text("AcctGroup"),
         partition=ids.schedd or None,
         name=jobs.job_name(ad) or None,
-        start_time=amount(ad, "JobCurrentStartDate") or amount(ad, "JobStartDate"),
+        start_time=_time(ad, "JobCurrentStartDate") or _time(ad, "JobStartDate"),
         time_limit_seconds=jobs.time_limit_seconds(ad),
         nodes=nodes,
         tasks=nodes,
@@ -102,7 +102,7 @@ def _end(run: Run, ad: Ad) -> None:
         run.state = (hold and state_of_hold(*hold)) or State.CANCELLED
     else:
         raise BadAd(f"JobStatus {status} is no status")
-    run.end_time = amount(ad, "CompletionDate") or amount(ad, "EnteredCurrentStatus")
+    run.end_time = _time(ad, "CompletionDate") or _time(ad, "EnteredCurrentStatus")
     seconds = ad.real("LastRemoteWallClockTime")
     if seconds is None and not run.attempt:
         seconds = ad.real("RemoteWallClockTime")
@@ -113,7 +113,7 @@ def _end(run: Run, ad: Ad) -> None:
 
 def _end_epoch(run: Run, ad: Ad) -> Ad:
     """An epoch's ad is written while the job still counts as running. Gives it as the history would."""
-    run.end_time = amount(ad, "EpochWriteDate")
+    run.end_time = _time(ad, "EpochWriteDate")
     if run.start_time and run.end_time:
         run.elapsed_seconds = max(0, run.end_time - run.start_time)
     if code := ad.number("VacateReasonCode"):
@@ -191,6 +191,18 @@ def _add_usage(run: Run, ad: Ad, is_epoch: bool) -> None:
         run.gpu_utilization = max(0.0, busy_gpus / run.gpus)
 
 
+def _time(ad: Ad, name: str) -> int | None:
+    time = amount(ad, name)
+    return time and _in_seconds(name, time)
+
+
+def _in_seconds(name: str, time: int) -> int:
+    """A converter may have written milliseconds. Such a run would stay the newest for ever."""
+    if time >= LATEST_TIME:
+        raise BadAd(f"{name} is not in seconds since 1970")
+    return time
+
+
 def _bytes(count: int | None, unit_bytes: int) -> int | None:
     return count * unit_bytes if count and 0 < count * unit_bytes < LARGEST_NUMBER else None
 
@@ -218,7 +230,7 @@ def _as_provisioned(tag: Tag, run: Run, grant: Grant) -> Tag:
 
 def _cut_run(rerun: Run, ad: Ad, grant: Grant) -> Run:
     """All the time before the latest run is put down to the cut."""
-    start_time = amount(ad, "JobStartDate")
+    start_time = _time(ad, "JobStartDate")
     seconds = max(0, round(ad.real("RemoteWallClockTime") or 0) - (rerun.elapsed_seconds or 0))
     usage = ("peak_memory_bytes", "peak_node_memory_bytes", "peak_kind", "peak_node_kind", "peak_disk_bytes")
     outcome = ("exit_code", "exit_signal", "cpu_seconds", "disk_read_bytes", "disk_write_bytes")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from jobfit.formats.reading import Reading, quoted
+from jobfit.formats.reading import LATEST_TIME, Reading, quoted
 from jobfit.formats.slurm.values import has_no_value
 from jobfit.records.module_load import Module, ModuleLoad
 
@@ -16,7 +16,6 @@ _KEY = re.compile(r"(?:^|\s+)([A-Za-z_]+)=")
 _JOB_KEYS = ("jobid", "job_id", "job", "slurm_job_id")
 _JOB_ID = re.compile(r"(\d{1,10})(_\d+)?(?:\..*)?")
 _OF_A_HISTORY = re.compile(r"[|,;{]|JobID")
-_LATEST_TIME = 2**33
 _LONGEST_LINE = 4096
 
 
@@ -87,7 +86,7 @@ def _time(stated: str | None, header: list[str]) -> float:
             seconds = stamp.timestamp() if stamp.tzinfo else -1
     except (ValueError, OverflowError):
         seconds = -1
-    if not 0 < seconds < _LATEST_TIME:
+    if not 0 < seconds < LATEST_TIME:
         raise ValueError(
             f"the time {quoted(stated)} is not in seconds since 1970" if stated else "it has no time"
         )
