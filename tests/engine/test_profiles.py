@@ -210,3 +210,11 @@ def test_a_model_for_other_profiles_is_refused():
     story.tell(events.Trained, models)
     assert json.loads(models)["models"]["profile"] and story.engine.status().models_rejected == 1
     assert story.submit().profile == "cpu_bound"
+
+
+def test_scripts_of_one_name_that_are_submitted_together_get_their_own_profiles():
+    story = Story()
+    for digest, fields in (("busy", BUSY), ("idle", IDLE)) * 10:
+        run_once(story, request(script_digest=digest), fields)
+    profiles = [story.submit(request(script_digest=digest)).profile for digest in ("new", "busy", "idle")]
+    assert profiles[1:] == ["cpu_bound", "idle"]

@@ -8,8 +8,9 @@ from itertools import repeat
 from jobfit.records.request import Trait
 from jobfit.settings.policy import PatternSettings
 
-_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
-_NUMBER = re.compile(r"\d+")
+# Not ^ and not \d+: a search skips ahead only to a pattern that starts with a single character.
+_COMMENT_LINE = re.compile(r"\n[ \t]*#.*")
+_NUMBER = re.compile(r"\d\d*")
 
 # Nextflow's and Cromwell's default names, and Snakemake's run id.
 _WORKFLOW_NAME = re.compile(r"^(nf-|cromwell_|snakejob\.)|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
@@ -53,7 +54,7 @@ def is_workflow_task(script: str) -> bool:
 @lru_cache(maxsize=512)
 def script_digest(script: str) -> str:
     """The same for scripts that differ only in comments, spacing and numbers, as a sweep's do."""
-    shape = " ".join(_NUMBER.sub("0", _COMMENT_LINE.sub("", script)).split())
+    shape = " ".join(_NUMBER.sub("0", _without_comments(script)).split())
     return hashlib.blake2b(shape.encode(errors="replace"), digest_size=8).hexdigest()
 
 
@@ -71,12 +72,12 @@ def _name_traits(name: str, patterns: _Patterns) -> frozenset[Trait]:
 
 @lru_cache(maxsize=512)
 def _script_traits(script: str, patterns: _Patterns) -> frozenset[Trait]:
-    text, traits = script.lower(), []
-    commands = _COMMENT_LINE.sub("", text).replace("\\\n", " ")
+    traits = []
+    commands = _without_comments(script).lower().replace("\\\n", " ")
     # A task's wrapper calls its engine again, which looks like a submitter and is not one.
     if is_workflow_task(script):
         traits.append(Trait.WORKFLOW)
-        if _WORKFLOW_RETRY.search(text):
+        if _WORKFLOW_RETRY.search(script.lower()):
             traits.append(Trait.WORKFLOW_RETRY)
     elif _matches(patterns.submitter_scripts, commands):
         traits.append(Trait.SUBMITS_JOBS)
@@ -89,6 +90,11 @@ def _script_traits(script: str, patterns: _Patterns) -> frozenset[Trait]:
     if any(mark in commands for mark in _LIMIT_MARKS):
         traits.append(Trait.READS_LIMIT)
     return frozenset(traits)
+
+
+@lru_cache(maxsize=1)  # The digest and the traits of one job both ask for it.
+def _without_comments(script: str) -> str:
+    return _COMMENT_LINE.sub("\n", "\n" + script)[1:]
 
 
 def _sizes_steps(commands: str) -> bool:
