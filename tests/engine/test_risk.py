@@ -328,3 +328,12 @@ def test_a_clock_jump_and_its_correction_wedge_nothing(jump):
     story.teach(100, 10 * GIB)
     assert not holds(story)
     assert 10 * GIB < story.submit().resize.unit_bytes < 20 * GIB
+
+
+def test_runtimes_in_doubt_do_not_make_cut_jobs_look_slower():
+    story = Story()
+    for _ in range(20):
+        story.end(story.submit(request(traits=frozenset({Trait.INTERACTIVE}))))
+    for cut in cuts_among(story, 10):
+        story.end(cut, elapsed_seconds=900 * DAY, doubted=frozenset({"elapsed_seconds"}))
+    assert not holds(story) and story.submit().resize

@@ -143,8 +143,8 @@ def _score(ending: _Ending, state: EngineState, budget: float) -> None:
     elif not ending.was_cut and opened and need and ending.limit_bytes:
         too_small = opened.cut_bytes is not None and need > opened.cut_bytes
         outcomes.ran_uncut(opened, too_small, run.state is State.COMPLETED, state.ledger, budget, state.now)
-    if run.state is State.COMPLETED and run.elapsed_seconds is not None:
-        outcomes.time_run(ending.kin, run.elapsed_seconds, ending.was_cut, budget, state.now)
+    if run.state is State.COMPLETED and run.trusted_elapsed_seconds is not None:
+        outcomes.time_run(ending.kin, run.trusted_elapsed_seconds, ending.was_cut, budget, state.now)
 
 
 def _learn(ending: _Ending, knowledge: Knowledge, now: float) -> None:
