@@ -80,7 +80,7 @@ def test_bad_files_name_their_cause(tmp_path, cause):
 def test_a_job_cannot_have_endless_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(stream, "MAX_STEPS", 1000)
     monkeypatch.setattr(stream, "ROWS_AT_A_TIME", 10)
-    monkeypatch.setattr("jobfit.formats.source.BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr("jobfit.formats.slurm.to_rows.delimited.BLOCK_BYTES", 1)
     with pytest.raises(JobfitError, match="over 1,000 steps"):
         read_content(tmp_path, "JobID|MaxRSS\n1|\n" + "1.0|1K\n" * 99_000)
 

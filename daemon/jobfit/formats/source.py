@@ -19,7 +19,6 @@ from jobfit.formats.reading import MAX_EXPANSION, MAX_LINE_BYTES, MAX_TEXT_BYTES
 from jobfit.units import KIB, MIB, show_bytes
 
 STANDARD_INPUT = Path("-")
-BLOCK_CHARACTERS = 8 * MIB
 _PIECE_CHARACTERS = 256 * KIB
 _PARTS_OF_A_PIECE = 16  # Damage costs the text of the read that meets it, so each read is small.
 _EXPANSION_CHECKED_FROM_BYTES = 32 * MIB
@@ -133,35 +132,22 @@ class Text:
         if self._damage:
             raise self._damage
 
-    def blocks(self, characters: int | None = None) -> Iterator[str]:
+    def blocks(self) -> Iterator[str]:
         """Runs of whole lines, each of which ends in a newline."""
-        whole: list[str] = []
-        size = 0
         partial = ""
-        try:
-            for piece in self.pieces():
-                lines, newline, rest = piece.rpartition("\n")
-                if newline:
-                    whole += (partial, lines, newline)
-                    size += len(partial) + len(lines)
-                    partial = ""
-                partial += rest
-                if len(partial) > MAX_LINE_BYTES:
-                    raise JobfitError(
-                        f"{self.name}: a line is over the limit of {show_bytes(MAX_LINE_BYTES)}"
-                    )
-                if size >= (characters or BLOCK_CHARACTERS):
-                    block, whole, size = "".join(whole), [], 0
-                    yield block
-        except JobfitError:
-            if whole:
-                yield "".join(whole)
-            raise
-        if whole or partial:
-            yield "".join([*whole, partial, "\n" if partial else ""])
+        for piece in self.pieces():
+            end = piece.rfind("\n") + 1
+            if end:
+                yield partial + piece[:end]
+                partial = ""
+            partial += piece[end:]
+            if len(partial) > MAX_LINE_BYTES:
+                raise JobfitError(f"{self.name}: a line is over the limit of {show_bytes(MAX_LINE_BYTES)}")
+        if partial:
+            yield partial + "\n"
 
     def lines(self) -> Iterator[str]:
-        for block in self.blocks(_PIECE_CHARACTERS):
+        for block in self.blocks():
             yield from block[:-1].split("\n")
 
     def _read_piece(self) -> str:

@@ -57,7 +57,7 @@ def follow(store: Store, schedd: Schedd, cluster: str, first_time: int, now: int
 
 def _newest_two(ids: list[tuple[Any, Any]]) -> dict[str, int]:
     sound = [(cluster, proc) for cluster, proc in ids if type(cluster) is int and type(proc) is int]
-    marks = {}
+    marks: dict[str, int] = {}
     for name, (cluster, proc) in zip(("last", "stop"), sound, strict=False):
         marks |= {f"{name}_cluster": cluster, f"{name}_proc": proc}
     return marks

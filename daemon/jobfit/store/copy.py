@@ -75,8 +75,8 @@ def back_up(store: Store, path: Path, on_rows: Callable[[int], None] = lambda co
     if is_url(str(path).replace(":/", "://", 1)):
         raise StoreError("a backup is a file; `jobfit store copy` writes to a URL")
     if path.exists():
-        raise StoreError(f"{path} exists already; a backup never replaces a file")
-    with tempfile.TemporaryDirectory(prefix=".jobfit-", dir=_folder_of(path)) as folder:
+        raise StoreError(f"{path} exists already; a backup never replaces a file, so name another")
+    with tempfile.TemporaryDirectory(prefix=".jobfit-", dir=path.parent) as folder:
         partial = Path(folder, "store")
         if store.is_sqlite:
             partial.touch(FILE_MODE)
@@ -88,9 +88,3 @@ def back_up(store: Store, path: Path, on_rows: Callable[[int], None] = lambda co
         with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.rename(path)
-
-
-def _folder_of(path: Path) -> Path:
-    if not os.access(path.parent, os.W_OK):
-        raise StoreError(f"cannot write {path}: its folder is missing, or not this user's to write")
-    return path.parent

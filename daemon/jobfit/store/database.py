@@ -23,7 +23,7 @@ _SQLITE_FAULTS = {
     sqlite3.SQLITE_BUSY: "is locked by another process; try again when that has finished",
     sqlite3.SQLITE_FULL: "cannot grow, because its disk is full; free some space and run this again",
     sqlite3.SQLITE_CORRUPT: "is corrupt; restore a backup, or move it away and import the history again",
-    sqlite3.SQLITE_NOTADB: "is corrupt, or is not a jobfit store",
+    sqlite3.SQLITE_NOTADB: "is corrupt, or is not a jobfit store; restore a backup, or name another store",
     sqlite3.SQLITE_READONLY: "cannot be written: this user needs to write the file and its folder",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened: this user needs to read the file and write its folder",
     sqlite3.SQLITE_IOERR: "cannot be read or written: its disk is full, over quota or failing",
@@ -63,7 +63,8 @@ class Store:
         """Open a path or URL, and bring its schema up to date."""
         url = _parse_url(location) if is_url(location) else URL.create("sqlite", database=location)
         if url.get_backend_name() == "sqlite":
-            path = Path(url.database or "").expanduser().absolute()
+            # Path.expanduser raises for a user who does not exist.
+            path = Path(os.path.expanduser(url.database or "")).absolute()  # noqa: PTH111
             _ensure_file(path, create)
             store = cls(_sqlite_engine(str(path), lock_wait_seconds), str(path), path)
         else:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from benchmarks.synthetic_dump import write_dump
 from jobfit.errors import JobfitError
 from jobfit.formats import source
+from jobfit.formats.slurm.to_rows import delimited
 from jobfit.formats.slurm.to_runs import stream
 from tests.history_files import DUMP, read_content
 
@@ -137,12 +138,21 @@ def test_what_the_table_cut_short_is_not_taken_for_whole(tmp_path):
     assert ["use sacct -P" in problem.cause for problem in read.problems] == [True, True]
 
 
+def test_problems_of_many_batches_are_each_told_once_and_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(source, "_PIECE_CHARACTERS", 64)
+    monkeypatch.setattr(stream, "ROWS_AT_A_TIME", 10)
+    read = read_content(tmp_path, "JobID|Elapsed\n" + "".join(f"{n}|soon\n" for n in range(40)))
+    assert [run.job_id for run in read.runs] == list(map(str, range(40)))
+    assert [problem.line for problem in read.problems] == list(range(2, 42))
+
+
 def test_where_blocks_end_makes_no_difference(tmp_path, monkeypatch):
     dump = io.BytesIO()
     write_dump(dump, 60)
     text = dump.getvalue().decode().replace("|batch|", "|bat\n\n\nch|") + "garbage\n"
     whole = read_content(tmp_path, text)
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1)
     monkeypatch.setattr(source, "_PIECE_CHARACTERS", 352)
     monkeypatch.setattr(stream, "ROWS_AT_A_TIME", 17)
     assert len(whole.runs) == 60

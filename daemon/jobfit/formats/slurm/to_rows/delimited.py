@@ -11,12 +11,15 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from jobfit.errors import JobfitError
 from jobfit.formats.reading import MAX_LINE_BYTES, Reading, quoted
 from jobfit.formats.slurm.sacct_columns import LINE
 from jobfit.formats.slurm.to_rows.layout import Layout
 from jobfit.formats.slurm.to_rows.repair import fit_to_columns, is_free_text
 from jobfit.formats.source import Text
+from jobfit.units import MIB
 
+BLOCK_BYTES = 8 * MIB
 _MOST_LINES_IN_A_ROW = 5000
 # Joining lines is quadratic at worst, so a block of nonsense gets only so much of it.
 _PATIENCE_CHARACTERS = 50_000_000
@@ -27,12 +30,37 @@ _STAND_IN = b"\0"  # For a delimiter of several bytes. Text never holds it.
 def read_rows(text: Text, layout: Layout, reading: Reading) -> Iterator[pl.DataFrame]:
     first_line = 1
     held = b""
-    for block in text.blocks():
-        lines = _Lines(held + block.encode(), first_line, layout, reading)
+    for block in _blocks(text, layout):
+        lines = _Lines(held + block, first_line, layout, reading)
         yield lines.rows(more_follow=True)
         held, first_line = lines.held, first_line + lines.count_used
     if held:
         yield _Lines(held, first_line, layout, reading).rows(more_follow=False)
+
+
+def _separator(layout: Layout) -> bytes:
+    delimiter = layout.delimiter.encode()
+    return delimiter if len(delimiter) == 1 else _STAND_IN
+
+
+def _blocks(text: Text, layout: Layout) -> Iterator[bytes]:
+    """With a delimiter of one byte. Damage is raised only after all that came before it has been given."""
+    delimiter, separator = layout.delimiter.encode(), _separator(layout)
+    parts: list[bytes] = []
+    try:
+        for lines in text.blocks():
+            # In small parts, which stay in the processor's cache.
+            data = lines.encode()
+            parts.append(data if delimiter == separator else data.replace(delimiter, separator))
+            if sum(map(len, parts)) >= BLOCK_BYTES:
+                block, parts = b"".join(parts), []
+                yield block
+    except JobfitError:
+        if parts:
+            yield b"".join(parts)
+        raise
+    if parts:
+        yield b"".join(parts)
 
 
 class _Lines:
@@ -40,9 +68,7 @@ class _Lines:
 
     def __init__(self, data: bytes, first_line: int, layout: Layout, reading: Reading) -> None:
         self._layout, self._reading, self._first_line = layout, reading, first_line
-        self._separator = layout.delimiter.encode()
-        if len(self._separator) > 1:
-            data, self._separator = data.replace(self._separator, _STAND_IN), _STAND_IN
+        self._separator = _separator(layout)
         self._data = data
         codes = np.frombuffer(data, np.uint8)
         self._starts = np.concatenate(([0], np.flatnonzero(codes == ord("\n")) + 1))

@@ -55,7 +55,7 @@ class Columns:
 
     def unknown(self, dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
         if dtype not in self._unknown:
-            self._unknown[dtype] = pl.Series([], dtype=dtype).clear(self.rows.height)
+            self._unknown[dtype] = pl.Series([None], dtype=dtype).new_from_index(0, self.rows.height)
         return self._unknown[dtype]
 
     def text(self, name: str) -> pl.Series:

@@ -1,11 +1,13 @@
 """A stream of sacct's rows as a stream of runs: which rows are jobs, and whose each step is."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import polars as pl
 
 from jobfit.errors import JobfitError
-from jobfit.formats.reading import MAX_STEPS, Reading
+from jobfit.formats.reading import MAX_STEPS, Problem, Reading
 from jobfit.formats.slurm.sacct_columns import FREE_TEXT, LINE
 from jobfit.formats.slurm.to_runs.column_values import Columns
 from jobfit.formats.slurm.to_runs.ids import ONLY_JOBS_HAVE, MadeUpIds, with_ids
@@ -24,11 +26,46 @@ _NOT_READ_OF_STEPS = (
 ROWS_AT_A_TIME = 40_000
 _BYTES_AT_A_TIME = 32 * MIB
 
+_Parsed = tuple[pl.DataFrame, list[Problem]]
+
 
 def run_frames(
     frames: Iterable[pl.DataFrame], reading: Reading, sharing: NodeSharing | None = None
 ) -> Iterator[pl.DataFrame]:
+    """Each batch is parsed in a thread, while the caller stores the last one and the next one is read."""
     sharing = sharing or NodeSharing()
+    with ThreadPoolExecutor(1) as parser:
+        batches = _whole_jobs(frames, reading)
+        for parsing in _one_behind(
+            parser.submit(_parse, rows, replace(reading), sharing) for rows in batches
+        ):
+            runs, problems = parsing.result()
+            for problem in problems:
+                reading.report(problem.line, problem.cause)
+            yield runs
+
+
+def _one_behind(tasks: Iterable[Future[_Parsed]]) -> Iterator[Future[_Parsed]]:
+    """Each task once the next has been started, or once the file has ended or broken off."""
+    started: list[Future[_Parsed]] = []
+    try:
+        for task in tasks:
+            yield from started
+            started = [task]
+    except JobfitError:
+        yield from started
+        raise
+    yield from started
+
+
+def _parse(rows: pl.DataFrame, reading: Reading, sharing: NodeSharing) -> _Parsed:
+    """Problems are held back, so that they are told in one order and from one thread."""
+    problems: list[Problem] = []
+    return _runs(rows, replace(reading, on_problem=problems.append), sharing), problems
+
+
+def _whole_jobs(frames: Iterable[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
+    """Batches of rows with their ids, none of which parts a job from its steps."""
     made_up = MadeUpIds()
     held: list[pl.DataFrame] = []
     for frame, is_last in _gathered(frames):
@@ -39,7 +76,7 @@ def run_frames(
         if rows.height - cut > MAX_STEPS:
             raise reading.error(rows[LINE][cut], f"a job has over {MAX_STEPS:,} steps, which is the limit")
         if cut:
-            yield _runs(rows.head(cut), reading, sharing)
+            yield rows.head(cut)
 
 
 def _gathered(frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, bool]]:
@@ -73,9 +110,7 @@ def _runs(rows: pl.DataFrame, reading: Reading, sharing: NodeSharing) -> pl.Data
         follows_its_job=pl.when(is_job).then("job_id").forward_fill().eq_missing(_c("job_id")),
     )
     jobs = rows.filter(is_job).rechunk()
-    steps = (
-        rows.select(name for name in rows.columns if name not in _NOT_READ_OF_STEPS).filter(~is_job).rechunk()
-    )
+    steps = rows.drop(_NOT_READ_OF_STEPS, strict=False).filter(~is_job).rechunk()
     if not steps["follows_its_job"].all():
         steps = _find_jobs_of_strays(jobs, steps, reading)
     steps = steps.with_columns(_c(JOB).cast(pl.UInt32))

@@ -53,10 +53,12 @@ def _offsets_seconds(quarter: int, zone: ZoneInfo | None) -> tuple[int, int]:
 
 def read_time(columns: Columns, name: str) -> tuple[pl.Series, pl.Series]:
     """The earlier and the later meaning of each time. They differ in the hour that autumn repeats."""
+    if name not in columns:
+        return columns.unknown(pl.Int64), columns.unknown(pl.Int64)
     first_text = columns.text(name).drop_nulls().first()
     shortcut = _USUAL_EPOCH if str(first_text).isdigit() else _USUAL_TIME
     times = columns.parsed(name, _parse_time, pl.Int64, shortcut)
-    walls = (times - _NO_ZONE).set((times < _NO_ZONE // 2).fill_null(True), None)
+    walls = (times - _NO_ZONE).zip_with(times >= _NO_ZONE // 2, columns.unknown(pl.Int64))
     quarters = walls // QUARTER_SECONDS
     distinct = quarters.drop_nulls().unique()
     if distinct.is_empty():
