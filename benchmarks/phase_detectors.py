@@ -96,11 +96,8 @@ def main():
         compare(name, usage_of_rows(rows[name]), options.series, np.random.default_rng(0))
     every_fifth = rows["genomics"].filter(pl.int_range(pl.len()).over("job") % 5 == 0)
     for share, meaning in ((0.9, "reach it"), (1.25, "never do"), (2, "never do")):
-        print(
-            f"memory limit at {share} of the peak: {{}} warned of, of {{}} that {meaning}".format(
-                *warnings(every_fifth, share)
-            )
-        )
+        warned, jobs = warnings(every_fifth, share)
+        print(f"memory limit at {share} of the peak: {warned} warned of, of {jobs} that {meaning}")
 
 
 if __name__ == "__main__":

@@ -6,18 +6,16 @@ ids, each group as one name.
     python -m benchmarks.phase_features
 """
 
-import sys
 from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.traces import HISTORY
+from benchmarks.usage_traces import read_rows
 from jobfit import events
 from jobfit.discovery.scores import macro_f1
 from jobfit.engine.engine import Engine
 from jobfit.engine.requests import request_of
 from jobfit.engine.training import train
-from jobfit.formats.samples import read_samples
 from jobfit.prediction.profile.built_in import PROFILES, profile_of
 from jobfit.records.run import Run
 from jobfit.running.detectors import changepoint
@@ -27,8 +25,8 @@ from jobfit.settings import Settings
 from jobfit.tag import Tag, TagState
 
 
-def finished_jobs(path):
-    usage = usage_of_rows(read_samples(path, print))
+def finished_jobs(name):
+    usage = usage_of_rows(read_rows(name))
     for series in sorted(series_of(usage), key=lambda series: int(series.job)):
         steps = np.diff(series.edges_seconds)
         run = Run(
@@ -59,12 +57,12 @@ def later_f1(jobs, with_phases):
     return macro_f1(np.array([profile_of(run) for run, _ in jobs[half:]]), np.array(guesses[half:]))
 
 
-if __name__ == "__main__":
+def main():
     for name in ("genomics", "surf"):
-        samples = HISTORY.with_name("usage") / f"{name}.csv.gz"
-        if not samples.exists():
-            print(f"skipped: there is no {samples}, and real data is not part of the project")
-            sys.exit(0)
-        found = list(finished_jobs(samples))
+        found = list(finished_jobs(name))
         scores = f"{later_f1(found, True):.3f} with phases, {later_f1(found, False):.3f} without"
         print(f"{name}: macro-F1 on the later half of {len(found):,} jobs: {scores}")
+
+
+if __name__ == "__main__":
+    main()

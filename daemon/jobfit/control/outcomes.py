@@ -94,8 +94,8 @@ def tally(jobs: Iterable[Job], arms: Mapping[str, str], site: Site) -> Tally:
 def _wait_seconds(attempts: list[Run]) -> int:
     total = previous_end = 0
     for run in attempts:
-        # On HTCondor, whose raw ids name a schedd, a rerun keeps its job's submit time.
-        queued_time = max(run.submit_time or 0, previous_end if "#" in run.raw_job_id else 0)
+        # On HTCondor a rerun keeps its job's submit time.
+        queued_time = max(run.submit_time or 0, previous_end if run.is_from_htcondor else 0)
         total += max(0, (run.start_time or 0) - queued_time)
         previous_end = run.end_time or 0
     return total

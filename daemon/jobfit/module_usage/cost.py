@@ -49,13 +49,13 @@ class _Sums:
         self.runs += 1
         if profile:
             self.profiles[profile] += 1
-        seconds = 0 if "elapsed_seconds" in run.doubted else run.elapsed_seconds or 0
+        seconds = run.trusted_elapsed_seconds or 0
         self.core_seconds += seconds * (run.cpus or 0)
-        if run.cpu_seconds is not None and run.cpus and seconds and "cpu_seconds" not in run.doubted:
-            self.cpu_seconds += run.cpu_seconds
+        if run.trusted_cpu_seconds is not None and run.cpus and seconds:
+            self.cpu_seconds += run.trusted_cpu_seconds
             self.cpu_seconds_held += seconds * run.cpus
-        if run.peak_memory_bytes and run.requested_memory_bytes and "peak_memory_bytes" not in run.doubted:
-            self.byte_seconds += run.peak_memory_bytes * seconds
+        if run.trusted_peak_memory_bytes and run.requested_memory_bytes:
+            self.byte_seconds += run.trusted_peak_memory_bytes * seconds
             self.byte_seconds_held += run.requested_memory_bytes * seconds
 
     def figures(self) -> tuple[object, ...]:

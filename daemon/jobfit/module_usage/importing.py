@@ -33,9 +33,6 @@ class LogImporter:
         if not reading.rows:
             raise NotHistoryError(f"{text.name} is a syslog with no ModuleUsageTracking lines")
 
-    def counts(self) -> dict[str, int]:
-        return {"new": self.new, "unchanged": self.unchanged}
-
     def _add(self, block: list[tuple[str, ModuleLoad]]) -> None:
         store, lines = self._open_store(), [line for line, _ in block]
         head = _digest([self._cluster, lines[0]])

@@ -27,7 +27,7 @@ def modulefiles(trees: Sequence[Path]) -> list[Modulefile]:
     found: dict[Path, Modulefile] = {}
     for tree in trees:
         if not tree.is_dir():
-            raise JobfitError(f"the module tree {tree} is not a folder")
+            raise JobfitError(f"the module tree {tree} is not a folder; check the path")
         for path in _files(tree.absolute(), set()):
             module = str(path.relative_to(tree.absolute())).removesuffix(".lua")
             found.setdefault(path, Modulefile(os.fsencode(module).decode(errors="replace"), path))

@@ -45,8 +45,9 @@ class _Calls:
     def edit(self, jobs: Any, attribute: str, expression: str) -> Any:
         return self._schedd.edit(jobs, attribute, expression)
 
-    def act(self, action: str, jobs: Any, reason: str, subcode: int) -> Any:
-        result = self._schedd.act(self._htcondor.JobAction[action], jobs, (reason, subcode))
+    def act(self, action: str, jobs: Any, reason: str) -> Any:
+        # The bindings drop a reason that comes with no subcode.
+        result = self._schedd.act(self._htcondor.JobAction[action], jobs, (reason, 0))
         if result["TotalPermissionDenied"]:
             raise PermissionError("permission denied")
         return result["TotalSuccess"]

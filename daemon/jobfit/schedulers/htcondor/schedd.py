@@ -74,9 +74,9 @@ class Schedd:
         """All or nothing: one id that is gone fails the call. A constraint makes it scan its whole queue."""
         return int(self._call("edit", jobs, attribute, expression))
 
-    def act(self, action: str, jobs: Jobs, reason: str, subcode: int = 0) -> int:
+    def act(self, action: str, jobs: Jobs, reason: str) -> int:
         """Hold, Release or Remove. Gives the number of jobs that it was done to."""
-        return int(self._call("act", action, jobs, reason, subcode))
+        return int(self._call("act", action, jobs, reason))
 
     def reschedule(self) -> None:
         self._call("reschedule")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from jobfit.records.run import Run
 from jobfit.records.site import Site
 from jobfit.schedulers.interface import QueuedJob, SchedulerError, Update
-from jobfit.schedulers.slurm import accounting, pyslurm_client, scontrol, squeue
+from jobfit.schedulers.slurm import pyslurm_client, scontrol, squeue
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.edits import Edit, edits_for, refusal
 from jobfit.schedulers.slurm.epilog import run_epilog
@@ -57,6 +57,9 @@ class Slurm:
         return squeue.read_queue(self._settings)
 
     def ended_runs(self, start_time: int, end_time: int) -> Iterator[Run]:
+        # It loads polars, which `jobfit undo` must not wait for.
+        from jobfit.schedulers.slurm import accounting
+
         return accounting.ended_runs(start_time, end_time, self._settings)
 
     def update(self, updates: Sequence[Update]) -> list[str | None]:
