@@ -117,7 +117,7 @@ class Gate:
 
     def _add_modules(self, news: list[_New]) -> None:
         """An environment is large, so only one job of each group is asked for it."""
-        if not news or not self._place.settings().modules.enabled:
+        if not news:
             return
         firsts = " || ".join(f"ClusterId == {n.group.cluster} && ProcId == {n.group.procs[0]}" for n in news)
         found = {
