@@ -13,13 +13,12 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from jobfit.errors import JobfitError
-from jobfit.rpc.channels import SMALL_CALL_OPTIONS
+from jobfit.rpc.channels import SMALL_CALL_OPTIONS, socket_address
 from jobfit.server.daemon.services import Admin, Fitter
 from jobfit.settings.daemon import DaemonSettings
 from jobfit.v1 import admin_pb2_grpc, fit_pb2_grpc
 
 _SERVICES = ("jobfit.v1.Fitter", "jobfit.v1.Admin")
-_LONGEST_SOCKET_PATH = 107
 
 
 class Health(health.HealthServicer):
@@ -36,14 +35,14 @@ def new_server() -> grpc.Server:
 
 @contextmanager
 def listening(settings: DaemonSettings, fitter: Fitter, admin: Admin, checks: Health) -> Iterator[None]:
-    path = settings.socket.absolute()
+    path, address = settings.socket.absolute(), socket_address(settings.socket)
     server = new_server()
     fit_pb2_grpc.add_FitterServicer_to_server(fitter, server)
     admin_pb2_grpc.add_AdminServicer_to_server(admin, server)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     reflection.enable_server_reflection((*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), server)
     with _owning(path):
-        _bind(server, path, settings.socket_group)
+        _bind(server, address, path, settings.socket_group)
         server.start()
         try:
             yield
@@ -54,8 +53,6 @@ def listening(settings: DaemonSettings, fitter: Fitter, admin: Admin, checks: He
 @contextmanager
 def _owning(path: Path) -> Iterator[None]:
     """gRPC replaces a socket that is in use, so a lock beside it keeps a second daemon off."""
-    if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
-        raise JobfitError(f"daemon.socket: {path} is longer than a socket's {_LONGEST_SOCKET_PATH} bytes")
     if path.exists() and not path.is_socket():
         raise JobfitError(f"daemon.socket: {path} exists and is not a socket")
     try:
@@ -71,10 +68,10 @@ def _owning(path: Path) -> Iterator[None]:
         yield
 
 
-def _bind(server: grpc.Server, path: Path, group: str) -> None:
+def _bind(server: grpc.Server, address: str, path: Path, group: str) -> None:
     usual_mask = os.umask(0o117)  # The mode is the only guard, so it is never wider, even for a moment.
     try:
-        server.add_insecure_port(f"unix:{path}")
+        server.add_insecure_port(address)
     except RuntimeError:
         raise JobfitError(f"daemon.socket: cannot listen on {path}") from None
     finally:
