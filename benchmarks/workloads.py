@@ -7,6 +7,7 @@ import polars as pl
 from benchmarks.traces import HISTORY, read_trace
 from jobfit.cli.inputs.history import swf_header
 from jobfit.forecast.demand import Arrivals, arrival_columns
+from jobfit.formats.local_time import WEEK
 from jobfit.formats.run_frame import RUN_SCHEMA, frames_of
 from jobfit.synth.adversaries import STEPS
 from jobfit.synth.bursts import BurstGenerator
@@ -71,6 +72,6 @@ class Imitator:
 
     def runs_before(self, rounds, column="submit_time"):
         """Moved back by whole weeks, until this column lies before the real history."""
-        runs, week = self.runs(rounds), 7 * 86400
-        back = ((runs[column].max() - self.calendar.start_time) // week + 1) * week
+        runs = self.runs(rounds)
+        back = ((runs[column].max() - self.calendar.start_time) // WEEK + 1) * WEEK
         return runs.with_columns(_c("submit_time", "start_time", "end_time") - back)

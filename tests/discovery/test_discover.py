@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from jobfit.discovery import dbscan_method
 from jobfit.discovery.dbscan_method import choose_axes
 from jobfit.discovery.discover import Method, discover
 from jobfit.discovery.jobs import Jobs
@@ -114,3 +115,10 @@ def test_on_a_real_trace_the_default_leaves_less_noise_than_the_studys_method(sh
     assert default.grouping.chosen.silhouette > 0.34
     # An adopted set keeps DBSCAN's groups as balls, which blurs their edges.
     assert np.mean(jobs.labels(ProfileMatcher(study.profiles)) == study.labels) > 0.95
+
+
+def test_dbscan_finds_groups_in_a_sample_of_a_long_history_and_places_the_rest(monkeypatch):
+    monkeypatch.setattr(dbscan_method, "MOST_SWEPT_JOBS", len(RUNS) // 2)
+    found = discover(Jobs.of_runs(RUNS), Method.DBSCAN)
+    assert f"on {len(RUNS) // 2:,} jobs drawn at random" in " ".join(found.notes)
+    assert np.mean(found.labels >= 0) > 0.5

@@ -30,7 +30,10 @@ def group_by_dbscan(columns: Columns, runner: Runner, advance: Callable[[float],
     points = coordinates(axes, columns)
     swept = points[some_of(len(points), MOST_SWEPT_JOBS)]
     if len(swept) < len(points):
-        notes.append(f"Swept {len(swept):,} jobs drawn at random; the others go by the nearest core job.")
+        notes.append(
+            f"The groups were found and scored on {len(swept):,} jobs drawn at random. "
+            "The others go by the nearest core job, and more of them are noise."
+        )
     cloud = Cloud(swept)
     epsilon = cloud.epsilon()
     trials = _trials(swept, epsilon, runner, advance)

@@ -97,7 +97,8 @@ def _weeks_after(origins: Sequence[int], jobs: Arrivals, measure: Measure) -> Fl
     first_hours = (np.array(origins) - origins[0]) // HOUR
     came = np.full(max(len(totals), first_hours[-1] + WEEK_HOURS), np.nan)
     came[: len(totals)] = totals
-    return came[np.add.outer(first_hours, np.arange(WEEK_HOURS))]
+    weeks: Floats = came[np.add.outer(first_hours, np.arange(WEEK_HOURS))]
+    return weeks
 
 
 def _score(model: str, measure: Measure, actual: Floats, bands: list[Band], yardstick: list[Band]) -> Score:

@@ -46,7 +46,8 @@ def _columns(runs: pl.DataFrame) -> pl.DataFrame:
     return runs.with_columns(name=pl.Series(families, dtype=pl.String)).select(
         "submit_time",
         _c(*NAMES, "state", "memory_kind").cast(pl.Categorical),
-        *("cpus", "nodes", "gpus", "time_limit_seconds"),
+        _c("cpus", "nodes").clip(1),  # An HTCondor job may ask for no CPU.
+        _c("gpus", "time_limit_seconds"),
         *map(trusted, ("requested_memory_bytes", "elapsed_seconds", "peak_memory_bytes")),
         wait_seconds=(trusted("start_time") - _c("submit_time")).clip(0),
         cpu_share=pl.when(held_seconds > 0).then(trusted("cpu_seconds") / held_seconds).clip(0, 1),
