@@ -1,0 +1,184 @@
+"""The README and docs/ name only commands, settings, metrics and files that exist, and leave none out."""
+
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer
+
+from jobfit.cli.main import COMMANDS, load_app
+from jobfit.settings import Settings
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+DOCS = CHECKOUT / "docs"
+README = CHECKOUT / "README.md"
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
+WRITTEN_PAGES = [page for page in PAGES if not page.read_text().startswith("<!-- Made by")]
+
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# At the start of a line or of a pipeline's next command, perhaps under sudo or by its path.
+COMMAND = re.compile(r"(?:^|[|&] )(?:sudo (?:-i |-u \w+ )?)?(?:\S*bin/)?jobfit ([^|&<>]*)")
+PLACEHOLDER = re.compile(r"[A-Z][A-Z_:.]*|\.\.\.")
+PLACEHOLDER_IN_PATH = re.compile(r"[A-Z]{2,}")
+# `slurm.conf` and `history.sacct` look like settings.
+FILE_SUFFIXES = {"conf", "csv", "html", "json", "lua", "md", "png", "sacct", "toml"}
+SOURCE_PATH = re.compile(
+    r"(?<![\w/.~-])(?:benchmarks|daemon|lmod|packaging|plugins|proto|rsyslog|scripts|tests)/[\w/.*-]*[\w*]"
+)
+
+each_page = pytest.mark.parametrize("page", WRITTEN_PAGES, ids=lambda page: page.name)
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def code_spans(page):
+    return [" ".join(span.split()).replace("\\|", "|") for span in re.findall(r"`([^`]+)`", prose(page))]
+
+
+def blocks(page, *languages):
+    return [text for language, text in BLOCK.findall(page.read_text()) if language in languages]
+
+
+def typed_lines(page):
+    """What a reader would type. In a block with prompts, the other lines are output."""
+    lines = []
+    for block in blocks(page, "", "sh", "console"):
+        text = block.replace("\\\n", " ")
+        lines += re.findall(r"^\$ (.*)", text, re.MULTILINE) or text.splitlines()
+    return lines
+
+
+def fault_in(arguments, *, is_whole):
+    """Why `jobfit ARGUMENTS` would not parse, or None. Prose may name a command or an option by itself."""
+    name, *words = shlex.split(re.sub(r"[][]", "", arguments), comments=True)
+    if name in ("--help", "--version", "COMMAND"):
+        return None
+    if name not in COMMANDS:
+        return f"no command {name}"
+    command = typer.main.get_command(load_app(name))
+    while words and hasattr(command, "commands") and not words[0].startswith("-"):
+        subcommand, *words = words
+        if not (command := command.commands.get(subcommand.partition("|")[0])):
+            return f"no command {subcommand}"
+    if not is_whole and words and any(words[-1] in parameter.opts for parameter in command.params):
+        words.pop()
+    try:
+        return fault_in_parameters(command, words, is_whole=is_whole)
+    except typer.TyperException as error:
+        return error.format_message()
+
+
+def fault_in_parameters(command, words, *, is_whole):
+    """A placeholder, such as MODE, stands for any value."""
+    context = typer.Context(command)
+    values, left_over, _order = command.make_parser(context).parse_args(words)
+    for parameter in command.params:
+        value = values.get(parameter.name)
+        if is_whole and parameter.required and not value:
+            return f"{parameter.name} is missing"
+        if isinstance(value, str) and not PLACEHOLDER.fullmatch(value):
+            parameter.process_value(context, value)
+    return f"too many arguments: {left_over}" if left_over else None
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["fits", "store shrink", "status --soon", "status now", "serve --mode loud", "serve --mode", "explain"],
+)
+def test_a_wrong_command_line_is_noticed(arguments):
+    assert fault_in(arguments, is_whole=True)
+
+
+@each_page
+def test_command_lines_parse(page):
+    faults = {}
+    for texts, is_whole in ((typed_lines(page), True), (code_spans(page), False)):
+        for text in texts:
+            for arguments in COMMAND.findall(text):
+                if fault := fault_in(arguments, is_whole=is_whole):
+                    faults[text] = fault
+    assert faults == {}
+
+
+@each_page
+def test_settings_exist(page):
+    sections = {name: type(section).model_fields for name, section in Settings()}
+    unknown = []
+    for span in code_spans(page):
+        if named := re.match(rf"({'|'.join(sections)})\.([a-z_]+)\b", span):
+            section, key = named.groups()
+            if key not in sections[section] and key not in FILE_SUFFIXES:
+                unknown.append(span)
+    assert unknown == []
+
+
+@each_page
+def test_sample_configurations_are_sound(page):
+    for block in blocks(page, "toml"):
+        tables = tomllib.loads(block)
+        if "class" not in tables:  # That is the file of `jobfit profiles define`.
+            Settings.model_validate(tables)
+
+
+@each_page
+def test_metrics_exist(page):
+    reference = (DOCS / "metrics.md").read_text()
+    named = {name for span in code_spans(page) for name in re.findall(r"^jobfit_\w+", span)}
+    assert {name for name in named if f"`{name}" not in reference} == set()
+
+
+@each_page
+def test_source_files_and_benchmarks_exist(page):
+    text = "\n".join(code_spans(page) + typed_lines(page))
+    paths = [PLACEHOLDER_IN_PATH.sub("*", path) for path in SOURCE_PATH.findall(text)]
+    paths += [f"benchmarks/{name}.py" for name in re.findall(r"\bbenchmarks\.([a-z_]+)", text)]
+    assert [path for path in paths if not any(CHECKOUT.glob(path))] == []
+
+
+def links(page):
+    """Each relative link as its file and its anchor, which may be empty."""
+    for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve(page):
+    broken = [
+        f"{path.name}#{anchor}"
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert broken == []
+
+
+def test_the_readme_links_to_every_page():
+    assert set(DOCS.glob("*.md")) - {path for path, _anchor in links(README)} == set()
+
+
+def test_the_results_name_every_benchmark():
+    benchmarks = {path.stem for path in CHECKOUT.glob("benchmarks/*.py") if "__main__" in path.read_text()}
+    benchmarks.remove("synthetic_dump")  # It only writes the others' input.
+    assert benchmarks - set(re.findall(r"\w+", " ".join(code_spans(DOCS / "results.md")))) == set()
+
+
+def test_the_api_page_names_every_method():
+    contract = "".join(path.read_text() for path in CHECKOUT.glob("proto/jobfit/v1/*.proto"))
+    named = {span.rpartition(".")[2] for span in code_spans(DOCS / "api.md")}
+    assert set(re.findall(r"\brpc (\w+)\(", contract)) - named == set()
+
+
+def test_the_architecture_names_every_package():
+    layers = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]
+    packages = set(re.findall(r"\w+", " ".join(layers["layers"])))
+    assert packages - set(code_spans(DOCS / "architecture.md")) == set()
