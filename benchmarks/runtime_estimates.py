@@ -11,9 +11,8 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks.traces import HISTORY
+from benchmarks.traces import HISTORY, runs_in_file
 from jobfit.engine.engine import Engine
-from jobfit.formats.read import read_runs
 from jobfit.formats.source import text_lines
 from jobfit.formats.swf import read_swf_header
 from jobfit.prediction.runtime.features import USUAL
@@ -46,7 +45,7 @@ class MedianNoter(RuntimePredictor):
 def measure(path: Path) -> None:
     settings = with_mode(Settings(), Mode.ENFORCE)
     noter = MedianNoter()
-    jobs = Driver(Engine(settings, runtime=noter), settings).play(read_runs(path, settings.history, print))
+    jobs = Driver(Engine(settings, runtime=noter), settings).play(runs_in_file(path))
     runs = [job.run for job in jobs]
     ours = [job.estimate_seconds for job in jobs]
     candidates = {

@@ -4,7 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from jobfit.formats.read import read_runs
+from jobfit.formats.read import read_frames
+from jobfit.formats.run_frame import runs_in
 from jobfit.settings import Settings
 
 HISTORY = Path(
@@ -18,4 +19,8 @@ def read_trace(name):
     if path is None:
         print(f"skipped: {HISTORY} has no {name}, and real data is not part of the project")
         sys.exit(0)
-    return list(read_runs(path, Settings().history, print))
+    return runs_in_file(path)
+
+
+def runs_in_file(path):
+    return [run for frame in read_frames(path, Settings().history, print) for run in runs_in(frame)]

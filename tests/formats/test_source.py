@@ -12,7 +12,8 @@ import zstandard
 
 from benchmarks.synthetic_dump import write_dump
 from jobfit.errors import JobfitError
-from jobfit.formats.read import read_runs
+from jobfit.formats.read import read_frames
+from jobfit.formats.run_frame import runs_in
 from jobfit.formats.slurm.to_runs import stream
 from jobfit.settings.history import HistorySettings
 from jobfit.units import MIB
@@ -53,7 +54,8 @@ def test_the_whole_jobs_before_a_truncation_are_read(tmp_path, long_dump):
     (tmp_path / "cut").write_bytes(gzip.compress(long_dump)[:-5000])
     runs = []
     with pytest.raises(JobfitError, match="truncated"):
-        runs.extend(read_runs(tmp_path / "cut", HistorySettings(time_zone="UTC"), pytest.fail))
+        for frame in read_frames(tmp_path / "cut", HistorySettings(time_zone="UTC"), pytest.fail):
+            runs += runs_in(frame)
     assert len(runs) > 800
     assert runs == whole[: len(runs)]
 

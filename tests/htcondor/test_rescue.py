@@ -4,17 +4,16 @@ import pytest
 
 from jobfit.formats.htcondor.classad import Ad
 from jobfit.formats.htcondor.jobs import decision_prefix
-from jobfit.formats.read import read_runs
 from jobfit.records.run import State
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.settings import Settings
-from jobfit.settings.history import HistorySettings
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, find_runs
 from jobfit.tag import TagState, find_tag
 from testbed.htcondor import COMPLETED, HELD
 from testbed.isolation import wait_until
 from testbed.slurm import hog
+from tests.history_files import read_path
 from tests.htcondor_pools import KINDS, needs_users, private_pool
 
 pytestmark = [pytest.mark.htcondor, needs_users]
@@ -140,8 +139,9 @@ def test_every_form_of_history_tells_the_same_story(site, tmp_path):
     problems = []
 
     def read(path):
-        runs = read_runs(path, HistorySettings(), problems.append)
-        return sorted(runs, key=lambda run: (run.name, run.start_time or 0, run.attempt))
+        found = read_path(path)
+        problems.extend(found.problems)
+        return sorted(found.runs, key=lambda run: (run.name, run.start_time or 0, run.attempt))
 
     history, epochs = read(pool.folder / "ap1/history"), read(pool.folder / "ap1/epoch_history")
     assert history == read(tmp_path / "long") == read(tmp_path / "json") == read(tmp_path / "jsonl")

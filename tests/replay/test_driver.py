@@ -7,7 +7,6 @@ from jobfit import events
 from jobfit.engine.engine import Engine
 from jobfit.engine.requests import request_of
 from jobfit.engine.snapshot import dump_engine, load_engine
-from jobfit.formats.read import read_runs
 from jobfit.prediction.profile.built_in import PROFILES
 from jobfit.records.decision import Decision, Mode
 from jobfit.records.run import Run, State
@@ -20,6 +19,7 @@ from jobfit.replay.sample import sample_history
 from jobfit.replay.score import score_memory
 from jobfit.settings import Settings
 from jobfit.tag import find_tag
+from tests.history_files import read_path
 
 SETTINGS = with_mode(Settings(), Mode.ENFORCE)
 RUNS = sample_history(1500)
@@ -194,7 +194,7 @@ def test_any_field_may_be_missing_or_zero():
     ],
 )
 def test_real_traces_reach_their_goals(shared, name, goal):
-    runs = read_runs(shared(f"data/history/{name}.sacct.gz"), SETTINGS.history, print)
+    runs = read_path(shared(f"data/history/{name}.sacct.gz"), SETTINGS.history.time_zone).runs
     jobs = replay(runs, Settings())
     score = score_memory(jobs)
     assert 100 * score.won_back_share >= goal

@@ -17,7 +17,7 @@ from testbed.isolation import wait_until
 from tests.history_files import JOBFIT, TEN_O_CLOCK, a_run, jobfit
 
 ALL = RunFilter()
-BIG_JOBS = 40_000
+BIG_JOBS = 60_000  # Three blocks of text: the first is stored once the third has been read.
 
 
 def ids(runs):
@@ -147,22 +147,8 @@ def test_writers_at_once_neither_double_nor_hide_a_run(store):
 def big_dump(tmp_path_factory):
     path = tmp_path_factory.mktemp("dump") / "dump"
     with path.open("wb") as file:
-        write_dump(
-            file,
-            BIG_JOBS,
-            [
-                "JobID",
-                "JobIDRaw",
-                "User",
-                "State",
-                "Submit",
-                "End",
-                "NTasks",
-                "MaxRSS",
-                "Comment",
-                "TRESUsageInTot",
-            ],
-        )
+        columns = "JobID,JobIDRaw,User,State,Submit,End,NTasks,MaxRSS,Comment,TRESUsageInTot"
+        write_dump(file, BIG_JOBS, columns.split(","))
     return path
 
 

@@ -76,13 +76,8 @@ def test_erase_leaves_no_trace_of_one_user_and_keeps_the_rest(store, location):
     jobfit("store", "erase", "-u", "zebedee", "--store", location)
     after = contents(location)
     assert "zebedee" not in repr(after)
-    assert [len(after[name]) for name in ("runs", "decisions", "audit", "choices", "snapshots")] == [
-        2,
-        1,
-        1,
-        1,
-        0,
-    ]
+    left = {"runs": 2, "decisions": 1, "audit": 1, "choices": 1, "snapshots": 0}
+    assert {name: len(after[name]) for name in left} == left
     for file in store.path.parent.iterdir() if store.path else ():
         assert b"zebedee" not in file.read_bytes()
         assert b"secret-project" not in file.read_bytes()

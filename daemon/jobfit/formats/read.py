@@ -11,13 +11,12 @@ from jobfit.formats.doubts import with_doubts
 from jobfit.formats.htcondor import files as htcondor_files
 from jobfit.formats.modules import site_log
 from jobfit.formats.reading import NotHistoryError, Problem, Reading, quoted
-from jobfit.formats.run_frame import RUN_FIELDS, frames_of, runs_in
+from jobfit.formats.run_frame import RUN_FIELDS, frames_of
 from jobfit.formats.slurm.sacct_columns import SACCT_COMMAND, losses
 from jobfit.formats.slurm.to_rows import aligned_table, delimited, jobcomp, json_jobs
 from jobfit.formats.slurm.to_rows.layout import find_layout
 from jobfit.formats.slurm.to_runs.stream import run_frames
 from jobfit.formats.source import Text, files_in, open_text
-from jobfit.records.run import Run
 from jobfit.settings.history import HistorySettings
 
 
@@ -138,14 +137,3 @@ def _read_text(text: Text, reading: Reading) -> Iterator[pl.DataFrame]:
             yield frame.select(RUN_FIELDS)
     if reading.problems and not runs:
         raise reading.error(None, f"no job in it could be read: {reading.first_cause}")
-
-
-def read_runs(
-    source: Path,
-    settings: HistorySettings,
-    on_problem: Callable[[Problem], None],
-    *,
-    columns: Sequence[str] = (),
-) -> Iterator[Run]:
-    for frame in read_frames(source, settings, on_problem, columns=columns):
-        yield from runs_in(frame)

@@ -12,15 +12,14 @@ from jobfit.errors import JobfitError
 from jobfit.formats.htcondor.classad import Ad, BadAd
 from jobfit.formats.htcondor.jobs import decision_prefix
 from jobfit.formats.htcondor.runs import RUN_ATTRIBUTES, runs_of
-from jobfit.formats.read import read_runs
 from jobfit.formats.run_frame import frames_of
 from jobfit.records.run import PeakKind, State
-from jobfit.settings.history import HistorySettings
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, find_runs
 from jobfit.tag import TagState, find_tag
 from jobfit.units import KIB, MIB
 from testbed.htcondor_daemon import past_ads
+from tests.history_files import read_content
 
 JOB = {
     "ClusterId": 12,
@@ -57,10 +56,8 @@ def as_long(ad, ending="\n"):
 
 
 def read(tmp_path, text):
-    path, problems = tmp_path / "history", []
-    path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    runs = list(read_runs(path, HistorySettings(), problems.append))
-    return runs, [(problem.line, problem.cause) for problem in problems]
+    found = read_content(tmp_path, text)
+    return found.runs, [(problem.line, problem.cause) for problem in found.problems]
 
 
 def run_of(**changes):
