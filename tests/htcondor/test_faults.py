@@ -1,10 +1,18 @@
 """A stream of jobs, while the daemon and the schedds are killed, frozen and restarted."""
 
+import os
 import signal
+from dataclasses import replace
+from unittest import mock
 
 import pytest
 
-from testbed.htcondor import COMPLETED
+from jobfit.records.decision import Decision, Mode
+from jobfit.schedulers.htcondor.schedd import Schedd
+from jobfit.server.worker.htcondor_gate import Gate
+from jobfit.settings import load_settings
+from jobfit.units import MIB
+from testbed.htcondor import COMPLETED, RUNNING
 from testbed.htcondor_daemon import ASKED_MIB, ASKS, fitted, teach
 from testbed.isolation import wait_until
 from tests.htcondor_pools import needs_users, private_pool
@@ -69,3 +77,27 @@ def test_every_job_finishes_whatever_is_killed_frozen_or_restarted(site):
     # The tag alone is enough to undo.
     assert daemon.json("undo")["jobs"]
     assert set(pool.run("condor_q", "-all", "-af", "RequestMemory").stdout.split()) == {str(ASKED_MIB)}
+
+
+def test_a_cut_that_comes_after_the_gate_has_opened_leaves_the_running_job_whole(site):
+    pool, daemon = site
+    daemon.stop()
+    pool.remove_all()
+    # It cannot start before the gate has found it.
+    job_id = pool.submit(*ASKS, "requirements = MY.MayStart", script="sleep 900")
+
+    def decide_late(arrivals):
+        pool.run("condor_qedit", job_id, "MayStart", "true", user="alice")
+        pool.wait_for(job_id, RUNNING)
+        (new,) = arrivals
+        cut = replace(new.request.memory, unit_bytes=128 * MIB)
+        known = {"decision_id": new.decision_id, "request": new.request}
+        return [Decision(**known, time=0, mode=Mode.ENFORCE, family="", grant=cut, resize=cut)]
+
+    settings = load_settings(daemon.config)
+    place = mock.Mock(settings=lambda: settings, line=mock.Mock(decide=decide_late))
+    with mock.patch.dict(os.environ, daemon.env), Schedd("ap1@localhost", settings.htcondor) as schedd:
+        Gate(schedd, place, on_skipped=mock.Mock()).admit(is_watched=lambda: True)
+    assert pool.job(job_id)["JobfitDecision"]["AdvisedMemory"] == 128
+    assert pool.value(job_id, "RequestMemory") == str(ASKED_MIB)
+    pool.remove_all()

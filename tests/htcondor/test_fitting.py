@@ -2,14 +2,17 @@
 
 import json
 import re
+import signal
+from unittest import mock
 
 import pytest
 
 from jobfit.store.audit import was_rescued
 from jobfit.store.database import Store
+from jobfit.store.decisions import decisions_of
 from jobfit.store.runs import RunFilter, find_runs
 from testbed.daemon import JOBFIT
-from testbed.htcondor import COMPLETED
+from testbed.htcondor import COMPLETED, IDLE
 from testbed.htcondor_daemon import ASKED_DISK_KIB, ASKED_MIB, ASKS, fitted, teach
 from testbed.isolation import add_user, wait_until
 from tests.htcondor_pools import needs_users, private_pool
@@ -74,6 +77,37 @@ def test_a_job_is_fitted_and_shows_what_is_expected_of_it(site):
     assert "of memory should do; 1 GiB of disk should do" in ad["JobfitDecision"]["Advice"]
     wait_until(lambda: 'action="fit"} 1.0' in daemon.metrics(), "the audit")
     assert re.search(r"memory +set to", daemon.run("explain", job_id, "-r", "ap2@localhost").stdout)
+
+
+@pytest.mark.parametrize(
+    ("line", "modules"),
+    [
+        ("getenv = LOADEDMODULES", ("gcc/13", "gromacs/2024.1")),
+        ("""environment = "NOTE='a b' OLD_LOADEDMODULES=x LOADEDMODULES=R/4.4" """, ("R/4.4",)),
+        ("", ()),
+    ],
+    ids=["getenv", "environment", "neither"],
+)
+def test_the_modules_that_a_job_inherits_reach_its_decision(site, line, modules):
+    pool, daemon = site
+    with mock.patch.dict(pool.env, LOADEDMODULES="gromacs/2024.1:gcc/13"):
+        decision_id = pool.job(waiting(pool, line, user="carol"))["JobfitDecision"]["Id"]
+    with Store.open(daemon.store, create=False) as store:
+        decisions = wait_until(lambda: decisions_of(store, decision_id), "the decision to be stored")
+    assert decisions[0].request.modules == modules
+
+
+def test_a_job_waits_at_the_gate_until_a_frozen_daemon_lets_it_go(site):
+    pool, daemon = site
+    daemon.send(signal.SIGSTOP)
+    try:
+        gated = pool.submit(*ASKS, name="node")
+        # A later job that no gate holds shows that a negotiation has passed this one over.
+        assert pool.wait_for(pool.submit(user="carol"))["JobStatus"] == COMPLETED
+        assert pool.job(gated)["JobStatus"] == IDLE
+    finally:
+        daemon.send(signal.SIGCONT)
+    assert pool.wait_for(gated)["MemoryProvisioned"] <= ASKED_MIB / 4
 
 
 def test_a_profile_s_rank_is_set_unless_the_job_has_its_own(site):
