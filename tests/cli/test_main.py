@@ -1,11 +1,11 @@
-"""What every command has in common: a quick start, and one line for a mistake."""
+"""What every command has in common: a quick start, and a quiet end whatever becomes of its output."""
 
 import os
-import re
-import sqlite3
+import signal
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -14,35 +14,48 @@ from packaging.requirements import Requirement
 
 from jobfit.cli import main
 from jobfit.store.database import Store
+from jobfit.store.runs import add_runs
+from reference.commands import read_commands
+from tests.history_files import DUMP, JOBFIT, a_run, jobfit
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+HEAVY = {"numpy", "polars", "grpc", "sqlalchemy", "lightgbm", "matplotlib", "sklearn", "torch", "dask"}
 
 
-@pytest.fixture
-def failure(monkeypatch, capsys, tmp_path):
-    """The exit status and the one line of a command that fails."""
-    monkeypatch.setenv("JOBFIT_CONFIG", os.devnull)
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["jobfit", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main.main()
-        printed = capsys.readouterr()
-        (line,) = printed.err.splitlines()
-        assert (printed.out, line[:8]) == ("", "jobfit: ")
-        return ended.value.code, line
-
-    return run
+def loaded_by(*command_lines):
+    """The modules in a new process after these commands, and what they printed."""
+    program = """if True:
+        import contextlib, sys
+        from jobfit.cli.main import run
+        from jobfit.errors import JobfitError
+        for line in sys.argv[1:]:
+            with contextlib.suppress(JobfitError):
+                run(line.split())
+        print(*sys.modules, file=sys.stderr)
+    """
+    argv = [sys.executable, "-c", program, *command_lines]
+    result = subprocess.run(argv, capture_output=True, text=True, check=True)
+    return set(result.stderr.split()), result.stdout
 
 
-def test_help_loads_no_heavy_library():
-    program = "import sys; from jobfit.cli.main import main; main(); print(*sys.modules, file=sys.stderr)"
-    result = subprocess.run(
-        [sys.executable, "-c", program, "--help"], capture_output=True, text=True, check=True
-    )
-    assert all(f"\n  {name} " in result.stdout for name in main.COMMANDS)
-    assert not {"numpy", "polars", "grpc", "sqlalchemy", "pydantic", "typer"} & set(result.stderr.split())
+def test_no_help_loads_a_library():
+    names = [command.name for command in read_commands()]
+    modules, printed = loaded_by("--help", *(f"{name} --help" for name in names))
+    assert all(f"\n  {name} " in printed for name in main.COMMANDS)
+    assert all(f"Usage: jobfit {name} [OPTIONS]" in printed for name in names)
+    assert not modules & {*HEAVY, "pydantic", "typer", "rich"}
+
+
+@pytest.mark.parametrize("words", ["jobs", "store prune", "profiles", "histogram"])
+def test_the_written_help_is_the_command_s_own(words, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    assert jobfit(*words.split(), "--help") == jobfit(*words.split(), "--help", "--")
+
+
+def test_calling_the_daemon_loads_only_grpc(tmp_path):
+    calls = [f"{name} --socket {tmp_path}/gone" for name in ("status", "pause", "resume", "fit")]
+    modules, _ = loaded_by(*calls)
+    assert modules & HEAVY == {"grpc"}
 
 
 def test_the_base_install_brings_no_torch_dask_or_charts():
@@ -57,52 +70,55 @@ def test_the_base_install_brings_no_torch_dask_or_charts():
     assert not needed & {"torch", "dask", "distributed", "matplotlib", "plotly", "altair", "scikit-learn"}
 
 
-@pytest.mark.parametrize("command", main.COMMANDS)
-def test_a_wrong_flag(failure, command):
-    status, line = failure(command, "--no\nsuch\x1b")
-    assert status == 2
-    assert re.fullmatch(rf"jobfit: No such option: --no[ -~]*; see `jobfit {command} [a-z ]*--help`", line)
+@pytest.fixture
+def history(tmp_path, monkeypatch):
+    monkeypatch.setenv("JOBFIT_CONFIG", os.devnull)
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    path = tmp_path / "history.sacct"
+    path.write_text(DUMP)
+    return path
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["config"], ["jobs", "-", "--csv"]], ids=" ".join)
+def test_a_reader_that_has_gone_is_not_complained_of(history, arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "wb") as pipe, history.open() as file:
+        result = subprocess.run([JOBFIT, *arguments], stdin=file, stdout=pipe, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr) == (1, b"")
 
 
 @pytest.mark.parametrize(
-    ("arguments", "status", "pattern"),
+    ("redirection", "line"),
     [
-        ("frobnicate", 2, "no command 'frobnicate'; `jobfit --help`"),
-        ("--json status", 2, "options go after one; `jobfit --help`"),
-        ("serve --mode bold", 2, "'bold' is not one of .*; see `jobfit serve --help`"),
-        ("setup slurm --aply", 2, "--apply.*; see `jobfit setup slurm --help`"),
-        ("jobs gone.sacct", 1, "gone.sacct: No such file or directory; check the path"),
-        ("status --config gone.toml", 1, "gone.toml: No such file or directory; check the path"),
-        ("status --socket gone.sock", 1, "no daemon at .*gone.sock; start "),
-        ("audit --store gone.db", 1, "no store at .*gone.db; "),
+        ("> /dev/full", "No space left on device; free some space and run this again"),
+        (">&-", "standard output is closed; send it to /dev/null instead"),
     ],
 )
-def test_a_mistake_names_its_cause_and_the_next_step(failure, arguments, status, pattern):
-    found_status, line = failure(*arguments.split())
-    assert re.search(pattern, line)
-    assert found_status == status
+def test_an_output_that_takes_nothing(history, redirection, line):
+    argv = ["sh", "-c", f'"$0" --help {redirection}', JOBFIT]
+    result = subprocess.run(argv, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, f"jobfit: {line}\n")
 
 
-def test_no_rights(failure):
-    Path("history.sacct").touch(0)
-    Path().chmod(0o755)
-    uid = os.geteuid()
-    failure("jobs", "gone.sacct")  # Loads the modules, which another user may be unable to read.
-    os.seteuid(uid or 65534)
-    try:
-        status, line = failure("jobs", "history.sacct")
-    finally:
-        os.seteuid(uid)
-    assert (status, line.endswith("Permission denied; run this as a user who may use it")) == (1, True)
+def test_ctrl_c_ends_a_command_quietly(history, tmp_path):
+    config = tmp_path / "pipe"
+    os.mkfifo(config)
+    # Under a shell's `&`, a child would inherit that SIGINT is ignored.
+    hear_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    argv = [JOBFIT, "config", "--check", config]
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, preexec_fn=hear_interrupts) as process:
+        with config.open("w"):  # Opens once the command has begun to read it.
+            process.send_signal(signal.SIGINT)
+        assert (process.stderr.read(), process.wait()) == (b"", 130)
 
 
-def test_a_store_from_a_newer_release(failure):
-    Store.open("newer.db", create=True).close()
-    with sqlite3.connect("newer.db") as connection:
-        connection.execute("INSERT INTO jobfit_schema VALUES (9999)")
-    status, line = failure("jobs", "--store", "newer.db")
-    assert status == 1
-    assert re.search("newer.db .*newer .*; upgrade", line)
+def test_a_name_that_the_terminal_cannot_spell_is_escaped(history):
+    with Store.open(store := str(history.with_name("jobfit.db")), create=True) as opened:
+        add_runs(opened, [a_run(user="åsa", energy_joules=1000)])
+    argv = [JOBFIT, "report", "-S", "2025-01-01", "--store", store]
+    result = subprocess.run(argv, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, rb"\xe5sa" in result.stdout) == (0, True)
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")

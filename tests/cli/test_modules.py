@@ -67,6 +67,11 @@ def ask(tmp_path):
     return ask
 
 
+def test_a_module_s_name_is_not_headed_as_a_job_s(tmp_path):
+    (tmp_path / "log").write_text(log_line("ann", "gcc/13"))
+    assert run(modules, tmp_path / "log", "--by", "name").split()[0] == "ModuleName"
+
+
 def test_users_and_jobs_by_module_and_the_other_way_round(ask):
     counts = [("gcc/9.5", 2, 2, 3), ("R/4", 2, 2, 2), ("gcc/12.1", 1, 0, 1)]
     assert ask("", "module", "users", "jobs", "loads") == counts

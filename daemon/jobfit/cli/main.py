@@ -1,6 +1,7 @@
 """The `jobfit` command. A command's module is imported only when it runs, so that `--help` is quick."""
 
 import errno
+import gc
 import importlib
 import io
 import os
@@ -54,6 +55,7 @@ _INTERRUPTED = 130  # As a shell has it: 128 and SIGINT.
 _NEXT_STEPS = {
     errno.ENOENT: "check the path",
     errno.ENOTDIR: "check the path",
+    errno.EEXIST: "check the path",
     errno.ELOOP: "check the path",
     errno.ENAMETOOLONG: "check the path",
     errno.EISDIR: "name a file",
@@ -103,7 +105,16 @@ def run(arguments: list[str]) -> int:
 
 
 def load_app(name: str) -> "typer.Typer":
-    app: typer.Typer = importlib.import_module(f"jobfit.cli.commands.{COMMANDS[name][0]}").app
+    module = f"jobfit.cli.commands.{COMMANDS[name][0]}"
+    if module not in sys.modules:
+        # Libraries last as long as the command, and collecting among them slows the start and the exit.
+        gc.disable()
+        try:
+            importlib.import_module(module)
+        finally:
+            gc.freeze()
+            gc.enable()
+    app: typer.Typer = sys.modules[module].app
     return app
 
 
@@ -127,8 +138,9 @@ def _written_help(words: list[str]) -> str | None:
 def _run_command(name: str, arguments: list[str]) -> int:
     import typer
 
+    app = load_app(name)
     try:
-        return load_app(name)(arguments, prog_name=f"jobfit {name}", standalone_mode=False) or 0
+        return app(arguments, prog_name=f"jobfit {name}", standalone_mode=False) or 0
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else f"jobfit {name}"

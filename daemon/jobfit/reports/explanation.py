@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from jobfit.records.change import Action, Change
 from jobfit.records.decision import Decision, Mode, Precedent, Reason
 from jobfit.records.run import Run
-from jobfit.reports.rendering.wording import show_energy, show_memory, show_profile, show_time
+from jobfit.reports.rendering.wording import counted, show_energy, show_memory, show_profile, show_time
 from jobfit.tag import find_tag
 from jobfit.units import printable, show_bytes, show_seconds
 
+_MOST_RUNS_LISTED = 20  # An array may have thousands.
 _ACTION_WORDS = {
     Action.FIT: "fitted at submit",
     Action.REFIT: "re-fitted while it waited",
@@ -33,7 +34,7 @@ def explanation_lines(
     memory = show_memory(request.memory) if request.memory else "no set memory"
     lines = [
         f'Job {job_id}, "{request.name}" of {request.user}, was submitted at {show_time(first.time)}.',
-        f"It asked for {request.cpus} CPU{'s' * (request.cpus > 1)}, {memory} and {limit}.",
+        f"It asked for {counted(request.cpus, 'CPU')}, {memory} and {limit}.",
         "",
         *_decision_lines(first),
     ]
@@ -51,7 +52,7 @@ def explanation_lines(
             f"  {show_time(change.time)}  {change.job_id}  {describe_change(change)}" for change in changes
         ]
     if ended := [run for run in runs if run.end_time]:
-        lines += ["", "How it went:", *(f"  {_describe_run(run)}" for run in ended[-20:])]
+        lines += ["", "How it went:", *(f"  {_describe_run(run)}" for run in ended[-_MOST_RUNS_LISTED:])]
     return [printable(line) for line in lines]
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
+from jobfit.reports.rendering.wording import counted
 from jobfit.store.run_writer import Added
 from jobfit.units import printable
 
@@ -37,8 +38,10 @@ class Imported:
 
     def _counts(self) -> str:
         added = self.added
-        jobs = f"{added.new:,} new jobs, {added.updated:,} updated, {added.unchanged:,} already there"
+        jobs = (
+            f"{counted(added.new, 'new job')}, {added.updated:,} updated, {added.unchanged:,} already there"
+        )
         if not self.new_loads and not self.unchanged_loads:
             return jobs
-        loads = f"{self.new_loads:,} new module loads, {self.unchanged_loads:,} already there"
+        loads = f"{counted(self.new_loads, 'new module load')}, {self.unchanged_loads:,} already there"
         return loads if added == Added() else f"{jobs}; {loads}"

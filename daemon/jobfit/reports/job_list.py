@@ -111,8 +111,9 @@ def table_lines(
 def _cell(job: dict[str, Any], name: str, show: Callable[[Any], str]) -> str:
     if job[name] in (None, "", []):
         return UNKNOWN
-    bound = _BOUND_MARKS.get(job[_KIND_OF[name]], "") if name in _KIND_OF else ""
-    is_doubted = any(field in job["doubted"] for field in _EFFICIENCIES.get(name, (name,)))
+    # A table of sums has none of the columns that mark a single job's values.
+    bound = _BOUND_MARKS.get(job.get(_KIND_OF[name], ""), "") if name in _KIND_OF else ""
+    is_doubted = any(field in job.get("doubted", ()) for field in _EFFICIENCIES.get(name, (name,)))
     return f"{bound}{show(job[name])}{'?' if is_doubted else ''}"
 
 

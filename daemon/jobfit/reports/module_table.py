@@ -9,12 +9,11 @@ from jobfit.reports.job_list import table_lines
 
 
 def module_table_lines(result: pl.DataFrame, zone: ZoneInfo | None) -> Iterator[str]:
+    result = result.rename({"name": "module_name"}, strict=False)  # Else it is headed as a job's name.
     columns = [name for name in result.columns if name not in ("first_time", "profile_share")]
     if "profile" in columns:
         share = (pl.col("profile_share") * 100).round().cast(pl.Int64)
         result = result.with_columns(
             profile=pl.format("{} ({}%)", "profile", share), core_hours=pl.col("core_hours").round(1)
         )
-    # Sums carry none of the marks that a single job's values may.
-    unmarked = result.with_columns(doubted=pl.lit([], pl.List(pl.String)), peak_kind=None)
-    return table_lines([unmarked], columns, zone)
+    return table_lines([result], columns, zone)

@@ -1,5 +1,6 @@
 """Phases as tables, as JSON and as a timeline."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -9,7 +10,7 @@ import polars as pl
 
 from jobfit.reports.rendering.figures import new_figure
 from jobfit.reports.rendering.table import aligned
-from jobfit.reports.rendering.wording import counted
+from jobfit.reports.rendering.wording import UNKNOWN, counted
 from jobfit.running.memory_trend import describe_warning
 from jobfit.running.phases import PhaseStatistics, Timeline, markov_model
 from jobfit.units import GIB, HOUR, MINUTE, printable, show_bytes, show_seconds
@@ -19,6 +20,7 @@ _COLOURS = ("#dcdcdc", "#a5a5a5", "#666666", "#fbd9a0", "#e69f00", "#a85c00", "#
 _MOST_STRETCHES_LISTED = 30
 _MOST_JOBS_DRAWN = 40
 _LONGEST_LABEL = 40
+_LONGEST_IN_MINUTES_SECONDS = 3 * HOUR
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,9 +79,10 @@ def _job_object(timeline: Timeline) -> dict[str, object]:
 
 def _job_lines(timeline: Timeline) -> list[str]:
     series = timeline.series
-    scale = f"{series.full_cores:.3g} cores" + (
-        f" and {show_bytes(series.full_memory_bytes)}" if series.has_memory else ""
-    )
+    cores = f"{series.full_cores:.3g}"
+    scale = "1 core" if cores == "1" else f"{cores} cores"
+    if series.has_memory:
+        scale += f" and {show_bytes(series.full_memory_bytes)}"
     stretches = [
         (
             show_seconds(series.edges_seconds[steps.start]),
@@ -116,9 +119,9 @@ def _model_lines(model: Sequence[PhaseStatistics]) -> list[str]:
                 f"{phase.visits:,}",
                 show_seconds(phase.mean_visit_seconds),
                 f"{phase.mean_cores:.2f} ± {phase.cores_deviation:.2f}",
-                "-" if memory is None else f"{show_bytes(memory)} ± {show_bytes(deviation or 0)}",
-                f"{phase.transitions.get(phase.phase, 0):.1%}" if phase.transitions else "-",
-                f"{likeliest} ({onward[likeliest] / sum(onward.values()):.0%})" if likeliest else "-",
+                UNKNOWN if memory is None else f"{show_bytes(memory)} ± {show_bytes(deviation or 0)}",
+                f"{phase.transitions.get(phase.phase, 0):.1%}" if phase.transitions else UNKNOWN,
+                f"{likeliest} ({onward[likeliest] / sum(onward.values()):.0%})" if likeliest else UNKNOWN,
             )
         )
     return aligned(rows, left=(0, 7))
@@ -126,52 +129,51 @@ def _model_lines(model: Sequence[PhaseStatistics]) -> list[str]:
 
 def draw_timelines(timelines: Sequence[Timeline]) -> Any:
     """One job with its curves, or a bar for each of many."""
-    drawn = sorted(
-        timelines[:: -(-len(timelines) // _MOST_JOBS_DRAWN)], key=lambda line: line.series.edges_seconds[-1]
-    )
-    is_long = drawn[-1].series.edges_seconds[-1] > 3 * HOUR
-    unit = HOUR if is_long else MINUTE
-    first = drawn[0].series
+    every = math.ceil(len(timelines) / _MOST_JOBS_DRAWN)
+    drawn = sorted(timelines[::every], key=lambda timeline: timeline.series.edges_seconds[-1])
+    is_long = drawn[-1].series.edges_seconds[-1] > _LONGEST_IN_MINUTES_SECONDS
+    unit_seconds, unit_name = (HOUR, "hours") if is_long else (MINUTE, "minutes")
     if len(drawn) == 1:
-        figure = new_figure(9, 5.5 if first.has_memory else 4)
-        heights = [1, 4, 4] if first.has_memory else [1, 4]
-        bars, *curves = figure.subplots(len(heights), sharex=True, height_ratios=heights)
-        readings = (
-            ("cores", first.cores, first.full_cores),
-            ("memory, GiB", first.memory_bytes / GIB, first.full_memory_bytes / GIB),
-        )
-        for axes, (label, values, full) in zip(curves, readings, strict=False):
-            axes.stairs(values, first.edges_seconds / unit, baseline=None, color="black", linewidth=0.8)
-            for third in (1, 2, 3):
-                axes.axhline(full * third / 3, color="#999999", linewidth=0.6, linestyle=":")
-            axes.set_ylabel(label)
-            axes.set_ylim(bottom=0)
+        figure = _figure_with_curves(drawn[0], unit_seconds)
     else:
         figure = new_figure(9, 2 + 0.2 * len(drawn))
-        bars = figure.subplots()
-        bars.set_title(
-            f"Phases of {len(drawn)} jobs"
-            + (f", out of {len(timelines):,}" if len(drawn) < len(timelines) else "")
-        )
-    legend = {}
-    for row, timeline in enumerate(drawn):
-        edges = timeline.series.edges_seconds / unit
-        for phase in sorted(set(timeline.phases.tolist())):
-            spans = [
-                (edges[s.start], edges[s.stop] - edges[s.start])
-                for p, s in timeline.stretches()
-                if p == phase
-            ]
-            colour = _COLOURS[phase if timeline.series.has_memory else phase + 1]
-            legend[phase, timeline.name(phase)] = bars.broken_barh(spans, (row - 0.4, 0.8), facecolor=colour)
-    bars.set_yticks(
-        range(len(drawn)),
-        [f"job {printable(line.series.job)[:_LONGEST_LABEL]}" for line in drawn],
-        fontsize=8,
-    )
-    figure.axes[-1].set_xlabel(f"{'hours' if is_long else 'minutes'} since the start")
-    keys = sorted(legend)
-    figure.legend(
-        [legend[key] for key in keys], [name for _, name in keys], loc="outside lower center", ncols=3
-    )
+        out_of = f", out of {len(timelines):,}" if len(drawn) < len(timelines) else ""
+        figure.subplots().set_title(f"Phases of {len(drawn)} jobs{out_of}")
+    _draw_bars(figure, drawn, unit_seconds)
+    figure.axes[-1].set_xlabel(f"{unit_name} since the start")
     return figure
+
+
+def _figure_with_curves(timeline: Timeline, unit_seconds: int) -> Any:
+    """Its first axes are left for the bar."""
+    series = timeline.series
+    readings = [("cores", series.cores, series.full_cores)]
+    if series.has_memory:
+        readings.append(("memory, GiB", series.memory_bytes / GIB, series.full_memory_bytes / GIB))
+    figure = new_figure(9, 2.5 + 1.5 * len(readings))
+    _, *curves = figure.subplots(1 + len(readings), sharex=True, height_ratios=[1] + [4] * len(readings))
+    for axes, (label, values, full) in zip(curves, readings, strict=True):
+        axes.stairs(values, series.edges_seconds / unit_seconds, baseline=None, color="black", linewidth=0.8)
+        for third in (1, 2, 3):
+            axes.axhline(full * third / 3, color="#999999", linewidth=0.6, linestyle=":")
+        axes.set_ylabel(label)
+        axes.set_ylim(bottom=0)
+    return figure
+
+
+def _draw_bars(figure: Any, timelines: Sequence[Timeline], unit_seconds: int) -> None:
+    axes, bar_of_phase = figure.axes[0], {}
+    for row, timeline in enumerate(timelines):
+        edges = timeline.series.edges_seconds / unit_seconds
+        spans = defaultdict(list)
+        for phase, steps in timeline.stretches():
+            spans[phase].append((edges[steps.start], edges[steps.stop] - edges[steps.start]))
+        for phase in sorted(spans):
+            colour = _COLOURS[phase if timeline.series.has_memory else phase + 1]
+            bar = axes.broken_barh(spans[phase], (row - 0.4, 0.8), facecolor=colour)
+            bar_of_phase[phase, timeline.name(phase)] = bar
+    labels = [f"job {printable(timeline.series.job)[:_LONGEST_LABEL]}" for timeline in timelines]
+    axes.set_yticks(range(len(timelines)), labels, fontsize=8)
+    keys = sorted(bar_of_phase)
+    bars, names = [bar_of_phase[key] for key in keys], [name for _, name in keys]
+    figure.legend(bars, names, loc="outside lower center", ncols=3)

@@ -18,7 +18,7 @@ def submit_line(decision: Decision) -> str:
     outlook = []
     if decision.profile:
         is_doubtful = (decision.profile_confidence or 1) < _EVEN_ODDS
-        outlook.append(f"{'perhaps ' * is_doubtful}{decision.profile} job")
+        outlook.append(f"perhaps {decision.profile} job" if is_doubtful else f"{decision.profile} job")
     if decision.estimate_seconds is not None:
         outlook.append(f"about {show_seconds(decision.estimate_seconds)}")
     parts = [", ".join(outlook)] if outlook else []

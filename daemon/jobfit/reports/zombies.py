@@ -7,6 +7,7 @@ import polars as pl
 
 from jobfit.reports.rendering.figures import COLOURS, new_figure
 from jobfit.reports.rendering.table import aligned
+from jobfit.reports.rendering.wording import UNKNOWN, counted
 from jobfit.running.learning import Learner
 from jobfit.running.rule import EXCUSES
 from jobfit.running.suspects import Suspect
@@ -31,16 +32,13 @@ def suspect_lines(suspects: Sequence[Suspect], hidden: int) -> list[str]:
     real = [suspect for suspect in suspects if not suspect.excuse]
     lines = [*aligned([_HEADINGS, *map(_cells, suspects)], left=(0, 1, 10)), ""] if suspects else []
     if real:
-        lost, at_stake = (
-            sum(getattr(s, name) for s in real) for name in ("core_hours_lost", "core_hours_at_stake")
-        )
-        until = (
-            "their time limits"
-            if all(s.time_limit_seconds for s in real)
-            else "their time limits, or a day with none"
-        )
+        lost = sum(suspect.core_hours_lost for suspect in real)
+        at_stake = sum(suspect.core_hours_at_stake for suspect in real)
+        until = "their time limits"
+        if not all(suspect.time_limit_seconds for suspect in real):
+            until += ", or a day with none"
         lines.append(
-            f"{len(real):,} suspect{'s' * (len(real) > 1)}: {lost:,.1f} core-hours lost while watched, "
+            f"{counted(len(real), 'suspect')}: {lost:,.1f} core-hours lost while watched, "
             f"and {at_stake:,.1f} more at stake (until {until})."
         )
     else:
@@ -60,10 +58,10 @@ def _cells(suspect: Suspect) -> tuple[str, ...]:
     )
     return (
         suspect.job,
-        suspect.group or "-",
-        *("-" if seconds is None else show_seconds(seconds) for seconds in times),
-        "-" if suspect.best_cores is None else f"{suspect.best_cores:.2f}",
-        f"{suspect.sibling_cores:.2f}" if suspect.siblings else "-",
+        suspect.group or UNKNOWN,
+        *(UNKNOWN if seconds is None else show_seconds(seconds) for seconds in times),
+        UNKNOWN if suspect.best_cores is None else f"{suspect.best_cores:.2f}",
+        f"{suspect.sibling_cores:.2f}" if suspect.siblings else UNKNOWN,
         f"{suspect.core_hours_lost:,.1f}",
         f"{suspect.core_hours_at_stake:,.1f}",
         f"excused: {EXCUSES[suspect.excuse]}" if suspect.excuse else status,

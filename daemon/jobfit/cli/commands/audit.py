@@ -20,10 +20,10 @@ class _ChangeFilters(Filters):
 
 
 @app.command()
-def audit(filters: _ChangeFilters, site: StoreOptions, as_json: JsonOption = False) -> None:
+def audit(filters: _ChangeFilters, storage: StoreOptions, as_json: JsonOption = False) -> None:
     """List every change that jobfit made to a job, oldest first. -S and -E go by the time of the change."""
-    wanted = filters.run_filter(site.settings)
-    with site.open_store() as store:
+    wanted = filters.run_filter(storage.settings)
+    with storage.open_store() as store:
         changes = find_changes(store, wanted)
     if as_json:
         print_json([asdict(change) for change in changes])

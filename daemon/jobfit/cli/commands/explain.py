@@ -31,14 +31,14 @@ def explain(
     partition: Annotated[
         str | None, typer.Option("-r", "--partition", help="On HTCondor: the job's schedd.")
     ] = None,
-    site: StoreOptions,
+    storage: StoreOptions,
     server: ServerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Say what was decided for a job and why, with the earlier jobs that this rests on."""
     whole_job_id(job_id)  # A bad id is refused before anything is asked.
-    settings = site.settings
-    address = server_to_ask(settings, server, settings.daemon.store, has_source=bool(site.store))
+    settings = storage.settings
+    address = server_to_ask(settings, server, settings.daemon.store, has_source=bool(storage.store))
     # The queue knows a job before the store does, and knows which job has a reused id now.
     decision_id = None if clusters else _decision_id_in_queue(job_id, partition, settings)
     if address:
@@ -46,8 +46,8 @@ def explain(
         response = ask_daemon(settings.modules, address, "Explain", request, ExplainResponse)
         lines, result = list(map(printable, response.lines)), json.loads(response.json)
     else:
-        with site.open_store() as store:
-            story = find_story(store, job_id, site.clusters_or_own(clusters), decision_id)
+        with storage.open_store() as store:
+            story = find_story(store, job_id, storage.clusters_or_own(clusters), decision_id)
         lines, result = story.lines(), story.as_object()
     if as_json:
         print_json(result)

@@ -34,8 +34,11 @@ from jobfit.forecast.outlook import (
 from jobfit.reports import forecast as report
 from jobfit.reports.rendering.export import write_json
 from jobfit.reports.rendering.figures import check_figure_path, save_figure
+from jobfit.units import DAY
 
 app = CommandApp()
+
+_MOST_YEARS_AFTER = 100  # Each hour up to -E is held in memory.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +88,8 @@ def forecast(
     zone = site_zone(history, swf_header(history.files))
     end_time = forecast_start(table, zone, None if history.files else int(time.time()))
     if history.wanted.end_time is not None:
+        if history.wanted.end_time > end_time + _MOST_YEARS_AFTER * 365 * DAY:
+            raise JobfitError(f"-E {history.end} is over {_MOST_YEARS_AFTER} years after the history's end")
         end_time = hour_start(history.wanted.end_time + 1, zone)  # sacct's users end a day at 23:59:59.
     jobs = Arrivals.of(table)
     if is_backtest:

@@ -5,7 +5,7 @@ import re
 import sys
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import polars as pl
 import typer
@@ -42,6 +42,10 @@ class _Sources(Sources):
 
     files: None = field(default=None, init=False)
 
+    def with_files(self, files: list[Path]) -> Sources:
+        flags: dict[str, Any] = asdict(self) | {"files": files}
+        return Sources(**flags)
+
 
 @app.command(epilog=f"Metrics: {_NAMES}. sacct's names, such as MaxRSS, work too.")
 def histogram(
@@ -72,7 +76,7 @@ def histogram(
     filters: Filters,
     qos: QosOption = None,
     names: NameOption = None,
-    flags: _Sources,
+    fileless: _Sources,
 ) -> None:
     """Count jobs by the value of each expression. With no FILE, the store's jobs."""
     expressions, files = _sorted_out(arguments)
@@ -80,7 +84,7 @@ def histogram(
         raise JobfitError("--title is for one expression")
     binnings = [bins.binning(expression.unit or NO_UNIT) for expression in expressions.values()]
     shortest_seconds = amount_of("--min-elapsed", min_elapsed, SECONDS) or 0
-    sources = Sources(**asdict(flags) | {"files": files})
+    sources = fileless.with_files(files)
     check_figure_path(output)
     check_outputs([output], sources.inputs())
     wanted = replace(

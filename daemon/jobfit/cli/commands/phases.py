@@ -45,17 +45,17 @@ def phases(
         Path | None,
         typer.Option("-o", "--output", metavar="FILE", help="Draw the timeline: .png, .svg or .html."),
     ] = None,
-    site: StoreOptions,
+    storage: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Show the phases of CPU and memory use that groups of jobs go through or, with -j, single jobs."""
     check_figure_path(picture)
-    check_outputs([picture], [*site.inputs(), *(samples.files or ())])
+    check_outputs([picture], [*storage.inputs(), *(samples.files or ())])
     if samples.files:
         usage = usage_of_rows(sample_rows(samples.files))
     else:
-        with site.open_store() as store:
-            usage = stored_usage(store, site.clusters_or_own(samples.clusters))
+        with storage.open_store() as store:
+            usage = stored_usage(store, storage.clusters_or_own(samples.clusters))
     wanted = usage.jobs.filter(samples.is_wanted())["id"]
     if wanted.is_empty():
         raise JobfitError(
@@ -68,7 +68,7 @@ def phases(
         tell("using the naive detector; the extra `analysis` brings a better one")
 
     timelines = _find_timelines(usage, wanted, detector)
-    trends = memory_warnings(usage, site.settings.running.memory_warning_seconds)
+    trends = memory_warnings(usage, storage.settings.running.memory_warning_seconds)
     found = PhaseReport(
         detector=detector,
         timelines=timelines,

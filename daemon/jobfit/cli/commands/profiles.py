@@ -189,28 +189,28 @@ def _conclude(
 @app.command("adopt")
 def adopt_saved(
     path: Annotated[Path, typer.Argument(metavar="SET.json", help="As --save wrote it.")],
-    site: StoreOptions,
+    storage: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Put a saved set of profiles to use."""
     profiles = read_set(path)
-    _adopt(profiles, site)
+    _adopt(profiles, storage)
     done = f"Adopted {counted(len(profiles.names), 'profile')}: {', '.join(profiles.names)}."
-    _show_in_use(site.settings, profiles.names, done, as_json)
+    _show_in_use(storage.settings, profiles.names, done, as_json)
 
 
 @app.command()
-def reset(site: StoreOptions, as_json: JsonOption = False) -> None:
+def reset(storage: StoreOptions, as_json: JsonOption = False) -> None:
     """Go back to the built-in profiles."""
-    with site.open_store() as store:
-        had_some = drop_adopted_profiles(store, site.settings.daemon.cluster)
+    with storage.open_store() as store:
+        had_some = drop_adopted_profiles(store, storage.settings.daemon.cluster)
     done = f"The built-in profiles are in use {'again' if had_some else 'already'}."
-    _show_in_use(site.settings, PROFILES, done, as_json)
+    _show_in_use(storage.settings, PROFILES, done, as_json)
 
 
-def _adopt(profiles: ProfileSet, site: StoreOptions) -> None:
-    with site.open_store(create=True) as store:
-        adopt_profiles(store, site.settings.daemon.cluster, profiles, time.time())
+def _adopt(profiles: ProfileSet, storage: StoreOptions) -> None:
+    with storage.open_store(create=True) as store:
+        adopt_profiles(store, storage.settings.daemon.cluster, profiles, time.time())
 
 
 def _show_in_use(settings: Settings, names: tuple[str, ...], done: str, as_json: bool) -> None:

@@ -82,9 +82,9 @@ def replay(
         print(terminal_report(findings, text_width()))
 
 
-def _adopted_profiles(site: StoreOptions) -> ProfileSet | None:
-    with site.open_store() as store:
-        return adopted_profiles(store, site.settings.daemon.cluster)
+def _adopted_profiles(storage: StoreOptions) -> ProfileSet | None:
+    with storage.open_store() as store:
+        return adopted_profiles(store, storage.settings.daemon.cluster)
 
 
 def _cluster(nodes: str | None, sinfo: Path | None) -> list[NodeGroup]:

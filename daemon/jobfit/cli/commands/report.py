@@ -24,11 +24,11 @@ class _LastMonth(Filters):
 
 
 @app.command()
-def report(filters: _LastMonth, site: StoreOptions, as_json: JsonOption = False) -> None:
+def report(filters: _LastMonth, storage: StoreOptions, as_json: JsonOption = False) -> None:
     """Show what enforcing won back and cost, energy, and idle CPUs and GPUs. Default: the last 30 days."""
-    wanted = replace(filters.run_filter(site.settings), clusters=site.clusters_or_own(filters.clusters))
-    with site.open_store() as store:
-        found = review(store, wanted, lambda: _read_site(site.settings))
+    wanted = replace(filters.run_filter(storage.settings), clusters=storage.clusters_or_own(filters.clusters))
+    with storage.open_store() as store:
+        found = review(store, wanted, lambda: _read_site(storage.settings))
     if as_json:
         usage = usage_object(found.usage, found.usages)
         print_json({**enforcement_object(found.total, found.tallies), "usage": usage})

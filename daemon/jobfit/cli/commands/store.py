@@ -9,6 +9,7 @@ import typer
 from jobfit.cli.options.common import JsonOption
 from jobfit.cli.options.groups import CommandApp
 from jobfit.cli.options.store import StoreOptions
+from jobfit.cli.outputs import check_outputs
 from jobfit.cli.terminal import print_json, progress_bar
 from jobfit.store import upkeep
 from jobfit.store.copy import back_up, copy_store
@@ -43,11 +44,11 @@ def prune(
     keep_days: Annotated[int, typer.Option("--keep-days", min=1, max=36500, help="How much history stays.")],
     *,
     dry_run: DryRunOption = False,
-    site: StoreOptions,
+    storage: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Delete older jobs, decisions and audit entries."""
-    with site.open_store() as store, progress_bar("Pruning", None):
+    with storage.open_store() as store, progress_bar("Pruning", None):
         counts = upkeep.prune(store, int(time.time()) - keep_days * DAY, dry_run=dry_run)
     _show("Would delete" if dry_run else "Deleted", counts, as_json)
 
@@ -57,11 +58,11 @@ def erase(
     user: Annotated[str, typer.Option("-u", "--user", metavar="USER", help="Whose data goes.")],
     *,
     dry_run: DryRunOption = False,
-    site: StoreOptions,
+    storage: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Delete all that is stored of one user. The daemon then learns afresh from the rest."""
-    with site.open_store() as store, progress_bar("Erasing", None):
+    with storage.open_store() as store, progress_bar("Erasing", None):
         counts = upkeep.erase_user(store, printable(user), dry_run=dry_run)
     _show("Would erase" if dry_run else "Erased", counts, as_json)
 
@@ -69,11 +70,13 @@ def erase(
 @app.command()
 def backup(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")],
-    site: StoreOptions,
+    storage: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Write the store, as it is now, to one SQLite file."""
-    with site.open_store() as store, progress_bar("Backing up", None) as advance:
+    if ":/" not in str(path):  # A URL is refused with a better reason below.
+        check_outputs([path])
+    with storage.open_store() as store, progress_bar("Backing up", None) as advance:
         back_up(store, path, advance)
     if as_json:
         print_json({"backup": str(path), "size_bytes": path.stat().st_size})
@@ -84,12 +87,12 @@ def backup(
 @app.command()
 def copy(
     target: Annotated[str, typer.Argument(metavar="PATH_OR_URL", help="A new file, or an empty database.")],
-    site: StoreOptions,
+    storage: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Copy the store to another: from SQLite to PostgreSQL, or from a backup."""
     with (
-        site.open_store() as source,
+        storage.open_store() as source,
         Store.open(target, create=True) as opened,
         progress_bar("Copying", None) as advance,
     ):

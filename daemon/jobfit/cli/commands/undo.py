@@ -21,8 +21,6 @@ from jobfit.schedulers.htcondor.scheduler import HTCondor
 from jobfit.schedulers.interface import Queue
 from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.settings import Settings, load_settings
-from jobfit.store.audit import record_changes
-from jobfit.store.database import Store
 
 app = CommandApp()
 
@@ -114,6 +112,10 @@ def _open_queues(settings: Settings) -> Iterator[list[Queue]]:
 def _audit(changes: list[Change], settings: Settings) -> None:
     if not changes:
         return
+    # The store is slow to load, and the pause must not wait for that.
+    from jobfit.store.audit import record_changes
+    from jobfit.store.database import Store
+
     try:
         with Store.open(settings.daemon.store, create=False) as store:
             record_changes(store, settings.daemon.cluster, changes)

@@ -43,22 +43,22 @@ def zombies(
         Path | None,
         typer.Option("--map", metavar="FILE", help="Draw a map of the jobs: .png, .svg or .html."),
     ] = None,
-    site: StoreOptions,
+    storage: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """List running jobs that have stopped making progress, with the evidence. It changes no job.
 
     Each job in a file is judged at its last sample.
     """
-    settings = site.settings.running
+    settings = storage.settings.running
     check_figure_path(map_path)
-    check_outputs([map_path], [*site.inputs(), *(samples.files or ())])
+    check_outputs([map_path], [*storage.inputs(), *(samples.files or ())])
     if samples.files:
         usage = usage_of_rows(sample_rows(samples.files))
         judged, suspects, learner = judge_file(usage, settings)
     else:
-        clusters = site.clusters_or_own(samples.clusters)
-        with site.open_store() as store:
+        clusters = storage.clusters_or_own(samples.clusters)
+        with storage.open_store() as store:
             _check_freshness(last_round_time(store, clusters), settings.sample_seconds)
             suspects = _stored_suspects(store, clusters)
             learner = load_learner(store, next(iter(clusters), ""))

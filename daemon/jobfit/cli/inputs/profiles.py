@@ -1,6 +1,5 @@
 """Sets of profiles: a saved one, and what the store holds beside its jobs."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from jobfit.errors import JobfitError
 from jobfit.formats.source import text_lines
 from jobfit.prediction.profile.match import ProfileMatcher
 from jobfit.records.profile import ProfileSet
-from jobfit.store.database import StoreError, is_url
+from jobfit.store.database import StoreError
 from jobfit.store.module_queries import LoadFilter, count_loads
 from jobfit.store.profiles import adopted_profiles
 
@@ -28,16 +27,21 @@ class Stored:
 
 def read_stored(sources: Sources, *, with_profiles: bool = True, will_adopt: bool = False) -> Stored:
     """Beside history files, a store that was not named and cannot be read is done without."""
-    location, cluster = sources.settings.daemon.store, sources.settings.daemon.cluster
-    if not is_url(location) and not os.access(Path(location).expanduser(), os.F_OK):
-        return Stored()
+    path, cluster = sources.store_path(), sources.settings.daemon.cluster
+    is_needed = bool(will_adopt or sources.store or not sources.files)
+    try:
+        if path and not path.exists():
+            return Stored()
+    except PermissionError:
+        if not is_needed:  # As for any user but the admin, so it is worth no remark.
+            return Stored()
     try:
         with sources.open_store() as store:
             asked = LoadFilter(clusters=(cluster,) if cluster else (), only_asked=True)
             modules = count_loads(store, _MODULE_KEYS, asked).select(_MODULE_KEYS)
             profiles = adopted_profiles(store, cluster) if with_profiles else None
     except StoreError as error:
-        if will_adopt or sources.store or not sources.files:
+        if is_needed:
             raise
         tell(f"going on without adopted profiles or modules: {error}")
         return Stored()

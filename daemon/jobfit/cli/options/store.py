@@ -1,5 +1,6 @@
 """The flags that name the store and the configuration."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from jobfit.cli.options.common import ConfigOption, StoreOption
 from jobfit.cli.options.filters import parse_clusters
 from jobfit.cli.options.groups import OptionGroup
 from jobfit.settings import Settings, load_settings
-from jobfit.store.database import Store
+from jobfit.store.database import Store, is_url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +28,15 @@ class StoreOptions(OptionGroup):
     def open_store(self, *, create: bool = False) -> Store:
         return Store.open(self.settings.daemon.store, create=create)
 
+    def store_path(self) -> Path | None:
+        """None for a URL."""
+        location = self.settings.daemon.store
+        # Path's own method raises for the home of a user who does not exist.
+        return None if is_url(location) else Path(os.path.expanduser(location))  # noqa: PTH111
+
     def inputs(self) -> list[Path | None]:
         """The files that no output may replace."""
-        return [Path(self.settings.daemon.store).expanduser(), self.config]
+        return [self.store_path(), self.config]
 
     def clusters_or_own(self, clusters: str | None) -> tuple[str, ...]:
         """For a command that without -M is about this site's cluster only."""

@@ -13,6 +13,7 @@ from jobfit.prediction.profile.expressions import Columns, parse_expression
 from jobfit.prediction.profile.job_metrics import BYTES, SECONDS
 from jobfit.prediction.profile.match import Labels
 from jobfit.reports.rendering.page import svg_text
+from jobfit.reports.rendering.wording import JOULES_PER_WH
 from jobfit.units import DAY, HOUR, KIB, MINUTE
 
 COLOURS = 10  # Smaller profiles share one more.
@@ -24,7 +25,9 @@ _ROUND_SECONDS = (1, 10, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 *
 
 
 def style_of(label: int) -> str:
-    return "none" if label < 0 else f"p{label}" if label < COLOURS else "rest"
+    if label < 0:
+        return "none"
+    return f"p{label}" if label < COLOURS else "rest"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +53,8 @@ def trait_scale(trait: Trait, columns: Columns) -> Scale:
         marks = [KIB * 32.0**power for power in range(10)]
     else:
         base = 4.0 if expression.metrics == ("cpus",) else 10.0
-        marks = [(3600 if expression.metrics == ("energy",) else 1) * base**power for power in range(-1, 12)]
+        unit = JOULES_PER_WH if expression.metrics == ("energy",) else 1
+        marks = [unit * base**power for power in range(-1, 12)]
     along = np.log10 if trait.axis.is_log else np.asarray
     least, most = (0, 1) if is_share else (float(np.nanmin(values)), float(np.nanmax(values)))
     marks = [mark for mark in marks if least <= mark <= most]
@@ -102,8 +106,8 @@ def projection(across: Scale, up: Scale, labels: Labels, drawn: Labels) -> str:
     styles = np.array([style_of(label) for label in labels[drawn]])
     for style in sorted(set(styles)):
         own = (styles == style) & ~np.isnan(xs + ys)
-        dots = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in zip(xs[own], ys[own], strict=True))
-        shapes.append(f'<path d="{dots}" class="dots {style}"/>' * bool(dots))
+        if dots := "".join(f"M{x:.1f} {y:.1f}h0" for x, y in zip(xs[own], ys[own], strict=True)):
+            shapes.append(f'<path d="{dots}" class="dots {style}"/>')
     return _svg(height, f"{up.title} against {across.title}, by profile", shapes)
 
 

@@ -113,25 +113,15 @@ def _charts(findings: Findings) -> list[str]:
     drawn = some_of(len(labels), _MOST_DOTS)
     names = [one.profile.name for one in findings.census.members[: charts.COLOURS]]
     keys = legend([(part.label, part.style) for part in _parts(findings) if part.value])
+    dots = f"A dot for each of {counted(len(drawn), 'job')}, drawn at random."
+    boxes = "A box holds half of a profile's jobs, and its whiskers 90%."
+    projections = [charts.projection(across, up, labels, drawn) for across, up in pairs]
+    box_plots = [charts.box_plots(scale, labels, names) for scale in scales]
     return [
         section_html(section, f'{keys}<div class="grid2">{"".join(pictures)}</div>')
         for section, pictures in (
-            (
-                Section(
-                    "projections",
-                    "Projections",
-                    f"A dot for each of {counted(len(drawn), 'job')}, drawn at random.",
-                ),
-                [charts.projection(across, up, labels, drawn) for across, up in pairs],
-            ),
-            (
-                Section(
-                    "boxes",
-                    "What sets them apart",
-                    "A box holds half of a profile's jobs, and its whiskers 90%.",
-                ),
-                [charts.box_plots(scale, labels, names) for scale in scales],
-            ),
+            (Section("projections", "Projections", dots), projections),
+            (Section("boxes", "What sets them apart", boxes), box_plots),
         )
         if pictures
     ]

@@ -40,7 +40,7 @@ class Findings:
         return self.census.members[label].profile.name
 
 
-def headline(findings: Findings) -> str:
+def _headline(findings: Findings) -> str:
     kind = "built-in " if findings.origin is None else ""
     census = findings.census
     return f"{counted(len(census.members), kind + 'profile')} of {counted(census.jobs, 'job')} that ran."
@@ -85,16 +85,17 @@ def shares_section(findings: Findings) -> Section:
     return Section("shares", "Shares", "CPU-hours count the CPUs that jobs held, whether used or not.", table)
 
 
-def descriptions(members: Sequence[Members]) -> list[str]:
+def _descriptions(members: Sequence[Members]) -> list[str]:
     return [f"{one.profile.name}: {printable(one.profile.description)}" for one in members[:_MOST_ROWS]]
 
 
-def method_section(discovery: Discovery) -> Section:
+def _method_section(discovery: Discovery) -> Section:
     grouping, chosen = discovery.grouping, discovery.grouping.chosen
     titles = [parse_expression(axis.expression).title for axis in grouping.axes]
     if grouping.epsilon is None:
         axes = ", ".join(
-            f"log {title}" * axis.is_log or title for title, axis in zip(titles, grouping.axes, strict=True)
+            f"log {title}" if axis.is_log else title
+            for title, axis in zip(titles, grouping.axes, strict=True)
         )
         lead = (
             f"k-means on {axes}, standardised. Of {counted(len(grouping.trials), 'count')} tried, "
@@ -115,17 +116,17 @@ def method_section(discovery: Discovery) -> Section:
 def sweep_table(discovery: Discovery) -> Table:
     grouping = discovery.grouping
     is_kmeans = grouping.epsilon is None
+    headings = ["Asked for" if is_kmeans else "MinPts", "Groups", "Noise", "Silhouette"]
     rows = [
         [f"{one.setting:,}", f"{one.groups:,}", percent(one.noise_share, 1), score(one.silhouette)]
-        + [score(one.damped_silhouette), score(one.stability)] * is_kmeans
         for one in grouping.trials
     ]
-    headings = ["Asked for" if is_kmeans else "MinPts", "Groups", "Noise", "Silhouette"] + [
-        "With bursts damped",
-        "Stability",
-    ] * is_kmeans
+    if is_kmeans:
+        headings += ["With bursts damped", "Stability"]
+        for row, trial in zip(rows, grouping.trials, strict=True):
+            row += [score(trial.damped_silhouette), score(trial.stability)]
     marked = grouping.trials.index(grouping.chosen) if grouping.chosen in grouping.trials else None
-    return Table(headings, rows, 0, marked)
+    return Table(headings, rows, text_columns=0, marked_row=marked)
 
 
 def comparison_section(standings: Sequence[Standing]) -> Section:
@@ -144,11 +145,11 @@ def comparison_section(standings: Sequence[Standing]) -> Section:
         "Agreement is the adjusted Rand index of a month's jobs under its own and the last month's profiles."
     )
     return Section(
-        "comparison", "The methods side by side", lead, Table(["", *(s.method for s in standings)], rows)
+        "comparison", "The methods side by side", lead, Table(["", *(one.method for one in standings)], rows)
     )
 
 
-def contest_section(contest: Contest) -> Section:
+def _contest_section(contest: Contest) -> Section:
     rows = [["naive Bayes", score(contest.bayes_f1)], ["boosted trees", score(contest.trees_f1)]]
     lead = (
         f"Each of {counted(contest.examples, 'example')} was held out in turn, and classed from the others. "
@@ -162,7 +163,7 @@ def contest_section(contest: Contest) -> Section:
         "examples",
         "Learned from examples",
         lead,
-        Table(["Model", "Macro-F1"], rows, 1, int(contest.trees_win)),
+        Table(["Model", "Macro-F1"], rows, marked_row=int(contest.trees_win)),
     )
 
 
@@ -174,7 +175,7 @@ def _change(ratio: Ratio | None) -> str:
     )
 
 
-def suggestions_section(findings: Findings, suggestions: Sequence[Suggestion]) -> Section:
+def _suggestions_section(findings: Findings, suggestions: Sequence[Suggestion]) -> Section:
     title = "Where they run best"
     if not suggestions:
         lead = (
@@ -194,7 +195,7 @@ def suggestions_section(findings: Findings, suggestions: Sequence[Suggestion]) -
     ]
     lead = "From like jobs (one user, name and request) that completed in both, with 95% intervals."
     headings = ["Profile", "Better in", "Than in", "Evidence", "Runtime", "Energy"]
-    return Section("suggestions", title, lead, Table(headings, rows, 4))
+    return Section("suggestions", title, lead, Table(headings, rows, text_columns=4))
 
 
 def steering_rules(findings: Findings, suggestions: Sequence[Suggestion]) -> str:
@@ -228,21 +229,20 @@ def idle_rule_notes(settings: ProfileSettings, names: Sequence[str]) -> list[str
 
 def findings_sections(findings: Findings) -> list[Section]:
     """All but the shares."""
-    found = [method_section(findings.discovery)] if findings.discovery else []
+    found = [_method_section(findings.discovery)] if findings.discovery else []
     if findings.standings:
         found.append(comparison_section(findings.standings))
     if findings.contest:
-        found.append(contest_section(findings.contest))
+        found.append(_contest_section(findings.contest))
     if findings.suggestions is not None:
-        found.append(suggestions_section(findings, findings.suggestions))
+        found.append(_suggestions_section(findings, findings.suggestions))
     return found
 
 
 def terminal_report(findings: Findings, width: int) -> str:
-    described = {"What they are": descriptions(findings.census.members)}
-    text = terminal_text(
-        headline(findings), [shares_section(findings)] * bool(findings.census.jobs), described, width
-    )
+    described = {"What they are": _descriptions(findings.census.members)}
+    shares = [shares_section(findings)] if findings.census.jobs else []
+    text = terminal_text(_headline(findings), shares, described, width)
     text = terminal_text(text, findings_sections(findings), {}, width)
     if findings.suggestions:
         text += f"\n\n{steering_rules(findings, findings.suggestions)}"

@@ -14,8 +14,9 @@ from jobfit.errors import JobfitError
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the path's place only once it is whole, and keeps its mode."""
+    target = Path(os.path.realpath(path))
     try:
-        with path.open("wb") if _is_written_in_place(path) else _beside(path.resolve()) as file:
+        with path.open("wb") if _is_written_in_place(path, target) else _beside(target) as file:
             yield file
     except BrokenPipeError:
         raise
@@ -28,12 +29,12 @@ def write_text(text: str, path: Path) -> None:
         file.write(text.encode(errors="replace"))
 
 
-def _is_written_in_place(path: Path) -> bool:
+def _is_written_in_place(path: Path, target: Path) -> bool:
     """A device or a pipe is never replaced, and a file in another's folder cannot be."""
     if not path.exists():
         return False
     is_open_already = path.parent in (Path("/dev"), Path("/dev/fd"))  # /dev/stdout may lead to a file.
-    return is_open_already or not path.is_file() or not os.access(path.resolve().parent, os.W_OK)
+    return is_open_already or not path.is_file() or not os.access(target.parent, os.W_OK)
 
 
 @contextmanager

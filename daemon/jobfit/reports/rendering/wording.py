@@ -6,7 +6,7 @@ from jobfit.records.request import Memory, MemoryKind
 from jobfit.units import show_bytes
 
 UNKNOWN = "-"
-_JOULES_PER_WH = 3600
+JOULES_PER_WH = 3600
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -59,7 +59,7 @@ def show_profile(profile: str | None, confidence: float | None) -> str:
 
 def show_energy(joules: float) -> str:
     for watt_hours, unit in ((1e6, "MWh"), (1e3, "kWh"), (1, "Wh")):
-        if (count := joules / _JOULES_PER_WH / watt_hours) >= 1:
+        if (count := joules / JOULES_PER_WH / watt_hours) >= 1:
             return f"{count:,.1f} {unit}"
     return f"{joules:,.0f} J"
 

@@ -22,6 +22,7 @@ from jobfit.reports.replay.queue_sections import bottleneck, node_hours_verdict
 from jobfit.units import DAY, printable
 
 _MOST_USERS = 10
+_LEAST_SHARE_NAMED = 0.005  # Less would round to no whole percent.
 _TITLE = "What jobfit would have done"
 
 
@@ -59,7 +60,7 @@ def _verdict(findings: Findings) -> str:
         text += f"Here it would have won back {won} of the wasted memory, with nothing asked of users."
     else:
         text += "Here it would have won back nothing by itself."
-    if (advised := gain.share_of_waste(gain.advised_gib_hours) or 0) >= 0.005:
+    if (advised := gain.share_of_waste(gain.advised_gib_hours) or 0) >= _LEAST_SHARE_NAMED:
         text += f" Users who follow its advice or opt in would add {percent(advised)}."
     return text
 

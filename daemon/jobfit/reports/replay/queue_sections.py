@@ -8,7 +8,7 @@ from jobfit.reports.rendering.wording import UNKNOWN, amount, change, counted, p
 from jobfit.reports.replay.findings import Estimator, Options
 from jobfit.units import show_bytes, show_seconds
 
-SCENARIO_LABELS = {
+_SCENARIO_LABELS = {
     Scenario.REQUESTED: "As requested",
     Scenario.ENFORCED: "Enforcing",
     Scenario.ENFORCED_WITH_ESTIMATES: "Enforcing, with estimates",
@@ -32,11 +32,9 @@ def node_hours_verdict(capacity: Capacity) -> str:
     freed, share = amount(abs(today - enforced)), percent(abs(today - enforced) / today)
     if enforced > today:
         return f"Enforcing would cost {freed} node-hours ({share}): its reruns take more than its cuts free."
-    return (
-        f"Enforcing would free {freed} node-hours ({share})."
-        if enforced < today
-        else "Enforcing would free no node-hours."
-    )
+    if enforced < today:
+        return f"Enforcing would free {freed} node-hours ({share})."
+    return "Enforcing would free no node-hours."
 
 
 def capacity_section(capacity: Capacity) -> Section:
@@ -50,7 +48,7 @@ def capacity_section(capacity: Capacity) -> Section:
             rate += _in_brackets(today.full_queue_jobs_per_day, outcome.full_queue_jobs_per_day)
             node_hours += _in_brackets(today.node_hours, outcome.node_hours)
         rows.append(
-            [SCENARIO_LABELS[scenario], wait, show_seconds(outcome.mean_lost_seconds), rate, node_hours]
+            [_SCENARIO_LABELS[scenario], wait, show_seconds(outcome.mean_lost_seconds), rate, node_hours]
         )
     nodes = ", ".join(
         f"{g.nodes:,} x ({g.cpus} cores, {show_bytes(g.memory_bytes)})" for g in capacity.cluster
