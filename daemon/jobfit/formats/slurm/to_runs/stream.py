@@ -36,10 +36,9 @@ def run_frames(
     sharing = sharing or NodeSharing()
     with ThreadPoolExecutor(1) as parser:
         batches = _whole_jobs(frames, reading)
-        for parsing in _one_behind(
-            parser.submit(_parse, rows, replace(reading), sharing) for rows in batches
-        ):
-            runs, problems = parsing.result()
+        tasks = (parser.submit(_parse, rows, replace(reading), sharing) for rows in batches)
+        for task in _one_behind(tasks):
+            runs, problems = task.result()
             for problem in problems:
                 reading.report(problem.line, problem.cause)
             yield runs
