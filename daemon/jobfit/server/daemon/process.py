@@ -177,10 +177,10 @@ class Daemon:
                 if standby:
                     self._host.admin_paused = None  # The daemon that acts has the last word.
                     log.warning("on standby: %s", why_not_ready(self._activity).text)
-            case messages.Unusable(error):
+            case messages.Unusable(error) if self._store_has_opened:
                 self._activity.note(messages.TaskReport("storage", time.time(), 0, error))
-                if not self._store_has_opened:
-                    self._orders.put(JobfitError(error))
+            case messages.Unusable(error):
+                self._orders.put(JobfitError(error))
 
     def _restore(self, stored: messages.Restore) -> None:
         resumption = self._host.restore(stored)
