@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from jobfit.control.outcomes import Arm, Tally
 from jobfit.reports.rendering.table import table_by_name
-from jobfit.reports.rendering.wording import UNKNOWN
+from jobfit.reports.rendering.wording import UNKNOWN, counted
 from jobfit.units import show_seconds
 
 _HEADINGS = (
@@ -44,7 +44,7 @@ def enforcement_lines(total: Tally, groups: dict[str, dict[str, Tally]]) -> list
 def _summary(total: Tally) -> list[str]:
     won, charged, enforced, control = total.won, total.rescues_charged, total.enforced, total.control
     lines = [
-        f"Cut {total.jobs_cut:,} jobs. Won back, less the rescues: "
+        f"Cut {counted(total.jobs_cut, 'job')}. Won back, less the rescues: "
         f"{_amount(won.memory_gib_hours)} GiB-hours, {_amount(won.node_hours)} node-hours, "
         f"{_amount(won.billing_hours)} billing-hours.",
         f"Rescued {total.rescues:,}, of which {total.rescues_failed_again:,} failed again uncut. "
@@ -59,10 +59,14 @@ def _summary(total: Tally) -> list[str]:
     margin = _NORMAL_95 * math.sqrt(sum(rate * (1 - rate) / count for rate, count in rates))
     return [
         *lines,
-        f"{enforced.jobs:,} enforced jobs waited a mean {_wait(enforced)}, and {_failed(enforced)} failed.",
-        f"{control.jobs:,} control jobs waited a mean {_wait(control)}, and {_failed(control)} failed.",
+        _arm_line(enforced, "enforced job"),
+        _arm_line(control, "control job"),
         f"Failure rates less than {margin * 100:.1f} points apart may be chance.",
     ]
+
+
+def _arm_line(arm: Arm, noun: str) -> str:
+    return f"{counted(arm.jobs, noun)} waited a mean {_wait(arm)}, and {_failed(arm)} failed."
 
 
 def _cells(tally: Tally) -> list[str]:

@@ -1,5 +1,6 @@
 """The daemon's status, for the terminal."""
 
+from jobfit.reports.rendering.wording import counted
 from jobfit.units import printable, show_seconds
 from jobfit.v1.admin_pb2 import StatusResponse
 
@@ -14,13 +15,16 @@ def status_lines(status: StatusResponse, now: float) -> list[str]:
     rows = [
         ("jobfit", f"{status.version}, {status.mode} mode" + (", paused" if status.paused else "")),
         ("cluster", status.cluster or "not read yet"),
-        ("learned", f"{status.runs_learned:,} runs in {status.families:,} families"),
+        (
+            "learned",
+            f"{counted(status.runs_learned, 'run')} in {counted(status.families, 'family', 'families')}",
+        ),
         ("trained", ago(status.model_trained_time)),
         ("submissions", f"{status.submissions:,} since the start; last {ago(status.last_submission_time)}"),
         ("cut too far", risk),
     ]
     if status.missed_rescues:
-        rows.append(("missed", f"{status.missed_rescues} rescues; `jobfit audit` lists them"))
+        rows.append(("missed", f"{counted(status.missed_rescues, 'rescue')}; `jobfit audit` lists them"))
     rows.extend(("not cutting", f"{hold.text} [{hold.rule}]") for hold in status.holds)
     failing = [task for task in status.tasks if task.error]
     rows.extend(

@@ -5,7 +5,7 @@ A command names a group as one parameter, and gets it back as one value. Typer s
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import wraps
 from typing import Any
 
@@ -42,7 +42,7 @@ def _with_groups_spread(command: Command) -> Command:
     for name, parameter in inspect.signature(command).parameters.items():
         if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, OptionGroup):
             groups[name] = parameter.annotation
-            flags += inspect.signature(parameter.annotation).parameters.values()
+            flags += _flags_of(parameter.annotation)
         else:
             flags.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
     for flag in flags:
@@ -51,7 +51,7 @@ def _with_groups_spread(command: Command) -> Command:
     @wraps(command)
     def call(**values: Any) -> None:
         gathered = {
-            name: group(**{flag: values.pop(flag) for flag in inspect.signature(group).parameters})
+            name: group(**{flag.name: values.pop(flag.name) for flag in _flags_of(group)})
             for name, group in groups.items()
         }
         command(**gathered, **values)
@@ -59,6 +59,16 @@ def _with_groups_spread(command: Command) -> Command:
     call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     call.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return call
+
+
+def _flags_of(group: type[OptionGroup]) -> list[inspect.Parameter]:
+    return [
+        inspect.Parameter(
+            flag.name, inspect.Parameter.KEYWORD_ONLY, default=flag.default, annotation=flag.type
+        )
+        for flag in fields(group)
+        if flag.init
+    ]
 
 
 def _leave_rights_to_the_command(flag: inspect.Parameter) -> None:

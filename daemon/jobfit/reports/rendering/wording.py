@@ -10,8 +10,8 @@ JOULES_PER_WH = 3600
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
 
 
 def percent(share: float | None, digits: int = 0) -> str:
