@@ -162,7 +162,6 @@ END""")
     # The tests share their machine.
     site.run("sed -i '/^scontrol/a deadline_milliseconds = 3000' /etc/jobfit/jobfit.toml")
     site.run("jobfit setup slurm --apply; systemctl restart slurmctld")
-    wait_until(lambda: site.succeeds("jobfit doctor"), "doctor to find no fault", 300)
     print(site.run("jobfit doctor --rehearse"))
 
     site.run("""sed -i 's/^mode = .*/mode = "enforce"/' /etc/jobfit/jobfit.toml; systemctl reload jobfit""")

@@ -9,6 +9,7 @@ from jobfit.errors import JobfitError
 from jobfit.rpc.client import Client
 from jobfit.settings import Settings
 from jobfit.setup.checks.daemon import daemon_checks
+from jobfit.v1.admin_pb2 import StatusResponse
 from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import wait_until
 from testbed.slurm import slurm_version
@@ -136,13 +137,32 @@ def test_jobstats_is_noticed(cluster, daemon):
         assert "tag_field" in examine(daemon)[verdict]
 
 
-def test_the_daemons_own_advice_keeps_its_capitals(monkeypatch, tmp_path):
+@pytest.fixture
+def unserved(tmp_path):
+    return Settings.model_validate({"daemon": {"socket": tmp_path / "jobfit.sock"}})
+
+
+def test_the_daemons_own_advice_keeps_its_capitals(monkeypatch, unserved):
     def refuse(_):
         raise JobfitError("no right to use /run/a; b.sock; join SlurmUser's group")
 
     monkeypatch.setattr(Client, "status", refuse)
-    (check,) = daemon_checks(Settings.model_validate({"daemon": {"socket": tmp_path / "jobfit.sock"}}))
+    (check,) = daemon_checks(unserved, is_rest_sound=True, tell=print)
     assert (check.text, check.mend) == ("no right to use /run/a; b.sock", "Join SlurmUser's group.")
+
+
+@pytest.mark.parametrize("is_rest_sound", [True, False])
+def test_a_fault_that_only_the_daemon_sees_gets_time_to_pass(monkeypatch, unserved, is_rest_sound):
+    holds = iter([[{"rule": "no_rescue", "text": "as before the restart"}], []])
+    monkeypatch.setattr(
+        Client, "status", lambda _: StatusResponse(tag_field="admin_comment", holds=next(holds))
+    )
+    checks = daemon_checks(unserved, is_rest_sound=is_rest_sound, tell=print)
+    assert any(check.is_fault for check in checks) != is_rest_sound
+
+
+def test_a_plugin_is_not_blamed_for_a_daemon_that_doctor_cannot_ask(cluster, daemon, tmp_path):
+    assert "no telling" in examine(daemon, "--socket", tmp_path / "other.sock")["fault"]["plugin"]
 
 
 def test_links_that_are_down_are_named_and_the_rest_is_still_checked(cluster, daemon):

@@ -103,15 +103,15 @@ def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(cluster, has_unit
         assert (job["Comment"], job["AdminComment"][:8]) == ("the site was here", "jobfit1:")
         wait_until((cluster.work / f"ended-{job_id}").exists, "the site's own epilog")
 
-        checks = examine(load_settings())
+        checks = examine(load_settings(), (), print)
         assert [check for check in checks if check.is_fault] == []
         assert [check.verdict for check in checks if check.name == "upgrade"] == [Verdict.OK]
         older = load_settings(None, {"daemon.scheduler_release": "21.08.8"})
-        (upgrade,) = (check for check in examine(older) if check.name == "upgrade")
+        (upgrade,) = (check for check in examine(older, (), print) if check.name == "upgrade")
         assert (upgrade.verdict, "gone from 21.08.8 to" in upgrade.text) == (Verdict.NOTE, True)
 
     (cluster.folder / "jobfit/plugin.lua").write_text("-- of an older release")
-    *_, stale = (check for check in examine(load_settings()) if check.name == "upgrade")
+    *_, stale = (check for check in examine(load_settings(), (), print) if check.name == "upgrade")
     assert "are not those of this jobfit" in stale.text
     assert setup("slurm")["commands"] == [["touch", str(edited[0])]]
 

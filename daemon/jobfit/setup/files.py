@@ -15,7 +15,8 @@ def read_text(path: Path) -> str | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise JobfitError(f"cannot read {path}: {error.strerror}; run this as root") from None
+        step = "; run this as root" if isinstance(error, PermissionError) else ""
+        raise JobfitError(f"cannot read {path}: {error.strerror}{step}") from None
 
 
 def with_lines(text: str, lines: str) -> str:

@@ -47,7 +47,7 @@ def doctor(
     named = {"partition": partition, "account": account, "qos": qos}
     job_options = [f"--{option}={value}" for option, value in named.items() if value]
     with spinner("checking") as show:
-        checks = examine(settings, job_options)
+        checks = examine(settings, job_options, show)
         if rehearsal and settings.daemon.scheduler == "htcondor":
             checks.append(rehearse_on_pool(settings, partition, account, wait_seconds, show))
         elif rehearsal:

@@ -19,24 +19,25 @@ _CONTROLLER_MEND = "Run doctor on the controller's host, with slurmctld up (`sco
 _SLURMDBD_MEND = "Start slurmdbd."
 
 
-def examine(settings: Settings, job_options: Sequence[str] = ()) -> list[Check]:
-    """`job_options` are given to sbatch for the trial submission."""
+def examine(settings: Settings, job_options: Sequence[str], tell: Callable[[str], None]) -> list[Check]:
+    """`job_options` are given to sbatch for the trial submission. `tell` is told what is waited for."""
     if settings.daemon.scheduler == "htcondor":
-        checks = [*pool_checks(settings), *daemon_checks(settings)]
+        scheduler = pool_checks(settings)
     else:
-        checks = _slurm_checks(settings, job_options)
-    return [*checks, *module_checks(settings)]
+        scheduler = _slurm_checks(settings, job_options)
+    is_sound = not any(check.is_fault for check in scheduler)
+    daemon = daemon_checks(settings, is_rest_sound=is_sound, tell=tell)
+    return [*daemon, *scheduler, *module_checks(settings)]
 
 
 def _slurm_checks(settings: Settings, job_options: Sequence[str]) -> list[Check]:
     try:
         configuration = Configuration.read(settings.slurm)
     except SchedulerError as error:
-        return [Check("controller", Verdict.FAULT, str(error), _CONTROLLER_MEND), *daemon_checks(settings)]
+        return [Check("controller", Verdict.FAULT, str(error), _CONTROLLER_MEND)]
     cluster = f"{configuration.text('ClusterName')} runs Slurm {configuration.text('SLURM_VERSION')}"
     checks = [
         Check("controller", Verdict.OK, cluster),
-        *daemon_checks(settings),
         *_guarded("plugin", _CONTROLLER_MEND, lambda: plugin_checks(configuration, settings, job_options)),
         *_guarded("slurmdbd", _SLURMDBD_MEND, lambda: rescue_checks(configuration, settings.slurm)),
         *_guarded("client", _CONTROLLER_MEND, lambda: configuration_checks(configuration, settings)),

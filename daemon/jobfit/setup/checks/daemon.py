@@ -1,6 +1,7 @@
 """Whether the daemon answers, and is well."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.client import Client
@@ -10,17 +11,34 @@ from jobfit.v1.admin_pb2 import StatusResponse
 
 # The other holds end by themselves, or are the admin's own wish.
 _BROKEN_HOLDS = ("no_rescue", "site_unknown", "tag_field")
+# It reads the scheduler's configuration every second round of re-fitting, and that takes a moment.
+_ROUNDS_BETWEEN_LOOKS = 2
+_LOOK_SECONDS = 10
+_POLL_SECONDS = 1
 
 
-def daemon_checks(settings: Settings) -> list[Check]:
+def daemon_checks(settings: Settings, *, is_rest_sound: bool, tell: Callable[[str], None]) -> list[Check]:
+    """A fault that the daemon alone sees may date from before a restart, so it gets time to look again."""
+    patience_seconds = _ROUNDS_BETWEEN_LOOKS * settings.daemon.refit_seconds + _LOOK_SECONDS
+    deadline = time.monotonic() + patience_seconds
     try:
         with Client(settings.daemon.socket) as client:
-            return list(_health(client.status(), settings))
+            status = client.status()
+            while is_rest_sound and _is_troubled(status) and time.monotonic() < deadline:
+                tell(f"waiting up to {patience_seconds:.0f} s for the daemon to look again")
+                time.sleep(_POLL_SECONDS)
+                status = client.status()
     except JobfitError as error:
         cause, _, step = str(error).rpartition("; ")
         if not cause:
             return [Check("daemon", Verdict.FAULT, str(error), "Restart the daemon.")]
         return [Check("daemon", Verdict.FAULT, cause, f"{step[:1].upper()}{step[1:]}.")]
+    return list(_health(status, settings))
+
+
+def _is_troubled(status: StatusResponse) -> bool:
+    has_failing_task = any(task.error for task in status.tasks)
+    return has_failing_task or any(hold.rule in _BROKEN_HOLDS for hold in status.holds)
 
 
 def _health(status: StatusResponse, settings: Settings) -> Iterator[Check]:

@@ -30,8 +30,8 @@ def plugin_checks(
         if LUA_PLUGIN_NAMES & configuration.options("JobSubmitPlugins"):
             yield from _trial_submission(client, settings, job_options)
         else:
-            mend = f"Add lua to JobSubmitPlugins in slurm.conf. {_INSTALL}"
-            yield Check("plugin", Verdict.FAULT, "slurmctld runs no job_submit.lua", mend)
+            text = "slurmctld runs no job_submit.lua: lua is not among its JobSubmitPlugins"
+            yield Check("plugin", Verdict.FAULT, text, _INSTALL)
 
 
 def _socket_rights(socket: Path, configuration: Configuration) -> Check:
@@ -67,6 +67,9 @@ def _trial_submission(client: Client, settings: Settings, job_options: Sequence[
             ]
     if said:
         return [_plugin_fault(said[1])]
+    if before is None or after is None:
+        text = "without the daemon's answer there is no telling whether a submission reaches it"
+        return [Check("plugin", Verdict.FAULT, text, "Mend the daemon's fault first.")]
     text = "a trial submission did not reach this daemon"
     mend = f"{_INSTALL} A job_submit.lua of the site's own needs the lines that it prints."
     if result.returncode:

@@ -39,7 +39,7 @@ def rehearse_on_slurm(
         _cut_and_release(submitted, settings)
         return _watch(submitted, settings, time.monotonic() + wait_seconds, tell)
     except SchedulerError as error:
-        mend = "Give doctor a --partition, --account and --qos in which this user may run a job."
+        mend = "Run doctor as root, with a --partition, --account and --qos in which it may run a job."
         return Check("rehearsal", Verdict.FAULT, f"the rehearsal could not be run: {error}", mend)
     finally:
         if submitted:
