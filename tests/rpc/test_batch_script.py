@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
 from jobfit.reports.script_advice import script_advice_lines
-from jobfit.rpc.batch_script import read_batch_script, script_request
+from jobfit.rpc.batch_script import apply_flags, read_batch_script, script_request
 from jobfit.units import GIB
 from jobfit.v1.fit_pb2 import Decision, FitResponse, Reason
 
@@ -79,3 +79,11 @@ def test_advice_keeps_the_scripts_kind_of_memory_and_can_be_pasted(directive, li
     )
     assert first == line
     assert all(note.startswith("# ") for note in notes)
+
+
+def test_flags_outrank_the_scripts_lines():
+    script = b"#!/bin/sh\n#SBATCH --mem-per-cpu=2G -c 4 -J old\n"
+    request = script_request(Path("job.sh"), script, {})
+    apply_flags(request, {"mem": "3G", "job-name": "new", "cpus-per-task": None})
+    assert (request.memory_per_node_mib, request.name, request.cpus_per_task) == (3072, b"new", 4)
+    assert not request.HasField("memory_per_cpu_mib")

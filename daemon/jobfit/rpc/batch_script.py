@@ -15,7 +15,7 @@ from jobfit.units import MIB, MINUTE
 from jobfit.v1.fit_pb2 import FitRequest
 
 _LONGEST_SCRIPT_BYTES = 4 * MIB  # Slurm's own limit.
-_MOST = 2**31
+_MOST = 2**31  # Slurm's counts have 32 bits, whose highest values mean unset or unlimited.
 
 
 def _bounded(number: float | None) -> int:
@@ -84,9 +84,13 @@ _FLAGS = {
 
 
 def read_batch_script(path: Path) -> bytes | None:
-    """None for any other file, such as a history. One that was saved on Windows is read as it was meant."""
-    if not path.is_file():
-        return None
+    """None for any other file, such as a history."""
+    script = read_script(path) if path.is_file() else b""
+    return script if script.lstrip().startswith((b"#!", b"#SBATCH")) else None
+
+
+def read_script(path: Path) -> bytes:
+    """One that was saved on Windows is read as it was meant."""
     try:
         with path.open("rb") as file:
             saved = file.read(_LONGEST_SCRIPT_BYTES + 1)
@@ -94,15 +98,14 @@ def read_batch_script(path: Path) -> bytes | None:
         raise JobfitError(f"cannot read {path}: {error.strerror}") from None
     encoding = detect_encoding(saved[:4])
     script = saved if encoding == "utf-8" else saved.decode(encoding, "replace").encode()
-    script = re.sub(rb"\r\n?", b"\n", script)
-    return script if script.lstrip().startswith((b"#!", b"#SBATCH")) else None
+    return re.sub(rb"\r\n?", b"\n", script)
 
 
-def script_request(path: Path, script: bytes, environment: Mapping[bytes, bytes]) -> FitRequest:
+def script_request(path: Path | None, script: bytes, environment: Mapping[bytes, bytes]) -> FitRequest:
     """A dry run, with no user."""
     request = FitRequest(
         dry_run=True,
-        name=os.fsencode(path.name),
+        name=os.fsencode(path.name) if path else b"",
         script=script[:SCRIPT_LIMIT_BYTES],
         script_size_bytes=len(script),
         modules=environment.get(b"LOADEDMODULES", b"")[:SCRIPT_LIMIT_BYTES],
@@ -120,6 +123,22 @@ def script_request(path: Path, script: bytes, environment: Mapping[bytes, bytes]
     if request.HasField("memory_per_node_mib") and request.HasField("memory_per_cpu_mib"):
         raise JobfitError(f"{path} has both --mem and --mem-per-cpu, which sbatch refuses")
     return request
+
+
+def apply_flags(request: FitRequest, flags: Mapping[str, object]) -> None:
+    """By sbatch's long names, with None for a flag not given. They outrank the script's, as in sbatch."""
+    given = {name: str(value) for name, value in flags.items() if value is not None}
+    if {"mem", "mem-per-cpu"} <= given.keys():
+        raise JobfitError("give --mem or --mem-per-cpu, not both")
+    if {"mem", "mem-per-cpu"} & given.keys():
+        request.ClearField("memory_per_node_mib")
+        request.ClearField("memory_per_cpu_mib")
+        request.ClearField("memory_per_tres")
+    try:
+        for name, value in given.items():
+            _set_option(request, name, value)
+    except ValueError as error:
+        raise JobfitError(str(error)) from None
 
 
 def _directives(script: bytes) -> Iterator[tuple[int, str]]:
@@ -141,13 +160,15 @@ def _apply(request: FitRequest, words: Iterator[str]) -> None:
         else:
             name = _NAME_OF_LETTER.get(word[1:2], "") if word.startswith("-") else ""
             has_value = value = word[2:]
-        if name not in _OPTIONS:
-            continue
-        value = value if has_value else next(words, "")
-        _, field, parse = _OPTIONS[name]
-        try:
-            setattr(request, field, parse(value))
-        except ValueError as error:
-            raise ValueError(f"--{name}: {value[:40]!r} {error}") from None
-        if name == "nodes":
-            request.node_count_is_range = len(set(value.split("-"))) > 1
+        if name in _OPTIONS:
+            _set_option(request, name, value if has_value else next(words, ""))
+
+
+def _set_option(request: FitRequest, name: str, value: str) -> None:
+    _, field, parse = _OPTIONS[name]
+    try:
+        setattr(request, field, parse(value))
+    except ValueError as error:
+        raise ValueError(f"--{name}: {value[:40]!r} {error}") from None
+    if name == "nodes":
+        request.node_count_is_range = len(set(value.split("-"))) > 1
