@@ -50,7 +50,6 @@ def _walk(words, command, summary=None):
     )
     paragraphs = tuple(_one_line(part) for part in (command.help or "").split("\n\n") if part.strip())
     usage = " ".join(("jobfit", *words, *command.collect_usage_pieces(context)))
-    usage = re.sub(r"\[(\[\w+\]\.\.\.)\]\.\.\.", r"\1", usage)
     records = ((parameter, parameter.get_help_record(context)) for parameter in command.params)
     parameters = tuple(_parameter(parameter, *record) for parameter, record in records if record)
     summary = summary or paragraphs[0].partition(". ")[0]

@@ -39,9 +39,7 @@ _HOW_RECOGNISED = {
 class _ScriptOrHistory(SizingHistory):
     files: Annotated[
         list[Path] | None,
-        typer.Argument(
-            metavar="[SCRIPT | FILE...]", help="A batch script, or history files.", show_default=False
-        ),
+        typer.Argument(metavar="SCRIPT | FILE", help="A batch script, or history files.", show_default=False),
     ] = None
 
 

@@ -52,7 +52,7 @@ def histogram(
     arguments: Annotated[
         list[str],
         typer.Argument(
-            metavar="EXPRESSION... [FILE]...",
+            metavar="EXPRESSION | FILE",
             help="Metrics with + - * / and brackets, such as 'peak_memory / cpus'.",
             show_default=False,
         ),

@@ -35,9 +35,7 @@ class _Loads(History):
     end: Annotated[str | None, end_flag("Up to then.")] = None
     files: Annotated[
         list[Path] | None,
-        typer.Argument(
-            metavar="[FILE]...", help="Logs of module loads, and job histories.", show_default=False
-        ),
+        typer.Argument(metavar="FILE", help="Logs of module loads, and job histories.", show_default=False),
     ] = None
     columns: None = field(default=None, init=False)
     delimiter: None = field(default=None, init=False)

@@ -10,7 +10,8 @@ from functools import wraps
 from typing import Any
 
 import typer
-from typer.models import ParameterInfo
+
+from jobfit.cli.options.plain import PlainCommand, make_plain
 
 Command = Callable[..., None]
 
@@ -32,7 +33,7 @@ class CommandApp(typer.Typer):
         )
 
     def command(self, name: str | None = None, **options: Any) -> Callable[[Any], Any]:
-        register = super().command(name, **options)
+        register = super().command(name, cls=PlainCommand, **options)
         return lambda command: register(_with_groups_spread(command))
 
 
@@ -46,7 +47,7 @@ def _with_groups_spread(command: Command) -> Command:
         else:
             flags.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
     for flag in flags:
-        _leave_rights_to_the_command(flag)
+        make_plain(flag.annotation)
 
     @wraps(command)
     def call(**values: Any) -> None:
@@ -69,10 +70,3 @@ def _flags_of(group: type[OptionGroup]) -> list[inspect.Parameter]:
         for flag in fields(group)
         if flag.init
     ]
-
-
-def _leave_rights_to_the_command(flag: inspect.Parameter) -> None:
-    """Typer would call a path that this user may not read a wrong flag, and point to --help."""
-    for declaration in getattr(flag.annotation, "__metadata__", ()):
-        if isinstance(declaration, ParameterInfo):
-            declaration.readable = False

@@ -18,7 +18,7 @@ from jobfit.units import listed
 FilesArgument = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[FILE]...", help="History files or folders, or - for standard input.", show_default=False
+        metavar="FILE", help="History files or folders, or - for standard input.", show_default=False
     ),
 ]
 ColumnsOption = Annotated[

@@ -14,7 +14,7 @@ from jobfit.cli.options.groups import OptionGroup
 SamplesArgument = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[SAMPLES.csv]...",
+        metavar="SAMPLES.csv",
         help="Files or folders of samples, or - for standard input. Default: what the daemon has stored.",
         show_default=False,
     ),
