@@ -32,8 +32,9 @@ def test_promtool_passes_the_alerts_and_each_is_seen_to_fire():
 
 
 def test_the_alerts_name_only_holds_that_the_code_has():
-    source = "".join(path.read_text() for path in (PACKAGING.parent / "daemon/jobfit/policy").glob("*.py"))
-    source += (PACKAGING.parent / "daemon/jobfit/engine/deciding.py").read_text()
+    package = PACKAGING.parent / "daemon/jobfit"
+    files = (path for layer in ("policy", "engine") for path in (package / layer).rglob("*.py"))
+    source = "".join(path.read_text() for path in files)
     for rule in re.findall(r'rule="(\w+)"', ALERTS.read_text()):
         assert f'"{rule}"' in source.replace('f"{scope.name}', '"cluster')
 

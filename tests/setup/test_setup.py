@@ -70,7 +70,8 @@ def has_unit(tmp_path):
     add_user("fitter")
 
 
-def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(cluster, has_unit, tmp_path, monkeypatch):
+@pytest.mark.usefixtures("has_unit")
+def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(cluster, tmp_path, monkeypatch):
     cluster.write("job_submit.lua", SITE_SCRIPT)
     cluster.write("site-epilog", f"#!/bin/sh\ntouch {cluster.work}/ended-$SLURM_JOB_ID\n", 0o755)
     cluster.configure(["JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/site-epilog"])
@@ -126,7 +127,8 @@ def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(cluster, has_unit
 
 
 @needs_users
-def test_running_jobs_are_sampled_only_as_slurm_user(cluster, has_unit, tmp_path, monkeypatch):
+@pytest.mark.usefixtures("has_unit")
+def test_running_jobs_are_sampled_only_as_slurm_user(cluster, tmp_path, monkeypatch):
     enter(monkeypatch, cluster.env | {"JOBFIT_CONFIG": str(tmp_path / "jobfit.toml")})
     (tmp_path / "jobfit.toml").write_text("modules.listen = '127.0.0.1:1'\n")
     (cluster.folder / "job_submit.lua").unlink(missing_ok=True)
