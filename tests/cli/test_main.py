@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import tomllib
-from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -105,9 +104,8 @@ def test_ctrl_c_ends_a_command_quietly(history, tmp_path):
     config = tmp_path / "pipe"
     os.mkfifo(config)
     # Under a shell's `&`, a child would inherit that SIGINT is ignored.
-    hear_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    argv = [JOBFIT, "config", "--check", config]
-    with subprocess.Popen(argv, stderr=subprocess.PIPE, preexec_fn=hear_interrupts) as process:
+    argv = ["env", "--default-signal=INT", JOBFIT, "config", "--check", config]
+    with subprocess.Popen(argv, stderr=subprocess.PIPE) as process:
         with config.open("w"):  # Opens once the command has begun to read it.
             process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == (b"", 130)

@@ -2,12 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.formats.read import read_runs
-from jobfit.settings import Settings
 from jobfit.synth.disguise import Disguise
 from jobfit.synth.output import Form, Writer
 from jobfit.synth.table import job_table
 from jobfit.synth.timing import Calendar
+from tests.history_files import read_path
 from tests.made_up_site import OSLO, frame_of, site_runs
 
 
@@ -18,5 +17,5 @@ def test_a_job_that_asked_for_no_cpu_is_written_with_one(tmp_path, form):
     writer = Writer(form, Disguise(jobs, 0), Calendar.of(jobs, OSLO), OSLO)
     path = tmp_path / "jobs"
     path.write_bytes(writer.header(jobs.height, None) + b"".join(text for _, text in writer.text(jobs, 1)))
-    written = {run.job_id: run for run in read_runs(path, Settings().history, print)}
+    written = {run.job_id: run for run in read_path(path).runs}
     assert len(written) == jobs.height and written["1"].cpus == 1
