@@ -3,6 +3,8 @@
 import re
 
 OPT_OUT_WORDS = ("off", "never")
+# These hold for the user's later jobs too. Each maps to whether those are left alone.
+LASTING_WORDS = {"never": True, "on": False}
 
 _WORD = re.compile(r"\bjobfit=(\w+)", re.IGNORECASE | re.ASCII)
 

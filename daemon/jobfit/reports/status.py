@@ -12,6 +12,9 @@ def status_lines(status: StatusResponse, now: float) -> list[str]:
     risk = f"budget {status.risk_budget:.2%}"
     if status.HasField("recent_risk"):
         risk += f", lately {status.recent_risk:.2%}"
+    submissions = f"{status.submissions:,} since the start"
+    if status.submissions:
+        submissions += f"; last {ago(status.last_submission_time)}"
     rows = [
         ("jobfit", f"{status.version}, {status.mode} mode" + (", paused" if status.paused else "")),
         ("cluster", status.cluster or "not read yet"),
@@ -20,7 +23,7 @@ def status_lines(status: StatusResponse, now: float) -> list[str]:
             f"{counted(status.runs_learned, 'run')} in {counted(status.families, 'family', 'families')}",
         ),
         ("trained", ago(status.model_trained_time)),
-        ("submissions", f"{status.submissions:,} since the start; last {ago(status.last_submission_time)}"),
+        ("submissions", submissions),
         ("cut too far", risk),
     ]
     if status.missed_rescues:

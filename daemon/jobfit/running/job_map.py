@@ -8,7 +8,8 @@ import polars as pl
 from jobfit.arrays import Floats
 from jobfit.errors import JobfitError
 from jobfit.extras import require
-from jobfit.running.learning import Rows, window_features
+from jobfit.running.learning import Rows, was_zombie, window_features
+from jobfit.running.suspects import Suspect
 from jobfit.running.usage import Usage
 
 # t-SNE is slow, so unmarked jobs are drawn at random.
@@ -50,3 +51,10 @@ def lay_out(rows: Rows) -> Floats:
     return np.asarray(
         tsne(perplexity=min(30, len(rows) / 4), max_iter=500, random_state=0).fit_transform(apart)
     )
+
+
+def kinds_of(judged: pl.DataFrame, suspects: dict[int, Suspect]) -> pl.DataFrame:
+    """How each job is marked on the map."""
+    is_suspect = pl.col("id").is_in([job_id for job_id, suspect in suspects.items() if not suspect.excuse])
+    kind = pl.when(was_zombie()).then(pl.lit("zombie")).when(is_suspect).then(pl.lit("suspect"))
+    return judged.select("id", kind=kind)

@@ -19,8 +19,9 @@ SHORTEST_QUIET_SHARE = 1 / 3
 _FEW_SIBLINGS = 3
 _FEWEST_QUIET_SAMPLES = 3
 _IDLE_CORES = 0.01
-# Frozen jobs are many if they are at least so many, and over this share. So are all of two or more.
-_MOST_JOBS, _MANY_JOBS = (4, 1 / 2), (12, 1 / 4)
+# Frozen jobs are many if there are `fewest` and they are over `share` of all. So are all of two or more.
+_A_MAJORITY = {"fewest": 4, "share": 1 / 2}
+_A_LARGE_MINORITY = {"fewest": 12, "share": 1 / 4}
 
 # Why a quiet job is no suspect. The first that holds is given.
 EXCUSES = {
@@ -33,13 +34,9 @@ EXCUSES = {
     "idle_like_siblings": "it never used much CPU, and nor do its siblings",
 }
 # What a job's past tells, of itself and to its siblings.
+_PAST_RECORDS = ("best_cores", *(f"{level}_pause_seconds" for level in LEVELS))
 PAST_SCHEMA = pl.Schema(
-    {
-        "id": pl.Int64(),
-        "group": pl.String(),
-        "best_cores": pl.Float64(),
-        **{f"{level}_pause_seconds": pl.Float64() for level in LEVELS},
-    }
+    {"id": pl.Int64(), "group": pl.String(), **dict.fromkeys(_PAST_RECORDS, pl.Float64())}
 )
 IS_RUNNING = pl.col("state").is_null() | pl.col("state").is_in(list(map(str, UNFINISHED_STATES)))
 
@@ -90,7 +87,7 @@ def was_ever_flagged() -> pl.Expr:
 def _with_pasts(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
     """Adds each job's earlier findings, and its group's `siblings`, `sibling_cores` and LEVEL_usual pause."""
     own_past = jobs.select("id").join(past, "id", "left", maintain_order="left")
-    jobs = jobs.with_columns(pl.max_horizontal(name, own_past[name]) for name in PAST_SCHEMA.names()[2:])
+    jobs = jobs.with_columns(pl.max_horizontal(name, own_past[name]) for name in _PAST_RECORDS)
     siblings = pl.concat([_as_siblings(jobs), past.join(jobs, "id", "anti")]).drop_nulls(
         ["group", "best_cores"]
     )
@@ -160,12 +157,12 @@ def _is_stalled() -> pl.Expr:
     is_frozen = could_be & (pl.col("still_seconds") >= pl.col("least_seconds") / 2)
     frozen, among = is_frozen.sum(), could_be.sum()
 
-    def are_over(fewest: int, share: float, of: pl.Expr) -> pl.Expr:
+    def are_over(of: pl.Expr, fewest: float, share: float) -> pl.Expr:
         return (frozen >= fewest) & (frozen > share * of)
 
     are_all = (frozen > 1) & (frozen == among)
-    are_many = are_all | are_over(*_MOST_JOBS, among) | are_over(*_MANY_JOBS, among)
-    most_of_its_group = are_over(*_MOST_JOBS, pl.len()).over("group")
+    are_many = are_all | are_over(among, **_A_MAJORITY) | are_over(among, **_A_LARGE_MINORITY)
+    most_of_its_group = are_over(pl.len(), **_A_MAJORITY).over("group")
     return are_many | pl.when(pl.col("source").is_null()).then(most_of_its_group).otherwise(
         are_many.over("source")
     )

@@ -1,5 +1,6 @@
 """Suspects with their evidence, as `jobfit zombies` lists them and notices carry them."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from jobfit.running.learning import Learner, Outcomes, learn_in_order, was_zombi
 from jobfit.running.rule import IS_RUNNING, is_flagged, judge, was_ever_flagged
 from jobfit.running.usage import Usage
 from jobfit.settings.running import RunningSettings
+from jobfit.store.database import Store
+from jobfit.store.watched import IS_OPEN, WATCHED, find_watched
 from jobfit.units import DAY, HOUR
 
 
@@ -81,3 +84,23 @@ def judge_file(usage: Usage, settings: RunningSettings) -> tuple[pl.DataFrame, d
         if learner.model and learner.model_leads:
             predicted = judged["id"].filter(is_covered & (learner.model.margins(rows, groups) >= 0))
     return judged, suspects_among(judged, predicted), learner
+
+
+def stored_suspects(store: Store, clusters: tuple[str, ...]) -> dict[int, Suspect]:
+    """As the daemon's last round left them."""
+    quiet = find_watched(store, clusters, IS_OPEN, WATCHED.c.evidence.is_not(None))
+    return {job.id: Suspect(**json.loads(job.evidence or "")) for job in quiet}
+
+
+def wanted_suspects(suspects: list[Suspect], is_wanted: pl.Expr) -> list[Suspect]:
+    names = ("job", "user", "account", "partition", "group")
+    frame = pl.DataFrame(
+        {name: [getattr(suspect, name) for suspect in suspects] for name in names},
+        dict.fromkeys(names, pl.String),
+    )
+    wanted = [
+        suspect
+        for suspect, passes in zip(suspects, frame.select(is_wanted).to_series(), strict=True)
+        if passes
+    ]
+    return sorted(wanted, key=lambda suspect: (-suspect.core_hours_at_stake, -suspect.core_hours_lost))

@@ -32,3 +32,8 @@ class DaemonSettings(Section):
     """How often waiting jobs are re-fitted. A replay decides again this long before a job's start."""
     snapshot_events: int = Field(default=5000, ge=10, le=25_000)
     """Events between two snapshots of the engine. A restart replays up to this many."""
+
+    @property
+    def site_seconds(self) -> float:
+        """How often the scheduler's configuration is read."""
+        return 2 * self.refit_seconds

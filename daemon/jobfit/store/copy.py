@@ -9,7 +9,7 @@ import polars as pl
 from sqlalchemy import Connection, MetaData, Table, delete, func, insert, select, text
 
 from jobfit.formats.run_frame import RUNS_IN_A_FRAME, frame_of_rows
-from jobfit.store.database import FILE_MODE, Store, StoreError, is_url
+from jobfit.store.database import FILE_MODE, Store, StoreError
 from jobfit.store.marks import MARKS
 from jobfit.store.migrate import VERSION_TABLE
 from jobfit.store.run_table import RUN_COLUMNS, RUNS
@@ -72,8 +72,6 @@ def _copy_table(reader: Connection, writer: Connection, table: Table) -> int:
 
 def back_up(store: Store, path: Path, on_rows: Callable[[int], None] = lambda count: None) -> None:
     """Into one SQLite file, which is itself a store. It takes its name only once it is whole."""
-    if is_url(str(path).replace(":/", "://", 1)):
-        raise StoreError("a backup is a file; `jobfit store copy` writes to a URL")
     if path.exists():
         raise StoreError(f"{path} exists already; a backup never replaces a file, so name another")
     with tempfile.TemporaryDirectory(prefix=".jobfit-", dir=path.parent) as folder:

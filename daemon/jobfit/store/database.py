@@ -45,6 +45,11 @@ class StoreError(JobfitError):
     pass
 
 
+def file_of(location: str) -> Path:
+    # Path.expanduser raises for a user who does not exist.
+    return Path(os.path.expanduser(location)).absolute()  # noqa: PTH111
+
+
 def is_url(location: str) -> bool:
     return re.match(r"[a-z][a-z0-9+]*://", location) is not None
 
@@ -63,8 +68,7 @@ class Store:
         """Open a path or URL, and bring its schema up to date."""
         url = _parse_url(location) if is_url(location) else URL.create("sqlite", database=location)
         if url.get_backend_name() == "sqlite":
-            # Path.expanduser raises for a user who does not exist.
-            path = Path(os.path.expanduser(url.database or "")).absolute()  # noqa: PTH111
+            path = file_of(url.database or "")
             _ensure_file(path, create)
             store = cls(_sqlite_engine(str(path), lock_wait_seconds), str(path), path)
         else:

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from jobfit.cli.daemon_calls import own_user_name
 from jobfit.cli.inputs.history import load_runs
 from jobfit.cli.options.common import JsonOption, SocketOption
-from jobfit.cli.options.daemon import own_user_name
 from jobfit.cli.options.groups import CommandApp
 from jobfit.cli.options.history import History, SizingHistory
 from jobfit.cli.options.server import ServerOption, server_to_ask

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from jobfit.cli.daemon_calls import own_user_name, wait_while_learning
 from jobfit.cli.options.common import JsonOption
-from jobfit.cli.options.daemon import DaemonOptions, own_user_name, wait_while_learning
+from jobfit.cli.options.daemon import DaemonOptions
 from jobfit.cli.options.groups import CommandApp
 from jobfit.cli.terminal import print_json, print_lines
 from jobfit.reports.dry_run import dry_run_lines, dry_run_object

@@ -1,7 +1,8 @@
 """jobfit pause"""
 
+from jobfit.cli.daemon_calls import print_status
 from jobfit.cli.options.common import JsonOption
-from jobfit.cli.options.daemon import DaemonOptions, print_status
+from jobfit.cli.options.daemon import DaemonOptions
 from jobfit.cli.options.groups import CommandApp
 
 app = CommandApp()

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from jobfit.cli.daemon_calls import print_status, wait_while_learning
 from jobfit.cli.options.common import JsonOption
-from jobfit.cli.options.daemon import DaemonOptions, print_status, wait_while_learning
+from jobfit.cli.options.daemon import DaemonOptions
 from jobfit.cli.options.groups import CommandApp
 
 app = CommandApp()

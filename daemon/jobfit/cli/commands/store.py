@@ -11,9 +11,10 @@ from jobfit.cli.options.groups import CommandApp
 from jobfit.cli.options.store import StoreOptions
 from jobfit.cli.outputs import check_outputs
 from jobfit.cli.terminal import print_json, progress_bar
+from jobfit.errors import JobfitError
 from jobfit.store import upkeep
 from jobfit.store.copy import back_up, copy_store
-from jobfit.store.database import Store
+from jobfit.store.database import Store, is_url
 from jobfit.units import DAY, printable, show_bytes
 
 app = CommandApp()
@@ -69,13 +70,15 @@ def erase(
 
 @app.command()
 def backup(
-    path: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")],
+    target: Annotated[str, typer.Argument(metavar="FILE", help="A new file.")],
     storage: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Write the store, as it is now, to one SQLite file."""
-    if ":/" not in str(path):  # A URL is refused with a better reason below.
-        check_outputs([path])
+    if is_url(target):
+        raise JobfitError("a backup is a file; `jobfit store copy` writes to a URL")
+    path = Path(target)
+    check_outputs([path])
     with storage.open_store() as store, progress_bar("Backing up", None) as advance:
         back_up(store, path, advance)
     if as_json:

@@ -1,22 +1,11 @@
 """Calling the daemon on this host, through its socket."""
 
-import getpass
-import os
-import time
 from dataclasses import dataclass
 
 from jobfit.cli.options.common import ConfigOption, SocketOption
 from jobfit.cli.options.groups import OptionGroup
-from jobfit.cli.terminal import print_json, print_lines, spinner
-from jobfit.errors import JobfitError
-from jobfit.reports.status import status_lines
 from jobfit.rpc.client import Client
-from jobfit.rpc.plain import plain
 from jobfit.settings import load_settings
-from jobfit.v1.admin_pb2 import StatusResponse
-
-_LONGEST_LEARNING_SECONDS = 300
-_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,28 +16,3 @@ class DaemonOptions(OptionGroup):
     def connect(self) -> Client:
         # With --socket the file is not read, so a fault in it cannot stand in the way of `pause`.
         return Client(self.socket or load_settings(self.config).daemon.socket)
-
-
-def wait_while_learning(client: Client) -> None:
-    def is_learning() -> bool:
-        return any(hold.rule == "learning" for hold in client.status().holds)
-
-    if is_learning():
-        deadline = time.monotonic() + _LONGEST_LEARNING_SECONDS
-        with spinner("The daemon is learning the history"):
-            while is_learning() and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-
-
-def print_status(status: StatusResponse, as_json: bool) -> None:
-    if as_json:
-        print_json(plain(status))
-    else:
-        print_lines(status_lines(status, time.time()))
-
-
-def own_user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # As in a container with no entry for its user.
-        raise JobfitError(f"user {os.getuid()} has no name on this host; set USER to one") from None

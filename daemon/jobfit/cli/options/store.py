@@ -1,6 +1,5 @@
 """The flags that name the store and the configuration."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +8,7 @@ from jobfit.cli.options.common import ConfigOption, StoreOption
 from jobfit.cli.options.filters import parse_clusters
 from jobfit.cli.options.groups import OptionGroup
 from jobfit.settings import Settings, load_settings
-from jobfit.store.database import Store, is_url
+from jobfit.store.database import Store, file_of, is_url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +30,7 @@ class StoreOptions(OptionGroup):
     def store_path(self) -> Path | None:
         """None for a URL."""
         location = self.settings.daemon.store
-        # Path's own method raises for the home of a user who does not exist.
-        return None if is_url(location) else Path(os.path.expanduser(location))  # noqa: PTH111
+        return None if is_url(location) else file_of(location)
 
     def inputs(self) -> list[Path | None]:
         """The files that no output may replace."""

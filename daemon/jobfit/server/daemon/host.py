@@ -7,6 +7,7 @@ from collections.abc import Callable
 from jobfit.engine.engine import Engine
 from jobfit.engine.training import Retrain
 from jobfit.events import Event, PauseChanged, Submitted
+from jobfit.formats.user_word import LASTING_WORDS
 from jobfit.records.decision import Decision
 from jobfit.records.request import Request, Trait
 from jobfit.server.checkpoint import resume
@@ -66,10 +67,10 @@ class EngineHost:
                 self.tell(PauseChanged(now, now, paused))
 
     def remember_choice(self, user: str, word: str) -> bool:
-        """Two of a user's words hold for later jobs too. True if this one changes anything."""
-        if word not in ("never", "on"):
+        """True if the word changes what is done to the user's later jobs."""
+        opted_out = LASTING_WORDS.get(word)
+        if opted_out is None:
             return False
-        opted_out = word == "never"
         with self.lock:
             changed = opted_out != (user in self.opted_out_users)
             if changed:

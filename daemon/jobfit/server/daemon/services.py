@@ -8,6 +8,7 @@ from functools import partial
 import grpc
 
 from jobfit.engine.deciding import STOCK_SITE
+from jobfit.formats.user_word import LASTING_WORDS
 from jobfit.policy.tagging import tag_for
 from jobfit.records.request import Request
 from jobfit.reports.submit_line import submit_line
@@ -22,10 +23,8 @@ from jobfit.v1.fit_pb2 import FitRequest, FitResponse
 
 log = logging.getLogger(__name__)
 
-_CHOICE_LINES = {
-    "never": "jobfit: your jobs are left alone from now on (jobfit=on takes this back)",
-    "on": "jobfit: your jobs are fitted again",
-}
+_OPTED_OUT_LINE = "jobfit: your jobs are left alone from now on (jobfit=on takes this back)"
+_OPTED_IN_LINE = "jobfit: your jobs are fitted again"
 
 
 class Fitter(fit_pb2_grpc.FitterServicer):
@@ -48,9 +47,7 @@ class Fitter(fit_pb2_grpc.FitterServicer):
         return FitResponse() if response is None else response
 
     def _decide(self, message: FitRequest) -> FitResponse | None:
-        is_stray = message.tag_field not in ("", self._host.settings.slurm.tag_field)
-        self._activity.stray_tag_field = message.tag_field if is_stray else None
-        if cause := "tag_field" if is_stray else self._why_not_decide(message):
+        if cause := self._why_not_decide(message):
             self._submissions.let_through(cause)
             return None
         word = user_word(message)
@@ -61,13 +58,19 @@ class Fitter(fit_pb2_grpc.FitterServicer):
             return None
         if message.dependency:
             self._look_at_queue()  # It may wait for an array that we have cut.
-        line = _CHOICE_LINES[word] if has_chosen else submit_line(decision)
+        line = submit_line(decision)
+        if has_chosen:
+            line = _OPTED_OUT_LINE if LASTING_WORDS[word] else _OPTED_IN_LINE
         response = FitResponse(tag=str(tag_for(decision)), message=line, profile=decision.profile or "")
         if placement := decision.placement:
             response.partition, response.prefer = placement.partition or "", placement.prefer or ""
         return response
 
     def _why_not_decide(self, message: FitRequest) -> str | None:
+        is_stray = message.tag_field not in ("", self._host.settings.slurm.tag_field)
+        self._activity.stray_tag_field = message.tag_field if is_stray else None
+        if is_stray:
+            return "tag_field"
         if message.user_choice == b"doctor":
             return "probe"
         return "not_ready" if self._host.engine is None else None

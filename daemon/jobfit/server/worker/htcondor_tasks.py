@@ -90,7 +90,7 @@ class _ScheddTasks:
         place.repeat(f"history {label}", self._follow, lambda: place.settings().daemon.accounting_seconds)
 
     def _seconds_to_next_check(self) -> float:
-        return 2 * self._place.settings().daemon.refit_seconds if self._is_checked.is_set() else 1
+        return self._place.settings().daemon.site_seconds if self._is_checked.is_set() else 1
 
     def _check(self) -> None:
         configuration, name = read_configuration(self._prompt), self._prompt.name()

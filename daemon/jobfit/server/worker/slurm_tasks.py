@@ -24,7 +24,7 @@ class SlurmTasks:
 
     def start(self) -> None:
         place = self._place
-        place.repeat("site", self._read_site, lambda: place.settings().daemon.refit_seconds * 2)
+        place.repeat("site", self._read_site, lambda: place.settings().daemon.site_seconds)
         place.repeat("queue", self._keep_queue, lambda: 0)
 
     @property
@@ -36,7 +36,7 @@ class SlurmTasks:
     def _read_site(self) -> None:
         place = self._place
         site, first = self._scheduler.site(), self._site is None
-        self._site_good_until = time.time() + 4 * place.settings().daemon.refit_seconds
+        self._site_good_until = time.time() + 2 * place.settings().daemon.site_seconds
         self._note_read()
         if site != self._site:
             self._site = site
