@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.naive_bayes import CategoricalNB
 from sklearn.preprocessing import OrdinalEncoder
 
-from benchmarks.traces import read_trace
+from benchmarks.support.traces import read_trace
 from jobfit import events
 from jobfit.discovery.discover import discover
 from jobfit.discovery.jobs import Jobs

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.traces import HISTORY
+from benchmarks.support.traces import HISTORY
 from jobfit.units import GIB, KIB
 
 FB2010 = HISTORY.parent / "coflow/fb2010.txt"

@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 
-from benchmarks.import_speed import JOBFIT, cost_of
+from benchmarks.support.cost import cost_of
+from testbed.daemon import JOBFIT
 
 MOST_BYTES = 4 * 2**30
 

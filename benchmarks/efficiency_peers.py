@@ -9,7 +9,7 @@ import re
 import shlex
 import shutil
 
-from benchmarks.import_speed import JOBFIT
+from testbed.daemon import JOBFIT
 from testbed.isolation import isolate, wait_until
 from testbed.slurm import PrivateSlurm, hog
 

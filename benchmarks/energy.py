@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.traces import HISTORY, read_trace
+from benchmarks.support.traces import HISTORY, read_trace
 from jobfit import events
 from jobfit.engine.engine import Engine
 from jobfit.records.decision import Mode

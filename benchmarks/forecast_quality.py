@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from benchmarks.workloads import GOAL_TRACES, Imitator, arrivals, known_at, read_frame
+from benchmarks.support.workloads import GOAL_TRACES, Imitator, arrivals, known_at, read_frame
 from jobfit.forecast.backtest import backtest, rolling_origins
 from jobfit.forecast.demand import HISTORY_SECONDS, Measure, Timeline, hour_start
 from jobfit.forecast.lstm import learn_lstm

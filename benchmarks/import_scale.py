@@ -13,9 +13,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
-from benchmarks.import_speed import JOBFIT, Cost, cost_of
+from benchmarks.support.cost import Cost, cost_of
 from jobfit.store.database import Store
 from jobfit.store.marks import write_marks
+from testbed.daemon import JOBFIT
 
 MOST_BYTES = 2**30
 MOST_GROWTH = 12
@@ -62,12 +63,12 @@ def main() -> None:
         wait_seconds = longest_wait_to_write(arguments.jobs // 50, Path(scratch, "shared.db"))
         month = ["-u", "user007", "-S", "2025-12-01", "-E", "2026-01-01"]
         listing = cost_of([JOBFIT, "jobs", "--store", stores[1], *month])
-        start_up = cost_of([JOBFIT, "jobs", "--help"])
+        one_job = cost_of([JOBFIT, "jobs", "--store", stores[1], "-j", "1000"])
     print(f"Another writer waited at most {wait_seconds:.2f} s")
     growth = large.cpu_seconds / small.cpu_seconds
     print(f"Memory under 1 GiB: {'met' if large.peak_bytes < MOST_BYTES else 'MISSED'}")
     print(f"Ten times the jobs: {growth:.1f} times the time ({'met' if growth <= MOST_GROWTH else 'MISSED'})")
-    print(f"One user's month: {listing.cpu_seconds:.2f} s of CPU; --help takes {start_up.cpu_seconds:.2f}")
+    print(f"One user's month: {listing.cpu_seconds:.2f} s of CPU; one job takes {one_job.cpu_seconds:.2f}")
 
 
 if __name__ == "__main__":

@@ -14,31 +14,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.support.cost import Cost, cost_of
 from benchmarks.synthetic_dump import write_dump
+from testbed.daemon import JOBFIT
 
 GOAL = 15
-JOBFIT = str(Path(sys.executable).with_name("jobfit"))
 _PRINT_COLUMNS = "import slurm2sql as s; print(*(c for c in [*s.COLUMNS, *s.COLUMNS_EXTRA] if c[0] != '_'))"
-
-
-@dataclass(frozen=True)
-class Cost:
-    wall_seconds: float
-    cpu_seconds: float
-    peak_bytes: int
-
-
-def cost_of(argv: list, **options) -> Cost:
-    began = time.monotonic()
-    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, **options) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{argv} failed")
-    return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
 
 def main() -> None:

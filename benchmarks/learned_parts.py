@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.traces import WITH_MEMORY, read_trace
+from benchmarks.support.traces import WITH_MEMORY, read_trace
 from jobfit.engine.engine import Engine
 from jobfit.engine.training import train
 from jobfit.prediction.memory.training import examples_of, log_loss

@@ -11,8 +11,8 @@ import polars as pl
 
 from benchmarks.forecast_quality import learn_with_synthetic
 from benchmarks.memory_fit import cell, play
-from benchmarks.traces import WITH_MEMORY
-from benchmarks.workloads import GOAL_TRACES, Imitator, arrivals, known_at, read_frame
+from benchmarks.support.traces import WITH_MEMORY
+from benchmarks.support.workloads import GOAL_TRACES, Imitator, arrivals, known_at, read_frame
 from jobfit.forecast.backtest import YARDSTICK, backtest
 from jobfit.forecast.demand import Measure, hour_start
 from jobfit.forecast.lstm import learn_lstm

@@ -11,7 +11,7 @@ import zlib
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.traces import WITH_MEMORY, read_trace
+from benchmarks.support.traces import WITH_MEMORY, read_trace
 from jobfit.engine.engine import Engine
 from jobfit.engine.training import train
 from jobfit.prediction.family import name_family

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import func, select
 
-from benchmarks import daemon_speed
 from benchmarks.module_hook import listening_daemon, loads_taken, start
+from benchmarks.support import fit_calls
 from jobfit.store.database import Store
 from jobfit.store.module_loads import LOADS, SETS
 from testbed.isolation import isolate, wait_until
@@ -75,7 +75,7 @@ def backlog(daemon, log, tasks, is_array):
 
 
 def over_grpc(hook, rate, seconds):
-    command = ["lua5.3", daemon_speed.HERE / "module_sender.lua", hook.hook, str(rate / 4), str(seconds)]
+    command = ["lua5.3", fit_calls.HERE / "module_sender.lua", hook.hook, str(rate / 4), str(seconds)]
     for sender in [subprocess.Popen(command) for _ in range(4)]:
         assert sender.wait() == 0
 
@@ -92,7 +92,7 @@ def fit_during(daemon, requests, empty, via, send):
     sender = threading.Thread(target=send)
     sender.start()
     while sender.is_alive():
-        rounds.append(daemon_speed.call(requests, daemon.socket, empty))
+        rounds.append(fit_calls.call(requests, daemon.socket, empty))
     time.sleep(1.5)
     fit, nothing = (np.concatenate([each[side][0] for each in rounds]) for side in (0, 1))
     print(
@@ -108,11 +108,10 @@ def main():
         log, requests, empty = (daemon.folder / name for name in ("modules.log", "requests", "empty.sock"))
         daemon.configure({"modules.log": str(log), "policy.mode": "enforce"})
         hook = PrivateLmod(daemon.folder / "lmod", *direct)
-        daemon_speed.import_dump(daemon, 3000, int(time.time()))
-        daemon_speed.CALLS = 100
-        daemon_speed.write_requests(daemon.store, requests)
+        fit_calls.import_dump(daemon, 3000, int(time.time()))
+        fit_calls.write_requests(daemon.store, requests, 100)
         context = multiprocessing.get_context("spawn")
-        context.Process(target=daemon_speed.serve_empty, args=(empty,), daemon=True).start()
+        context.Process(target=fit_calls.serve_empty, args=(empty,), daemon=True).start()
         start(daemon)
         wait_until(empty.exists, "the empty server")
         measure(daemon, "log, one array", lambda: backlog(daemon, log, range(10_000, 20_000), True))

@@ -11,7 +11,7 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
-from benchmarks.usage_traces import read_rows
+from benchmarks.support.usage_traces import read_rows
 from jobfit.running.detectors import DETECTORS, phase_of
 from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.memory_trend import memory_warnings

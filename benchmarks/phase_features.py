@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.usage_traces import read_rows
+from benchmarks.support.usage_traces import read_rows
 from jobfit import events
 from jobfit.discovery.scores import macro_f1
 from jobfit.engine.engine import Engine

@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.traces import read_trace
+from benchmarks.support.traces import read_trace
 from jobfit.discovery.comparison import standing_of
 from jobfit.discovery.discover import Method, discover
 from jobfit.discovery.jobs import Jobs

@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.daemon_speed import call, write_requests
-from benchmarks.traces import HISTORY, read_trace
+from benchmarks.support.fit_calls import call, write_requests
+from benchmarks.support.traces import HISTORY, read_trace
 from jobfit.engine.requests import request_of
 from jobfit.engine.snapshot import dump_engine, load_engine
 from jobfit.events import Submitted

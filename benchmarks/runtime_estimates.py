@@ -11,7 +11,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks.traces import HISTORY, runs_in_file
+from benchmarks.support.traces import HISTORY, runs_in_file
 from jobfit.engine.engine import Engine
 from jobfit.formats.source import text_lines
 from jobfit.formats.swf import read_swf_header

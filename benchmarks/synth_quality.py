@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 
-from benchmarks.workloads import GOAL_TRACES, Imitator, read_frame
+from benchmarks.support.workloads import GOAL_TRACES, Imitator, read_frame
 from jobfit.synth.comparison import compare, nearest
 from jobfit.synth.detective import area_under_curve
 from jobfit.synth.table import core_hours, floats, job_table

@@ -18,7 +18,7 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 
-from benchmarks import daemon_speed
+from benchmarks.support import fit_calls
 from benchmarks.synthetic_dump import END_TIME
 from jobfit.formats.htcondor.classad import Ad
 from jobfit.running import archive
@@ -122,13 +122,13 @@ def main():
     options = parser.parse_args()
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, PrivateDaemon(folder, {"policy.mode": "enforce"}) as daemon:
-        daemon_speed.import_dump(daemon, 10_000, END_TIME)
+        fit_calls.import_dump(daemon, 10_000, END_TIME)
         requests = Path(folder, "requests")
-        daemon_speed.write_requests(daemon.store, requests)
+        fit_calls.write_requests(daemon.store, requests)
         if not options.without_fit:
             daemon.start()
             print("with no passes:", end=" ")
-            daemon_speed.measure_quiet(daemon, requests)
+            fit_calls.compare_with_empty_call(daemon, requests)
             Path(folder, "empty.sock").unlink()
         results = context.Queue()
         watcher = context.Process(
@@ -138,7 +138,7 @@ def main():
         passes = [results.get(timeout=900) for _ in range(3)]
         if not options.without_fit:
             print("during passes:", end=" ")
-            daemon_speed.measure_quiet(daemon, requests)
+            fit_calls.compare_with_empty_call(daemon, requests)
         watcher.kill()
         store_mib = Path(daemon.store).stat().st_size / MIB
     wall, cpu, found, _ = np.median(passes, axis=0)

@@ -5,9 +5,10 @@ Each is the whole command on ctc-sp2, beside `jobfit import`, which only reads t
 
 import tempfile
 
-from benchmarks.import_speed import JOBFIT, cost_of
-from benchmarks.traces import HISTORY
+from benchmarks.support.cost import cost_of
+from benchmarks.support.traces import HISTORY
 from jobfit.units import GIB
+from testbed.daemon import JOBFIT
 
 
 def main():

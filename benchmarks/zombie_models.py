@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.usage_traces import TRACES, plant_hang, read_rows
+from benchmarks.support.usage_traces import TRACES, plant_hang, read_rows
 from jobfit.extras import require
 from jobfit.reports.rendering.figures import save_figure
 from jobfit.reports.zombies import draw_map

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import polars as pl
 
-from benchmarks.usage_traces import TRACES, plant_hang, read_rows
+from benchmarks.support.usage_traces import TRACES, plant_hang, read_rows
 from jobfit.running.file_usage import usage_of_rows
 from jobfit.running.rule import is_flagged, judge, was_ever_flagged
 from jobfit.settings.running import RunningSettings

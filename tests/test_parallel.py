@@ -16,8 +16,8 @@ from jobfit.settings.dask import DaskSettings
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import wait_until
 from testbed.past import teach
-from tests.engine_story import Story
-from tests.made_up_jobs import made_up_runs, printed_json, store_of
+from tests.support.engine_story import Story
+from tests.support.made_up_jobs import made_up_runs, printed_json, store_of
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from jobfit.cli.commands.advise import app
 from jobfit.errors import JobfitError
 from jobfit.records.run import Run, State
 from jobfit.units import GIB, MIB
-from tests.sacct_files import write_sacct
+from tests.support.sacct_files import write_sacct
 
 RUN_ID = "0b6e2f3c-1111-4222-8333-444455556666"
 

@@ -22,7 +22,7 @@ import typer
 from jobfit.cli import main
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
-from tests.history_files import DUMP, JOBFIT, a_run
+from tests.support.history_files import DUMP, JOBFIT, a_run
 
 NOBODY = 65534
 

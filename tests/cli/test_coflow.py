@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from jobfit.errors import JobfitError
-from tests.history_files import jobfit
+from tests.support.history_files import jobfit
 
 
 @pytest.fixture

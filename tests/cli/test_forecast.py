@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 import pytest
 
 from jobfit.errors import JobfitError
-from tests.history_files import jobfit
-from tests.made_up_site import OSLO, at, site_runs, write_history
+from tests.support.history_files import jobfit
+from tests.support.made_up_site import OSLO, at, site_runs, write_history
 
 ZONE = ("--time-zone", "Europe/Oslo")
 

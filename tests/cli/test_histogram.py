@@ -12,7 +12,7 @@ from jobfit.errors import JobfitError
 from jobfit.prediction.profile.expressions import parse_expression
 from jobfit.reports.histogram import histogram_text
 from jobfit.units import GIB
-from tests.made_up_jobs import printed, printed_json
+from tests.support.made_up_jobs import printed, printed_json
 
 HISTORY = """JobID|User|State|ElapsedRaw|AllocCPUS|NNodes|NTasks|TotalCPU|MaxRSS|AveRSS
 1|ann|COMPLETED|100|4|1||06:40||

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from jobfit.errors import JobfitError
-from tests.history_files import DUMP, JOBFIT, jobfit
+from tests.support.history_files import DUMP, JOBFIT, jobfit
 
 
 def test_from_standard_input_twice(tmp_path):

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from jobfit.errors import JobfitError
-from tests.history_files import DUMP, jobfit
+from tests.support.history_files import DUMP, jobfit
 
 
 @pytest.fixture

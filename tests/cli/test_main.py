@@ -15,7 +15,7 @@ from jobfit.cli import main
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from reference.commands import read_commands
-from tests.history_files import DUMP, JOBFIT, a_run, jobfit
+from tests.support.history_files import DUMP, JOBFIT, a_run, jobfit
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 HEAVY = {"numpy", "polars", "grpc", "sqlalchemy", "lightgbm", "matplotlib", "sklearn", "torch", "dask"}

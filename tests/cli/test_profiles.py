@@ -13,8 +13,8 @@ from jobfit.records.run import State
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.profiles import adopted_profiles
-from tests.made_up_jobs import KINDS, made_up_runs, printed, printed_json, store_of
-from tests.sacct_files import write_sacct
+from tests.support.made_up_jobs import KINDS, made_up_runs, printed, printed_json, store_of
+from tests.support.sacct_files import write_sacct
 
 RUNS = made_up_runs(240)
 RULES = """

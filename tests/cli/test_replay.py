@@ -11,7 +11,7 @@ from jobfit.errors import JobfitError
 from jobfit.records.run import State
 from jobfit.replay.sample import sample_history
 from jobfit.units import GIB, HOUR
-from tests.sacct_files import write_sacct
+from tests.support.sacct_files import write_sacct
 
 RUNS = sample_history(500)
 

@@ -12,7 +12,7 @@ from jobfit.store.decisions import Claim, add_decisions, claim_decisions
 from jobfit.store.runs import add_runs
 from jobfit.tag import REHEARSAL_ID
 from jobfit.units import HOUR
-from tests.engine_story import Story, request
+from tests.support.engine_story import Story, request
 
 KWH = 3_600_000
 

@@ -11,8 +11,8 @@ from jobfit.records.request import MemoryKind
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from jobfit.units import DAY, GIB
-from tests.history_files import jobfit, read_path
-from tests.made_up_site import PROGRAMS, USERS, site_runs, write_history
+from tests.support.history_files import jobfit, read_path
+from tests.support.made_up_site import PROGRAMS, USERS, site_runs, write_history
 
 ZONE = ("--time-zone", "UTC")
 NAMES = ("user", "account", "partition", "name")

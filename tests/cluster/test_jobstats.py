@@ -7,7 +7,7 @@ from testbed.isolation import wait_until
 from testbed.past import ASKED_MIB, OPTIONS, teach
 from testbed.slurm import hog
 from tests.server.live import ENFORCE, start_cluster
-from tests.tagged_jobs import needs_users
+from tests.support.tagged_jobs import needs_users
 
 pytestmark = needs_users
 # Jobstats itself needs a Prometheus with its exporters. This is what it stores for a job too short to sample.

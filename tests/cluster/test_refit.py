@@ -13,7 +13,7 @@ from testbed.isolation import wait_until
 from testbed.past import ASKED_MIB, OPTIONS, teach
 from testbed.slurm import hog
 from tests.server.live import ENFORCE, start_cluster, tag_of
-from tests.tagged_jobs import needs_users, per_node, record_of, records_of
+from tests.support.tagged_jobs import needs_users, per_node, record_of, records_of
 
 pytestmark = needs_users
 ASKED = per_node(ASKED_MIB)

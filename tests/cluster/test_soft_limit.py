@@ -6,7 +6,7 @@ from testbed.isolation import wait_until
 from testbed.past import ASKED_MIB, teach
 from testbed.slurm import slurm_version
 from tests.server.live import start_cluster, tag_of
-from tests.tagged_jobs import needs_users
+from tests.support.tagged_jobs import needs_users
 
 pytestmark = needs_users
 CONF = (

@@ -12,7 +12,7 @@ from jobfit.units import GIB
 from testbed.isolation import wait_until
 from testbed.past import past_runs
 from tests.server.live import ENFORCE, fit, start_cluster, tag_of
-from tests.tagged_jobs import needs_users
+from tests.support.tagged_jobs import needs_users
 
 pytestmark = needs_users
 CONF = (

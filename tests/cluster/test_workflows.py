@@ -12,7 +12,7 @@ from jobfit.tag import TagState
 from testbed.past import ASKED_MIB, past_runs, teach
 from testbed.slurm import hog
 from tests.server.live import start_cluster, tag_of
-from tests.tagged_jobs import needs_users
+from tests.support.tagged_jobs import needs_users
 
 pytestmark = needs_users
 SNAKEMAKE = shutil.which("snakemake") or shutil.which("snakemake", path=f"{sys.prefix}/bin")

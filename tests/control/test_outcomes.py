@@ -8,7 +8,7 @@ from jobfit.records.site import Partition, Site
 from jobfit.reports.enforcement import enforcement_lines
 from jobfit.tag import TagState
 from jobfit.units import GIB, HOUR
-from tests.tagged_jobs import new_tag, per_node
+from tests.support.tagged_jobs import new_tag, per_node
 
 NODES = Partition(largest_node_bytes=64 * GIB, largest_node_cpus=16, billing_per_gib=0.25)
 SITE = Site(partitions={"main": NODES})

@@ -8,7 +8,7 @@ from jobfit.records.run import State
 from jobfit.records.site import Site
 from jobfit.schedulers.interface import QueuedJob
 from jobfit.tag import REHEARSAL_ID, TagState
-from tests.tagged_jobs import new_tag, per_node
+from tests.support.tagged_jobs import new_tag, per_node
 
 
 def queued(tag, job_id="7", state=State.PENDING, **fields):

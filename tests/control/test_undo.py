@@ -8,7 +8,7 @@ from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.tag import TagState
 from testbed.daemon import PrivateDaemon
-from tests.tagged_jobs import (
+from tests.support.tagged_jobs import (
     needs_users,
     new_tag,
     per_cpu,

@@ -2,7 +2,7 @@ import numpy as np
 
 from jobfit.discovery.census import BUILT_IN_PROFILES, take_census
 from jobfit.discovery.jobs import Jobs
-from tests.made_up_jobs import made_up_runs
+from tests.support.made_up_jobs import made_up_runs
 
 
 def test_cpu_hours_do_not_depend_on_the_order_of_the_sums():

@@ -14,7 +14,7 @@ from jobfit.records.profile import ProfileSet
 from jobfit.records.run import State
 from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR, MINUTE
-from tests.made_up_jobs import KINDS, made_up_runs
+from tests.support.made_up_jobs import KINDS, made_up_runs
 
 RUNS = made_up_runs()
 

@@ -7,7 +7,7 @@ import pytest
 from jobfit.discovery.jobs import Jobs
 from jobfit.discovery.placement import Strength, suggest_partitions
 from jobfit.records.run import State
-from tests.made_up_jobs import made_up_runs
+from tests.support.made_up_jobs import made_up_runs
 
 RUN = made_up_runs(1)[0]
 

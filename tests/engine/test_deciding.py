@@ -11,7 +11,7 @@ from jobfit.records.site import Partition, Site
 from jobfit.settings import Settings
 from jobfit.tag import Tag, TagState
 from jobfit.units import DAY, GIB, HOUR, MIB
-from tests.engine_story import ASKED, Story, request, rules
+from tests.support.engine_story import ASKED, Story, request, rules
 
 
 def test_a_job_with_no_history_is_left_alone_and_told_so():

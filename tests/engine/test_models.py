@@ -16,7 +16,7 @@ from jobfit.errors import JobfitError
 from jobfit.records.site import Site
 from jobfit.settings import Settings
 from jobfit.units import GIB
-from tests.engine_story import Story, request
+from tests.support.engine_story import Story, request
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from jobfit.records.profile import Origin, Profile, ProfileSet, Rule
 from jobfit.records.request import Trait
 from jobfit.server.journal import decode, encode
 from jobfit.units import GIB, HOUR
-from tests.engine_story import Story, request, rules
+from tests.support.engine_story import Story, request, rules
 
 IDLE, BUSY = {"cpu_seconds": 1}, {}
 BY_LENGTH = ProfileSet(

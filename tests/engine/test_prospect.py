@@ -14,7 +14,7 @@ from jobfit.rpc.decision import to_message
 from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR
 from jobfit.v1.fit_pb2 import FitResponse
-from tests.engine_story import Story, request, rules
+from tests.support.engine_story import Story, request, rules
 
 KWH = 3_600_000
 

@@ -10,7 +10,7 @@ from jobfit.records.run import State
 from jobfit.records.site import Partition, Site
 from jobfit.tag import TagState
 from jobfit.units import DAY, GIB, HOUR, MINUTE
-from tests.engine_story import Story, request, rules
+from tests.support.engine_story import Story, request, rules
 
 
 def cuts_among(story, count, asked=None):

@@ -11,8 +11,8 @@ from jobfit.forecast.lstm import learn_lstm
 from jobfit.forecast.outlook import DEFAULT_MODEL, MODELS, Model, ShortHistoryError, outlook, timeline_of
 from jobfit.records.run import State
 from jobfit.units import HOUR
-from tests.history_files import a_run
-from tests.made_up_site import MONDAY, OSLO, at, bursts_an_hour, frame_of, site_runs
+from tests.support.history_files import a_run
+from tests.support.made_up_site import MONDAY, OSLO, at, bursts_an_hour, frame_of, site_runs
 
 DEFAULT = MODELS[DEFAULT_MODEL]
 

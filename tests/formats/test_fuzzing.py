@@ -17,7 +17,7 @@ from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, find_runs
 from tests.formats.slurm.test_json_table_and_jobcomp import COMPLETION_LOG, json_job
 from tests.formats.slurm.test_sacct_text import SHAPES
-from tests.history_files import read_content
+from tests.support.history_files import read_content
 
 ODD_VALUES = (
     *("", " ", "0", "-1", "+", "1e99", "nan", "inf", "9" * 18, "9" * 30, "4611686018427387903", "999999999P"),

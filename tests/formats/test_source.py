@@ -17,7 +17,7 @@ from jobfit.formats.run_frame import runs_in
 from jobfit.formats.slurm.to_runs import stream
 from jobfit.settings.history import HistorySettings
 from jobfit.units import MIB
-from tests.history_files import DUMP, read_content, read_path
+from tests.support.history_files import DUMP, read_content, read_path
 
 PACKERS = {"gzip": gzip.compress, "bzip2": bz2.compress, "xz": lzma.compress, "zstd": zstandard.compress}
 

@@ -11,8 +11,8 @@ from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.runs import ended_since
 from jobfit.units import DAY, HOUR
-from tests.history_files import TEN_O_CLOCK as NOW
-from tests.history_files import a_run
+from tests.support.history_files import TEN_O_CLOCK as NOW
+from tests.support.history_files import a_run
 
 
 class Accounting:

@@ -17,7 +17,7 @@ from jobfit.store.runs import RunFilter, ended_since, find_runs
 from jobfit.units import MIB
 from testbed.isolation import wait_until
 from testbed.slurm import hog, slurm_version
-from tests.history_files import jobfit, read_content, read_path
+from tests.support.history_files import jobfit, read_content, read_path
 
 SETTINGS = load_settings(None, {"history.first_read_days": 0.1})
 TAG = "jobfit1:3fa9c0d2e1b44a07:n65536:8192:t0:cut"

@@ -15,7 +15,7 @@ from jobfit.units import MIB
 from testbed.htcondor import COMPLETED, RUNNING
 from testbed.htcondor_daemon import ASKED_MIB, ASKS, fitted, teach
 from testbed.isolation import wait_until
-from tests.htcondor_pools import needs_users, private_pool
+from tests.support.htcondor_pools import needs_users, private_pool
 
 pytestmark = [pytest.mark.htcondor, needs_users]
 

@@ -15,7 +15,7 @@ from testbed.daemon import JOBFIT
 from testbed.htcondor import COMPLETED, IDLE
 from testbed.htcondor_daemon import ASKED_DISK_KIB, ASKED_MIB, ASKS, fitted, teach
 from testbed.isolation import add_user, wait_until
-from tests.htcondor_pools import needs_users, private_pool
+from tests.support.htcondor_pools import needs_users, private_pool
 
 pytestmark = [pytest.mark.htcondor, needs_users]
 

@@ -13,8 +13,8 @@ from jobfit.tag import TagState, find_tag
 from testbed.htcondor import COMPLETED, HELD
 from testbed.isolation import wait_until
 from testbed.slurm import hog
-from tests.history_files import read_path
-from tests.htcondor_pools import KINDS, needs_users, private_pool
+from tests.support.history_files import read_path
+from tests.support.htcondor_pools import KINDS, needs_users, private_pool
 
 pytestmark = [pytest.mark.htcondor, needs_users]
 

@@ -21,7 +21,7 @@ from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, find_runs
 from testbed.daemon import JOBFIT
 from testbed.isolation import wait_until
-from tests.htcondor_pools import KINDS, needs_users, private_pool
+from tests.support.htcondor_pools import KINDS, needs_users, private_pool
 
 pytestmark = [pytest.mark.htcondor, needs_users]
 

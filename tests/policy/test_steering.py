@@ -12,7 +12,7 @@ from jobfit.records.request import Memory, MemoryKind, Trait
 from jobfit.records.site import Partition, Site
 from jobfit.settings import Settings, load_settings
 from jobfit.units import GIB, HOUR
-from tests.engine_story import ASKED, Story, request
+from tests.support.engine_story import ASKED, Story, request
 
 SMALL, FAT = NodeKind(32, 128 * GIB, frozenset(), 10), NodeKind(16, 1024 * GIB, frozenset({"ssd"}), 2)
 

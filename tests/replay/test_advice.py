@@ -1,7 +1,7 @@
 from jobfit.replay.advice import advise_step
 from jobfit.settings import Settings
 from jobfit.units import GIB
-from tests.engine_story import Story, request
+from tests.support.engine_story import Story, request
 
 
 def test_a_step_that_keeps_its_size_is_told_why_and_not_where_it_is_steered():

@@ -19,7 +19,7 @@ from jobfit.replay.sample import sample_history
 from jobfit.replay.score import score_memory
 from jobfit.settings import Settings
 from jobfit.tag import find_tag
-from tests.history_files import read_path
+from tests.support.history_files import read_path
 
 SETTINGS = with_mode(Settings(), Mode.ENFORCE)
 RUNS = sample_history(1500)

@@ -8,7 +8,7 @@ from jobfit.cli.commands.profiles import app
 from jobfit.records.module_load import Module, ModuleLoad
 from jobfit.store.database import Store
 from jobfit.store.module_loads import Fold, LoadWriter
-from tests.browsers import (
+from tests.support.browsers import (
     HOSTILE,
     SHOWN_HOSTILE,
     assert_nothing_spills,
@@ -16,7 +16,7 @@ from tests.browsers import (
     browser_at,
     select,
 )
-from tests.made_up_jobs import made_up_runs, printed_json, store_of
+from tests.support.made_up_jobs import made_up_runs, printed_json, store_of
 
 RUNS = [replace(run, user=run.user + HOSTILE, partition=HOSTILE) for run in made_up_runs(300)]
 

@@ -9,7 +9,7 @@ from jobfit.replay.sample import sample_history
 from jobfit.reports.replay.findings import BUDGETS, Options, find
 from jobfit.reports.replay.page import html_page
 from jobfit.settings import Settings
-from tests.browsers import (
+from tests.support.browsers import (
     HOSTILE,
     SHOWN_HOSTILE,
     assert_nothing_spills,

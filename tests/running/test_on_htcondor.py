@@ -10,8 +10,8 @@ from jobfit.settings import Settings
 from testbed.daemon import PrivateDaemon
 from testbed.htcondor import HELD, REMOVED, RUNNING
 from testbed.isolation import wait_until
-from tests.htcondor_pools import needs_users, private_pool
 from tests.running.live import BUSY, HUNG, PATIENCE_SECONDS, WRITING, ask, quick
+from tests.support.htcondor_pools import needs_users, private_pool
 
 pytestmark = [pytest.mark.htcondor, needs_users]
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.usage_traces import plant_hang
+from benchmarks.support.usage_traces import plant_hang
 from jobfit.formats.samples import read_samples
 from jobfit.running.file_usage import usage_of_rows
 from jobfit.units import GIB, HOUR, MIB

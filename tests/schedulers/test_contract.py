@@ -15,7 +15,7 @@ from jobfit.settings.slurm import SlurmSettings
 from jobfit.tag import TagState
 from testbed.isolation import wait_until
 from testbed.slurm import slurm_version
-from tests.tagged_jobs import (
+from tests.support.tagged_jobs import (
     needs_users,
     new_tag,
     per_cpu,

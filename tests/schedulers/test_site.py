@@ -14,7 +14,7 @@ from jobfit.units import DAY, GIB, HOUR, MIB
 from testbed.isolation import add_user, wait_until
 from testbed.slurm import slurm_version
 from testbed.slurm_conf import PLUGIN_CONF
-from tests.tagged_jobs import (
+from tests.support.tagged_jobs import (
     needs_users,
     new_tag,
     per_cpu,

@@ -10,7 +10,7 @@ from testbed.isolation import wait_until
 from testbed.past import ASKED_MIB, OPTIONS, teach
 from testbed.slurm import hog
 from tests.server.live import start_cluster, tag_of
-from tests.tagged_jobs import needs_users
+from tests.support.tagged_jobs import needs_users
 
 pytestmark = needs_users
 FAMILIES = ("plain", "grows", "missed")

@@ -6,7 +6,7 @@ from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, find_runs
 from testbed import faults
 from testbed.isolation import is_isolated, wait_until
-from tests.tagged_jobs import needs_users
+from tests.support.tagged_jobs import needs_users
 
 pytestmark = [
     pytest.mark.slurm,

@@ -18,7 +18,7 @@ from jobfit.store.decisions import Claim, decisions_of, expire_unclaimed
 from jobfit.store.runs import RunFilter, add_runs
 from jobfit.units import MIB
 from testbed.past import ASKED_MIB, past_runs
-from tests.tagged_jobs import new_tag, per_node
+from tests.support.tagged_jobs import new_tag, per_node
 
 
 class Rig:

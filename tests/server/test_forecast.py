@@ -13,7 +13,7 @@ from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import is_isolated, wait_until
-from tests.made_up_site import OSLO, site_runs
+from tests.support.made_up_site import OSLO, site_runs
 
 
 def fill(store, days):

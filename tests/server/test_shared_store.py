@@ -9,8 +9,8 @@ import pytest
 from jobfit.tag import find_tag
 from testbed.daemon import PrivateDaemon
 from testbed.past import teach
-from tests.postgresql import PrivatePostgresql
 from tests.server.live import fit
+from tests.support.postgresql import PrivatePostgresql
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import wait_until
 from testbed.slurm import slurm_version
 from testbed.slurm_conf import PLUGIN_CONF
-from tests.tagged_jobs import needs_users, with_plugin
+from tests.support.tagged_jobs import needs_users, with_plugin
 
 
 @pytest.fixture(scope="module")
@@ -161,8 +161,16 @@ def test_a_fault_that_only_the_daemon_sees_gets_time_to_pass(monkeypatch, unserv
     assert any(check.is_fault for check in checks) != is_rest_sound
 
 
-def test_a_plugin_is_not_blamed_for_a_daemon_that_doctor_cannot_ask(cluster, daemon, tmp_path):
-    assert "no telling" in examine(daemon, "--socket", tmp_path / "other.sock")["fault"]["plugin"]
+def test_a_failing_task_that_does_not_read_the_scheduler_is_not_waited_for(monkeypatch, unserved):
+    tasks = iter([[{"name": "module_listener", "error": "the port is taken"}], []])
+    monkeypatch.setattr(Client, "status", lambda _: StatusResponse(tasks=next(tasks)))
+    checks = daemon_checks(unserved, is_rest_sound=True, tell=print)
+    assert "the port is taken" in checks[-1].text
+
+
+@pytest.mark.parametrize("socket", ["other.sock", "x" * 110], ids=["unserved", "too long"])
+def test_a_plugin_is_not_blamed_for_a_daemon_that_doctor_cannot_ask(cluster, daemon, tmp_path, socket):
+    assert "no telling" in examine(daemon, "--socket", tmp_path / socket)["fault"]["plugin"]
 
 
 def test_links_that_are_down_are_named_and_the_rest_is_still_checked(cluster, daemon):

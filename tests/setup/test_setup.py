@@ -19,9 +19,9 @@ from jobfit.setup.plans import service
 from jobfit.setup.programs import find_lmod
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import add_user, wait_until
-from tests.history_files import jobfit
-from tests.htcondor_pools import KINDS, private_pool
-from tests.tagged_jobs import needs_users
+from tests.support.history_files import jobfit
+from tests.support.htcondor_pools import KINDS, private_pool
+from tests.support.tagged_jobs import needs_users
 
 SITE_SCRIPT = """\
 function slurm_job_submit(job, partitions, uid)

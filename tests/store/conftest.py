@@ -1,7 +1,7 @@
 import pytest
 
 from jobfit.store.database import Store
-from tests.postgresql import PrivatePostgresql
+from tests.support.postgresql import PrivatePostgresql
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from sqlalchemy import inspect, text
 from jobfit.store import migrate
 from jobfit.store.database import Store, StoreError
 from jobfit.store.runs import RunFilter, add_runs, find_runs
-from tests.history_files import JOBFIT, a_run
+from tests.support.history_files import JOBFIT, a_run
 
 
 def test_a_store_is_made_only_when_asked(location):

@@ -4,7 +4,7 @@ import pytest
 
 from jobfit.records.run import PeakKind, State
 from jobfit.store.merge import is_same_run, merge
-from tests.history_files import TEN_O_CLOCK, a_run
+from tests.support.history_files import TEN_O_CLOCK, a_run
 
 LIVE = a_run("60_1", raw_job_id="61", cluster="alpha", start_time=TEN_O_CLOCK + 5, name="a_long_name")
 

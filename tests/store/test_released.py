@@ -25,9 +25,9 @@ from jobfit.store.profiles import adopted_profiles
 from jobfit.store.runs import RunFilter, add_runs, ended_since, find_runs
 from jobfit.tag import find_tag
 from jobfit.units import GIB
-from tests.engine_story import request
-from tests.history_files import a_run
 from tests.store import write_release
+from tests.support.engine_story import request
+from tests.support.history_files import a_run
 
 FOLDER = Path(__file__).with_name("released")
 RELEASES = sorted(path.stem for path in FOLDER.glob("jobfit-*.sql"))

@@ -14,7 +14,7 @@ from jobfit.store.marks import read_marks, write_marks
 from jobfit.store.run_writer import Added
 from jobfit.store.runs import RunFilter, add_runs, ended_since, find_runs, latest_ended
 from testbed.isolation import wait_until
-from tests.history_files import JOBFIT, TEN_O_CLOCK, a_run, jobfit
+from tests.support.history_files import JOBFIT, TEN_O_CLOCK, a_run, jobfit
 
 ALL = RunFilter()
 BIG_JOBS = 60_000  # Three blocks of text: the first is stored once the third has been read.

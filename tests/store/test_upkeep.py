@@ -11,7 +11,7 @@ from jobfit.records.run import State
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, ended_since, find_runs
 from jobfit.units import DAY
-from tests.history_files import a_run, jobfit
+from tests.support.history_files import a_run, jobfit
 
 NOW = int(time.time())
 OLD = NOW - 100 * DAY

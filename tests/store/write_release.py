@@ -24,7 +24,7 @@ from jobfit.store.module_loads import Fold, LoadWriter, LogMark
 from jobfit.store.profiles import adopt_profiles
 from jobfit.store.runs import add_runs
 from jobfit.units import GIB, HOUR
-from tests.engine_story import Story
+from tests.support.engine_story import Story
 
 
 class _JournalledStory(Story):

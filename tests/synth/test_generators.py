@@ -15,7 +15,7 @@ from jobfit.synth.table import job_table
 from jobfit.synth.timing import Calendar
 from jobfit.synth.workload import parts, plan_workload
 from jobfit.units import DAY, HOUR
-from tests.made_up_site import OSLO, frame_of, site_runs
+from tests.support.made_up_site import OSLO, frame_of, site_runs
 
 
 @pytest.fixture(scope="module")

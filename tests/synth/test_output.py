@@ -6,8 +6,8 @@ from jobfit.synth.disguise import Disguise
 from jobfit.synth.output import Form, Writer
 from jobfit.synth.table import job_table
 from jobfit.synth.timing import Calendar
-from tests.history_files import read_path
-from tests.made_up_site import OSLO, frame_of, site_runs
+from tests.support.history_files import read_path
+from tests.support.made_up_site import OSLO, frame_of, site_runs
 
 
 @pytest.mark.parametrize("form", Form)

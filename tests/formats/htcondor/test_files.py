@@ -19,7 +19,7 @@ from jobfit.store.runs import RunFilter, add_runs, find_runs
 from jobfit.tag import TagState, find_tag
 from jobfit.units import KIB, MIB
 from testbed.htcondor_daemon import past_ads
-from tests.history_files import read_content
+from tests.support.history_files import read_content
 
 JOB = {
     "ClusterId": 12,

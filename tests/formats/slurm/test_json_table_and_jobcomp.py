@@ -7,7 +7,7 @@ import pytest
 from jobfit.errors import JobfitError
 from jobfit.formats import source
 from jobfit.units import GIB, MIB
-from tests.history_files import TEN_O_CLOCK, read_content, read_path
+from tests.support.history_files import TEN_O_CLOCK, read_content, read_path
 
 SONAR = (
     "JobID,JobIDRaw,User,Account,State,Start,End,AveCPU,AveDiskRead,AveDiskWrite,AveRSS,AveVMSize,ElapsedRaw,"

@@ -10,7 +10,7 @@ import pytest
 
 from jobfit.errors import JobfitError
 from jobfit.units import GIB, MIB
-from tests.history_files import TEN_O_CLOCK, jobfit, read_content
+from tests.support.history_files import TEN_O_CLOCK, jobfit, read_content
 
 CASES = tomllib.loads(Path(__file__).with_name("sacct_cases.toml").read_text())["case"]
 TAG = "jobfit1:3fa9c0d2e1b44a07:n65536:8192:t0:cut"

@@ -13,7 +13,7 @@ from jobfit.errors import JobfitError
 from jobfit.formats import source
 from jobfit.formats.slurm.to_rows import delimited
 from jobfit.formats.slurm.to_runs import stream
-from tests.history_files import DUMP, read_content
+from tests.support.history_files import DUMP, read_content
 
 ROWS = [line.split("|") for line in DUMP.splitlines()]
 

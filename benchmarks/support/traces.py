@@ -9,7 +9,7 @@ from jobfit.formats.run_frame import runs_in
 from jobfit.settings import Settings
 
 HISTORY = Path(
-    os.environ.get("JOBFIT_SHARED", Path(__file__).resolve().parents[2] / "shared"), "data/history"
+    os.environ.get("JOBFIT_SHARED", Path(__file__).resolve().parents[3] / "shared"), "data/history"
 )
 WITH_MEMORY = ("mason", "nextflow-rnaseq", "nextflow-mag", "nextflow-eager", "nextflow-iwd")
 

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import polars as pl
 
-from benchmarks.traces import HISTORY
+from benchmarks.support.traces import HISTORY
 from jobfit.formats.samples import read_samples
 
 USAGE = HISTORY.with_name("usage")

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from benchmarks.traces import HISTORY, read_trace
+from benchmarks.support.traces import HISTORY, read_trace
 from jobfit.cli.inputs.history import swf_header
 from jobfit.forecast.demand import Arrivals, arrival_columns
 from jobfit.formats.local_time import WEEK
