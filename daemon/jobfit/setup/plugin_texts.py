@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobfit.errors import JobfitError
+from jobfit.rpc.channels import socket_address
 from jobfit.schedulers.templates import templates
 from jobfit.settings import Settings
 from jobfit.setup.lua_edit import has_string
@@ -26,7 +27,6 @@ function slurm_job_modify(job_desc, job_rec, part_list, modify_uid)
 end
 
 """
-_MAX_SOCKET_PATH_BYTES = 107  # The kernel's sun_path, less its final zero.
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +76,7 @@ def slurm_conf_in(folder: Path) -> Path:
 
 def _lua_config(settings: Settings) -> str:
     socket = settings.daemon.socket.absolute()
-    if len(os.fsencode(socket)) > _MAX_SOCKET_PATH_BYTES:
-        raise JobfitError(f"daemon.socket: {socket} is longer than a socket's {_MAX_SOCKET_PATH_BYTES} bytes")
+    socket_address(socket)  # It refuses a name that the daemon could not listen on.
     uids = ", ".join(str(_uid(user)) for user in settings.plugin.trusted_users)
     return (
         "-- Written from jobfit.toml. Change that, and run `jobfit setup slurm` again.\n"

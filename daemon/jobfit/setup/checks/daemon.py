@@ -11,20 +11,21 @@ from jobfit.v1.admin_pb2 import StatusResponse
 
 # The other holds end by themselves, or are the admin's own wish.
 _BROKEN_HOLDS = ("no_rescue", "site_unknown", "tag_field")
-# It reads the scheduler's configuration every second round of re-fitting, and that takes a moment.
-_ROUNDS_BETWEEN_LOOKS = 2
-_LOOK_SECONDS = 10
+# These fail while the scheduler restarts. On HTCondor a schedd's name follows.
+_SCHEDULER_TASKS = ("site", "queue", "accounting", "gate", "history")
+_LOOK_SECONDS = 10  # Ample for one reading of the scheduler's configuration.
+_MOST_PATIENCE_SECONDS = 70  # Enough under the default settings.
 _POLL_SECONDS = 1
 
 
 def daemon_checks(settings: Settings, *, is_rest_sound: bool, tell: Callable[[str], None]) -> list[Check]:
     """A fault that the daemon alone sees may date from before a restart, so it gets time to look again."""
-    patience_seconds = _ROUNDS_BETWEEN_LOOKS * settings.daemon.refit_seconds + _LOOK_SECONDS
+    patience_seconds = min(settings.daemon.site_seconds + _LOOK_SECONDS, _MOST_PATIENCE_SECONDS)
     deadline = time.monotonic() + patience_seconds
     try:
         with Client(settings.daemon.socket) as client:
             status = client.status()
-            while is_rest_sound and _is_troubled(status) and time.monotonic() < deadline:
+            while is_rest_sound and _blames_scheduler(status) and time.monotonic() < deadline:
                 tell(f"waiting up to {patience_seconds:.0f} s for the daemon to look again")
                 time.sleep(_POLL_SECONDS)
                 status = client.status()
@@ -36,8 +37,8 @@ def daemon_checks(settings: Settings, *, is_rest_sound: bool, tell: Callable[[st
     return list(_health(status, settings))
 
 
-def _is_troubled(status: StatusResponse) -> bool:
-    has_failing_task = any(task.error for task in status.tasks)
+def _blames_scheduler(status: StatusResponse) -> bool:
+    has_failing_task = any(task.error and task.name.split()[0] in _SCHEDULER_TASKS for task in status.tasks)
     return has_failing_task or any(hold.rule in _BROKEN_HOLDS for hold in status.holds)
 
 

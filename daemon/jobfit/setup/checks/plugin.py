@@ -24,14 +24,13 @@ _INSTALL = "Run `jobfit setup slurm --apply`, and restart slurmctld."
 def plugin_checks(
     configuration: Configuration, settings: Settings, job_options: Sequence[str]
 ) -> Iterator[Check]:
-    with Client(settings.daemon.socket) as client:
-        if _submissions(client) is not None:
-            yield _socket_rights(settings.daemon.socket, configuration)
-        if LUA_PLUGIN_NAMES & configuration.options("JobSubmitPlugins"):
-            yield from _trial_submission(client, settings, job_options)
-        else:
-            text = "slurmctld runs no job_submit.lua: lua is not among its JobSubmitPlugins"
-            yield Check("plugin", Verdict.FAULT, text, _INSTALL)
+    if _submissions(settings.daemon.socket) is not None:
+        yield _socket_rights(settings.daemon.socket, configuration)
+    if LUA_PLUGIN_NAMES & configuration.options("JobSubmitPlugins"):
+        yield from _trial_submission(settings, job_options)
+    else:
+        text = "slurmctld runs no job_submit.lua: lua is not among its JobSubmitPlugins"
+        yield Check("plugin", Verdict.FAULT, text, _INSTALL)
 
 
 def _socket_rights(socket: Path, configuration: Configuration) -> Check:
@@ -54,11 +53,11 @@ def _socket_rights(socket: Path, configuration: Configuration) -> Check:
     return Check("socket", Verdict.OK, f"{name} may use {socket}")
 
 
-def _trial_submission(client: Client, settings: Settings, job_options: Sequence[str]) -> list[Check]:
+def _trial_submission(settings: Settings, job_options: Sequence[str]) -> list[Check]:
     for _ in range(_PROBES):
-        before = _submissions(client)
+        before = _submissions(settings.daemon.socket)
         result = run_process([*_PROBE, *job_options, "--wrap=true"], settings.slurm)
-        after = _submissions(client)
+        after = _submissions(settings.daemon.socket)
         said = _PLUGIN_COMPLAINT.search(result.stderr.decode(errors="replace"))
         if not said and before is not None and after is not None and after > before:
             return [
@@ -86,9 +85,10 @@ def _plugin_fault(said: str) -> Check:
     return Check("plugin", Verdict.FAULT, f"the plugin gets no answer: {said}", mend)
 
 
-def _submissions(client: Client) -> int | None:
+def _submissions(socket: Path) -> int | None:
     """None while the daemon does not answer."""
     try:
-        return client.status().submissions
+        with Client(socket) as client:
+            return client.status().submissions
     except JobfitError:
         return None
