@@ -5,6 +5,7 @@ path fails here until `PATHS` says what the command does with it.
 """
 
 import contextlib
+import inspect
 import os
 import re
 import shutil
@@ -118,7 +119,8 @@ def cases():
     for name, command in LEAVES.items():
         for parameter in command.params:
             flag = parameter.opts[-1]
-            takes_path = "pathlib.Path" in str(command.callback.__annotations__[parameter.name])
+            annotation = inspect.signature(command.callback).parameters[parameter.name].annotation
+            takes_path = re.search(r"\bPath\b", str(annotation))
             if not (takes_path or flag == "--store" or f"{name} {flag}" in PATHS):
                 continue
             mistakes, ending = PATHS.get(f"{name} {flag}") or PATHS[flag]
