@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jobfit.errors import JobfitError
+from jobfit.paths import exists, is_folder
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
@@ -22,11 +23,11 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
 
 def _hindrance(path: Path) -> str | None:
     try:
-        if path.is_dir():
+        if is_folder(path):
             return "it is a folder; name a file"
-        if not path.parent.is_dir():
+        if not is_folder(path.parent):
             return f"there is no folder {path.parent}; check the path"
-        if os.access(path if path.exists() else path.parent, os.W_OK):
+        if os.access(path if exists(path) else path.parent, os.W_OK):
             return None
     except PermissionError:
         pass

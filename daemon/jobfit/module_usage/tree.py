@@ -11,6 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from jobfit.errors import JobfitError
+from jobfit.paths import is_folder
 
 _NOT_MODULES = (".version", ".modulerc")
 _BEFORE_A_RELEASE = frozenset({"a", "alpha", "b", "beta", "dev", "pre", "preview", "rc"})
@@ -26,7 +27,7 @@ class Modulefile(NamedTuple):
 def modulefiles(trees: Sequence[Path]) -> list[Modulefile]:
     found: dict[Path, Modulefile] = {}
     for tree in trees:
-        if not tree.is_dir():
+        if not is_folder(tree):
             raise JobfitError(f"the module tree {tree} is not a folder; check the path")
         for path in _files(tree.absolute(), set()):
             module = str(path.relative_to(tree.absolute())).removesuffix(".lua")

@@ -13,6 +13,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from jobfit.errors import JobfitError
 from jobfit.extras import require
+from jobfit.paths import exists, is_folder
 from jobfit.store.migrate import SchemaError, migrate
 from jobfit.units import MIB
 
@@ -140,9 +141,9 @@ def _parse_url(location: str) -> URL:
 
 def _ensure_file(path: Path, create: bool) -> None:
     try:
-        if path.is_dir():
+        if is_folder(path):
             raise StoreError(f"the store {path} is a folder; name a file, such as {path / 'jobfit.db'}")
-        if path.exists():
+        if exists(path):
             return
         if not create:
             raise StoreError(f"there is no store at {path}; name history files, or a store with --store")

@@ -9,6 +9,7 @@ from jobfit.cli.options.history import Sources
 from jobfit.cli.terminal import tell
 from jobfit.errors import JobfitError
 from jobfit.formats.source import text_lines
+from jobfit.paths import exists
 from jobfit.prediction.profile.match import ProfileMatcher
 from jobfit.records.profile import ProfileSet
 from jobfit.store.database import StoreError
@@ -30,7 +31,7 @@ def read_stored(sources: Sources, *, with_profiles: bool = True, will_adopt: boo
     path, cluster = sources.store_path(), sources.settings.daemon.cluster
     is_needed = bool(will_adopt or sources.store or not sources.files)
     try:
-        if path and not path.exists():
+        if path and not exists(path):
             return Stored()
     except PermissionError:
         if not is_needed:  # As for any user but the admin, so it is worth no remark.
