@@ -20,6 +20,8 @@ import numpy as np
 from benchmarks.support.fit_calls import call, compare_with_empty_call, import_dump, write_requests
 from benchmarks.synthetic_dump import END_TIME
 from jobfit.settings import Settings
+from jobfit.store.database import Store
+from jobfit.store.journal import journal_length
 from jobfit.units import MIB
 from testbed.daemon import PrivateDaemon
 
@@ -87,8 +89,10 @@ def main():
         measure_busy(daemon, requests)
         for stop in (signal.SIGKILL, signal.SIGTERM):
             daemon.stop(stop)
+            with Store.open(daemon.store, create=False) as store:
+                events = journal_length(store, "")
             print(
-                f"deciding again {timed_start(daemon):.1f} s after a start that follows {stop.name} (goal 5)"
+                f"after {stop.name}, with {events:,} events to replay: {timed_start(daemon):.1f} s (goal 5)"
             )
         print(f"peak memory of all its processes: {max(peaks) / MIB:.0f} MiB (goal 1024)")
 

@@ -8,8 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
-from typing import Any
 
 from jobfit.errors import JobfitError
 from jobfit.events import Ended, Event, Tick
@@ -30,6 +28,7 @@ from jobfit.server.figures import Figure
 from jobfit.server.journal import FedUpTo
 from jobfit.server.link import Link
 from jobfit.server.tasks import attempt
+from jobfit.server.worker.start import run_worker
 from jobfit.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -124,7 +123,7 @@ class Daemon:
     def _supervise(self) -> None:
         pause_seconds = 0.0
         while not self._stopping.is_set():
-            process, connection = spawn(_work, self._host.settings)
+            process, connection = spawn(run_worker, self._host.settings)
             self._link = link = Link[messages.ToWorker, messages.FromWorker](connection)
             if self._stopping.is_set():
                 self._send(messages.Stop())
@@ -214,9 +213,3 @@ class Daemon:
 
     def _look_at_queue(self) -> None:
         self._send(messages.LookAtQueue())
-
-
-def _work(connection: "Connection[Any, Any]", settings: Settings) -> None:
-    from jobfit.server.worker.process import Worker  # Its libraries load in the child alone.
-
-    Worker(Link(connection), settings).run()

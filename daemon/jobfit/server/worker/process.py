@@ -19,11 +19,9 @@ from jobfit.server.link import Link
 from jobfit.server.tasks import PeriodicTask, attempt
 from jobfit.server.worker.engine_line import EngineLine
 from jobfit.server.worker.feed import Feed
-from jobfit.server.worker.htcondor_tasks import HTCondorTasks
 from jobfit.server.worker.profile_watch import ProfileWatch
 from jobfit.server.worker.queue_pace import QueuePace
 from jobfit.server.worker.recorder import Recorder
-from jobfit.server.worker.slurm_tasks import SlurmTasks
 from jobfit.server.worker.stored_engine import StoredEngine
 from jobfit.server.worker.workplace import Workplace
 from jobfit.settings import Settings
@@ -146,9 +144,14 @@ class Worker:
             opted_out_users=self._opted_out_users,
             note_read=self._note_read,
         )
+        # Loaded only now, so that a restart decides again without waiting for them.
         if self._settings.daemon.scheduler == "slurm":
+            from jobfit.server.worker.slurm_tasks import SlurmTasks
+
             SlurmTasks(place, resumption.open_decisions, self._slurm_pace).start()
         elif self._settings.daemon.scheduler == "htcondor":
+            from jobfit.server.worker.htcondor_tasks import HTCondorTasks
+
             HTCondorTasks(place, resumption.open_decisions).start()
 
     def _restore(self) -> messages.Resumption:
