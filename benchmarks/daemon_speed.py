@@ -24,6 +24,7 @@ from jobfit.store.database import Store
 from jobfit.store.journal import journal_length
 from jobfit.units import MIB
 from testbed.daemon import PrivateDaemon
+from testbed.isolation import wait_until
 
 
 def measure_busy(daemon, requests):
@@ -64,6 +65,17 @@ def timed_start(daemon):
     return time.monotonic() - started
 
 
+def journalled_events(daemon):
+    with Store.open(daemon.store, create=False) as store:
+        return journal_length(store, "")
+
+
+def restart(daemon, stop):
+    daemon.stop(stop)
+    events = journalled_events(daemon)
+    print(f"after {stop.name}, with {events:,} events to replay: {timed_start(daemon):.1f} s (goal 5)")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1_000_000)
@@ -87,13 +99,9 @@ def main():
         print(f"first start, learning the history: {timed_start(daemon):.1f} s")
         compare_with_empty_call(daemon, requests)
         measure_busy(daemon, requests)
-        for stop in (signal.SIGKILL, signal.SIGTERM):
-            daemon.stop(stop)
-            with Store.open(daemon.store, create=False) as store:
-                events = journal_length(store, "")
-            print(
-                f"after {stop.name}, with {events:,} events to replay: {timed_start(daemon):.1f} s (goal 5)"
-            )
+        restart(daemon, signal.SIGKILL)
+        wait_until(lambda: journalled_events(daemon) < Settings().daemon.snapshot_events, "a snapshot")
+        restart(daemon, signal.SIGTERM)
         print(f"peak memory of all its processes: {max(peaks) / MIB:.0f} MiB (goal 1024)")
 
 

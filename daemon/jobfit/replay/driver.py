@@ -1,9 +1,11 @@
 """Feeds the engine a history as the daemon would have seen it happen."""
 
+import gc
 import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from jobfit import events
@@ -24,6 +26,7 @@ from jobfit.tag import Tag, TagState, find_tag
 
 _TRAINING_SECONDS = 5
 _REQUEUE_SECONDS = 120  # Slurm holds a requeued job for this long.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PROGRESS_EVERY = 1000
 # Within one second, what is learned comes before what is decided.
 _LEARN, _DECIDE, _START = range(3)
@@ -86,6 +89,17 @@ def with_mode(settings: Settings, mode: Mode) -> Settings:
     return settings.model_copy(update={"policy": settings.policy.model_copy(update=policy), "sizing": sizing})
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Most of what a replay makes lasts, and looking for garbage among it would take a tenth of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 class Driver:
     """Plays the cluster: it applies cuts, kills and rescues jobs, and reports their ends late."""
 
@@ -100,6 +114,7 @@ class Driver:
         self._order = itertools.count()
         self._accounting_time = -math.inf
 
+    @_collecting_seldom()
     def play(self, runs: Iterable[Run], progress: Callable[[int], None] | None = None) -> list[ReplayedJob]:
         ordered = sorted(runs, key=submit_time)
         distrust_peaks = peaks_repeat_requests(ordered)

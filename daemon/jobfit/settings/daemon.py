@@ -31,7 +31,7 @@ class DaemonSettings(Section):
     refit_seconds: float = Field(default=30, ge=0.2)
     """How often waiting jobs are re-fitted. A replay decides again this long before a job's start."""
     snapshot_events: int = Field(default=5000, ge=10, le=25_000)
-    """Events between two snapshots of the engine. A restart replays up to this many."""
+    """Events between two snapshots of the engine. A restart replays those since the last."""
 
     @property
     def site_seconds(self) -> float:
