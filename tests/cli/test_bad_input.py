@@ -66,7 +66,7 @@ PATHS = {
     **dict.fromkeys(["--html", "--plot", "--map", "--output", "--report"], (WRITES, ".html")),
     **dict.fromkeys(["--per-job", "--export", "--schedule", "--save"], (WRITES, ".csv")),
     "histogram arguments": (READS_FOLDERS_TOO, ".csv"),
-    "store backup path": (WRITES, ""),
+    "store backup target": (WRITES, ""),
     "store copy target": (BAD_STORES, ""),
     "plugin folder": ([UNWRITABLE, HIDDEN], ""),
     "--socket": (CALLS, ""),
@@ -91,7 +91,7 @@ NEEDS = {
     "plugin": {"folder": "plugin"},
     "store prune": {"--keep-days": "--keep-days 1"},
     "store erase": {"--user": "--user ann"},
-    "store backup": {"path": "backup.db"},
+    "store backup": {"target": "backup.db"},
     "store copy": {"target": "copy.db"},
     "histogram": {"": "elapsed"},
     "profiles define": {"classes_path": "classes.toml"},
@@ -280,3 +280,15 @@ def test_a_user_with_no_name(failure, monkeypatch):
     monkeypatch.setattr("pwd.getpwuid", no_entry)
     _, line = failure(["fit"])
     assert "has no name on this host; set USER" in line
+
+
+def test_the_tables_name_only_flags_that_exist():
+    """A row that a rename has left behind would drop its cases unnoticed."""
+    pairs = [(name, parameter.opts[-1]) for name, command in LEAVES.items() for parameter in command.params]
+    known = {*LEAVES, *(flag for _, flag in pairs), *(f"{name} {flag}" for name, flag in pairs)}
+    assert {*PATHS, *NEEDS} - known == set()
+
+
+def test_a_backup_to_a_url_is_refused(failure):
+    status, line = failure(["store", "backup", "postgresql:///jobfit"])
+    assert (status, line) == (1, "jobfit: a backup is a file; `jobfit store copy` writes to a URL")
