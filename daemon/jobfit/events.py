@@ -68,6 +68,14 @@ class Rescued(_Timed):
 
 
 @dataclass(slots=True)
+class Evicted(_Timed):
+    """A job or task over its booking was ended in a shortage. May be told twice, or after its end."""
+
+    decision_id: str
+    job_id: str
+
+
+@dataclass(slots=True)
 class ModulesLoaded(_Timed):
     """Modules were loaded inside a run. May be told in parts, and shortly after the run's end."""
 
@@ -139,6 +147,7 @@ Event = (
     | Started
     | Ended
     | Rescued
+    | Evicted
     | ModulesLoaded
     | PhasesFound
     | Released

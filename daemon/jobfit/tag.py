@@ -1,10 +1,11 @@
-"""The tag: one word on a job that joins it to our decision, and is enough to rescue or undo it.
+"""The tag: one word on a job that joins it to our decision, and holds its request.
 
     jobfit1:3fa9c0d2e1b44a07:n65536:8192:t90:cut
 
 That is the grammar's version, the decision id, the original request (n per node, c per CPU, x0 unknown)
 in MiB, the MiB that the job has now, the time_min that we set in minutes (t0 for none), and the state.
-tests/vectors/tags.tsv holds the Lua, shell and Python readers to one grammar.
+A job that has waited for memory has a note after its tag, such as `waited:40s`.
+tests/vectors/tags.tsv holds the Lua and Python readers to one grammar.
 """
 
 import json
@@ -15,14 +16,15 @@ from enum import StrEnum
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.units import MIB
 
-# The decision id of the job that `jobfit doctor` makes fail on purpose. The daemon ignores it.
+# The decision id of the job that `jobfit doctor` rehearses with. The daemon ignores it.
 REHEARSAL_ID = "0" * 16
 
 
 class TagState(StrEnum):
     KEPT = "kept"  # Memory is as requested, or raised. A re-fit may still cut it.
-    CUT = "cut"  # The epilog rescues it if it fails.
-    RETRY = "retry"  # Cut, with a workflow engine's own retry as the rescue.
+    CUT = "cut"  # Booked below its request. On HTCondor that is also its limit.
+    RETRY = "retry"  # As cut. Only release 0.1.0 wrote it, and histories hold it.
+    EVICTED = "evicted"  # Booked below its request, and ended in a shortage. Final.
     RESCUED = "rescued"  # Requeued as first requested. Final.
     UNDONE = "undone"  # Restored or changed by someone, and left alone. Final.
 
@@ -34,6 +36,7 @@ _TAG = re.compile(
     rf"(?<![0-9A-Za-z])jobfit1:([0-9a-f]{{16}}):([ncx]){_NUMBER}:{_NUMBER}:t{_NUMBER}:"
     rf"({'|'.join(TagState)})(?![0-9A-Za-z])"
 )
+_TAG_AND_WAIT = re.compile(rf"{_TAG.pattern}(?: waited:(?P<seconds>[0-9]{{1,12}})s)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,16 +59,17 @@ class Tag:
 
     @property
     def is_cut(self) -> bool:
-        return self.state in (TagState.CUT, TagState.RETRY)
+        return self.state in (TagState.CUT, TagState.RETRY, TagState.EVICTED)
 
     @property
     def is_final(self) -> bool:
-        return self.state in (TagState.RESCUED, TagState.UNDONE)
+        return self.state in (TagState.EVICTED, TagState.RESCUED, TagState.UNDONE)
 
     @property
     def bears_a_change(self) -> bool:
         """The job has a size or a time_min of ours."""
-        return bool(self.soft_limit_minutes) or (not self.is_final and self.held != self.original)
+        is_resized = self.held != self.original and (self.is_cut or not self.is_final)
+        return is_resized or bool(self.soft_limit_minutes)
 
     def restored(self, state: TagState) -> "Tag":
         original_bytes = self.original.unit_bytes if self.original else 0
@@ -98,4 +102,15 @@ def put_tag(field: str | None, tag: Tag) -> str:
 
 
 def without_tag(field: str) -> str:
-    return _TAG.sub("", field).strip()
+    return _TAG_AND_WAIT.sub("", field).strip()
+
+
+def find_wait_seconds(field: str) -> int:
+    """How long the job has waited for memory, by its node's agent."""
+    match = _TAG_AND_WAIT.search(field)
+    return int(match["seconds"] or 0) if match else 0
+
+
+def put_wait(field: str, seconds: int) -> str:
+    """The note follows the tag, so in a JSON object it is part of the tag's member."""
+    return _TAG_AND_WAIT.sub(lambda match: f"{match[0].partition(' ')[0]} waited:{seconds}s", field, count=1)

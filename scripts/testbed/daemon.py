@@ -16,7 +16,7 @@ from testbed.isolation import free_port, is_isolated, wait_until
 
 JOBFIT = str(Path(sys.executable).with_name("jobfit"))
 # Short rounds, so that tests need not wait long.
-QUICK = {"daemon.accounting_seconds": 1, "daemon.refit_seconds": 1}
+QUICK = {"daemon.accounting_seconds": 1, "daemon.refit_seconds": 1, "agent.heartbeat_seconds": 5}
 
 
 class PrivateDaemon:
@@ -31,6 +31,7 @@ class PrivateDaemon:
             "daemon.socket": str(self.folder / "jobfit.sock"),
             "daemon.metrics": f"127.0.0.1:{free_port()}" if is_isolated() else "",
             "daemon.scheduler": "slurm" if env else "none",
+            "agent.folder": str(self.folder / "agent"),
             "running.enabled": False,
             "forecast.enabled": False,
         }
@@ -41,7 +42,7 @@ class PrivateDaemon:
 
     @classmethod
     def beside(cls, cluster, settings=None):
-        """For a PrivateSlurm, whose folder gets the plugin and the epilog."""
+        """For a PrivateSlurm, whose folder gets the plugin's files."""
         group = {"daemon.socket_group": cluster.slurm_user} if os.getuid() == 0 else {}
         daemon = cls(cluster.folder, {**group, **(settings or {})}, cluster.env)
         daemon.run("plugin", cluster.folder)

@@ -5,8 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 NODE = "node1"
-# For a PrivateSlurm whose folder has jobfit's plugin and epilog.
-PLUGIN_CONF = ("JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/jobfit/epilog")
+# For a PrivateSlurm whose folder has the files that `jobfit plugin` writes.
+PLUGIN_CONF = ("JobSubmitPlugins=lua",)
+# With these and an agent, the promise can be kept. Slurm then enforces no limit.
+BOOKING_CONF = (
+    *PLUGIN_CONF,
+    "TaskProlog={folder}/jobfit/task-prolog",
+    "CliFilterPlugins=lua",
+    "JobAcctGatherParams=NoShared",  # Anything but OverMemoryKill.
+)
 _FIRST_NODE = f"NodeName={NODE} NodeAddr=127.0.0.1 CPUs=64 RealMemory=1048576"
 
 

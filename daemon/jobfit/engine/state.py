@@ -49,6 +49,7 @@ class EngineStatus:
     holds: tuple[Reason, ...]
 
     recent_risk: float | None  # The share of recent jobs cut too far, really or had we enforced.
+    recent_evictions: float | None = None  # The share of recent runs that were evicted.
     cuts: int  # Cut jobs that have ended.
     cuts_too_far: int
     failed_anyway: int  # Cut jobs whose rerun failed too.

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
+from jobfit.policy.rules import partitions_of
 from jobfit.records.decision import Reason
+from jobfit.records.request import Request
 from jobfit.records.site import Site
 from jobfit.settings import Settings
 from jobfit.units import show_seconds
@@ -42,6 +44,12 @@ def cluster_holds(
     if peaks_since_change is not None and peaks_since_change < _PEAKS_AFTER_CHANGE:
         holds += (_NEW_PEAK_METHOD,)
     return holds
+
+
+def node_holds(request: Request, site: Site) -> tuple[Reason, ...]:
+    """A node that the job could get would not let it use its whole request."""
+    faults = (partition.agent_fault for partition in partitions_of(request, site) if partition)
+    return tuple(Reason("no_agent", fault) for fault in dict.fromkeys(faults) if fault)
 
 
 def stopping_hold(holds: Iterable[Reason]) -> Reason | None:

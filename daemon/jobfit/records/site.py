@@ -19,6 +19,7 @@ class Partition:
     largest_node_bytes: int | None = None
     largest_node_cpus: int | None = None
     exclusive: bool = False
+    agent_fault: str | None = None  # Why some node of it would not let a job use its whole request.
     qos: str | None = None
     billing_per_cpu: float = 1.0
     billing_per_gib: float = 0.0
@@ -40,6 +41,8 @@ class Site:
     default_partition: str | None = None
     reservations: tuple[Reservation, ...] = ()
 
+    # A job cannot use more than it is given, so one that fails after a cut is rerun. So far only HTCondor.
+    cuts_hard: bool = False
     requeues_by_default: bool = True
     federated: bool = False
     schedules_memory: bool = True

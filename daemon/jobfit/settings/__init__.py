@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from jobfit.errors import JobfitError
+from jobfit.settings.agent import AgentSettings
 from jobfit.settings.daemon import DaemonSettings
 from jobfit.settings.dask import DaskSettings
 from jobfit.settings.engine import LearningSettings, SizingSettings
@@ -34,6 +35,7 @@ class Settings(Section):
     history: HistorySettings = HistorySettings()
     slurm: SlurmSettings = SlurmSettings()
     plugin: PluginSettings = PluginSettings()
+    agent: AgentSettings = AgentSettings()
     htcondor: HTCondorSettings = HTCondorSettings()
     modules: ModuleSettings = ModuleSettings()
     profiles: ProfileSettings = ProfileSettings()

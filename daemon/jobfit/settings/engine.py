@@ -9,7 +9,9 @@ class SizingSettings(Section):
     """How far memory is cut."""
 
     risk_budget: float = Field(default=0.01, gt=0, le=0.2)
-    """The share of jobs that may be cut too far."""
+    """The share of jobs that may outgrow their booking."""
+    eviction_budget: float = Field(default=0.0005, gt=0, le=0.05)
+    """The share of runs that may be evicted."""
     least_memory_mib: int = Field(default=128, ge=1)
     """No job is cut below this: sampling misses the brief peaks of small jobs."""
     least_saving: float = Field(default=0.1, ge=0, lt=1)

@@ -38,7 +38,10 @@ class HTCondorTasks:
         self._schedds = [_ScheddTasks(self, at) for at in range(len(schedds_of(place.settings().htcondor)))]
 
     def start(self) -> None:
-        now, site = time.time(), Site(cluster=self.place.settings().daemon.cluster or "HTCondor")
+        now, site = (
+            time.time(),
+            Site(cluster=self.place.settings().daemon.cluster or "HTCondor", cuts_hard=True),
+        )
         self.place.line.tell([SiteChanged(now, now, site)])
         self.publish()
         for schedd in self._schedds:

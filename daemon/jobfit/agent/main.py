@@ -1,0 +1,5 @@
+"""The `jobfit-agent` command."""
+
+
+def main() -> None:
+    raise SystemExit("jobfit-agent: not built yet")

@@ -1,0 +1,16 @@
+"""What the agent on each node is told, through the TaskProlog that `jobfit plugin` writes."""
+
+from pydantic import Field
+
+from jobfit.settings.section import Section
+
+
+class AgentSettings(Section):
+    """The agent on each Slurm node. After a change, run `jobfit plugin` and copy its files to the nodes."""
+
+    max_wait_seconds: int = Field(default=1800, ge=0)
+    """The longest that an overdrawn job waits for memory, in all of its run, before it is evicted."""
+    heartbeat_seconds: int = Field(default=60, ge=1)
+    """How often each agent tells the controller that it is alive. After three missed, it counts as dead."""
+    folder: str = Field(default="/run/jobfit-agent", pattern=r"^/[\w./-]+$")
+    """Where the agent keeps its socket and what it knows of running jobs. Its unit allows only this one."""

@@ -1,0 +1,1 @@
+-- Loaded by cli_filter.lua, after the site's own three functions.
