@@ -6,7 +6,7 @@ from jobfit.engine.ledger import OpenDecision, ramp_key
 from jobfit.engine.prospect import Prospect
 from jobfit.engine.state import EngineState
 from jobfit.policy import shortfall
-from jobfit.policy.holds import stopping_hold
+from jobfit.policy.holds import node_holds, stopping_hold
 from jobfit.policy.modes import in_control_group, mode_for
 from jobfit.policy.rules import exemptions
 from jobfit.policy.sizing import MOST_RISK_IN_BUDGETS, cheapest_cut, fails_too_often, risk_cap
@@ -67,6 +67,8 @@ def decide(
     opened.cut, opened.risk, opened.admitted, opened.guarded = None, 0.0, False, False
     if opened.enforcing:
         decision.holds = state.cluster_holds(site, settings, now)
+        if site:
+            decision.holds += node_holds(request, site)
         if site and not stopping_hold(decision.holds):
             decision.soft_limit_seconds = soft_limit_seconds(request, opened.estimate_seconds, site, now)
     asked = request.memory

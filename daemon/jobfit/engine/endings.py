@@ -7,7 +7,6 @@ from jobfit.engine.ledger import OpenDecision, cut_ramp_key
 from jobfit.engine.outcomes import Suspect, suspect_key
 from jobfit.engine.requests import request_of
 from jobfit.engine.state import EngineState
-from jobfit.policy.rules import retries_itself
 from jobfit.prediction.family import Kinship, kinship, limit_bytes
 from jobfit.prediction.memory.peaks import hit_limit, need_bytes
 from jobfit.records.request import Request
@@ -18,13 +17,6 @@ from jobfit.tag import Tag, TagState, find_tag
 INTERRUPTED_STATES = frozenset({State.REQUEUED, State.RESIZING})
 # A run that was stopped at its limit needed more than that.
 _OVER_LIMIT = 1.05
-# Keys are kept for long, so a user cannot make them large.
-_LONGEST_KEY_PART = 300
-
-
-def workflow_task_key(request: Request) -> str:
-    name, comment = request.name[:_LONGEST_KEY_PART], (request.comment or "")[:_LONGEST_KEY_PART]
-    return f"{request.user}/{name}/{comment}"
 
 
 @dataclass(slots=True)
@@ -61,8 +53,6 @@ def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, b
     if run.energy_joules and run.state not in INTERRUPTED_STATES:  # Even where no time of it is known.
         knowledge.learned.energy.add_run(ending.request, ending.kin, run)
 
-    if run.state is State.COMPLETED and state.workflow_tasks.entries:
-        state.workflow_tasks.entries.pop(workflow_task_key(ending.request), None)
     if tag and opened and run.state not in INTERRUPTED_STATES:
         opened.tasks_left -= 1
         if opened.tasks_left <= 0:
@@ -105,10 +95,6 @@ def _failed_under_cut(ending: _Ending) -> bool:
 
 def _presume_ours(ending: _Ending, tag: Tag, state: EngineState, budget: float) -> None:
     key = suspect_key(tag.decision_id, ending.run.job_id)
-    if tag.state is TagState.RETRY:
-        # Its rerun will be another job.
-        key = workflow_task_key(ending.request)
-        state.outcomes.judged.entries.pop(key, None)
     suspect = Suspect(ending.kin, cut_ramp_key(ending.kin, ending.opened), ending.held_bytes, state.now)
     state.outcomes.suspect(key, suspect, state.ledger, budget)
 
@@ -123,8 +109,6 @@ def _judge_rerun(ending: _Ending, tag: Tag, state: EngineState, budget: float) -
             ending.kin, cut_ramp_key(ending.kin, opened), opened.cut_bytes if opened else None, state.now
         )
         outcomes.suspect(key, failure, state.ledger, budget)
-    elif key not in outcomes.suspects and (opened is None or retries_itself(opened.request)):
-        key = workflow_task_key(ending.request)
     suspect = outcomes.suspects.get(key)
     if suspect is None:
         return tag.state is TagState.RESCUED

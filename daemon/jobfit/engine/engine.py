@@ -5,27 +5,22 @@ from dataclasses import replace
 from jobfit import events
 from jobfit.engine import reasons
 from jobfit.engine.deciding import STOCK_SITE, decide, fit_disk
-from jobfit.engine.endings import run_ended, workflow_task_key
+from jobfit.engine.endings import run_ended
 from jobfit.engine.knowledge import Features, Knowledge
 from jobfit.engine.ledger import OpenDecision, cut_ramp_key
 from jobfit.engine.outcomes import Suspect, suspect_key
 from jobfit.engine.profiling import UNSURE, Profiles, Verdict
 from jobfit.engine.state import EngineState, EngineStatus
 from jobfit.engine.training import Retrain
-from jobfit.policy.rules import retries_itself
 from jobfit.policy.steering import steer
 from jobfit.prediction.family import Kinship, kinship
 from jobfit.prediction.profile.classifier import Source
 from jobfit.prediction.runtime.predictor import RuntimePredictor
 from jobfit.records.decision import Decision
 from jobfit.records.profile import ProfileSet
-from jobfit.records.request import Request, Trait
+from jobfit.records.request import Request
 from jobfit.records.site import Site
 from jobfit.settings import Settings
-from jobfit.units import DAY
-
-# A workflow's task that comes again within this time, and has not succeeded since, is a retry.
-_RETRY_SECONDS = 7 * DAY
 
 
 class Engine:
@@ -132,10 +127,6 @@ class Engine:
             state.outcomes.expire(state.ledger, self._settings.sizing.risk_budget, now)
 
     def _open(self, request: Request, now: float) -> OpenDecision:
-        if request.traits and retries_itself(request):
-            first_time = self.state.workflow_tasks.get(workflow_task_key(request))
-            if first_time is not None and abs(now - first_time) < _RETRY_SECONDS:
-                request = replace(request, traits=request.traits | {Trait.WORKFLOW_RETRY})
         kin, runtime = kinship(request), self.knowledge.runtime
         features = runtime.features(request, kin, now)
         estimate_seconds = runtime.estimate(request, features)
@@ -183,8 +174,6 @@ class Engine:
         decision, stake = self._decide(event.decision_id, opened)
         self._complete(decision, opened, is_new=True)
         ledger.add(event.decision_id, opened, now)
-        if retries_itself(opened.request):
-            self.state.workflow_tasks.put(workflow_task_key(opened.request), now)
         if stake:
             ledger.budget.weigh(stake)
         self.knowledge.runtime.submitted(opened.request, opened.kin, now)

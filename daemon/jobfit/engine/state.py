@@ -6,12 +6,9 @@ from jobfit.engine.knowledge import Learned
 from jobfit.engine.ledger import Ledger
 from jobfit.engine.outcomes import Outcomes
 from jobfit.policy.holds import cluster_holds
-from jobfit.prediction.recent import Recent
 from jobfit.records.decision import Reason
 from jobfit.records.site import Site
 from jobfit.settings import Settings
-
-_MOST_WORKFLOW_TASKS = 50_000
 
 
 @dataclass(slots=True)
@@ -24,8 +21,6 @@ class EngineState:
     learned: Learned = field(default_factory=Learned)
     ledger: Ledger = field(default_factory=Ledger)
     outcomes: Outcomes = field(default_factory=Outcomes)
-    # Opted-in workflow tasks that have not succeeded, and their submit times. A retry has the same name.
-    workflow_tasks: Recent[float] = field(default_factory=lambda: Recent(_MOST_WORKFLOW_TASKS))
 
     def cluster_holds(self, site: Site | None, settings: Settings, now: float) -> tuple[Reason, ...]:
         return cluster_holds(
