@@ -56,6 +56,7 @@ def decide(
         profile_confidence=verdict.confidence,
         estimate_seconds=opened.estimate_seconds,
         enforceable=not exempt,
+        is_booking=not (site and site.cuts_hard),
         reasons=(prospect.basis,),
         exemptions=exempt,
         warnings=prospect.warnings,

@@ -9,6 +9,8 @@ class Action(StrEnum):
     REFIT = "refit"
     LEAVE = "leave"  # Restored where need be, and left alone from now on.
     UNDO = "undo"
+    MEMORY_WAIT = "memory_wait"  # By the agent, as is an eviction.
+    EVICT = "evict"
     RESCUE = "rescue"  # By the epilog.
     RESCUE_MISSED = "rescue_missed"
     RESCUE_LATE = "rescue_late"  # By the daemon, after a miss.

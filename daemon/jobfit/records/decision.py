@@ -65,6 +65,8 @@ class Decision:
 
     # What is really done to the job.
     resize: Memory | None = None
+    # A smaller size is only reserved, and the job may still use its request. Not on HTCondor, nor in 0.1.0.
+    is_booking: bool = False
     disk_resize_bytes: int | None = None
     soft_limit_seconds: int | None = None
     placement: Placement | None = None  # Chosen at submit. A re-fit repeats it.

@@ -5,7 +5,7 @@ from typing import Any
 from jobfit.reports.rendering.wording import show_energy, show_profile
 from jobfit.rpc.plain import plain
 from jobfit.units import printable, show_bytes, show_seconds
-from jobfit.v1.fit_pb2 import FitResponse
+from jobfit.v1.fit_pb2 import Decision, FitResponse
 
 
 def dry_run_object(response: FitResponse) -> dict[str, Any]:
@@ -25,12 +25,6 @@ def dry_run_lines(response: FitResponse) -> list[str]:
         memory = (
             f"{show_bytes(decision.memory_bytes)}, of {show_bytes(decision.requested_memory_bytes)} requested"
         )
-    if decision.applied:
-        effect = "it would be resized"
-    elif not decision.enforceable:
-        effect = "it is exempt from cuts"
-    else:
-        effect = "it would not be resized now"
     rows = [
         ("profile", show_profile(response.profile, decision.profile_confidence)),
         ("memory", memory),
@@ -39,7 +33,17 @@ def dry_run_lines(response: FitResponse) -> list[str]:
             f"about {show_seconds(decision.estimate_seconds)}" if decision.estimate_seconds else "unknown",
         ),
         *([("energy", f"about {show_energy(decision.energy_joules)}")] if decision.energy_joules else []),
-        ("mode", f"{decision.mode}: {effect}"),
+        ("mode", f"{decision.mode}: {_effect(decision)}"),
         *(("because", f"{reason.text} [{reason.rule}]") for reason in decision.reasons),
     ]
     return [f"{label:<8} {printable(text)}" for label, text in rows]
+
+
+def _effect(decision: Decision) -> str:
+    if not decision.applied:
+        return "it would keep its request" + (" for now" if decision.enforceable else ", as it is exempt")
+    if decision.memory_bytes > decision.requested_memory_bytes:
+        return "its memory would be raised"
+    if decision.is_booking:
+        return "that much would be booked, and it could still use all that it asks for"
+    return "it would be cut to that, and rerun as requested if it failed"

@@ -23,7 +23,7 @@ def undo_lines(outcomes: list[Outcome], *, dry_run: bool, paused: bool) -> Itera
     summary = f"{'Would restore' if dry_run else 'Restored'} {counted(done, 'waiting job')}"
     if refused:
         summary += f"; the scheduler refused {refused:,}"
-    yield f"{summary}. Running jobs keep their size and their rescue."
+    yield f"{summary}. Running jobs go on as they are."
     if paused:
         yield "The daemon is paused until `jobfit resume`."
 

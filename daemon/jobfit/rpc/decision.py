@@ -13,6 +13,7 @@ def to_message(decision: Decision) -> fit_pb2.Decision:
         memory_bytes=decision.memory_bytes,
         enforceable=decision.enforceable,
         applied=decision.resize is not None,
+        is_booking=decision.is_booking,
         estimate_seconds=decision.estimate_seconds,
         risk=decision.risk,
         profile_confidence=decision.profile_confidence,

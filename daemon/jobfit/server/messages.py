@@ -1,7 +1,7 @@
 """What the daemon and its children say to each other."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -143,4 +143,25 @@ class Published:
     figures: Sequence[Figure]
 
 
-FromWorker = Restore | Happened | Reconsider | Arrived | TaskReport | Audited | Opened | Unusable | Published
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodesRead:
+    """What the agents last said through their nodes."""
+
+    agents: Mapping[str, int]  # Nodes, by whether their agent is live, dead, faulty or none.
+    closed_nodes: int
+    overdraft_bytes: int
+    waiting_jobs: int  # For memory.
+
+
+FromWorker = (
+    Restore
+    | Happened
+    | Reconsider
+    | Arrived
+    | TaskReport
+    | Audited
+    | Opened
+    | Unusable
+    | Published
+    | NodesRead
+)

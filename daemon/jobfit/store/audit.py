@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 
-from sqlalchemy import ColumnElement, Connection, column, func, insert, or_, select, table
+from sqlalchemy import ColumnElement, Connection, column, func, insert, or_, select, table, update
 
 from jobfit.records.change import Action, Change
 from jobfit.store.database import Store
@@ -12,7 +12,7 @@ from jobfit.store.runs import RunFilter
 _FIELDS = [field.name for field in fields(Change)]
 AUDIT = table("audit", *map(column, ("id", "cluster", *_FIELDS)))
 # These happen once to a job, but are noticed in the queue, in accounting and again after a restart.
-_ONCE = frozenset({Action.RESCUE, Action.RESCUE_MISSED, Action.RESCUE_LATE})
+_ONCE = frozenset({Action.EVICT, Action.RESCUE, Action.RESCUE_MISSED, Action.RESCUE_LATE})
 _RERUNS = (Action.RESCUE, Action.RESCUE_LATE)
 
 
@@ -26,6 +26,13 @@ def add_change(connection: Connection, cluster: str, change: Change) -> bool:
     alike = _RERUNS if change.action is Action.RESCUE else (change.action,)
     if change.action in _ONCE and _is_logged(connection, change.decision_id, change.job_id, alike):
         return False
+    if change.action is Action.MEMORY_WAIT:
+        # Its detail is the total so far, so a job has one such entry.
+        entry = update(AUDIT).filter_by(
+            decision_id=change.decision_id, job_id=change.job_id, action=str(change.action)
+        )
+        if connection.execute(entry.values(detail=change.detail)).rowcount:
+            return False
     connection.execute(insert(AUDIT), {**asdict(change), "cluster": cluster, "action": str(change.action)})
     return True
 

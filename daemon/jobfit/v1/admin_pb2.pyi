@@ -74,6 +74,14 @@ class StatusResponse(_message.Message):
     LAST_SUBMISSION_TIME_FIELD_NUMBER: _builtins.int
     TAG_FIELD_FIELD_NUMBER: _builtins.int
     MISSED_RESCUES_FIELD_NUMBER: _builtins.int
+    EVICTION_BUDGET_FIELD_NUMBER: _builtins.int
+    RECENT_EVICTIONS_FIELD_NUMBER: _builtins.int
+    EVICTIONS_FIELD_NUMBER: _builtins.int
+    MEMORY_WAITS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    CUTS_HARD_FIELD_NUMBER: _builtins.int
+    BOOKED_RUNS_FIELD_NUMBER: _builtins.int
+    RUNS_OVER_BOOKING_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     mode: _builtins.str
     cluster: _builtins.str
@@ -87,18 +95,36 @@ class StatusResponse(_message.Message):
     """Times are Unix seconds."""
     risk_budget: _builtins.float
     recent_risk: _builtins.float
-    """The share of recent jobs that were cut too far."""
+    """The share of recent jobs that outgrew their booking."""
     submissions: _builtins.int
     """Submissions answered since the daemon started, and the latest one's time."""
     last_submission_time: _builtins.float
     tag_field: _builtins.str
     missed_rescues: _builtins.int
+    """Only on HTCondor."""
+    eviction_budget: _builtins.float
+    recent_evictions: _builtins.float
+    """The share of recent runs that were evicted."""
+    evictions: _builtins.int
+    """Jobs that were evicted, and that waited for memory, since the daemon started."""
+    memory_waits: _builtins.int
+    cuts_hard: _builtins.bool
+    """A size is the job's limit here, and not only a booking. So far on HTCondor."""
+    booked_runs: _builtins.int
+    """Runs that had less than their request and have ended since the daemon started, and those of them whose
+    peak was above that.
+    """
+    runs_over_booking: _builtins.int
     @_builtins.property
     def holds(self) -> _containers.RepeatedCompositeFieldContainer[_fit_pb2.Reason]:
-        """Why cutting is stopped, for the cluster or for some users or families."""
+        """Why booking is stopped, for the cluster or for some partitions, users or families."""
 
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]: ...
+    @_builtins.property
+    def nodes(self) -> Global___Nodes:
+        """Absent on HTCondor, and until the nodes have been read."""
+
     def __init__(
         self,
         *,
@@ -119,15 +145,25 @@ class StatusResponse(_message.Message):
         last_submission_time: _builtins.float | None = ...,
         tag_field: _builtins.str = ...,
         missed_rescues: _builtins.int = ...,
+        eviction_budget: _builtins.float = ...,
+        recent_evictions: _builtins.float | None = ...,
+        evictions: _builtins.int = ...,
+        memory_waits: _builtins.int = ...,
+        nodes: Global___Nodes | None = ...,
+        cuts_hard: _builtins.bool = ...,
+        booked_runs: _builtins.int = ...,
+        runs_over_booking: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_risk", b"_recent_risk", "last_submission_time", b"last_submission_time", "model_trained_time", b"model_trained_time", "recent_risk", b"recent_risk"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_evictions", b"_recent_evictions", "_recent_risk", b"_recent_risk", "last_submission_time", b"last_submission_time", "model_trained_time", b"model_trained_time", "nodes", b"nodes", "recent_evictions", b"recent_evictions", "recent_risk", b"recent_risk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_risk", b"_recent_risk", "cluster", b"cluster", "families", b"families", "holds", b"holds", "last_submission_time", b"last_submission_time", "missed_rescues", b"missed_rescues", "mode", b"mode", "model_trained_time", b"model_trained_time", "open_decisions", b"open_decisions", "paused", b"paused", "ready", b"ready", "recent_risk", b"recent_risk", "risk_budget", b"risk_budget", "runs_learned", b"runs_learned", "submissions", b"submissions", "tag_field", b"tag_field", "tasks", b"tasks", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_evictions", b"_recent_evictions", "_recent_risk", b"_recent_risk", "booked_runs", b"booked_runs", "cluster", b"cluster", "cuts_hard", b"cuts_hard", "eviction_budget", b"eviction_budget", "evictions", b"evictions", "families", b"families", "holds", b"holds", "last_submission_time", b"last_submission_time", "memory_waits", b"memory_waits", "missed_rescues", b"missed_rescues", "mode", b"mode", "model_trained_time", b"model_trained_time", "nodes", b"nodes", "open_decisions", b"open_decisions", "paused", b"paused", "ready", b"ready", "recent_evictions", b"recent_evictions", "recent_risk", b"recent_risk", "risk_budget", b"risk_budget", "runs_learned", b"runs_learned", "runs_over_booking", b"runs_over_booking", "submissions", b"submissions", "tag_field", b"tag_field", "tasks", b"tasks", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__last_submission_time: _TypeAlias = _typing.Literal["last_submission_time"]  # noqa: Y015
     _WhichOneofArgType__last_submission_time: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time"]  # noqa: Y015
     _WhichOneofReturnType__model_trained_time: _TypeAlias = _typing.Literal["model_trained_time"]  # noqa: Y015
     _WhichOneofArgType__model_trained_time: _TypeAlias = _typing.Literal["_model_trained_time", b"_model_trained_time"]  # noqa: Y015
+    _WhichOneofReturnType__recent_evictions: _TypeAlias = _typing.Literal["recent_evictions"]  # noqa: Y015
+    _WhichOneofArgType__recent_evictions: _TypeAlias = _typing.Literal["_recent_evictions", b"_recent_evictions"]  # noqa: Y015
     _WhichOneofReturnType__recent_risk: _TypeAlias = _typing.Literal["recent_risk"]  # noqa: Y015
     _WhichOneofArgType__recent_risk: _TypeAlias = _typing.Literal["_recent_risk", b"_recent_risk"]  # noqa: Y015
     @_typing.overload
@@ -135,9 +171,53 @@ class StatusResponse(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model_trained_time) -> _WhichOneofReturnType__model_trained_time | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__recent_evictions) -> _WhichOneofReturnType__recent_evictions | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__recent_risk) -> _WhichOneofReturnType__recent_risk | None: ...
 
 Global___StatusResponse: _TypeAlias = StatusResponse  # noqa: Y015
+
+@_typing.final
+class Nodes(_message.Message):
+    """What the agents last said through their nodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LIVE_AGENTS_FIELD_NUMBER: _builtins.int
+    DEAD_AGENTS_FIELD_NUMBER: _builtins.int
+    FAULTY_AGENTS_FIELD_NUMBER: _builtins.int
+    WITHOUT_AGENT_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    OVERDRAFT_BYTES_FIELD_NUMBER: _builtins.int
+    JOBS_WAITING_FOR_MEMORY_FIELD_NUMBER: _builtins.int
+    live_agents: _builtins.int
+    """How many nodes have an agent that works, that has fallen silent, that reports a fault, and none."""
+    dead_agents: _builtins.int
+    faulty_agents: _builtins.int
+    without_agent: _builtins.int
+    closed: _builtins.int
+    """To new jobs, as a shortage nears."""
+    overdraft_bytes: _builtins.int
+    """What running jobs use above their bookings."""
+    jobs_waiting_for_memory: _builtins.int
+    def __init__(
+        self,
+        *,
+        live_agents: _builtins.int = ...,
+        dead_agents: _builtins.int = ...,
+        faulty_agents: _builtins.int = ...,
+        without_agent: _builtins.int = ...,
+        closed: _builtins.int = ...,
+        overdraft_bytes: _builtins.int = ...,
+        jobs_waiting_for_memory: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "dead_agents", b"dead_agents", "faulty_agents", b"faulty_agents", "jobs_waiting_for_memory", b"jobs_waiting_for_memory", "live_agents", b"live_agents", "overdraft_bytes", b"overdraft_bytes", "without_agent", b"without_agent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Nodes: _TypeAlias = Nodes  # noqa: Y015
 
 @_typing.final
 class Task(_message.Message):

@@ -56,7 +56,7 @@ class AdminServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SetPaused(self, request, context):
-        """Pausing stops cuts and re-fits, and outlasts a restart. Resuming also clears the stops that the
+        """Pausing stops bookings and re-fits, and outlasts a restart. Resuming also clears the stops that the
         daemon set itself.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -33,7 +33,7 @@ class AdminStub:
     def __new__(cls, channel: _aio.Channel) -> AdminAsyncStub: ...
     Status: _grpc.UnaryUnaryMultiCallable[_admin_pb2.StatusRequest, _admin_pb2.StatusResponse]
     SetPaused: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SetPausedRequest, _admin_pb2.StatusResponse]
-    """Pausing stops cuts and re-fits, and outlasts a restart. Resuming also clears the stops that the
+    """Pausing stops bookings and re-fits, and outlasts a restart. Resuming also clears the stops that the
     daemon set itself.
     """
 
@@ -42,7 +42,7 @@ class AdminAsyncStub(AdminStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Status: _aio.UnaryUnaryMultiCallable[_admin_pb2.StatusRequest, _admin_pb2.StatusResponse]  # type: ignore[assignment]
     SetPaused: _aio.UnaryUnaryMultiCallable[_admin_pb2.SetPausedRequest, _admin_pb2.StatusResponse]  # type: ignore[assignment]
-    """Pausing stops cuts and re-fits, and outlasts a restart. Resuming also clears the stops that the
+    """Pausing stops bookings and re-fits, and outlasts a restart. Resuming also clears the stops that the
     daemon set itself.
     """
 
@@ -60,7 +60,7 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.SetPausedRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.StatusResponse, _abc.Awaitable[_admin_pb2.StatusResponse]]:
-        """Pausing stops cuts and re-fits, and outlasts a restart. Resuming also clears the stops that the
+        """Pausing stops bookings and re-fits, and outlasts a restart. Resuming also clears the stops that the
         daemon set itself.
         """
 

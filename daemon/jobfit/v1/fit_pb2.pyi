@@ -257,6 +257,7 @@ class Decision(_message.Message):
     PROFILE_CONFIDENCE_FIELD_NUMBER: _builtins.int
     ENERGY_JOULES_FIELD_NUMBER: _builtins.int
     STEERED_TO_FIELD_NUMBER: _builtins.int
+    IS_BOOKING_FIELD_NUMBER: _builtins.int
     mode: _builtins.str
     family: _builtins.str
     requested_memory_bytes: _builtins.int
@@ -275,6 +276,8 @@ class Decision(_message.Message):
     energy_joules: _builtins.float
     steered_to: _builtins.str
     """In words, where a real submission would be steered now."""
+    is_booking: _builtins.bool
+    """A smaller size is only reserved: the job may still use its whole request."""
     @_builtins.property
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reason]: ...
     def __init__(
@@ -292,10 +295,11 @@ class Decision(_message.Message):
         profile_confidence: _builtins.float | None = ...,
         energy_joules: _builtins.float | None = ...,
         steered_to: _builtins.str | None = ...,
+        is_booking: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules", "_estimate_seconds", b"_estimate_seconds", "_memory_bytes", b"_memory_bytes", "_profile_confidence", b"_profile_confidence", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "_steered_to", b"_steered_to", "energy_joules", b"energy_joules", "estimate_seconds", b"estimate_seconds", "memory_bytes", b"memory_bytes", "profile_confidence", b"profile_confidence", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk", "steered_to", b"steered_to"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules", "_estimate_seconds", b"_estimate_seconds", "_memory_bytes", b"_memory_bytes", "_profile_confidence", b"_profile_confidence", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "_steered_to", b"_steered_to", "applied", b"applied", "energy_joules", b"energy_joules", "enforceable", b"enforceable", "estimate_seconds", b"estimate_seconds", "family", b"family", "memory_bytes", b"memory_bytes", "mode", b"mode", "profile_confidence", b"profile_confidence", "reasons", b"reasons", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk", "steered_to", b"steered_to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules", "_estimate_seconds", b"_estimate_seconds", "_memory_bytes", b"_memory_bytes", "_profile_confidence", b"_profile_confidence", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "_steered_to", b"_steered_to", "applied", b"applied", "energy_joules", b"energy_joules", "enforceable", b"enforceable", "estimate_seconds", b"estimate_seconds", "family", b"family", "is_booking", b"is_booking", "memory_bytes", b"memory_bytes", "mode", b"mode", "profile_confidence", b"profile_confidence", "reasons", b"reasons", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk", "steered_to", b"steered_to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__energy_joules: _TypeAlias = _typing.Literal["energy_joules"]  # noqa: Y015
     _WhichOneofArgType__energy_joules: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules"]  # noqa: Y015

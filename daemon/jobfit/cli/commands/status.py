@@ -18,7 +18,7 @@ def status(
     wait: Annotated[bool, typer.Option("--wait", help="First wait until the history is learned.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what the daemon knows and does, and why it is not cutting where it is not."""
+    """Show what the daemon knows and does, and why it is not booking where it is not."""
     with daemon.connect() as client:
         if wait:
             wait_while_learning(client)

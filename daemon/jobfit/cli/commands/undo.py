@@ -41,7 +41,7 @@ def undo(
         _Names, typer.Option("--jobs", "-j", metavar="LIST", help="Only these jobs, arrays or tasks.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done.")] = False,
-    no_pause: Annotated[bool, typer.Option("--no-pause", help="Let the daemon go on cutting.")] = False,
+    no_pause: Annotated[bool, typer.Option("--no-pause", help="Let the daemon go on fitting new jobs.")] = False,
     config: ConfigOption = None,
     socket: SocketOption = None,
     store: StoreOption = None,
@@ -92,9 +92,9 @@ def _pause(settings: Settings) -> bool:
         with Client(settings.daemon.socket) as client:
             client.set_paused(True)
     except NoDaemonError:
-        tell(f"no daemon at {settings.daemon.socket} to pause; one that starts later will cut new jobs")
+        tell(f"no daemon at {settings.daemon.socket} to pause; one that starts later will fit new jobs")
     except JobfitError as error:
-        tell(f"the daemon was not paused, and may go on cutting new jobs: {error}")
+        tell(f"the daemon was not paused, and may go on fitting new jobs: {error}")
     else:
         return True
     return False

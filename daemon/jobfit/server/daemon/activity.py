@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from jobfit.records.decision import Decision
 from jobfit.records.run import Run
-from jobfit.server.messages import TaskReport
+from jobfit.server.messages import NodesRead, TaskReport
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Activity:
     ended_jobs: Counter[str] = field(default_factory=lambda: Counter(true=0, false=0))  # By being tagged.
     dropped_messages: int = 0
     worker_restarts: int = 0
+    nodes: NodesRead | None = None  # Only on Slurm.
     tasks: dict[str, TaskHealth] = field(default_factory=dict)
 
     def count(self, decision: Decision) -> None:

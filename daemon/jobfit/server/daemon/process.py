@@ -164,6 +164,8 @@ class Daemon:
                     self._flush()
             case messages.Published(figures):
                 self._worker_figures = figures
+            case messages.NodesRead():
+                self._activity.nodes = message
             case messages.TaskReport():
                 self._activity.note(message)
             case messages.Audited(actions):
