@@ -1,4 +1,4 @@
-"""Writing the plugin and the epilog for `jobfit plugin`, which edits no file of the site's."""
+"""Writing Slurm's files for `jobfit plugin`, which edits no file of the site's."""
 
 import os
 import shutil
@@ -9,17 +9,10 @@ from pathlib import Path
 from jobfit.errors import JobfitError
 from jobfit.settings import Settings
 from jobfit.setup.files import make_folder, replace_file
-from jobfit.setup.plugin_texts import (
-    EMPTY_SCRIPT,
-    loader_lines,
-    loads_plugin,
-    plugin_texts,
-    scontrol_path,
-    slurm_conf_in,
-)
+from jobfit.setup.plugin_texts import LuaHook, filter_hook, plugin_texts, slurm_conf_in, submit_hook
 
 
-class SubmitScript(StrEnum):
+class ScriptState(StrEnum):
     WRITTEN = "written"
     LOADS_PLUGIN = "loads_plugin"  # It was there, with our lines.
     NEEDS_LINES = "needs_lines"  # It is the site's own, and the admin must add them.
@@ -27,42 +20,45 @@ class SubmitScript(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PluginFiles:
-    submit_script: Path
-    submit_script_state: SubmitScript
-    loader_lines: str
-    epilog: Path
+    scripts: dict[LuaHook, ScriptState]
+    task_prolog: Path
     warnings: tuple[str, ...]
 
 
 def write_plugin_files(folder: Path, settings: Settings) -> PluginFiles:
-    """Write `folder`/jobfit, and `folder`/job_submit.lua unless there is one."""
+    """Write `folder`/jobfit, and `folder`/job_submit.lua and cli_filter.lua where there is none."""
     folder = folder.absolute()
     ours = folder / "jobfit"
-    texts, lines = plugin_texts(folder, settings), loader_lines(ours / "plugin.lua")
+    texts, submit = plugin_texts(folder, settings), submit_hook(folder)
     try:
         make_folder(ours)
         for file in texts:
             replace_file(file.path, file.text, file.mode)
-        state = _write_submit_script(folder / "job_submit.lua", lines)
+        scripts = {hook: _write_script(hook) for hook in (submit, filter_hook(folder))}
+        if scripts[submit] is ScriptState.LOADS_PLUGIN:
+            _have_reloaded(submit.script)
     except OSError as error:
         raise JobfitError(f"cannot write the plugin into {folder}: {error.strerror}") from None
 
-    programs = [scontrol_path(settings), *filter(None, [settings.plugin.site_epilog])]
-    warnings = [f"{path} is not a program on this machine" for path in programs if not shutil.which(path)]
+    warnings = []
+    if (site_prolog := settings.plugin.site_task_prolog) and not shutil.which(site_prolog):
+        warnings.append(f"{site_prolog} is not a program on this machine, and must be one on every node")
     if not slurm_conf_in(folder).exists():
         warnings.append(f"{folder} has no slurm.conf, and slurmctld looks for job_submit.lua only beside it")
-    return PluginFiles(folder / "job_submit.lua", state, lines, ours / "epilog", tuple(warnings))
+    return PluginFiles(scripts, ours / "task-prolog", tuple(warnings))
 
 
-def _write_submit_script(path: Path, lines: str) -> SubmitScript:
-    if not path.exists() and not path.is_symlink():
-        replace_file(path, EMPTY_SCRIPT + lines)
-        return SubmitScript.WRITTEN
-    if not loads_plugin(path.read_text(errors="replace"), path.parent / "jobfit/plugin.lua"):
-        return SubmitScript.NEEDS_LINES
-    # slurmctld loads the script again, and our files with it, when its time has moved on by a whole second.
-    before = path.stat().st_mtime
-    path.touch()
-    if int(path.stat().st_mtime) <= int(before):
-        os.utime(path, (before + 1, before + 1))
-    return SubmitScript.LOADS_PLUGIN
+def _write_script(hook: LuaHook) -> ScriptState:
+    if not os.path.lexists(hook.script):
+        replace_file(hook.script, hook.new_script)
+        return ScriptState.WRITTEN
+    is_loaded = hook.is_loaded_by(hook.script.read_text(errors="replace"))
+    return ScriptState.LOADS_PLUGIN if is_loaded else ScriptState.NEEDS_LINES
+
+
+def _have_reloaded(script: Path) -> None:
+    """slurmctld loads a script again, and our files with it, when its time has moved on by a whole second."""
+    before = script.stat().st_mtime
+    script.touch()
+    if int(script.stat().st_mtime) <= int(before):
+        os.utime(script, (before + 1, before + 1))

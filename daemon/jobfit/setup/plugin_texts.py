@@ -1,10 +1,9 @@
-"""The text of the files that slurmctld loads: the job_submit plugin and the rescue epilog."""
+"""The text of the files that Slurm loads: the job_submit plugin, the TaskProlog and the cli_filter."""
 
 import os
 import pwd
 import re
 import shlex
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,15 +13,28 @@ from jobfit.schedulers.templates import templates
 from jobfit.settings import Settings
 from jobfit.setup.lua_edit import has_string
 
-# Slurm takes either in JobSubmitPlugins.
-LUA_PLUGIN_NAMES = frozenset({"lua", "job_submit/lua"})
-EMPTY_SCRIPT = """\
+_EMPTY_SUBMIT_SCRIPT = """\
 -- Written by jobfit. Put the site's own rules in these two functions; jobfit's come after them.
 function slurm_job_submit(job_desc, part_list, submit_uid)
     return slurm.SUCCESS
 end
 
 function slurm_job_modify(job_desc, job_rec, part_list, modify_uid)
+    return slurm.SUCCESS
+end
+
+"""
+_EMPTY_CLI_FILTER = """\
+-- Written by jobfit. Put the site's own rules in these three functions; jobfit's come after them.
+function slurm_cli_setup_defaults(options, is_early_pass)
+    return slurm.SUCCESS
+end
+
+function slurm_cli_pre_submit(options, offset)
+    return slurm.SUCCESS
+end
+
+function slurm_cli_post_submit(offset, job_id, step_id)
     return slurm.SUCCESS
 end
 
@@ -43,29 +55,44 @@ def plugin_texts(folder: Path, settings: Settings) -> list[PluginText]:
     return [
         *(PluginText(ours / source.name, source.read_text()) for source in sources),
         PluginText(ours / "config.lua", _lua_config(settings)),
-        PluginText(ours / "epilog", _epilog(folder, settings), 0o755),
+        PluginText(ours / "task-prolog", _task_prolog(folder, settings), 0o755),
     ]
 
 
-def loader_lines(plugin: Path) -> str:
-    return (
-        f"local jobfit_loaded, jobfit_problem = pcall(dofile, {_lua_string(plugin)})\n"
+@dataclass(frozen=True, slots=True)
+class LuaHook:
+    """A script that Slurm loads and that a site may have already. A few lines at its end load our file."""
+
+    kind: str  # As in the name of Slurm's plugin, and of the script.
+    conf_key: str
+    script: Path
+    our_file: Path
+    loader_lines: str
+    new_script: str  # For a site that has none.
+
+    def is_loaded_by(self, script: str) -> bool:
+        return has_string(script, _lua_string(self.our_file))
+
+    def is_lua(self, plugin_name: str) -> bool:
+        return plugin_name in ("lua", f"{self.kind}/lua")
+
+
+def submit_hook(folder: Path) -> LuaHook:
+    ours = folder / "jobfit/plugin.lua"
+    lines = (
+        f"local jobfit_loaded, jobfit_problem = pcall(dofile, {_lua_string(ours)})\n"
         'if not jobfit_loaded then slurm.log_error("jobfit: %s", tostring(jobfit_problem)) end\n'
     )
+    script = folder / "job_submit.lua"
+    return LuaHook("job_submit", "JobSubmitPlugins", script, ours, lines, _EMPTY_SUBMIT_SCRIPT + lines)
 
 
-def loads_plugin(script: str, plugin: Path) -> bool:
-    return has_string(script, _lua_string(plugin))
-
-
-def site_epilog_of(epilog: str) -> str:
-    """The one that this text of ours runs after the rescue."""
-    found = re.search(r"^site_epilog=(.+)$", epilog, re.MULTILINE)
-    return shlex.split(found[1])[0] if found else ""
-
-
-def scontrol_path(settings: Settings) -> str:
-    return settings.plugin.scontrol or shutil.which("scontrol") or "/usr/bin/scontrol"
+def filter_hook(folder: Path, script: Path | None = None) -> LuaHook:
+    """It runs in users' commands, so it says nothing on a host that lacks our file."""
+    ours = folder / "jobfit/srun.lua"
+    lines = f"pcall(dofile, {_lua_string(ours)})\n"
+    script = script or folder / "cli_filter.lua"
+    return LuaHook("cli_filter", "CliFilterPlugins", script, ours, lines, _EMPTY_CLI_FILTER + lines)
 
 
 def slurm_conf_in(folder: Path) -> Path:
@@ -101,23 +128,14 @@ def _uid(user: str) -> int:
         raise JobfitError(f"plugin.trusted_users: there is no user {user!r}") from None
 
 
-def _epilog(folder: Path, settings: Settings) -> str:
-    site_epilog = settings.plugin.site_epilog
-    if site_epilog and Path(site_epilog).resolve() == (folder / "jobfit/epilog").resolve():
-        raise JobfitError("plugin.site_epilog names jobfit's own epilog, which would run itself for ever")
-    values = {
-        "tag_field": settings.slurm.tag_field,
-        "commands": Path(scontrol_path(settings)).absolute().parent,
-        # slurmctld does not tell its epilog where the configuration is.
-        "slurm_conf": slurm_conf_in(folder),
-        "site_epilog": site_epilog,
-    }
-    lines = [
-        "# Written from jobfit.toml. Change that, and run `jobfit setup slurm` again.",
-        # The daemon reads this line and the next ones, to learn whether a rescue can work.
-        f"# jobfit-epilog tag_field={settings.slurm.tag_field}",
-        *(f"{name}={shlex.quote(str(value))}" for name, value in values.items()),
-    ]
-    template = (templates() / "slurm/epilog").read_text()
-    head, _, rest = template.partition("# BEGIN SETTINGS\n")
-    return head + "\n".join(lines) + rest.partition("# END SETTINGS")[2]
+def _task_prolog(folder: Path, settings: Settings) -> str:
+    site_prolog = settings.plugin.site_task_prolog
+    if site_prolog and Path(site_prolog).resolve() == (folder / "jobfit/task-prolog").resolve():
+        raise JobfitError("plugin.site_task_prolog names jobfit's own, which would run itself for ever")
+    values = {"tag_field": settings.slurm.tag_field, "site_prolog": site_prolog, **dict(settings.agent)}
+    head, marker, rest = (templates() / "slurm/task-prolog").read_text().partition("# END SETTINGS\n")
+
+    def filled(line: re.Match[str]) -> str:
+        return f"{line[1]}={shlex.quote(str(values[line[1]]))}"
+
+    return re.sub(r"^(\w+)=.*$", filled, head, flags=re.MULTILINE) + marker + rest

@@ -1,4 +1,4 @@
-"""`jobfit plugin`: write the files that slurmctld or a schedd loads."""
+"""`jobfit plugin`: write the files that Slurm or a schedd loads."""
 
 import textwrap
 from pathlib import Path
@@ -13,7 +13,8 @@ from jobfit.errors import JobfitError
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.settings import Settings, load_settings
 from jobfit.setup.files import make_folder, replace_file
-from jobfit.setup.plugin_files import PluginFiles, SubmitScript, write_plugin_files
+from jobfit.setup.plugin_files import ScriptState, write_plugin_files
+from jobfit.setup.plugin_texts import LuaHook
 from jobfit.units import printable
 
 app = CommandApp()
@@ -28,8 +29,9 @@ def plugin(
     socket: SocketOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the job_submit plugin and the rescue epilog into DIR/jobfit, and DIR/job_submit.lua if there is
-    none. A site's own is never edited. Run this again after an upgrade or a change of settings.
+    """Write the job_submit plugin and the TaskProlog into DIR/jobfit, and DIR/job_submit.lua and
+    cli_filter.lua where there is none. A site's own is never edited. Run this again after an upgrade or a
+    change of settings.
 
     Where daemon.scheduler is htcondor, write DIR/99-jobfit.conf instead.
     """
@@ -42,24 +44,24 @@ def plugin(
 
 def _write_for_slurm(folder: Path, settings: Settings, as_json: bool) -> None:
     files = write_plugin_files(folder, settings)
-    conf_lines = ["JobSubmitPlugins=lua", f"EpilogSlurmctld={files.epilog}"]
+    conf_lines = [*(f"{hook.conf_key}=lua" for hook in files.scripts), f"TaskProlog={files.task_prolog}"]
     if as_json:
-        print_json(
-            {
-                "job_submit": str(files.submit_script),
-                "job_submit_state": files.submit_script_state,
-                "job_submit_lines": files.loader_lines.splitlines(),
-                "epilog": str(files.epilog),
-                "slurm_conf_lines": conf_lines,
-                "warnings": files.warnings,
-            }
-        )
+        answer: dict[str, object] = {}
+        for hook, state in files.scripts.items():
+            answer[hook.kind] = str(hook.script)
+            answer[f"{hook.kind}_state"] = state
+            answer[f"{hook.kind}_lines"] = hook.loader_lines.splitlines()
+        rest = {"task_prolog": str(files.task_prolog), "slurm_conf_lines": conf_lines}
+        print_json({**answer, **rest, "warnings": files.warnings})
         return
-    print(f"Wrote the plugin and the rescue epilog into {printable(str(files.epilog.parent))}.")
-    print(_about_submit_script(files))
-    print("slurm.conf needs these lines, and slurmctld a restart if they are new:\n")
+    print(f"Wrote the plugin and the TaskProlog into {printable(str(files.task_prolog.parent))}.")
+    print(*(_about_script(hook, state) for hook, state in files.scripts.items()), sep="\n")
+    print("\nFirst copy that folder and cli_filter.lua to every node and login host: once slurm.conf names")
+    print(
+        "them, jobs fail wherever they are missing. Then slurm.conf needs these lines, and Slurm a restart:\n"
+    )
     print(*(f"    {printable(line)}" for line in conf_lines), sep="\n")
-    print("\nAn EpilogSlurmctld that is there now belongs in the setting plugin.site_epilog.")
+    print("\nA TaskProlog that is there now belongs in the setting plugin.site_task_prolog.")
     print("`jobfit doctor` then checks the whole chain.")
     for warning in files.warnings:
         tell(f"warning: {warning}")
@@ -78,11 +80,11 @@ def _write_for_schedd(path: Path, settings: Settings, as_json: bool) -> None:
     print("`jobfit doctor` then checks the whole chain.")
 
 
-def _about_submit_script(files: PluginFiles) -> str:
-    path = printable(str(files.submit_script))
-    if files.submit_script_state is SubmitScript.WRITTEN:
-        return f"Wrote {path}, which loads it.\n"
-    if files.submit_script_state is SubmitScript.LOADS_PLUGIN:
-        return f"{path} loads it already. slurmctld reads it again at the next submission.\n"
-    lines = textwrap.indent(files.loader_lines, "    ")
+def _about_script(hook: LuaHook, state: ScriptState) -> str:
+    path = printable(str(hook.script))
+    if state is ScriptState.WRITTEN:
+        return f"Wrote {path}, which loads {hook.our_file.name}."
+    if state is ScriptState.LOADS_PLUGIN:
+        return f"{path} loads {hook.our_file.name} already, and is read again at the next submission."
+    lines = textwrap.indent(hook.loader_lines, "    ")
     return f"{path} is the site's own. Add this at its end, before any last `return`:\n\n{lines}"

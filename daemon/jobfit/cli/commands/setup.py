@@ -1,5 +1,6 @@
 """`jobfit setup`: show the changes that this site needs, and make them when asked."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,16 +9,20 @@ import typer
 from jobfit.cli.options.common import ConfigOption, JsonOption
 from jobfit.cli.options.groups import CommandApp
 from jobfit.cli.terminal import print_json
+from jobfit.errors import JobfitError
 from jobfit.setup.plans.applying import run_commands, write_files
 from jobfit.setup.plans.htcondor import plan_htcondor
 from jobfit.setup.plans.lmod import plan_lmod
 from jobfit.setup.plans.own_config import OwnConfig
 from jobfit.setup.plans.plan import FileChange, Plan
 from jobfit.setup.plans.slurm import plan_slurm
+from jobfit.setup.plans.slurm_removal import plan_removal
 from jobfit.setup.programs import as_typed
 from jobfit.units import printable
 
 app = CommandApp()
+
+_CHECK = ("Run `jobfit doctor`.",)
 
 ApplyOption = Annotated[bool, typer.Option("--apply", help="Make the changes, and keep a copy of each file.")]
 UserOption = Annotated[
@@ -38,12 +43,27 @@ def setup() -> None:
 @app.command()
 def slurm(
     apply: ApplyOption = False,
+    files_are_copied: Annotated[
+        bool,
+        typer.Option(
+            "--files-copied",
+            help="Every node and login host has jobfit's files, so slurm.conf may name them.",
+        ),
+    ] = False,
+    remove: Annotated[
+        bool, typer.Option("--remove", help="Take jobfit out of slurm.conf and the site's scripts.")
+    ] = False,
     user: UserOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """The job_submit plugin, the rescue epilog, the daemon's rights and its service. On the controller."""
-    _carry_out(plan_slurm(OwnConfig(config), user), apply, as_json)
+    """The plugin, the TaskProlog, the cli_filter, the daemon's rights and its service. On the controller."""
+    if not remove:
+        _carry_out(plan_slurm(OwnConfig(config), user, files_are_copied=files_are_copied), apply, as_json)
+    elif files_are_copied or user:
+        raise JobfitError("--remove goes with neither --files-copied nor --daemon-user")
+    else:
+        _carry_out(plan_removal(OwnConfig(config)), apply, as_json, last_steps=())
 
 
 @app.command()
@@ -81,7 +101,7 @@ def lmod(
     _carry_out(plan_lmod(OwnConfig(config), user, site_package, folder, daemon), apply, as_json)
 
 
-def _carry_out(plan: Plan, apply: bool, as_json: bool) -> None:
+def _carry_out(plan: Plan, apply: bool, as_json: bool, last_steps: Sequence[str] = _CHECK) -> None:
     if as_json:
         backups = write_files(plan) if apply else []
         if apply:
@@ -100,7 +120,7 @@ def _carry_out(plan: Plan, apply: bool, as_json: bool) -> None:
         print("Done.")
     else:
         print("Nothing was changed. Run this again with --apply to make these changes.")
-    _print("Left to you:", *(f"  - {step}" for step in (*plan.next_steps, "Run `jobfit doctor`.")))
+    _print("Left to you:", *(f"  - {step}" for step in (*plan.next_steps, *last_steps)))
 
 
 def _print_plan(plan: Plan) -> None:

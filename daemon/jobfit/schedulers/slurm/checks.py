@@ -1,21 +1,33 @@
-"""Whether a cut job could be rescued here. The daemon stops cutting on a fault, and `doctor` prints it."""
+"""Whether this cluster can keep the promise. On a fault the daemon only advises, and `doctor` prints it."""
 
 import os
 import pwd
+import re
+import stat
+from pathlib import Path
 
 from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.epilog import EpilogError, find_epilog
+from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, read_head, setting_in
 from jobfit.schedulers.slurm.limits import show_rows
 from jobfit.settings.slurm import SlurmSettings
 
+_SET_UP = "Run `jobfit setup slurm --apply`, and do what it leaves to you."
+_TRUSTED_UIDS = re.compile(r"trusted_uids = \{([\d, ]*)\}")
+_LOADS_FILTER = re.compile(r"""^(?:(?!--).)*/jobfit/srun\.lua["']""", re.MULTILINE)
+_RUN_BY_ALL = stat.S_IROTH | stat.S_IXOTH
 
-def rescue_checks(configuration: Configuration, settings: SlurmSettings) -> list[Check]:
+
+def promise_checks(configuration: Configuration, settings: SlurmSettings) -> list[Check]:
+    """What holds for the whole cluster. Each node's agent answers for its own node."""
     return [
         _rights(configuration, settings),
         _accounting(configuration, settings),
         _memory_accounting(configuration),
-        _epilog(configuration, settings),
+        *_hard_limits(configuration),
+        _task_prolog(configuration, settings),
+        _cli_filter(configuration),
+        *_old_epilog(configuration),
     ]
 
 
@@ -25,14 +37,24 @@ def _rights(configuration: Configuration, settings: SlurmSettings) -> Check:
         user = pwd.getpwuid(uid).pw_name
     except KeyError:
         user = str(uid)
-    if configuration.is_slurm_user(uid) or _is_admin(user, configuration, settings):
-        return Check("slurm_rights", Verdict.OK, f"{user} may change any job and its tag")
-    return Check(
-        "slurm_rights",
-        Verdict.FAULT,
-        f"{user} lacks the Slurm rights to restore or rescue other users' jobs",
-        f"Run jobfit as SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Admin",
-    )
+    if not configuration.is_slurm_user(uid):
+        if not _is_admin(user, configuration, settings):
+            text = f"{user} lacks the Slurm rights to rebook or restore other users' jobs"
+            mend = f"Run jobfit as SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Admin"
+            return Check("slurm_rights", Verdict.FAULT, text, mend)
+        if settings.tag_field == "comment" and not _plugin_trusts(uid, configuration.folder):
+            text = f"the plugin does not let uid {uid} write tags, so they would not follow our changes"
+            mend = f"Add the daemon's user to plugin.trusted_users. {_SET_UP}"
+            return Check("slurm_rights", Verdict.FAULT, text, mend)
+    return Check("slurm_rights", Verdict.OK, f"{user} may change any job and its tag")
+
+
+def _plugin_trusts(uid: int, folder: Path) -> bool:
+    try:
+        trusted = _TRUSTED_UIDS.search(read_head(folder / "jobfit/config.lua"))
+    except OSError:
+        return False
+    return trusted is not None and str(uid) in trusted[1].split(", ")
 
 
 def _is_admin(user: str, configuration: Configuration, settings: SlurmSettings) -> bool:
@@ -47,7 +69,7 @@ def _accounting(configuration: Configuration, settings: SlurmSettings) -> Check:
         return Check(
             "accounting",
             Verdict.FAULT,
-            "there is no accounting database, so the outcome of a cut would never be known",
+            "there is no accounting database, so the outcome of a booking would never be known",
             "Run slurmdbd, and set AccountingStorageType=accounting_storage/slurmdbd in slurm.conf.",
         )
     if settings.tag_field == "comment" and "job_comment" not in configuration.options("AccountingStoreFlags"):
@@ -79,9 +101,58 @@ def _memory_accounting(configuration: Configuration) -> Check:
     return Check("memory_accounting", Verdict.OK, f"jobacct_gather/{gatherer} records each job's peak")
 
 
-def _epilog(configuration: Configuration, settings: SlurmSettings) -> Check:
+def _hard_limits(configuration: Configuration) -> list[Check]:
+    """Besides cgroups, Slurm holds a job to its allocation in two ways that no agent can lift."""
+    faults = []
+    if "overmemorykill" in configuration.text("JobAcctGatherParams").lower():
+        text = "OverMemoryKill would kill a job that goes over its booking"
+        mend = "Take OverMemoryKill out of JobAcctGatherParams, and limit memory by task/cgroup instead."
+        faults.append(Check("hard_limits", Verdict.FAULT, text, mend))
+    if configuration.text("VSizeFactor").partition(" ")[0] not in ("", "0"):
+        text = "VSizeFactor would limit a job's virtual memory by its booking"
+        faults.append(Check("hard_limits", Verdict.FAULT, text, "Take VSizeFactor out of slurm.conf."))
+    return faults or [Check("hard_limits", Verdict.OK, "neither OverMemoryKill nor VSizeFactor is set")]
+
+
+def _task_prolog(configuration: Configuration, settings: SlurmSettings) -> Check:
+    def fault(text: str, mend: str = _SET_UP) -> Check:
+        return Check("task_prolog", Verdict.FAULT, text, mend)
+
+    if not (named := configuration.text("TaskProlog")):
+        return fault("no TaskProlog is set, so a job's booking would be its limit")
+    path = configuration.folder / named
     try:
-        path = find_epilog(configuration, settings)
-    except EpilogError as error:
-        return Check("epilog", Verdict.FAULT, str(error), error.mend)
-    return Check("epilog", Verdict.OK, f"slurmctld runs {path} when a job ends")
+        script, mode = read_head(path), path.stat().st_mode
+    except OSError as error:
+        return fault(f"cannot read the TaskProlog {path} on this host: {error.strerror}")
+    if not is_our_task_prolog(script):
+        return fault(f"the TaskProlog {path} is not jobfit's, so a job's booking would be its limit")
+    if (tag_field := setting_in(script, "tag_field")) != settings.tag_field:
+        return fault(f"{path} has agents look for the tag in {tag_field}, but it is in {settings.tag_field}")
+    if mode & _RUN_BY_ALL != _RUN_BY_ALL:
+        return fault(f"not every user may run the TaskProlog {path}", f"chmod 755 {path}")
+    return Check("task_prolog", Verdict.OK, f"every task starts with {path}")
+
+
+def _cli_filter(configuration: Configuration) -> Check:
+    def fault(cause: str) -> Check:
+        return Check("cli_filter", Verdict.FAULT, f"{cause}, so srun would fail in a booked job", _SET_UP)
+
+    if not configuration.runs_lua("CliFilterPlugins"):
+        return fault("lua is not among the CliFilterPlugins")
+    path = configuration.cli_filter_script
+    try:
+        script = path.read_text(errors="replace")
+        read_head(configuration.folder / "jobfit/srun.lua")
+    except OSError as error:
+        return fault(f"cannot read {error.filename}: {error.strerror}")
+    if not _LOADS_FILTER.search(script):
+        return fault(f"{path} does not load jobfit/srun.lua")
+    return Check("cli_filter", Verdict.OK, f"{path} lets srun ask for up to the job's request")
+
+
+def _old_epilog(configuration: Configuration) -> list[Check]:
+    if path := find_old_epilog(configuration.every("EpilogSlurmctld")):
+        text = f"the EpilogSlurmctld {path}, of jobfit 0.1.0, would rerun every booked job that fails"
+        return [Check("epilog", Verdict.FAULT, text, _SET_UP)]
+    return []

@@ -3,6 +3,7 @@
 import pwd
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import run_command
@@ -60,6 +61,23 @@ class Configuration:
     def is_slurm_user(self, uid: int) -> bool:
         """To the controller, root is as good as SlurmUser."""
         return uid == 0 or self.text("SlurmUser").endswith(f"({uid})")
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.text("SLURM_CONF")).parent
+
+    def runs_lua(self, key: str) -> bool:
+        """Such as JobSubmitPlugins, in which Slurm takes `lua` or `job_submit/lua`."""
+        return any(name.rpartition("/")[2] == "lua" for name in self.options(key))
+
+    @property
+    def cli_filter_script(self) -> Path:
+        named = re.search(r"cli_filter_lua_path=([^,]+)", self.text("CliFilterParameters"), re.IGNORECASE)
+        return Path(named[1]) if named else self.folder / "cli_filter.lua"
+
+    @property
+    def is_configless(self) -> bool:
+        return "enable_configless" in self.options("SlurmctldParameters")
 
     @property
     def has_accounting(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm.checks import rescue_checks
+from jobfit.schedulers.slurm.checks import promise_checks
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.settings import Settings
 from jobfit.setup.checks.accounting import accounting_checks
@@ -39,7 +39,7 @@ def _slurm_checks(settings: Settings, job_options: Sequence[str]) -> list[Check]
     checks = [
         Check("controller", Verdict.OK, cluster),
         *_guarded("plugin", _CONTROLLER_MEND, lambda: plugin_checks(configuration, settings, job_options)),
-        *_guarded("slurmdbd", _SLURMDBD_MEND, lambda: rescue_checks(configuration, settings.slurm)),
+        *_guarded("slurmdbd", _SLURMDBD_MEND, lambda: promise_checks(configuration, settings.slurm)),
         *_guarded("client", _CONTROLLER_MEND, lambda: configuration_checks(configuration, settings)),
         *_guarded("slurmdbd", _SLURMDBD_MEND, lambda: accounting_checks(configuration, settings)),
         *slurm_upgrade_checks(configuration, settings),

@@ -12,7 +12,6 @@ from jobfit.schedulers.slurm.access import first_obstacle
 from jobfit.schedulers.slurm.commands import complaint, run_process
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.settings import Settings
-from jobfit.setup.plugin_texts import LUA_PLUGIN_NAMES
 
 _PLUGIN_COMPLAINT = re.compile(r"jobfit: doctor: (.*)")
 # A busy controller may miss the plugin's deadline once.
@@ -26,7 +25,7 @@ def plugin_checks(
 ) -> Iterator[Check]:
     if _submissions(settings.daemon.socket) is not None:
         yield _socket_rights(settings.daemon.socket, configuration)
-    if LUA_PLUGIN_NAMES & configuration.options("JobSubmitPlugins"):
+    if configuration.runs_lua("JobSubmitPlugins"):
         yield from _trial_submission(settings, job_options)
     else:
         text = "slurmctld runs no job_submit.lua: lua is not among its JobSubmitPlugins"

@@ -31,6 +31,16 @@ class OwnConfig:
                 self._document.setdefault(section, {})[name] = value
                 self.settings = Settings.model_validate(tomllib.loads(self._document.as_string()))
 
+    def take_out(self, key: str) -> str:
+        """The value that a retired key had, which no setting holds."""
+        section, name = key.split(".")
+        table = self._document.get(section, {})
+        if name not in table:
+            return ""
+        value = str(table[name])
+        del table[name]
+        return value
+
     def add_to(self, plan: Plan) -> bool:
         """False if the file needs no change."""
         return plan.write(self.path, self._mark + self._document.as_string())

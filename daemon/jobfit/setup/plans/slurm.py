@@ -2,40 +2,27 @@
 
 import grp
 import pwd
-import shutil
 from pathlib import Path
 
 from jobfit.errors import JobfitError
-from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.configuration import Configuration
+from jobfit.schedulers.slurm.hooks import find_old_epilog, setting_in
 from jobfit.schedulers.slurm.limits import show_rows
-from jobfit.settings import Settings
 from jobfit.setup import lua_edit
 from jobfit.setup.checks.accounting import tag_field_check
 from jobfit.setup.files import read_text
 from jobfit.setup.plans.own_config import OwnConfig
 from jobfit.setup.plans.plan import Plan
 from jobfit.setup.plans.service import daemon_user, environment_lines, plan_service, user_in_service
-from jobfit.setup.plans.slurm_conf import SlurmConf
-from jobfit.setup.plugin_texts import (
-    EMPTY_SCRIPT,
-    LUA_PLUGIN_NAMES,
-    loader_lines,
-    loads_plugin,
-    plugin_texts,
-    site_epilog_of,
-)
+from jobfit.setup.plans.slurm_conf import SlurmConf, read_cluster
+from jobfit.setup.plans.slurm_removal import take_out_old_epilog
+from jobfit.setup.plugin_texts import LuaHook, filter_hook, plugin_texts, submit_hook
 
 
-def plan_slurm(config: OwnConfig, user_name: str | None) -> Plan:
-    try:
-        running = Configuration.read(config.settings.slurm)
-    except SchedulerError as error:
-        raise JobfitError(f"{error}; run this on the controller's host, with slurmctld up") from None
+def plan_slurm(config: OwnConfig, user_name: str | None, *, files_are_copied: bool) -> Plan:
+    """slurm.conf names the TaskProlog and the cli_filter once the admin says that all hosts have them."""
+    running, conf = read_cluster(config.settings.slurm)
     user, slurm_user = daemon_user(user_name), _slurm_user(running)
-    conf_path = Path(running.text("SLURM_CONF"))
-    epilog = conf_path.parent / "jobfit/epilog"
-    conf = SlurmConf(conf_path, running.text("ClusterName"))
     plan = Plan()
 
     config.set(
@@ -43,20 +30,19 @@ def plan_slurm(config: OwnConfig, user_name: str | None) -> Plan:
             "daemon.scheduler": "slurm",
             "daemon.scheduler_release": running.text("SLURM_VERSION"),
             "daemon.socket_group": config.settings.daemon.socket_group or _group_of(slurm_user),
-            "plugin.scontrol": config.settings.plugin.scontrol or shutil.which("scontrol"),
         }
     )
+    take_out_old_epilog(plan, config, conf)
     _choose_tag_field(plan, config, conf)
     if not running.is_slurm_user(user.pw_uid):
         _give_rights(plan, config, running, user.pw_name)
     _choose_sampling(plan, config, user.pw_name, slurm_user.pw_name)
-    _chain_epilog(config, conf, epilog)
-    _load_plugin(plan, config.settings, conf, conf_path.parent, running)
+    _hook_into_slurm(plan, config, conf, running, files_are_copied=files_are_copied)
     config_changed = config.add_to(plan)
     # Last, so that slurm.conf never names a file that is not there.
-    conf_changed = [plan.write(path, text) for path, text in conf.texts.items()]
+    conf_changed = conf.add_to(plan)
 
-    plan.next_steps += _steps_for_the_controller(running, epilog, conf_changed=any(conf_changed))
+    plan.next_steps += _steps_to_restart(running, conf, conf_changed=conf_changed)
     if config.settings.modules.listen and user_in_service() not in (None, user.pw_name):
         plan.next_steps.append("Run `jobfit setup lmod --apply`, since the hook seals reports for one uid.")
     lines = [
@@ -67,16 +53,22 @@ def plan_slurm(config: OwnConfig, user_name: str | None) -> Plan:
     return plan
 
 
-def _steps_for_the_controller(running: Configuration, epilog: Path, *, conf_changed: bool) -> list[str]:
-    runs_plugin = LUA_PLUGIN_NAMES & running.options("JobSubmitPlugins")
-    runs_epilog = str(epilog) in running.every("EpilogSlurmctld")
+def _steps_to_restart(running: Configuration, conf: SlurmConf, *, conf_changed: bool) -> list[str]:
     steps = []
     if conf_changed:
         steps.append("Copy slurm.conf to the other hosts, unless they share it or are configless.")
-    if conf_changed or not runs_plugin or not runs_epilog:
+    if conf.value("TaskProlog") != running.text("TaskProlog"):
+        steps.append("Have Slurm read it: `systemctl restart slurmctld`, then `scontrol reconfigure`.")
+        steps.append("Where jobs are to be booked, install jobfit-node and run `jobfit-agent setup --apply`.")
+    elif (
+        conf_changed
+        or not running.runs_lua("JobSubmitPlugins")
+        or find_old_epilog(running.every("EpilogSlurmctld"))
+    ):
         steps.append("Restart slurmctld: `systemctl restart slurmctld`.")
     if len(running.every("SlurmctldHost")) > 1:
-        steps.append(f"Give each backup controller a copy of job_submit.lua and of {epilog.parent}.")
+        scripts = "job_submit.lua, of cli_filter.lua"
+        steps.append(f"Give each backup controller a copy of {scripts} and of {running.folder}/jobfit.")
     return steps
 
 
@@ -128,7 +120,7 @@ def _choose_sampling(plan: Plan, config: OwnConfig, user: str, slurm_user: str) 
         config.set({"running.enabled": False})
         plan.notes.append(
             f"Running jobs are not watched for zombies and phases: Slurm shows their use to {slurm_user}, "
-            f"but not to {user}. Sizing and rescues do not need that. "
+            f"but not to {user}. Booking does not need that. "
             f"To have it, run `jobfit setup slurm --daemon-user {slurm_user} --apply`."
         )
     elif user_in_service() not in (None, *may_sample):
@@ -136,50 +128,88 @@ def _choose_sampling(plan: Plan, config: OwnConfig, user: str, slurm_user: str) 
         config.set({"running.enabled": True})
 
 
-def _chain_epilog(config: OwnConfig, conf: SlurmConf, ours: Path) -> None:
-    epilogs = conf.values("EpilogSlurmctld")
-    if str(ours) in epilogs:
-        # jobfit.toml may have been purged, or may be a backup controller's own.
-        if "site_epilog" not in config.settings.plugin.model_fields_set:
-            config.set({"plugin.site_epilog": site_epilog_of(read_text(ours) or "")})
-        return
-    if len(epilogs) > 1:
-        conf.put_first("EpilogSlurmctld", str(ours))
-        return
-    if epilogs:
-        if config.settings.plugin.site_epilog not in ("", epilogs[0]):
-            raise JobfitError(
-                f"EpilogSlurmctld is {epilogs[0]}, but plugin.site_epilog in {config.path} names another; "
-                "take that key out"
-            )
-        if not epilogs[0].startswith("/"):
-            raise JobfitError(f"EpilogSlurmctld is {epilogs[0]}; give its whole path in slurm.conf")
-        config.set({"plugin.site_epilog": epilogs[0]})
-    conf.set("EpilogSlurmctld", str(ours))
-
-
-def _load_plugin(
-    plan: Plan, settings: Settings, conf: SlurmConf, folder: Path, running: Configuration
+def _hook_into_slurm(
+    plan: Plan, config: OwnConfig, conf: SlurmConf, running: Configuration, *, files_are_copied: bool
 ) -> None:
-    path, plugin = folder / "job_submit.lua", folder / "jobfit/plugin.lua"
-    script, plugins = read_text(path), conf.items("JobSubmitPlugins")
-    has_our_lines = script is not None and loads_plugin(script, plugin)
-    if LUA_PLUGIN_NAMES.isdisjoint(plugins):
-        if script is not None and not has_our_lines:
-            raise JobfitError(
-                f"{path} is not in use, and its rules would come into force with jobfit's; "
-                "move it away, or add lua to JobSubmitPlugins yourself"
-            )
-        if not any(Path(each, "job_submit_lua.so").exists() for each in running.text("PluginDir").split(":")):
-            raise JobfitError("this Slurm has no job_submit_lua.so; build it with Lua's headers installed")
-        conf.set("JobSubmitPlugins", ",".join([*plugins, "lua"]))
+    folder = running.folder
+    task_prolog = folder / "jobfit/task-prolog"
+    submit, cli_filter = submit_hook(folder), filter_hook(folder, running.cli_filter_script)
+    _chain_task_prolog(config, conf, task_prolog)
 
     changed = [
-        plan.write(file.path, file.text, file.mode, is_our_code=file.path.name != "config.lua")
-        for file in plugin_texts(folder, settings)
+        file.path
+        for file in plugin_texts(folder, config.settings)
+        if plan.write(file.path, file.text, file.mode, is_our_code=file.path.name != "config.lua")
     ]
-    if not has_our_lines:
-        script = EMPTY_SCRIPT if script is None else script
-        plan.write(path, lua_edit.with_last_statements(script, loader_lines(plugin), path))
-    elif any(changed):
-        plan.commands.append(["touch", str(path)])  # slurmctld then loads it again, and our files with it.
+    if not _load_our_file(plan, submit, conf, running) and changed:
+        # slurmctld then loads it again, and our files with it.
+        plan.commands.append(["touch", str(submit.script)])
+    _turn_on(submit, conf)
+    hosts_need_files = _load_our_file(plan, cli_filter, conf, running)
+    hosts_need_files |= task_prolog in changed or cli_filter.our_file in changed
+
+    files = f"{folder}/jobfit" if running.is_configless else f"{folder}/jobfit and {cli_filter.script}"
+    copy = f"Copy {files} to the same place on every node and login host, unless they share that folder."
+    if running.is_configless:
+        copy += " Configless mode sends them cli_filter.lua, but not this."
+    if conf.value("TaskProlog") == str(task_prolog) and _is_on(cli_filter, conf):
+        plan.next_steps += [copy] if hosts_need_files else []
+    elif files_are_copied:
+        conf.set("TaskProlog", str(task_prolog))
+        _turn_on(cli_filter, conf)
+        if hosts_need_files:
+            plan.notes.append(
+                f"This run changes {files}, so a copy made before it will not do. Unless all hosts share "
+                "that folder, run this without --files-copied first."
+            )
+    else:
+        plan.notes.append(
+            "Jobs get advice, but no booking, until slurm.conf names jobfit's TaskProlog and cli_filter. "
+            "That waits for --files-copied: every job would fail on a host that lacks them."
+        )
+        plan.next_steps += [
+            copy,
+            "See that those hosts have Slurm's cli_filter_lua.so, and the Lua library that it needs.",
+            "Then run `jobfit setup slurm --files-copied --apply`.",
+        ]
+
+
+def _chain_task_prolog(config: OwnConfig, conf: SlurmConf, ours: Path) -> None:
+    named = conf.value("TaskProlog")
+    if named == str(ours):
+        # jobfit.toml may have been purged, or may be a backup controller's own.
+        if "site_task_prolog" not in config.settings.plugin.model_fields_set:
+            config.set({"plugin.site_task_prolog": setting_in(read_text(ours) or "", "site_prolog")})
+    elif named:
+        if not named.startswith("/"):
+            raise JobfitError(f"TaskProlog is {named}; give its whole path on the nodes in slurm.conf")
+        config.set({"plugin.site_task_prolog": named})
+
+
+def _load_our_file(plan: Plan, hook: LuaHook, conf: SlurmConf, running: Configuration) -> bool:
+    """False if the script does that already."""
+    script = read_text(hook.script)
+    has_our_lines = script is not None and hook.is_loaded_by(script)
+    if not _is_on(hook, conf):
+        if script is not None and not has_our_lines:
+            raise JobfitError(
+                f"{hook.script} is not in use, and its rules would come into force with jobfit's; "
+                f"move it away, or add lua to {hook.conf_key} yourself"
+            )
+        library = f"{hook.kind}_lua.so"
+        if not any(Path(each, library).exists() for each in running.text("PluginDir").split(":")):
+            raise JobfitError(f"this Slurm has no {library}; build it with Lua's headers installed")
+    if script is None:
+        return plan.write(hook.script, hook.new_script)
+    if has_our_lines:
+        return False
+    return plan.write(hook.script, lua_edit.with_last_statements(script, hook.loader_lines, hook.script))
+
+
+def _is_on(hook: LuaHook, conf: SlurmConf) -> bool:
+    return any(map(hook.is_lua, conf.items(hook.conf_key)))
+
+
+def _turn_on(hook: LuaHook, conf: SlurmConf) -> None:
+    if not _is_on(hook, conf):
+        conf.set(hook.conf_key, ",".join([*conf.items(hook.conf_key), "lua"]))

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobfit.errors import JobfitError
+from jobfit.schedulers.interface import SchedulerError
+from jobfit.schedulers.slurm.configuration import Configuration
+from jobfit.settings.slurm import SlurmSettings
 from jobfit.setup.files import read_text, with_lines
+from jobfit.setup.plans.plan import Plan
 
 _COMMENT = re.compile(r"(?<!\\)#[^\n]*")
 _DEEPEST_INCLUDE = 20
@@ -30,10 +34,13 @@ class SlurmConf:
     def values(self, key: str) -> list[str]:
         return [entry.value for entry in self._entries(key, self._path) if entry.value]
 
+    def value(self, key: str) -> str:
+        """Where a key stands twice, Slurm takes the later."""
+        return ["", *(entry.value for entry in self._entries(key, self._path))][-1]
+
     def items(self, key: str) -> list[str]:
-        """Of a list with commas. Where a key stands twice, Slurm takes the later."""
-        entries = list(self._entries(key, self._path))
-        return [item for entry in entries[-1:] for item in entry.value.split(",") if item]
+        """Of a list with commas."""
+        return [item for item in self.value(key).split(",") if item]
 
     def set(self, key: str, value: str) -> None:
         if entries := list(self._entries(key, self._path)):
@@ -41,10 +48,23 @@ class SlurmConf:
         else:
             self.texts[self._path] = with_lines(self.texts[self._path], f"{key}={_quoted(value)}\n")
 
-    def put_first(self, key: str, value: str) -> None:
-        """For a key that stands several times, and may."""
-        first = next(self._entries(key, self._path))
-        self._splice(first.path, first.key_start, first.key_start, f"{key}={_quoted(value)}\n")
+    def replace(self, key: str, old: str, new: str) -> None:
+        """Wherever the key has that value. With nothing new the key goes, and its line if that is all."""
+        for entry in reversed([entry for entry in self._entries(key, self._path) if entry.value == old]):
+            if new:
+                self._splice(entry.path, entry.start, entry.end, _quoted(new))
+                continue
+            text = self.texts[entry.path]
+            start = text.rfind("\n", 0, entry.key_start) + 1
+            end = text.find("\n", entry.end) + 1 or len(text)
+            if text[start : entry.key_start].strip() or text[entry.end : end].strip():
+                start, end = entry.key_start, entry.end
+            self._splice(entry.path, start, end, "")
+
+    def add_to(self, plan: Plan) -> bool:
+        """False if no file needs a change."""
+        changed = [plan.write(path, text) for path, text in self.texts.items()]
+        return any(changed)
 
     def _splice(self, path: Path, start: int, end: int, text: str) -> None:
         self.texts[path] = self.texts[path][:start] + text + self.texts[path][end:]
@@ -70,6 +90,15 @@ class SlurmConf:
     def _included(self, name: str) -> list[Path]:
         """Slurm expands no pattern, so it reads none of the files that one would match."""
         return [] if "*" in name else [self._path.parent / name.replace("%c", self._cluster)]
+
+
+def read_cluster(settings: SlurmSettings) -> tuple[Configuration, SlurmConf]:
+    """What the controller runs with, and the file that it will read next."""
+    try:
+        running = Configuration.read(settings)
+    except SchedulerError as error:
+        raise JobfitError(f"{error}; run this on the controller's host, with slurmctld up") from None
+    return running, SlurmConf(Path(running.text("SLURM_CONF")), running.text("ClusterName"))
 
 
 def _quoted(value: str) -> str:
