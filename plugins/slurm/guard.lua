@@ -1,15 +1,22 @@
--- Keeps tags true. The epilog and the daemon act on a tag's word, so no user may write one.
+-- Keeps tags true. The agents and the daemon act on a tag's word, so no user may write one.
 -- This needs neither the daemon nor luaposix.
 local import = ...
 local config = import("config")
+local recent = import("recent")
 local tag = import("tag")
 
 local guard = {}
 
 local FIELD = config.tag_field
 local PENDING, STATE_BASE = 0, 256 -- The rest of job_state is flags.
-local UNSET_32 = 4294967294
-local IS_FINAL = { rescued = true, undone = true }
+local UNSET_16, UNSET_32 = 65534, 4294967294
+local IS_BOOKED = { cut = true, retry = true, evicted = true }
+local IS_FINAL = { evicted = true, rescued = true, undone = true }
+
+-- Both are by decision id, and outlast the look at the queue on which the daemon acts.
+local was_moved = recent.new(60)
+-- Under a memory limit, the daemon writes the tag, and then sets this memory in the name of the job's owner.
+local announced_mib = recent.new(60)
 
 local function is_set(number)
     return (number or UNSET_32) ~= UNSET_32
@@ -31,6 +38,13 @@ function guard.remove_supplied_tag(job)
     end
 end
 
+-- A job that is submitted from within a job inherits that one's request.
+function guard.remove_supplied_request(job)
+    if job.script and (job.environment.SLURM_JOBFIT_REQUEST or "") ~= "" then
+        job.environment.SLURM_JOBFIT_REQUEST = ""
+    end
+end
+
 local function slurm_user_uid()
     local has_posix, unistd = pcall(require, "posix.unistd")
     return has_posix and unistd.getuid() or nil
@@ -42,34 +56,67 @@ for _, uid in ipairs(config.trusted_uids) do
 end
 
 -- The user's new comment stands, with the job's own tag and no other.
-local function keep_tag(update, present)
+local function keep_tag(update, job, present)
     local field = update[FIELD]
     if tag.find(field) then
         field = tag.without(field)
     end
-    update[FIELD] = present and tag.put(field, present.text) or field
+    update[FIELD] = present and tag.put(field, present.text .. tag.note(job[FIELD])) or field
 end
 
 local function sets_memory(update)
     return update.min_mem_per_node or update.min_mem_per_cpu
 end
 
+local PLACE_TEXTS = {
+    "partition", "qos", "account", "reservation", "req_nodes", "exc_nodes", "features",
+    "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task", "cpus_per_tres",
+}
+local SIZE_COUNTS = {
+    min_cpus = UNSET_32, min_nodes = UNSET_32, max_nodes = UNSET_32, num_tasks = UNSET_32,
+    cpus_per_task = UNSET_16, pn_min_cpus = UNSET_16, ntasks_per_node = UNSET_16, shared = UNSET_16,
+}
+
+-- The update may put the job under other limits, or make it larger under the same ones.
+local function moves(update)
+    for _, name in ipairs(PLACE_TEXTS) do
+        if update[name] then
+            return true
+        end
+    end
+    for name, unset in pairs(SIZE_COUNTS) do
+        if (update[name] or unset) ~= unset then
+            return true
+        end
+    end
+    return false
+end
+
 -- Slurm applies an update field by field with no rollback, and the job may have changed since it was read.
 local function why_stale(update, job, new, present)
     if present and present.text == new.text and not sets_memory(update) and not is_set(update.time_min) then
-        return nil -- Someone is editing the rest of the field.
-    elseif new.state == "rescued" then
-        return nil
+        return nil -- Someone is editing the rest of the field, or the agent is noting a wait.
+    elseif new.state == "evicted" then
+        local is_booked = present and present.decision_id == new.decision_id and IS_BOOKED[present.state]
+        return not (is_booked and not is_pending(job)) and "the job is not running on a booking" or nil
     elseif not is_pending(job) then
         return "the job is no longer pending"
     elseif not present then
         return nil
+    end
+    local memory_mib = job[memory_field(present)]
+    local is_as_asked = memory_mib == present.original_mib
+    local is_restoring = IS_FINAL[new.state] and update[memory_field(present)] == present.original_mib
+    if is_restoring and (is_as_asked or present.state == "evicted" and memory_mib == present.held_mib) then
+        return nil
     elseif IS_FINAL[present.state] and (sets_memory(update) or not IS_FINAL[new.state]) then
         return "the job's tag is final"
-    elseif sets_memory(update) and job[memory_field(present)] ~= present.held_mib then
+    elseif memory_mib ~= present.held_mib and (sets_memory(update) or IS_BOOKED[new.state] and not is_as_asked) then
         return "someone else has changed the job's memory"
     elseif IS_FINAL[new.state] or new.decision_id ~= present.decision_id then
         return nil
+    elseif IS_BOOKED[new.state] and was_moved[new.decision_id] then
+        return "the job has just been moved or resized"
     elseif is_set(update.time_min) and job.time_min ~= present.time_min_minutes then
         return "someone else has changed the job's time_min"
     elseif tag.without(update[FIELD]) ~= tag.without(job[FIELD]) then
@@ -77,11 +124,28 @@ local function why_stale(update, job, new, present)
     end
 end
 
--- What we changed was safe only where the job was. In a new partition or QOS, Slurm would check our time_min
--- in the place of the job's limit, and would skip memory limits because an operator set the memory.
--- Our time_min would also stop the owner from lowering the limit below it.
+-- A job whose memory is its tag's booking may use its whole request. So only the daemon may make that so.
+local function why_not_bookable(update, job, present)
+    local field, id = memory_field(present), present.decision_id
+    local new_mib = update[field]
+    if not new_mib then
+        return nil
+    end
+    local is_booking = new_mib == present.held_mib and (IS_BOOKED[present.state] or present.state == "kept")
+    if new_mib == announced_mib[id] then
+        local is_unchanged = is_pending(job) and job[field] == present.original_mib and not was_moved[id]
+        if not (is_booking and is_unchanged and not moves(update)) then
+            return "the job has changed since its booking was announced"
+        end
+    elseif is_booking and IS_BOOKED[present.state] and (job[field] ~= new_mib or moves(update)) then
+        return "that memory is its booking; any other size will do"
+    end
+end
+
+-- What we changed was safe only for the job as it was. Slurm would check our booking in the place of its request,
+-- and our time_min in the place of its limit. Our time_min would also stop the owner from lowering the limit below it.
 function guard.take_back_changes(update, job)
-    local is_moved = update.partition or update.qos or update.account or update.reservation
+    local is_moved = moves(update)
     local present = (is_moved or is_set(update.time_limit)) and is_pending(job) and tag.find(job[FIELD])
     if not present then
         return
@@ -89,29 +153,38 @@ function guard.take_back_changes(update, job)
     if present.time_min_minutes > 0 and present.time_min_minutes == job.time_min and not is_set(update.time_min) then
         update.time_min = 0
     end
-    local memory = memory_field(present)
-    local is_resized = present.held_mib ~= present.original_mib and present.held_mib == job[memory]
-    if is_moved and is_resized and not sets_memory(update) then
-        update[memory] = present.original_mib
+    if is_moved then
+        was_moved[present.decision_id] = true
+        local memory = memory_field(present)
+        if present.held_mib ~= present.original_mib and present.held_mib == job[memory] and not sets_memory(update) then
+            update[memory] = present.original_mib
+        end
     end
 end
 
 -- Gives the reason to refuse an update, or nil.
 function guard.check_update(update, job, uid)
     local field = update[FIELD]
-    if not field then
+    if not field and not sets_memory(update) then
         return nil
     end
-    local present = tag.find(job[FIELD])
+    local present, new = tag.find(job[FIELD]), tag.find(field)
     -- Slurm itself lets only administrators write admin_comment.
-    if FIELD == "comment" and not is_trusted[uid] then
-        if present or tag.find(field) then
-            keep_tag(update, present)
+    if field and FIELD == "comment" and not is_trusted[uid] then
+        if present or new then
+            keep_tag(update, job, present)
         end
-        return nil
+        new = nil
     end
-    local new = tag.find(field)
-    return new and why_stale(update, job, new, present)
+    if not new then
+        return present and why_not_bookable(update, job, present)
+    end
+    local refusal = why_stale(update, job, new, present)
+    local is_to_come = not (IS_FINAL[new.state] or sets_memory(update)) and job[memory_field(new)] ~= new.held_mib
+    if not refusal and is_to_come and is_pending(job) and not (present and present.text == new.text) then
+        announced_mib[new.decision_id] = new.held_mib
+    end
+    return refusal
 end
 
 return guard

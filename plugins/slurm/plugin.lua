@@ -14,7 +14,7 @@ if type(site_submit) ~= "function" or type(site_modify) ~= "function" then
     error("load the plugin after slurm_job_submit and slurm_job_modify are defined", 0)
 end
 
--- Wrapped twice, the outer copy would take the inner one's tag for a user's, and leave a cut job without it.
+-- Wrapped twice, the outer copy would take the inner one's tag for a user's, and leave a booked job without it.
 if package.loaded["jobfit.plugin"] == site_submit then
     return
 end
@@ -62,6 +62,7 @@ function slurm_job_submit(job, partitions, uid)
     local is_done, code = pcall(site_submit, job, partitions, uid)
     -- Before 26.05 an error in the site's rules accepts the job, so a supplied tag must go even then.
     attempt(guard.remove_supplied_tag, job)
+    attempt(guard.remove_supplied_request, job)
     if not is_done then
         error(code, 0)
     elseif is_success(code) then
@@ -79,7 +80,7 @@ function slurm_job_modify(update, job, partitions, uid)
     local is_done, code = pcall(site_modify, update, job, partitions, uid)
     local refusal = attempt(guard.check_update, update, job, uid)
     if refusal then
-        pcall(slurm.log_info, "jobfit: refused a change of tag on job %.0f: %s", job.job_id, refusal)
+        pcall(slurm.log_info, "jobfit: refused a change of job %.0f: %s", job.job_id, refusal)
         return slurm.ERROR
     end
     attempt(guard.take_back_changes, update, job)

@@ -43,14 +43,11 @@ local function check_memory(new, asked, partitions)
         need(new.original_mib == asked_mib, "it is for another request")
     end
     if new.state == "kept" then
-        need(new.held_mib >= new.original_mib, "it cuts a job without marking it for rescue")
+        need(new.held_mib >= new.original_mib, "it books a job low without marking it")
     else
-        need(new.state == "cut" or new.state == "retry", "its state is " .. new.state)
-        need(new.held_mib > 0 and new.held_mib < new.original_mib, "its cut is no cut")
-    end
-    if new.state == "cut" then
-        local cannot_rerun = asked.interactive or asked.requeue == false or asked.heterogeneous or asked.from_scrontab
-        need(not cannot_rerun, "it cuts a job that cannot be rerun")
+        need(new.state == "cut", "its state is " .. new.state)
+        need(new.held_mib > 0 and new.held_mib < new.original_mib, "its booking is not below its request")
+        need(asked.carries_request, "it books a job whose request could not reach its node")
     end
     if new.held_mib ~= new.original_mib then
         need(new.original_mib > 0 and not asked.memory_per_tres, "the job asks for whole nodes or for memory per GPU")
@@ -120,7 +117,7 @@ local function one_line(message)
     end
 end
 
--- Gives the tag or nil, the fields to set on the job, and the line for the submitter or nil.
+-- Gives the parsed tag or nil, the fields to set on the job, and the line for the submitter or nil.
 function reply.check(strings, asked, partitions)
     local text, changes = strings[TAG] or "", {}
     if text == "" then
@@ -137,7 +134,7 @@ function reply.check(strings, asked, partitions)
         check_time_min(new.time_min_minutes, asked, partitions)
         changes.time_min = new.time_min_minutes
     end
-    return text, changes, one_line(strings[MESSAGE])
+    return new, changes, one_line(strings[MESSAGE])
 end
 
 return reply

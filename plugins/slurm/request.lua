@@ -8,7 +8,7 @@ request.FIELD_NUMBERS = {
     time_min_minutes = 20, requeue = 21, array = 22, dependency = 23, tres_per_node = 24, tres_per_job = 25,
     tres_per_task = 26, memory_per_tres = 27, exclusive = 28, in_reservation = 29, has_deadline = 30,
     from_scrontab = 31, heterogeneous = 32, node_count_is_range = 33, tag_field = 34,
-    names_hardware = 36,
+    names_hardware = 36, carries_request = 37, max_nodes = 38,
 }
 
 local UNSET_16, UNSET_32 = 65534, 4294967294
@@ -121,6 +121,8 @@ function request.describe(job, tag_field, now)
         tag_field = tag_field,
     }
     described.names_hardware = names_hardware(job, (described.cpus_per_task or 1) * (described.tasks_per_node or 1))
+    described.max_nodes = described.node_count_is_range and most_nodes
+    described.carries_request = batch_script and not (from_scrontab or described.heterogeneous) or nil
     local requeue = unless(UNSET_16, job.requeue)
     described.requeue = requeue and requeue ~= 0
     return described

@@ -12,8 +12,8 @@ local breaker = import("breaker").new(deadline_seconds)
 local daemon = import("grpc").new(config.socket, "/jobfit.v1.Fitter/Fit")
 local last_problem
 
--- Slurm rejects a job whose comment is longer than 1024 bytes, and a tag grows a little when it is rescued.
-local MAX_COMMENT_BYTES = 1000
+-- Slurm rejects a job whose comment is longer than 1024 bytes, and a tag grows a little in a shortage, and gets a note.
+local MAX_COMMENT_BYTES = 980
 
 return function(job, partitions)
     local started = socket.now_seconds()
@@ -32,13 +32,20 @@ return function(job, partitions)
     end
     breaker:answered()
 
-    local text, changes, message = reply.check(protobuf.decode_strings(answer), asked, partitions)
-    if text then
-        local field = tag.put(job[config.tag_field], text)
+    local new, changes, message = reply.check(protobuf.decode_strings(answer), asked, partitions)
+    if new then
+        local field = tag.put(job[config.tag_field], new.text)
         if config.tag_field == "comment" and #field > MAX_COMMENT_BYTES then
             error("a job's comment has no room for the tag", 0)
         end
-        -- The tag goes first: no job may be cut without one.
+        -- The request and the tag go first: no job may be booked low without them.
+        if asked.carries_request and new.kind ~= "x" then
+            local request_text = string.format("%s%.0f%s", new.kind, new.original_mib, asked.requeue and ":requeue" or "")
+            job.environment.SLURM_JOBFIT_REQUEST = request_text
+            if job.environment.SLURM_JOBFIT_REQUEST ~= request_text then
+                error("a job's environment cannot be written", 0)
+            end
+        end
         job[config.tag_field] = field
         for name, value in pairs(changes) do
             job[name] = value

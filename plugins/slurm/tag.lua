@@ -3,7 +3,8 @@ local tag = {}
 
 -- Classes are spelled out because %w and %x follow the locale.
 local SHAPE = "%f[0-9A-Za-z](jobfit1:([0-9a-f]+):([ncx])([0-9]+):([0-9]+):t([0-9]+):([a-z]+))%f[^0-9A-Za-z]"
-local IS_STATE = { kept = true, cut = true, retry = true, rescued = true, undone = true }
+local IS_STATE = { kept = true, cut = true, retry = true, evicted = true, rescued = true, undone = true }
+local NOTE = " waited:[0-9]+s"
 
 local function number(digits)
     return #digits <= 12 and (digits == "0" or digits:sub(1, 1) ~= "0") and tonumber(digits)
@@ -50,8 +51,17 @@ local function trim(text)
     return first and text:match(".*[^ \t\n\r\f\v]", first) or ""
 end
 
+-- What follows the first tag of a job that has waited for memory, or "".
+function tag.note(field)
+    local found = tag.find(field)
+    return found and field:match(found.text .. "(" .. NOTE .. ")") or ""
+end
+
 function tag.without(field)
-    return trim((replace(field, "")))
+    local without_notes = field:gsub(SHAPE .. NOTE, function(text, ...)
+        return parse(text, ...) and text or nil
+    end)
+    return trim((replace(without_notes, "")))
 end
 
 -- The field with this tag in place of any other. A JSON object stays one.

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from jobfit.events import Claimed, Event, Released, Rescued, Started
+from jobfit.events import Claimed, Event, Evicted, Released, Rescued, Started
 from jobfit.records.run import FAILED_STATES, State
 from jobfit.schedulers.interface import QueuedJob
-from jobfit.tag import REHEARSAL_ID, Tag, TagState
+from jobfit.tag import REHEARSAL_ID, Tag, TagState, find_wait_seconds
 
 TaggedJob = tuple[QueuedJob, Tag]
 
@@ -16,19 +16,23 @@ TaggedJob = tuple[QueuedJob, Tag]
 class Findings:
     events: list[Event] = field(default_factory=list)
     claimed: list[TaggedJob] = field(default_factory=list)
+    evicted: list[TaggedJob] = field(default_factory=list)
+    waited: list[TaggedJob] = field(default_factory=list)  # For memory, and longer than at the last look.
     rescued: list[TaggedJob] = field(default_factory=list)
     missed_rescues: list[TaggedJob] = field(default_factory=list)
     waiting: dict[str, list[TaggedJob]] = field(default_factory=dict)  # By decision id.
-    awaited_arrays: frozenset[str] = frozenset()
     completed_job_id: str | None = None  # Of the last that is listed.
 
 
 class QueueWatch:
-    def __init__(self, open_decision_ids: Iterable[str] = ()) -> None:
+    def __init__(self, open_decision_ids: Iterable[str] = (), *, cuts_hard: bool = False) -> None:
+        self._cuts_hard = cuts_hard
         self._open = set(open_decision_ids)
         self._claimed: set[str] = set()
         self._started: set[str] = set()
-        self._rescued: set[tuple[str, str]] = set()
+        # By decision and job.
+        self._lost_runs: set[tuple[str, str]] = set()
+        self._wait_seconds: dict[tuple[str, str], int] = {}
         self._gone_since: dict[str, float] = {}
 
     def look(self, jobs: list[QueuedJob], now: float, told_up_to: float) -> Findings:
@@ -37,22 +41,17 @@ class QueueWatch:
         for job in jobs:
             if job.tag and job.tag.decision_id != REHEARSAL_ID:
                 by_decision[job.tag.decision_id].append((job, job.tag))
-        awaited = (job.depends_on for job in jobs if job.state is State.PENDING)
-        findings = Findings(awaited_arrays=frozenset[str]().union(*awaited))
-        rescued = set()
+        findings = Findings()
         for decision_id, records in by_decision.items():
             self._follow(decision_id, records, now, findings)
-            for job, tag in records:
-                if job.state is State.COMPLETED:
-                    findings.completed_job_id = job.job_id
-                if tag.state is TagState.CUT and job.state in FAILED_STATES:
-                    findings.missed_rescues.append((job, tag))
-                elif tag.state is TagState.RESCUED:
-                    rescued.add((decision_id, job.job_id))
-                    if (decision_id, job.job_id) not in self._rescued:
-                        findings.rescued.append((job, tag))
-                        findings.events.append(Rescued(now, now, decision_id, job.job_id))
-        self._rescued = rescued
+        tagged = [record for records in by_decision.values() for record in records]
+        self._find_lost_runs(tagged, now, findings)
+        self._find_waits(tagged, findings)
+        for job, tag in tagged:
+            if job.state is State.COMPLETED:
+                findings.completed_job_id = job.job_id
+            elif self._cuts_hard and tag.state is TagState.CUT and job.state in FAILED_STATES:
+                findings.missed_rescues.append((job, tag))
         self._open.update(by_decision)
         self._gone_since = {gone: self._gone_since.get(gone, now) for gone in self._open - by_decision.keys()}
         for decision_id, since in self._gone_since.items():
@@ -62,6 +61,28 @@ class QueueWatch:
                     known.discard(decision_id)
         return findings
 
+    def _find_lost_runs(self, tagged: list[TaggedJob], now: float, findings: Findings) -> None:
+        lost = {
+            (tag.decision_id, job.job_id): (job, tag)
+            for job, tag in tagged
+            if tag.state in (TagState.EVICTED, TagState.RESCUED)
+        }
+        found, event = (findings.rescued, Rescued) if self._cuts_hard else (findings.evicted, Evicted)
+        for key, record in lost.items():
+            if key not in self._lost_runs:
+                found.append(record)
+                findings.events.append(event(now, now, *key))
+        self._lost_runs = set(lost)
+
+    def _find_waits(self, tagged: list[TaggedJob], findings: Findings) -> None:
+        earlier, self._wait_seconds = self._wait_seconds, {}
+        for job, tag in tagged:
+            if seconds := find_wait_seconds(job.tag_field):
+                key = tag.decision_id, job.job_id
+                self._wait_seconds[key] = seconds
+                if seconds != earlier.get(key):
+                    findings.waited.append((job, tag))
+
     def _follow(self, decision_id: str, records: list[TaggedJob], now: float, findings: Findings) -> None:
         first, _ = records[0]
         if decision_id not in self._claimed:
@@ -69,7 +90,7 @@ class QueueWatch:
             findings.claimed.append(records[0])
             findings.events.append(Claimed(now, now, decision_id, first.array_job_id or first.job_id))
         pending = [(job, tag) for job, tag in records if job.state is State.PENDING]
-        if open_to_change := [(job, tag) for job, tag in pending if not tag.is_final]:
+        if open_to_change := [(job, tag) for job, tag in pending if tag.is_cut or not tag.is_final]:
             findings.waiting[decision_id] = open_to_change
         running = [job for job, _ in records if job.state is State.RUNNING]
         if running and not pending and decision_id not in self._started:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from jobfit.control.queue_watch import TaggedJob
 from jobfit.control.undo import undoing
 from jobfit.events import Waiting
-from jobfit.policy.rules import is_memory_limited
+from jobfit.policy.holds import node_holds
+from jobfit.policy.limits import limit_exemption
 from jobfit.policy.tagging import tag_for
 from jobfit.records.change import Action
-from jobfit.records.decision import Decision
+from jobfit.records.decision import Decision, Reason
 from jobfit.records.request import Trait
 from jobfit.records.site import Site
 from jobfit.schedulers.interface import QueuedJob, Update
@@ -21,7 +22,8 @@ _JOBS_PER_GROUP = 500
 # An estimate moves with every finished sibling; a smaller move than this is not worth a call.
 _SOFT_LIMIT_TOLERANCE = 0.25
 # The queue shows what the hook cannot, such as a deadline, and what the user has changed since.
-_FORBID_ANY_CHANGE = frozenset({Trait.OPTED_OUT, Trait.DEADLINE, Trait.RESERVATION})
+_FORBID_A_RERUN = frozenset({Trait.DEADLINE, Trait.NO_REQUEUE})
+_FORBID_A_SOFT_LIMIT = frozenset({Trait.DEADLINE, Trait.RESERVATION})
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,39 +41,50 @@ class Plan:
         )
 
 
-def plan_leaving(
-    job: QueuedJob,
-    tag: Tag,
-    awaited_arrays: Container[str],
-    opted_out_users: Container[str],
-    site: Site | None,
+def plan_taking_back(
+    job: QueuedJob, tag: Tag, opted_out_users: Container[str], site: Site | None
 ) -> Plan | None:
-    """For a job that is no longer ours to fit. This needs the tag alone."""
+    """What is owed to a waiting job at once. It needs no decision, and is done while paused too."""
+    if why := _why_leave(job, tag, opted_out_users, site):
+        return Plan(undoing(job, tag), Action.LEAVE, why)
+    if tag.is_cut and (fault := _promise_fault(job, site)):
+        return Plan(Update(job, tag.restored(TagState.KEPT)), Action.REFIT, fault)
+    if tag.soft_limit_minutes and job.traits & _FORBID_A_SOFT_LIMIT:
+        update = Update(job, replace(tag, soft_limit_minutes=0))
+        return Plan(update, Action.REFIT, "it has a deadline or a reservation")
+    return None
+
+
+def _why_leave(job: QueuedJob, tag: Tag, opted_out_users: Container[str], site: Site | None) -> str | None:
+    if tag.state is TagState.EVICTED:
+        return "it was requeued after an eviction"
     if job.memory_was_changed or (tag.soft_limit_minutes and job.time_min_was_changed):
-        why = "its user or an admin changed it, and that stands"
-    elif job.bears_a_change and (job.user in opted_out_users or job.traits & _FORBID_ANY_CHANGE):
-        why = "its user opted out, or it has a deadline or a reservation"
-    elif tag.state is TagState.CUT and Trait.NO_REQUEUE in job.traits:
-        why = "it may no longer be requeued"
-    elif job.array_job_id in awaited_arrays:
-        why = "a job waits for this whole array"
-    elif tag.is_cut and site and is_memory_limited(job, site):
-        why = "it is now under a QOS or association memory limit"
-    else:
-        return None
-    return Plan(undoing(job, tag), Action.LEAVE, why)
+        return "its user or an admin changed it, and that stands"
+    if job.bears_a_change and (job.user in opted_out_users or Trait.OPTED_OUT in job.traits):
+        return "its user opted out"
+    if job.bears_a_change and site and site.cuts_hard and job.traits & _FORBID_A_RERUN:
+        return "it may no longer be rerun"
+    return None
+
+
+def _promise_fault(job: QueuedJob, site: Site | None) -> str | None:
+    """By the partition that the job is in, to which it may have been steered."""
+    faults = (*site.promise_faults, *(hold.text for hold in node_holds(job, site))) if site else ()
+    return faults[0] if faults else None
 
 
 def plan_pause(job: QueuedJob, tag: Tag) -> Plan | None:
-    """A cut stays, as the epilog still rescues it. A soft limit goes, as no one watches for reservations."""
+    """A booking stays, as the agents still guard it. A soft limit goes, as no one watches for reservations."""
     update = Update(job, replace(tag, soft_limit_minutes=0))
     return Plan(update, Action.REFIT, "jobfit is paused") if tag.soft_limit_minutes else None
 
 
-def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None) -> Plan | None:
+def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None, site: Site | None) -> Plan | None:
     if decision is None or not _is_as_decided(job, tag, decision):
         why = "it is no longer the job that was decided" if decision else "its decision is no longer known"
         return Plan(undoing(job, tag), Action.LEAVE, why) if job.bears_a_change else None
+    if decision.resize and site and (holds := _holds_as_queued(job, decision, site)):
+        decision = replace(decision, resize=None, holds=decision.holds + holds)
     wanted = tag_for(decision)
     old_minutes, new_minutes = tag.soft_limit_minutes, wanted.soft_limit_minutes
     if job.time_min_was_changed or abs(new_minutes - old_minutes) <= _SOFT_LIMIT_TOLERANCE * old_minutes:
@@ -85,6 +98,15 @@ def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None) -> Plan | No
     return Plan(Update(job, wanted, disk_bytes, decision), Action.REFIT, detail)
 
 
+def _holds_as_queued(job: QueuedJob, decision: Decision, site: Site) -> tuple[Reason, ...]:
+    """The queue shows the account, QOS and partition that the job really got."""
+    queued = replace(decision.request, account=job.account, qos=job.qos, partition=job.partition)
+    holds = node_holds(queued, site)
+    if limit := limit_exemption(queued, site):
+        holds += (limit,)
+    return holds
+
+
 def _is_as_decided(job: QueuedJob, tag: Tag, decision: Decision) -> bool:
     """Its mode and exemptions were judged on the request at submit, which its owner may have changed."""
     request = decision.request
@@ -92,7 +114,7 @@ def _is_as_decided(job: QueuedJob, tag: Tag, decision: Decision) -> bool:
     limit_seconds = job.time_limit_minutes and job.time_limit_minutes * MINUTE
     sizes = (
         (request.cpus, job.cpus),
-        (request.nodes, job.nodes),
+        (request.max_nodes or request.nodes, job.nodes),
         (request.time_limit_seconds, limit_seconds),
     )
     has_moved = any(not _names_in(now) <= _names_in(then) for then, now in names if then and now)

@@ -49,7 +49,8 @@ class Outcome:
 
 def undoing(job: QueuedJob, tag: Tag) -> Update:
     """Takes back what is still ours, and marks the job to be left alone. Others' changes stand."""
-    undone = tag.restored(tag.state if tag.is_final else TagState.UNDONE)
+    state = TagState.RESCUED if tag.state is TagState.EVICTED else tag.state
+    undone = tag.restored(state if tag.is_final else TagState.UNDONE)
     if job.memory_was_changed and job.memory and tag.original and job.memory.kind is tag.original.kind:
         undone = replace(undone, held_unit_bytes=job.memory.unit_bytes)
     return Update(job, undone)

@@ -1,7 +1,7 @@
 """What a run's user asked for, as far as accounting shows it."""
 
 from jobfit.policy.traits import text_traits
-from jobfit.records.request import Memory, MemoryKind, Request, Trait
+from jobfit.records.request import Memory, MemoryKind, Request
 from jobfit.records.run import Run
 from jobfit.settings.policy import PatternSettings
 from jobfit.tag import Tag, without_tag
@@ -18,8 +18,6 @@ def request_of(run: Run, tag: Tag | None, patterns: PatternSettings | None = Non
     name = run.name or ""
     comment = run.comment and without_tag(run.comment)
     traits = text_traits(name, comment, None, patterns) if patterns else frozenset()
-    if patterns and run.attempt:
-        traits |= {Trait.RERUN}
     return Request(
         user=run.user or "",
         account=run.account,

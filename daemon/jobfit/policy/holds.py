@@ -1,10 +1,9 @@
-"""Why nothing at all is cut for now. `guards` and `slow_start` hold back single families and users."""
+"""Why nothing at all is booked for now. `guards` and `slow_start` hold back single families and users."""
 
 from collections.abc import Iterable
 
-from jobfit.policy.rules import partitions_of
+from jobfit.policy.limits import Charged, partitions_of
 from jobfit.records.decision import Reason
-from jobfit.records.request import Request
 from jobfit.records.site import Site
 from jobfit.settings import Settings
 from jobfit.units import show_seconds
@@ -33,22 +32,22 @@ def cluster_holds(
     holds: tuple[Reason, ...] = ()
     if site is None:
         holds = (_SITE_UNKNOWN,)
-    elif site.rescue_faults:
-        holds = tuple(Reason("no_rescue", fault) for fault in site.rescue_faults)
+    elif site.promise_faults:
+        holds = tuple(Reason("no_promise", fault) for fault in site.promise_faults)
     if paused:
         holds += (_PAUSED,)
     allowed_seconds = settings.learning.stale_accounting_seconds + settings.daemon.accounting_seconds
     if accounting_behind_seconds is not None and accounting_behind_seconds > allowed_seconds:
         behind = show_seconds(accounting_behind_seconds)
-        holds += (Reason(_STALE_RULE, f"accounting is {behind} behind, so a wrong cut would go unseen"),)
+        holds += (Reason(_STALE_RULE, f"accounting is {behind} behind, so a wrong booking would go unseen"),)
     if peaks_since_change is not None and peaks_since_change < _PEAKS_AFTER_CHANGE:
         holds += (_NEW_PEAK_METHOD,)
     return holds
 
 
-def node_holds(request: Request, site: Site) -> tuple[Reason, ...]:
+def node_holds(job: Charged, site: Site) -> tuple[Reason, ...]:
     """A node that the job could get would not let it use its whole request."""
-    faults = (partition.agent_fault for partition in partitions_of(request, site) if partition)
+    faults = (partition.agent_fault for partition in partitions_of(job, site) if partition)
     return tuple(Reason("no_agent", fault) for fault in dict.fromkeys(faults) if fault)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from jobfit.policy.holds import stopping_hold
 from jobfit.policy.modes import mode_for
 from jobfit.policy.rules import exemptions
+from jobfit.policy.tagging import tag_for
 from jobfit.records.decision import Decision, Mode, Placement, Reason
 from jobfit.records.destination import Destination
 from jobfit.records.request import Request, Trait
@@ -75,7 +76,7 @@ def _obstacles(decision: Decision, rule: SteeringRule, site: Site, settings: Set
     if rule.rank:
         return
     origin = request.partition or site.default_partition or ""
-    # Never the cut size, since a rescue restores the request.
+    # Never the booking, since the job may use its whole request.
     job_bytes = max(request.memory_bytes or 0, decision.memory_bytes or 0)
     for name in (rule.partition or origin).split(","):
         if name not in site.partitions or name not in site.destinations:
@@ -89,6 +90,8 @@ def _obstacles(decision: Decision, rule: SteeringRule, site: Site, settings: Set
             most = site.partitions[name].max_memory
             if most and most.job_bytes(request.nodes, request.cpus) < job_bytes:
                 yield "it asks for more memory than the partition allows"
+            if site.partitions[name].agent_fault and tag_for(decision).is_cut:
+                yield "it is booked below its request, and a node there has no working agent"
             yield from _changes(request, origin, name, site, settings)
         if not _has_room(request, job_bytes / request.nodes, site.destinations[name], rule.prefer):
             yield "too few working nodes there are large enough"

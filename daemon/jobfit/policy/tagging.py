@@ -1,6 +1,5 @@
 """The tag that carries out a decision."""
 
-from jobfit.policy.rules import retries_itself
 from jobfit.records.decision import Decision
 from jobfit.tag import Tag, TagState
 from jobfit.units import MINUTE
@@ -11,6 +10,6 @@ def tag_for(decision: Decision) -> Tag:
     held = decision.resize or original
     state = TagState.KEPT
     if original and held and held.unit_bytes < original.unit_bytes:
-        state = TagState.RETRY if retries_itself(decision.request) else TagState.CUT
+        state = TagState.CUT
     soft_limit_minutes = (decision.soft_limit_seconds or 0) // MINUTE
     return Tag(decision.decision_id, original, held.unit_bytes if held else 0, soft_limit_minutes, state)

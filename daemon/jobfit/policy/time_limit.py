@@ -2,7 +2,7 @@
 
 import math
 
-from jobfit.policy.rules import partitions_of
+from jobfit.policy.limits import partitions_of
 from jobfit.records.request import Request, Trait
 from jobfit.records.site import Site
 from jobfit.units import MINUTE

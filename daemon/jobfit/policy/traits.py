@@ -15,9 +15,6 @@ _NUMBER = re.compile(r"\d\d*")
 # Nextflow's and Cromwell's default names, and Snakemake's run id.
 _WORKFLOW_NAME = re.compile(r"^(nf-|cromwell_|snakejob\.)|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 _WORKFLOW_COMMENT = re.compile(r"^(rule|group)_\w")
-_WORKFLOW_RETRY = re.compile(r"--attempt[ =]'?([2-9]|[1-9]\d)|/attempt-\d")
-
-_LIMIT_MARKS = ("slurm_mem_per_", "memory.max", "memory.limit_in_bytes", "ulimit -m", "scontrol show job")
 
 
 class _Patterns:
@@ -77,31 +74,18 @@ def _script_traits(script: str, patterns: _Patterns) -> frozenset[Trait]:
     # A task's wrapper calls its engine again, which looks like a submitter and is not one.
     if is_workflow_task(script):
         traits.append(Trait.WORKFLOW)
-        if _WORKFLOW_RETRY.search(script.lower()):
-            traits.append(Trait.WORKFLOW_RETRY)
     elif _matches(patterns.submitter_scripts, commands):
         traits.append(Trait.SUBMITS_JOBS)
     if _matches(patterns.notebook_scripts, commands):
         traits.append(Trait.NOTEBOOK)
     if _matches(patterns.pilot_scripts, commands):
         traits.append(Trait.PILOT)
-    if _sizes_steps(commands):
-        traits.append(Trait.SIZES_STEPS)
-    if any(mark in commands for mark in _LIMIT_MARKS):
-        traits.append(Trait.READS_LIMIT)
     return frozenset(traits)
 
 
 @lru_cache(maxsize=1)  # The digest and the traits of one job both ask for it.
 def _without_comments(script: str) -> str:
     return _COMMENT_LINE.sub("\n", "\n" + script)[1:]
-
-
-def _sizes_steps(commands: str) -> bool:
-    """An srun that names its own memory is refused once the job holds less than that."""
-    if "slurm_mem_per_cpu=" in commands or "slurm_mem_per_node=" in commands:
-        return True
-    return "--mem" in commands and any("--mem" in line.partition("srun")[2] for line in commands.split("\n"))
 
 
 def _matches(patterns: list[re.Pattern[str]], text: str) -> bool:

@@ -11,7 +11,10 @@ class Action(StrEnum):
     UNDO = "undo"
     MEMORY_WAIT = "memory_wait"  # By the agent, as is an eviction.
     EVICT = "evict"
-    RESCUE = "rescue"  # By the epilog.
+    MEMORY_WAIT = "memory_wait"  # Its detail is the run's total so far.
+    EVICT = "evict"
+    # On HTCondor, and on Slurm under release 0.1.0.
+    RESCUE = "rescue"
     RESCUE_MISSED = "rescue_missed"
     RESCUE_LATE = "rescue_late"  # By the daemon, after a miss.
     ZOMBIE_NOTIFY = "zombie_notify"
@@ -30,3 +33,8 @@ class Change:
     tag_before: str | None = None
     tag_after: str | None = None
     detail: str = ""
+
+
+def show_wait(seconds: int) -> str:
+    """The detail of Action.MEMORY_WAIT."""
+    return f"waited {seconds} s for memory"

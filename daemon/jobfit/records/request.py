@@ -25,30 +25,29 @@ class Trait(StrEnum):
 
     INTERACTIVE = "interactive"
     NO_REQUEUE = "no_requeue"
-    ASKS_REQUEUE = "asks_requeue"
     DEADLINE = "deadline"
     RESERVATION = "reservation"
     SCRONTAB = "scrontab"
     FEDERATED = "federated"
     HETEROGENEOUS = "heterogeneous"
-    ARRAY_WITH_DEPENDENT = "array_with_dependent"
-    RERUN = "rerun"
     NOTEBOOK = "notebook"
     PILOT = "pilot"
     SUBMITS_JOBS = "submits_jobs"
     WORKFLOW = "workflow"
-    WORKFLOW_RETRY = "workflow_retry"
     MEMORY_PER_GPU = "memory_per_gpu"
-    SIZES_STEPS = "sizes_steps"
     READS_LIMIT = "reads_limit"
-    SCRIPT_TOO_LONG = "script_too_long"
     EXCLUSIVE = "exclusive"
     OWN_TIME_MIN = "own_time_min"
     OWN_PARTITION = "own_partition"
     OWN_PLACEMENT = "own_placement"  # It names nodes, features or hardware, or has a rank of its own.
     UNWATCHED = "unwatched"  # Its schedd could not rescue it, or would not tell how it ended.
     OPTED_OUT = "opted_out"
-    OPTED_IN_TO_RETRY = "opted_in_to_retry"
+    OLD_PLUGIN = "old_plugin"  # Its environment does not carry its request to the node.
+    UNKNOWN = "unknown"  # In a decision that another release stored.
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Trait":
+        return cls.UNKNOWN
 
 
 @dataclass(slots=True, kw_only=True)
@@ -60,7 +59,8 @@ class Request:
     name: str = ""
     comment: str | None = None
 
-    nodes: int = 1
+    nodes: int = 1  # The least that it may get.
+    max_nodes: int | None = None  # Only where it may get more.
     cpus: int = 1  # The whole job's.
     tasks: int = 1
     gpus: int = 0
@@ -74,6 +74,10 @@ class Request:
     modules: tuple[str, ...] = ()  # Loaded at submit.
     script_modules: tuple[str, ...] = ()  # Those that its script says it will load.
     traits: frozenset[Trait] = frozenset()
+
+    @property
+    def may_spread(self) -> bool:
+        return self.max_nodes is not None
 
     @property
     def memory_bytes(self) -> int | None:

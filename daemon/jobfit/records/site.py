@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from jobfit.records.destination import Destination
 from jobfit.records.request import Memory
 
+# Such as {"MaxTRES mem": bytes, "MaxTRESMins mem": bytes times minutes, "MaxTRES billing": units}.
+JobLimits = dict[str, int]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Partition:
@@ -18,6 +21,7 @@ class Partition:
     smallest_node_bytes: int | None = None
     largest_node_bytes: int | None = None
     largest_node_cpus: int | None = None
+    threads_per_core: int = 1  # The most of any node.
     exclusive: bool = False
     agent_fault: str | None = None  # Why some node of it would not let a job use its whole request.
     qos: str | None = None
@@ -43,24 +47,22 @@ class Site:
 
     # A job cannot use more than it is given, so one that fails after a cut is rerun. So far only HTCondor.
     cuts_hard: bool = False
-    requeues_by_default: bool = True
     federated: bool = False
     schedules_memory: bool = True
-    kills_whole_step: bool = False
     time_min_is_soft: bool = False
     billing_is_max: bool = False  # A job is billed for its dearest resource, and not for their sum.
 
-    # An operator's update exempts a job from memory limits, so jobs under one are never cut.
-    memory_limited_qos: frozenset[str] = frozenset()
-    memory_limited_accounts: frozenset[str] = frozenset()
-    memory_limited_users: frozenset[str] = frozenset()
-    # False where a job that names no QOS, and whose user has no default one, cannot land in a limited QOS.
-    unnamed_qos_may_be_limited: bool = True
+    # Each QOS, account and user's association that limits memory. One with only aggregate limits has {}.
+    qos_limits: dict[str, JobLimits] = field(default_factory=dict)
+    account_limits: dict[str, JobLimits] = field(default_factory=dict)
+    user_limits: dict[str, dict[str, JobLimits]] = field(default_factory=dict)  # By user, then account.
+    # What a job may get that names no QOS, and whose user has no default one.
+    fallback_qos: frozenset[str] = frozenset()
     # A time_min is checked against wall limits in place of the real limit, so it could get round them.
     shortest_wall_limit_seconds: int | None = None
 
     # Names the way in which peaks are measured. Peaks taken in two ways do not compare.
     peak_method: str = ""
     peaks_include_cache: bool = False
-    # Why a cut job could not be rescued here, in plain words. Empty where it can.
-    rescue_faults: tuple[str, ...] = ()
+    # Why no job here could be sure of its whole request, in plain words. Empty where all is well.
+    promise_faults: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from contextlib import suppress
 from jobfit.formats.modules.batch_script import MOST_MODULES, script_modules
 from jobfit.formats.slurm.values import parse_array
 from jobfit.formats.user_word import OPT_OUT_WORDS, word_in_comment
-from jobfit.policy.traits import is_workflow_task, script_digest, text_traits
+from jobfit.policy.traits import script_digest, text_traits
 from jobfit.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.records.site import Partition, Site
 from jobfit.settings.policy import PatternSettings
@@ -15,6 +15,7 @@ from jobfit.v1.fit_pb2 import FitRequest
 
 SCRIPT_LIMIT_BYTES = 16 * 1024
 UNLIMITED_MINUTES = 0xFFFFFFFF
+UNLIMITED_NODES = 0xFFFFFFFF
 _TEXT_LIMIT_BYTES = 512
 
 _WORD_IN_SCRIPT = re.compile(rb"#(?i:JOBFIT)[ \t=]+(\w+)")
@@ -30,7 +31,6 @@ _TRAIT_OF_FLAG = {
     "memory_per_tres": Trait.MEMORY_PER_GPU,
     "time_min_minutes": Trait.OWN_TIME_MIN,
 }
-_TRAIT_OF_WORD = dict.fromkeys(OPT_OUT_WORDS, Trait.OPTED_OUT) | {"retry": Trait.OPTED_IN_TO_RETRY}
 
 
 def user_word(message: FitRequest) -> str:
@@ -53,6 +53,10 @@ def to_request(
 
     nodes = message.nodes or 1
     tasks = message.tasks or nodes * (message.tasks_per_node or 1)
+    if message.node_count_is_range:
+        max_nodes = message.max_nodes or UNLIMITED_NODES
+    else:
+        max_nodes = message.nodes or tasks
     gpus = (
         _gpus(message.tres_per_job)
         or _gpus(message.tres_per_node) * nodes
@@ -60,19 +64,9 @@ def to_request(
     )
 
     traits = {trait for flag, trait in _TRAIT_OF_FLAG.items() if getattr(message, flag)}
-    if message.HasField("requeue"):
-        traits.add(Trait.ASKS_REQUEUE if message.requeue else Trait.NO_REQUEUE)
     traits |= text_traits(name, comment, script, patterns)
-    # A workflow engine's script is its own long wrapper: the task's commands are in another file.
-    if (
-        max(message.script_size_bytes, len(message.script)) > SCRIPT_LIMIT_BYTES
-        and Trait.WORKFLOW not in traits
-    ):
-        traits.add(Trait.SCRIPT_TOO_LONG)
-    if chosen := _TRAIT_OF_WORD.get(user_word(message) if word is None else word):
-        traits.add(chosen)
-    if chosen is Trait.OPTED_IN_TO_RETRY and not is_workflow_task(script):
-        traits.remove(chosen)  # No engine would retry it.
+    if (user_word(message) if word is None else word) in OPT_OUT_WORDS:
+        traits.add(Trait.OPTED_OUT)
 
     if message.HasField("memory_per_cpu_mib"):
         memory = _memory(MemoryKind.PER_CPU, message.memory_per_cpu_mib)
@@ -99,9 +93,9 @@ def to_request(
         name=name,
         comment=comment,
         nodes=nodes,
+        max_nodes=max_nodes if max_nodes > nodes else None,
         cpus=max(message.cpus, tasks * (message.cpus_per_task or 1)),
-        # A range of nodes may give it a task on each.
-        tasks=max(tasks, 2) if message.node_count_is_range else tasks,
+        tasks=tasks,
         gpus=gpus,
         memory=memory,
         time_limit_seconds=_time_limit_seconds(message, defaults),

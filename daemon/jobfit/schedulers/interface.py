@@ -1,13 +1,13 @@
 """What jobfit needs of a scheduler. A call that fails or times out raises SchedulerError.
 
           slurm/          htcondor/
-Queue     Slurm           HTCondor           scheduler.py: change waiting jobs, rescue failed ones
+Queue     Slurm           HTCondor           scheduler.py: change waiting jobs
 Sampler   SlurmSampler    HTCondorSampler    sampling.py: watch running jobs, stop hung ones
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from jobfit.errors import JobfitError
 from jobfit.records.decision import Decision
@@ -38,7 +38,6 @@ class QueuedJob:
     time_min_minutes: int
     tag_field: str  # The whole field, ours and others'.
     tag: Tag | None
-    depends_on: frozenset[str]  # Ids that it waits for as a whole: no single tasks, no aftercorr.
     # As they stand now: a user may change each of them while the job waits.
     account: str | None = None
     qos: str | None = None
@@ -135,6 +134,11 @@ class Queue(Protocol):
     def update(self, updates: Sequence[Update]) -> list[str | None]:
         """For each update, None if it was made, else why not. A refused update changes nothing."""
         ...
+
+
+@runtime_checkable
+class RescuingQueue(Queue, Protocol):
+    """Where a cut is a hard limit."""
 
     def rescue(self, job: QueuedJob) -> str | None:
         """Rerun a cut job whose rescue was missed. None if it was done, else why not."""

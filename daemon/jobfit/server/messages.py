@@ -64,15 +64,11 @@ class OptedOut:
     opted_out: bool
 
 
-class LookAtQueue:
-    pass
-
-
 class Stop:
     pass
 
 
-ToWorker = Record | Resumption | Decided | Paused | OptedOut | LookAtQueue | Stop
+ToWorker = Record | Resumption | Decided | Paused | OptedOut | Stop
 
 # From the worker, and some from companions.
 

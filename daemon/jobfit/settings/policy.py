@@ -22,12 +22,14 @@ class PolicySettings(Section):
     """Modes by user."""
     enforce_share: float = Field(default=1.0, ge=0, le=1)
     """The share of jobs in enforce mode that may be changed. The rest are the control group."""
+    book_notebooks: bool = False
+    """On Slurm, also book notebooks and desktops that run as batch jobs. An eviction loses their work."""
     max_core_hours: float = Field(default=5000, gt=0)
-    """A job whose CPUs times its time limit exceed this is never cut: a rerun would cost too much."""
+    """On HTCondor, a job whose CPUs times its time limit exceed this is not cut: a rerun costs too much."""
 
 
 class PatternSettings(Section):
-    """Regular expressions that mark jobs which a rerun would harm. They are matched in lower case."""
+    """Regular expressions that mark kinds of job. They are matched in lower case."""
 
     notebook_names: Patterns = (
         r"^sys/dashboard",
@@ -48,7 +50,7 @@ class PatternSettings(Section):
     )
     """Text in the scripts of notebooks and desktops."""
     pilot_names: Patterns = (r"pilot", r"glidein", r"^dask-worker", r"^parsl\.", r"^hq-alloc")
-    """Names of pilots and workers."""
+    """Names of pilots and workers. They are never stopped as hung, and on HTCondor never cut."""
     pilot_scripts: Patterns = (
         r"dask[- _]worker",
         r"glidein",
@@ -69,4 +71,4 @@ class PatternSettings(Section):
         r"snakemake\b",
         r"cromwell",
     )
-    """Text in scripts that submit jobs or run a workflow."""
+    """Text in scripts that submit jobs or run a workflow. They are treated as pilots are."""

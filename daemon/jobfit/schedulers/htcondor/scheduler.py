@@ -119,7 +119,6 @@ class HTCondor:
             time_min_minutes=0,
             tag_field=str(tag),
             tag=tag,
-            depends_on=frozenset(),
             account=ad.text("AcctGroup"),
             partition=self.schedd.name(),
             cpus=jobs.amount(ad, "RequestCpus"),

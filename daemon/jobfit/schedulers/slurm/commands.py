@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -26,6 +27,8 @@ _PREFERENCES = (
 )
 _FIXED = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
 _COMPLAINT_LENGTH = 400
+_PAIR = re.compile(r"(?:^| )(\w+)=(\S*)")
+_FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
 
 
 def new_separator() -> str:
@@ -36,6 +39,16 @@ def new_separator() -> str:
 def run_command(argv: Sequence[str], settings: SlurmSettings, stdin: str | None = None) -> str:
     """What the command printed, with times as Unix seconds and invalid UTF-8 as U+FFFD."""
     return read_bytes(argv, settings, None if stdin is None else stdin.encode()).decode(errors="replace")
+
+
+def show_records(entity: str, first_key: str, settings: SlurmSettings) -> list[dict[str, str]]:
+    """The fields of `scontrol show`, up to the free text at each record's end."""
+    lines = run_command(["scontrol", "--all", "--oneliner", "show", entity], settings).splitlines()
+    return [
+        dict(reversed(_PAIR.findall(_FREE_TEXT.split(line, maxsplit=1)[0] if entity == "node" else line)))
+        for line in lines
+        if line.startswith(f"{first_key}=")
+    ]
 
 
 def read_bytes(argv: Sequence[str], settings: SlurmSettings, stdin: bytes | None = None) -> bytes:

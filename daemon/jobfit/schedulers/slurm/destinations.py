@@ -87,6 +87,7 @@ def _bound_users(configuration: Configuration, settings: SlurmSettings) -> froze
 
 def _kinds_by_partition(nodes: list[Fields]) -> dict[str, tuple[NodeKind, ...]]:
     found: defaultdict[str, Counter[tuple[int, int, frozenset[str]]]] = defaultdict(Counter)
+    counts: Counter[tuple[str, tuple[int, int, frozenset[str]]]] = Counter()
     for fields in nodes:
         # What is set aside for the system cannot be given to a job.
         memory_mib = (count_in(fields, "RealMemory") or 0) - (count_in(fields, "MemSpecLimit") or 0)
@@ -94,8 +95,9 @@ def _kinds_by_partition(nodes: list[Fields]) -> dict[str, tuple[NodeKind, ...]]:
         # A feature that is available and not active would take a reboot.
         kind = (cpus, memory_mib * MIB, _names(fields, "ActiveFeatures"))
         for name in _names(fields, "Partitions"):
+            counts[name, kind] += 1
             found[name][kind] += not _OUT_OF_USE.search(fields.get("State", ""))
     return {
-        name: tuple(NodeKind(*kind, usable) for kind, usable in kinds.items())
+        name: tuple(NodeKind(*kind, usable, counts[name, kind]) for kind, usable in kinds.items())
         for name, kinds in found.items()
     }

@@ -1,9 +1,9 @@
 """Which fields an update is to set, or why it must not be sent."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from jobfit.policy.rules import is_memory_limited, partitions_of
+from jobfit.policy.limits import is_memory_limited, partitions_of
 from jobfit.records.request import Memory
 from jobfit.records.run import State
 from jobfit.records.site import Site
@@ -42,26 +42,38 @@ def refusal(update: Update, site: Site | None) -> str | None:
             return "its time limit is not finite, or is below the estimate"
         if job.time_limit_minutes * MINUTE > _longest_allowed_seconds(job, site):
             return "a time_min would get it past a partition's, QOS's or association's time limit"
-    if _new_memory(update) not in (None, new.original) and is_memory_limited(job, site):
-        return "it may be under a QOS or association memory limit, which the update would lift"
+    if _new_memory(update) not in (None, new.original) and site is None:
+        return "the limits that it is under cannot be read"
     return None
 
 
 def edits_for(update: Update, site: Site | None) -> list[Edit]:
-    """The calls to make, each only if the one before it worked."""
+    """The calls to make, each only if the one before it worked.
+
+    Memory that an operator sets is exempt from limits. So under a limit it is set in the name of the job's
+    owner, who may not write the tag. Between those calls the job has all that it asked for.
+    """
+    job, whole = update.job, single_edit(update)
+    if whole.memory is None or not is_memory_limited(job, site):
+        return [whole]
+    asked = update.tag.original
+    edits = [replace(whole, memory=None)]
+    if job.memory != asked:
+        edits.insert(0, Edit(job_id=job.job_id, memory=asked, as_user=job.user))
+    if whole.memory != asked:
+        edits.append(Edit(job_id=job.job_id, memory=whole.memory, as_user=job.user))
+    return edits
+
+
+def single_edit(update: Update) -> Edit:
     job, new = update.job, update.tag
-    memory = _new_memory(update)
     keeps_time_min = job.time_min_was_changed or new.soft_limit_minutes == job.time_min_minutes
-    minutes = None if keeps_time_min else new.soft_limit_minutes
-    field = put_tag(job.tag_field, new)
-    if memory and is_memory_limited(job, site):
-        # Memory that an operator sets is exempt from limits, so it is restored in its owner's name, who
-        # may not write the tag. A job that starts between the two calls has all that it asked for.
-        return [
-            Edit(job_id=job.job_id, memory=memory, as_user=job.user),
-            Edit(job_id=job.job_id, tag_field=field, time_min_minutes=minutes),
-        ]
-    return [Edit(job_id=job.job_id, tag_field=field, memory=memory, time_min_minutes=minutes)]
+    return Edit(
+        job_id=job.job_id,
+        tag_field=put_tag(job.tag_field, new),
+        memory=_new_memory(update),
+        time_min_minutes=None if keeps_time_min else new.soft_limit_minutes,
+    )
 
 
 def _longest_allowed_seconds(job: QueuedJob, site: Site) -> float:

@@ -1,6 +1,5 @@
 """What the two ways of reading the queue share: how a record is addressed, and what its words mean."""
 
-import re
 from collections.abc import Iterable
 
 from jobfit.formats.user_word import OPT_OUT_WORDS, word_in_comment
@@ -13,8 +12,6 @@ _WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL
 _STATES = {state.name: state for state in State if state is not State.RESIZING} | dict.fromkeys(
     _WAITING, State.PENDING
 )
-# Such as 12, 12_*(unfulfilled) or 12+30, but not the single task 12_3.
-_WHOLE_JOB = re.compile(r":(\d+)(?:_\*)?(?=$|[:(+])")
 
 
 def state_of(word: str) -> State:
@@ -27,24 +24,11 @@ def array_address(array_job_id: str, task_ids: Iterable[int]) -> str:
     return f"{array_job_id}_{show_spans(spans_of(task_ids))}"
 
 
-def whole_dependencies(dependency: str) -> frozenset[str]:
-    return frozenset(
-        job_id
-        for item in re.split("[,?]", dependency)
-        if not item.startswith("aftercorr")
-        for job_id in _WHOLE_JOB.findall(item)
-    )
-
-
-def traits_of(
-    *, deadline: bool, requeue: bool, reservation: bool, exclusive: bool, restarts: int, comment: str
-) -> frozenset[Trait]:
+def traits_of(*, deadline: bool, reservation: bool, exclusive: bool, comment: str) -> frozenset[Trait]:
     present = {
         Trait.DEADLINE: deadline,
-        Trait.NO_REQUEUE: not requeue,
         Trait.RESERVATION: reservation,
         Trait.EXCLUSIVE: exclusive,
-        Trait.RERUN: restarts,
         Trait.OPTED_OUT: word_in_comment(comment) in OPT_OUT_WORDS,
     }
     return frozenset(trait for trait, holds in present.items() if holds)

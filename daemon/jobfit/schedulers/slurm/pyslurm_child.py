@@ -28,16 +28,13 @@ def _jobs(tag_field: str) -> list[dict[str, Any]]:
             "time_min_minutes": job.time_limit_min,
             "time_limit_minutes": job.time_limit,
             "tag_field": getattr(job, tag_field),
-            "dependencies": job.dependencies,
             "account": job.account,
             "qos": job.qos,
             "partition": job.partition,
             "traits": {
                 "deadline": bool(job.deadline),
-                "requeue": job.is_requeueable,
                 "reservation": bool(job.reservation),
                 "exclusive": job.resource_sharing == "NO",
-                "restarts": job.requeue_count,
                 "comment": job.comment or "",
             },
         }

@@ -18,7 +18,6 @@ from jobfit.schedulers.slurm.job_records import (
     presumed_kind,
     state_of,
     traits_of,
-    whole_dependencies,
 )
 from jobfit.schedulers.spans import task_ids_in
 from jobfit.settings.slurm import SlurmSettings
@@ -87,12 +86,6 @@ def _job(record: dict[str, Any]) -> QueuedJob:
     # pyslurm gives None for task 0.
     task_ids = task_ids_in(record["waiting_tasks"]) if record["waiting_tasks"] else [record["task_id"] or 0]
     tag = find_tag(record["tag_field"])
-    dependencies = ",".join(
-        f"{kind}:{job_id}"
-        for kind, job_ids in (record["dependencies"] or {}).items()
-        if isinstance(job_ids, list)
-        for job_id in job_ids
-    )
     return QueuedJob(
         job_id=array_address(array_job_id, task_ids) if array_job_id else str(record["id"]),
         array_job_id=array_job_id,
@@ -104,7 +97,6 @@ def _job(record: dict[str, Any]) -> QueuedJob:
         time_min_minutes=record["time_min_minutes"] or 0,
         tag_field=record["tag_field"] or "",
         tag=tag,
-        depends_on=whole_dependencies(dependencies),
         account=record["account"],
         qos=record["qos"],
         partition=record["partition"],

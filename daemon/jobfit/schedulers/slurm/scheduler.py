@@ -10,8 +10,7 @@ from jobfit.records.site import Site
 from jobfit.schedulers.interface import QueuedJob, SchedulerError, Update
 from jobfit.schedulers.slurm import pyslurm_client, scontrol, squeue
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.edits import Edit, edits_for, refusal
-from jobfit.schedulers.slurm.epilog import run_epilog
+from jobfit.schedulers.slurm.edits import Edit, edits_for, refusal, single_edit
 from jobfit.schedulers.slurm.site import read_site
 from jobfit.settings.slurm import SlurmSettings
 
@@ -72,7 +71,7 @@ class Slurm:
         for start in range(0, len(allowed), size):
             batch = allowed[start : start + size]
             try:
-                outcomes = self._send_in_turn([edits_for(updates[index], site) for index in batch])
+                outcomes = self._send_updates([updates[index] for index in batch], site)
             except SchedulerError as error:
                 if start == 0:
                     raise
@@ -84,9 +83,6 @@ class Slurm:
                 results[index] = outcome
         return results
 
-    def rescue(self, job: QueuedJob) -> str | None:
-        return run_epilog(job, self._settings)
-
     def _recent_site(self) -> Site | None:
         if time.monotonic() - self._site_time > _SITE_SECONDS:
             try:
@@ -96,6 +92,15 @@ class Slurm:
                 _log.warning("%s; until limits can be read, jobs are only restored", error)
                 self._site, self._site_time = None, time.monotonic()
         return self._site
+
+    def _send_updates(self, updates: list[Update], site: Site | None) -> list[str | None]:
+        sequences = [edits_for(update, site) for update in updates]
+        results = self._send_in_turn(sequences)
+        # A site's own hook may refuse an owner any change of memory. The job must still get its request back.
+        for index, update in enumerate(updates):
+            if results[index] and len(sequences[index]) > 1 and update.tag.held == update.tag.original:
+                (results[index],) = self._send([single_edit(update)])
+        return results
 
     def _send_in_turn(self, sequences: list[list[Edit]]) -> list[str | None]:
         results: list[str | None] = [None] * len(sequences)

@@ -3,20 +3,21 @@
 import re
 from collections.abc import Sequence
 
+from jobfit.agent.heartbeat import RESERVATION_PREFIX
 from jobfit.formats.slurm.values import parse_duration_seconds
 from jobfit.records.destination import NodeKind
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.records.site import Partition, Reservation, Site
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm.checks import rescue_checks
-from jobfit.schedulers.slurm.commands import run_command
+from jobfit.schedulers.slurm.agents import closed_nodes, read_agents, with_agent_faults
+from jobfit.schedulers.slurm.checks import promise_checks
+from jobfit.schedulers.slurm.commands import run_command, show_records
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.destinations import Fields, count_in, read_destinations
 from jobfit.schedulers.slurm.limits import read_limits
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.units import GIB, KIB, MIB, TIB
 
-_PAIR = re.compile(r"(?:^| )(\w+)=(\S*)")
 _WEIGHT = re.compile(r"([\w/:.-]+)=(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)([kmgtp]?)")
 _UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": TIB, "p": TIB * KIB}
 _KINDS = {"CPU": MemoryKind.PER_CPU, "Node": MemoryKind.PER_NODE}
@@ -25,44 +26,67 @@ _KINDS = {"CPU": MemoryKind.PER_CPU, "Node": MemoryKind.PER_NODE}
 def read_site(settings: SlurmSettings) -> Site:
     configuration = Configuration.read(settings)
     limits = read_limits(configuration, settings)
-    partitions = _show("partition", "PartitionName", settings)
-    destinations = read_destinations(partitions, _show("node", "NodeName", settings), configuration, settings)
+    partitions = show_records("partition", "PartitionName", settings)
+    reservations = show_records("reservation", "ReservationName", settings)
+    nodes = _as_if_open(show_records("node", "NodeName", settings), closed_nodes(reservations))
+    destinations = read_destinations(partitions, nodes, configuration, settings)
     names = [fields["PartitionName"] for fields in partitions]
-    checks = rescue_checks(configuration, settings)
-    return Site(
+    checks = promise_checks(configuration, settings)
+    site = Site(
         cluster=configuration.text("ClusterName"),
         version=configuration.text("SLURM_VERSION"),
         partitions={
-            name: _partition(fields, destinations[name].nodes, configuration)
+            name: _partition(fields, destinations[name].nodes, _threads(name, nodes), configuration)
             for name, fields in zip(names, partitions, strict=True)
         },
         destinations=destinations,
         default_partition=next((p["PartitionName"] for p in partitions if p.get("Default") == "YES"), None),
-        reservations=tuple(map(_reservation, _show("reservation", "ReservationName", settings))),
-        requeues_by_default=configuration.text("JobRequeue").lower() in ("1", "yes"),
+        reservations=tuple(
+            _reservation(fields)
+            for fields in reservations
+            if not fields["ReservationName"].startswith(RESERVATION_PREFIX)
+        ),
         federated="Federation:" in run_command(["scontrol", "show", "federation"], settings),
         schedules_memory=configuration.schedules_memory,
-        kills_whole_step=configuration.kills_whole_step,
         time_min_is_soft=configuration.time_min_is_soft,
         billing_is_max=any(flag.startswith("max_tres") for flag in configuration.options("PriorityFlags")),
-        memory_limited_qos=limits.memory_limited_qos,
-        memory_limited_accounts=limits.memory_limited_accounts,
-        memory_limited_users=limits.memory_limited_users,
-        unnamed_qos_may_be_limited=limits.unnamed_qos_may_be_limited,
+        qos_limits=limits.qos,
+        account_limits=limits.accounts,
+        user_limits=limits.users,
+        fallback_qos=limits.fallback_qos,
         shortest_wall_limit_seconds=limits.shortest_wall_seconds,
         peak_method=configuration.peak_method,
         peaks_include_cache=configuration.peaks_include_cache,
-        rescue_faults=tuple(check.text for check in checks if check.is_fault),
+        promise_faults=tuple(check.text for check in checks if check.is_fault) + _hidden_nodes(configuration),
     )
+    return with_agent_faults(site, read_agents(settings))
 
 
-def _show(entity: str, first_key: str, settings: SlurmSettings) -> list[Fields]:
-    lines = run_command(["scontrol", "--all", "--oneliner", "show", entity], settings).splitlines()
-    # Free text, such as a node's Reason, comes last. So of two values for a key, the first is Slurm's.
-    return [dict(reversed(_PAIR.findall(line))) for line in lines if line.startswith(f"{first_key}=")]
+def _as_if_open(nodes: list[Fields], closed: set[str]) -> list[Fields]:
+    """A shortage closes a node only for a while."""
+    for fields in nodes:
+        if fields["NodeName"] in closed:
+            fields["State"] = re.sub(r"\+?(RESERVED|MAINTENANCE|MAINT)", "", fields.get("State", ""))
+    return nodes
 
 
-def _partition(fields: Fields, nodes: Sequence[NodeKind], configuration: Configuration) -> Partition:
+def _hidden_nodes(configuration: Configuration) -> tuple[str, ...]:
+    hides_cloud_nodes = configuration.release < (23, 2) and "cloud" not in configuration.options(
+        "PrivateData"
+    )
+    if hides_cloud_nodes and configuration.text("ResumeProgram"):
+        return ("cloud nodes that are off are hidden, so their agents are unknown: add cloud to PrivateData",)
+    return ()
+
+
+def _threads(partition: str, nodes: list[Fields]) -> int:
+    own = (fields for fields in nodes if partition in fields.get("Partitions", "").split(","))
+    return max((count_in(fields, "ThreadsPerCore") or 1 for fields in own), default=1)
+
+
+def _partition(
+    fields: Fields, nodes: Sequence[NodeKind], threads: int, configuration: Configuration
+) -> Partition:
     def memory(prefix: str) -> Memory | None:
         cluster_wide = {prefix + unit: configuration.text(prefix + unit) for unit in _KINDS}
         for source in (fields, cluster_wide):
@@ -86,6 +110,7 @@ def _partition(fields: Fields, nodes: Sequence[NodeKind], configuration: Configu
         smallest_node_bytes=min((node.memory_bytes for node in nodes), default=None),
         largest_node_bytes=max((node.memory_bytes for node in nodes), default=None),
         largest_node_cpus=max((node.cpus for node in nodes), default=None),
+        threads_per_core=threads,
         exclusive=fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("Exclusive") in ("NODE", "TOPO"),
         qos=None if fields.get("QoS", "N/A") == "N/A" else fields["QoS"],
         billing_per_cpu=weights.get("cpu", 0.0) if weights else 1.0,

@@ -13,7 +13,6 @@ from jobfit.schedulers.slurm.job_records import (
     presumed_kind,
     state_of,
     traits_of,
-    whole_dependencies,
 )
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.tag import Tag, find_tag
@@ -29,14 +28,11 @@ _FIELDS = (
     "tres-alloc",
     "MinTime",
     "TimeLimit",
-    "Dependency",
     "Account",
     "QOS",
     "Partition",
     "Deadline",
-    "Requeue",
     "Reservation",
-    "RestartCnt",
     "comment",
 )
 # Before this release, an exclusive job shows as OverSubscribe=NO. From it on, most jobs do.
@@ -52,7 +48,7 @@ def read_queue(settings: SlurmSettings, job_ids: Sequence[str] = ()) -> list[Que
     printed = read_bytes(
         [
             *("squeue", "--noheader", "--all", "--local", "--states=all", "--noconvert", "--sort=i"),
-            # Without this, a task with a record of its own, such as a rescued one, is shown as part of
+            # Without this, a task with a record of its own, such as a requeued one, is shown as part of
             # its array's remainder and under the remainder's memory and tag.
             "--array",
             *([f"--jobs={','.join(job_ids)}"] if job_ids else []),
@@ -93,7 +89,6 @@ def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> Queu
         time_min_minutes=_minutes(fields["MinTime"]) or 0,
         tag_field=fields["tag_field"],
         tag=tag,
-        depends_on=whole_dependencies(fields["Dependency"]),
         account=fields["Account"] or None,
         qos=fields["QOS"] or None,
         partition=fields["Partition"] or None,
@@ -102,10 +97,8 @@ def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> Queu
         nodes=parse_count(tres.get("node", "")),
         traits=traits_of(
             deadline=fields["Deadline"].isdecimal(),
-            requeue=fields["Requeue"] != "0",
             reservation=bool(fields["Reservation"]),
             exclusive=fields.get("OverSubscribe") == "NO" or fields.get("Exclusive") in ("NODE", "TOPO"),
-            restarts=int(fields["RestartCnt"]),
             comment=fields["comment"],
         ),
     )

@@ -65,7 +65,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._orders.put(received))
         settings = self._host.settings.daemon
-        fitter = Fitter(self._host, self._activity, self._submissions, self._look_at_queue)
+        fitter = Fitter(self._host, self._activity, self._submissions)
         admin = Admin(self._host, self._activity, self._flush)
         self._health.set_ready(False)
         supervisor = threading.Thread(target=self._supervise_or_quit, daemon=True)
@@ -176,6 +176,7 @@ class Daemon:
                 self._store_has_opened = True
                 self._activity.standby = standby
                 if standby:
+                    self._activity.nodes = None
                     self._host.admin_paused = None  # The daemon that acts has the last word.
                     log.warning("on standby: %s", why_not_ready(self._activity).text)
             case messages.Unusable(error) if self._store_has_opened:

@@ -10,7 +10,7 @@ import grpc
 from jobfit.engine.deciding import STOCK_SITE
 from jobfit.formats.user_word import LASTING_WORDS
 from jobfit.policy.tagging import tag_for
-from jobfit.records.request import Request
+from jobfit.records.request import Request, Trait
 from jobfit.reports.submit_line import submit_line
 from jobfit.rpc.decision import to_message
 from jobfit.rpc.submission import placement_traits, to_request, user_word
@@ -33,12 +33,10 @@ class Fitter(fit_pb2_grpc.FitterServicer):
         host: EngineHost,
         activity: Activity,
         submissions: Submissions,
-        look_at_queue: Callable[[], None],
     ) -> None:
         self._host = host
         self._activity = activity
         self._submissions = submissions
-        self._look_at_queue = look_at_queue
 
     def Fit(self, request: FitRequest, context: grpc.ServicerContext) -> FitResponse:
         if request.dry_run:
@@ -52,12 +50,12 @@ class Fitter(fit_pb2_grpc.FitterServicer):
             return None
         word = user_word(message)
         request = self._request(message, word)
+        if not (message.carries_request or message.interactive):
+            request.traits |= {Trait.OLD_PLUGIN}
         has_chosen = self._host.remember_choice(request.user, word)
         decision = self._submissions.decide(os.urandom(8).hex(), request)
         if decision is None:
             return None
-        if message.dependency:
-            self._look_at_queue()  # It may wait for an array that we have cut.
         line = submit_line(decision)
         if has_chosen:
             line = _OPTED_OUT_LINE if LASTING_WORDS[word] else _OPTED_IN_LINE

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from jobfit.events import AccountingRead, Ended, Event, Rescued
+from jobfit.events import AccountingRead, Ended, Event, Evicted, Rescued
 from jobfit.records.change import Action, Change
 from jobfit.records.run import FAILED_STATES, Run
 from jobfit.server.messages import BATCH
@@ -27,7 +27,10 @@ class Feed:
         cursor: int,
         recorder: Recorder,
         tell: Callable[[list[Event], int | None], None],
+        *,
+        cuts_hard: bool = False,
     ) -> None:
+        self._cuts_hard = cuts_hard
         self.told_up_to = 0.0
         self._store = store
         self._cluster = cluster
@@ -90,7 +93,11 @@ class Feed:
                 detail=detail,
             )
 
-        if tag.state is TagState.RESCUED:
+        if not self._cuts_hard:
+            if tag.state in (TagState.EVICTED, TagState.RESCUED):
+                events.insert(0, Evicted(run.end_time or now, now, tag.decision_id, run.job_id))
+                self._recorder.add_change(change(Action.EVICT, ""))
+        elif tag.state is TagState.RESCUED:
             events.insert(0, Rescued(run.end_time or now, now, tag.decision_id, run.job_id))
             self._recorder.add_change(change(Action.RESCUE, ""))
         elif tag.state is TagState.CUT and run.state in FAILED_STATES:

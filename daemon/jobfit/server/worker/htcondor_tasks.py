@@ -33,16 +33,14 @@ class HTCondorTasks:
         """`open_decisions` gives each one's schedd."""
         self.place = place
         self.open_decisions = open_decisions
+        self.site = Site(cluster=place.settings().daemon.cluster or "HTCondor", cuts_hard=True)
         self.skipped_ads: Counter[str] = Counter()
         self.history_gaps: Counter[str] = Counter()
         self._schedds = [_ScheddTasks(self, at) for at in range(len(schedds_of(place.settings().htcondor)))]
 
     def start(self) -> None:
-        now, site = (
-            time.time(),
-            Site(cluster=self.place.settings().daemon.cluster or "HTCondor", cuts_hard=True),
-        )
-        self.place.line.tell([SiteChanged(now, now, site)])
+        now = time.time()
+        self.place.line.tell([SiteChanged(now, now, self.site)])
         self.publish()
         for schedd in self._schedds:
             schedd.start()
@@ -101,7 +99,9 @@ class _ScheddTasks:
         self._scheduler.can_rescue = not faults
         if not self._is_checked.is_set():
             opened = self._pool.open_decisions
-            self._keeper = self._place.new_keeper(key for key in opened if opened[key] == name)
+            self._keeper = self._place.new_keeper(
+                [key for key in opened if opened[key] == name], cuts_hard=True
+            )
             self._is_checked.set()
             self._place.repeat(f"queue {self.label}", self._keep_queue, lambda: 0)
         if faults := [*faults, *plugin_faults(configuration, self._place.settings())]:
@@ -137,7 +137,7 @@ class _ScheddTasks:
         settings = self._place.settings()
         most_refits = self._pace.wait(settings.daemon.refit_seconds, settings.htcondor.updates_per_second)
         told_up_to = min(self._place.feed.told_up_to, self.read_up_to)
-        self._keeper.keep(self._scheduler, None, told_up_to, most_refits)
+        self._keeper.keep(self._scheduler, self._pool.site, told_up_to, most_refits)
 
     def _skipped(self, group: Group, cause: str) -> None:
         self._count(f"job {group.address}", cause, len(group.procs))

@@ -20,7 +20,6 @@ from jobfit.server.tasks import PeriodicTask, attempt
 from jobfit.server.worker.engine_line import EngineLine
 from jobfit.server.worker.feed import Feed
 from jobfit.server.worker.profile_watch import ProfileWatch
-from jobfit.server.worker.queue_pace import QueuePace
 from jobfit.server.worker.recorder import Recorder
 from jobfit.server.worker.stored_engine import StoredEngine
 from jobfit.server.worker.workplace import Workplace
@@ -48,7 +47,6 @@ class Worker:
         self._cluster = settings.daemon.cluster
         self._done = threading.Event()
         self._resumptions: queue.Queue[messages.Resumption] = queue.Queue()
-        self._slurm_pace = QueuePace()
         self._opted_out_users: set[str] = set()
         self._read_up_to = 0.0
 
@@ -91,8 +89,6 @@ class Worker:
                         self._opted_out_users.add(user)
                     else:
                         self._opted_out_users.discard(user)
-                case messages.LookAtQueue():
-                    self._slurm_pace.look_wanted.set()
                 case messages.Stop():
                     break
         self._done.set()
@@ -123,7 +119,14 @@ class Worker:
         self._start_tasks(resumption)
 
     def _start_tasks(self, resumption: messages.Resumption) -> None:
-        self._feed = Feed(self._store, self._cluster, resumption.cursor, self._recorder, self._line.tell)
+        self._feed = Feed(
+            self._store,
+            self._cluster,
+            resumption.cursor,
+            self._recorder,
+            self._line.tell,
+            cuts_hard=self._settings.daemon.scheduler == "htcondor",
+        )
         self._feeding = self._repeat("feed", self._feed_engine, lambda: _FEED_SECONDS)
         self._repeat("checkpoint", self._checkpoint, lambda: _CHECK_SECONDS)
         self._repeat(
@@ -148,7 +151,7 @@ class Worker:
         if self._settings.daemon.scheduler == "slurm":
             from jobfit.server.worker.slurm_tasks import SlurmTasks
 
-            SlurmTasks(place, resumption.open_decisions, self._slurm_pace).start()
+            SlurmTasks(place, resumption.open_decisions).start()
         elif self._settings.daemon.scheduler == "htcondor":
             from jobfit.server.worker.htcondor_tasks import HTCondorTasks
 

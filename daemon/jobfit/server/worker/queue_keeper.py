@@ -1,26 +1,26 @@
-"""One round of looking at the queue and acting on it: claims, missed rescues and re-fits."""
+"""One round of looking at the queue and acting on it: claims, evictions, re-fits, and HTCondor's missed rescues."""
 
 import logging
 import time
 from collections.abc import Callable, Container, Iterable
 
 from jobfit.control.queue_watch import Findings, QueueWatch, TaggedJob
-from jobfit.control.refit import Plan, as_waiting, plan_leaving, plan_pause, plan_refit, whose_turn
+from jobfit.control.refit import Plan, as_waiting, plan_pause, plan_refit, plan_taking_back, whose_turn
 from jobfit.events import Event, Waiting
-from jobfit.records.change import Action, Change
+from jobfit.records.change import Action, Change, show_wait
 from jobfit.records.decision import Decision
 from jobfit.records.site import Site
-from jobfit.schedulers.interface import Queue, QueuedJob
+from jobfit.schedulers.interface import Queue, QueuedJob, RescuingQueue
 from jobfit.server.worker.recorder import Recorder
 from jobfit.store.decisions import Claim
-from jobfit.tag import Tag, TagState
+from jobfit.tag import Tag, TagState, find_wait_seconds
 
 log = logging.getLogger(__name__)
 
 # Someone may change a job after we have looked at it, so an old look is not acted on.
 _LOOK_LASTS_SECONDS = 15
 _UPDATES_PER_BATCH = 25
-# A rescue is most often missed while the controller is unwell, so a refusal may pass.
+# A rescue is most often missed while the schedd is unwell, so a refusal may pass.
 _RESCUE_TRIES = 5
 
 
@@ -32,9 +32,11 @@ class QueueKeeper:
         recorder: Recorder,
         tell: Callable[[list[Event]], None],
         reconsider: Callable[[list[Waiting]], list[Decision] | None],
+        *,
+        cuts_hard: bool,
     ) -> None:
         self.completed_job_id: str | None = None  # One that accounting must come to show.
-        self._watch = QueueWatch(open_decision_ids)
+        self._watch = QueueWatch(open_decision_ids, cuts_hard=cuts_hard)
         self._opted_out_users = opted_out_users
         self._recorder = recorder
         self._tell = tell
@@ -48,34 +50,39 @@ class QueueKeeper:
         findings = self._watch.look(jobs, time.time(), told_up_to)
         self.completed_job_id = findings.completed_job_id
         try:
-            self._carry_out(self._plans_to_leave(findings, site), scheduler, expires)
+            self._carry_out(self._plans_to_take_back(findings, site), scheduler, expires)
         finally:  # The watch tells each of these only once.
             self._tell(findings.events)
             for job, tag in findings.claimed:
                 self._recorder.add_claim(Claim(tag.decision_id, job.array_job_id or job.job_id, job.user))
+            for job, tag in findings.waited:
+                self._audit(Action.MEMORY_WAIT, job, None, tag, show_wait(find_wait_seconds(job.tag_field)))
+            for job, tag in findings.evicted:
+                self._audit(Action.EVICT, job, None, tag)
             for job, tag in findings.rescued:
                 self._audit(Action.RESCUE, job, None, tag)
         if most_refits:
-            refits = sorted(self._plans_to_refit(findings.waiting), key=lambda plan: not plan.is_safer)
+            refits = sorted(self._plans_to_refit(findings.waiting, site), key=lambda plan: not plan.is_safer)
             self._carry_out(refits[:most_refits], scheduler, expires)
-        self._repair(findings.missed_rescues, scheduler)
+        if isinstance(scheduler, RescuingQueue):
+            self._repair(findings.missed_rescues, scheduler)
 
-    def _plans_to_leave(self, findings: Findings, site: Site | None) -> list[Plan]:
+    def _plans_to_take_back(self, findings: Findings, site: Site | None) -> list[Plan]:
         """Takes those jobs out of `findings.waiting`."""
         plans = []
         for decision_id, records in list(findings.waiting.items()):
             staying = []
             for job, tag in records:
-                if plan := plan_leaving(job, tag, findings.awaited_arrays, self._opted_out_users, site):
+                if plan := plan_taking_back(job, tag, self._opted_out_users, site):
                     plans.append(plan)
                 else:
                     staying.append((job, tag))
             findings.waiting[decision_id] = staying
             if not staying:
                 del findings.waiting[decision_id]
-        return plans
+        return sorted(plans, key=lambda plan: -plan.update.job.priority)
 
-    def _plans_to_refit(self, waiting: dict[str, list[TaggedJob]]) -> list[Plan]:
+    def _plans_to_refit(self, waiting: dict[str, list[TaggedJob]], site: Site | None) -> list[Plan]:
         now = time.time()
         chosen = whose_turn(waiting, self._last_asked)
         self._last_asked = {key: asked for key, asked in self._last_asked.items() if key in waiting}
@@ -87,7 +94,7 @@ class QueueKeeper:
             plans = [plan_pause(job, tag) for job, tag in records]
         else:
             decided = {decision.decision_id: decision for decision in decisions}
-            plans = [plan_refit(job, tag, decided.get(tag.decision_id)) for job, tag in records]
+            plans = [plan_refit(job, tag, decided.get(tag.decision_id), site) for job, tag in records]
         return [plan for plan in plans if plan]
 
     def _carry_out(self, plans: list[Plan], scheduler: Queue, expires: float) -> None:
@@ -104,7 +111,7 @@ class QueueKeeper:
                 if plan.update.decision:
                     self._recorder.add_decision(plan.update.decision)
 
-    def _repair(self, missed: list[TaggedJob], scheduler: Queue) -> None:
+    def _repair(self, missed: list[TaggedJob], scheduler: RescuingQueue) -> None:
         self._rescue_tries = {job.job_id: self._rescue_tries.get(job.job_id, 0) + 1 for job, _ in missed}
         for job, tag in missed:
             if self._rescue_tries[job.job_id] > _RESCUE_TRIES:

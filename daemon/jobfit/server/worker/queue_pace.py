@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-# However many jobs with dependencies come in, the scheduler is asked no more often than this.
+# However often a look is wanted, the scheduler is asked no more often than this.
 _SHORTEST_QUEUE_GAP_SECONDS = 2
 
 

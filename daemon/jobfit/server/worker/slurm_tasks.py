@@ -1,24 +1,30 @@
-"""The worker's tasks on a Slurm cluster: its configuration, its accounting and its queue."""
+"""The worker's tasks on a Slurm cluster: its configuration, its nodes' agents, its accounting and its queue."""
 
+import threading
 import time
+from collections import Counter
 from collections.abc import Iterable
 
 from jobfit.events import SiteChanged
 from jobfit.history.follow import catch_up
 from jobfit.records.site import Site
+from jobfit.schedulers.slurm.agents import read_agents, with_agent_faults
 from jobfit.schedulers.slurm.scheduler import Slurm
+from jobfit.server.messages import NodesRead
 from jobfit.server.worker.queue_pace import QueuePace
 from jobfit.server.worker.workplace import Workplace
+from jobfit.units import MIB
 
 
 class SlurmTasks:
-    def __init__(self, place: Workplace, open_decision_ids: Iterable[str], pace: QueuePace) -> None:
+    def __init__(self, place: Workplace, open_decision_ids: Iterable[str]) -> None:
         self._place = place
-        self._pace = pace
-        self._keeper = place.new_keeper(open_decision_ids)
+        self._pace = QueuePace()
+        self._keeper = place.new_keeper(open_decision_ids, cuts_hard=False)
         self._configured = place.settings().slurm
         self._slurm = Slurm(self._configured)
         self._site: Site | None = None
+        self._changing_site = threading.Lock()
         self._site_good_until = 0.0
         self._accounting_read_up_to = 0.0
 
@@ -38,16 +44,43 @@ class SlurmTasks:
         site, first = self._scheduler.site(), self._site is None
         self._site_good_until = time.time() + 2 * place.settings().daemon.site_seconds
         self._note_read()
-        if site != self._site:
-            self._site = site
-            now = time.time()
-            place.line.tell([SiteChanged(now, now, site)])
+        with self._changing_site:
+            self._change_site(site)
         if first:
+            place.repeat("agents", self._read_agents, self._seconds_between_agents)
             place.repeat(
                 "accounting",
                 lambda: self._read_accounting(site.cluster),
                 lambda: place.settings().daemon.accounting_seconds,
             )
+
+    def _change_site(self, site: Site) -> None:
+        if site != self._site:
+            self._site = site
+            now = time.time()
+            self._place.line.tell([SiteChanged(now, now, site)])
+            self._pace.look_wanted.set()  # Waiting jobs may be owed their requests.
+
+    def _seconds_between_agents(self) -> float:
+        settings = self._place.settings()
+        return min(settings.daemon.site_seconds, settings.agent.heartbeat_seconds / 2)
+
+    def _read_agents(self) -> None:
+        """More often than the rest of the site, and also while slurmdbd is down."""
+        agents = read_agents(self._place.settings().slurm)
+        with self._changing_site:
+            if self._site:
+                self._change_site(with_agent_faults(self._site, agents))
+        counts = Counter[str](agent.status for agent in agents)
+        live = [agent.heartbeat for agent in agents if agent.heartbeat and agent.status == "live"]
+        self._place.line.send(
+            NodesRead(
+                agents={status: counts[status] for status in ("live", "dead", "faulty", "none")},
+                closed_nodes=sum(agent.is_closed for agent in agents),
+                overdraft_bytes=sum(heartbeat.overdraft_mib for heartbeat in live) * MIB,
+                waiting_jobs=sum(heartbeat.waiting_jobs for heartbeat in live),
+            )
+        )
 
     def _read_accounting(self, cluster: str) -> None:
         now, read_up_to = int(time.time()), 0

@@ -26,6 +26,13 @@ class Workplace:
     def repeat(self, name: str, work: Callable[[], object], seconds: Callable[[], float]) -> None:
         PeriodicTask(name, work, seconds, self.line.send).start()
 
-    def new_keeper(self, open_decision_ids: Iterable[str]) -> QueueKeeper:
+    def new_keeper(self, open_decision_ids: Iterable[str], *, cuts_hard: bool) -> QueueKeeper:
         line = self.line
-        return QueueKeeper(open_decision_ids, self.opted_out_users, self.recorder, line.tell, line.reconsider)
+        return QueueKeeper(
+            open_decision_ids,
+            self.opted_out_users,
+            self.recorder,
+            line.tell,
+            line.reconsider,
+            cuts_hard=cuts_hard,
+        )
