@@ -46,6 +46,7 @@ def start_slurm():
                 prepare(cluster)
             return cluster.__enter__()
 
+        start.keep = clusters.enter_context  # For what must end before the cluster does.
         yield start
 
 

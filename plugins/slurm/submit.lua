@@ -40,7 +40,8 @@ return function(job, partitions)
         end
         -- The request and the tag go first: no job may be booked low without them.
         if asked.carries_request and new.kind ~= "x" then
-            local request_text = string.format("%s%.0f%s", new.kind, new.original_mib, asked.requeue and ":requeue" or "")
+            local requeue = asked.requeue and ":requeue" or ""
+            local request_text = string.format("%s%.0f%s", new.kind, new.original_mib, requeue)
             job.environment.SLURM_JOBFIT_REQUEST = request_text
             if job.environment.SLURM_JOBFIT_REQUEST ~= request_text then
                 error("a job's environment cannot be written", 0)

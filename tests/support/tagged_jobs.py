@@ -57,7 +57,7 @@ def record_of(scheduler, job_id):
 
 
 def with_plugin(start_slurm, conf=(), site_rules="", **options):
-    """A cluster with the plugin and the epilog, whose daemon is missing."""
+    """A cluster with the plugin, whose daemon and agent are missing."""
 
     def prepare(cluster):
         settings = Settings.model_validate({"daemon": {"socket": cluster.folder / "jobfit.sock"}})

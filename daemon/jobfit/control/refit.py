@@ -74,7 +74,7 @@ def _promise_fault(job: QueuedJob, site: Site | None) -> str | None:
 
 
 def plan_pause(job: QueuedJob, tag: Tag) -> Plan | None:
-    """A booking stays, as the agents still guard it. A soft limit goes, as no one watches for reservations."""
+    """A booking stays, as the agents still guard it. A soft limit goes: no one watches for reservations."""
     update = Update(job, replace(tag, soft_limit_minutes=0))
     return Plan(update, Action.REFIT, "jobfit is paused") if tag.soft_limit_minutes else None
 

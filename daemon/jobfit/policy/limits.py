@@ -37,7 +37,7 @@ def partitions_of(job: Charged, site: Site) -> list[Partition | None]:
 
 
 def is_memory_limited(job: Charged, site: Site | None) -> bool:
-    """By any QOS or association limit, per job or aggregate. While the site cannot be read, any job may be."""
+    """By any QOS or association limit, per job or aggregate. On an unread site, any job may be."""
     if site is None:
         return True
     names = {*_qos_names(job, site), *(partition.qos for partition in partitions_of(job, site) if partition)}
@@ -103,7 +103,7 @@ def _largest_sizes(request: Request, memory: Memory, partition: Partition, nodes
 
 
 def _limits_in_force(request: Request, partition: Partition, site: Site) -> Iterator[JobLimits]:
-    """A QOS's limit takes the place of the association's. Both the job's and the partition's QOS are obeyed."""
+    """A QOS's limit takes the place of the association's. Both QOS of a job are obeyed."""
     of_partition = site.qos_limits.get(partition.qos or "", {})
     yield of_partition
     associations = _association_limits(request, site)

@@ -9,8 +9,6 @@ class Action(StrEnum):
     REFIT = "refit"
     LEAVE = "leave"  # Restored where need be, and left alone from now on.
     UNDO = "undo"
-    MEMORY_WAIT = "memory_wait"  # By the agent, as is an eviction.
-    EVICT = "evict"
     MEMORY_WAIT = "memory_wait"  # Its detail is the run's total so far.
     EVICT = "evict"
     # On HTCondor, and on Slurm under release 0.1.0.

@@ -1,4 +1,4 @@
-"""One round of looking at the queue and acting on it: claims, evictions, re-fits, and HTCondor's missed rescues."""
+"""One look at the queue, and what follows: claims, evictions, re-fits, and HTCondor's missed rescues."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""The worker's tasks on a Slurm cluster: its configuration, its nodes' agents, its accounting and its queue."""
+"""The worker's tasks on a Slurm cluster: its configuration, its agents, its accounting and its queue."""
 
 import threading
 import time
