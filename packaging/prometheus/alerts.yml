@@ -8,7 +8,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The jobfit daemon does not answer.
-          description: Jobs go through unchanged, and cut jobs are still rescued. See `journalctl -u jobfit`.
+          description: Jobs go through unchanged, and booked jobs may still use their whole request. See `journalctl -u jobfit`.
 
       # A daemon on standby is never ready, and that is no fault while another is.
       - alert: JobfitNotDeciding
@@ -41,23 +41,49 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: More jobs are cut too far than the risk budget allows.
-          description: "`jobfit report` shows whose. The daemon cuts less by itself; `jobfit pause` stops it now."
+          summary: More jobs outgrow their booking than the risk budget allows.
+          description: "`jobfit report` shows whose. The daemon books more by itself; `jobfit pause` stops it now."
 
+      - alert: JobfitEvictionsOverBudget
+        expr: jobfit_holds{rule="evictions_over_budget"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: More runs were evicted than the eviction budget allows.
+          description: The daemon has stopped booking for now. `jobfit report` shows whose, and `jobfit audit` names them.
+
+      # systemd restarts an agent in seconds, and it counts as dead only after three missed heartbeats.
+      - alert: JobfitAgentDown
+        expr: jobfit_nodes{agent="dead"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A node's jobfit agent is not back.
+          description: Booked jobs that run there may stall above their booking. `jobfit doctor` names the node; see `journalctl -u jobfit-agent` on it.
+
+      # A site that only observes or advises needs no agents.
+      - alert: JobfitPromiseNotKept
+        expr: jobfit_holds{rule=~"no_promise|no_agent"} > 0 and ignoring (rule) jobfit_enforcing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some jobs could not use their whole request if they were booked, so they are not.
+          description: "`jobfit status` says why, and `jobfit doctor` how to mend it."
+
+      - alert: JobfitNodeClosed
+        expr: jobfit_closed_nodes > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: For two hours, some node has been closed to new jobs for want of memory.
+          description: "`scontrol show reservation` lists each as jobfit-NODE. It opens when its overdrawn jobs end."
+
+      # Only on HTCondor, where a size is still a hard cut.
       - alert: JobfitRescueFailed
         expr: increase(jobfit_job_changes_total{action="rescue_missed"}[1h]) > 0
         labels: {severity: critical}
         annotations:
-          summary: A job that jobfit cut has failed, and was not rerun at once.
-          description: "`jobfit audit` names it, and shows whether it was rerun late. Run `jobfit doctor --rehearse`."
-
-      - alert: JobfitCannotRescue
-        expr: jobfit_holds{rule="no_rescue"} > 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: jobfit finds that a rescue could not work, and cuts nothing.
-          description: Jobs that it has cut already are at risk. Run `jobfit doctor`, or `jobfit undo` to restore those that wait.
+          summary: A job that jobfit cut has failed, and was not rerun.
+          description: "`jobfit audit` names it. Run `jobfit doctor --rehearse`."
 
       # The hold also covers a slurmdbd that answers with old news.
       - alert: JobfitAccountingStale
@@ -68,7 +94,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: jobfit is behind on how jobs have ended.
-          description: It cuts nothing meanwhile. `jobfit status` has the error.
+          description: It books nothing meanwhile. `jobfit status` has the error.
 
       # A cluster with few jobs has nothing to train on.
       - alert: JobfitModelStale

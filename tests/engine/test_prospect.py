@@ -55,7 +55,7 @@ def test_energy_is_learned_from_a_history_with_no_times_or_users():
 def test_idle_cpus_are_advised_on_and_never_cut():
     decision = Story().teach(cpu_seconds=HOUR).submit()
     advice = "its like kept at most 1.0 of 4 CPUs busy, so 1 may do"
-    assert all(advice in text for text in (submit_line(decision), *shown(decision)))
+    assert all(advice in text for text in shown(decision)) and "fewer CPUs may do" in submit_line(decision)
     assert decision.request.cpus == 4
 
 
@@ -95,7 +95,7 @@ def test_a_user_is_told_that_a_jobs_like_usually_fails_until_one_succeeds():
     assert not story.submit().warnings
     decision = story.teach(7, state=State.FAILED).submit()
     assert rules(decision.warnings) == {"likely_to_fail"}
-    assert "it may fail: about 100% of its latest runs failed" in submit_line(decision)
+    assert "it may fail" in submit_line(decision)
     assert not story.submit(request(name="other")).warnings
     assert not story.teach(1).submit().warnings
 

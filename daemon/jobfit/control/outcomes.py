@@ -1,9 +1,11 @@
 """What enforcing has won and cost, from the runs that carry our tags."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from jobfit.control.booking import Booking, booking_of
+from jobfit.records.change import Action
 from jobfit.records.run import FAILED_STATES, Run, State
 from jobfit.records.site import Site
 from jobfit.store.decisions import CONTROL, ENFORCED
@@ -28,7 +30,7 @@ class Cost:
 
 @dataclass(slots=True)
 class Arm:
-    """All the jobs on one side of the draw, cut or not, since only those compare fairly."""
+    """All the jobs on one side of the draw, booked or not, since only those compare fairly."""
 
     jobs: int = 0
     failed: int = 0
@@ -45,8 +47,16 @@ class Arm:
 
 @dataclass(slots=True)
 class Tally:
-    jobs_cut: int = 0
-    won: Cost = field(default_factory=Cost)  # Less what the rescues cost.
+    jobs_cut: int = 0  # Booked below their request.
+    won: Cost = field(default_factory=Cost)  # Less the overdrafts, and the runs that were lost.
+    jobs_over_booking: int = 0
+    jobs_with_no_peak: int = 0
+    booked_gib_hours: float = 0
+    overdraft_gib_hours: float = 0  # A peak is taken to last the whole run.
+    memory_waits: int = 0  # Jobs that waited for memory.
+    evictions: int = 0
+    evictions_charged: Cost = field(default_factory=Cost)
+    # Reruns after a hard cut: on HTCondor, and in the history of release 0.1.0.
     rescues: int = 0
     rescues_failed_again: int = 0
     failed_unrescued: int = 0
@@ -61,6 +71,10 @@ class Job:
 
     tag: Tag  # As it last stood.
     attempts: list[Run]
+
+    @property
+    def was_evicted(self) -> bool:
+        return any((tag := find_tag(run.tag)) and tag.state is TagState.EVICTED for run in self.attempts)
 
 
 def finished_jobs(runs: Iterable[Run]) -> list[Job]:
@@ -78,7 +92,13 @@ def finished_jobs(runs: Iterable[Run]) -> list[Job]:
     ]
 
 
-def tally(jobs: Iterable[Job], arms: Mapping[str, str], site: Site) -> Tally:
+def tally(
+    jobs: Iterable[Job],
+    arms: Mapping[str, str],
+    audited: Mapping[tuple[str, str], Collection[Action]],
+    site: Site,
+) -> Tally:
+    """`arms` is by decision id, and `audited` by decision id and job id."""
     total = Tally()
     for job in jobs:
         arm = {ENFORCED: total.enforced, CONTROL: total.control}.get(arms.get(job.tag.decision_id, ""))
@@ -87,7 +107,8 @@ def tally(jobs: Iterable[Job], arms: Mapping[str, str], site: Site) -> Tally:
             arm.jobs += 1
             arm.failed += failed
             arm.wait_seconds += _wait_seconds(job.attempts)
-        _count_cut(job, failed, site, total)
+        actions = audited.get((job.tag.decision_id, job.attempts[0].job_id), ())
+        _count_resize(job, failed, actions, site, total)
     return total
 
 
@@ -101,32 +122,51 @@ def _wait_seconds(attempts: list[Run]) -> int:
     return total
 
 
-def _count_cut(job: Job, failed: bool, site: Site, total: Tally) -> None:
+def _count_resize(job: Job, failed: bool, actions: Collection[Action], site: Site, total: Tally) -> None:
     tag, first = job.tag, job.attempts[0]
-    if tag.original is None or not first.requested_memory_bytes:
-        return
-    asked_bytes = tag.original.job_bytes(first.nodes or 1, first.cpus or 1)
-    held = _cost(first, first.provisioned_memory_bytes or first.requested_memory_bytes, site)
-    if tag.state is TagState.RESCUED and len(job.attempts) > 1:
-        total.jobs_cut += 1
+    held_bytes = first.provisioned_memory_bytes or first.requested_memory_bytes
+    if booking := booking_of(first):
+        _count_booking(job, booking, failed, actions, site, total)
+    elif held_bytes and tag.state is TagState.KEPT and tag.original and tag.held != tag.original:  # Raised.
+        total.won.add(_cost(first, tag.original.job_bytes(first.nodes or 1, first.cpus or 1), site))
+        total.won.add(_cost(first, held_bytes, site), -1)
+
+
+def _count_booking(
+    job: Job, booking: Booking, failed: bool, actions: Collection[Action], site: Site, total: Tally
+) -> None:
+    first, overdraft_bytes = job.attempts[0], booking.overdraft_bytes or 0
+    hours = (first.elapsed_seconds or 0) / HOUR
+    total.jobs_cut += 1
+    total.jobs_with_no_peak += booking.overdraft_bytes is None
+    total.jobs_over_booking += overdraft_bytes > 0
+    total.booked_gib_hours += booking.booked_bytes / GIB * hours
+    total.overdraft_gib_hours += overdraft_bytes / GIB * hours
+    total.memory_waits += Action.MEMORY_WAIT in actions
+    held = _cost(first, booking.booked_bytes, site, overdraft_bytes)
+    total.won.add(held, -1)
+    # A run that was lost won nothing, as someone has to run it again.
+    if Action.EVICT in actions or job.was_evicted:
+        total.evictions += 1
+        total.evictions_charged.add(held)
+    elif job.tag.state is TagState.RESCUED and len(job.attempts) > 1:
         total.rescues += 1
         total.rescues_failed_again += failed
         total.rescues_charged.add(held)
-        total.won.add(held, -1)
-    elif tag.is_cut:
-        total.jobs_cut += 1
-        total.failed_unrescued += failed and tag.state is TagState.CUT
-        total.won.add(held, -1)
-        if not failed:  # A cut run that failed won nothing: someone has to run it again.
-            total.won.add(_cost(first, asked_bytes, site))
-    elif tag.state is TagState.KEPT and tag.held != tag.original:  # Raised.
-        total.won.add(held, -1)
-        total.won.add(_cost(first, asked_bytes, site))
+    elif failed and (first.is_from_htcondor or Action.RESCUE_MISSED in actions):
+        total.failed_unrescued += 1
+    else:
+        total.won.add(_cost(first, booking.requested_bytes, site))
 
 
-def _cost(run: Run, memory_bytes: int, site: Site) -> Cost:
-    hours, cpus, gib = (run.elapsed_seconds or 0) / HOUR, run.cpus or 1, memory_bytes / GIB
-    cost = Cost(gib * hours, cpus * hours, None, None)
+def _cost(run: Run, booked_bytes: int, site: Site, overdraft_bytes: int = 0) -> Cost:
+    """A run holds its overdraft too, but is billed for its booking alone."""
+    hours, cpus, memory_bytes = (
+        (run.elapsed_seconds or 0) / HOUR,
+        run.cpus or 1,
+        booked_bytes + overdraft_bytes,
+    )
+    cost = Cost(memory_bytes / GIB * hours, cpus * hours, None, None)
     if partition := site.partitions.get(run.partition or ""):
         if partition.largest_node_bytes and partition.largest_node_cpus:
             # A job keeps others off a node by whichever it takes the larger share of.
@@ -134,7 +174,7 @@ def _cost(run: Run, memory_bytes: int, site: Site) -> Cost:
             cost.node_hours = share * hours
         bills = (
             cpus * partition.billing_per_cpu,
-            gib * partition.billing_per_gib,
+            booked_bytes / GIB * partition.billing_per_gib,
             (run.gpus or 0) * partition.billing_per_gpu,
         )
         cost.billing_hours = (max(bills) if site.billing_is_max else sum(bills)) * hours

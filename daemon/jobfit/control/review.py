@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from jobfit.control.outcomes import Job, Tally, finished_jobs, tally
 from jobfit.control.usage import Usage, usage_by, usage_of
+from jobfit.records.change import Action
 from jobfit.records.run import Run
 from jobfit.records.site import Site
+from jobfit.store.audit import actions_by_job
 from jobfit.store.database import Store
 from jobfit.store.decisions import arms_of, claimed_by, recover_tags
 from jobfit.store.runs import RunFilter, find_runs
@@ -21,6 +23,7 @@ class Review:
     """The groups are by field, and then by the field's value."""
 
     total: Tally
+    peaks_include_cache: bool
     tallies: dict[str, dict[str, Tally]]
     usage: Usage
     usages: dict[str, dict[str, Usage]]
@@ -32,6 +35,7 @@ def review(store: Store, wanted: RunFilter, read_site: Callable[[], Site]) -> Re
     recover_tags(store, wanted.clusters, runs)
     jobs = finished_jobs(runs)
     arms = arms_of(store, {job.tag.decision_id for job in jobs})
+    audited = actions_by_job(store, (Action.EVICT, Action.MEMORY_WAIT, Action.RESCUE_MISSED))
     predicted_joules = _predicted_joules(store, wanted.clusters, runs)
     site = read_site() if jobs else Site()
 
@@ -39,10 +43,11 @@ def review(store: Store, wanted: RunFilter, read_site: Callable[[], Site]) -> Re
         groups: defaultdict[str, list[Job]] = defaultdict(list)
         for job in jobs:
             groups[getattr(job.attempts[0], field) or ""].append(job)
-        return {name: tally(members, arms, site) for name, members in sorted(groups.items())}
+        return {name: tally(members, arms, audited, site) for name, members in sorted(groups.items())}
 
     return Review(
-        total=tally(jobs, arms, site),
+        total=tally(jobs, arms, audited, site),
+        peaks_include_cache=site.peaks_include_cache,
         tallies={field: tallies_by(field) for field in _GROUPED_BY},
         usage=usage_of(runs, predicted_joules),
         usages={field: usage_by(field, runs, predicted_joules) for field in _GROUPED_BY},

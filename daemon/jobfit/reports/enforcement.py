@@ -1,16 +1,17 @@
 """The part of `jobfit report` on what enforcing has won and cost."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from jobfit.control.outcomes import Arm, Tally
 from jobfit.reports.rendering.table import table_by_name
-from jobfit.reports.rendering.wording import UNKNOWN, counted
+from jobfit.reports.rendering.wording import UNKNOWN, counted, percent
 from jobfit.units import show_seconds
 
 _HEADINGS = (
-    ("jobs", "won", "won", "won", "", "charged", "charged", "mean wait", "failed"),
-    ("cut", "GiB-h", "node-h", "billing-h", "rescues", "core-h", "billing-h", "(control)", "(control)"),
+    ("jobs", "won", "won", "won", "over", "", "runs", "mean wait", "failed"),
+    ("booked", "GiB-h", "node-h", "billing-h", "booking", "waited", "lost", "(control)", "(control)"),
 )
 _NORMAL_95 = 1.96
 
@@ -31,34 +32,60 @@ def _arm_object(arm: Arm) -> dict[str, object]:
     return {"jobs": arm.jobs, "failure_rate": arm.failure_rate, "mean_wait_seconds": arm.mean_wait_seconds}
 
 
-def enforcement_lines(total: Tally, groups: dict[str, dict[str, Tally]]) -> list[str]:
+def enforcement_lines(
+    total: Tally, groups: dict[str, dict[str, Tally]], peaks_include_cache: bool
+) -> list[str]:
     if not total.jobs_cut and not total.enforced.jobs:
         return ["No job has ended under enforce mode. `jobfit replay` shows what enforcing would win."]
-    lines = _summary(total)
+    lines = [*_booking_lines(total, peaks_include_cache), *_rerun_lines(total), *_control_lines(total)]
     for field, tallies in groups.items():
         ranked = sorted(tallies.items(), key=lambda item: -item[1].won.memory_gib_hours)
         lines += ["", *table_by_name(field, _HEADINGS, {name: _cells(tally) for name, tally in ranked})]
     return lines
 
 
-def _summary(total: Tally) -> list[str]:
-    won, charged, enforced, control = total.won, total.rescues_charged, total.enforced, total.control
-    lines = [
-        f"Cut {counted(total.jobs_cut, 'job')}. Won back, less the rescues: "
+def _booking_lines(total: Tally, peaks_include_cache: bool) -> Iterator[str]:
+    won = total.won
+    yield (
+        f"Booked {counted(total.jobs_cut, 'job')} below the request. Won back: "
         f"{_amount(won.memory_gib_hours)} GiB-hours, {_amount(won.node_hours)} node-hours, "
-        f"{_amount(won.billing_hours)} billing-hours.",
-        f"Rescued {total.rescues:,}, of which {total.rescues_failed_again:,} failed again uncut. "
-        f"Their lost runs were charged {_amount(charged.core_hours)} core-hours.",
-    ]
+        f"{_amount(won.billing_hours)} billing-hours."
+    )
+    if not total.jobs_cut:
+        return
+    overdraft = f"Over booking: {counted(total.jobs_over_booking, 'job')}."
+    if total.jobs_over_booking and total.booked_gib_hours:
+        share = percent(total.overdraft_gib_hours / total.booked_gib_hours, 1)
+        overdraft += f" Overdraft: {_amount(total.overdraft_gib_hours)} GiB-hours, {share} of those booked."
+        if peaks_include_cache:
+            overdraft += " Peaks here count page cache, so the truth is lower."
+    if total.jobs_with_no_peak:
+        overdraft += f" No peak is known for {counted(total.jobs_with_no_peak, 'job')}."
+    yield overdraft
+    shortages = f"Waited for memory: {counted(total.memory_waits, 'job')}. Evicted: {total.evictions:,}"
+    if total.evictions:
+        shortages += f", at a loss of {_amount(total.evictions_charged.core_hours)} core-hours"
+    yield f"{shortages}."
+
+
+def _rerun_lines(total: Tally) -> Iterator[str]:
+    if total.rescues:
+        yield (
+            f"Rerun after a hard cut: {total.rescues:,}, of which {total.rescues_failed_again:,} failed "
+            f"again. Their lost runs were charged {_amount(total.rescues_charged.core_hours)} core-hours."
+        )
     if total.failed_unrescued:
-        lines.append(f"{total.failed_unrescued:,} cut jobs failed and were NOT rerun: see `jobfit audit`.")
+        yield f"{counted(total.failed_unrescued, 'cut job')} failed and got NO rerun: see `jobfit audit`."
+
+
+def _control_lines(total: Tally) -> list[str]:
+    enforced, control = total.enforced, total.control
     if not control.jobs or not enforced.jobs:
-        return [*lines, "There is no control group to compare with: set policy.enforce_share below 1."]
+        return ["There is no control group to compare with: set policy.enforce_share below 1."]
     # The normal approximation, with one success and one failure added so that it holds for small counts.
     rates = [((arm.failed + 1) / (arm.jobs + 2), arm.jobs + 2) for arm in (enforced, control)]
     margin = _NORMAL_95 * math.sqrt(sum(rate * (1 - rate) / count for rate, count in rates))
     return [
-        *lines,
         _arm_line(enforced, "enforced job"),
         _arm_line(control, "control job"),
         f"Failure rates less than {margin * 100:.1f} points apart may be chance.",
@@ -70,12 +97,11 @@ def _arm_line(arm: Arm, noun: str) -> str:
 
 
 def _cells(tally: Tally) -> list[str]:
-    won, charged = tally.won, tally.rescues_charged
+    won, lost_runs = tally.won, tally.evictions + tally.rescues + tally.failed_unrescued
     return [
         f"{tally.jobs_cut:,}",
         *map(_amount, (won.memory_gib_hours, won.node_hours, won.billing_hours)),
-        f"{tally.rescues:,}",
-        *map(_amount, (charged.core_hours, charged.billing_hours)),
+        *(f"{count:,}" for count in (tally.jobs_over_booking, tally.memory_waits, lost_runs)),
         f"{_wait(tally.enforced)} ({_wait(tally.control)})",
         f"{_failed(tally.enforced)} ({_failed(tally.control)})",
     ]

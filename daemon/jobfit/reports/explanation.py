@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
+from jobfit.control.booking import booking_of
 from jobfit.records.change import Action, Change
 from jobfit.records.decision import Decision, Mode, Precedent, Reason
 from jobfit.records.run import Run
 from jobfit.reports.rendering.wording import counted, show_energy, show_memory, show_profile, show_time
-from jobfit.tag import find_tag
+from jobfit.tag import TagState, find_tag
 from jobfit.units import printable, show_bytes, show_seconds
 
-_MOST_RUNS_LISTED = 20  # An array may have thousands.
+_MAX_RUNS_LISTED = 20  # An array may have thousands.
 _ACTION_WORDS = {
     Action.FIT: "fitted at submit",
     Action.REFIT: "re-fitted while it waited",
@@ -54,7 +55,7 @@ def explanation_lines(
             f"  {show_time(change.time)}  {change.job_id}  {describe_change(change)}" for change in changes
         ]
     if ended := [run for run in runs if run.end_time]:
-        lines += ["", "How it went:", *(f"  {_describe_run(run)}" for run in ended[-_MOST_RUNS_LISTED:])]
+        lines += ["", "How it went:", *(f"  {_describe_ending(run)}" for run in ended[-_MAX_RUNS_LISTED:])]
     return [printable(line) for line in lines]
 
 
@@ -99,12 +100,17 @@ def _decision_lines(decision: Decision) -> Iterator[str]:
     yield from _reason_lines("advice", decision.advice)
     yield from _reason_lines("exempt", decision.exemptions)
     if decision.mode is Mode.ENFORCE:
-        yield from _reason_lines("on hold", decision.holds)
+        yield from _reason_lines("paused", decision.holds)
 
 
 def _memory_verdict(decision: Decision) -> str:
-    if decision.resize:
-        return f"set to {show_memory(decision.resize)}"
+    asked, resize = decision.request.memory, decision.resize
+    if asked and resize:
+        if resize.unit_bytes > asked.unit_bytes:
+            return f"raised to {show_memory(resize)}"
+        if decision.is_booking:
+            return f"booked {show_memory(resize)}; the job may still use all its {show_memory(asked)}"
+        return f"cut to {show_memory(resize)}; if it fails, it is rerun as requested"
     if decision.grant is None:
         return "left as requested"
     verdict = f"left as requested, though {show_memory(decision.grant)} should do"
@@ -115,6 +121,19 @@ def _memory_verdict(decision: Decision) -> str:
 
 def _reason_lines(label: str, reasons: tuple[Reason, ...]) -> Iterator[str]:
     return (f"  {label:<8} {reason.text} [{reason.rule}]" for reason in reasons)
+
+
+def _describe_ending(run: Run) -> str:
+    parts = [_describe_run(run)]
+    if booking := booking_of(run):
+        booked = show_bytes(booking.booked_bytes)
+        if booking.overdraft_bytes:
+            parts.append(f"{show_bytes(booking.overdraft_bytes)} over its booking of {booked}")
+        else:
+            parts.append(f"booked {booked}" if booking.overdraft_bytes is None else f"within its {booked}")
+    if (tag := find_tag(run.tag)) and tag.state is TagState.EVICTED:
+        parts.append("evicted")
+    return "; ".join(parts)
 
 
 def _describe_run(run: Precedent | Run) -> str:

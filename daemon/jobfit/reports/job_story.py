@@ -1,11 +1,12 @@
 """All that the store holds of one job's decisions, for `jobfit explain`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from jobfit.control.booking import booking_of
 from jobfit.errors import JobfitError
 from jobfit.records.change import Change
 from jobfit.records.decision import Decision
@@ -13,7 +14,7 @@ from jobfit.records.run import Run
 from jobfit.reports.explanation import explanation_lines
 from jobfit.store.audit import changes_of
 from jobfit.store.database import Store
-from jobfit.store.decisions import claimed_by, decisions_of
+from jobfit.store.decisions import claimed_by, decisions_of, recover_tags
 from jobfit.store.runs import RunFilter, find_runs
 
 
@@ -28,8 +29,18 @@ class Story:
         return explanation_lines(self.job_id, self.decisions, self.changes, self.runs)
 
     def as_object(self) -> Any:
+        bookings = [
+            {"job_id": run.job_id, "state": run.state, **asdict(booking)}
+            for run in self.runs
+            if run.has_ended and (booking := booking_of(run))
+        ]
         return to_jsonable_python(
-            {"job_id": self.job_id, "decisions": self.decisions, "changes": self.changes}
+            {
+                "job_id": self.job_id,
+                "decisions": self.decisions,
+                "changes": self.changes,
+                "bookings": bookings,
+            }
         )
 
 
@@ -62,4 +73,5 @@ def find_story(
     runs = [
         run for run in runs if not run.is_from_htcondor or run.partition == decisions[0].request.partition
     ]
+    recover_tags(store, clusters, runs)
     return Story(job_id, decisions, changes, runs)

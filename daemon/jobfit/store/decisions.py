@@ -10,8 +10,8 @@ from jobfit.policy.tagging import tag_for
 from jobfit.records.change import Action, Change
 from jobfit.records.decision import Decision, Mode
 from jobfit.records.request import Memory
-from jobfit.records.run import Run
-from jobfit.store.audit import add_change, was_rescued
+from jobfit.records.run import Run, State
+from jobfit.store.audit import add_change, was_evicted, was_rescued
 from jobfit.store.database import Store
 from jobfit.store.lists import is_one_of
 from jobfit.tag import TagState
@@ -119,6 +119,12 @@ def recover_tags(store: Store, clusters: Collection[str], runs: list[Run]) -> No
         tag = tag_for(replace(decision, resize=held))
         if not tag.is_cut and was_rescued(store, tag.decision_id, run.job_id):
             tag = tag.restored(TagState.RESCUED)
+        elif (
+            tag.is_cut
+            and run.state is not State.COMPLETED
+            and was_evicted(store, tag.decision_id, run.job_id)
+        ):
+            tag = replace(tag, state=TagState.EVICTED)
         run.tag = str(tag)
 
 

@@ -33,7 +33,7 @@ def report(filters: _LastMonth, storage: StoreOptions, as_json: JsonOption = Fal
         usage = usage_object(found.usage, found.usages)
         print_json({**enforcement_object(found.total, found.tallies), "usage": usage})
     else:
-        print_lines(enforcement_lines(found.total, found.tallies))
+        print_lines(enforcement_lines(found.total, found.tallies, found.peaks_include_cache))
         print_lines(usage_lines(found.usage, found.usages))
 
 

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+from jobfit.control.booking import booking_of
 from jobfit.records.decision import Decision
 from jobfit.records.run import Run
 from jobfit.server.messages import NodesRead, TaskReport
@@ -33,6 +34,10 @@ class Activity:
     passed_through: Counter[str] = field(default_factory=Counter)
     job_changes: Counter[str] = field(default_factory=Counter)
     ended_jobs: Counter[str] = field(default_factory=lambda: Counter(true=0, false=0))  # By being tagged.
+    booked_runs: Counter[str] = field(default_factory=lambda: Counter(within=0, over=0, unknown=0))
+    booked_byte_seconds: Counter[str] = field(
+        default_factory=lambda: Counter(requested=0, booked=0, overdraft=0)
+    )
     dropped_messages: int = 0
     worker_restarts: int = 0
     nodes: NodesRead | None = None  # Only on Slurm.
@@ -46,6 +51,15 @@ class Activity:
     def count_ended(self, run: Run) -> None:
         if (run.submit_time or 0) >= self.start_time:  # An import says nothing about the plugin.
             self.ended_jobs["true" if run.tag else "false"] += 1
+        if (run.end_time or 0) >= self.start_time and run.start_time and (booking := booking_of(run)):
+            overdraft_bytes, seconds = booking.overdraft_bytes, run.trusted_elapsed_seconds or 0
+            peak = "unknown" if overdraft_bytes is None else "over" if overdraft_bytes else "within"
+            self.booked_runs[peak] += 1
+            self.booked_byte_seconds.update(
+                requested=booking.requested_bytes * seconds,
+                booked=booking.booked_bytes * seconds,
+                overdraft=(overdraft_bytes or 0) * seconds,
+            )
 
     def note(self, report: TaskReport) -> None:
         health = self.tasks.setdefault(report.name, TaskHealth())

@@ -19,9 +19,10 @@ from jobfit.errors import JobfitError
 from jobfit.records.change import Action
 from jobfit.server.daemon.activity import Activity
 from jobfit.server.daemon.host import EngineHost
-from jobfit.server.daemon.status import status_of
+from jobfit.server.daemon.status import enforces, status_of
 from jobfit.server.figures import Figure
 from jobfit.settings.values import split_address
+from jobfit.v1.admin_pb2 import Nodes
 
 _FIT_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.25)
 
@@ -67,12 +68,31 @@ class Metrics(Collector):
             "ready", "1 when the history is learned and this daemon is the one acting.", status.ready
         )
         yield _gauge("paused", "1 while an admin has paused changes.", status.paused)
+        is_enforcing = enforces(self._host.settings.policy)
+        yield _gauge("enforcing", "1 if any partition, account or user is in enforce mode.", is_enforcing)
         yield _gauge(
-            "holds", "Stops on cutting that are in force.", Counter(h.rule for h in status.holds), "rule"
+            "holds", "Stops on booking that are in force.", Counter(h.rule for h in status.holds), "rule"
         )
-        yield _gauge("risk_budget_ratio", "The share of jobs that may be cut too far.", status.risk_budget)
+        yield _gauge(
+            "risk_budget_ratio", "The share of jobs that may outgrow their booking.", status.risk_budget
+        )
         if status.HasField("recent_risk"):
-            yield _gauge("recent_risk_ratio", "The share of recent jobs cut too far.", status.recent_risk)
+            yield _gauge(
+                "recent_risk_ratio",
+                "The share of recent jobs that outgrew their booking.",
+                status.recent_risk,
+            )
+        yield _gauge(
+            "eviction_budget_ratio", "The share of runs that may be evicted.", status.eviction_budget
+        )
+        if status.HasField("recent_evictions"):
+            yield _gauge(
+                "recent_evictions_ratio",
+                "The share of recent runs that were evicted.",
+                status.recent_evictions,
+            )
+        if status.HasField("nodes"):
+            yield from _node_metrics(status.nodes)
         if status.HasField("model_trained_time"):
             yield _gauge(
                 "model_timestamp_seconds", "When the models were trained.", status.model_trained_time
@@ -83,7 +103,7 @@ class Metrics(Collector):
 
         yield _counter("submissions", "Submissions received from the plugin.", activity.submissions)
         yield _counter("decisions", "Submissions decided.", activity.decisions, "mode", "outcome")
-        yield _counter("exemptions", "Rules that forbade a cut.", activity.exemptions, "rule")
+        yield _counter("exemptions", "Rules by which a job kept its request.", activity.exemptions, "rule")
         yield _counter(
             "passed_through", "Submissions let through undecided.", activity.passed_through, "cause"
         )
@@ -92,6 +112,18 @@ class Metrics(Collector):
             "Ended jobs that were submitted since the daemon started.",
             activity.ended_jobs,
             "tagged",
+        )
+        yield _counter(
+            "booked_runs",
+            "Ended runs that were booked below their request, by their peak.",
+            activity.booked_runs,
+            "peak",
+        )
+        yield _counter(
+            "booked_run_byte_seconds",
+            "The memory that those runs requested, booked and overdrew, times their runtime.",
+            activity.booked_byte_seconds,
+            "kind",
         )
         changes = {action: activity.job_changes[action] for action in Action}
         yield _counter("job_changes", "Entries written to the audit log.", changes, "action")
@@ -113,6 +145,21 @@ class Metrics(Collector):
         for figure in self._figures():
             make = _counter if figure.is_counter else _gauge
             yield make(figure.name, figure.meaning, figure.values, *figure.labels)
+
+
+def _node_metrics(nodes: Nodes) -> Iterator[Metric]:
+    agents = {
+        "live": nodes.live_agents,
+        "dead": nodes.dead_agents,
+        "faulty": nodes.faulty_agents,
+        "none": nodes.without_agent,
+    }
+    yield _gauge("nodes", "Slurm's nodes, by the state of their agent.", agents, "agent")
+    yield _gauge("closed_nodes", "Nodes that take no new jobs, as a shortage nears.", nodes.closed)
+    yield _gauge("overdraft_bytes", "What running jobs use above their bookings.", nodes.overdraft_bytes)
+    yield _gauge(
+        "jobs_waiting_for_memory", "Overdrawn jobs that wait for memory.", nodes.jobs_waiting_for_memory
+    )
 
 
 def _gauge(name: str, meaning: str, values: float | Mapping[Any, float], *labels: str) -> Metric:
