@@ -213,6 +213,3 @@ class Daemon:
     def _flush(self) -> None:
         if self._link:
             self._link.flush()
-
-    def _look_at_queue(self) -> None:
-        self._send(messages.LookAtQueue())
