@@ -9,12 +9,14 @@ from jobfit.units import MIB, printable, show_bytes, show_seconds
 _PRINCIPLE = (
     "A task first gets the memory that jobfit fitted. If it fails, its retry gets what was asked before."
 )
+_WHEN = "It is not needed where jobfit enforces on Slurm: there a task is booked so, and keeps its request."
 
 
 def nextflow_config(steps: Sequence[StepAdvice]) -> str:
     lines = [
         "// Use with: nextflow run PIPELINE -c THIS_FILE",
         f"// {_PRINCIPLE}",
+        f"// {_WHEN}",
         "// For these processes it replaces the pipeline's own errorStrategy and maxRetries.",
         "process {",
     ]
@@ -37,6 +39,7 @@ def snakemake_profile(steps: Sequence[StepAdvice]) -> str:
     lines = [
         "# Save as FOLDER/config.yaml, and use with: snakemake --workflow-profile FOLDER",
         f"# {_PRINCIPLE}",
+        f"# {_WHEN}",
     ]
     fitted = [step for step in steps if step.attempts]
     lines.append(f"retries: {max((len(step.attempts) - 1 for step in fitted), default=0)}")

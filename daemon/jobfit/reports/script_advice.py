@@ -35,6 +35,9 @@ def script_advice_lines(request: FitRequest, response: FitResponse) -> list[str]
     if options and decision.requested_memory_bytes:
         sizes = show_bytes(decision.memory_bytes), show_bytes(decision.requested_memory_bytes)
         notes.append("memory: {} in all, in place of {}".format(*sizes))
+        is_lower = decision.memory_bytes < decision.requested_memory_bytes
+        if is_lower and decision.applied and decision.is_booking:
+            notes.append("jobfit books only this much anyway. Asking for it makes it the job's limit too.")
     if response.profile:
         notes.append(f"profile: {show_profile(response.profile, decision.profile_confidence)}")
     if decision.estimate_seconds:

@@ -10,6 +10,6 @@ app = CommandApp()
 
 @app.command()
 def pause(daemon: DaemonOptions, as_json: JsonOption = False) -> None:
-    """Stop cutting and re-fitting. Jobs already cut stay so; `jobfit undo` restores them."""
+    """Stop booking and re-fitting. Jobs already booked stay so; `jobfit undo` restores them."""
     with daemon.connect() as client:
         print_status(client.set_paused(True), as_json)

@@ -10,6 +10,6 @@ app = CommandApp()
 
 @app.command()
 def resume(daemon: DaemonOptions, as_json: JsonOption = False) -> None:
-    """Start cutting and re-fitting again. This also clears the stops that the daemon set itself."""
+    """Start booking and re-fitting again. This also clears the stops that the daemon set itself."""
     with daemon.connect() as client:
         print_status(client.set_paused(False), as_json)

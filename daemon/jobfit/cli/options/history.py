@@ -40,7 +40,7 @@ RiskBudgetOption = Annotated[
     typer.Option(
         "--risk-budget",
         metavar="SHARE",
-        help="The share of jobs that may be cut too far: 0.5% or 0.005. Overrides sizing.risk_budget.",
+        help="The share of jobs that may outgrow their booking: 0.5% or 0.005. Overrides sizing.risk_budget.",
     ),
 ]
 
