@@ -20,6 +20,10 @@ _SETUP = "Run `jobfit-agent setup --apply` on the node."
 FAULTS = {
     "cgroup_v1": ("it limits memory by cgroup v1", "Boot it with cgroup v2."),
     "hard_limit": ("its cgroup.conf makes the booking a hard limit", _SETUP),
+    "swap_only": (
+        "it limits swap and not RAM, which makes the booking a hard limit",
+        "Set ConstrainRAMSpace=yes.",
+    ),
     "old_slurmd": ("its slurmd has not read the new cgroup.conf", "Restart slurmd on the node."),
     "no_cgroups": ("the cgroups of its jobs cannot be found or written", "See the agent's log on the node."),
     "no_task_prolog": (

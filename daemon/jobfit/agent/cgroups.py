@@ -1,0 +1,221 @@
+"""Jobs under cgroup v2: SCOPE/JOB/step_STEP/user holds the user's processes.
+
+Slurm writes the job's limits again at each step's start, with the allocation as memory.high. Each write is
+answered with the limits of the request. Only `user` is ever slowed or killed, as slurmstepd lives beside it.
+"""
+
+import contextlib
+import errno
+import os
+import re
+import signal
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from jobfit.agent import inotify
+from jobfit.agent.config import CgroupRules, Limits
+from jobfit.agent.controller import NodeFacts
+from jobfit.agent.jobs import Job, JobFiles, Step
+from jobfit.agent.kernel import count_in, read_file
+from jobfit.units import MIB
+
+SCOPE_OWNER = ""  # Of the watch for new jobs.
+
+_JOB_FOLDER = re.compile(r"job_(\d+)|(s[0-9A-Z]{13})")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+# The kernel slows a cgroup by how far it is over memory.high, and most from a fifth over.
+_WAITING_SHARE = 0.8
+_MIN_HIGH_BYTES = 8 * MIB
+_RECLAIM_SECONDS = 0.01
+_KILL_SECONDS = 1.0
+
+
+class Cgroups:
+    is_held_by_kernel = True
+
+    def __init__(self, node: str, rules: CgroupRules, facts: NodeFacts, files: JobFiles) -> None:
+        self.watches = inotify.Watches()
+        self.scope: Path | None = None
+        # Whether the latest job came with lifted limits, which shows what slurmd has read. None before any.
+        self.is_slurmd_lifted: bool | None = None
+        self.unlifted_time = 0.0  # When one last did not.
+        self._node = node
+        self._rules = rules
+        self._facts = facts
+        self._files = files
+        self._scope_inode = 0
+        self._folders: dict[str, str] = {}
+        signal.signal(signal.SIGALRM, lambda *_: None)
+
+    def find_jobs(self) -> dict[str, int]:
+        self._find_scope()
+        found = {}
+        for entry in os.scandir(self.scope) if self.scope else ():
+            if match := _JOB_FOLDER.fullmatch(entry.name):
+                name = match[1] or match[2]
+                found[name], self._folders[name] = entry.inode(), entry.path
+        return found
+
+    def _find_scope(self) -> None:
+        """slurmd makes it, perhaps after we have started, and perhaps again."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.scope and self.scope.stat().st_ino == self._scope_inode:
+                return
+        self.watches.remove(SCOPE_OWNER)
+        names = (f"{self._node}_slurmstepd.scope", "slurmstepd.scope")
+        self.scope = next(
+            (path for name in names for path in self._rules.mount.glob(f"*.slice/{name}")), None
+        )
+        if self.scope:
+            self._scope_inode = self.scope.stat().st_ino
+            self.watches.add(self.scope, inotify.CREATED, SCOPE_OWNER)
+
+    def locate(self, pid: int) -> tuple[str, str] | None:
+        self._find_scope()
+        relative = os.fsdecode(read_file(f"/proc/{pid}/cgroup")).rpartition("0::/")[2].strip()
+        path = self._rules.mount / relative
+        if self.scope is None or not path.is_relative_to(self.scope):
+            return None
+        job, step, part, *_ = (*path.relative_to(self.scope).parts, "", "", "")
+        match = _JOB_FOLDER.fullmatch(job)
+        return (match[1] or match[2], step.removeprefix("step_")) if match and part == "user" else None
+
+    def has_batch_step(self, job: Job) -> bool:
+        return "batch" in dict(self._steps(job))
+
+    def apply(self, job: Job) -> bool:
+        folder = self._folders[job.name]
+        self.watches.add(Path(folder), inotify.CREATED, job.name)
+        self.watches.add(Path(folder, "memory.high"), inotify.WRITTEN, job.name)
+        steps = dict(self._steps(job))
+        if "extern" in steps:
+            with contextlib.suppress(FileNotFoundError):  # An ssh session is adopted by a write to this.
+                adopted = Path(steps["extern"], "task_special/cgroup.procs")
+                self.watches.add(adopted, inotify.WRITTEN, job.name)
+        is_settled = self._read_allocations(job, folder, steps)
+        is_known = job.booked_bytes and (job.is_claimed or job.is_confirmed)
+        if not is_known or job.is_evicted or (job.has_own_limits and job.booking is None):
+            return is_settled
+        _set_limits(folder, self._limits(job.request_bytes))
+        cap = min(filter(None, (job.allowance_bytes, job.unconfirmed_bytes)), default=None)
+        room = cap and cap - _used_bytes(folder)
+        for name, step in job.steps.items():
+            with _unless_gone():
+                limits = self._limits(job.step_request_bytes(step))
+                if room is not None:
+                    used = _used_bytes(steps[name])
+                    high = int(_WAITING_SHARE * used) if job.is_waiting else used + room
+                    limits = replace(limits, high_bytes=min(limits.high_bytes, max(_MIN_HIGH_BYTES, high)))
+                _set_limits(steps[name], limits)
+        return is_settled
+
+    def _read_allocations(self, job: Job, folder: str, steps: dict[str, str]) -> bool:
+        """Notes what Slurm has written, before it is written over. False while more is to come."""
+        before = (job.booked_bytes, list(job.steps))
+        high = _read_limit(f"{folder}/memory.high")
+        if high and not job.booked_bytes:
+            lifted_bytes = min(100 * high, self._rules.max_ram_bytes(self._facts.real_bytes))
+            self.is_slurmd_lifted = (
+                _read_limit(f"{folder}/memory.max") or lifted_bytes
+            ) > 0.99 * lifted_bytes
+            job.booked_bytes, job.has_own_limits = high, not self.is_slurmd_lifted
+            if job.has_own_limits:
+                self.unlifted_time = Path(folder).stat().st_ctime
+        elif high and high < min(job.booked_bytes, _in_pages(self._limits(job.booked_bytes).high_bytes)):
+            # From Slurm 26.05 its owner can shrink a running job, and that stands.
+            job.booked_bytes, job.booking = high, None
+            job.steps = {name: Step(min(high, step.allocated_bytes)) for name, step in job.steps.items()}
+        job.steps = {name: step for name, step in job.steps.items() if name in steps}
+        for name in steps.keys() - job.steps.keys():
+            with _unless_gone():
+                if high := _read_limit(f"{steps[name]}/memory.high"):
+                    job.steps[name] = Step(high)
+        if (job.booked_bytes, list(job.steps)) != before:
+            self._files.save(job)
+        return bool(steps) and len(job.steps) == len(steps)
+
+    def _limits(self, size_bytes: int) -> Limits:
+        return self._rules.limits(size_bytes, self._facts.real_bytes, self._facts.swap_counts_ram)
+
+    def _steps(self, job: Job) -> Iterator[tuple[str, str]]:
+        for entry in os.scandir(self._folders[job.name]):
+            if entry.name.startswith("step_"):
+                yield entry.name.removeprefix("step_"), f"{entry.path}/user"
+
+    def used_bytes(self, job: Job) -> int:
+        return _used_bytes(self._folders[job.name])
+
+    def pids(self, job: Job) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for name, user in self._steps(job):
+            for folder, _, _ in os.walk(user):
+                with _unless_gone():
+                    found.setdefault(name, []).extend(
+                        map(int, Path(folder, "cgroup.procs").read_bytes().split())
+                    )
+        return found
+
+    def was_killed_by_kernel(self, job: Job) -> bool:
+        events = read_file(f"{self._folders[job.name]}/memory.events")
+        return count_in(events, b"oom_kill ") > 0 and count_in(events, b"oom ") == 0
+
+    def kill(self, job: Job) -> None:
+        """By the kernel's OOM killer, since Slurm's OUT_OF_MEMORY comes from its count."""
+        # The script goes first, so that it cannot carry on after a step.
+        for _, user in sorted(self._steps(job), key=lambda step: step[0] != "batch"):
+            with contextlib.suppress(FileNotFoundError):
+                _write(f"{user}/memory.swap.max", 0)
+            with _unless_gone():
+                _write(f"{user}/memory.oom.group", 1)
+                _write(f"{user}/memory.max", 0, _KILL_SECONDS)
+
+    def forget(self, job: Job) -> None:
+        self.watches.remove(job.name)
+
+
+def _used_bytes(folder: str) -> int:
+    stat = read_file(f"{folder}/memory.stat")
+    # tmpfs and locked pages are on neither list of file pages, so they count.
+    reclaimable = sum(
+        count_in(stat, key) for key in (b"active_file ", b"inactive_file ", b"slab_reclaimable ")
+    )
+    return max(0, int(read_file(f"{folder}/memory.current")) - reclaimable)
+
+
+def _read_limit(path: str) -> int | None:
+    text = read_file(path)
+    return None if text == b"max\n" else int(text)
+
+
+def _in_pages(size_bytes: int) -> int:
+    return size_bytes - size_bytes % _PAGE_BYTES
+
+
+def _set_limits(folder: str, limits: Limits) -> None:
+    wanted = {"high": limits.high_bytes, "max": limits.max_bytes, "swap.max": limits.swap_bytes}
+    for name, size_bytes in wanted.items():
+        path = f"{folder}/memory.{name}"
+        with contextlib.suppress(FileNotFoundError):  # A kernel may not count swap.
+            if size_bytes is not None and _read_limit(path) != _in_pages(size_bytes):
+                _write(path, size_bytes)
+
+
+def _write(path: str, value: int, seconds: float = _RECLAIM_SECONDS) -> None:
+    """Whoever lowers a limit is made to reclaim down to it, which can take minutes. A signal ends that."""
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
+        os.write(descriptor, b"%d" % value)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENODEV):
+            raise

@@ -1,0 +1,221 @@
+"""Everything that the agent asks of slurmctld, through Slurm's own commands. No job's start waits for it."""
+
+import asyncio
+import contextlib
+import os
+import re
+import secrets
+import shutil
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+
+from jobfit.agent.errors import AgentError
+from jobfit.agent.heartbeat import RESERVATION_PREFIX, Heartbeat, put_heartbeat
+from jobfit.agent.jobs import Booking
+from jobfit.records.request import MemoryKind
+from jobfit.tag import Tag, find_tag
+from jobfit.units import MIB
+
+CLOSED_SECONDS = 180  # A reservation's life, so that a node opens again even with the agent dead.
+
+_COMMAND_SECONDS = 30
+_COMMANDS_AT_ONCE = 4
+_FIELDS = (
+    *("JobID", "ArrayJobID", "ArrayTaskID", "State", "MinMemory", "NumNodes", "tres-alloc", "Requeue"),
+    *("UserID", "TimeLimit", "STDOUT", "STDERR"),
+)
+_FIELD_KEYS = {"admin_comment": "AdminComment", "comment": "Comment"}
+# Each of these would filter or reshape what a command prints.
+_PREFERENCES = ("SQUEUE_", "SCONTROL_", "SINFO_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML")
+_SWAP_WITHOUT_RAM_RELEASE = (23, 2, 6)
+
+
+@dataclass(slots=True)
+class NodeFacts:
+    """What the controller knows of this node. Until it has answered, the kernel's memory stands in."""
+
+    real_bytes: int
+    scheduled_bytes: int
+    swap_counts_ram: bool  # Older releases write RAM and swap together into memory.swap.max.
+    cluster_nodes: int = 1000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobRecord:
+    raw_id: str
+    address: str  # An array's last task has the id of the whole array, so a task goes by ARRAY_TASK.
+    state: str
+    memory_mib: int  # Per node or per CPU.
+    node_bytes: int  # On its average node.
+    nodes: int
+    uid: str
+    has_time_limit: bool
+    may_requeue: bool
+    logs: dict[str, str]  # By scontrol's keys.
+    tag_field: str
+
+    @property
+    def tag(self) -> Tag | None:
+        return find_tag(self.tag_field)
+
+    @property
+    def booking(self) -> Booking | None:
+        """None also where someone else has set its memory since, as that is a new request."""
+        tag = self.tag
+        if not (tag and tag.is_cut and tag.original):
+            return None
+        request_mib = tag.original.unit_bytes // MIB
+        if not 0 < tag.held_unit_bytes // MIB == self.memory_mib < request_mib:
+            return None
+        return Booking(tag.original.kind is MemoryKind.PER_CPU, request_mib, self.memory_mib)
+
+
+@cache
+def _environment() -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
+    return kept | {"SLURM_TIME_FORMAT": "%s", "LC_ALL": "C"}
+
+
+def _scontrol_now(*words: str) -> str:
+    if not shutil.which("scontrol"):
+        raise AgentError("scontrol is not on PATH; add the folder of Slurm's commands to it")
+    try:
+        argv = ["scontrol", *words]
+        return subprocess.run(argv, capture_output=True, text=True, env=_environment(), timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise AgentError(f"cannot run scontrol: {error}") from None
+
+
+def own_node_name() -> str:
+    host = os.uname().nodename.partition(".")[0]
+    return next(iter(_scontrol_now("show", "aliases", host).split()), host)
+
+
+def slurm_release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", _scontrol_now("--version"))[:3]))
+
+
+class Controller:
+    def __init__(self, node: str, tag_field: str, memory_bytes: int) -> None:
+        self.release = slurm_release()
+        self.facts = NodeFacts(memory_bytes, memory_bytes, self.release < _SWAP_WITHOUT_RAM_RELEASE)
+        self._node = node
+        self._tag_field = tag_field
+        self._turns = asyncio.Semaphore(_COMMANDS_AT_ONCE)
+
+    async def run(self, *argv: str) -> str:
+        async with self._turns:
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    *argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    env=_environment() | {"SLURMD_NODENAME": self._node},
+                )
+                try:
+                    printed, complaint = await asyncio.wait_for(process.communicate(), _COMMAND_SECONDS)
+                finally:
+                    if process.returncode is None:
+                        with contextlib.suppress(ProcessLookupError):
+                            process.kill()
+            except OSError as error:  # A time-out is one too.
+                raise AgentError(f"{argv[0]}: {error.strerror or 'no answer'}") from None
+        if process.returncode:
+            raise AgentError(
+                f"{argv[0]}: {' '.join((complaint or printed).decode(errors='replace').split())}"
+            )
+        return os.fsdecode(printed)
+
+    async def job(self, name: str) -> JobRecord | None:
+        """None if the controller has no such job."""
+        # squeue does not quote, but no job can hold a separator that is drawn after it was made.
+        between, after = (f"|{secrets.token_hex(8)}|" for _ in range(2))
+        names = (*_FIELDS, "JobID" if name.isdecimal() else "SLUID")
+        columns = ",".join([*(f"{field}:{between}" for field in names), f"{self._tag_field}:{after}"])
+        options = ("--noheader", "--all", "--local", "--states=all", "--noconvert")
+        try:
+            printed = await self.run("squeue", *options, f"--jobs={name}", f"--Format={columns}")
+        except AgentError as error:
+            if "Invalid job id" in str(error):
+                return None
+            raise
+        rows = (line.split(between) for line in printed.split(f"{after}\n"))
+        return next((_record(row) for row in rows if len(row) == len(names) + 1 and row[-2] == name), None)
+
+    async def update_job(self, record: JobRecord, tag_field: str, *settings: str) -> None:
+        tagging = f"{_FIELD_KEYS[self._tag_field]}={tag_field}"
+        await self.run("scontrol", "update", f"JobId={record.address}", *settings, tagging)
+
+    async def read_node(self) -> str:
+        """Notes its memory, and gives its Comment."""
+        shown = await self.run("scontrol", "show", "node", self._node)
+        sizes = dict(reversed(re.findall(r" (RealMemory|MemSpecLimit)=(\d+)", shown.partition("Reason=")[0])))
+        if "RealMemory" not in sizes:
+            raise AgentError(f"Slurm has no node {self._node}; name this one with --node")
+        self.facts.real_bytes = int(sizes["RealMemory"]) * MIB
+        self.facts.scheduled_bytes = self.facts.real_bytes - int(sizes.get("MemSpecLimit", 0)) * MIB
+        found = re.search(r"^ +Comment=(.*)", shown, re.MULTILINE)
+        return found[1] if found and found[1] != "(null)" else ""
+
+    async def beat(self, heartbeat: Heartbeat | None) -> None:
+        comment = put_heartbeat(await self.read_node(), heartbeat)
+        await self.run("scontrol", "update", f"NodeName={self._node}", f"Comment={comment}")
+
+    async def count_nodes(self) -> None:
+        counts = await self.run("sinfo", "--noheader", "--all", "--local", "--format=%D")
+        self.facts.cluster_nodes = sum(map(int, re.findall(r"\d+", counts)))
+
+    async def slurmd_start_time(self) -> int | None:
+        """None while it does not answer."""
+        try:
+            found = re.search(r"Boot time *= *(\d+)", await self.run("scontrol", "show", "slurmd"))
+        except AgentError:
+            return None
+        return int(found[1]) if found else None
+
+    async def close_node(self) -> None:
+        """By a reservation. A drain would hide the reason of a later one, and could lift another's."""
+        name, end = f"ReservationName={RESERVATION_PREFIX}{self._node}", f"EndTime=now+{CLOSED_SECONDS}"
+        try:
+            what = (f"Nodes={self._node}", "Users=root", "Flags=IGNORE_JOBS,OVERLAP")
+            await self.run("scontrol", "create", "reservation", name, "StartTime=now", end, *what)
+        except AgentError:
+            await self.run("scontrol", "update", name, end)
+
+    async def open_node(self) -> None:
+        try:
+            await self.run("scontrol", "delete", f"ReservationName={RESERVATION_PREFIX}{self._node}")
+        except AgentError as error:
+            if "reservation is invalid" not in str(error):
+                raise
+
+
+def _record(row: list[str]) -> JobRecord:
+    *values, _, tag_field = ("" if value == "(null)" else value for value in row)
+    fields = dict(zip(_FIELDS, values, strict=True))
+    task, nodes = fields["ArrayTaskID"], max(1, _leading_number(fields["NumNodes"]))
+    return JobRecord(
+        raw_id=fields["JobID"],
+        address=f"{fields['ArrayJobID']}_{task}" if task.isdecimal() else fields["JobID"],
+        state=fields["State"],
+        memory_mib=_mib(fields["MinMemory"]),
+        node_bytes=_mib(f",{fields['tres-alloc']}".partition(",mem=")[2]) * MIB // nodes,
+        nodes=nodes,
+        uid=fields["UserID"],
+        has_time_limit=fields["TimeLimit"][:1].isdecimal(),
+        may_requeue=fields["Requeue"] != "0",
+        logs={"StdOut": fields["STDOUT"], "StdErr": fields["STDERR"]},
+        tag_field=tag_field,
+    )
+
+
+def _leading_number(text: str) -> int:
+    found = re.match(r"\d+", text)
+    return int(found[0]) if found else 0
+
+
+def _mib(size: str) -> int:
+    found = re.match(r"(\d+\.?\d*)([MGTP]?)", size)
+    return round(float(found[1]) * 1024 ** "MGTP".index(found[2] or "M")) if found else 0

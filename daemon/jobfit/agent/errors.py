@@ -1,0 +1,2 @@
+class AgentError(Exception):
+    """Shown to the admin as one line, with no traceback."""

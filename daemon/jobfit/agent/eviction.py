@@ -1,0 +1,139 @@
+"""Telling the controller and the job's user of a wait for memory, and of an eviction."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import random
+from collections.abc import Callable
+from dataclasses import replace
+
+from jobfit.agent.controller import Controller, JobRecord
+from jobfit.agent.errors import AgentError
+from jobfit.agent.jobs import Enforcer, Job
+from jobfit.tag import TagState, put_tag, put_wait
+from jobfit.units import MIB, MINUTE, show_bytes, show_seconds
+
+log = logging.getLogger(__name__)
+
+_REPORT_SECONDS = 20
+_ANNOUNCE_SECONDS = 15  # The memory is needed, so a controller that is away is not waited for.
+_NOTICE_SECONDS = 1  # For the controller to pass the notice on to the job's log.
+_BATCH_HOST_SECONDS = 30
+_REQUEUE_SECONDS = 300
+_STDERR_UPDATE_RELEASE = (24, 11)
+
+
+async def report_wait(job: Job, controller: Controller, save: Callable[[Job], None]) -> None:
+    """Keeps the job's time limit ahead of its wait, and leaves the total in a note after its tag."""
+    while not job.is_evicted:
+        is_over = not job.is_waiting
+        minutes = math.ceil((job.waited_seconds + (0 if is_over else _REPORT_SECONDS)) / MINUTE)
+        try:
+            record = await controller.job(job.name)
+            if record is None or record.state != "RUNNING" or job.is_evicted:
+                return
+            await controller.update_job(
+                record, put_wait(record.tag_field, math.ceil(job.waited_seconds) or 1)
+            )
+            if minutes > job.added_minutes and record.has_time_limit:
+                more = f"TimeLimit+={minutes - job.added_minutes}"
+                await controller.run("scontrol", "update", f"JobId={record.address}", more)
+                job.added_minutes = minutes
+                save(job)
+        except AgentError as error:
+            log.warning("job %s: its wait for memory is not yet added to its time limit: %s", job.name, error)
+            is_over = False
+        if is_over and not job.is_waiting:
+            return
+        for _ in range(_REPORT_SECONDS * 2):
+            was_waiting = job.is_waiting
+            await asyncio.sleep(0.5)
+            if was_waiting and not job.is_waiting:
+                break
+
+
+async def evict(job: Job, used_bytes: int, node: str, controller: Controller, enforcer: Enforcer) -> None:
+    """The job is held still, and is marked before it is killed, as accounting takes the tag at its end."""
+    waited = f", and had waited {show_seconds(job.waited_seconds)}" if job.waited_seconds >= 1 else ""
+    why = (
+        f"jobfit: out of memory: evicted because {node} ran short. The job was using {show_bytes(used_bytes)}"
+        f" against a booking of {show_bytes(job.booked_bytes)}{waited}. That is no fault of the job's:"
+        f" it asked for {show_bytes(job.request_bytes)}, and its next try is booked in full."
+    )
+    log.warning("job %s: %s", job.name, why)
+    record, is_requeued = None, False
+    try:
+        async with asyncio.timeout(_ANNOUNCE_SECONDS):
+            # Many nodes of one job may run short at once, and only the first has to say so.
+            await asyncio.sleep(random.uniform(0, min(5, (job.nodes - 1) / 100)))
+            record = await controller.job(job.name)
+            if record and record.tag and record.tag.state is TagState.EVICTED:
+                record = None
+            elif record:
+                is_requeued = await _announce(job, record, why, controller, enforcer.has_batch_step(job))
+    except (AgentError, OSError) as error:
+        log.warning("job %s: the controller was not told of its eviction: %s", job.name, error or "no answer")
+    try:
+        has_script = enforcer.has_batch_step(job)
+        enforcer.kill(job)
+    except OSError:
+        has_script = True  # It has ended.
+    if record and is_requeued:
+        await _book_in_full(job, controller)
+    elif record and not has_script:
+        # The agent beside its script ends that as out of memory too. With none there, it must still end.
+        await asyncio.sleep(_BATCH_HOST_SECONDS)
+        with contextlib.suppress(AgentError):
+            await controller.run("scancel", "--state=RUNNING", record.address)
+
+
+async def _announce(job: Job, record: JobRecord, why: str, controller: Controller, has_script: bool) -> bool:
+    """True if the job has been requeued."""
+    # First, since the kernel may kill the job at any moment, and its log is then closed.
+    with contextlib.suppress(AgentError):
+        await controller.run("scontrol", "notify", record.raw_id, why)
+    if tag := record.tag:
+        field = put_tag(record.tag_field, replace(tag, state=TagState.EVICTED))
+        waited_seconds = math.ceil(job.waited_seconds)
+        await controller.update_job(record, put_wait(field, waited_seconds) if waited_seconds else field)
+    await asyncio.sleep(_NOTICE_SECONDS)
+    if job.asks_requeue and record.may_requeue:
+        await controller.run("scontrol", "requeue", record.address)
+        return True
+    if not has_script:
+        # The script must not carry on without this node. Its being stopped also alerts the agent beside it.
+        await controller.run("scancel", "--batch", "--signal=STOP", record.address)
+    return False
+
+
+async def _book_in_full(job: Job, controller: Controller) -> None:
+    """Slurm holds a requeued job back for cred_expire, which leaves the time for this."""
+    for _ in range(_REQUEUE_SECONDS):
+        try:
+            record = await controller.job(job.name)
+            if record is None or record.tag is None or record.state in ("CANCELLED", "RUNNING"):
+                return
+            if record.state == "PENDING":
+                await _restore(record, controller)
+                return
+        except AgentError as error:
+            log.warning("job %s: it is requeued, but not yet booked in full: %s", job.name, error)
+        await asyncio.sleep(1)
+
+
+async def _restore(record: JobRecord, controller: Controller) -> None:
+    # The second run gets logs of its own, so that the first's are kept.
+    logs = {key: path for key, path in record.logs.items() if path and not path.startswith("/dev/")}
+    if controller.release < _STDERR_UPDATE_RELEASE or logs.get("StdErr") == logs.get("StdOut"):
+        logs.pop("StdErr", None)
+    renamed = [f"{key}={path.removesuffix('.rerun')}.rerun" for key, path in logs.items()]
+    if renamed:
+        await controller.run("scontrol", "update", f"JobId={record.address}", *renamed)
+    tag, booking = record.tag, record.booking
+    if tag and booking:
+        memory = f"MinMemory{'CPU' if booking.is_per_cpu else 'Node'}={booking.request_mib}"
+        restored = replace(tag, held_unit_bytes=booking.request_mib * MIB, state=TagState.RESCUED)
+        # In its owner's name, since memory that an admin sets is exempt from QOS and association limits.
+        await controller.run("scontrol", f"--uid={record.uid}", "update", f"JobId={record.address}", memory)
+        await controller.update_job(record, put_tag(record.tag_field, restored))

@@ -1,0 +1,77 @@
+"""A child that outlives the agent, and frees the jobs that it was holding if it does not come back.
+
+A restart or an upgrade takes seconds, in which waiting jobs are best left waiting. After that the kernel has
+the last word, and it kills a borrower.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import time
+
+from jobfit.agent.config import NodeConfig
+from jobfit.agent.errors import AgentError
+from jobfit.agent.node import Node
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 20
+
+
+class Pulse:
+    def __init__(self, config: NodeConfig) -> None:
+        self._config = config
+        self._path = config.path("pulse")
+        self._token = secrets.token_hex(8)
+        self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+        self.beat()
+
+    def beat(self) -> None:
+        os.pwrite(self._descriptor, f"{self._token} {time.monotonic():20.3f}".encode(), 0)
+
+    def dismiss(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def start_fallback(self, lock: int) -> None:
+        agent_pid = os.getpid()
+        if os.fork():
+            return
+        try:
+            os.close(lock)
+            os.setsid()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            self._watch(agent_pid)
+        finally:
+            os._exit(0)
+
+    def _watch(self, agent_pid: int) -> None:
+        last, silent_seconds = "", 0
+        while self._path.exists() and (pulse := self._path.read_text()).startswith(self._token):
+            last, silent_seconds = pulse, silent_seconds + 1 if pulse == last else 0
+            if silent_seconds == PATIENCE_SECONDS:
+                log.warning(
+                    "the agent has been silent for %d s, so no job is held any more", PATIENCE_SECONDS
+                )
+                asyncio.run(release(self._config))
+            if silent_seconds >= PATIENCE_SECONDS and os.getppid() != agent_pid:
+                return
+            time.sleep(1)
+
+
+async def release(config: NodeConfig) -> None:
+    """Lets every job use its whole request."""
+    node = Node(config)
+    with contextlib.suppress(AgentError, TimeoutError):
+        await asyncio.wait_for(node.controller.read_node(), 5)
+    running = node.enforcer.find_jobs()
+    for job in node.jobs.values():
+        if running.get(job.name) == job.run_id and job.is_evicted:
+            with contextlib.suppress(OSError):
+                node.enforcer.kill(job)
+        elif running.get(job.name) == job.run_id:
+            job.allowance_bytes, job.unconfirmed_bytes, job.is_waiting = None, None, False
+            node.apply(job)
+            node.files.save(job)

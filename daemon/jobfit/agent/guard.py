@@ -1,0 +1,176 @@
+"""The guard: it looks at the jobs, asks the rule for a shortage, and carries out the plan."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+from jobfit.agent import eviction
+from jobfit.agent.errors import AgentError
+from jobfit.agent.jobs import Job
+from jobfit.agent.kernel import node_memory, read_process
+from jobfit.agent.node import Node
+from jobfit.agent.shortage import JobMemory, NodePlan, plan_node
+from jobfit.agent.tasks import MAX_OOM_SCORE
+from jobfit.tag import TagState
+from jobfit.units import GIB, show_bytes
+
+log = logging.getLogger(__name__)
+
+_MIN_LOOK_SECONDS, _MAX_LOOK_SECONDS = 0.1, 2.0
+_FILL_BYTES_PER_SECOND = 4 * GIB
+_MAX_BUSY_SHARE = 0.05
+# Shares of the kernel's memory: what it needs for itself, and where its OOM killer is near.
+_KERNEL_RESERVE = 0.01
+_KERNEL_LOW = 0.05
+_STOPPED_RECHECK_SECONDS = 10
+_EVICTION_SECONDS = 60  # A process that cannot die must not put off other evictions for ever.
+
+
+class Guard:
+    def __init__(self, node: Node, was_closed: bool) -> None:
+        self.is_closed = was_closed
+        self.overdraft_bytes = 0
+        self.waiting_jobs = 0
+        self._node = node
+        self._look_time = time.monotonic()
+        self._wait_reports: dict[str, asyncio.Task[None]] = {}
+        self._eviction_times: dict[str, float] = {}
+        self._overdrawn: dict[str, int] = {}  # What each used when it last was.
+        self._asked_times: dict[str, float] = {}
+
+    def look(self) -> float:
+        """Gives the seconds until the next look."""
+        node, now, busy_since = self._node, time.monotonic(), time.process_time()
+        passed_seconds, self._look_time = now - self._look_time, now
+        node.find_jobs()
+        usage = self._measure(now, passed_seconds) if any(job.booking for job in node.jobs.values()) else []
+        _, available_bytes = node_memory()
+        used_bytes = sum(each.used_bytes for each in usage)
+        physical_bytes = used_bytes + available_bytes - int(_KERNEL_RESERVE * node.memory_bytes)
+        scheduled_bytes = node.controller.facts.scheduled_bytes
+        plan = plan_node(usage, scheduled_bytes, physical_bytes, self.is_closed, node.config.max_wait_seconds)
+
+        self.is_closed = plan.is_closed
+        self.overdraft_bytes = sum(each.overdraft_bytes for each in usage)
+        self.waiting_jobs = len(plan.waiting)
+        # The memory of a job that is being evicted may be all that is missing.
+        is_evicting = any(now - since < _EVICTION_SECONDS for since in self._eviction_times.values())
+        for each in usage:
+            job = node.jobs[str(each.key)]
+            if job.booking and not job.is_evicted:
+                self._rank_for_kernel(job, each, available_bytes < _KERNEL_LOW * node.memory_bytes)
+                self._carry_out(job, each, plan, may_evict=not is_evicting)
+            elif job.is_evicted and job.name not in self._eviction_times:
+                self._evict(job, each.used_bytes)  # The agent was restarted in the middle of it.
+        self._forget_ended()
+
+        may_fill = not node.enforcer.is_held_by_kernel and bool(plan.allowances)
+        if not (self.overdraft_bytes or may_fill):
+            return _MAX_LOOK_SECONDS
+        seconds = (min(scheduled_bytes, physical_bytes) - used_bytes) / _FILL_BYTES_PER_SECOND
+        min_seconds = max(_MIN_LOOK_SECONDS, (time.process_time() - busy_since) / _MAX_BUSY_SHARE)
+        return min(_MAX_LOOK_SECONDS, max(min_seconds, seconds))
+
+    def _measure(self, now: float, passed_seconds: float) -> list[JobMemory]:
+        usage = []
+        for job in self._node.jobs.values():
+            try:
+                used_bytes = self._node.enforcer.used_bytes(job)
+            except OSError:
+                continue  # It has just ended.
+            if job.is_waiting and not job.is_evicted:
+                job.waited_seconds += passed_seconds
+            # A job whose booking is not known yet is nobody's to touch.
+            booked_bytes = job.booked_bytes or used_bytes
+            limit_bytes = job.request_bytes if job.booked_bytes else used_bytes
+            run_seconds = now - job.start_time
+            plan = (job.allowance_bytes, job.is_waiting, job.waited_seconds)
+            usage.append(
+                JobMemory(job.name, booked_bytes, limit_bytes, used_bytes, run_seconds, job.nodes, *plan)
+            )
+        return usage
+
+    def _rank_for_kernel(self, job: Job, memory: JobMemory, is_kernel_low: bool) -> None:
+        """While we are alive, the OOM killer need not guess who is overdrawn, nor take a job that is not."""
+        scores = self._node.oom_scores
+        score = MAX_OOM_SCORE if memory.overdraft_bytes else 0 if is_kernel_low else None
+        if scores.get(job.name) != score:
+            scores.pop(job.name, None)
+            scores |= {} if score is None else {job.name: score}
+            self._node.adjust_processes(job)
+
+    def _carry_out(self, job: Job, memory: JobMemory, plan: NodePlan, may_evict: bool) -> None:
+        node = self._node
+        allowance, is_waiting = plan.allowances.get(job.name), job.name in plan.waiting
+        if may_evict and job.name in plan.evictions:
+            return self._evict(job, memory.used_bytes)
+        with contextlib.suppress(OSError):
+            if job.name in self._overdrawn and node.enforcer.was_killed_by_kernel(job):
+                return self._evict(job, max(memory.used_bytes, self._overdrawn[job.name]))
+            if job.nodes > 1:
+                self._follow_other_nodes(job)
+        if memory.overdraft_bytes:
+            self._overdrawn[job.name] = memory.used_bytes
+
+        before = job.allowance_bytes
+        if is_waiting != job.is_waiting:
+            what = "waits for memory" if is_waiting else "goes on"
+            log.info("job %s %s, at %s", job.name, what, show_bytes(memory.used_bytes))
+        elif _is_small_change(job, allowance, memory.used_bytes):
+            return None
+        is_new = is_waiting != job.is_waiting or (before is None) != (allowance is None)
+        job.allowance_bytes, job.is_waiting = allowance, is_waiting
+        if is_new or is_waiting:
+            node.files.save(job)
+        node.apply(job)
+        report = self._wait_reports.get(job.name)
+        if is_waiting and (report is None or report.done()):
+            self._wait_reports[job.name] = node.spawn(
+                eviction.report_wait(job, node.controller, node.files.save)
+            )
+        return None
+
+    def _evict(self, job: Job, used_bytes: int) -> None:
+        node = self._node
+        job.allowance_bytes, job.is_waiting = max(1, used_bytes), True
+        node.apply(job)
+        job.is_evicted = True
+        node.files.save(job)
+        self._eviction_times[job.name] = time.monotonic()
+        node.spawn(eviction.evict(job, used_bytes, node.config.node, node.controller, node.enforcer))
+
+    def _follow_other_nodes(self, job: Job) -> None:
+        """An agent that evicts a job on another node stops its script, which is for us to end."""
+        script = self._node.enforcer.pids(job).get("batch", ())
+        now = time.monotonic()
+        is_due = now - self._asked_times.get(job.name, -_STOPPED_RECHECK_SECONDS) >= _STOPPED_RECHECK_SECONDS
+        if is_due and any(read_process(pid).state == "T" for pid in script):
+            self._asked_times[job.name] = now
+            self._node.spawn(self._end_if_evicted(job))
+
+    async def _end_if_evicted(self, job: Job) -> None:
+        with contextlib.suppress(AgentError, OSError):
+            record = await self._node.controller.job(job.name)
+            if record and record.tag and record.tag.state is TagState.EVICTED:
+                log.warning("job %s was evicted on another node", job.name)
+                job.is_evicted, self._eviction_times[job.name] = True, time.monotonic()
+                self._node.enforcer.kill(job)
+
+    def _forget_ended(self) -> None:
+        jobs = self._node.jobs
+        for name in self._wait_reports.keys() - jobs.keys():
+            self._wait_reports.pop(name).cancel()
+        for known in (self._eviction_times, self._asked_times, self._overdrawn):
+            for name in known.keys() - jobs.keys():
+                del known[name]
+
+
+def _is_small_change(job: Job, allowance_bytes: int | None, used_bytes: int) -> bool:
+    """Not worth its writes. Several steps share their job's room, so for them every change is."""
+    before = job.allowance_bytes
+    if before is None or allowance_bytes is None:
+        return before == allowance_bytes
+    if job.is_waiting or len(job.steps.keys() - {"extern"}) > 1:
+        return False
+    return abs(allowance_bytes - before) < (before - used_bytes) / 8

@@ -1,0 +1,96 @@
+"""What a job's processes carry themselves: `ulimit -m`, and their standing with the OOM killer."""
+
+import contextlib
+import ctypes
+import os
+import resource
+import signal
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from jobfit.agent.kernel import read_process
+
+MAX_OOM_SCORE = 1000
+
+_PTRACE_CONT, _PTRACE_DETACH, _PTRACE_SEIZE = 7, 17, 0x4206
+_OPTION_TRACE_EXEC, _EVENT_EXEC = 0x10, 4
+_WAIT_ALL = 0x40000000
+_STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_MAX_ANCESTORS = 8
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.ptrace.argtypes = (ctypes.c_long,) * 4
+
+
+def resting_oom_score(booked_bytes: int, node_bytes: int) -> int:
+    """The kernel adds this share of the node to a process's size, and so ranks by overdraft."""
+    return max(0, round(MAX_OOM_SCORE * (1 - booked_bytes / node_bytes)))
+
+
+def set_oom_score(pids: Iterable[int], score: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{pid}/oom_score_adj").write_text(str(score))
+
+
+def raise_rss_limit(pid: int, wanted_bytes: Callable[[int], int]) -> None:
+    """Linux ignores it, but programs such as Dask size themselves by it."""
+    with contextlib.suppress(OSError):
+        _, hard_bytes = resource.prlimit(pid, resource.RLIMIT_RSS)
+        if 0 < hard_bytes < (size_bytes := wanted_bytes(hard_bytes)):
+            resource.prlimit(pid, resource.RLIMIT_RSS, (size_bytes, size_bytes))
+
+
+def task_of_prolog(pid: int) -> int | None:
+    """The process that becomes the task once this TaskProlog has ended: a fork of slurmstepd."""
+    task = None
+    for _ in range(_MAX_ANCESTORS):
+        process = read_process(pid)
+        if (
+            process.name == "slurmstepd"
+            and process.parent
+            and read_process(process.parent).name == process.name
+        ):
+            task = pid
+        if process.parent <= 1:
+            break
+        pid = process.parent
+    return task
+
+
+class ExecTracer:
+    """Slurm sets `ulimit -m` after the TaskProlog, so a task is caught once more, just as its program starts.
+
+    The kernel lets go of a traced task if the agent dies. `resume` must be called on every SIGCHLD.
+    """
+
+    def __init__(self) -> None:
+        self._at_exec: dict[int, Callable[[], None]] = {}
+
+    def catch(self, pid: int, at_exec: Callable[[], None]) -> bool:
+        is_caught: bool = _libc.ptrace(_PTRACE_SEIZE, pid, 0, _OPTION_TRACE_EXEC) == 0
+        if is_caught:
+            self._at_exec[pid] = at_exec
+        return is_caught
+
+    def resume(self) -> None:
+        for pid in list(self._at_exec):
+            try:
+                waited, status = os.waitpid(pid, os.WNOHANG | _WAIT_ALL)
+            except ChildProcessError:
+                waited, status = pid, 0
+            if not waited:
+                continue
+            if not os.WIFSTOPPED(status):
+                del self._at_exec[pid]
+                continue
+            event, signal_number = status >> 16, os.WSTOPSIG(status)
+            if not event and signal_number not in _STOP_SIGNALS:
+                _libc.ptrace(_PTRACE_CONT, pid, 0, signal_number)
+                continue
+            at_exec = self._at_exec.pop(pid)
+            try:
+                if event == _EVENT_EXEC:
+                    at_exec()
+            finally:
+                _libc.ptrace(_PTRACE_DETACH, pid, 0, 0 if event else signal_number)
