@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# What the deb and the rpm both do. Neither touches a file that a scheduler loads: those are copies that
-# `jobfit setup` made, and without the daemon they let jobs through and still rescue the ones that were cut.
+# What the deb and the rpm both do. Neither touches a script that a scheduler loads: those are copies that
+# `jobfit setup` made, and without the daemon they let jobs through.
 
 was_running=/run/jobfit-was-running
 
@@ -41,9 +41,29 @@ stop_for_good() {
         systemctl --quiet disable --now jobfit.service || true
     fi
     rm -f /etc/systemd/system/multi-user.target.wants/jobfit.service
-    echo "jobfit: new jobs now go through unchanged, and jobs that were cut are still rescued."
+    echo "jobfit: new jobs now go through unchanged. Booked jobs still need their nodes' agents; cut ones on HTCondor are still rerun."
     echo "jobfit: the store in /var/lib/jobfit, and what 'jobfit setup' wrote for the scheduler, are kept."
     echo "jobfit: on HTCondor, enforced jobs go on waiting a few seconds until 99-jobfit.conf is deleted."
+}
+
+# Its jobs run on meanwhile, and it takes them up again.
+restart_agent_if_it_runs() {
+    has_systemd || return 0
+    systemctl daemon-reload
+    systemctl try-restart jobfit-agent.service ||
+        echo "jobfit-agent did not start, so nothing is booked here: see journalctl -u jobfit-agent" >&2
+}
+
+# It needs the controller, which may be gone. That must not leave the package half removed.
+remove_agent() {
+    timeout 120 jobfit-agent remove --apply || {
+        echo "jobfit-node: Slurm's own limits may not be back. If this node had an agent, put your" >&2
+        echo "jobfit-node: AllowedRAMSpace back into cgroup.conf, and restart slurmd." >&2
+    }
+    if has_systemd; then
+        systemctl --quiet disable --now jobfit-agent.service || true
+    fi
+    rm -f /etc/systemd/system/*.wants/jobfit-agent.service
 }
 
 forget_unit() {

@@ -20,13 +20,15 @@ starts nothing and changes no job: `jobfit setup` does that, when asked.
 
 %package node
 Release: @RELEASE@
-Summary: Lmod hook that reports module loads to jobfit
+Summary: jobfit's node agent and Lmod hook
 BuildArch: noarch
 AutoReqProv: no
+Requires: (python3 >= 3.11 or python3.11 or python3.12), lua-posix
 
 %description node
-For login and compute nodes. It needs no Python, and does nothing until
-Lmod's SitePackage.lua names it.
+The agent lets a Slurm job use all that it asked for, and the hook reports
+module loads. Installing starts nothing: `jobfit-agent setup` and
+`jobfit setup lmod` do that, when asked.
 
 %install
 cp -al "%{trees}"/jobfit/. "%{trees}"/jobfit-node/. "%{buildroot}"
@@ -49,6 +51,18 @@ say_what_is_next
 %include %{steps}
 [ "$1" != 0 ] || forget_unit
 
+%posttrans node
+%include %{steps}
+restart_agent_if_it_runs
+
+%preun node
+%include %{steps}
+[ "$1" != 0 ] || remove_agent
+
+%postun node
+%include %{steps}
+[ "$1" != 0 ] || forget_unit
+
 %files
 %dir /etc/jobfit
 %config(noreplace) /etc/jobfit/jobfit.toml
@@ -68,6 +82,9 @@ say_what_is_next
 %files node
 %dir /etc/jobfit
 %config(noreplace) /etc/jobfit/lmod.lua
+/usr/bin/jobfit-agent
+/usr/lib/jobfit-agent
+/usr/lib/systemd/system/jobfit-agent.service
 %dir /usr/share/jobfit
 /usr/share/jobfit/lmod
 %doc /usr/share/doc/jobfit-node

@@ -10,22 +10,23 @@ from jobfit.rpc.client import Client
 from jobfit.settings import Settings
 from jobfit.setup.checks.daemon import daemon_checks
 from jobfit.v1.admin_pb2 import StatusResponse
+from testbed.agent import PrivateAgent
 from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import wait_until
 from testbed.slurm import slurm_version
-from testbed.slurm_conf import PLUGIN_CONF
-from tests.support.tagged_jobs import needs_users, with_plugin
+from testbed.slurm_conf import BOOKING_CONF
+from tests.support.tagged_jobs import needs_users
 
 
 @pytest.fixture(scope="module")
 def cluster(start_slurm):
-    return with_plugin(start_slurm)
+    return start_slurm(BOOKING_CONF, prepare=PrivateDaemon.beside)
 
 
 @pytest.fixture(scope="module")
 def daemon(cluster):
     settings = {**QUICK, "policy.mode": "enforce", "plugin.deadline_milliseconds": 3000}
-    with PrivateDaemon.beside(cluster, settings) as daemon:
+    with PrivateDaemon.beside(cluster, settings) as daemon, PrivateAgent(cluster).start():
         daemon.start().wait_until_cutting()
         yield daemon
 
@@ -49,7 +50,7 @@ def configured(cluster, conf):
     try:
         yield
     finally:
-        cluster.configure(PLUGIN_CONF)
+        cluster.configure(BOOKING_CONF)
 
 
 @contextlib.contextmanager
@@ -65,18 +66,44 @@ def submit_script(cluster, edit):
         cluster.restart("slurmctld")
 
 
-def test_a_sound_chain_has_no_fault_and_rescues_a_real_job(cluster, daemon):
+def test_a_sound_chain_has_no_fault_and_runs_a_real_job_over_its_booking(cluster, daemon):
     found = examine(daemon, "--rehearse")
     assert found["fault"] == {}
-    assert {"socket", "slurm_rights", "luaposix", "plugin", "epilog", "rehearsal"} <= found["ok"].keys()
-    assert found["note"].keys() == {"whole_step", "soft_limit", "sampling"}
-    job_id = found["ok"]["rehearsal"].split()[1]
-    wait_until(lambda: len(cluster.sacct(job_id, "State", "-X")) == 2, "both attempts in accounting")
+    sound = {
+        "socket",
+        "slurm_rights",
+        "luaposix",
+        "plugin",
+        "task_prolog",
+        "cli_filter",
+        "agents",
+        "rehearsal",
+    }
+    assert sound <= found["ok"].keys()
+    assert found["note"].keys() == {"memory_enforcement", "soft_limit", "sampling"}
+    job = cluster.job(found["ok"]["rehearsal"].split()[1])
+    assert (job["JobState"], job["MinMemoryNode"], job["Restarts"]) == ("COMPLETED", "64M", "0")
     assert not daemon.status().holds
 
     printed = daemon.run("doctor").stdout
-    assert "-> Set KillOnBadExit=1" in printed
+    assert "-> Set TaskPlugin=task/cgroup" in printed
     assert printed.endswith("No faults.\n")
+
+
+def test_a_rehearsal_finds_a_node_whose_srun_lacks_the_filter(cluster, daemon):
+    path = cluster.folder / "jobfit/srun.lua"
+    original = path.read_text()
+    path.write_text("")
+    try:
+        faults = examine(daemon, "--rehearse")["fault"]
+    finally:
+        path.write_text(original)
+    assert "on node1 could not go over its booking under `srun --mem=384`" in faults["rehearsal"]
+
+
+def test_a_rehearsal_finds_that_the_job_sees_its_booking(cluster, daemon):
+    with configured(cluster, [line for line in BOOKING_CONF if "TaskProlog" not in line]):
+        assert "its request in $SLURM_MEM_PER_NODE" in examine(daemon, "--rehearse")["fault"]["rehearsal"]
 
 
 @needs_users
@@ -107,14 +134,12 @@ def test_a_cluster_that_is_not_set_up(cluster, daemon):
         "JobAcctGatherType=jobacct_gather/none",
         "JobAcctGatherParams=NoShared",
         "SelectTypeParameters=CR_Core",
-        "JobRequeue=0",
         "SchedulerParameters=time_min_as_soft_limit,sched_interval=1,batch_sched_delay=0",
     ]
     with configured(cluster, conf):
         found = examine(daemon, "--rehearse")
-    assert found["fault"].keys() >= {"plugin", "epilog", "memory_accounting", "memory_scheduling"}
-    assert "never rerun" in found["fault"]["rehearsal"]
-    assert found["note"].keys() >= {"requeue", "memory_enforcement"}
+    assert found["fault"].keys() >= {"plugin", "task_prolog", "memory_accounting", "memory_scheduling"}
+    assert "was not tagged" in found["fault"]["rehearsal"]
     if slurm_version() < (23, 11):
         assert "ignores time_min_as_soft_limit" in found["note"]["soft_limit"]
     else:
@@ -124,7 +149,7 @@ def test_a_cluster_that_is_not_set_up(cluster, daemon):
 def test_a_rehearsal_that_cannot_finish_leaves_no_job(cluster, daemon):
     assert "Invalid partition" in examine(daemon, "--rehearse", "-r", "absent")["fault"]["rehearsal"]
     assert "ran out of time" in examine(daemon, "--rehearse", "--wait", "0")["fault"]["rehearsal"]
-    wait_until(lambda: not cluster.run("squeue", "--noheader").stdout, "the rehearsal's jobs to go")
+    wait_until(lambda: not cluster.run("squeue", "--noheader").stdout, "the rehearsal's job to go")
 
 
 def test_jobstats_is_noticed(cluster, daemon):
@@ -153,7 +178,7 @@ def test_the_daemons_own_advice_keeps_its_capitals(monkeypatch, unserved):
 
 @pytest.mark.parametrize("is_rest_sound", [True, False])
 def test_a_fault_that_only_the_daemon_sees_gets_time_to_pass(monkeypatch, unserved, is_rest_sound):
-    holds = iter([[{"rule": "no_rescue", "text": "as before the restart"}], []])
+    holds = iter([[{"rule": "no_promise", "text": "as before the restart"}], []])
     monkeypatch.setattr(
         Client, "status", lambda _: StatusResponse(tag_field="admin_comment", holds=next(holds))
     )
@@ -178,7 +203,7 @@ def test_links_that_are_down_are_named_and_the_rest_is_still_checked(cluster, da
     cluster.stop("slurmdbd")
     found = examine(daemon)
     assert found["fault"].keys() == {"daemon", "plugin", "slurmdbd"}
-    assert {"epilog", "memory_scheduling"} <= found["ok"].keys()
+    assert {"task_prolog", "agents", "memory_scheduling"} <= found["ok"].keys()
 
     daemon.configure({"slurm.timeout_seconds": 2})
     cluster.stop("slurmctld")

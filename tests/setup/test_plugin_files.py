@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from jobfit.agent.config import load_config
+from jobfit.schedulers.slurm.hooks import setting_in
 from tests.plugins.lua_process import Lua
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -28,13 +30,16 @@ def modes(folder):
     return {path.name: stat.S_IMODE(path.stat().st_mode) for path in folder.rglob("*")}
 
 
-def test_slurm_user_can_read_what_is_written_whatever_the_umask(plugin, tmp_path):
+def test_every_user_can_read_what_is_written_whatever_the_umask(plugin, tmp_path):
     result = plugin("etc/slurm")
-    assert f"EpilogSlurmctld={tmp_path}/etc/slurm/jobfit/epilog" in result.stdout
+    assert f"TaskProlog={tmp_path}/etc/slurm/jobfit/task-prolog" in result.stdout
     assert "has no slurm.conf" in result.stderr
     written = modes(tmp_path / "etc")
-    assert [written.pop(name) for name in ("slurm", "jobfit", "epilog")] == [0o755] * 3
-    assert set(written.values()) == {0o644} and "job_submit.lua" in written
+    assert [written.pop(name) for name in ("slurm", "jobfit", "task-prolog")] == [0o755] * 3
+    assert (
+        set(written.values()) == {0o644}
+        and {"job_submit.lua", "cli_filter.lua", "srun.lua"} <= written.keys()
+    )
 
 
 def test_a_sites_own_script_is_never_edited_and_the_printed_lines_load_the_plugin(plugin, tmp_path):
@@ -61,20 +66,41 @@ def test_a_sites_own_script_is_never_edited_and_the_printed_lines_load_the_plugi
 def test_odd_paths_stay_paths(plugin, tmp_path):
     folder = tmp_path / "a \"b\" 'c' $(d) \\e é"
     folder.mkdir()
-    site_epilog = folder / "site"
-    site_epilog.write_text('#!/bin/sh\necho "site $SLURM_JOB_ID $LC_ALL"\nexit 7\n')
-    site_epilog.chmod(0o755)
-    config = f"[plugin]\nsite_epilog = {json.dumps(str(site_epilog))}\nscontrol = '/none/scontrol'"
-    assert (
-        "/none/scontrol is not a program"
-        in plugin(folder, "--socket", '/none/"\\]].sock', config=config).stderr
-    )
+    site_prolog = folder / "site"
+    site_prolog.write_text('#!/bin/sh\necho "export SITE=$SLURM_JOB_ID"\nexit 7\n')
+    site_prolog.chmod(0o755)
+    config = f"plugin.site_task_prolog = {json.dumps(str(site_prolog))}"
+    assert plugin(folder, "--socket", '/none/"\\]].sock', config=config).returncode == 0
     with Lua("lua5.1") as lua:
         assert lua.call("load", folder / "job_submit.lua") == {}
         assert '/none/"\\]].sock: ' in lua.submit()["log"]
-    # The site's epilog runs, in the environment that slurmctld gave, even when the rescue cannot.
-    ran = subprocess.run(folder / "jobfit/epilog", env={"SLURM_JOB_ID": "5"}, capture_output=True, text=True)
-    assert (ran.returncode, ran.stdout, "job 5: squeue:" in ran.stderr) == (7, "site 5 \n", True)
+    # The site's TaskProlog has the last word, and may fail the task as it always could.
+    ours = folder / "jobfit/task-prolog"
+    ran = subprocess.run(ours, env={"SLURM_JOB_ID": "5"}, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout.splitlines()[-1]) == (7, "export SITE=5")
+    assert setting_in(ours.read_text(), "site_prolog") == str(site_prolog)
+
+
+def test_a_sites_own_cli_filter_is_never_edited(plugin, tmp_path):
+    script = tmp_path / "cli_filter.lua"
+    script.write_text("-- the site's\n")
+    answer = json.loads(plugin(tmp_path, "--json").stdout)
+    assert (answer["cli_filter_state"], script.read_text()) == ("needs_lines", "-- the site's\n")
+    script.write_text("\n".join(answer["cli_filter_lines"]))
+    assert json.loads(plugin(tmp_path, "--json").stdout)["cli_filter_state"] == "loads_plugin"
+
+
+def test_the_agent_reads_the_settings_that_were_written(plugin, tmp_path, monkeypatch):
+    config = (
+        "slurm.tag_field = 'comment'\n[agent]\nmax_wait_seconds = 7\nheartbeat_seconds = 9\nfolder = '/a'"
+    )
+    (tmp_path / "slurm.conf").write_text(
+        "\n".join(json.loads(plugin(tmp_path, "--json", config=config).stdout)["slurm_conf_lines"])
+    )
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+    read = load_config("node1")
+    assert (read.fault, read.tag_field, read.folder) == (None, "comment", Path("/a"))
+    assert (read.max_wait_seconds, read.heartbeat_seconds) == (7, 9)
 
 
 @pytest.mark.parametrize(
@@ -85,10 +111,10 @@ def test_odd_paths_stay_paths(plugin, tmp_path):
         ("out", "plugin.trusted_users = ['no-such-user']", "there is no user 'no-such-user'"),
         (
             "out",
-            "plugin.site_epilog = 'epilog.sh'",
-            "plugin.site_epilog: 'epilog.sh' is not an absolute path",
+            "plugin.site_task_prolog = 'prolog.sh'",
+            "plugin.site_task_prolog: 'prolog.sh' is not an absolute path",
         ),
-        ("out", "plugin.site_epilog = 'TMP/out/jobfit/epilog'", "would run itself"),
+        ("out", "plugin.site_task_prolog = 'TMP/out/jobfit/task-prolog'", "would run itself"),
         ("out", "plugin.deadline_milliseconds = 0", "plugin.deadline_milliseconds"),
     ],
 )

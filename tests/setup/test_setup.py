@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import shutil
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,11 +18,12 @@ from jobfit.setup.plans import htcondor as htcondor_plan
 from jobfit.setup.plans import lmod as lmod_plan
 from jobfit.setup.plans import service
 from jobfit.setup.programs import find_lmod
-from testbed.daemon import PrivateDaemon
+from testbed.agent import PrivateAgent
+from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import add_user, wait_until
 from tests.support.history_files import jobfit
 from tests.support.htcondor_pools import KINDS, private_pool
-from tests.support.tagged_jobs import needs_users
+from tests.support.tagged_jobs import needs_users, new_tag, submit_tagged
 
 SITE_SCRIPT = """\
 function slurm_job_submit(job, partitions, uid)
@@ -33,6 +35,15 @@ function slurm_job_modify(job, record, partitions, uid)
 end
 return slurm.SUCCESS
 """
+SITE_FILTER = """\
+function slurm_cli_setup_defaults(options, is_early) return slurm.SUCCESS end
+function slurm_cli_pre_submit(options, offset)
+    options["job-name"] = "filtered"
+    return slurm.SUCCESS
+end
+function slurm_cli_post_submit(offset, job_id, step_id) return slurm.SUCCESS end
+"""
+SOFT = "JobAcctGatherParams=NoShared"  # In the place of the test cluster's OverMemoryKill.
 ME = pwd.getpwuid(os.getuid()).pw_name
 
 
@@ -59,8 +70,35 @@ def is_empty(plan):
 
 
 @pytest.fixture(scope="module")
-def cluster(start_slurm):
+def started(start_slurm):
     return start_slurm()
+
+
+@pytest.fixture
+def cluster(started):
+    """As it was before jobfit. Each test gives it its own slurm.conf."""
+    yield started
+    started.cancel_all()
+    started.configure([])
+    shutil.rmtree(started.folder / "jobfit", ignore_errors=True)
+    for name in ("job_submit.lua", "cli_filter.lua"):
+        (started.folder / name).unlink(missing_ok=True)
+
+
+def restart(cluster):
+    cluster.restart("slurmctld")
+    cluster.restart("slurmd")
+
+
+def output_of_job(cluster, script):
+    job_id = cluster.sbatch(script=script, user="alice")
+    job = cluster.wait_for(job_id)
+    assert job["JobState"] == "COMPLETED"
+    return job, Path(job["StdOut"]).read_text()
+
+
+def faults():
+    return {check.name: check.text for check in examine(load_settings(), (), print) if check.is_fault}
 
 
 @pytest.fixture
@@ -71,38 +109,46 @@ def has_unit(tmp_path):
 
 
 @pytest.mark.usefixtures("has_unit")
-def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(cluster, tmp_path, monkeypatch):
+def test_slurm_is_set_up_beside_the_sites_own_hooks_and_then_removed(cluster, tmp_path, monkeypatch):
+    folder = cluster.folder
     cluster.write("job_submit.lua", SITE_SCRIPT)
-    cluster.write("site-epilog", f"#!/bin/sh\ntouch {cluster.work}/ended-$SLURM_JOB_ID\n", 0o755)
-    cluster.configure(["JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/site-epilog"])
-    daemon = PrivateDaemon(cluster.folder, {"plugin.deadline_milliseconds": 3000}, cluster.env)
+    cluster.write("cli_filter.lua", SITE_FILTER)
+    cluster.write("site-prolog", "#!/bin/sh\necho export SITE=here\n", 0o755)
+    cluster.configure(
+        ["JobSubmitPlugins=lua", "CliFilterPlugins=lua", "TaskProlog={folder}/site-prolog", SOFT]
+    )
+    daemon = PrivateDaemon(folder, {**QUICK, "plugin.deadline_milliseconds": 3000}, cluster.env)
     enter(monkeypatch, daemon.env)
-    edited = [cluster.folder / name for name in ("job_submit.lua", "jobfit.toml", "slurm.conf")]
-    before = [path.read_text() for path in edited]
+    edited = [folder / name for name in ("job_submit.lua", "cli_filter.lua", "slurm.conf")]
+    before, config_before = [path.read_text() for path in edited], daemon.config.read_text()
 
-    shown = jobfit("setup", "slurm", "--daemon-user", "fitter")
-    assert f"  -EpilogSlurmctld={cluster.folder}/site-epilog\n" in shown
-    assert f"  +EpilogSlurmctld={cluster.folder}/jobfit/epilog\n" in shown
+    shown = jobfit("setup", "slurm", "--daemon-user", "fitter", "--files-copied")
+    assert f"  -TaskProlog={folder}/site-prolog\n  +TaskProlog={folder}/jobfit/task-prolog\n" in shown
+    assert "a copy made before it will not do" in shown
     assert [path.read_text() for path in edited] == before
-    assert not (cluster.folder / "jobfit").exists()
+    assert not (folder / "jobfit").exists()
 
     done = setup("slurm", "--daemon-user", "fitter", "--apply")
-    assert [Path(path).read_text() for path in done["backups"]] == before
+    assert [Path(path).read_text() for path in done["backups"]] == [*before[:2], config_before]
     assert "User=fitter\n" in (tmp_path / "units/jobfit.service.d/50-setup.conf").read_text()
     if os.getuid() == 0:  # Else every user is SlurmUser.
         assert "Admin" in cluster.run("sacctmgr", "-nP", "show", "user", "fitter").stdout
+    assert is_empty(setup("slurm"))
+
+    # What was copied after the first step is final.
+    done = setup("slurm", "--files-copied", "--apply")
+    assert [file["path"] for file in done["files"]] == [str(folder / "slurm.conf")]
     again = setup("slurm")
     assert is_empty(again)
-    assert again["next_steps"] == ["Restart slurmctld: `systemctl restart slurmctld`."]
+    assert "`systemctl restart slurmctld`, then `scontrol reconfigure`" in again["next_steps"][0]
 
-    cluster.restart("slurmctld")
+    restart(cluster)
     assert setup("slurm")["next_steps"] == []
-    with daemon.start():
+    with daemon.start(), PrivateAgent(cluster).start() as agent:
         daemon.wait_for(lambda status: status.cluster, "the site to be read")
-        job_id = cluster.sbatch(user="alice")
-        job = cluster.wait_for(job_id)
-        assert (job["Comment"], job["AdminComment"][:8]) == ("the site was here", "jobfit1:")
-        wait_until((cluster.work / f"ended-{job_id}").exists, "the site's own epilog")
+        job, output = output_of_job(cluster, "echo $SITE")
+        assert (job["Comment"], job["JobName"], output) == ("the site was here", "filtered", "here\n")
+        assert job["AdminComment"].startswith("jobfit1:")
 
         checks = examine(load_settings(), (), print)
         assert [check for check in checks if check.is_fault] == []
@@ -111,19 +157,128 @@ def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(cluster, tmp_path
         (upgrade,) = (check for check in examine(older, (), print) if check.name == "upgrade")
         assert (upgrade.verdict, "gone from 21.08.8 to" in upgrade.text) == (Verdict.NOTE, True)
 
-    (cluster.folder / "jobfit/plugin.lua").write_text("-- of an older release")
-    *_, stale = (check for check in examine(load_settings(), (), print) if check.name == "upgrade")
-    assert "are not those of this jobfit" in stale.text
-    assert setup("slurm")["commands"] == [["touch", str(edited[0])]]
+        (folder / "jobfit/srun.lua").write_text("-- of an older release")
+        *_, stale = (check for check in examine(load_settings(), (), print) if check.name == "upgrade")
+        assert "are not those of this jobfit" in stale.text
+        update = setup("slurm")
+        assert update["commands"] == [["touch", str(edited[0])]]
+        assert "on every node and login host" in update["next_steps"][0]
 
-    edited[1].write_text(before[1])  # As after a purge. The site's epilog must not be forgotten.
-    setup("slurm", "--apply")
-    assert load_settings().plugin.site_epilog == f"{cluster.folder}/site-epilog"
-
-    edited[0].write_text(SITE_SCRIPT)
-    edited[2].write_text(before[2].replace("JobSubmitPlugins=lua", ""))
-    with pytest.raises(JobfitError, match="is not in use, and its rules would come into force"):
+        daemon.config.write_text(config_before)  # As after a purge. The site's prolog must not be forgotten.
         setup("slurm", "--apply")
+        assert load_settings().plugin.site_task_prolog == f"{folder}/site-prolog"
+
+        booked = submit_tagged(cluster, new_tag())
+        with pytest.raises(JobfitError, match=rf"\({booked}\) were booked .* run `jobfit undo`"):
+            setup("slurm", "--remove", "--apply")
+        daemon.run("undo")
+        with pytest.raises(JobfitError, match="an agent still runs on node1"):
+            setup("slurm", "--remove", "--apply")
+        agent.stop()
+        jobfit("setup", "node", "--node", "node1", "--remove", "--apply")
+        assert agent.heartbeat() is None
+
+    setup("slurm", "--remove", "--apply")
+    assert [path.read_text() for path in edited] == before
+    assert is_empty(setup("slurm", "--remove"))
+    restart(cluster)
+    shutil.rmtree(folder / "jobfit")
+    job, output = output_of_job(cluster, "srun printenv SITE")
+    assert (job["Comment"], job["JobName"], output) == ("the site was here", "filtered", "here\n")
+    assert "AdminComment" not in job
+
+
+@pytest.mark.usefixtures("has_unit")
+def test_jobs_run_on_hosts_that_have_no_copy_yet_and_removal_leaves_a_plain_site_as_it_was(
+    cluster, monkeypatch
+):
+    cluster.configure([SOFT])
+    enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
+    before = (cluster.folder / "slurm.conf").read_text()
+    steps = setup("slurm", "--daemon-user", "fitter", "--apply")["next_steps"]
+    assert f"Copy {cluster.folder}/jobfit and {cluster.folder}/cli_filter.lua to the same place" in steps[0]
+    assert (cluster.folder / "slurm.conf").read_text() == f"{before}JobSubmitPlugins=lua\n"
+
+    for name in ("cli_filter.lua", "jobfit/task-prolog", "jobfit/srun.lua"):
+        (cluster.folder / name).unlink()
+    restart(cluster)
+    assert output_of_job(cluster, "srun echo ran")[1] == "ran\n"
+
+    setup("slurm", "--files-copied", "--apply")
+    restart(cluster)
+    assert output_of_job(cluster, "srun echo ran")[1] == "ran\n"
+    setup("slurm", "--remove", "--apply")
+    assert (cluster.folder / "slurm.conf").read_text() == before
+    # Until Slurm has read that, it goes on needing the files.
+    assert output_of_job(cluster, "srun echo ran")[1] == "ran\n"
+    assert not is_empty(setup("slurm", "--files-copied"))
+
+
+@pytest.mark.usefixtures("has_unit")
+def test_a_configless_site_is_told_what_slurm_does_not_send(cluster, monkeypatch):
+    cluster.configure(["SlurmctldParameters=enable_configless"])
+    enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
+    step = setup("slurm", "--daemon-user", "fitter")["next_steps"][0]
+    assert step.startswith(f"Copy {cluster.folder}/jobfit to") and "Configless" in step
+
+
+@pytest.mark.usefixtures("has_unit")
+@pytest.mark.parametrize("name", ["job_submit.lua", "cli_filter.lua"])
+def test_a_script_that_is_not_in_use_is_not_brought_into_force(cluster, monkeypatch, name):
+    enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
+    cluster.write(name, "-- an experiment\n")
+    with pytest.raises(JobfitError, match=f"{name} is not in use, and its rules would come into force"):
+        setup("slurm", "--daemon-user", "fitter", "--apply")
+    assert not (cluster.folder / "jobfit").exists()
+
+
+@pytest.mark.usefixtures("has_unit")
+def test_a_site_that_enforced_with_release_0_1_0_is_upgraded(cluster, monkeypatch):
+    folder = cluster.folder
+    site_epilog = cluster.write(
+        "site epilog", f"#!/bin/sh\ntouch {cluster.work}/ended-$SLURM_JOB_ID\n", 0o755
+    )
+    old_keys = {"plugin.scontrol": "/usr/bin/scontrol", "plugin.site_epilog": str(site_epilog)}
+    settings = {**QUICK, **old_keys, "policy.mode": "enforce", "plugin.deadline_milliseconds": 3000}
+    daemon = PrivateDaemon.beside(cluster, settings)
+    for name in ("cli_filter.lua", "jobfit/task-prolog", "jobfit/srun.lua"):
+        (folder / name).unlink()
+    head = f"#!/bin/sh\n# jobfit-epilog tag_field=admin_comment\nsite_epilog='{site_epilog}'\n"
+    cluster.write("jobfit/epilog", f'{head}exec "$site_epilog"\n', 0o755)
+    cluster.configure(["JobSubmitPlugins=lua", "EpilogSlurmctld={folder}/jobfit/epilog", SOFT])
+    enter(monkeypatch, daemon.env)
+    go = cluster.work / "go"
+    running = submit_tagged(cluster, new_tag(), script=f"until [ -e {go} ]; do sleep 1; done")
+    cluster.scontrol("release", running)
+    cluster.wait_for(running, "RUNNING")
+    waiting = submit_tagged(cluster, new_tag())
+
+    with daemon.start():
+        status = daemon.wait_for(lambda status: status.cluster, "the site to be read")
+        assert any("of jobfit 0.1.0" in hold.text for hold in status.holds)
+        assert faults().keys() >= {"epilog", "task_prolog", "cli_filter"}
+        daemon.run("undo")
+        assert cluster.job(waiting)["MinMemoryNode"] == "4000M"
+        with pytest.raises(
+            JobfitError, match=rf"\({running}\) were cut by jobfit 0.1.0.* `jobfit undo`, wait"
+        ):
+            setup("slurm", "--daemon-user", "fitter", "--apply")
+        go.touch()
+        cluster.wait_for(running, "COMPLETED")
+
+        setup("slurm", "--daemon-user", "fitter", "--apply")
+        assert f'EpilogSlurmctld="{site_epilog}"\n' in (folder / "slurm.conf").read_text()
+        assert "scontrol" not in daemon.config.read_text() and "epilog" not in daemon.config.read_text()
+        setup("slurm", "--files-copied", "--apply")
+        (folder / "jobfit/epilog").unlink()
+        restart(cluster)
+        with PrivateAgent(cluster).start():
+            daemon.run("resume")
+            daemon.wait_until_cutting()
+            assert faults() == {}
+            cluster.scontrol("release", waiting)
+            cluster.wait_for(waiting, "COMPLETED")
+            wait_until((cluster.work / f"ended-{waiting}").exists, "the site's own epilog")
 
 
 @needs_users
@@ -131,10 +286,8 @@ def test_slurm_is_shown_then_set_up_beside_the_sites_own_hooks(cluster, tmp_path
 def test_running_jobs_are_sampled_only_as_slurm_user(cluster, tmp_path, monkeypatch):
     enter(monkeypatch, cluster.env | {"JOBFIT_CONFIG": str(tmp_path / "jobfit.toml")})
     (tmp_path / "jobfit.toml").write_text("modules.listen = '127.0.0.1:1'\n")
-    (cluster.folder / "job_submit.lua").unlink(missing_ok=True)
-    cluster.configure([])
 
-    setup("slurm", "--daemon-user", "fitter", "--apply")
+    setup("slurm", "--daemon-user", "fitter", "--files-copied", "--apply")
     assert not load_settings().running.enabled
     (note,) = setup("slurm")["notes"]
     assert "`jobfit setup slurm --daemon-user slurm --apply`" in note

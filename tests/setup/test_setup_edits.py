@@ -74,12 +74,44 @@ def test_only_the_value_changes_in_slurm_conf(tmp_path, before, after):
     assert conf.texts == {path: after}
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("A=1\nKey=/ours\nB=2\n", "A=1\nB=2\n"),
+        ("Key=/ours\r\nKey=/theirs\r\n", "Key=/theirs\r\n"),
+        ('A=1\n  key = "/ours"', "A=1\n"),
+        ("A=1 Key=/ours # why\n", "A=1  # why\n"),
+        ("#Key=/ours\n", "#Key=/ours\n"),
+    ],
+)
+def test_a_key_is_taken_out_with_its_line_and_nothing_else(tmp_path, before, after):
+    path = tmp_path / "slurm.conf"
+    path.write_bytes(before.encode())
+    conf = SlurmConf(path, "main")
+    conf.replace("Key", "/ours", "")
+    assert conf.texts == {path: after}
+
+
+@pytest.mark.parametrize(
+    "text", ["[plugin]\nscontrol = '/s'\n", "plugin.scontrol = '/s'\n", "plugin = { scontrol = '/s' }\n"]
+)
+def test_a_retired_key_is_taken_out_in_any_spelling(tmp_path, text):
+    path, plan = tmp_path / "jobfit.toml", Plan()
+    path.write_text(text)
+    config = OwnConfig(path)
+    assert (config.take_out("plugin.scontrol"), config.take_out("plugin.site_epilog")) == ("/s", "")
+    config.set({"plugin.site_task_prolog": "/p"})
+    config.add_to(plan)
+    write_files(plan)
+    assert tomllib.loads(path.read_text()) == {"plugin": {"site_task_prolog": "/p"}}
+
+
 def test_a_key_is_changed_in_the_included_file_that_has_it(tmp_path):
     (tmp_path / "slurm.conf").write_text("Include %c.conf\nInclude m*.conf\n")
     (tmp_path / "main.conf").write_text("EpilogSlurmctld=/a\nEpilogSlurmctld=/b\n")
     conf = SlurmConf(tmp_path / "slurm.conf", "main")
-    conf.put_first("EpilogSlurmctld", "/ours")
-    assert conf.values("EpilogSlurmctld") == ["/ours", "/a", "/b"]
+    conf.replace("EpilogSlurmctld", "/a", "/c")
+    assert conf.values("EpilogSlurmctld") == ["/c", "/b"]
     assert conf.texts[tmp_path / "slurm.conf"] == "Include %c.conf\nInclude m*.conf\n"
 
 

@@ -27,7 +27,7 @@ COMMANDS = {
     "fit": ("fit", "Ask the daemon what it would do with a job. Nothing is submitted."),
     "explain": ("explain", "Say what was decided for a job, and why."),
     "setup": ("setup", "Show the changes that Slurm, HTCondor or Lmod needs, and make them."),
-    "plugin": ("plugin", "Write the job_submit plugin and the rescue epilog for slurmctld."),
+    "plugin": ("plugin", "Write the job_submit plugin, TaskProlog and cli_filter for Slurm."),
     "doctor": ("doctor", "Check the whole chain, and say how to mend each fault."),
     "pause": ("pause", "Stop changing jobs."),
     "resume": ("resume", "Start changing jobs again."),

@@ -20,7 +20,9 @@ class ScriptState(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PluginFiles:
-    scripts: dict[LuaHook, ScriptState]
+    submit_script: Path
+    loader_lines: str
+    scripts: dict[LuaHook, ScriptState]  # That one and the cli_filter.
     task_prolog: Path
     warnings: tuple[str, ...]
 
@@ -45,7 +47,7 @@ def write_plugin_files(folder: Path, settings: Settings) -> PluginFiles:
         warnings.append(f"{site_prolog} is not a program on this machine, and must be one on every node")
     if not slurm_conf_in(folder).exists():
         warnings.append(f"{folder} has no slurm.conf, and slurmctld looks for job_submit.lua only beside it")
-    return PluginFiles(scripts, ours / "task-prolog", tuple(warnings))
+    return PluginFiles(submit.script, submit.loader_lines, scripts, ours / "task-prolog", tuple(warnings))
 
 
 def _write_script(hook: LuaHook) -> ScriptState:

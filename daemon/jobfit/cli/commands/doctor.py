@@ -28,7 +28,7 @@ _UNWRAPPED_COLUMNS = 10_000
 @app.command()
 def doctor(
     rehearsal: Annotated[
-        bool, typer.Option("--rehearse", help="Also cut a small real job too far, and watch its rescue.")
+        bool, typer.Option("--rehearse", help="Also run a small real job that outgrows the size it is given.")
     ] = False,
     wait_seconds: Annotated[
         float, typer.Option("--wait", metavar="SECONDS", min=0, help="How long the rehearsal may take.")

@@ -92,8 +92,9 @@ class Configuration:
         return self.plugin("SelectType") != "linear" and "MEMORY" in self.text("SelectTypeParameters").upper()
 
     @property
-    def kills_whole_step(self) -> bool:
-        return self.text("KillOnBadExit") == "1" or "oomkillstep" in self.options("TaskPluginParam")
+    def constrains_memory(self) -> bool:
+        """By the controller's cgroup.conf. A node may have another."""
+        return "cgroup" in self.text("TaskPlugin") and self.text("ConstrainRAMSpace") == "yes"
 
     @property
     def has_soft_limit_flag(self) -> bool:

@@ -8,6 +8,7 @@ from jobfit.schedulers.slurm.checks import promise_checks
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.settings import Settings
 from jobfit.setup.checks.accounting import accounting_checks
+from jobfit.setup.checks.agents import agent_checks
 from jobfit.setup.checks.controller import configuration_checks
 from jobfit.setup.checks.daemon import daemon_checks
 from jobfit.setup.checks.modules import module_checks
@@ -40,6 +41,7 @@ def _slurm_checks(settings: Settings, job_options: Sequence[str]) -> list[Check]
         Check("controller", Verdict.OK, cluster),
         *_guarded("plugin", _CONTROLLER_MEND, lambda: plugin_checks(configuration, settings, job_options)),
         *_guarded("slurmdbd", _SLURMDBD_MEND, lambda: promise_checks(configuration, settings.slurm)),
+        *_guarded("agents", _CONTROLLER_MEND, lambda: agent_checks(configuration, settings)),
         *_guarded("client", _CONTROLLER_MEND, lambda: configuration_checks(configuration, settings)),
         *_guarded("slurmdbd", _SLURMDBD_MEND, lambda: accounting_checks(configuration, settings)),
         *slurm_upgrade_checks(configuration, settings),

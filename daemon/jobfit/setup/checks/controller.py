@@ -1,4 +1,4 @@
-"""What the controller's configuration lets jobfit do. What rules out a rescue is in schedulers/slurm."""
+"""What the controller's configuration lets jobfit do. What breaks the promise is in schedulers/slurm."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,6 @@ def configuration_checks(configuration: Configuration, settings: Settings) -> It
     yield _memory_scheduling(configuration)
     yield _memory_enforcement(configuration)
     yield _page_cache(configuration)
-    yield _whole_step(configuration)
     yield _soft_limit(configuration)
     yield _sampling(configuration, settings)
     yield _client(configuration, settings.slurm)
@@ -25,21 +24,18 @@ def _memory_scheduling(configuration: Configuration) -> Check:
     return Check(
         "memory_scheduling",
         Verdict.FAULT,
-        "jobs are not placed by their memory, so a cut would free nothing",
+        "jobs are not placed by their memory, so a lower booking would free nothing",
         "Set SelectType=select/cons_tres and SelectTypeParameters=CR_Core_Memory in slurm.conf.",
     )
 
 
 def _memory_enforcement(configuration: Configuration) -> Check:
-    by_cgroup = (
-        "cgroup" in configuration.text("TaskPlugin") and configuration.text("ConstrainRAMSpace") == "yes"
-    )
-    if by_cgroup or "overmemorykill" in configuration.options("JobAcctGatherParams"):
-        return Check("memory_enforcement", Verdict.OK, "a job is held to its memory")
+    if configuration.constrains_memory:
+        return Check("memory_enforcement", Verdict.OK, "cgroups hold a job to its request")
     return Check(
         "memory_enforcement",
         Verdict.NOTE,
-        "no memory limit is seen to be enforced, so a job cut too far would take memory from its neighbours",
+        "no cgroup is seen to limit memory, so agents can guard their nodes only by watching processes",
         "Set TaskPlugin=task/cgroup in slurm.conf and ConstrainRAMSpace=yes in cgroup.conf.",
     )
 
@@ -50,21 +46,8 @@ def _page_cache(configuration: Configuration) -> Check:
     return Check(
         "page_cache",
         Verdict.NOTE,
-        "under cgroup v2 peaks include the page cache, so jobs that read or write much are cut less",
-        "From Slurm 25.11, add no_file_cache to JobAcctGatherParams. Cutting pauses when this changes.",
-    )
-
-
-def _whole_step(configuration: Configuration) -> Check:
-    if configuration.kills_whole_step:
-        return Check(
-            "whole_step", Verdict.OK, "a killed task ends its step, so jobs of several tasks may be cut"
-        )
-    return Check(
-        "whole_step",
-        Verdict.NOTE,
-        "one killed task would leave its step hanging, so jobs of several tasks are never cut",
-        "Set KillOnBadExit=1 in slurm.conf or, from Slurm 24.11, TaskPluginParam=OOMKillStep.",
+        "under cgroup v2 peaks include the page cache, so jobs that read or write much are booked higher",
+        "From Slurm 25.11, add no_file_cache to JobAcctGatherParams. Booking pauses when this changes.",
     )
 
 

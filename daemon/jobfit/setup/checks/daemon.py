@@ -10,7 +10,7 @@ from jobfit.settings import Settings
 from jobfit.v1.admin_pb2 import StatusResponse
 
 # The other holds end by themselves, or are the admin's own wish.
-_BROKEN_HOLDS = ("no_rescue", "site_unknown", "tag_field")
+_BROKEN_HOLDS = ("no_promise", "site_unknown", "tag_field")
 # These fail while the scheduler restarts. On HTCondor a schedd's name follows.
 _SCHEDULER_TASKS = ("site", "queue", "accounting", "gate", "history")
 _LOOK_SECONDS = 10  # Ample for one reading of the scheduler's configuration.
@@ -57,6 +57,6 @@ def _health(status: StatusResponse, settings: Settings) -> Iterator[Check]:
         # The daemon judges with its own rights and PATH, which need not be ours.
         if hold.rule in _BROKEN_HOLDS:
             mend = "Run doctor as the daemon's user. The daemon looks again by itself."
-            yield Check("daemon", Verdict.FAULT, f"the daemon cuts nothing: {hold.text}", mend)
+            yield Check("daemon", Verdict.FAULT, f"the daemon only advises: {hold.text}", mend)
         else:
-            yield Check("daemon", Verdict.NOTE, f"cutting is stopped: {hold.text}")
+            yield Check("daemon", Verdict.NOTE, f"fitting is held back: {hold.text}")

@@ -1,7 +1,9 @@
-"""A whole rescue on Slurm, tried on a real job that is cut too far on purpose."""
+"""The promise, tried on a real job that is booked too low on purpose."""
 
+import shutil
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.records.run import UNFINISHED_STATES, State
@@ -13,95 +15,115 @@ from jobfit.schedulers.slurm.scontrol import send_edits
 from jobfit.schedulers.slurm.squeue import read_queue
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.tag import REHEARSAL_ID, Tag, TagState, put_tag
-from jobfit.units import MIB
+from jobfit.units import KIB, MIB
 
-_ORIGINAL_MIB = 512
-_CUT_MIB = 64
+_REQUEST_MIB = 512
+_BOOKED_MIB = 64
+_STEP_MIB = 384
 _USED_MIB = 128
-_TAG = Tag(REHEARSAL_ID, Memory(MemoryKind.PER_NODE, _ORIGINAL_MIB * MIB), _CUT_MIB * MIB, 0, TagState.CUT)
-# tail holds the whole line. Where nothing kills the job for that, it fails by itself.
+_TAG = Tag(REHEARSAL_ID, Memory(MemoryKind.PER_NODE, _REQUEST_MIB * MIB), _BOOKED_MIB * MIB, 0, TagState.CUT)
+
+# The node may share no folder with this host, so the job tells what it saw by its exit status.
+# tail holds the whole line. A site's AllowedRAMSpace may move the cgroup's limit some way from the request.
 _SCRIPT = f"""#!/bin/sh
-{{ head -c {_USED_MIB * MIB} /dev/zero; sleep 3; }} | tail -n 1 > /dev/null
-test "$SLURM_MEM_PER_NODE" -eq {_ORIGINAL_MIB}
+[ "$SLURM_MEM_PER_NODE" = {_REQUEST_MIB} ] || exit 101
+[ "$(ulimit -m)" = unlimited ] || [ "$(ulimit -m)" -ge {_REQUEST_MIB * KIB} ] || exit 102
+
+group=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)
+limit=$(while case $group in *slurmstepd.scope/*) ;; *) false ;; esac; do
+    cat "$group/memory.max"
+    group=${{group%/*}}
+done | grep -v max | sort -n | head -n 1)
+[ -z "$limit" ] || [ "$limit" -ge {_REQUEST_MIB * MIB // 2} ] || exit 103
+[ -z "$limit" ] || [ "$limit" -le {_REQUEST_MIB * MIB * 8} ] || exit 103
+
+use='{{ head -c {_USED_MIB * MIB} /dev/zero; sleep 3; }} | tail -n 1 >/dev/null'
+sh -c "$use" || exit 104
+srun --mem={_STEP_MIB} sh -c "$use" || exit 105
 """
+_AGENT_MEND = "Mend the other faults first, or name a --partition that has agents; then see the agent's log."
+_FINDINGS = {
+    101: ("did not find its request in $SLURM_MEM_PER_NODE", _AGENT_MEND),
+    102: ("found `ulimit -m` below its request", _AGENT_MEND),
+    103: ("did not have its request as its cgroup's limit", _AGENT_MEND),
+    104: ("was killed when it went over its booking", _AGENT_MEND),
+    105: (
+        f"could not go over its booking under `srun --mem={_STEP_MIB}`",
+        "See that the node has cli_filter.lua and jobfit/srun.lua, as the controller has them.",
+    ),
+}
 _POLL_SECONDS = 2
-_EPILOG_MEND = "Mend the epilog check first; then see what the epilog logged in the controller's syslog."
 
 
 def rehearse_on_slurm(
     settings: SlurmSettings, job_options: Sequence[str], wait_seconds: float, tell: Callable[[str], None]
 ) -> Check:
-    submitted: list[str] = []
+    job_id = None
     try:
-        submitted.append(_submit(["--hold", "--requeue", *job_options], _SCRIPT, settings))
-        after = [f"--dependency=afterok:{submitted[0]}", "--kill-on-invalid-dep=yes", *job_options]
-        submitted.append(_submit(after, "#!/bin/sh\ntrue\n", settings))
-        _cut_and_release(submitted, settings)
-        return _watch(submitted, settings, time.monotonic() + wait_seconds, tell)
+        job_id = _submit(job_options, settings)
+        job = _look(job_id, settings)
+        # Only the plugin can put the request into a job's environment, and it does so as it tags the job.
+        if job.tag is None or job.tag.original != _TAG.original:
+            text = (
+                f"job {job_id} was not tagged with its request of {_REQUEST_MIB} MiB, so it cannot be booked"
+            )
+            return _fault(text, "Mend the plugin's and the daemon's faults first.")
+        _book_and_release(job, settings)
+        return _watch(job_id, settings, time.monotonic() + wait_seconds, tell)
     except SchedulerError as error:
         mend = "Run doctor as root, with a --partition, --account and --qos in which it may run a job."
-        return Check("rehearsal", Verdict.FAULT, f"the rehearsal could not be run: {error}", mend)
+        return _fault(f"the rehearsal could not be run: {error}", mend)
     finally:
-        if submitted:
-            run_process(["scancel", "--quiet", *submitted], settings)
+        if job_id:
+            run_process(["scancel", "--quiet", job_id], settings)
 
 
-def _submit(options: Sequence[str], script: str, settings: SlurmSettings) -> str:
+def _submit(options: Sequence[str], settings: SlurmSettings) -> str:
+    commands = Path(shutil.which("srun") or "/usr/bin/srun").parent
     argv = [
-        *("sbatch", "--parsable", "--job-name=jobfit-rehearsal", "--export=JOBFIT=off,PATH=/usr/bin:/bin"),
-        *("--ntasks=1", f"--mem={_ORIGINAL_MIB}", "--time=2", "--chdir=/", "--output=/dev/null", *options),
+        *("sbatch", "--parsable", "--job-name=jobfit-rehearsal", "--hold", "--no-requeue", "--ntasks=1"),
+        *(f"--export=JOBFIT=off,PATH={commands}:/usr/bin:/bin", f"--mem={_REQUEST_MIB}", "--time=2"),
+        *("--chdir=/", "--output=/dev/null", *options),
     ]
-    return run_command(argv, settings, script).strip().partition(";")[0]
+    return run_command(argv, settings, _SCRIPT).strip().partition(";")[0]
 
 
-def _look(job_ids: Sequence[str], settings: SlurmSettings) -> list[QueuedJob]:
-    found = {job.job_id: job for job in read_queue(settings, job_ids)}
-    if missing := [job_id for job_id in job_ids if job_id not in found]:
-        raise SchedulerError(f"job {missing[0]} has left the queue")
-    return [found[job_id] for job_id in job_ids]
+def _look(job_id: str, settings: SlurmSettings) -> QueuedJob:
+    for job in read_queue(settings, [job_id]):
+        return job
+    raise SchedulerError(f"job {job_id} has left the queue")
 
 
-def _cut_and_release(job_ids: Sequence[str], settings: SlurmSettings) -> None:
-    job, _ = _look(job_ids, settings)
-    cut = Edit(job_id=job.job_id, memory=_TAG.held, tag_field=put_tag(job.tag_field, _TAG))
-    if refusal := send_edits([cut], settings)[0]:
-        raise SchedulerError(f"job {job.job_id} could not be cut: {refusal}")
+def _book_and_release(job: QueuedJob, settings: SlurmSettings) -> None:
+    booking = Edit(job_id=job.job_id, memory=_TAG.held, tag_field=put_tag(job.tag_field, _TAG))
+    if refusal := send_edits([booking], settings)[0]:
+        raise SchedulerError(f"job {job.job_id} could not be booked: {refusal}")
     run_command(["scontrol", "release", job.job_id], settings)
 
 
-def _watch(
-    job_ids: Sequence[str], settings: SlurmSettings, deadline: float, tell: Callable[[str], None]
-) -> Check:
-    while True:
-        job, dependent = _look(job_ids, settings)
-        if verdict := _judge(job, dependent):
-            return verdict
-        stage = f"job {job.job_id} is {job.state}, "
-        stage += "after its rescue" if _is_rescued(job) else "with its memory cut"
+def _watch(job_id: str, settings: SlurmSettings, deadline: float, tell: Callable[[str], None]) -> Check:
+    while (job := _look(job_id, settings)).state in UNFINISHED_STATES:
+        stage = f"job {job_id} is {job.state}"
         if time.monotonic() > deadline:
             mend = "Name a --partition with a free node, or give a longer --wait."
-            return Check("rehearsal", Verdict.FAULT, f"the rehearsal ran out of time: {stage}", mend)
+            return _fault(f"the rehearsal ran out of time: {stage}", mend)
         tell(stage)
         time.sleep(_POLL_SECONDS)
+    return _judge(job, settings)
 
 
-def _judge(job: QueuedJob, dependent: QueuedJob) -> Check | None:
-    """None while it is too early to say."""
-    if job.state in UNFINISHED_STATES:
-        return None
-    if not _is_rescued(job):
-        fault = f"was cut and never rerun: it ended {job.state}"
-    elif job.state is not State.COMPLETED:
-        fault = f"was rerun, but ended {job.state}"
-    elif dependent.state in UNFINISHED_STATES:
-        return None
-    elif dependent.state is not State.COMPLETED:
-        fault = f"was rescued, but its dependent ended {dependent.state}"
-    else:
-        text = f"job {job.job_id} was cut, failed and was rerun as requested; its dependent then ran"
-        return Check("rehearsal", Verdict.OK, text)
-    return Check("rehearsal", Verdict.FAULT, f"job {job.job_id} {fault}", _EPILOG_MEND)
+def _judge(job: QueuedJob, settings: SlurmSettings) -> Check:
+    argv = ["squeue", "--noheader", "--states=all", f"--jobs={job.job_id}", "--Format=exit_code: ,NodeList:"]
+    wait_status, _, node = run_command(argv, settings).strip().partition(" ")
+    subject = f"job {job.job_id} on {node or 'no node'}"
+    if job.memory != _TAG.held:
+        return _fault(f"{subject} had its memory changed, so it shows nothing", "Rehearse again.")
+    if job.state is State.COMPLETED:
+        used = f"was booked at {_BOOKED_MIB} MiB, saw its {_REQUEST_MIB}, used {_USED_MIB}"
+        return Check("rehearsal", Verdict.OK, f"{subject} {used}, also under srun, and completed in one run")
+    finding, mend = _FINDINGS.get(int(wait_status) >> 8, (f"ended {job.state}", _AGENT_MEND))
+    return _fault(f"{subject} {finding}", mend)
 
 
-def _is_rescued(job: QueuedJob) -> bool:
-    return job.tag is not None and job.tag.state is TagState.RESCUED
+def _fault(text: str, mend: str) -> Check:
+    return Check("rehearsal", Verdict.FAULT, text, mend)

@@ -1,7 +1,5 @@
 """Noticing that the scheduler, or jobfit itself, has changed since `jobfit setup` ran."""
 
-from pathlib import Path
-
 from jobfit.errors import JobfitError
 from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.configuration import Configuration
@@ -18,16 +16,16 @@ def upgrade_checks(running: str, settings: Settings) -> list[Check]:
     if recorded == running:
         return [Check("upgrade", Verdict.OK, f"{running} is the release for which jobfit was set up")]
     text = f"the scheduler has gone from {recorded} to {running} since jobfit was set up"
-    mend = f"Try a rescue with `jobfit doctor --rehearse`, then run `jobfit setup {scheduler} --apply`."
+    mend = f"Run `jobfit doctor --rehearse`, and then `jobfit setup {scheduler} --apply`."
     return [Check("upgrade", Verdict.NOTE, text, mend)]
 
 
 def slurm_upgrade_checks(configuration: Configuration, settings: Settings) -> list[Check]:
-    """slurmctld loads copies of our files, which an upgrade of the package leaves as they were."""
+    """Slurm loads copies of our files, which an upgrade of the package leaves as they were."""
     checks = upgrade_checks(configuration.text("SLURM_VERSION"), settings)
     if not checks:
         return []
-    folder = Path(configuration.text("SLURM_CONF")).parent
+    folder = configuration.folder
     try:
         if all(read_text(file.path) == file.text for file in plugin_texts(folder, settings)):
             return checks

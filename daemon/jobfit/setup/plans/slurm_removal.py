@@ -1,12 +1,10 @@
 """The changes that take jobfit out of a Slurm cluster, and give the site's own scripts their places back."""
 
-import time
 from pathlib import Path
 
-from jobfit.agent.heartbeat import find_heartbeat
 from jobfit.errors import JobfitError
 from jobfit.records.run import UNFINISHED_STATES
-from jobfit.schedulers.slurm.commands import run_command
+from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, setting_in
 from jobfit.schedulers.slurm.squeue import read_queue
 from jobfit.settings.slurm import SlurmSettings
@@ -80,28 +78,19 @@ def _unhook(plan: Plan, hook: LuaHook, conf: SlurmConf) -> bool:
 
 
 def _refuse_while_cut(settings: SlurmSettings, how: str) -> None:
-    jobs = [
-        job.job_id
-        for job in read_queue(settings)
-        if job.tag and job.tag.is_cut and job.state in UNFINISHED_STATES
-    ]
+    unfinished = (job for job in read_queue(settings) if job.state in UNFINISHED_STATES)
+    jobs = [job.job_id for job in unfinished if job.tag and job.tag.is_cut]
     if jobs:
         raise JobfitError(
-            f"jobs that are still queued or running ({listed(jobs, _MAX_NAMES)}) were {how}; run `jobfit undo`, "
-            "wait for the running ones to end, and run this again"
+            f"jobs that are still queued or running ({listed(jobs, _MAX_NAMES)}) were {how}; "
+            "run `jobfit undo`, wait for the running ones to end, and run this again"
         )
 
 
 def _refuse_while_agents_run(settings: SlurmSettings) -> None:
     """On their nodes Slurm's own limit is lifted, and it takes the TaskProlog to set one in time."""
-    printed = run_command(["sinfo", "--all", "--noheader", "--Node", "-O", "NodeList: ,Comment:"], settings)
-    nodes = [
-        line.partition(" ")[0]
-        for line in printed.splitlines()
-        if (heartbeat := find_heartbeat(line)) and heartbeat.expiry_time > time.time()
-    ]
-    if nodes:
+    if nodes := [agent.node for agent in read_agents(settings) if agent.status == "live"]:
         raise JobfitError(
-            f"an agent still runs on {listed(list(dict.fromkeys(nodes)), _MAX_NAMES)}; first run "
+            f"an agent still runs on {listed(nodes, _MAX_NAMES)}; first run "
             "`jobfit-agent remove --apply` there, which puts Slurm's own limits back"
         )
