@@ -10,9 +10,11 @@ import subprocess
 from dataclasses import dataclass
 from functools import cache
 
+from jobfit.agent.config import NodeConfig
 from jobfit.agent.errors import AgentError
 from jobfit.agent.heartbeat import RESERVATION_PREFIX, Heartbeat, put_heartbeat
 from jobfit.agent.jobs import Booking
+from jobfit.agent.kernel import node_memory
 from jobfit.records.request import MemoryKind
 from jobfit.tag import Tag, find_tag
 from jobfit.units import MIB
@@ -97,11 +99,17 @@ def slurm_release() -> tuple[int, ...]:
 
 
 class Controller:
-    def __init__(self, node: str, tag_field: str, memory_bytes: int) -> None:
+    def __init__(self, config: NodeConfig) -> None:
         self.release = slurm_release()
-        self.facts = NodeFacts(memory_bytes, memory_bytes, self.release < _SWAP_WITHOUT_RAM_RELEASE)
-        self._node = node
-        self._tag_field = tag_field
+        # A restarted agent must not take the node for larger than it is, and so free the jobs that wait.
+        self._sizes_path = config.path("sizes")
+        try:
+            real_bytes, scheduled_bytes = map(int, self._sizes_path.read_text().split())
+        except (OSError, ValueError):
+            real_bytes = scheduled_bytes = node_memory()[0]
+        self.facts = NodeFacts(real_bytes, scheduled_bytes, self.release < _SWAP_WITHOUT_RAM_RELEASE)
+        self._node = config.node
+        self._tag_field = config.tag_field
         self._turns = asyncio.Semaphore(_COMMANDS_AT_ONCE)
 
     async def run(self, *argv: str) -> str:
@@ -156,6 +164,8 @@ class Controller:
             raise AgentError(f"Slurm has no node {self._node}; name this one with --node")
         self.facts.real_bytes = int(sizes["RealMemory"]) * MIB
         self.facts.scheduled_bytes = self.facts.real_bytes - int(sizes.get("MemSpecLimit", 0)) * MIB
+        with contextlib.suppress(OSError):
+            self._sizes_path.write_text(f"{self.facts.real_bytes} {self.facts.scheduled_bytes}")
         found = re.search(r"^ +Comment=(.*)", shown, re.MULTILINE)
         return found[1] if found and found[1] != "(null)" else ""
 

@@ -4,7 +4,6 @@ A restart or an upgrade takes seconds, in which waiting jobs are best left waiti
 the last word, and it kills a borrower.
 """
 
-import asyncio
 import contextlib
 import logging
 import os
@@ -13,7 +12,6 @@ import signal
 import time
 
 from jobfit.agent.config import NodeConfig
-from jobfit.agent.errors import AgentError
 from jobfit.agent.node import Node
 
 log = logging.getLogger(__name__)
@@ -55,17 +53,15 @@ class Pulse:
                 log.warning(
                     "the agent has been silent for %d s, so no job is held any more", PATIENCE_SECONDS
                 )
-                asyncio.run(release(self._config))
+                release(self._config)
             if silent_seconds >= PATIENCE_SECONDS and os.getppid() != agent_pid:
                 return
             time.sleep(1)
 
 
-async def release(config: NodeConfig) -> None:
+def release(config: NodeConfig) -> None:
     """Lets every job use its whole request."""
     node = Node(config)
-    with contextlib.suppress(AgentError, TimeoutError):
-        await asyncio.wait_for(node.controller.read_node(), 5)
     running = node.enforcer.find_jobs()
     for job in node.jobs.values():
         if running.get(job.name) == job.run_id and job.is_evicted:

@@ -57,6 +57,7 @@ class Job:
 
     is_claimed: bool = False  # The job has said what it asked for.
     is_confirmed: bool = False  # The controller has.
+    has_false_claim: bool = False
     unconfirmed_bytes: int | None = None  # Until then, it waits at this size.
     has_own_limits: bool = False  # slurmd has set hard limits by itself.
 

@@ -40,7 +40,7 @@ class Node:
     def __init__(self, config: NodeConfig) -> None:
         self.config = config
         self.memory_bytes, _ = node_memory()
-        self.controller = Controller(config.node, config.tag_field, self.memory_bytes)
+        self.controller = Controller(config)
         self.files = JobFiles(config.path("jobs"))
         self.enforcer = make_enforcer(config, self.controller, self.files)
         self.jobs = self.files.load()
@@ -122,6 +122,8 @@ class Node:
 
     def claim(self, job: Job, booking: Booking | None, nodes: int, has_spoken: bool) -> None:
         """What a job says of itself is shown to it at once, but it gets no memory on its word alone."""
+        if job.is_confirmed:
+            _compare(job, booking, job.booking)
         if job.is_confirmed or job.booking:
             return
         job.is_claimed, job.booking, job.nodes = True, booking, nodes
@@ -176,10 +178,7 @@ class Node:
 
     def _confirmed(self, job: Job, record: JobRecord | None) -> None:
         booking = record.booking if record else None
-        if job.booking and (booking is None or booking.request_mib != job.booking.request_mib):
-            log.warning(
-                "job %s claimed the booking %s, which its tag does not bear out", job.name, job.booking
-            )
+        _compare(job, job.booking, booking)
         if record and record.tag is None and _LATER_TAG.search(record.tag_field):
             log.warning("job %s has the tag of a later jobfit, and keeps Slurm's own limit", job.name)
         self.apply(job)
@@ -212,3 +211,9 @@ class Node:
         """A limit that is not the one that Slurm set is the job's own doing, and stands."""
         step = job.steps.get(step_name) or Step(job.booked_bytes)
         return job.step_request_bytes(step) if present_bytes == step.allocated_bytes else present_bytes
+
+
+def _compare(job: Job, claimed: Booking | None, confirmed: Booking | None) -> None:
+    if claimed and claimed != confirmed and not job.has_false_claim:
+        job.has_false_claim = True
+        log.warning("job %s claimed the booking %s, which its tag does not bear out", job.name, claimed)

@@ -38,6 +38,9 @@ class PrologServer:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._tracer = tasks.ExecTracer()
+        self._may_raise_limits = tasks.may_raise_limits()
+        if not self._may_raise_limits:
+            log.warning("without CAP_SYS_RESOURCE, `ulimit -m` shows a job its booking and not its request")
         self._open_calls: Counter[str] = Counter()
         self._complained: dict[int, float] = {}
 
@@ -109,6 +112,8 @@ class PrologServer:
         if booking is None or (task := tasks.task_of_prolog(pid)) is None:
             return
         tasks.set_oom_score([task], node.oom_score(job))
+        if not self._may_raise_limits:
+            return
 
         def rss_bytes(allocated_bytes: int) -> int:
             if step:

@@ -96,7 +96,7 @@ async def _withdraw(config: NodeConfig) -> list[str]:
     """Gives the booked jobs that still run."""
     booked = []
     if config.path("jobs").is_dir():
-        await fallback.release(config)
+        fallback.release(config)
         running = Node(config).enforcer.find_jobs()
         booked = [
             job.name
@@ -104,7 +104,7 @@ async def _withdraw(config: NodeConfig) -> list[str]:
             if job.booking and job.name in running
         ]
         config.path("sock").unlink(missing_ok=True)
-    controller = Controller(config.node, config.tag_field, 0)
+    controller = Controller(config)
     try:
         await controller.beat(None)
         await controller.open_node()

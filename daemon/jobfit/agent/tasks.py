@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from jobfit.agent.kernel import read_process
+from jobfit.agent.kernel import read_file, read_process
 
 MAX_OOM_SCORE = 1000
 
@@ -17,6 +17,7 @@ _OPTION_TRACE_EXEC, _EVENT_EXEC = 0x10, 4
 _WAIT_ALL = 0x40000000
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _MAX_ANCESTORS = 8
+_CAP_SYS_RESOURCE = 24
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = (ctypes.c_long,) * 4
@@ -25,6 +26,12 @@ _libc.ptrace.argtypes = (ctypes.c_long,) * 4
 def resting_oom_score(booked_bytes: int, node_bytes: int) -> int:
     """The kernel adds this share of the node to a process's size, and so ranks by overdraft."""
     return max(0, round(MAX_OOM_SCORE * (1 - booked_bytes / node_bytes)))
+
+
+def may_raise_limits() -> bool:
+    """Root in a container often may not."""
+    capabilities = read_file("/proc/self/status").partition(b"CapEff:")[2].split()[0]
+    return bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1)
 
 
 def set_oom_score(pids: Iterable[int], score: int) -> None:
