@@ -36,7 +36,7 @@ _TAG = re.compile(
     rf"(?<![0-9A-Za-z])jobfit1:([0-9a-f]{{16}}):([ncx]){_NUMBER}:{_NUMBER}:t{_NUMBER}:"
     rf"({'|'.join(TagState)})(?![0-9A-Za-z])"
 )
-_TAG_AND_WAIT = re.compile(rf"{_TAG.pattern}(?: waited:(?P<seconds>[0-9]{{1,12}})s)?")
+_TAG_AND_WAIT = re.compile(rf"{_TAG.pattern}(?: waited:(?P<seconds>[0-9]{{1,12}})s(?![0-9A-Za-z]))?")
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ local tag = {}
 -- Classes are spelled out because %w and %x follow the locale.
 local SHAPE = "%f[0-9A-Za-z](jobfit1:([0-9a-f]+):([ncx])([0-9]+):([0-9]+):t([0-9]+):([a-z]+))%f[^0-9A-Za-z]"
 local IS_STATE = { kept = true, cut = true, retry = true, evicted = true, rescued = true, undone = true }
-local NOTE = " waited:[0-9]+s"
+local NOTE = " waited:[0-9]+s%f[^0-9A-Za-z]"
 
 local function number(digits)
     return #digits <= 12 and (digits == "0" or digits:sub(1, 1) ~= "0") and tonumber(digits)

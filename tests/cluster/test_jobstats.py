@@ -2,9 +2,9 @@
 
 import pytest
 
-from jobfit.tag import TagState, find_tag
+from jobfit.tag import find_tag
 from testbed.isolation import wait_until
-from testbed.past import ASKED_MIB, OPTIONS, teach
+from testbed.past import OPTIONS, teach
 from testbed.slurm import hog
 from tests.server.live import ENFORCE, start_cluster
 from tests.support.tagged_jobs import needs_users
@@ -12,7 +12,7 @@ from tests.support.tagged_jobs import needs_users
 pytestmark = needs_users
 # Jobstats itself needs a Prometheus with its exporters. This is what it stores for a job too short to sample.
 STAND_IN = """#!/bin/sh
-export SLURM_CONF={folder}/slurm.conf PATH=/usr/bin:/bin
+export SLURM_CONF={folder}/slurm.conf PATH={path}
 sleep 2
 sacctmgr -i update job where jobid="$SLURM_JOB_ID" set AdminComment=JS1:Short
 echo "$SLURM_JOB_ID" >> {folder}/work/jobstats-ran
@@ -22,9 +22,10 @@ echo "$SLURM_JOB_ID" >> {folder}/work/jobstats-ran
 @pytest.fixture(scope="module", params=["comment", pytest.param("admin_comment", marks=pytest.mark.slow)])
 def site(request, start_slurm):
     cluster, daemon = start_cluster(start_slurm, {**ENFORCE, "slurm.tag_field": request.param})
-    epilog = cluster.write("jobstats", STAND_IN.format(folder=cluster.folder), 0o755)
-    daemon.configure({"plugin.site_epilog": str(epilog)})
-    daemon.run("plugin", cluster.folder)
+    epilog = cluster.write(
+        "jobstats", STAND_IN.format(folder=cluster.folder, path=cluster.env["PATH"]), 0o755
+    )
+    cluster.configure([*cluster.conf, f"EpilogSlurmctld={epilog}"])
     teach(daemon, [("alice", "plain"), ("alice", "grows")])
     with daemon.start():
         daemon.wait_until_cutting()
@@ -36,7 +37,7 @@ def summaries(cluster, job_id):
     return [row["AdminComment"].lower() for row in cluster.sacct(job_id, "AdminComment", "-X")]
 
 
-def test_its_summary_is_left_whole_and_a_cut_job_is_still_rescued_and_counted(site):
+def test_its_summary_is_left_whole_and_booked_jobs_are_still_counted(site):
     cluster, daemon, field = site
     plain, grows = (
         cluster.sbatch("--hold", f"-J{name}", "--comment=mine", *OPTIONS, script=hog(mib), user="alice")
@@ -49,16 +50,16 @@ def test_its_summary_is_left_whole_and_a_cut_job_is_still_rescued_and_counted(si
     assert ("AdminComment" not in waiting) == (field == "Comment")
     cluster.scontrol("release", f"{plain},{grows}")
 
-    rerun = cluster.wait_for(grows, "COMPLETED")
-    assert (rerun["MinMemoryNode"], find_tag(rerun[field]).state) == (f"{ASKED_MIB}M", TagState.RESCUED)
+    assert find_tag(cluster.wait_for(grows, "COMPLETED")[field]).is_cut
     ran = cluster.work / "jobstats-ran"
-    wait_until(lambda: sorted(ran.read_text().split()) == sorted([plain, grows, grows]), "every epilog")
-    assert summaries(cluster, plain) == ["js1:short"]
-    assert summaries(cluster, grows)[-1] == "js1:short"
+    wait_until(
+        lambda: ran.exists() and sorted(ran.read_text().split()) == sorted([plain, grows]), "every epilog"
+    )
+    assert summaries(cluster, plain) == summaries(cluster, grows) == ["js1:short"]
 
     def counted():
         total = daemon.json("report")["total"]
-        return (total["jobs_cut"], total["rescues"]) == (2, 1)
+        return (total["jobs_cut"], total["rescues"]) == (2, 0)
 
     wait_until(counted, "the report to count both jobs")
     faults = daemon.run("doctor", check=False).stdout

@@ -16,7 +16,6 @@ from tests.server.live import ENFORCE, start_cluster, tag_of
 from tests.support.tagged_jobs import needs_users, per_node, record_of, records_of
 
 pytestmark = needs_users
-ASKED = per_node(ASKED_MIB)
 # Starts the job named in a file just before the daemon's next batch of updates, which has no arguments.
 SCONTROL = """#!/bin/sh
 if [ $# = 0 ] && [ -e {folder}/start-first ]; then
@@ -32,15 +31,13 @@ exec {real} "$@"
 @pytest.fixture(scope="module")
 def site(start_slurm):
     settings = {**ENFORCE, "slurm.client": "commands"}
-    cluster, daemon = start_cluster(start_slurm, settings, ["AccountingStorageEnforce=limits,qos"])
-    cluster.run("sacctmgr", "-i", "add", "qos", "capped", "GrpTRES=mem=4500")
-    cluster.run("sacctmgr", "-i", "modify", "user", "alice,bob", "set", "qos+=capped", "defaultqos=normal")
+    cluster, daemon = start_cluster(start_slurm, settings)
     (cluster.folder / "bin").mkdir()
     cluster.write(
         "bin/scontrol", SCONTROL.format(folder=cluster.folder, real=shutil.which("scontrol")), 0o755
     )
     daemon.env["PATH"] = f"{cluster.folder}/bin:{daemon.env['PATH']}"
-    teach(daemon, [("alice", name) for name in ("changed", "awaited", "starts", "limited")])
+    teach(daemon, [("alice", name) for name in ("changed", "awaited", "starts")])
     with daemon.start():
         daemon.wait_until_cutting()
         yield cluster, daemon
@@ -94,15 +91,22 @@ def test_a_users_change_stands(site, scheduler):
     assert records_of(scheduler, array)[f"{array}_[1,3]"].tag.is_cut
 
 
-def test_an_array_that_gains_a_dependent_is_restored_and_left_alone(site, scheduler):
-    cluster, _ = site
-    whole, by_task = (submit(cluster, "awaited", "--hold", "--array=1-3") for _ in range(2))
-    assert tag_of(cluster, whole).is_cut
-    cluster.sbatch(f"--dependency=afterok:{by_task}_2", user="alice")
-    cluster.sbatch(f"--dependency=afterok:{whole}", user="alice")
-    wait_until(lambda: record_of(scheduler, whole).tag.state is TagState.UNDONE, "the array to be restored")
-    assert record_of(scheduler, whole).memory == ASKED
-    assert all(job.tag.is_cut for job in records_of(scheduler, by_task).values())
+def test_a_requeued_job_keeps_its_booking_and_its_dependents_wait(site, scheduler):
+    cluster, daemon = site
+    array = submit(cluster, "awaited", "--array=1-2")
+    dependent = cluster.sbatch(f"--dependency=afterok:{array}", user="alice")
+    single = submit(cluster, "awaited")
+    for job_id in (f"{array}_1", single):
+        cluster.wait_for(job_id, "RUNNING")
+        cluster.scontrol("requeuehold", job_id)
+    wait_until(lambda: len(daemon.json("jobs", "-j", single)) > 0, "the first run to be learned")
+    # Once the daemon has dealt with a later job, it has looked at these.
+    for _ in range(2):
+        witness = submit(cluster, "changed", "--hold")
+        cluster.scontrol("update", f"JobId={witness}", "MinMemoryNode=900", user="alice")
+        wait_until(lambda witness=witness: tag_of(cluster, witness).is_final, "a look at the queue")
+    assert [tag_of(cluster, job_id).state for job_id in (f"{array}_1", single)] == [TagState.CUT] * 2
+    assert cluster.job(dependent)["Reason"] == "Dependency"
 
 
 def test_a_job_that_starts_in_mid_change_is_untouched_with_a_true_tag(site, scheduler):
@@ -115,17 +119,3 @@ def test_a_job_that_starts_in_mid_change_is_untouched_with_a_true_tag(site, sche
     wait_until(lambda: f"job {job_id} was left as it is" in daemon.log(), "the update to be refused")
     after = record_of(scheduler, job_id)
     assert (after.state, after.memory, after.tag) == ("running", before.memory, before.tag)
-
-
-def test_no_job_gets_round_a_qos_limit(site, scheduler):
-    cluster, _ = site
-    first = submit(cluster, "limited", "--qos=capped")
-    assert cluster.wait_for(first, "RUNNING")["MinMemoryNode"] == f"{ASKED_MIB}M"
-
-    moved = submit(cluster, "limited", "--hold")
-    assert tag_of(cluster, moved).is_cut
-    cluster.scontrol("update", f"JobId={moved}", "QOS=capped", user="alice")
-    wait_until(lambda: record_of(scheduler, moved).tag.is_final, "the job to be restored")
-    assert record_of(scheduler, moved).memory == ASKED
-    cluster.scontrol("release", moved, user="alice")
-    wait_until(lambda: cluster.job(moved)["Reason"] == "QOSGrpMemLimit", "the limit to hold it back")

@@ -7,7 +7,6 @@ import pytest
 from jobfit.tag import TagState, find_tag
 from testbed.isolation import wait_until
 from testbed.past import ASKED_MIB, OPTIONS, teach
-from testbed.slurm import hog
 from tests.server.live import start_cluster, tag_of
 from tests.support.tagged_jobs import needs_users
 
@@ -36,12 +35,13 @@ end
 
 @pytest.fixture(scope="module")
 def site(start_slurm):
-    cluster, daemon = start_cluster(start_slurm)
+    cluster, daemon = start_cluster(start_slurm, conf=["AccountingStorageEnforce=limits"])
+    cluster.run("sacctmgr", "-i", "modify", "user", "bob", "set", "GrpTRES=mem=100G")
     script = cluster.folder / "job_submit.lua"
     loader = "".join(line for line in script.read_text().splitlines(True) if "jobfit_loaded" in line)
     script.write_text(RULES + loader)
     cluster.restart("slurmctld")
-    teach(daemon, [("alice", name) for name in ("plain", "frozen", "grows")])
+    teach(daemon, [("alice", "plain"), ("alice", "frozen"), ("bob", "plain")])
     with daemon.start():
         daemon.wait_until_cutting()
         yield cluster, daemon
@@ -92,9 +92,10 @@ def test_the_sites_modify_rule_binds_users_and_jobfit_alike(site):
     cluster.cancel_all()
 
 
-def test_a_rescue_works_where_users_may_not_change_memory(site):
+def test_a_job_under_a_limit_gets_its_request_back_where_users_may_not_change_memory(site):
     cluster, _ = site
-    job_id = cluster.sbatch("-Jgrows", *OPTIONS, script=hog(700), user="alice")
-    assert cluster.wait_for(job_id, "COMPLETED")["MinMemoryNode"] == f"{ASKED_MIB}M"
-    assert tag_of(cluster, job_id).state is TagState.RESCUED
-    assert site_comment(cluster, job_id)["project"] == "deep sea"
+    job_id = cluster.sbatch("--hold", "-Jplain", *OPTIONS, user="bob")
+    assert tag_of(cluster, job_id).is_cut
+    cluster.scontrol("update", f"JobId={job_id}", "Comment=jobfit=off", user="bob")
+    wait_until(lambda: tag_of(cluster, job_id).state is TagState.UNDONE, "the job to be restored")
+    assert cluster.job(job_id)["MinMemoryNode"] == f"{ASKED_MIB}M"

@@ -1,13 +1,13 @@
 from dataclasses import replace
 
 from jobfit.control.queue_watch import QueueWatch
-from jobfit.control.refit import plan_leaving, plan_pause, plan_refit, whose_turn
+from jobfit.control.refit import plan_pause, plan_refit, plan_taking_back, whose_turn
 from jobfit.records.decision import Decision, Mode
 from jobfit.records.request import Request, Trait
 from jobfit.records.run import State
-from jobfit.records.site import Site
+from jobfit.records.site import Partition, Site
 from jobfit.schedulers.interface import QueuedJob
-from jobfit.tag import REHEARSAL_ID, TagState
+from jobfit.tag import REHEARSAL_ID, TagState, put_wait
 from tests.support.tagged_jobs import new_tag, per_node
 
 
@@ -23,7 +23,6 @@ def queued(tag, job_id="7", state=State.PENDING, **fields):
         time_min_minutes=tag.soft_limit_minutes,
         tag_field=str(tag),
         tag=tag,
-        depends_on=frozenset(),
     )
     return replace(job, **fields)
 
@@ -38,8 +37,22 @@ def test_each_step_of_a_job_is_told_once():
     assert told(watch, [queued(tag)]) == ["Claimed"]
     assert told(watch, [queued(tag)]) == []
     assert told(watch, [queued(tag, state=State.RUNNING)]) == ["Started"]
-    assert told(watch, [queued(rescued)]) == ["Rescued"]
+    evicted = replace(tag, state=TagState.EVICTED)
+    assert told(watch, [queued(evicted, state=State.RUNNING)]) == ["Evicted"]
+    assert told(watch, [queued(rescued)]) == []
     assert told(watch, [queued(rescued, state=State.RUNNING)]) == []
+
+
+def test_a_requeued_job_was_evicted_on_slurm_and_rescued_under_a_hard_cut():
+    jobs = [queued(new_tag().restored(TagState.RESCUED))]
+    assert told(QueueWatch(), jobs) == ["Claimed", "Evicted"]
+    assert told(QueueWatch(cuts_hard=True), jobs) == ["Claimed", "Rescued"]
+
+
+def test_a_wait_for_memory_is_found_each_time_that_it_grows():
+    watch, tag = QueueWatch(), new_tag()
+    jobs = [queued(tag, state=State.RUNNING, tag_field=put_wait(str(tag), total)) for total in (5, 5, 40)]
+    assert [len(watch.look([job], 100, 0).waited) for job in jobs] == [1, 0, 1]
 
 
 def test_a_decision_is_released_only_once_accounting_has_passed_its_going():
@@ -57,37 +70,56 @@ def test_an_array_waits_until_its_last_task_runs():
     assert findings.waiting == {tag.decision_id: [(jobs[1], tag)]}
 
 
-def test_only_a_failed_job_that_the_epilog_owed_a_rerun_is_a_missed_rescue():
+def test_only_a_failed_job_under_a_hard_cut_is_a_missed_rescue():
     owed = queued(new_tag(), state=State.TIMEOUT)
     others = [
         queued(new_tag(), state=State.CANCELLED),
         queued(new_tag(state=TagState.RETRY), state=State.FAILED),
         queued(replace(new_tag(), decision_id=REHEARSAL_ID), state=State.FAILED),
     ]
-    assert QueueWatch().look([owed, *others], 100, 0).missed_rescues == [(owed, owed.tag)]
+    assert QueueWatch().look([owed], 100, 0).missed_rescues == []
+    assert QueueWatch(cuts_hard=True).look([owed, *others], 100, 0).missed_rescues == [(owed, owed.tag)]
+
+
+def left_with(job, opted_out=(), site=None):
+    plan = plan_taking_back(job, job.tag, opted_out, site)
+    return plan and (plan.update.tag.state, plan.update.tag.held)
 
 
 def test_jobs_that_are_no_longer_ours_are_left():
     tag = new_tag()
-
-    def left_with(job, awaited=(), opted_out=(), site=None):
-        plan = plan_leaving(job, tag, awaited, opted_out, site)
-        return plan and (plan.update.tag.state, plan.update.tag.held)
-
-    assert left_with(queued(tag), awaited={"7"}, site=Site()) is None
+    assert left_with(queued(tag), site=Site()) is None
     assert left_with(queued(tag, memory=per_node(900))) == (TagState.UNDONE, per_node(900))
     restored = (TagState.UNDONE, tag.original)
-    assert left_with(queued(tag, "7_[1-9]"), awaited={"7"}) == restored
-    for trait in (Trait.OPTED_OUT, Trait.DEADLINE, Trait.NO_REQUEUE):
-        assert left_with(queued(tag, traits=frozenset({trait}))) == restored
+    assert left_with(queued(tag, traits=frozenset({Trait.OPTED_OUT}))) == restored
     assert left_with(queued(tag), opted_out={"alice"}) == restored
-    assert left_with(queued(tag), site=Site(memory_limited_users=frozenset({"alice"}))) == restored
+    for trait in (Trait.DEADLINE, Trait.NO_REQUEUE):
+        job = queued(tag, traits=frozenset({trait}))
+        assert (left_with(job, site=Site()), left_with(job, site=Site(cuts_hard=True))) == (None, restored)
+
+
+def test_a_job_with_a_deadline_keeps_its_booking_and_loses_its_soft_limit():
+    job = queued(new_tag(minutes=20), traits=frozenset({Trait.DEADLINE}))
+    assert plan_taking_back(job, job.tag, (), Site()).update.tag == replace(job.tag, soft_limit_minutes=0)
+
+
+def test_an_evicted_job_that_waits_again_gets_its_request():
+    tag = new_tag(state=TagState.EVICTED)
+    ((job, _),) = QueueWatch().look([queued(tag)], 100, 0).waiting[tag.decision_id]
+    assert left_with(job) == (TagState.RESCUED, tag.original)
+
+
+def test_where_the_promise_cannot_be_kept_a_job_gets_its_request_and_may_be_booked_again():
+    tag, site = new_tag(), Site(partitions={"a": Partition(), "b": Partition(agent_fault="n7")})
+    assert left_with(queued(tag, partition="a"), site=site) is None
+    assert left_with(queued(tag, partition="a,b"), site=site) == (TagState.KEPT, tag.original)
+    assert left_with(queued(tag), site=Site(promise_faults=("VSizeFactor",))) == (TagState.KEPT, tag.original)
 
 
 def test_a_refit_is_sent_only_for_a_real_change_to_the_job_that_was_decided():
     tag = new_tag(held_mib=500, minutes=20)
 
-    def plan(mib, minutes, **job):
+    def plan(mib, minutes, site=None, **job):
         decision = Decision(
             decision_id=tag.decision_id,
             time=0,
@@ -97,7 +129,7 @@ def test_a_refit_is_sent_only_for_a_real_change_to_the_job_that_was_decided():
             resize=per_node(mib) if mib else None,
             soft_limit_seconds=minutes * 60,
         )
-        return plan_refit(queued(tag, **job), tag, decision)
+        return plan_refit(queued(tag, **job), tag, decision, site)
 
     assert plan(500, 24) is None
     assert plan(500, 0).update.tag.soft_limit_minutes == 0
@@ -105,6 +137,11 @@ def test_a_refit_is_sent_only_for_a_real_change_to_the_job_that_was_decided():
     assert plan(None, 20).is_safer
     assert plan(None, 20).update.tag.state is TagState.KEPT
     assert plan(300, 20, partition="main", cpus=1).action == "refit"
+    limited = Site(partitions={"main": Partition()}, qos_limits={"small": {"MaxTRES mem": 2**30}})
+    assert plan(300, 20, limited, partition="main", qos="large").update.tag.is_cut
+    assert plan(300, 20, limited, partition="main", qos="small").update.tag.state is TagState.KEPT
+    bare = Site(partitions={"main": Partition(agent_fault="n7")})
+    assert plan(300, 20, bare, partition="main").update.tag.state is TagState.KEPT
     for change in ({"user": "bob"}, {"partition": "gpu"}, {"cpus": 2}, {"nodes": 2}):
         assert plan(300, 20, **change).update.tag == tag.restored(TagState.UNDONE)
 
@@ -112,8 +149,8 @@ def test_a_refit_is_sent_only_for_a_real_change_to_the_job_that_was_decided():
 def test_a_job_whose_decision_is_lost_is_restored_and_a_pause_takes_only_the_soft_limit():
     tag = new_tag(minutes=20)
     kept = tag.restored(TagState.KEPT)
-    assert plan_refit(queued(tag), tag, None).update.tag == tag.restored(TagState.UNDONE)
-    assert plan_refit(queued(kept), kept, None) is None
+    assert plan_refit(queued(tag), tag, None, None).update.tag == tag.restored(TagState.UNDONE)
+    assert plan_refit(queued(kept), kept, None, None) is None
     assert plan_pause(queued(tag), tag).update.tag == replace(tag, soft_limit_minutes=0)
     assert plan_pause(queued(kept), kept) is None
 

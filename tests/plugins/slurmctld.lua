@@ -15,7 +15,7 @@ slurm = { SUCCESS = 0, ERROR = -1, log_user = logger("user"), log_error = logger
 
 local UNSET_16, UNSET_32 = 65534.0, 4294967294.0
 local DEFAULTS = {
-    user_id = 1000.0, user_name = "alice", min_cpus = 1.0, environment = {}, cron_job = false,
+    user_id = 1000.0, user_name = "alice", min_cpus = 1.0, cron_job = false,
     min_nodes = UNSET_32, max_nodes = UNSET_32, num_tasks = UNSET_32, time_limit = UNSET_32, time_min = UNSET_32,
     het_job_offset = UNSET_32, cpus_per_task = UNSET_16, ntasks_per_node = UNSET_16, requeue = UNSET_16,
     shared = UNSET_16,
@@ -29,6 +29,7 @@ local PARTITIONS = {
 
 -- What the hook writes lands in `said`.
 local function description(fields)
+    fields.environment = fields.environment or {}
     return setmetatable({}, {
         __index = function(_, name)
             if name == fields.raises then
@@ -53,8 +54,22 @@ function calls.submit(fields)
     said.code = slurm_job_submit(description(fields), PARTITIONS, 1000.0)
 end
 
+function calls.request_of(fields)
+    calls.submit(fields)
+    said = { request = fields.environment.SLURM_JOBFIT_REQUEST }
+end
+
 function calls.modify(fields, job, uid)
+    fields.min_cpus = fields.min_cpus or UNSET_32
     said.code = slurm_job_modify(description(fields), job, PARTITIONS, uid)
+end
+
+-- Moves the hook's clock on.
+function calls.wait(seconds)
+    local time = os.time
+    rawset(os, "time", function()
+        return time() + seconds
+    end)
 end
 
 function calls.tag(path, field, new)

@@ -5,7 +5,8 @@ import pytest
 from tests.plugins.fitter import tag
 
 KEPT, CUT, UNDONE = tag("n4000:4000:t0:kept"), tag("n4000:500:t0:cut"), tag("n4000:4000:t0:undone")
-RESCUED = tag("n4000:4000:t0:rescued")
+EVICTED, RESCUED = tag("n4000:500:t0:evicted"), tag("n4000:4000:t0:rescued")
+BOOKED = {"admin_comment": CUT, "min_mem_per_node": 500}
 RUNNING, COMPLETING = 1, 0x8000
 ROOT, OWNER, DAEMON = 0, 54321, 54322
 ACCEPTED, REFUSED = "0", "-1"
@@ -27,7 +28,30 @@ CASES = {
     "a re-fit after an edit of the field": (CUTTING, {"admin_comment": f"{KEPT} seen"}, REFUSED),
     "reviving a final tag": ({"admin_comment": KEPT}, {"admin_comment": UNDONE}, REFUSED),
     "marking the user's change": ({"admin_comment": UNDONE}, {"min_mem_per_node": 9000}, ACCEPTED),
-    "a rescue": (
+    "an eviction": ({"admin_comment": EVICTED}, {**BOOKED, "job_state": RUNNING}, ACCEPTED),
+    "an eviction of a job that waits": ({"admin_comment": EVICTED}, BOOKED, REFUSED),
+    "an eviction of a job that is not booked": ({"admin_comment": EVICTED}, {"job_state": RUNNING}, REFUSED),
+    "a wait for memory": (
+        {"admin_comment": f"{CUT} waited:40s", "time_limit": 61},
+        {**BOOKED, "admin_comment": f"{CUT} waited:9s", "job_state": RUNNING},
+        ACCEPTED,
+    ),
+    "the request back after an eviction": (
+        {"admin_comment": RESCUED, "min_mem_per_node": 4000},
+        {**BOOKED, "admin_comment": EVICTED, "job_state": COMPLETING},
+        ACCEPTED,
+    ),
+    "the same, once the daemon has done it": (
+        {"admin_comment": RESCUED, "min_mem_per_node": 4000},
+        {"admin_comment": RESCUED},
+        ACCEPTED,
+    ),
+    "the same, once the job runs again": (
+        {"admin_comment": RESCUED, "min_mem_per_node": 4000},
+        {**BOOKED, "admin_comment": EVICTED, "job_state": RUNNING},
+        REFUSED,
+    ),
+    "a rescue by the epilog of release 0.1.0": (
         {"admin_comment": RESCUED, "time_min": 0},
         {"admin_comment": CUT, "job_state": COMPLETING},
         ACCEPTED,
@@ -59,6 +83,7 @@ def test_only_a_stale_update_of_ours_is_refused(any_lua, folder):
         (CUT, "mine", f"mine {CUT}"),
         (CUT, "", CUT),
         (CUT, tag("n999999:500:t0:cut") + " mine", f"mine {CUT}"),
+        (f"{CUT} waited:9s", f"mine {CUT} waited:999s", f"mine {CUT} waited:9s"),
         (RESCUED, CUT, RESCUED),
         (None, f"mine {CUT}", "mine"),
     ],
@@ -90,14 +115,47 @@ def test_our_time_min_and_no_other_is_dropped_when_the_job_is_moved_or_its_limit
     assert time_min_after({"time_limit": 50}, job_state=RUNNING) is None
 
 
-def test_a_job_that_is_moved_gets_its_request_back(any_lua, folder):
+def test_a_job_that_is_moved_or_resized_gets_its_request_back(any_lua, folder):
     any_lua.install(folder, folder / "missing.sock")
 
     def memory_after(update, held_mib=500):
         cut = job(admin_comment=CUT, min_mem_per_node=held_mib)
         return any_lua.call("modify", update, cut, OWNER).get("min_mem_per_node")
 
-    assert memory_after({"qos": "small"}) == "4000"
+    for update in ({"qos": "small"}, {"account": "art"}, {"min_cpus": 8}, {"max_nodes": 2}, {"num_tasks": 4}):
+        assert memory_after(update) == "4000"
     assert memory_after({"qos": "small"}, held_mib=900) is None
     assert memory_after({"qos": "small", "min_mem_per_cpu": 100}) is None
     assert memory_after({"time_limit": 5}) is None
+
+
+@pytest.fixture
+def accepts(any_lua, folder):
+    any_lua.install(folder, folder / "missing.sock")
+    return lambda update, uid=OWNER, **now: (
+        any_lua.call("modify", update, job(**now), uid)["code"] == ACCEPTED
+    )
+
+
+def test_a_user_cannot_give_a_moved_job_its_booking_back(accepts):
+    assert not accepts({"qos": "small", "min_mem_per_node": 500}, **BOOKED)
+    assert accepts({"qos": "small", "min_mem_per_node": 501}, **BOOKED)
+    assert not accepts({"min_mem_per_node": 500}, admin_comment=CUT)
+    assert accepts({"min_mem_per_node": 500}, admin_comment=UNDONE)
+
+
+def test_a_job_that_was_just_moved_is_not_booked_on_an_older_look(accepts, any_lua):
+    assert accepts({"qos": "small"})
+    assert not accepts(CUTTING, ROOT)
+    any_lua.call("wait", 121)
+    assert accepts(CUTTING, ROOT)
+
+
+def test_an_announced_booking_is_set_in_the_owners_name_only_if_nothing_came_between(accepts):
+    booking = {"min_mem_per_node": 500}
+    assert accepts({"admin_comment": CUT}, ROOT)
+    assert accepts(booking, admin_comment=CUT)
+    assert not accepts(booking, admin_comment=UNDONE)
+    assert not accepts(booking, admin_comment=CUT, job_state=RUNNING)
+    assert accepts({"qos": "small"}, admin_comment=CUT)
+    assert not accepts(booking, admin_comment=CUT)

@@ -4,7 +4,10 @@ import shutil
 
 import pytest
 
+from jobfit.records.site import Site
+from jobfit.rpc.submission import to_request
 from jobfit.settings import load_settings
+from jobfit.settings.policy import PatternSettings
 from jobfit.setup.plugin_files import write_plugin_files
 from jobfit.v1.fit_pb2 import FitRequest
 from testbed.isolation import wait_until
@@ -63,11 +66,42 @@ def test_a_job_is_cut_and_tagged_and_its_user_told(cluster, fitter):
 
 def test_a_bare_request_is_sent_bare_and_its_default_is_cut_per_cpu(cluster, fitter):
     fitter.answer(tag("c1000:200:t0:cut"))
-    job_id = cluster.sbatch(script='[ "$SLURM_MEM_PER_CPU" = 200 ] && srun true', user="alice")
+    job_id = cluster.sbatch(
+        script='[ "$SLURM_MEM_PER_CPU $SLURM_JOBFIT_REQUEST" = "200 c1000" ]', user="alice"
+    )
     [asked] = map(present, fitter.requests)
-    assert set(asked) == {"user", "account", "name", "script", "script_size_bytes", "cpus", "tag_field"}
+    assert set(asked) == {
+        "user",
+        "account",
+        "name",
+        "script",
+        "script_size_bytes",
+        "cpus",
+        "tag_field",
+        "carries_request",
+    }
     assert (asked["user"], asked["account"]) == (b"alice", b"science")
     assert cluster.wait_for(job_id)["JobState"] == "COMPLETED"
+
+
+@pytest.mark.parametrize("export", ["ALL", "NONE", "HOME"])
+def test_the_request_reaches_the_job_whatever_it_exports(cluster, fitter, export):
+    fitter.answer(CUT)
+    script = '[ "$SLURM_JOBFIT_REQUEST" = n4000:requeue ]'
+    inherited = {"SLURM_JOBFIT_REQUEST": "n900000"}
+    job_id = cluster.sbatch("--mem=4000", "--requeue", f"--export={export}", script=script, env=inherited)
+    assert cluster.wait_for(job_id)["JobState"] == "COMPLETED"
+
+
+def test_with_no_daemon_an_inherited_request_is_emptied(cluster):
+    job_id = cluster.sbatch(script='[ -z "$SLURM_JOBFIT_REQUEST" ]', env={"SLURM_JOBFIT_REQUEST": "n900000"})
+    assert cluster.wait_for(job_id)["JobState"] == "COMPLETED"
+
+
+def test_the_daemon_can_tell_a_job_that_may_spread_over_nodes(cluster, fitter):
+    for options in (["-n4"], ["-n4", "-N1"]):
+        sbatch(cluster, *options)
+    assert [to_request(asked, Site(), PatternSettings()).max_nodes for asked in fitter.requests] == [4, None]
 
 
 def test_every_option_reaches_the_daemon(cluster, fitter):
@@ -109,6 +143,8 @@ def test_every_option_reaches_the_daemon(cluster, fitter):
             in_reservation=True,
             has_deadline=True,
             node_count_is_range=True,
+            max_nodes=2,
+            carries_request=True,
             tag_field="admin_comment",
         )
     )
@@ -194,7 +230,8 @@ def test_a_users_new_comment_keeps_the_true_tag(cluster, fitter, in_comment):
 @pytest.mark.parametrize("damage", ["missing", "garbled"])
 def test_the_controller_starts_and_takes_jobs_when_our_files_are_damaged(start_slurm, damage):
     def prepare(cluster):
-        ours = install(cluster).epilog.parent
+        install(cluster)
+        ours = cluster.folder / "jobfit"
         if damage == "missing":
             shutil.rmtree(ours)
         else:

@@ -11,7 +11,7 @@ from tests.plugins.fitter import tag
 from tests.plugins.lua_process import LUAS, PLUGINS, SCRIPT, Lua
 
 CUT = tag("n4000:500:t0:cut")
-PLAIN = {"user": b"alice", "cpus": 1, "tag_field": "admin_comment"}
+PLAIN = {"user": b"alice", "cpus": 1, "tag_field": "admin_comment", "carries_request": True}
 SITE_MODIFY = "function slurm_job_modify() return 0 end\n"
 
 
@@ -62,7 +62,7 @@ APPLIED = [
     ("n4000:500:t0:cut", {"min_mem_per_node": 4000}, {"min_mem_per_node": "500"}),
     ("c4000:500:t0:cut", {"min_mem_per_cpu": 4000}, {"min_mem_per_cpu": "500"}),
     ("c1000:200:t0:cut", {}, {"min_mem_per_cpu": "200"}),
-    ("n4000:500:t0:retry", {"min_mem_per_node": 4000, "requeue": 0}, {"min_mem_per_node": "500"}),
+    ("n4000:500:t0:cut", {"min_mem_per_node": 4000, "requeue": 0}, {"min_mem_per_node": "500"}),
     ("n4000:6000:t0:kept", {"min_mem_per_node": 4000}, {"min_mem_per_node": "6000"}),
     ("c1000:1000:t0:kept", {}, {}),
     ("x0:0:t0:kept", {"min_mem_per_node": 0}, {}),
@@ -75,6 +75,19 @@ def test_the_tag_says_what_to_apply(hook, fitter):
     for rest, job, changes in APPLIED:
         fitter.answer(tag(rest), "jobfit: done")
         assert hook.submit(**job) == {"admin_comment": tag(rest), "user": "jobfit: done", **changes}, rest
+
+
+def test_the_request_goes_into_the_environment_and_an_inherited_one_does_not_stay(hook, fitter):
+    def carried(rest, **job):
+        fitter.answer(rest and tag(rest))
+        inherited = {"script": SCRIPT, "environment": {"SLURM_JOBFIT_REQUEST": "n900000:requeue"}}
+        return hook.call("request_of", inherited | job)["request"]
+
+    assert carried("n4000:500:t0:cut") == carried("n4000:500:t0:cut", requeue=0) == "n4000"
+    assert carried("c1000:1000:t0:kept", requeue=1) == "c1000:requeue"
+    assert carried("") == carried("x0:0:t0:kept") == carried("n4000:0:t0:cut") == ""
+    fitter.stop()
+    assert carried("n4000:500:t0:cut") == ""
 
 
 def test_a_job_is_steered_only_where_the_controller_would_take_it_now(hook, fitter):
@@ -104,14 +117,14 @@ REFUSED = {
     "another kind": ("c4000:500:t0:cut", {}),
     "a cut to nothing, which means the whole node": ("n4000:0:t0:cut", {}),
     "a cut that is a raise": ("n4000:5000:t0:cut", {}),
-    "a cut with no rescue": ("n4000:500:t0:kept", {}),
+    "a booking that is not marked as one": ("n4000:500:t0:kept", {}),
     "a final state": ("n4000:4000:t0:rescued", {}),
     "a cut of an unknown request": ("x0:500:t0:cut", {}),
     "a size for whole nodes": ("n0:500:t0:kept", {"min_mem_per_node": 0}),
     "a raise past the partition's limit": ("n4000:64001:t0:kept", {}),
     "memory per GPU": ("n4000:500:t0:cut", {"mem_per_tres": "gres:gpu:100"}),
     "srun": ("n4000:500:t0:cut", {"script": None}),
-    "no requeue": ("n4000:500:t0:cut", {"requeue": 0}),
+    "the state of a former release": ("n4000:500:t0:retry", {}),
     "heterogeneous": ("n4000:500:t0:cut", {"het_job_offset": 0}),
     "scrontab": ("n4000:500:t0:cut", {"cron_job": True}),
     "the user's own time_min": ("n4000:500:t10:cut", {"time_limit": 60, "time_min": 5}),

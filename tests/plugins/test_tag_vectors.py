@@ -1,12 +1,10 @@
-"""One grammar in three languages."""
+"""One grammar in two languages."""
 
 import json
-import re
-import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.tag import find_tag, put_tag, without_tag
@@ -27,6 +25,8 @@ PIECES = [
     "0:",
     "t7:",
     "kept",
+    "evicted",
+    " waited:40s",
 ]
 fields = st.lists(st.sampled_from([*PIECES, *' \n{}":0xé%'])).map("".join)
 
@@ -39,35 +39,10 @@ def in_python(field):
     }
 
 
-def in_shell(field):
-    """The epilog only ever finds a tag and replaces it."""
-    epilog = (PLUGINS / "slurm/epilog").read_text()
-    functions = "\n".join(
-        re.findall(r"^(?:find|replace)_tag\(\) \{$.*?^\}$", epilog, re.DOTALL | re.MULTILINE)
-    )
-    program = f"""{functions}
-        found=$(find_tag "$1")
-        printf '%s\\0%s' "$found" "${{found:+$(replace_tag "$1" "$found" "$2")}}"
-    """
-    printed = subprocess.check_output(["sh", "-c", program, "sh", field, NEW], env={"LC_ALL": "C"})
-    return printed.decode().split("\0")
-
-
-def assert_shell_agrees(field, expected):
-    found, replaced = in_shell(field)
-    assert found == expected["found"]
-    # The plugin leaves a job with one tag. Of several, the epilog replaces the one that counts.
-    if found and expected["put"].count(NEW) == 1:
-        assert replaced == expected["put"].rstrip("\n")
-    elif found:
-        assert str(find_tag(replaced)) == NEW
-
-
 @pytest.mark.parametrize("case", VECTORS)
-def test_python_and_shell(case):
+def test_python(case):
     field, expected = VECTORS[case]
     assert in_python(field) == expected
-    assert_shell_agrees(field, expected)
 
 
 def test_lua(any_lua):
@@ -80,9 +55,3 @@ def test_lua_reads_any_field_as_python_does(any_lua, field):
     read = any_lua.call("tag", PLUGINS / "slurm/tag.lua", field, NEW)
     assert read == in_python(field)
     assert find_tag(read["without"]) is None
-
-
-@settings(max_examples=30)
-@given(field=fields)
-def test_shell_reads_any_field_as_python_does(field):
-    assert_shell_agrees(field, in_python(field))

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from jobfit.policy.rules import exemptions
+from jobfit.records.destination import Destination, NodeKind
 from jobfit.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.records.site import Partition, Site
 from jobfit.settings.policy import PolicySettings
@@ -32,43 +33,44 @@ def test_a_plain_batch_job_is_not_exempt():
     assert rules(Site()) == []
 
 
-HARMLESS = {
-    Trait.ASKS_REQUEUE,
-    Trait.OWN_TIME_MIN,
-    Trait.OPTED_IN_TO_RETRY,
-    Trait.OWN_PARTITION,
-    Trait.OWN_PLACEMENT,
+POOL = Site(cuts_hard=True)
+EXEMPT = {
+    *("opted_out", "interactive", "notebook", "scrontab", "federated", "heterogeneous", "old_plugin"),
+    *("memory_per_gpu", "exclusive"),
 }
+NOT_TO_BE_RERUN = {"no_requeue", "deadline", "unwatched", "pilot", "submits_jobs", "workflow", "reads_limit"}
 
 
 @pytest.mark.parametrize("trait", list(Trait))
-def test_each_trait_exempts_under_its_own_name(trait):
-    assert rules(traits=frozenset({trait})) == ([] if trait in HARMLESS else [trait.value])
+def test_few_traits_exempt_a_job_and_more_do_where_a_cut_is_hard(trait):
+    assert rules(traits=frozenset({trait})) == ([trait] if trait in EXEMPT else [])
+    assert rules(POOL, traits=frozenset({trait})) == ([trait] if trait in EXEMPT | NOT_TO_BE_RERUN else [])
 
 
-def test_a_cluster_that_does_not_requeue_exempts_all_but_jobs_that_ask_to():
-    site = Site(requeues_by_default=False)
-    assert rules(site) == ["no_requeue"]
-    assert rules(site, traits=frozenset({Trait.ASKS_REQUEUE})) == []
+def test_a_site_may_opt_notebooks_in_but_not_for_a_hard_cut():
+    notebook, settings = replace(JOB, traits=frozenset({Trait.NOTEBOOK})), PolicySettings(book_notebooks=True)
+    assert exemptions(notebook, Site(), settings) == ()
+    assert [reason.rule for reason in exemptions(notebook, POOL, settings)] == ["notebook"]
 
 
-def test_opting_in_makes_the_engines_retry_the_rescue_but_never_cuts_a_retry():
-    task = frozenset({Trait.WORKFLOW, Trait.NO_REQUEUE})
-    assert rules(traits=task) == ["workflow", "no_requeue"]
-    assert rules(traits=task | {Trait.OPTED_IN_TO_RETRY}) == []
-    assert rules(traits=task | {Trait.OPTED_IN_TO_RETRY, Trait.WORKFLOW_RETRY}) == ["workflow_retry"]
-    assert rules(traits=frozenset({Trait.NO_REQUEUE, Trait.OPTED_IN_TO_RETRY})) == ["no_requeue"]
+def test_a_long_job_is_spared_only_a_hard_cut():
+    assert rules(cpus=51, time_limit_seconds=100 * HOUR) == []
+    assert rules(POOL, cpus=50, time_limit_seconds=100 * HOUR) == []
+    assert rules(POOL, cpus=51, time_limit_seconds=100 * HOUR) == ["core_hours"]
+    assert rules(POOL, cpus=51, time_limit_seconds=None, estimate_seconds=100 * HOUR) == ["core_hours"]
 
 
-def test_several_tasks_are_cut_only_where_a_kill_takes_the_whole_step():
-    assert rules(tasks=4) == rules(nodes=2) == ["several_tasks"]
-    assert rules(Site(kills_whole_step=True), tasks=4) == []
-
-
-def test_the_stake_goes_by_the_limit_or_else_the_estimate():
-    assert rules(cpus=50, time_limit_seconds=100 * HOUR) == []
-    assert rules(cpus=51, time_limit_seconds=100 * HOUR) == ["core_hours"]
-    assert rules(cpus=51, time_limit_seconds=None, estimate_seconds=100 * HOUR) == ["core_hours"]
+def test_an_mpi_job_is_booked_unless_the_partition_could_not_hold_its_request():
+    site = replace(
+        site_with(largest_node_cpus=32, largest_node_bytes=128 * GIB),
+        destinations={"main": Destination(nodes=(NodeKind(32, 128 * GIB, frozenset(), usable=0, count=4),))},
+    )
+    ranks = {"tasks": 100, "cpus": 100, "max_nodes": 100}
+    assert rules(site, **ranks, memory=Memory(MemoryKind.PER_CPU, 4 * GIB)) == []
+    assert rules(site, **ranks, memory=Memory(MemoryKind.PER_CPU, 6 * GIB)) == ["invalid_request"]
+    assert rules(site, nodes=4, tasks=8, cpus=8) == []
+    assert rules(site, nodes=5, tasks=8, cpus=8) == ["invalid_request"]
+    assert rules(site, nodes=2, tasks=64, cpus=64) == ["whole_node"]
 
 
 @pytest.mark.parametrize(
@@ -84,11 +86,6 @@ def test_the_stake_goes_by_the_limit_or_else_the_estimate():
         (site_with(largest_node_cpus=5), None),
         (Site(schedules_memory=False), "whole_node"),
         (Site(federated=True), "federated"),
-        (Site(memory_limited_qos=frozenset({"normal"})), "memory_limit"),
-        (Site(memory_limited_qos=frozenset({"other"})), None),
-        (replace(site_with(qos="cap"), memory_limited_qos=frozenset({"cap"})), "memory_limit"),
-        (Site(memory_limited_accounts=frozenset({"science"})), "memory_limit"),
-        (Site(memory_limited_users=frozenset({"alice"})), "memory_limit"),
     ],
 )
 def test_the_sites_configuration(site, rule):

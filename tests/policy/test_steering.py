@@ -14,7 +14,7 @@ from jobfit.settings import Settings, load_settings
 from jobfit.units import GIB, HOUR
 from tests.support.engine_story import ASKED, Story, request
 
-SMALL, FAT = NodeKind(32, 128 * GIB, frozenset(), 10), NodeKind(16, 1024 * GIB, frozenset({"ssd"}), 2)
+SMALL, FAT = NodeKind(32, 128 * GIB, frozenset(), 10, 10), NodeKind(16, 1024 * GIB, frozenset({"ssd"}), 2, 2)
 
 
 def settings_with(rule=None, **policy):
@@ -83,6 +83,10 @@ LEFT_ALONE = [
             "site": site_with(destination={"nodes": (replace(FAT, memory_bytes=32 * GIB),)}),
             "grant": Memory(MemoryKind.PER_NODE, GIB),
         },
+    ),
+    (
+        "no working agent",
+        {"site": site_with({"agent_fault": "fat1"}), "resize": Memory(MemoryKind.PER_NODE, GIB)},
     ),
     ("not up", {"site": site_with(destination={"closed": "the partition is not up"})}),
     ("user may not", {"site": site_with(destination={"users": frozenset({"bo"})})}),

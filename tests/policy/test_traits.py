@@ -23,14 +23,11 @@ def traits(name="job", comment=None, script=""):
         ("nextflow -log x run main.nf", {Trait.SUBMITS_JOBS}),
         ("snakemake \\\n  --workflow-profile p", {Trait.SUBMITS_JOBS}),
         ("java -jar cromwell.jar run a.wdl", {Trait.SUBMITS_JOBS}),
-        ("srun --mem=4G ./a", {Trait.SIZES_STEPS}),
-        ("srun -n1 \\\n  --mem-per-cpu 4G ./a", {Trait.SIZES_STEPS}),
-        ("java -Xmx${SLURM_MEM_PER_NODE}m Main", {Trait.READS_LIMIT}),
-        ("cat /sys/fs/cgroup/memory.max", {Trait.READS_LIMIT}),
+        ("srun --mem=4G java -Xmx${SLURM_MEM_PER_NODE}m Main", set()),
         ("# NEXTFLOW TASK: align", {Trait.WORKFLOW}),
         ("python -m snakemake --target-jobs a --attempt 1 --executor slurm-jobstep", {Trait.WORKFLOW}),
-        ("python -m snakemake --target-jobs a --attempt 12", {Trait.WORKFLOW, Trait.WORKFLOW_RETRY}),
-        ("bash /x/cromwell-executions/w/call-a/attempt-2/script", {Trait.WORKFLOW, Trait.WORKFLOW_RETRY}),
+        ("python -m snakemake --target-jobs a --attempt 12", {Trait.WORKFLOW}),
+        ("bash /x/cromwell-executions/w/call-a/attempt-2/script", {Trait.WORKFLOW}),
     ],
 )
 def test_scripts(script, expected):

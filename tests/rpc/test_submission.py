@@ -1,8 +1,9 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
-from jobfit.records.request import Memory, MemoryKind, Trait
+from jobfit.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.records.site import Partition, Site
 from jobfit.rpc.submission import to_request
 from jobfit.settings.policy import PatternSettings
@@ -76,7 +77,7 @@ def test_one_word_opts_out(word):
 
 def test_arrays_and_long_scripts():
     job = request(array=b"1-99:2%5", script=b"true", script_size_bytes=4_000_000)
-    assert (job.array_tasks, job.array_throttle, job.traits) == (50, 5, {Trait.SCRIPT_TOO_LONG})
+    assert (job.array_tasks, job.array_throttle, job.traits) == (50, 5, set())
 
 
 TEXT_FIELDS = [field.name for field in FitRequest.DESCRIPTOR.fields if field.type == field.TYPE_BYTES]
@@ -94,15 +95,15 @@ def test_any_bytes_give_a_request_that_can_be_stored(fields):
     assert job.cpus == 1
 
 
-def test_only_an_engines_task_can_opt_in_to_its_retry():
-    task = request(name=b"nf-ALIGN_(1)", script=b"nxf_main() {", user_choice=b"retry")
-    head = request(name=b"nf-rnaseq", script=b"nextflow run rnaseq", user_choice=b"retry")
-    assert task.traits == {Trait.WORKFLOW, Trait.OPTED_IN_TO_RETRY}
-    assert head.traits == {Trait.WORKFLOW, Trait.SUBMITS_JOBS}
+def test_a_job_may_spread_as_far_as_its_range_or_else_its_tasks():
+    assert request(nodes=1, max_nodes=3, node_count_is_range=True).max_nodes == 3
+    assert request(tasks=8).max_nodes == 8
+    assert request(tasks=8, nodes=2).max_nodes is request().max_nodes is None
 
 
-def test_a_range_of_nodes_counts_as_several_tasks():
-    assert request(nodes=1, node_count_is_range=True).tasks > 1
+def test_a_trait_of_another_release_can_be_read_from_the_store():
+    stored = '{"user": "alice", "traits": ["sizes_steps", "workflow"]}'
+    assert TypeAdapter(Request).validate_json(stored).traits == {Trait.UNKNOWN, Trait.WORKFLOW}
 
 
 def test_modules_loaded_at_submit_and_named_in_the_script_are_kept_apart():

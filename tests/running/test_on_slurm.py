@@ -2,10 +2,12 @@ import os
 import shlex
 import shutil
 import signal
+import time
 from unittest import mock
 
 import pytest
 
+from jobfit.agent.heartbeat import Heartbeat
 from jobfit.schedulers.slurm.sampling import SlurmSampler
 from jobfit.schedulers.slurm.steps import parse_steps
 from jobfit.settings import Settings
@@ -13,8 +15,8 @@ from jobfit.store.database import Store
 from jobfit.store.watched import find_watched
 from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import as_user, wait_until
-from tests.plugins.cut_jobs import submit
 from tests.running.live import BUSY, HUNG, PATIENCE_SECONDS, WRITING, ask, quick
+from tests.support.tagged_jobs import new_tag, submit_tagged
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +92,18 @@ def test_a_hold_requeues_the_job_unless_it_may_not_be_rerun(cluster, sampler):
     assert sampler.look_again(final).key == final.key
 
 
+def test_a_booked_jobs_limit_is_its_request_and_it_is_not_taken_for_hung_in_a_shortage(cluster, sampler):
+    booked, plain = submit_tagged(cluster, new_tag(), script=HUNG), cluster.sbatch("--mem=700", script=HUNG)
+    cluster.scontrol("release", booked)
+    for job_id in (booked, plain):
+        cluster.wait_for(job_id, "RUNNING")
+    for waiting_jobs in (1, 0):
+        heartbeat = Heartbeat(int(time.time()) + 3600, "cgroups", 100, waiting_jobs)
+        cluster.scontrol("update", "NodeName=node1", f"Comment={heartbeat}")
+        found = [(job.memory_limit_bytes >> 20, job.suspended) for job in sampler.sweep().jobs]
+        assert found == [(4000, bool(waiting_jobs)), (700, False)]
+
+
 def test_steps_of_a_kind_that_one_node_cannot_show():
     steps = parse_steps(
         "7.0|n[1-2]|cpu=1-00:00:01,fs/disk=5,gres/gpuutil=80,mem=2048|fs/disk=6\n"
@@ -106,18 +120,18 @@ def test_steps_of_a_kind_that_one_node_cannot_show():
 
 
 @pytest.mark.slow
-def test_a_cut_job_is_held_with_its_request_back_and_outcomes_come_from_accounting(start_slurm):
+def test_a_booked_job_is_stopped_like_any_other_and_outcomes_come_from_accounting(start_slurm):
     daemons = []
 
     def prepare(cluster):
         settings = QUICK | quick(cluster.folder / "inbox") | {"running.action": "cancel"}
         daemons.append(PrivateDaemon.beside(cluster, settings))
-        cluster.configure([f"EpilogSlurmctld={cluster.folder}/jobfit/epilog"])
 
     cluster = start_slurm(prepare=prepare)
     with daemons[0] as daemon:
         daemon.start()
-        cut = submit(cluster, HUNG, "-J", "cut")
+        booked = submit_tagged(cluster, new_tag(), "-J", "booked", script=HUNG)
+        cluster.scontrol("release", booked)
         plain = cluster.sbatch("-J", "plain", script=HUNG, user="alice")
         for _ in range(2):
             cluster.sbatch("-J", "writing", script=WRITING, user="alice")
@@ -129,10 +143,8 @@ def test_a_cut_job_is_held_with_its_request_back_and_outcomes_come_from_accounti
 
         ended = wait_until(outcomes, "two outcomes", PATIENCE_SECONDS)
         assert (ended[plain].state, ended[plain].stop_result) == ("cancelled", "cancelled")
-        assert (ended[cut].state, ended[cut].stop_result) == ("requeued", "held")
+        assert (ended[booked].state, ended[booked].stop_result) == ("cancelled", "cancelled")
         assert ended[plain].flat_seconds >= 18
-        held = cluster.job(cut)
-        assert (held["JobState"], held["Priority"], held["MinMemoryNode"]) == ("PENDING", "0", "400M")
         assert ask(daemon, "phases", "-j", plain)["jobs"][0]["timeline"]
         assert "Traceback" not in daemon.log()
     cluster.cancel_all()

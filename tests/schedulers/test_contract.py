@@ -73,7 +73,7 @@ def test_a_waiting_job_is_read_in_full(cluster, scheduler):
     assert (job.job_id, job.array_job_id, job.tasks, job.user) == (job_id, None, 1, "alice")
     assert (job.state, job.priority, job.memory) == (State.PENDING, 0, per_cpu(384))
     assert (job.time_min_minutes, job.time_limit_minutes) == (7, 60)
-    assert (job.tag, job.tag_field, job.depends_on) == (tag, str(tag), frozenset())
+    assert (job.tag, job.tag_field) == (tag, str(tag))
     assert (job.account, job.qos, job.partition) == ("science", "normal", "main")
 
 
@@ -100,7 +100,7 @@ def test_traits(cluster, scheduler):
         "--comment=jobfit=offer": set(),
         "--comment=see jobfit=off": {Trait.OPTED_OUT},
         "--deadline=now+2days": {Trait.DEADLINE},
-        "--no-requeue": {Trait.NO_REQUEUE},
+        "--no-requeue": set(),
         "--reservation=later": {Trait.RESERVATION},
         "--exclusive": {Trait.EXCLUSIVE},
     }
@@ -126,15 +126,6 @@ def test_running_and_ended_jobs_are_listed(cluster, scheduler):
         per_cpu(1000),
     )
     assert record_of(scheduler, failed).state is State.FAILED
-
-
-def test_only_whole_jobs_count_as_dependencies(cluster, scheduler):
-    first, second, third = (cluster.sbatch("--hold", "--array=0-2") for _ in range(3))
-    plain = cluster.sbatch("--hold")
-    dependency = f"afterok:{first}:{second}_1,aftercorr:{third},after:{plain}+5,singleton"
-    job_id = cluster.sbatch("--array=0-2", f"--dependency={dependency}")
-    # Slurm may have split a task off, to follow its aftercorr.
-    assert {job.depends_on for job in records_of(scheduler, job_id).values()} == {frozenset({first, plain})}
 
 
 def test_the_callers_preferences_hide_nothing(cluster, scheduler, monkeypatch):
@@ -291,14 +282,6 @@ def test_updates_keep_to_their_rate(cluster, connect):
     started = time.monotonic()
     assert scheduler.update(updates) == [None] * 5
     assert time.monotonic() - started >= 1
-
-
-def test_a_rescued_job_is_read_with_its_restored_memory(cluster, scheduler):
-    job_id = submit_tagged(cluster, new_tag(per_cpu(2000)), "-c4", script="exit 1")
-    cluster.scontrol("release", job_id)
-    wait_until(lambda: record_of(scheduler, job_id).tag.is_final, "the rescue")
-    job = record_of(scheduler, job_id)
-    assert (job.memory, job.traits) == (per_cpu(2000), {Trait.RERUN})
 
 
 def test_a_controller_that_hangs_is_an_error(cluster, connect):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from jobfit.records.run import State
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.job_records import array_address, state_of, whole_dependencies
+from jobfit.schedulers.slurm.job_records import array_address, state_of
 from jobfit.schedulers.spans import task_ids_in
 
 
@@ -15,21 +15,7 @@ def test_an_address_names_exactly_its_tasks(task_ids):
     assert (array, task_ids_in(tasks)) == ("12", sorted(task_ids))
 
 
-@pytest.mark.parametrize(
-    ("dependency", "whole"),
-    [
-        ("", set()),
-        ("afterok:12_*(unfulfilled),afterany:7(unfulfilled)", {"12", "7"}),
-        ("afterok:12_34(unfulfilled)?after:7+10(unfulfilled)", {"7"}),
-        ("aftercorr:12_*(unfulfilled),singleton(unfulfilled)", set()),
-        ("afterok:1:2_3:4", {"1", "4"}),
-    ],
-)
-def test_whole_dependencies(dependency, whole):
-    assert whole_dependencies(dependency) == whole
-
-
-def test_a_job_is_not_over_while_its_epilog_may_still_rescue_it():
+def test_a_job_is_not_over_while_it_is_completing():
     assert state_of("COMPLETING") is state_of("SOMETHING_NEW") is State.RUNNING
     assert state_of("REQUEUE_HOLD") is State.PENDING
 

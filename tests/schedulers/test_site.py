@@ -1,19 +1,21 @@
 """What a real controller and its accounting say of themselves."""
 
-import os
 import time
+from dataclasses import replace
 
 import pytest
 
+from jobfit.agent.heartbeat import Heartbeat
 from jobfit.records.site import Partition
 from jobfit.schedulers.interface import SchedulerError, Update
+from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.settings.slurm import SlurmSettings
 from jobfit.tag import TagState
 from jobfit.units import DAY, GIB, HOUR, MIB
-from testbed.isolation import add_user, wait_until
+from testbed.isolation import wait_until
 from testbed.slurm import slurm_version
-from testbed.slurm_conf import PLUGIN_CONF
+from testbed.slurm_conf import BOOKING_CONF
 from tests.support.tagged_jobs import (
     needs_users,
     new_tag,
@@ -27,7 +29,7 @@ from tests.support.tagged_jobs import (
 
 pytestmark = needs_users
 CONF = [
-    *PLUGIN_CONF,
+    *BOOKING_CONF,
     "AccountingStorageEnforce=limits,qos",
     "MaxMemPerNode=900000",
     "NodeName=node1 NodeAddr=127.0.0.1 CPUs=64 RealMemory=1048576",
@@ -40,7 +42,7 @@ CONF = [
 
 @pytest.fixture(scope="module")
 def cluster(start_slurm):
-    return with_plugin(start_slurm, CONF[2:])
+    return with_plugin(start_slurm, CONF[1:])
 
 
 @pytest.fixture
@@ -58,10 +60,10 @@ def sacctmgr(cluster, line):
 
 def test_a_stock_site(scheduler):
     site = scheduler.site()
-    assert (site.cluster, site.default_partition, site.rescue_faults) == ("testbed", "main", ())
+    assert (site.cluster, site.default_partition, site.promise_faults) == ("testbed", "main", ())
     assert site.version.startswith("{}.{:02}".format(*slurm_version()))
-    assert (site.requeues_by_default, site.schedules_memory, site.peak_method) == (True, True, "linux")
-    assert not any([site.federated, site.kills_whole_step, site.time_min_is_soft, site.peaks_include_cache])
+    assert (site.schedules_memory, site.peak_method) == (True, "linux,noshared")
+    assert not any([site.federated, site.time_min_is_soft, site.peaks_include_cache])
     assert site.partitions == {
         "main": Partition(
             default_memory=per_cpu(1000),
@@ -69,6 +71,7 @@ def test_a_stock_site(scheduler):
             smallest_node_bytes=1024 * GIB,
             largest_node_bytes=1024 * GIB,
             largest_node_cpus=64,
+            agent_fault="node node1: it has no agent",
         ),
         "mixed": Partition(
             default_memory=per_node(3000),
@@ -80,6 +83,7 @@ def test_a_stock_site(scheduler):
             largest_node_bytes=1024 * GIB,
             largest_node_cpus=64,
             exclusive=True,
+            agent_fault="each of node1, small: it has no agent",
             qos="normal",
             billing_per_cpu=2,
             billing_per_gib=0.25,
@@ -88,11 +92,12 @@ def test_a_stock_site(scheduler):
 
 
 def test_a_site_that_differs(cluster, scheduler):
-    changes = ["JobRequeue=0", "KillOnBadExit=1", "JobAcctGatherParams=UsePss", "PriorityFlags=MAX_TRES"]
+    changes = ["VSizeFactor=110", "JobAcctGatherParams=UsePss", "PriorityFlags=MAX_TRES"]
     changes += ["PriorityType=priority/multifactor", "SchedulerParameters=time_min_as_soft_limit"]
     cluster.configure([*CONF, *changes])
     site = scheduler.site()
-    assert (site.requeues_by_default, site.kills_whole_step, site.billing_is_max) == (False, True, True)
+    assert site.billing_is_max
+    assert ["VSizeFactor" in fault for fault in site.promise_faults] == [True]
     assert site.peak_method == "linux,usepss"
     assert site.time_min_is_soft == (slurm_version() >= (23, 11))
 
@@ -109,28 +114,82 @@ def test_reservations(cluster, scheduler):
     assert reservation.end_time - reservation.start_time == 2 * HOUR
 
 
+def test_a_node_that_is_closed_for_a_shortage_leaves_the_site_as_it_was(cluster, scheduler):
+    before = scheduler.site()
+    cluster.scontrol(
+        "create", "reservation=jobfit-node1", "start=now", "duration=5", "users=root", "nodes=node1"
+    )
+    try:
+        wait_until(lambda: "RESERVED" in cluster.scontrol("show", "node", "node1"), "the reservation")
+        assert [agent.node for agent in read_agents(SlurmSettings()) if agent.is_closed] == ["node1"]
+        assert scheduler.site() == before
+    finally:
+        cluster.scontrol("delete", "reservation=jobfit-node1")
+
+
+def test_heartbeats_are_read_beside_any_other_text(cluster, scheduler):
+    live, dead = (Heartbeat(int(time.time()) + seconds, "cgroups", 7, 1) for seconds in (HOUR, -1))
+    cases = [
+        ("node1", f"rack 4 | MemSpecLimit=1048000\nNodeName=x 雪 {'x' * 300} {live}", "live"),
+        ("node1", f"not-{live}", "none"),
+        ("node1", str(dead), "dead"),
+        ("node1", str(replace(live, state="cgroup_v1")), "faulty"),
+        ("node1", str(replace(live, state="from_the_future")), "faulty"),
+        ("small", str(dead), "away"),
+        ("small", str(replace(dead, state="hard_limit")), "faulty"),
+    ]
+    # Only the Comment is the agent's.
+    cluster.scontrol("update", "NodeName=small", "State=DOWN", f"Reason=Comment={live} {live}")
+    try:
+        assert [agent.status for agent in read_agents(SlurmSettings())] == ["none", "none"]
+        for node, comment, status in cases:
+            cluster.scontrol("update", f"NodeName={node}", f"Comment={comment}")
+            (agent,) = (agent for agent in read_agents(SlurmSettings()) if agent.node == node)
+            assert (agent.status, agent.fault is None) == (status, status in ("live", "away")), comment
+            assert scheduler.site().partitions["main"].largest_node_bytes == 1024 * GIB
+        cluster.scontrol("update", "NodeName=node1", f"Comment={live}")
+        site = scheduler.site()
+        assert site.partitions["main"].agent_fault is None
+        assert (
+            site.partitions["mixed"].agent_fault
+            == "node small: its cgroup.conf makes the booking a hard limit"
+        )
+        cluster.scontrol("update", "NodeName=node1", f"Comment={Heartbeat(live.expiry_time + 60, 'cgroups')}")
+        assert scheduler.site() == site
+    finally:
+        cluster.scontrol("update", "NodeName=node1,small", "Comment=")
+
+
 def test_limits_are_found_where_they_are_set_and_where_they_are_inherited(cluster, scheduler):
     for line in (
         "add qos small MaxTRESPerUser=mem=8G MaxWall=600",
+        "add qos jobs MaxTRES=mem=1500,billing=2048 MaxTRESMins=mem=2T MinTRES=mem=10",
         "add qos cpus GrpTRES=cpu=8",
         "add account faculty GrpTRES=mem=100G",
-        "add account institute parent=faculty MaxWall=300",
+        "add account institute parent=faculty MaxWall=300 MaxTRES=mem=5G",
         "add account lab parent=institute",
         "modify user bob set MaxTRESPerNode=mem=1G",
     ):
         sacctmgr(cluster, line)
     site = scheduler.site()
-    assert site.memory_limited_qos == {"small"}
-    assert site.memory_limited_accounts == {"faculty", "institute", "lab"}
-    assert site.memory_limited_users == {"bob"}
+    per_job = {
+        "MaxTRES mem": 1500 * MIB,
+        "MaxTRES billing": 2048,
+        "MaxTRESMins mem": 2048 * GIB,
+        "MinTRES mem": 10 * MIB,
+    }
+    assert site.qos_limits == {"small": {}, "jobs": per_job}
+    inherited = {"MaxTRES mem": 5 * GIB}
+    assert site.account_limits == {"faculty": {}, "institute": inherited, "lab": inherited}
+    assert site.user_limits == {"bob": {"science": {"MaxTRESPerNode mem": GIB}}}
     assert site.shortest_wall_limit_seconds == 5 * HOUR
-    assert not site.unnamed_qos_may_be_limited
+    assert site.fallback_qos == {"normal"}
     sacctmgr(cluster, "modify user bob set qos=small")
-    assert scheduler.site().unnamed_qos_may_be_limited
+    assert scheduler.site().fallback_qos == {"normal", "small"}
 
     cluster.configure([line for line in CONF if "Enforce" not in line])
     site = scheduler.site()
-    assert (site.memory_limited_qos, site.shortest_wall_limit_seconds) == (frozenset(), None)
+    assert (site.qos_limits, site.shortest_wall_limit_seconds) == ({}, None)
 
 
 def test_no_update_of_ours_lifts_a_limit(cluster, scheduler):
@@ -155,8 +214,14 @@ def test_no_update_of_ours_lifts_a_limit(cluster, scheduler):
         submit_tagged(cluster, new_tag(), "--qos=capped", script="sleep 200") for _ in range(2)
     )
 
-    job = record_of(scheduler, ours)
-    assert "limit" in scheduler.update([resized(job, 3000)])[0]
+    for mib in (200, 3000):
+        update = resized(record_of(scheduler, ours), mib)
+        assert scheduler.update([update]) == [None]
+        job = record_of(scheduler, ours)
+        assert (job.memory, job.tag) == (per_node(mib), update.tag)
+    cluster.scontrol("release", ours)
+    wait_until(lambda: cluster.job(ours)["Reason"] == "QOSGrpMemLimit", "the limit to hold the booking back")
+    cluster.scontrol("hold", ours)
     restored = job.tag.restored(TagState.UNDONE)
     assert scheduler.update([Update(job, restored)]) == [None]
     job = record_of(scheduler, ours)
@@ -171,66 +236,13 @@ def test_no_update_of_ours_lifts_a_limit(cluster, scheduler):
     assert cluster.job(ours)["JobState"] == "PENDING"
 
 
-@pytest.mark.parametrize(
-    ("line", "fault"),
-    [
-        ("EpilogSlurmctld=/bin/true", "is not jobfit's"),
-        ("JobAcctGatherType=jobacct_gather/none", "does not collect the memory"),
-        ("JobAcctGatherFrequency=task=0", "not sampled"),
-    ],
-)
-def test_what_rules_out_a_rescue(cluster, scheduler, line, fault):
-    key = line.partition("=")[0]
-    cluster.configure([*(each for each in CONF if not each.startswith(key)), line])
-    [found] = scheduler.site().rescue_faults
-    assert fault in found
-
-
-def test_an_epilog_for_another_field_rules_out_a_rescue(scheduler):
-    [found] = Slurm(SlurmSettings(tag_field="comment")).site().rescue_faults
-    assert "looks for the tag in admin_comment" in found
-
-
-@pytest.mark.parametrize(
-    ("name", "mode", "fault"),
-    [
-        ("jobfit/epilog", 0o644, "not executable"),
-        ("jobfit", 0o700, "may not run"),
-    ],
-)
-def test_an_epilog_that_cannot_be_run_rules_out_a_rescue(cluster, scheduler, name, mode, fault):
-    (cluster.folder / name).chmod(mode)
-    try:
-        [found] = scheduler.site().rescue_faults
-    finally:
-        (cluster.folder / name).chmod(0o755)
-    assert fault in found
-
-
-def test_a_daemon_without_rights_rules_out_a_rescue(cluster, scheduler, monkeypatch):
-    # Only the question "who am I?" is answered for bob: he cannot run this interpreter.
-    uid = add_user("bob").pw_uid
-    monkeypatch.setattr(os, "geteuid", lambda: uid)
-    for level, faults in (("None", 1), ("Operator", 1), ("Admin", 0)):
-        cluster.run("sacctmgr", "-i", "modify", "user", "bob", "set", f"AdminLevel={level}", check=False)
-        assert sum("bob lacks" in fault for fault in scheduler.site().rescue_faults) == faults
-
-
-def test_a_missed_rescue_is_made_up_for(cluster, scheduler):
-    cluster.configure([line for line in CONF if "Epilog" not in line])
-    tag = new_tag()
-    failed = submit_tagged(cluster, tag, script='test "$SLURM_MEM_PER_NODE" = 4000')
-    fine = submit_tagged(cluster, new_tag())
-    cluster.scontrol("release", f"{failed},{fine}")
-    cluster.wait_for(failed, "FAILED")
-    cluster.wait_for(fine, "COMPLETED")
-    assert "no EpilogSlurmctld" in scheduler.rescue(record_of(scheduler, failed))
-
-    cluster.configure(CONF)
-    assert "has not failed" in scheduler.rescue(record_of(scheduler, fine))
-    assert scheduler.rescue(record_of(scheduler, failed)) is None
-    assert record_of(scheduler, failed).tag == tag.restored(TagState.RESCUED)
-    cluster.wait_for(failed, "COMPLETED")
+def test_an_array_under_a_limit_is_rebooked_as_one_record(cluster, scheduler):
+    sacctmgr(cluster, "modify qos normal set MaxTRESPerUser=mem=100G")
+    array = submit_tagged(cluster, new_tag(per_cpu(2000)), "--array=1-50", "-c2")
+    update = resized(record_of(scheduler, array), 300)
+    assert scheduler.update([update]) == [None]
+    job = record_of(scheduler, array)
+    assert (job.tasks, job.memory, job.tag) == (50, per_cpu(300), update.tag)
 
 
 def test_nothing_is_guessed_while_slurmdbd_is_down(cluster, scheduler):

@@ -1,4 +1,4 @@
-"""The daemon, the plugin and the epilog together on a real cluster."""
+"""The daemon, the plugin and an agent together on a real cluster."""
 
 import signal
 
@@ -13,7 +13,7 @@ from tests.server.live import start_cluster, tag_of
 from tests.support.tagged_jobs import needs_users
 
 pytestmark = needs_users
-FAMILIES = ("plain", "grows", "missed")
+FAMILIES = ("plain", "grows", "kinds")
 
 
 @pytest.fixture(scope="module")
@@ -54,12 +54,32 @@ def test_interactive_jobs_get_advice_and_keep_their_memory(site, command):
     )
 
 
-def test_a_deadline_that_the_hook_cannot_see_is_found_in_the_queue(site):
+@pytest.mark.parametrize(
+    ("option", "script"),
+    [
+        ("--no-requeue", "true"),
+        ("--deadline=now+1day", "true"),
+        ("--time=20-0", "true"),
+        ("--ntasks=2", "srun true"),
+        ("--nice=0", 'srun --mem="$SLURM_MEM_PER_NODE" true && sbatch --version'),
+        ("--nice=0", "#" * 20_000),
+    ],
+    ids=["no requeue", "deadline", "long", "several tasks", "sizes its steps and submits", "long script"],
+)
+def test_jobs_that_could_not_be_rerun_are_booked(site, option, script):
     cluster, _ = site
-    job_id = held_job(cluster, "--deadline=now+1day")
-    wait_until(lambda: cluster.job(job_id)["MinMemoryNode"] == f"{ASKED_MIB}M", "its memory to be restored")
-    assert not tag_of(cluster, job_id).is_cut
-    cluster.run("scancel", job_id)
+    job_id = cluster.sbatch("-Jkinds", *OPTIONS, option, script=script, user="alice")
+    assert (cluster.wait_for(job_id)["JobState"], tag_of(cluster, job_id).state) == (
+        "COMPLETED",
+        TagState.CUT,
+    )
+
+
+def test_a_booked_job_that_fails_is_not_rerun(site):
+    cluster, _ = site
+    job_id = cluster.sbatch("-Jplain", *OPTIONS, "--requeue", script="exit 3", user="alice")
+    job = cluster.wait_for(job_id)
+    assert (job["JobState"], job["Restarts"], tag_of(cluster, job_id).state) == ("FAILED", "0", TagState.CUT)
 
 
 def test_a_waiting_job_that_its_owner_enlarges_is_restored(site):
@@ -98,7 +118,7 @@ def test_pause_and_resume(site):
     cluster.cancel_all()
 
 
-def test_a_job_that_outgrows_its_history_is_rescued_and_its_waiting_siblings_restored(site):
+def test_a_job_that_outgrows_its_history_completes_and_its_waiting_siblings_get_more(site):
     cluster, daemon = site
     sibling = held_job(cluster, name="grows")
     job_id = cluster.sbatch("--job-name=grows", *OPTIONS, script=hog(700), user="alice")
@@ -107,37 +127,9 @@ def test_a_job_that_outgrows_its_history_is_rescued_and_its_waiting_siblings_res
 
     assert cluster.wait_for(dependent)["JobState"] == "COMPLETED"
     wait_until(lambda: tag_of(cluster, sibling).held_unit_bytes > 700 * MIB, "the sibling to get more")
-    wait_until(lambda: actions(daemon, job_id) == ["fit", "rescue"], "the audit log")
-    assert "requeued as first requested" in daemon.run("explain", job_id).stdout
-
-    def reported():
-        total = daemon.json("report", "-j", job_id)["total"]
-        return total if total["rescues"] else None
-
-    total = wait_until(reported, "the report")
-    assert (total["jobs_cut"], total["rescues_failed_again"], total["enforced"]["failure_rate"]) == (1, 0, 0)
-    assert total["won"]["memory_gib_hours"] == -total["rescues_charged"]["memory_gib_hours"] <= 0
-    assert "alice" in daemon.run("report").stdout
+    assert (cluster.job(job_id)["Restarts"], tag_of(cluster, job_id).state) == ("0", TagState.CUT)
+    wait_until(lambda: actions(daemon, job_id) == ["fit"], "the audit log")
     cluster.cancel_all()
-
-
-def test_a_rescue_that_the_epilog_missed_is_made_by_the_daemon(site):
-    cluster, daemon = site
-    job_id = cluster.sbatch("--hold", "--job-name=missed", *OPTIONS, script=hog(700), user="alice")
-    assert tag_of(cluster, job_id).is_cut
-    daemon.stop()
-    epilog = cluster.folder / "jobfit/epilog"
-    working = epilog.read_text()
-    epilog.write_text("#!/bin/sh\n")
-    cluster.scontrol("release", job_id)
-    cluster.wait_for(job_id, "FAILED", "OUT_OF_MEMORY")
-    epilog.write_text(working)
-
-    daemon.start()
-    assert cluster.wait_for(job_id, "COMPLETED")["MinMemoryNode"] == f"{ASKED_MIB}M"
-    wait_until(lambda: {"rescue_missed", "rescue_late"} <= set(actions(daemon, job_id)), "the audit log")
-    assert daemon.wait_for(lambda status: status.missed_rescues, "the count").missed_rescues == 1
-    assert f"the rescue of job {job_id} was missed" in daemon.log()
 
 
 def test_the_control_group_is_decided_and_left_alone(site):

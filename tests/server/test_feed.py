@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.events import AccountingRead
+from jobfit.events import AccountingRead, Evicted
 from jobfit.policy.tagging import tag_for
 from jobfit.records.decision import Decision, Mode
 from jobfit.records.request import Request
@@ -16,17 +16,20 @@ from jobfit.store.audit import find_changes
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, decisions_of, expire_unclaimed
 from jobfit.store.runs import RunFilter, add_runs
+from jobfit.tag import TagState
 from jobfit.units import MIB
 from testbed.past import ASKED_MIB, past_runs
 from tests.support.tagged_jobs import new_tag, per_node
 
 
 class Rig:
-    def __init__(self, store):
+    def __init__(self, store, cuts_hard=False):
         self.store = store
         self.told = []
         self.recorder = Recorder(store, "", lambda changes: None)
-        self.feed = Feed(store, "", 0, self.recorder, lambda events, cursor: self.told.extend(events))
+        self.feed = Feed(
+            store, "", 0, self.recorder, lambda events, cursor: self.told.extend(events), cuts_hard=cuts_hard
+        )
         self.run = next(past_runs("alice", "sim"))
 
     def actions(self):
@@ -67,7 +70,20 @@ def test_accounting_that_answers_but_lacks_a_completed_job_does_not_count_as_rea
     assert rig.told[-1].time == later + 1
 
 
-def test_a_cut_job_that_failed_and_left_the_queue_is_reported_as_a_missed_rescue(rig):
+def test_an_eviction_is_audited_once_and_a_booked_jobs_own_failure_is_not(rig):
+    tag = new_tag(state=TagState.EVICTED)
+    first, second, third = past_runs("alice", "sim", count=3)
+    rerun = replace(second, job_id=first.job_id, tag=str(tag.restored(TagState.RESCUED)))
+    failed = replace(third, state=State.FAILED, tag=str(new_tag()))
+    add_runs(rig.store, [replace(first, state=State.FAILED, tag=str(tag)), rerun, failed])
+    rig.feed.catch_up(0)
+    rig.feed.report_missed_rescues(patience_seconds=0)
+    assert rig.actions() == ["evict"]
+    assert {event.job_id for event in rig.told if isinstance(event, Evicted)} == {first.job_id}
+
+
+def test_a_job_that_failed_under_a_hard_cut_and_left_the_queue_is_a_missed_rescue(rig):
+    rig = Rig(rig.store, cuts_hard=True)
     add_runs(rig.store, [replace(rig.run, state=State.FAILED, tag=str(new_tag()))])
     rig.feed.catch_up(0)
     rig.feed.report_missed_rescues(patience_seconds=1000)

@@ -23,7 +23,7 @@ def test_an_oversized_job_of_a_kind_seen_on_mason_is_fitted(start_slurm, shared)
         decision = daemon.json("explain", job_id)["decisions"][0]
 
     (line,) = submitted.stderr.splitlines()
-    assert re.search(r"jobfit: \w+ job, about [\d.]+ \w+; memory cut from 8 GiB to ", line)
+    assert re.search(r"jobfit: booked [\d.]+ \w+; the job may still use all its 8 GiB", line)
     tag = tag_of(cluster, job_id)
     assert (tag.state, tag.original.unit_bytes) == (TagState.CUT, 8 * GIB)
     assert tag.held_unit_bytes == decision["resize"]["unit_bytes"] < 4 * GIB

@@ -82,7 +82,7 @@ def _obstacles(decision: Decision, rule: SteeringRule, site: Site, settings: Set
         if name not in site.partitions or name not in site.destinations:
             yield f"the partition {name} is not known"
             return
-        if rule.partition and name != origin:
+        if is_moved := rule.partition and name != origin:
             if Trait.OWN_PARTITION in request.traits or origin not in site.destinations:
                 yield "its user chose its partition"
                 return
@@ -92,9 +92,10 @@ def _obstacles(decision: Decision, rule: SteeringRule, site: Site, settings: Set
                 yield "it asks for more memory than the partition allows"
             if site.partitions[name].agent_fault and tag_for(decision).is_cut:
                 yield "it is booked below its request, and a node there has no working agent"
-            yield from _changes(request, origin, name, site, settings)
         if not _has_room(request, job_bytes / request.nodes, site.destinations[name], rule.prefer):
             yield "too few working nodes there are large enough"
+        if is_moved:
+            yield from _changes(request, origin, name, site, settings)
 
 
 def _refusals(request: Request, destination: Destination) -> Iterator[str]:

@@ -9,7 +9,7 @@ class NodeKind:
     memory_bytes: int
     features: frozenset[str]
     usable: int  # Those that are neither down, drained nor reserved.
-    count: int = 0  # All of them.
+    count: int  # All of them.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

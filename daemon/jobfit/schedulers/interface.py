@@ -90,7 +90,7 @@ class RunningJob:
     name: str = ""
     comment: str | None = None
     decision_id: str | None = None
-    is_cut: bool = False  # By jobfit.
+    is_cut: bool = False  # Its limit was lowered by jobfit, which happens only on HTCondor.
     traits: frozenset[Trait] = frozenset()
     cpus: int | None = None
     gpus: int = 0

@@ -135,6 +135,19 @@ def test_the_tag_is_cut_out_and_the_admins_field_wins(read):
     assert [(run.tag, run.comment) for run in runs] == [(TAG, "mine"), (TAG, None), (None, "jobfit=off")]
 
 
+@pytest.mark.parametrize(
+    ("state", "exit_code", "kind"),
+    [("cut", "1:0", "measured"), ("cut", "0:9", "lower_bound"), ("evicted", "1:0", "lower_bound")],
+)
+def test_a_booked_job_that_fails_by_itself_above_its_booking_has_a_true_peak(read, state, exit_code, kind):
+    (run,) = read(
+        "JobID|State|ExitCode|ReqMem|NTasks|MaxRSS|AdminComment",
+        f"1|FAILED|{exit_code}|8G|||{TAG.replace('cut', state)}",
+        f"1.batch|FAILED|{exit_code}||1|9G|",
+    )
+    assert run.peak_kind == kind
+
+
 def test_jobstats_gives_the_peak_and_gpu_use(tmp_path):
     nodes = {
         "a": {"used_memory": 3 * GIB, "gpu_utilization": {"0": 90.0, "1": 10.0}},

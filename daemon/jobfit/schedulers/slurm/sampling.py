@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from jobfit.formats.slurm.values import (
     count_gpus,
@@ -13,6 +14,7 @@ from jobfit.formats.slurm.values import (
 from jobfit.formats.user_word import OPT_OUT_WORDS, word_in_comment
 from jobfit.records.request import Trait
 from jobfit.schedulers.interface import RunKey, RunningJob, SchedulerError, Stop, Sweep
+from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
 from jobfit.schedulers.slurm.steps import STEP_FIELDS, Totals, fill_sample, parse_steps
 from jobfit.settings import Settings
@@ -20,7 +22,17 @@ from jobfit.tag import find_tag
 
 _JOB_FIELDS = (
     *("Cluster", "JobID", "JobArrayID", "State", "StartTime", "TimeUsed", "TimeLimit", "tres-alloc"),
-    *("UserName", "Account", "Partition", "BatchFlag", "Name", "comment", "admin_comment"),
+    *(
+        "UserName",
+        "Account",
+        "Partition",
+        "BatchFlag",
+        "NodeList",
+        "MinMemory",
+        "Name",
+        "comment",
+        "admin_comment",
+    ),
 )
 _LARGEST_BATCH = 100
 # More calls than this in a row that time out, and the controller is left in peace until the next sweep.
@@ -73,16 +85,21 @@ class SlurmSampler:
             ],
             self._settings().slurm,
         )
-        now = time.time()
+        now, short_nodes = time.time(), cache(self._nodes_with_waiting_jobs)
         try:
             *lines, rest = printed.split(f"{between}.\n")
             if rest.strip():
                 raise ValueError(f"it ends with {rest[-80:]!r}")
-            return [self._job(line.split(between)[:-1], now) for line in lines]
+            return [self._job(line.split(between)[:-1], now, short_nodes) for line in lines]
         except ValueError as error:
             raise SchedulerError(f"cannot read what squeue printed: {error}") from None
 
-    def _job(self, values: list[str], now: float) -> RunningJob:
+    def _nodes_with_waiting_jobs(self) -> set[str]:
+        agents = read_agents(self._settings().slurm)
+        live = (agent for agent in agents if agent.status == "live")
+        return {agent.node for agent in live if agent.heartbeat and agent.heartbeat.waiting_jobs}
+
+    def _job(self, values: list[str], now: float, short_nodes: Callable[[], set[str]]) -> RunningJob:
         fields = {
             name: "" if value == "(null)" else value for name, value in zip(_JOB_FIELDS, values, strict=True)
         }
@@ -92,6 +109,11 @@ class SlurmSampler:
         limit = parse_duration_seconds(fields["TimeLimit"])
         # Time suspended does not count against the limit.
         suspended_seconds = max(0, elapsed - (parse_duration_seconds(fields["TimeUsed"]) or 0))
+        limit_bytes, is_booked = parse_size_bytes(tres.get("mem", "")), False
+        if tag and tag.is_cut and tag.original and tag.held_unit_bytes and limit_bytes:
+            is_booked = parse_size_bytes(fields["MinMemory"]) == tag.held_unit_bytes
+            if is_booked:
+                limit_bytes = limit_bytes * tag.original.unit_bytes // tag.held_unit_bytes
         traits = {
             Trait.OPTED_OUT: word_in_comment(fields["comment"]) in OPT_OUT_WORDS,
             Trait.INTERACTIVE: fields["BatchFlag"] == "0",
@@ -108,15 +130,15 @@ class SlurmSampler:
             name=fields["Name"],
             comment=fields["comment"] or None,
             decision_id=tag.decision_id if tag else None,
-            is_cut=bool(tag and tag.is_cut),
             traits=frozenset(trait for trait, holds in traits.items() if holds),
             cpus=parse_count(tres.get("cpu", "")),
             gpus=count_gpus(tres),
             nodes=parse_count(tres.get("node", "")) or 1,
-            memory_limit_bytes=parse_size_bytes(tres.get("mem", "")),
+            memory_limit_bytes=limit_bytes,
             time_limit_seconds=limit and limit + suspended_seconds,
             elapsed_seconds=elapsed,
-            suspended=fields["State"] != "RUNNING",
+            # One that waits for memory is as still as one that hangs.
+            suspended=fields["State"] != "RUNNING" or (is_booked and fields["NodeList"] in short_nodes()),
         )
 
     def _measure(self, jobs: Sequence[RunningJob]) -> None:

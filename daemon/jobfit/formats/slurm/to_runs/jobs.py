@@ -1,5 +1,7 @@
 """Job rows and their steps as runs: which column gives each field, and what stands in for it."""
 
+from signal import SIGKILL
+
 import polars as pl
 
 from jobfit.formats.doubts import with_doubts
@@ -18,6 +20,7 @@ from jobfit.formats.slurm.values import (
 )
 from jobfit.records.request import MemoryKind
 from jobfit.records.run import PeakKind, State
+from jobfit.tag import TagState
 from jobfit.units import MIB, MINUTE
 
 HAS_OPEN_STEP = "has_open_step"  # Beside a run's fields: accounting has yet to hear of a step's end.
@@ -26,6 +29,7 @@ _c = pl.col
 # Peaks of steps need not coincide, so their sum is a bound, unless one step is nearly all of it.
 _SHARE_THAT_IS_MEASURED = 0.9
 _TRES_ROUNDING = 1 / 200
+_KILLED_CODES = (9, 137)  # As srun and a shell pass SIGKILL on.
 
 
 def runs_of_jobs(jobs: Columns, steps: Columns, sharing: NodeSharing) -> pl.DataFrame:
@@ -143,11 +147,19 @@ def _with_usage(frame: pl.DataFrame) -> pl.DataFrame:
         .otherwise(pl.coalesce("jobstats_node_bytes", "steps_node_bytes")),
         own_exact=pl.when(sampled.is_null() & (_c("stated_tasks").fill_null(1) == 1)).then(peak),
     )
-    was_killed = (_c("state") == State.FAILED.value) & (peak >= _c("requested_memory_bytes"))
+    # A booked job may fail by itself above its allocation. Only SIGKILL tells of a limit.
+    tag = _c("tag").cast(pl.String).fill_null("")
+    may_be_limit = (
+        ~tag.str.ends_with(f":{TagState.CUT}")
+        | (_c("exit_signal") == SIGKILL.value)
+        | _c("exit_code").is_in(_KILLED_CODES)
+    )
+    was_killed = (_c("state") == State.FAILED.value) & (peak >= _c("requested_memory_bytes")) & may_be_limit
     is_lower = (
         (_c("state") == State.OUT_OF_MEMORY.value)
         | _c("ran_out")
         | was_killed
+        | tag.str.ends_with(f":{TagState.EVICTED}")
         | (_c("lacks_tasks") & _c("jobstats_bytes").is_null())
     )
 
