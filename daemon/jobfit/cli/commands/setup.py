@@ -8,8 +8,6 @@ import typer
 
 from jobfit.agent import setup as agent_setup
 from jobfit.agent.errors import AgentError
-from jobfit.agent import setup as agent_setup
-from jobfit.agent.errors import AgentError
 from jobfit.cli.options.common import ConfigOption, JsonOption
 from jobfit.cli.options.groups import CommandApp
 from jobfit.cli.terminal import print_json
@@ -68,21 +66,6 @@ def slurm(
         raise JobfitError("--remove goes with neither --files-copied nor --daemon-user")
     else:
         _carry_out(plan_removal(OwnConfig(config)), apply, as_json, last_steps=())
-
-
-@app.command()
-def node(
-    apply: Annotated[bool, typer.Option("--apply", help="Make the changes.")] = False,
-    remove: Annotated[bool, typer.Option("--remove", help="Put Slurm's own limits back.")] = False,
-    name: Annotated[
-        str | None, typer.Option("--node", metavar="NAME", help="Its name in Slurm. Default: this host's.")
-    ] = None,
-) -> None:
-    """The agent and its cgroup.conf, as `jobfit-agent setup` does. On a Slurm node."""
-    try:
-        (agent_setup.remove if remove else agent_setup.set_up)(name, apply)
-    except AgentError as error:
-        raise JobfitError(str(error)) from None
 
 
 @app.command()
