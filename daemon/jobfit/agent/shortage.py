@@ -11,8 +11,8 @@ from typing import NamedTuple
 # Shares of the node's memory.
 _CLOSE_BELOW_FREE = 0.10
 _OPEN_ABOVE_FREE = 0.15
-_CLOSE_ABOVE_UNCOVERED = 0.10  # Use above all the node's bookings together, which the scheduler cannot see.
-_OPEN_BELOW_UNCOVERED = 0.05
+_CLOSE_ABOVE_UNCOVERED = 0.20  # Use above all the node's bookings together, which the scheduler cannot see.
+_OPEN_BELOW_UNCOVERED = 0.15
 _RESERVE = 0.02  # Never lent, so that jobs within their bookings can grow between two looks.
 _MIN_LOAN = 0.005
 # This many borrowers can take their whole allowances at once, and still leave the reserve.
