@@ -3,6 +3,7 @@ at least 0.95 with the daemon stopped, dead or missing.
 
 Each case has its own real cluster with accounting, and they take turns. The daemon enforces, with its default
 deadline, and follows its cluster. Jobs are held, so that running them does not compete for the same cores.
+The cases with jobfit have its cli_filter too, which every sbatch loads.
 """
 
 import argparse
@@ -13,10 +14,12 @@ import statistics
 import subprocess
 import time
 
+from testbed.agent import PrivateAgent
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import as_user, isolate
 from testbed.past import OPTIONS, teach
 from testbed.slurm import PrivateSlurm
+from testbed.slurm_conf import BOOKING_CONF
 
 SUBMITTERS = 4
 NAMES = ("align", "assemble", "blast", "call", "fold", "index", "sort", "trim")
@@ -37,7 +40,7 @@ GOALS = {
 def start(case, stack):
     conf = [] if case == "no plugin" else ["JobSubmitPlugins=lua"]
     if case.startswith("daemon"):
-        conf.append("EpilogSlurmctld={folder}/jobfit/epilog")
+        conf = BOOKING_CONF
     cluster = PrivateSlurm(conf)
     cluster.write("job.sh", SCRIPT)
     if not case.startswith("daemon"):
@@ -45,6 +48,7 @@ def start(case, stack):
         return stack.enter_context(cluster)
     daemon = PrivateDaemon.beside(cluster, {"policy.mode": "enforce"})
     stack.enter_context(cluster)
+    stack.enter_context(PrivateAgent(cluster)).start()
     if case != "daemon missing":
         teach(daemon, [("alice", name) for name in NAMES], count=200)
         # In a session of its own, as a service would be: the kernel shares the CPU out among sessions.
@@ -94,6 +98,7 @@ def main():
         )
     answered = sum("jobfit1:" in field for field in fields)
     print(f"answered: {answered / len(fields):.2%} of {len(fields):,} jobs (goal 99%)")
+    print(f"booked: {sum(':cut' in field for field in fields):,}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import sys
 import time
+from pathlib import Path
 
 from jobfit.units import MIB
 from testbed import faults
@@ -14,6 +15,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=5000)
     parser.add_argument("--jobs-per-second", type=float, default=10)
+    parser.add_argument("--log", type=Path, help="where to keep the logs of the daemon and the agents")
     arguments = parser.parse_args()
     isolate()
 
@@ -28,11 +30,8 @@ def main():
         with stream:
             while len(stream.jobs) < arguments.jobs:
                 fault = next(order)
-                stream.during = fault.__name__
-                with fault(cluster, daemon):
-                    stream.wait_for_more(30)
-                faults.wait_for_recovery(daemon)
-                stream.wait_for_more(120)
+                faults.inflict(fault, cluster, daemon, stream, jobs=20)
+                stream.wait_for_more(60)
                 inflicted += 1
                 if inflicted >= len(faults.RESTARTING_FAULTS):
                     memory.append(daemon.resident_bytes(lasting_only=True) // MIB)
@@ -40,10 +39,12 @@ def main():
         counts, wrong = stream.settle()
         print(f"{inflicted} faults in {time.monotonic() - started:.0f} s; {dict(sorted(counts.items()))}")
         print(f"MiB held by the daemon and its worker, over one unbroken run: {memory}")
-        print(f"tracebacks in the daemon's log: {daemon.log().count('Traceback')}")
+        print(f"tracebacks in the logs: {faults.logs(cluster, daemon).count('Traceback')}")
+        if arguments.log:
+            arguments.log.write_text(faults.logs(cluster, daemon))
         time.sleep(30)  # For the daemon to read the last of accounting.
         print(daemon.run("status").stdout, daemon.run("report").stdout)
-        print(f"{len(wrong)} jobs were refused, lost or stranded", *wrong[:20], sep="\n")
+        print(f"{len(wrong)} jobs were refused, lost, stranded or run twice", *wrong[:20], sep="\n")
     sys.exit(bool(wrong))
 
 

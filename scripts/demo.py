@@ -20,9 +20,10 @@ from jobfit.store.database import Store
 from jobfit.store.runs import add_runs, latest_ended
 from jobfit.units import MIB, MINUTE, printable
 from testbed import isolation
+from testbed.agent import PrivateAgent
 from testbed.daemon import JOBFIT, QUICK, PrivateDaemon
 from testbed.slurm import PrivateSlurm
-from testbed.slurm_conf import PLUGIN_CONF
+from testbed.slurm_conf import BOOKING_CONF
 
 # Enough to judge by, and few enough to finish in two minutes.
 MOST_RUNS = 20_000
@@ -126,11 +127,12 @@ def submit_to_slurm(store: str) -> None:
     jobs = examples(recent_runs(store))
     if os.getuid() != 0:  # Without root, the cluster has one user.
         jobs = [run for run in jobs if run.user == jobs[0].user]
-    cluster = PrivateSlurm(PLUGIN_CONF, users=sorted({run.user or "" for run in jobs}))
+    cluster = PrivateSlurm(BOOKING_CONF, users=sorted({run.user or "" for run in jobs}))
     # The replay runs beside it, on a machine that may be small.
     daemon = PrivateDaemon.beside(cluster, {**daemon_settings(store), "plugin.deadline_milliseconds": 1000})
     with ExitStack() as stack:
         stack.enter_context(cluster)
+        stack.enter_context(PrivateAgent(cluster)).start()
         stack.enter_context(daemon.start()).wait_until_cutting()
         job_ids = []
         for run in jobs:

@@ -10,18 +10,25 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from jobfit.units import DAY
+from testbed.agent import PrivateAgent
 from testbed.daemon import PrivateDaemon
-from testbed.job_stream import USERS, JobStream
+from testbed.job_stream import SMALL_NODE, SMALL_NODE_MIB, USERS, JobStream
 from testbed.slurm import PrivateSlurm
-from testbed.slurm_conf import PLUGIN_CONF
+from testbed.slurm_conf import BOOKING_CONF, NODE
 
-# One job in twenty is built to be cut too far. Under the usual budget the daemon would rightly stop cutting.
+# One job in twenty is built to outgrow its booking. Under the usual budget the daemon would book far less.
 SETTINGS = {
     "policy.mode": "enforce",
     "sizing.risk_budget": 0.15,
     "daemon.accounting_seconds": 2,
     "daemon.refit_seconds": 3,
+    "agent.heartbeat_seconds": 3,
 }
+_PARTITIONS = (
+    f"PartitionName=main Nodes={NODE} Default=YES MaxTime=30-0",
+    f"PartitionName={SMALL_NODE} Nodes={SMALL_NODE} MaxTime=30-0",
+)
+_STOPS = ("accounting_stale", "site_unknown", "no_promise", "no_agent")
 # A test may not set the machine's clock, and libfaketime breaks Python's sleep.
 _FAKE_CLOCK = """
 import pathlib, time
@@ -32,8 +39,9 @@ time.time = lambda: real_time() + int(pathlib.Path({offset!r}).read_text())
 
 @contextmanager
 def running_site(jobs_per_second, growing_families, settings=None):
-    """Gives a cluster, its daemon with a store on a small disk of its own, and a stream not yet started."""
-    cluster = PrivateSlurm(PLUGIN_CONF, users=USERS)
+    """Gives a cluster with `agents`, a daemon whose store has a small disk, and a stream not yet started."""
+    small = {SMALL_NODE: f"CPUs=4 RealMemory={SMALL_NODE_MIB}"}
+    cluster = PrivateSlurm((*BOOKING_CONF, *_PARTITIONS), users=USERS, more_nodes=small)
     disk = cluster.make_folder("disk")
     daemon = PrivateDaemon.beside(
         cluster, {**SETTINGS, "daemon.store": f"{disk}/jobfit.db", **(settings or {})}
@@ -42,19 +50,36 @@ def running_site(jobs_per_second, growing_families, settings=None):
         stack.enter_context(cluster)
         subprocess.run(["mount", "-n", "-t", "tmpfs", "-o", "size=200m", "disk", disk], check=True)
         stack.callback(subprocess.run, ["umount", "-n", "--lazy", disk])
+        cluster.agents = {node: stack.enter_context(PrivateAgent(cluster, node)) for node in (NODE, *small)}
+        for agent in cluster.agents.values():
+            agent.start()
         stream = JobStream(cluster, daemon, jobs_per_second, growing_families)
         stack.enter_context(daemon.start())
         wait_for_recovery(daemon)
         yield cluster, daemon, stream
 
 
+def inflict(fault, cluster, daemon, stream, jobs):
+    """While a job waits for memory, and for as long as it takes to submit that many more."""
+    stream.during = fault.__name__
+    with stream.shortage(cluster.agents[SMALL_NODE]) as finish_borrower, fault(cluster, daemon):
+        stream.wait_for_more(jobs)
+        if fault in (agents_killed, agents_hung):
+            finish_borrower()  # With no agent to end its wait, it must not stay stopped.
+    wait_for_recovery(daemon)
+
+
+def logs(cluster, daemon):
+    return daemon.log() + "".join(agent.log() for agent in cluster.agents.values())
+
+
 def wait_for_recovery(daemon):
-    """Until every task has worked since now, and nothing holds the whole cluster's cuts back."""
+    """Until every task has worked since now, and neither the cluster nor a node holds bookings back."""
     since = time.time()
 
     def is_well(status):
         fresh = {task.name for task in status.tasks if since < task.last_success_time <= time.time()}
-        stopped = {"accounting_stale", "site_unknown", "no_rescue"} & {hold.rule for hold in status.holds}
+        stopped = any(hold.rule in _STOPS for hold in status.holds)
         return status.ready and not stopped and fresh >= {"storage", "accounting", "queue", "feed"}
 
     daemon.wait_for(is_well, "the daemon to recover")
@@ -76,6 +101,43 @@ def daemon_frozen(cluster, daemon):
     daemon.send(signal.SIGSTOP)
     yield
     daemon.send(signal.SIGCONT)
+
+
+def _wait_for_dead_agents(cluster, daemon):
+    def has_noticed(status):
+        is_held = any(hold.rule == "no_agent" for hold in status.holds)
+        return is_held and status.nodes.dead_agents == len(cluster.agents)
+
+    daemon.wait_for(has_noticed, "the daemon to miss the agents")
+
+
+@contextmanager
+def agents_killed(cluster, daemon):
+    for agent in cluster.agents.values():
+        agent.stop(signal.SIGKILL)
+    _wait_for_dead_agents(cluster, daemon)
+    yield
+    for agent in cluster.agents.values():
+        agent.start()
+
+
+@contextmanager
+def agents_hung(cluster, daemon):
+    for agent in cluster.agents.values():
+        agent.send(signal.SIGSTOP)
+    _wait_for_dead_agents(cluster, daemon)
+    yield
+    for agent in cluster.agents.values():
+        agent.send(signal.SIGCONT)
+
+
+@contextmanager
+def agents_restarted(cluster, daemon):
+    """As at an upgrade."""
+    for agent in cluster.agents.values():
+        agent.stop()
+        agent.start()
+    yield
 
 
 @contextmanager
@@ -159,7 +221,8 @@ def clock_jumps(cluster, daemon):
     (cluster.folder / "fake").mkdir(exist_ok=True)
     cluster.write("fake/sitecustomize.py", _FAKE_CLOCK.format(offset=str(offset)))
     daemon.stop()
-    daemon.start(prefix=["env", f"PYTHONPATH={cluster.folder}/fake"])
+    paths = filter(None, (f"{cluster.folder}/fake", os.environ.get("PYTHONPATH")))
+    daemon.start(prefix=["env", f"PYTHONPATH={os.pathsep.join(paths)}"])
 
     def jump(seconds):
         cluster.write("clock.new", f"{seconds:+}\n").rename(offset)
@@ -188,4 +251,14 @@ def second_daemon(cluster, daemon):
 
 
 RESTARTING_FAULTS = (daemon_killed, store_corrupt, model_corrupt, clock_jumps)
-OTHER_FAULTS = (daemon_frozen, controller_restarted, accounting_down, disk_full, store_locked, second_daemon)
+OTHER_FAULTS = (
+    agents_killed,
+    daemon_frozen,
+    controller_restarted,
+    agents_hung,
+    accounting_down,
+    disk_full,
+    agents_restarted,
+    store_locked,
+    second_daemon,
+)

@@ -4,16 +4,25 @@ import itertools
 import string
 import threading
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from jobfit.tag import TagState, find_tag
+from jobfit.tag import find_tag, find_wait_seconds
+from jobfit.units import MIB
 from testbed.isolation import wait_until
 from testbed.past import OPTIONS, teach
 from testbed.slurm import hog
 
 USERS = ("alice", "bob")
+# A node, in a partition of the same name, that cannot hold two jobs of _SHORTAGE_MIB.
+SMALL_NODE = "small"
+SMALL_NODE_MIB = 800
+_SHORTAGE_MIB = 450
+_SHORTAGE_OPTIONS = (f"--partition={SMALL_NODE}", "--mem=500", "--time=60")
+_MAX_SHORTAGES = 100
+_GROWN_MIB = 400
 _STEADY_FAMILIES = 10
-# In each twenty jobs, one outgrows its history and one waits for that one. One in a hundred fails by itself.
+# In each twenty jobs, one outgrows its booking and one waits for that one. One in a hundred fails by itself.
 _CYCLE = 20
 _FIRST_LETTER = 6  # After f, or a name would look like a hexadecimal id.
 
@@ -35,6 +44,13 @@ def _family(kind, number):
     return USERS[number % len(USERS)], f"{kind}-{letters}"
 
 
+def _hold_until(path):
+    """A shell command that takes its memory, says so, and keeps it until the file is there."""
+    take = f"vec($held, {_SHORTAGE_MIB} * 1048576 - 1, 8) = 1"
+    wait = f'select undef, undef, undef, 0.2 until -e "{path}"'
+    return f"""perl -e '{take}; mkdir "{path}-taken"; {wait}'"""
+
+
 class JobStream:
     def __init__(self, cluster, daemon, jobs_per_second, growing_families):
         self.cluster = cluster
@@ -45,8 +61,16 @@ class JobStream:
         self._growing_families = growing_families
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._submit_steadily, daemon=True)
+        self._shortages = itertools.count()
+        borrowers = [_family("borrows", number) for number in range(_MAX_SHORTAGES)]
+        teach(daemon, borrowers, count=16, first_id=3_000_000, asked_mib=500)
         teach(daemon, [_family("steady", number) for number in range(_STEADY_FAMILIES)])
-        teach(daemon, [_family("grows", number) for number in range(growing_families)], count=15)
+        teach(
+            daemon,
+            [_family("grows", number) for number in range(growing_families)],
+            count=15,
+            first_id=2_000_000,
+        )
 
     def __enter__(self):
         self._thread.start()
@@ -60,52 +84,91 @@ class JobStream:
         target = len(self.jobs) + len(self.refusals) + count
         wait_until(lambda: len(self.jobs) + len(self.refusals) >= target, f"{count} more jobs", 600)
 
+    @contextmanager
+    def shortage(self, agent):
+        """On the small node, a booked job waits for the memory that a job of full size holds.
+
+        Gives a function that tells the booked job to end, and waits until it has.
+        """
+        number = next(self._shortages)
+        user, name = _family("borrows", number)
+        first, second = (self.cluster.work / f"{kind}-{number}" for kind in ("holds", "borrows"))
+        options = (*_SHORTAGE_OPTIONS, "--comment=jobfit=off")
+        holder = self._submit("holds", user, "holds", _hold_until(first), options)
+        wait_until(first.with_name(f"{first.name}-taken").exists, "the small node to fill")
+        borrower = self._submit("borrows", user, name, _hold_until(second), _SHORTAGE_OPTIONS)
+        wait_until(lambda: agent.heartbeat().waiting_jobs, f"job {borrower} to wait for memory")
+
+        def finish(path, job_id):
+            path.touch()
+            self.cluster.wait_for(job_id)
+
+        yield lambda: finish(second, borrower)
+        finish(first, holder)
+        finish(second, borrower)
+        wait_until(lambda: not agent.heartbeat().waiting_jobs, "the shortage to end")
+
+    def _submit(self, kind, user, name, work, options):
+        script = f"echo $SLURM_JOB_ID >>started-$USER; {work} && echo $SLURM_JOB_ID >>finished-$USER"
+        options = (f"--job-name={name}", "--output=/dev/null", *options)
+        job_id = self.cluster.sbatch(*options, script=script, user=user)
+        self.jobs.append(StreamJob(job_id, kind, self.during))
+        return job_id
+
     def _submit_steadily(self):
+        last_id = None
         for number in itertools.count():
             if self._stop.wait(self._gap_seconds):
                 return
             user, name = _family("steady", number % _STEADY_FAMILIES)
-            kind, script, options = "steady", "sleep 1.5", []
+            kind, work, options = "steady", "sleep 1.5", OPTIONS
             if number % _CYCLE == 0:
                 user, name = _family("grows", number // _CYCLE % self._growing_families)
-                kind, script = "grows", hog(400)
+                kind, work = "grows", hog(_GROWN_MIB)
             elif number % _CYCLE == 1:
-                kind, options = "dependent", [f"--dependency=afterok:{self.jobs[-1].job_id}"]
+                kind, options = "dependent", (*OPTIONS, f"--dependency=afterok:{last_id}")
             elif number % 100 == 2:
-                kind, script = "fails", "false"
-            script = f"{script} && echo $SLURM_JOB_ID >>finished-$USER"
+                kind, work = "fails", "false"
             try:
-                job_id = self.cluster.sbatch(
-                    f"--job-name={name}", "--output=/dev/null", *OPTIONS, *options, script=script, user=user
-                )
+                last_id = self._submit(kind, user, name, work, options)
             except Exception as refusal:
                 self.refusals.append(f"during {self.during}: {refusal}")
-            else:
-                self.jobs.append(StreamJob(job_id, kind, self.during))
 
     def settle(self):
-        """Once the stream has stopped: gives counts, and a line for each job that ended wrongly."""
+        """Once the stream has stopped: gives counts, and a line for each job that ended wrongly.
+
+        A job that was left stopped, or a node that was left closed, makes it time out.
+        """
 
         def has_settled():
-            reasons = self.cluster.run("squeue", "-ho", "%r").stdout
-            return not reasons or "DependencyNeverSatisfied" in reasons
+            reasons = set(self.cluster.run("squeue", "-ho", "%r").stdout.split())
+            return reasons <= {"DependencyNeverSatisfied"}
 
         wait_until(has_settled, "the queue to empty", 900)
-        endings = wait_until(self._accounted_endings, "accounting to hold every job", 300)
-        finished = Counter(
-            job_id for path in self.cluster.work.glob("finished-*") for job_id in path.read_text().split()
+        wait_until(
+            lambda: "jobfit-" not in self.cluster.scontrol("show", "reservation"), "every node to open"
         )
+        endings = wait_until(self._accounted_endings, "accounting to hold every job", 300)
+        started, finished = self._marks("started"), self._marks("finished")
         counts, wrong = Counter(), list(self.refusals)
         for job in self.jobs:
             state, field = endings[job.job_id]
             tag = find_tag(field)
-            counts.update(["jobs", job.kind, tag.state.value if tag else "untagged"])
-            counts["grows and was rescued"] += bool(
-                job.kind == "grows" and tag and tag.state is TagState.RESCUED
+            is_booked = bool(tag and tag.is_cut)
+            counts.update(
+                ["jobs", job.kind, "booked" if is_booked else tag.state.value if tag else "untagged"]
             )
-            if state != job.right_state or finished[job.job_id] != (state == "COMPLETED"):
-                wrong.append(f"{job}: ended {state}, finished {finished[job.job_id]} times, tag {field!r}")
+            if is_booked and job.kind in ("grows", "borrows"):
+                counts["over booking"] += tag.held_unit_bytes < _GROWN_MIB * MIB
+            counts["waited for memory"] += find_wait_seconds(field) > 0
+            runs = started[job.job_id], finished[job.job_id]
+            if state != job.right_state or runs != (1, state == "COMPLETED"):
+                wrong.append(f"{job}: ended {state}, started and finished {runs} times, tag {field!r}")
         return counts, wrong
+
+    def _marks(self, kind):
+        paths = self.cluster.work.glob(f"{kind}-*")
+        return Counter(job_id for path in paths for job_id in path.read_text().split())
 
     def _accounted_endings(self):
         fields = "JobID,State,AdminComment"

@@ -1,4 +1,4 @@
-"""A made-up past, so that the daemon has something to cut by."""
+"""A made-up past, so that the daemon has something to book by."""
 
 import time
 from dataclasses import replace
@@ -12,7 +12,7 @@ ASKED_MIB = 4000
 OPTIONS = (f"--mem={ASKED_MIB}", "--time=60")
 
 
-def past_runs(user, name, count=60, peak_mib=100, first_id=1_000_000):
+def past_runs(user, name, count=60, peak_mib=100, first_id=1_000_000, asked_mib=ASKED_MIB):
     """Runs of one family, an hour apart, that asked for OPTIONS and used far less."""
     now = int(time.time())
     for number in range(count):
@@ -31,7 +31,7 @@ def past_runs(user, name, count=60, peak_mib=100, first_id=1_000_000):
             nodes=1,
             cpus=1,
             cpu_seconds=590,
-            requested_memory_bytes=ASKED_MIB * MIB,
+            requested_memory_bytes=asked_mib * MIB,
             peak_memory_bytes=peak,
             peak_node_memory_bytes=peak,
             peak_kind=PeakKind.MEASURED,
@@ -39,8 +39,8 @@ def past_runs(user, name, count=60, peak_mib=100, first_id=1_000_000):
         )
 
 
-def teach(daemon, families, count=60):
+def teach(daemon, families, count=60, first_id=1_000_000, **sizes):
     """`families` are pairs of user and job name."""
     with Store.open(daemon.store, create=True) as store:
         for index, (user, name) in enumerate(families, start=1):
-            add_runs(store, past_runs(user, name, count, first_id=1_000_000 + index * count))
+            add_runs(store, past_runs(user, name, count, first_id=first_id + index * count, **sizes))

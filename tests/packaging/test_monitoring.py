@@ -35,13 +35,13 @@ def test_the_alerts_name_only_holds_that_the_code_has():
     package = PACKAGING.parent / "daemon/jobfit"
     files = (path for layer in ("policy", "engine") for path in (package / layer).rglob("*.py"))
     source = "".join(path.read_text() for path in files)
-    for rule in re.findall(r'rule="(\w+)"', ALERTS.read_text()):
+    for rule in "|".join(re.findall(r'rule=~?"([\w|]+)"', ALERTS.read_text())).split("|"):
         assert f'"{rule}"' in source.replace('f"{scope.name}', '"cluster')
 
 
 @pytest.fixture(scope="module")
 def watched(start_slurm, tmp_path_factory):
-    """A daemon that has cut, exempted and been paused, and a function that asks Prometheus."""
+    """A daemon that has booked, exempted and been paused, and a function that asks Prometheus."""
     cluster, daemon = start_cluster(start_slurm)
     teach(daemon, [("alice", "sim")], count=700)
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
@@ -69,10 +69,11 @@ def watched(start_slurm, tmp_path_factory):
             daemon.start().wait_until_cutting()
             wait_until(is_scraped, "the first scrape")
             job_id = cluster.sbatch("-Jsim", *OPTIONS, user="alice", script="sleep 2")
-            cluster.sbatch("-Jsim", "--no-requeue", "--hold", *OPTIONS, user="alice")
+            cluster.sbatch("-Jsim", "--comment=jobfit=off", "--hold", *OPTIONS, user="alice")
             fit(daemon, user_choice=b"doctor")
             cluster.wait_for(job_id)
             wait_until(lambda: ask('jobfit_ended_jobs_total{tagged="true"} == 1'), "the job's end")
+            wait_until(lambda: ask("sum(jobfit_booked_runs_total) == 1"), "its booking to be counted")
             daemon.run("pause")
             yield daemon, ask
         finally:

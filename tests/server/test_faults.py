@@ -1,4 +1,4 @@
-"""Real faults under a steady stream of real jobs. The tests are one story, told in order."""
+"""Real faults under a stream of real jobs, each while one waits for memory. The tests are one story."""
 
 import pytest
 
@@ -25,14 +25,11 @@ def site():
 @pytest.mark.parametrize("fault", [*faults.OTHER_FAULTS, *faults.RESTARTING_FAULTS])
 def test_jobs_are_accepted_and_the_daemon_recovers(site, fault):
     cluster, daemon, stream = site
-    stream.during = fault.__name__
-    with fault(cluster, daemon):
-        stream.wait_for_more(4)
-    faults.wait_for_recovery(daemon)
+    faults.inflict(fault, cluster, daemon, stream, jobs=4)
     answered = daemon.status().submissions
     daemon.wait_for(lambda status: status.submissions > answered, "the plugin to call again")
     assert stream.refusals == []
-    assert "Traceback" not in daemon.log()
+    assert "Traceback" not in faults.logs(cluster, daemon)
 
 
 def test_every_job_ended_as_it_would_have_without_us_and_is_stored_once(site):
@@ -41,8 +38,7 @@ def test_every_job_ended_as_it_would_have_without_us_and_is_stored_once(site):
     stream.__exit__()
     counts, wrong = stream.settle()
     assert wrong == []
-    assert counts["cut"] > 0
-    assert counts["grows and was rescued"] > 0
+    assert counts["booked"] > counts["over booking"] >= counts["waited for memory"] > 0
 
     def last_attempts():
         with Store.open(daemon.store, create=False) as store:
@@ -51,4 +47,6 @@ def test_every_job_ended_as_it_would_have_without_us_and_is_stored_once(site):
 
     expected = sorted(job.job_id for job in stream.jobs)
     wait_until(lambda: last_attempts() == expected, "the store to hold each job once")
-    assert daemon.json("report")["total"]["rescues"] == counts["rescued"]
+    total = daemon.json("report")["total"]
+    assert (total["jobs_cut"], total["evictions"], total["rescues"]) == (counts["booked"], 0, 0)
+    assert total["jobs_over_booking"] > 0 and total["memory_waits"] > 0
