@@ -5,6 +5,7 @@
 It builds the checkout's HEAD, and needs the network for that; the machine that installs has none.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from jobfit.tag import REHEARSAL_ID
 from testbed.debian import Debian
 from testbed.isolation import is_isolated, wait_until
 from testbed.slurm import hog
@@ -57,9 +59,15 @@ def build(folder):
 def start_slurm(site):
     """By Debian's own units, and in Debian's own folders."""
     ports = {"slurmctld": 6817, "slurmd": 6818, "slurmdbd": 6819}
-    own = ["AuthInfo=cred_expire=5", "StateSaveLocation=/var/lib/slurm/slurmctld"]
+    own = [
+        "JobAcctGatherParams=NoShared",
+        "AuthInfo=cred_expire=5",
+        "StateSaveLocation=/var/lib/slurm/slurmctld",
+    ]
     conf = slurm_conf(Path("/var/lib/slurm"), "site", ports, "slurm", "root", own)
     conf = re.sub(r"(?m)^(AccountingStoragePass|\w+PidFile)=.*\n", "", conf)
+    # The agent finds its node by the host's name.
+    conf = conf.replace("NodeAddr=", f"NodeHostname={site.run('hostname -s').strip()} NodeAddr=")
     site.path("/etc/slurm/slurm.conf").write_text(conf + "SlurmctldPidFile=/run/slurmctld/pid\n")
     site.run("""
         cd /etc/slurm
@@ -118,8 +126,37 @@ def status(site):
     return json.loads(site.run("jobfit status --wait --json"))
 
 
-def unit(site, key):
-    return site.run(f"systemctl show jobfit --value -p {key}").strip()
+def unit(site, key, name="jobfit"):
+    return site.run(f"systemctl show {name} --value -p {key}").strip()
+
+
+def wait_for_new_agent(site, before):
+    def is_back():
+        return unit(site, "MainPID", "jobfit-agent") not in (before, "0") and site.succeeds(
+            "systemctl is-active jobfit-agent"
+        )
+
+    wait_until(is_back, "another agent")
+
+
+@contextlib.contextmanager
+def overdrawn_job(site):
+    """It runs over its booking meanwhile, and must then complete a step that does so too."""
+    wait_until(lambda: not status(site)["holds"], "it to enforce", 300)
+    site.run("rm -f ~alice/holding ~alice/go")
+    hold = 'vec($held, 600 * 1048576, 8) = 1; open F, ">holding"; sleep 1 until -e "go"'
+    script = f"#!/bin/sh -e\nperl -e '{hold}'\nsrun --mem=4000 {hog(600)}"
+    options = "--parsable --hold -J sim --mem=4000 -t 60"
+    job_id = as_alice(site, f"sbatch {options} <<'JOB'\n{script}\nJOB").split()[-1]
+    # What the daemon would book depends on the tests before this one.
+    tag = f"jobfit1:{REHEARSAL_ID}:n4000:200:t0:cut"
+    site.run(
+        f"scontrol update JobId={job_id} MinMemoryNode=200 AdminComment={tag}; scontrol release {job_id}"
+    )
+    wait_until(lambda: site.succeeds("test -e ~alice/holding"), "the job to go over its booking", 300)
+    yield
+    site.run("touch ~alice/go")
+    assert attempts(site, job_id) == ["COMPLETED"]
 
 
 def test_the_rpms_hold_what_the_debs_do(packages):
@@ -130,23 +167,30 @@ def test_the_rpms_hold_what_the_debs_do(packages):
         lacking = files - set(about_rpm.read_text().splitlines())
         assert len(files) > 10
         assert {Path(path).name for path in lacking} <= {"copyright", "_jobfit"}  # Each has its own place.
-    assert not any(path.endswith(".py") for path in files)
+    assert "/usr/lib/jobfit-agent/jobfit/agent/main.py" in files
+    assert deb.stat().st_size < 60 * 10**6
+    assert all(word in about_rpm.read_text() for word in ("python3 >= 3.11", "lua-posix", "remove_agent"))
     about_daemon = next(packages.glob("jobfit-[0-9]*.txt")).read_text()
     assert all(word in about_daemon for word in ("/usr/bin/python3.", "libgomp", "useradd", "stop_for_good"))
     assert not re.search(r"site-packages/(torch|dask|matplotlib|sklearn)/", about_daemon)
 
 
 def test_installing_needs_no_network_and_starts_nothing(site):
-    printed = site.run("apt-get install /srv/dist/jobfit_*-1~*.deb")
+    printed = site.run("apt-get install /srv/dist/*-1[~_]*.deb")
     assert "jobfit setup slurm" in printed
-    assert (unit(site, "ActiveState"), unit(site, "UnitFileState")) == ("inactive", "disabled")
-    assert site.run("systemd-analyze verify --man=no jobfit.service") == ""
+    for name in ("jobfit", "jobfit-agent"):
+        assert (unit(site, "ActiveState", name), unit(site, "UnitFileState", name)) == (
+            "inactive",
+            "disabled",
+        )
+        assert site.run(f"systemd-analyze verify --man=no {name}.service") == ""
     assert not site.succeeds("grep -rlF /root/source /usr/lib/jobfit /usr/share/jobfit /usr/bin/jobfit")
     site.run("mkdir /tmp/module; echo 'raise SystemExit(9)' >/tmp/module/typer.py")
     assert "[policy]" in site.run("PYTHONPATH=/tmp/module jobfit config")
+    site.run("cd /tmp/module; cp typer.py argparse.py; PYTHONPATH=/tmp/module jobfit-agent --help")
 
 
-def test_from_setup_to_a_rescued_job(site):
+def test_from_setup_to_a_job_that_goes_over_its_booking(site):
     site.run("""/usr/lib/jobfit/bin/python - >history.sacct <<'END'
 import time
 print("JobID|User|JobName|Partition|State|Submit|Start|End|Timelimit|NNodes|AllocCPUS|ReqMem|MaxRSS|ExitCode")
@@ -160,17 +204,27 @@ END""")
     print(site.run("jobfit setup slurm --apply"))
     assert (unit(site, "ActiveState"), unit(site, "User")) == ("active", "jobfit")
     # The tests share their machine.
-    site.run("sed -i '/^scontrol/a deadline_milliseconds = 3000' /etc/jobfit/jobfit.toml")
-    site.run("jobfit setup slurm --apply; systemctl restart slurmctld")
+    site.run("printf '[plugin]\\ndeadline_milliseconds = 3000\\n' >>/etc/jobfit/jobfit.toml")
+    site.run("jobfit setup slurm --files-copied --apply; systemctl restart slurmctld")
+    wait_until(lambda: site.succeeds("scontrol reconfigure"), "slurmctld")
+    print(site.run("jobfit-agent setup --apply; systemctl restart slurmd"))
+    wait_until(lambda: site.succeeds("jobfit doctor"), "doctor to find no fault", 300)
     print(site.run("jobfit doctor --rehearse"))
 
     site.run("""sed -i 's/^mode = .*/mode = "enforce"/' /etc/jobfit/jobfit.toml; systemctl reload jobfit""")
     wait_until(lambda: (now := status(site))["mode"] == "enforce" and not now["holds"], "it to enforce", 300)
     job_id, printed = submit(site, 900)
-    assert "memory cut from 3.9 GiB" in printed
-    assert attempts(site, job_id) == ["REQUEUED", "COMPLETED"]
-    wait_until(lambda: "requeued" in site.run("jobfit audit"), "the rescue to be audited")
+    assert "jobfit: booked" in printed
+    assert attempts(site, job_id) == ["COMPLETED"]
     print(printed, site.run(f"jobfit explain {job_id}; jobfit report; jobfit status"))
+
+
+def test_an_agent_that_is_killed_or_hangs_is_replaced_under_a_running_job(site):
+    with overdrawn_job(site):
+        for name in ("KILL", "STOP"):
+            before = unit(site, "MainPID", "jobfit-agent")
+            site.run(f"systemctl kill --kill-who=main --signal={name} jobfit-agent")
+            wait_for_new_agent(site, before)
 
 
 def test_the_watchdog_replaces_a_daemon_that_runs_but_does_not_answer(site):
@@ -201,7 +255,7 @@ def test_as_slurm_user_the_daemon_also_watches_running_jobs(site):
 
 def test_the_node_package_reports_a_module_load(site):
     site.run("""
-        apt-get install lmod /srv/dist/jobfit-node_*-1_all.deb
+        apt-get install lmod
         mkdir -p /srv/modules/gromacs; echo 'setenv("GMX", "1")' >/srv/modules/gromacs/2025.lua""")
     print(site.run("jobfit setup lmod --apply"))
     site.run("sed -i 's/= 40,/= 3000,/' /etc/jobfit/lmod.lua")
@@ -211,30 +265,34 @@ def test_the_node_package_reports_a_module_load(site):
     wait_until(lambda: site.succeeds("bash -lc 'jobfit doctor'"), "doctor to find no fault")
 
 
-def test_an_upgrade_keeps_the_configuration_and_the_data(site):
+def test_an_upgrade_keeps_the_configuration_the_data_and_a_running_job(site):
     kept = "cat /etc/jobfit/jobfit.toml /etc/jobfit/lmod.lua; jobfit audit; jobfit jobs -j 9000"
-    before, process = site.run(kept), unit(site, "MainPID")
-    site.run("apt-get install /srv/dist/*-2[~_]*.deb")
-    assert site.run(kept) == before
+    with overdrawn_job(site):
+        before, process, agent = site.run(kept), unit(site, "MainPID"), unit(site, "MainPID", "jobfit-agent")
+        site.run("apt-get install /srv/dist/*-2[~_]*.deb")
+        assert site.run(kept) == before
+        wait_for_new_agent(site, agent)
     assert unit(site, "MainPID") not in (process, "0")
     assert status(site)["runs_learned"] >= 60
     assert "Nothing needs to change" in site.run("jobfit setup slurm")
     assert site.run("dpkg --verify jobfit jobfit-node | grep -v ' c /etc/'", check=False) == ""
 
 
-def test_after_removal_slurm_and_lmod_work_and_a_cut_job_is_still_rescued(site):
+def test_after_removal_slurm_and_lmod_work_as_before(site):
     wait_until(lambda: not status(site)["holds"], "it to enforce", 300)
-    printed = as_alice(
-        site, f"sbatch --parsable -H -J sim --mem=4000 -t 60 <<'JOB'\n#!/bin/sh\n{hog(3000)}\nJOB"
-    )
-    assert "memory cut" in printed
-    site.run("apt-get purge --autoremove jobfit jobfit-node")
-    assert site.run("ls -d /usr/lib/jobfit /usr/share/jobfit /run/jobfit 2>/dev/null", check=False) == ""
+    options = "--parsable --hold -J sim --mem=4000 -t 60"
+    waiting = as_alice(site, f"sbatch {options} <<'JOB'\n#!/bin/sh\n{hog(900)}\nJOB").split()[-1]
+    print(site.run("jobfit undo; apt-get purge jobfit-node; systemctl restart slurmd"))
+    assert not site.succeeds("systemctl is-active jobfit-agent")
+    assert "jobfit-agent" not in site.run("scontrol show node; cat /etc/slurm/cgroup.conf")
+    site.run("jobfit setup slurm --remove --apply; systemctl restart slurmctld")
+    wait_until(lambda: site.succeeds("scontrol reconfigure"), "slurmctld")
+    site.run("rm -r /etc/slurm/jobfit /etc/slurm/*.lua; apt-get purge --autoremove jobfit")
+    assert site.run("ls -d /usr/lib/jobfit* /usr/share/jobfit /run/jobfit 2>/dev/null", check=False) == ""
     assert site.run("stat -c %U /var/lib/jobfit/jobfit.db") == "jobfit\n"
 
-    site.run("systemctl restart slurmctld")
-    wait_until(lambda: site.succeeds(f"scontrol release {printed.split()[-1]}"), "slurmctld")
-    assert attempts(site, printed.split()[-1]) == ["REQUEUED", "COMPLETED"]
+    site.run(f"scontrol release {waiting}")
+    assert attempts(site, waiting) == ["COMPLETED"]
     job_id, said = submit(site, 10)
     assert (said.strip(), attempts(site, job_id)) == (job_id, ["COMPLETED"])
     assert as_alice(site, "module use /srv/modules; module load gromacs; echo $GMX") == "1\n"

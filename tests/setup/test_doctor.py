@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 
 import pytest
 
@@ -24,9 +25,15 @@ def cluster(start_slurm):
 
 
 @pytest.fixture(scope="module")
-def daemon(cluster):
+def agent(cluster):
+    with PrivateAgent(cluster).start() as agent:
+        yield agent
+
+
+@pytest.fixture(scope="module")
+def daemon(cluster, agent):
     settings = {**QUICK, "policy.mode": "enforce", "plugin.deadline_milliseconds": 3000}
-    with PrivateDaemon.beside(cluster, settings) as daemon, PrivateAgent(cluster).start():
+    with PrivateDaemon.beside(cluster, settings) as daemon:
         daemon.start().wait_until_cutting()
         yield daemon
 
@@ -42,6 +49,12 @@ def examine(daemon, *options):
         verdict: {check["name"]: check["text"] for check in report["checks"] if check["verdict"] == verdict}
         for verdict in ("ok", "note", "fault")
     }
+
+
+def may_raise_limits():
+    """As an agent must, for `ulimit -m`. Root in a container often may not."""
+    script = "ulimit -m 1000 && ulimit -m 2000"
+    return subprocess.run(["sh", "-c", script], capture_output=True).returncode == 0
 
 
 @contextlib.contextmanager
@@ -69,20 +82,13 @@ def submit_script(cluster, edit):
 def test_a_sound_chain_has_no_fault_and_runs_a_real_job_over_its_booking(cluster, daemon):
     found = examine(daemon, "--rehearse")
     assert found["fault"] == {}
-    sound = {
-        "socket",
-        "slurm_rights",
-        "luaposix",
-        "plugin",
-        "task_prolog",
-        "cli_filter",
-        "agents",
-        "rehearsal",
-    }
+    sound = {"socket", "slurm_rights", "luaposix", "plugin", "task_prolog", "cli_filter", "agents"}
     assert sound <= found["ok"].keys()
+    rehearsal = found["ok" if may_raise_limits() else "note"].pop("rehearsal")
+    assert "on node1 was booked at 64 MiB, saw its 512, and used 128 in one run" in rehearsal
     assert found["note"].keys() == {"memory_enforcement", "soft_limit", "sampling"}
-    job = cluster.job(found["ok"]["rehearsal"].split()[1])
-    assert (job["JobState"], job["MinMemoryNode"], job["Restarts"]) == ("COMPLETED", "64M", "0")
+    job = cluster.job(rehearsal.split()[1])
+    assert (job["MinMemoryNode"], job["Restarts"]) == ("64M", "0")
     assert not daemon.status().holds
 
     printed = daemon.run("doctor").stdout
@@ -99,6 +105,16 @@ def test_a_rehearsal_finds_a_node_whose_srun_lacks_the_filter(cluster, daemon):
     finally:
         path.write_text(original)
     assert "on node1 could not go over its booking under `srun --mem=384`" in faults["rehearsal"]
+
+
+def test_a_dead_agent_is_named_and_fails_the_rehearsal(daemon, agent):
+    agent.stop()
+    try:
+        faults = examine(daemon, "--rehearse")["fault"]
+    finally:
+        agent.start()
+    assert "node node1: its agent has stopped" in faults["agents"]
+    assert "nothing to guard that node" in faults["rehearsal"]
 
 
 def test_a_rehearsal_finds_that_the_job_sees_its_booking(cluster, daemon):

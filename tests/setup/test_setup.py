@@ -254,8 +254,7 @@ def test_a_site_that_enforced_with_release_0_1_0_is_upgraded(cluster, monkeypatc
     waiting = submit_tagged(cluster, new_tag())
 
     with daemon.start():
-        status = daemon.wait_for(lambda status: status.cluster, "the site to be read")
-        assert any("of jobfit 0.1.0" in hold.text for hold in status.holds)
+        daemon.wait_for(lambda status: "of jobfit 0.1.0" in str(status.holds), "the daemon to only advise")
         assert faults().keys() >= {"epilog", "task_prolog", "cli_filter"}
         daemon.run("undo")
         assert cluster.job(waiting)["MinMemoryNode"] == "4000M"

@@ -9,6 +9,7 @@ from jobfit.records.request import Memory, MemoryKind
 from jobfit.records.run import UNFINISHED_STATES, State
 from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.interface import QueuedJob, SchedulerError
+from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.commands import run_command, run_process
 from jobfit.schedulers.slurm.edits import Edit
 from jobfit.schedulers.slurm.scontrol import send_edits
@@ -21,33 +22,33 @@ _REQUEST_MIB = 512
 _BOOKED_MIB = 64
 _STEP_MIB = 384
 _USED_MIB = 128
+_LOW_ULIMIT = 105  # The job's exit status if all else was well.
 _TAG = Tag(REHEARSAL_ID, Memory(MemoryKind.PER_NODE, _REQUEST_MIB * MIB), _BOOKED_MIB * MIB, 0, TagState.CUT)
 
 # The node may share no folder with this host, so the job tells what it saw by its exit status.
 # tail holds the whole line. A site's AllowedRAMSpace may move the cgroup's limit some way from the request.
 _SCRIPT = f"""#!/bin/sh
 [ "$SLURM_MEM_PER_NODE" = {_REQUEST_MIB} ] || exit 101
-[ "$(ulimit -m)" = unlimited ] || [ "$(ulimit -m)" -ge {_REQUEST_MIB * KIB} ] || exit 102
 
 group=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)
 limit=$(while case $group in *slurmstepd.scope/*) ;; *) false ;; esac; do
     cat "$group/memory.max"
     group=${{group%/*}}
 done | grep -v max | sort -n | head -n 1)
-[ -z "$limit" ] || [ "$limit" -ge {_REQUEST_MIB * MIB // 2} ] || exit 103
-[ -z "$limit" ] || [ "$limit" -le {_REQUEST_MIB * MIB * 8} ] || exit 103
+[ -z "$limit" ] || [ "$limit" -ge {_REQUEST_MIB * MIB // 2} ] || exit 102
+[ -z "$limit" ] || [ "$limit" -le {_REQUEST_MIB * MIB * 8} ] || exit 102
 
 use='{{ head -c {_USED_MIB * MIB} /dev/zero; sleep 3; }} | tail -n 1 >/dev/null'
-sh -c "$use" || exit 104
-srun --mem={_STEP_MIB} sh -c "$use" || exit 105
+sh -c "$use" || exit 103
+srun --mem={_STEP_MIB} sh -c "$use" || exit 104
+[ "$(ulimit -m)" = unlimited ] || [ "$(ulimit -m)" -ge {_REQUEST_MIB * KIB} ] || exit {_LOW_ULIMIT}
 """
 _AGENT_MEND = "Mend the other faults first, or name a --partition that has agents; then see the agent's log."
 _FINDINGS = {
     101: ("did not find its request in $SLURM_MEM_PER_NODE", _AGENT_MEND),
-    102: ("found `ulimit -m` below its request", _AGENT_MEND),
-    103: ("did not have its request as its cgroup's limit", _AGENT_MEND),
-    104: ("was killed when it went over its booking", _AGENT_MEND),
-    105: (
+    102: ("did not have its request as its cgroup's limit", _AGENT_MEND),
+    103: ("was killed when it went over its booking", _AGENT_MEND),
+    104: (
         f"could not go over its booking under `srun --mem={_STEP_MIB}`",
         "See that the node has cli_filter.lua and jobfit/srun.lua, as the controller has them.",
     ),
@@ -118,11 +119,20 @@ def _judge(job: QueuedJob, settings: SlurmSettings) -> Check:
     subject = f"job {job.job_id} on {node or 'no node'}"
     if job.memory != _TAG.held:
         return _fault(f"{subject} had its memory changed, so it shows nothing", "Rehearse again.")
-    if job.state is State.COMPLETED:
-        used = f"was booked at {_BOOKED_MIB} MiB, saw its {_REQUEST_MIB}, used {_USED_MIB}"
-        return Check("rehearsal", Verdict.OK, f"{subject} {used}, also under srun, and completed in one run")
-    finding, mend = _FINDINGS.get(int(wait_status) >> 8, (f"ended {job.state}", _AGENT_MEND))
-    return _fault(f"{subject} {finding}", mend)
+    exit_status = int(wait_status) >> 8
+    if job.state is not State.COMPLETED and exit_status != _LOW_ULIMIT:
+        finding, mend = _FINDINGS.get(exit_status, (f"ended {job.state}", _AGENT_MEND))
+        return _fault(f"{subject} {finding}", mend)
+    for agent in read_agents(settings):
+        if agent.node == node and agent.fault:
+            return _fault(f"{subject} ran, but with nothing to guard that node: {agent.fault}", _AGENT_MEND)
+    text = (
+        f"{subject} was booked at {_BOOKED_MIB} MiB, saw its {_REQUEST_MIB}, and used {_USED_MIB} in one run"
+    )
+    if exit_status == _LOW_ULIMIT:
+        text += "; but `ulimit -m`, by which Dask sizes itself, showed its booking"
+        return Check("rehearsal", Verdict.NOTE, text, "Let the agent have CAP_SYS_RESOURCE on the node.")
+    return Check("rehearsal", Verdict.OK, text)
 
 
 def _fault(text: str, mend: str) -> Check:
