@@ -61,7 +61,7 @@ class Ended(_Timed):
 
 @dataclass(slots=True)
 class Rescued(_Timed):
-    """A cut job or task failed and was requeued as first requested. May be told twice."""
+    """A job or task was requeued as first requested, after an eviction or a hard cut. May be told twice."""
 
     decision_id: str
     job_id: str
@@ -104,7 +104,7 @@ class Released(_Timed):
 
 @dataclass(slots=True)
 class AccountingRead(_Timed):
-    """Every run that ended up to `time` has been told. When these stop, so does cutting."""
+    """Every run that ended up to `time` has been told. When these stop, so does booking."""
 
 
 @dataclass(slots=True)
@@ -123,7 +123,7 @@ class ProfilesAdopted(_Timed):
 
 @dataclass(slots=True)
 class PauseChanged(_Timed):
-    """An admin paused or resumed cutting. Resuming also clears the stops that the engine set itself."""
+    """An admin paused or resumed jobfit. Resuming also clears the stops that the engine set itself."""
 
     paused: bool
 

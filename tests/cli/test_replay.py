@@ -8,8 +8,9 @@ from typer.testing import CliRunner
 from jobfit.cli.commands import import_history
 from jobfit.cli.commands.replay import app
 from jobfit.errors import JobfitError
-from jobfit.records.run import State
 from jobfit.replay.sample import sample_history
+from jobfit.reports.replay.findings import Options, find
+from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR
 from tests.support.sacct_files import write_sacct
 
@@ -43,25 +44,28 @@ def test_the_summary_follows_from_the_rows_of_the_jobs(history, tmp_path):
     assert {row["enforceable"] for row in rows} == {"true", "false"}
     assert rows[0]["estimate_seconds"] == "" and int(rows[-1]["estimate_seconds"]) > 0
 
-    wasted = won = enforced = too_far = 0
+    wasted = won = enforced = too_far = overdraft = booked = 0
     for row, run in zip(rows, RUNS, strict=True):
         asked, grant = run.requested_memory_bytes, int(row["memory_bytes"])
         peak, hours = min(asked, int(row["peak_memory_bytes"])), run.elapsed_seconds / HOUR / GIB
-        gain = (-grant if grant < peak else asked - grant) * hours
+        gain = (asked - max(grant, peak)) * hours
+        assert row["over_booking"] == row["cut_too_far"] == str(peak > grant).lower()
+        overdraft, booked = overdraft + int(row["overdraft_bytes"]) * hours, booked + grant * hours
         wasted, won, too_far = wasted + (asked - peak) * hours, won + gain, too_far + (grant < peak)
         if row["enforceable"] == "true":
-            fails_anyway = peak <= grant < asked and run.state is not State.COMPLETED
-            enforced += gain - fails_anyway * asked * hours
+            enforced += gain
     assert 0 < enforced < won < wasted
     assert memory["won_back_share"] == pytest.approx(won / wasted)
     assert memory["enforced_gib_hours"] == pytest.approx(enforced)
-    assert memory["cut_too_far_share"] == too_far / len(RUNS)
+    assert memory["cut_too_far_share"] == memory["over_booking_share"] == too_far / len(RUNS)
+    assert memory["overdraft_share"] == pytest.approx(overdraft / booked) and overdraft > 0
     assert sum(period["jobs"] for period in memory["periods"]) == len(RUNS)
     assert sum(user["won_back_gib_hours"] for user in memory["users"]) == pytest.approx(won)
 
     text = " ".join(replay(history).split())
-    assert f"Waste won back: {won / wasted:.0%}. Jobs cut too far: {too_far / len(RUNS):.2%}" in text
-    assert f"Enforcing alone wins {enforced / wasted:.0%}" in text
+    assert text.index(f"Enforcing wins back {enforced / wasted:.0%}") < text.index("What is wasted today")
+    assert f"Over their booking: {memory['enforced_over_booking_share']:.2%}" in text
+    assert "HTCondor" not in text
 
 
 def test_the_store_gives_what_its_files_give(history, tmp_path):
@@ -75,12 +79,18 @@ def test_filters_and_the_budget_apply(history):
     assert (result["users"], result["risk_budget"]) == (2, 0.005)
 
 
-def test_workflow_jobs_are_not_counted_as_enforced(tmp_path):
+def test_a_workflows_tasks_are_booked(tmp_path):
     tasks = [run for run in sample_history(2000) if run.name.startswith("nf-")]
     memory = as_json(write_sacct(tmp_path / "tasks", tasks))["memory"]
-    assert memory["advised_gib_hours"] == memory["won_back_gib_hours"] > 0
-    assert memory["enforced_gib_hours"] == memory["enforced_cut_jobs"] == 0
-    assert memory["exemptions"][0]["rule"] == "workflow"
+    assert memory["enforced_gib_hours"] == memory["won_back_gib_hours"] > 0
+    assert memory["exemptions"] == []
+
+
+def test_an_htcondor_history_is_scored_as_bookings_and_says_so():
+    runs = [replace(run, raw_job_id=f"schedd#{run.raw_job_id}.0") for run in RUNS]
+    pool, cluster = (find(history, Settings(), Options()) for history in (runs, RUNS))
+    assert pool.memory.gain == cluster.memory.gain
+    assert any("On HTCondor it still cuts hard" in note for note in pool.gaps)
 
 
 def test_it_says_whether_memory_is_the_bottleneck(history, tmp_path):
@@ -91,7 +101,10 @@ def test_it_says_whether_memory_is_the_bottleneck(history, tmp_path):
     assert tight["memory_is_bottleneck"]
     assert after["mean_wait_seconds"] < before["mean_wait_seconds"]
     assert after["full_queue_jobs_per_day"] > before["full_queue_jobs_per_day"]
-    assert after["node_hours"] < before["node_hours"]
+    assert tight["scenarios"]["true_peaks"]["node_hours"] < after["node_hours"] < before["node_hours"]
+    assert f"Evicted: {after['evicted_share']:.2%} of runs" in " ".join(
+        replay(history, "--sinfo", sinfo).split()
+    )
     assert "Memory is not the bottleneck on these nodes" in replay(history, "--nodes", "2x16:2T")
 
 
@@ -136,7 +149,7 @@ def test_a_history_without_memory_gets_a_note_and_no_saving(tmp_path, change, no
 @pytest.mark.parametrize(
     ("count", "change", "note"),
     [
-        (1, {}, "No job would have been cut"),
+        (1, {}, "No job would have been booked lower"),
         (5, {}, "With only 5 jobs"),
         (5, {}, "Waits are not simulated"),
         (150, {"time_limit_seconds": None}, "No job has a time limit"),

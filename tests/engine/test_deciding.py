@@ -86,7 +86,7 @@ def test_a_tagged_run_of_an_unknown_decision_counts_under_its_first_request():
 )
 def test_the_heaviest_node_sets_the_size_and_the_kind_stays(kind, unit_gib, least_gib):
     asked = request(nodes=4, cpus=16, memory=Memory(kind, unit_gib * GIB))
-    story = Story(Site(kills_whole_step=True)).teach(30, 11 * GIB, asked, peak_node_memory_bytes=8 * GIB)
+    story = Story().teach(30, 11 * GIB, asked, peak_node_memory_bytes=8 * GIB)
     resize = story.submit(asked).resize
     assert resize.kind is kind
     assert least_gib * GIB < resize.unit_bytes < 1.5 * least_gib * GIB
@@ -132,17 +132,8 @@ def test_an_exempt_job_gets_advice_and_a_new_trait_restores_a_waiting_one():
     assert exempt.grant and not exempt.enforceable and exempt.resize is None
     cut = story.submit(request(array_tasks=5))
     assert cut.resize
-    assert story.refit(cut, new_traits=frozenset({Trait.ARRAY_WITH_DEPENDENT})).resize is None
+    assert story.refit(cut, new_traits=frozenset({Trait.OPTED_OUT})).resize is None
     assert story.refit(cut).resize is None
-
-
-def test_a_family_whose_reruns_would_cost_more_than_they_save_is_exempt():
-    story = Story()
-    for _ in range(6):
-        story.teach(1, state=State.TIMEOUT, elapsed_seconds=7 * HOUR).teach(5)
-    decision = story.submit()
-    assert decision.grant and decision.resize is None
-    assert rules(decision.exemptions) == {"usually_fails"}
 
 
 def test_a_waiting_job_is_cut_once_its_siblings_have_ended():

@@ -6,6 +6,7 @@ import pytest
 
 from jobfit.records.request import Trait
 from jobfit.records.run import State
+from jobfit.records.site import Site
 from jobfit.replay.learn import learn_history
 from jobfit.reports.dry_run import dry_run_lines
 from jobfit.reports.explanation import explanation_lines
@@ -104,7 +105,7 @@ def test_a_user_is_told_that_a_jobs_like_usually_fails_until_one_succeeds():
     "mode, traits, is_set", [("enforce", (), True), ("advise", (), False), ("enforce", [Trait.PILOT], False)]
 )
 def test_disk_is_cut_only_where_memory_may_be(mode, traits, is_set):
-    story = Story(mode=mode).teach(requested_disk_bytes=100 * GIB, peak_disk_bytes=GIB)
+    story = Story(Site(cuts_hard=True), mode).teach(requested_disk_bytes=100 * GIB, peak_disk_bytes=GIB)
     decision = story.submit(request(disk_bytes=100 * GIB, traits=frozenset(traits)))
     assert GIB < decision.disk_grant_bytes < 10 * GIB
     assert decision.disk_resize_bytes == (decision.disk_grant_bytes if is_set else None)

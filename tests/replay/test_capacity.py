@@ -8,6 +8,7 @@ from jobfit.replay.driver import ReplayedJob
 from jobfit.units import GIB, HOUR
 
 CLUSTER = [NodeGroup(2, 4, 64 * GIB)]
+MAX_WAIT = 1800
 
 
 def job(asked_gib=64, grant_gib=16, need_gib=8, enforceable=True, **fields):
@@ -26,11 +27,13 @@ def job(asked_gib=64, grant_gib=16, need_gib=8, enforceable=True, **fields):
 
 
 def node_hours(*jobs):
-    return {scenario: o.node_hours for scenario, o in simulate_capacity(jobs, CLUSTER).outcomes.items()}
+    return {
+        scenario: o.node_hours for scenario, o in simulate_capacity(jobs, CLUSTER, MAX_WAIT).outcomes.items()
+    }
 
 
 def test_four_jobs_to_a_node_in_place_of_one():
-    capacity = simulate_capacity([job()] * 80, CLUSTER)
+    capacity = simulate_capacity([job()] * 80, CLUSTER, MAX_WAIT)
     before, after = capacity.outcomes[Scenario.REQUESTED], capacity.outcomes[Scenario.ENFORCED]
     assert (before.full_queue_jobs_per_day, after.full_queue_jobs_per_day) == pytest.approx((48, 192))
     assert (before.mean_wait_seconds, after.mean_wait_seconds) == (19.5 * HOUR, 4.5 * HOUR)
@@ -39,15 +42,22 @@ def test_four_jobs_to_a_node_in_place_of_one():
 
 
 def test_where_cores_are_short_a_cut_frees_nothing():
-    capacity = simulate_capacity([job(cpus=4)] * 40, CLUSTER)
+    capacity = simulate_capacity([job(cpus=4)] * 40, CLUSTER, MAX_WAIT)
     assert capacity.outcomes[Scenario.ENFORCED] == capacity.outcomes[Scenario.REQUESTED]
     assert not capacity.memory_lengthens_waits and not capacity.memory_limits_throughput
 
 
-def test_reruns_are_charged_and_are_no_part_of_the_wait():
-    for failing in (job(need_gib=32), job(state=State.FAILED)):
-        outcome = simulate_capacity([failing], CLUSTER).outcomes[Scenario.ENFORCED]
-        assert (outcome.node_hours, outcome.mean_lost_seconds, outcome.mean_wait_seconds) == (1.25, HOUR, 0)
+def test_a_job_holds_its_peak_if_that_is_more_and_a_failure_is_not_rerun():
+    assert node_hours(job(need_gib=32))[Scenario.ENFORCED] == 0.5
+    assert node_hours(job(state=State.FAILED))[Scenario.ENFORCED] == 0.25
+    assert node_hours(job(grant_gib=48, need_gib=32))[Scenario.TRUE_PEAKS] == 0.5
+
+
+def test_an_evicted_run_is_charged_and_is_no_part_of_the_wait():
+    jobs = [job(grant_gib=16, need_gib=24), job(grant_gib=48, need_gib=48, submit_time=HOUR // 2)]
+    outcome = simulate_capacity(jobs, CLUSTER, MAX_WAIT).outcomes[Scenario.ENFORCED]
+    assert (outcome.reruns, outcome.evicted_share, outcome.mean_lost_seconds) == (1, 1 / 3, HOUR / 4)
+    assert (outcome.node_hours, outcome.mean_wait_seconds) == (24 / 64 / 2 + 1 + 48 / 64, 0)
 
 
 def test_no_gain_is_counted_that_is_exempt_or_unproven():
@@ -57,7 +67,13 @@ def test_no_gain_is_counted_that_is_exempt_or_unproven():
 
 
 def test_a_job_that_is_too_large_is_left_out_unless_it_may_spread():
-    capacity = simulate_capacity([job(cpus=8), job(cpus=8, nodes=None), job(asked_gib=65)], CLUSTER)
+    capacity = simulate_capacity([job(cpus=8), job(cpus=8, nodes=None), job(asked_gib=65)], CLUSTER, MAX_WAIT)
     assert (capacity.jobs, capacity.too_large_jobs) == (1, 2)
     assert capacity.outcomes[Scenario.REQUESTED].full_queue_jobs_per_day is None
-    assert simulate_capacity([job(cpus=9, nodes=None)], CLUSTER) is None
+    assert simulate_capacity([job(cpus=9, nodes=None)], CLUSTER, MAX_WAIT) is None
+
+
+def test_a_booking_keeps_a_job_off_nodes_that_are_too_small_for_its_request():
+    cluster = [NodeGroup(1, 4, 32 * GIB), NodeGroup(1, 4, 64 * GIB)]
+    outcome = simulate_capacity([job(need_gib=40)] * 2, cluster, MAX_WAIT).outcomes[Scenario.ENFORCED]
+    assert (outcome.reruns, outcome.mean_wait_seconds) == (0, HOUR / 2)

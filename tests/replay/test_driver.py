@@ -16,9 +16,10 @@ from jobfit.replay.history import peaks_repeat_requests
 from jobfit.replay.learn import learn_history
 from jobfit.replay.peers import PEERS
 from jobfit.replay.sample import sample_history
-from jobfit.replay.score import score_memory
+from jobfit.replay.score import enforced_grants, score_memory
 from jobfit.settings import Settings
-from jobfit.tag import find_tag
+from jobfit.tag import Tag, TagState, find_tag
+from jobfit.units import GIB
 from tests.support.history_files import read_path
 
 SETTINGS = with_mode(Settings(), Mode.ENFORCE)
@@ -59,7 +60,7 @@ def test_the_sample_has_every_profile_and_jobfit_beats_the_rules_on_it(played):
     assert {job.profile for job in jobs} == {*PROFILES, None}
     assert engine.status().models_accepted > 0
     ours = score_memory(jobs)
-    assert 0 < ours.too_far_share <= 0.015  # The budget, and two standard errors.
+    assert 0 < ours.over_booking_share <= 0.015  # The budget, and two standard errors.
     for rule in PEERS.values():
         assert ours.won_back_share > score_memory(jobs, rule(jobs, SETTINGS)).won_back_share > 0
     assert max(job.risk or 0 for job in jobs) <= 0.05
@@ -97,23 +98,32 @@ def test_the_future_changes_no_earlier_decision(played):
 def test_an_engine_restarted_from_snapshots_decides_as_the_unbroken_one(played):
     engine = Engine(SETTINGS)
     for number, (event, made) in enumerate(played[0].journal):
-        if number % 400 == 0 or isinstance(event, events.Rescued):
+        if number % 400 == 0:
             engine = load_engine(dump_engine(engine), SETTINGS)
         assert decisions(engine.handle(event)) == made
     assert dump_engine(engine) == dump_engine(played[0])
 
 
-def test_a_kill_hides_the_true_peak_until_the_rerun_ends(played):
+def test_a_job_over_its_booking_runs_once_and_shows_its_true_peak(played):
     engine, jobs = played
-    ended = [event for event, _ in engine.journal if isinstance(event, events.Ended)]
-    killed = [job for job in jobs if job.cut_too_far]
-    assert killed
-    for job in killed:
-        first, rerun = (event for event in ended if event.run.job_id == job.run.job_id)
-        assert first.run.peak_memory_bytes == first.run.peak_node_memory_bytes == job.memory_bytes
-        assert find_tag(first.run.tag).is_cut
-        assert rerun.run.peak_memory_bytes == job.run.peak_memory_bytes
-        assert rerun.learned > job.run.end_time + job.run.elapsed_seconds
+    ended = [event.run for event, _ in engine.journal if isinstance(event, events.Ended)]
+    assert len(ended) == len(jobs)
+    over = [job for job in jobs if job.is_over_booking]
+    assert over
+    for job in over:
+        (run,) = (run for run in ended if run.job_id == job.run.job_id)
+        assert (run.state, run.peak_memory_bytes) == (job.run.state, job.run.peak_memory_bytes)
+        assert find_tag(run.tag).is_cut and run.requested_memory_bytes == job.memory_bytes
+
+
+def test_an_eviction_in_the_history_is_remembered_at_the_first_start():
+    last = next(run for run in reversed(RUNS) if run.name.startswith("md_run"))
+    asked, now = request_of(last, None), max(run.end_time for run in RUNS)
+    tag = str(Tag("f" * 16, asked.memory, 4 * GIB, 0, TagState.EVICTED))
+    times = {"submit_time": now, "start_time": now, "end_time": now + 60}
+    evicted = replace(last, tag=tag, state=State.OUT_OF_MEMORY, requested_memory_bytes=4 * GIB, **times)
+    decision = learn_history([*RUNS, evicted], SETTINGS).preview(asked, now + 600)
+    assert decision.grant is None and decision.reasons[-1].rule == "after_eviction"
 
 
 def test_events_come_in_order_and_leave_nothing_open(played):
@@ -121,19 +131,19 @@ def test_events_come_in_order_and_leave_nothing_open(played):
     times = [event.learned for event, _ in engine.journal]
     assert times == sorted(times)
     status, ledger = engine.status(), engine.state.ledger
-    assert (status.open_decisions, len(engine.state.outcomes.suspects), ledger.budget.open_jobs) == (0, 0, 0)
+    assert (status.open_decisions, ledger.budget.open_jobs) == (0, 0)
     assert not any(ramp.cuts_out for ramp in ledger.ramps.entries.values())
-    assert status.cuts_too_far == score_memory(played[1]).too_far_jobs
+    assert status.cuts_too_far == score_memory(played[1]).over_booking_jobs
 
 
-def test_the_first_start_can_cut_at_once_but_only_slowly():
+def test_the_first_start_can_book_at_once():
     engine = learn_history(RUNS, SETTINGS)
     now = 2_000_000_000
     engine.handle(events.SiteChanged(now, now, Site()))
     run = next(run for run in RUNS if run.name.startswith("md_run"))
     asked = replace(request_of(run, None), script_digest="abc")
     made = [engine.handle(events.Submitted(now, now, f"{number:016x}", asked))[0] for number in range(30)]
-    assert sum(decision.resize is not None for decision in made) == 10
+    assert all(decision.resize for decision in made)
     assert made[0].profile == "cpu_bound" and made[0].estimate_seconds
     assert engine.status().model_trained_time
 
@@ -198,5 +208,5 @@ def test_real_traces_reach_their_goals(shared, name, goal):
     jobs = replay(runs, Settings())
     score = score_memory(jobs)
     assert 100 * score.won_back_share >= goal
-    assert score.too_far_share <= 0.0125
-    assert any(job.enforceable for job in jobs) == (name == "mason")
+    assert score.over_booking_share <= 0.0125
+    assert score_memory(jobs, enforced_grants(jobs)).won_back_share >= 0.9 * score.won_back_share

@@ -44,25 +44,24 @@ def test_scores_worked_by_hand():
         job(1, None, hours=100),
     ]
     score = score_memory(jobs)
-    assert (score.requested_gib_hours, score.used_gib_hours, score.held_gib_hours) == (60, 14, 12 + 14 + 10)
-    assert score.won_back_share == pytest.approx(24 / 46)
-    assert (score.too_far_share, score.too_far_share_of_cuts, score.too_far_share_of_run_hours) == (
-        1 / 3,
-        1 / 2,
-        1 / 6,
-    )
+    assert (score.requested_gib_hours, score.used_gib_hours, score.held_gib_hours) == (60, 14, 12 + 5 + 10)
+    assert score.won_back_share == pytest.approx(33 / 46)
+    assert score.overdraft_share == pytest.approx(1 / (12 + 4 + 10))
+    assert (score.over_booking_share, score.over_booking_share_of_cuts) == (1 / 3, 1 / 2)
+    assert score.over_booking_share_of_run_hours == 1 / 6
     assert (score.worst_user, score.worst_user_share) == ("bo", 1)
-    assert (score.needless_reruns, score.needless_rerun_gib_hours) == (1, 40)
     assert score_memory(jobs, enforced_grants(jobs)).won_gib_hours == 28
 
 
 def test_a_share_of_nothing_is_unknown():
     score = score_memory([])
-    assert score.won_back_share is score.too_far_share is score.worst_user is None
+    assert (
+        score.won_back_share is score.over_booking_share is score.overdraft_share is score.worst_user is None
+    )
 
 
-def test_a_peer_sees_only_what_has_ended_and_not_what_a_kill_hides():
+def test_a_peer_sees_only_what_has_ended():
     starts_and_peaks = [(0, 1), (0, 2), (0, 1), (0.5, 1), (2, 4), (3.5, 1), (4.5, 1)]
     jobs = [job(10, peak, start=int(hour * HOUR)) for hour, peak in starts_and_peaks]
     grants = rule_grants(partial(peak_plus, margin=0.5), jobs, Settings())
-    assert [grant / GIB for grant in grants] == [10, 10, 10, 10, 3, 3, 6]
+    assert [grant / GIB for grant in grants] == [10, 10, 10, 10, 3, 6, 6]

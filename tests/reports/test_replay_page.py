@@ -36,7 +36,7 @@ def browser(findings, tmp_path_factory):
 
 def test_every_section_is_there(browser):
     keys = " ".join(section.get_attribute("id") for section in select(browser, "section"))
-    assert keys == "waste saving capacity risk budgets peers users exempt runtime gaps assumptions"
+    assert keys == "saving waste capacity risk budgets peers users exempt runtime gaps assumptions"
 
 
 def test_it_loads_nothing_and_logs_nothing(browser):
@@ -51,7 +51,7 @@ def test_hostile_names_are_shown_as_text(browser):
 def test_figures_and_charts_show_the_findings(browser, findings):
     gain = findings.memory.gain
     enforced = gain.enforced_gib_hours / gain.fitted.wasted_gib_hours
-    assert select(browser, ".figures b")[1].text == f"{enforced:.0%}"
+    assert select(browser, ".figures b")[0].text == f"{enforced:.0%}"
     (bar,), (piece,) = select(browser, "#saving .stack"), select(browser, "#saving .stack .enforced")
     assert piece.rect["width"] / bar.rect["width"] == pytest.approx(enforced, abs=0.01)
     assert len(select(browser, "#budgets circle.enforced")) == len(BUDGETS)

@@ -87,7 +87,7 @@ class Story:
     def end(self, decision, peak_bytes=2 * GIB, tag_state=None, **changes):
         asked = decision.request
         tag_state = tag_state or (TagState.CUT if decision.resize else TagState.KEPT)
-        held = decision.resize if tag_state in (TagState.CUT, TagState.RETRY) else asked.memory
+        held = decision.resize if tag_state in (TagState.CUT, TagState.EVICTED) else asked.memory
         fields = {
             "job_id": decision.decision_id,
             "tag": str(Tag(decision.decision_id, asked.memory, held.unit_bytes, 0, tag_state)),
@@ -95,8 +95,11 @@ class Story:
         }
         self.tell(events.Ended, self.run(asked, peak_bytes, **fields | changes))
 
+    def evict(self, decision, peak_bytes=10 * GIB, **changes):
+        self.end(decision, peak_bytes, TagState.EVICTED, state=State.OUT_OF_MEMORY, **changes)
+
     def kill(self, decision):
-        """The first attempt of a job that is cut too far and rescued."""
+        """The first attempt of a job that is cut hard, too far, and rescued."""
         self.end(decision, decision.memory_bytes, state=State.REQUEUED, exit_signal=9)
         self.tell(events.Rescued, decision.decision_id, decision.decision_id)
 

@@ -1,5 +1,7 @@
 """From a prospect to a decision. Nothing here changes the engine's state."""
 
+import math
+
 from jobfit.engine import reasons
 from jobfit.engine.knowledge import Knowledge
 from jobfit.engine.ledger import OpenDecision, ramp_key
@@ -9,7 +11,14 @@ from jobfit.policy import shortfall
 from jobfit.policy.holds import node_holds, stopping_hold
 from jobfit.policy.modes import in_control_group, mode_for
 from jobfit.policy.rules import exemptions
-from jobfit.policy.sizing import MOST_RISK_IN_BUDGETS, cheapest_cut, fails_too_often, risk_cap
+from jobfit.policy.sizing import (
+    MOST_RISK_IN_BUDGETS,
+    RERUN_COST,
+    cheapest_cut,
+    fails_too_often,
+    min_booking_share,
+    risk_cap,
+)
 from jobfit.policy.slow_start import Ramp
 from jobfit.policy.time_limit import soft_limit_seconds
 from jobfit.prediction.disk import DiskRecord
@@ -24,6 +33,7 @@ from jobfit.units import MIB
 
 STOCK_SITE = Site()
 _NEW_RAMP = Ramp()
+_ABOVE_LATEST_PEAKS = 1.01
 
 
 def decide(
@@ -37,7 +47,7 @@ def decide(
 ) -> tuple[Decision, float | None]:
     """Fills in `opened`, which must hold no slots. Also gives the byte-seconds at stake, if known."""
     request, kin, policy = opened.request, opened.kin, settings.policy
-    most_risk = MOST_RISK_IN_BUDGETS * settings.sizing.risk_budget
+    most_risk = MOST_RISK_IN_BUDGETS * state.risk_budget(settings)
     prospect = knowledge.prospect(request, kin, now, state.ledger.running_siblings(kin), most_risk)
     outlook, verdict = prospect.outlook, opened.features.profile
     mode = mode_for(request, policy)
@@ -79,14 +89,14 @@ def decide(
     asked_bytes = asked.job_bytes(request.nodes, request.cpus)
     decision.expected_peak_bytes = outlook.typical_bytes * asked_bytes // outlook.limit_bytes
     if not prospect.runs_short:
-        _cut(decision, opened, asked, prospect, outlook, state, settings)
+        _size(decision, opened, asked, prospect, outlook, state, settings)
     elif settings.sizing.raise_memory:
         _raise(decision, opened, asked, outlook.latest_bytes / outlook.limit_bytes, site or STOCK_SITE)
     return decision, prospect.stake_byte_seconds
 
 
 def fit_disk(decision: Decision, opened: OpenDecision, disk: DiskRecord) -> None:
-    """It is cut only where memory could be, as it has the same rescue."""
+    """Only HTCondor allots disk. It is cut only where memory could be, as it has the same rescue."""
     asked_bytes = opened.request.disk_bytes
     if asked_bytes and (fit := disk.fit(opened.kin, asked_bytes, opened.tasks_at_once)):
         decision.disk_grant_bytes, reason = fit
@@ -99,7 +109,7 @@ def _may_change(decision: Decision, opened: OpenDecision) -> bool:
     return opened.enforcing and decision.enforceable and not decision.holds
 
 
-def _cut(
+def _size(
     decision: Decision,
     opened: OpenDecision,
     asked: Memory,
@@ -111,46 +121,69 @@ def _cut(
     kin, now, sizing, ledger = opened.kin, decision.time, settings.sizing, state.ledger
     # Jobs that are sized from the same evidence fail together, whatever their names.
     circle = kin.name if outlook.basis <= Basis.NAME else kin.request
-    floor_bytes = ledger.floor_bytes(circle, now)
-    most_risk = risk_cap(sizing.risk_budget, outlook.is_known)
-    price = ledger.budget.price(prospect.stake_byte_seconds, sizing.risk_budget)
+    if state.evictions.may_be_next_try(opened.request, kin, now):
+        decision.reasons += (reasons.AFTER_EVICTION,)
+        return
+    budget = state.risk_budget(settings)
+    most_risk = risk_cap(budget, outlook.is_known)
+    price = ledger.budget.price(prospect.stake_byte_seconds, budget)
+    if state.cuts_hard:
+        price += RERUN_COST
+        floor_bytes, floor_reason = ledger.floor_bytes(circle, now), reasons.FAILED_AFTER_CUT
+    else:
+        share = min_booking_share(opened.request, asked, state.site or STOCK_SITE)
+        floor_bytes, floor_reason = math.ceil(share * outlook.limit_bytes), reasons.SMALL_NODES
+    min_bytes = floor_bytes
+    if outlook.basis is Basis.FAMILY and not state.cuts_hard:
+        # So an overdraft raises the next booking, however rare it is.
+        min_bytes = max(min_bytes, math.ceil(_ABOVE_LATEST_PEAKS * outlook.latest_highest_bytes))
     cut = cheapest_cut(
-        asked, outlook.limit_bytes, outlook.sizes_bytes, outlook.risks, most_risk, price, floor_bytes, sizing
+        asked, outlook.limit_bytes, outlook.sizes_bytes, outlook.risks, most_risk, price, min_bytes, sizing
     )
     if cut is None:
-        decision.reasons += (_refusal(outlook, floor_bytes, sizing),)
+        decision.reasons += (floor_reason if floor_bytes else _refusal(outlook, sizing),)
         return
     grant, risk = cut
     opened.cut = decision.grant = grant
     opened.risk = decision.risk = risk
     decision.reasons += (reasons.fit(limit_bytes(grant, opened.request.cpus), risk),)
+    if not state.cuts_hard and floor_bytes > outlook.highest_bytes:
+        decision.reasons += (floor_reason,)
     saving_share = 1 - grant.unit_bytes / asked.unit_bytes
-    if fails_too_often(prospect.success_share, prospect.failed_time_share, saving_share):
+    if state.cuts_hard and fails_too_often(prospect.success_share, prospect.failed_time_share, saving_share):
         decision.exemptions += (reasons.USUALLY_FAILS,)
         decision.enforceable = False
-    _admit(decision, opened, circle, state, settings)
+    _admit(decision, opened, circle, outlook, state, settings)
 
 
-def _refusal(outlook: Outlook, floor_bytes: int, sizing: SizingSettings) -> Reason:
-    if floor_bytes:
-        return reasons.FAILED_AFTER_CUT
+def _refusal(outlook: Outlook, sizing: SizingSettings) -> Reason:
     least_bytes = max(outlook.highest_bytes, sizing.least_memory_mib * MIB)
     is_full = least_bytes > outlook.limit_bytes * (1 - sizing.least_saving)
     return reasons.FILLS_REQUEST if is_full else reasons.TOO_RISKY
 
 
 def _admit(
-    decision: Decision, opened: OpenDecision, circle: str, state: EngineState, settings: Settings
+    decision: Decision,
+    opened: OpenDecision,
+    circle: str,
+    outlook: Outlook,
+    state: EngineState,
+    settings: Settings,
 ) -> None:
-    """Makes the cut, unless a guard or slow start holds it back. One that is only scored queues too."""
+    """Sets the size, unless a guard or slow start holds it back. One that is only scored queues too."""
     now, is_real = decision.time, _may_change(decision, opened)
     opened.ramp_key = ramp_key(circle, is_real)
-    holds = []
-    if opened.enforcing:
-        holds = state.outcomes.holds(opened.kin, circle, settings.sizing.risk_budget, now)
-    opened.guarded = bool(holds)
     ramp = state.ledger.ramps.get(opened.ramp_key) or _NEW_RAMP
-    if slowed := ramp.hold(opened.tasks_at_once, now, settings.daemon.refit_seconds):
+    holds, slowed = [], None
+    if state.cuts_hard:
+        if opened.enforcing:
+            holds = state.outcomes.holds(opened.kin, circle, settings.sizing.risk_budget, now)
+        slowed = ramp.hold(opened.tasks_at_once, now, settings.daemon.refit_seconds)
+    elif opened.cut_bytes:
+        own_peaks = outlook.runs if outlook.basis <= Basis.NAME else 0
+        slowed = ramp.booking_hold(opened.tasks_at_once, own_peaks, opened.cut_bytes / outlook.limit_bytes)
+    opened.guarded = bool(holds)
+    if slowed:
         holds.append(slowed)
     opened.admitted = not holds
     if holds and opened.enforcing:

@@ -1,4 +1,4 @@
-"""What the end of a run teaches, about jobs and about our own cuts."""
+"""What the end of a run teaches, about jobs and about our own sizes."""
 
 from dataclasses import dataclass
 
@@ -11,10 +11,13 @@ from jobfit.prediction.family import Kinship, kinship, limit_bytes
 from jobfit.prediction.memory.peaks import hit_limit, need_bytes
 from jobfit.records.request import Request
 from jobfit.records.run import FAILED_STATES, UNFINISHED_STATES, Run, State
+from jobfit.settings import Settings
 from jobfit.tag import Tag, TagState, find_tag
 
 # The job runs again, or on, under the same id.
 INTERRUPTED_STATES = frozenset({State.REQUEUED, State.RESIZING})
+# After these too it may be requeued, with its booking. If it is not, a Released event closes its decision.
+REQUEUEABLE_STATES = INTERRUPTED_STATES | {State.PREEMPTED, State.NODE_FAIL}
 # A run that was stopped at its limit needed more than that.
 _OVER_LIMIT = 1.05
 
@@ -31,29 +34,25 @@ class _Ending:
     held_bytes: int | None
     need_bytes: int | None
     was_cut: bool
+    is_evicted: bool
 
 
-def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, budget: float) -> None:
+def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, settings: Settings) -> None:
     if run.state in UNFINISHED_STATES:
         return
     ending = _read(run, time, state)
-    tag, opened, need, held = ending.tag, ending.opened, ending.need_bytes, ending.held_bytes
+    tag, opened = ending.tag, ending.opened
     has_run = run.start_time is not None or bool(run.elapsed_seconds)
-    if tag and _failed_under_cut(ending):
-        _presume_ours(ending, tag, state, budget)
-        if ending.limit_bytes and need and held and need >= held:
-            knowledge.learn_peak(ending.kin, run, ending.end_time, state.now, need, ending.limit_bytes, None)
-    elif run.state not in INTERRUPTED_STATES:
-        if tag and not _judge_rerun(ending, tag, state, budget) and has_run:
-            _score(ending, state, budget)
-        if has_run:
-            _learn(ending, knowledge, state.now)
+    if state.cuts_hard:
+        _end_under_cuts(ending, has_run, state, knowledge, settings.sizing.risk_budget)
+    else:
+        _end_under_bookings(ending, has_run, state, knowledge, settings)
     if ending.request.disk_bytes and has_run:
         knowledge.learned.disk.add_run(ending.kin, ending.request, run)
     if run.energy_joules and run.state not in INTERRUPTED_STATES:  # Even where no time of it is known.
         knowledge.learned.energy.add_run(ending.request, ending.kin, run)
 
-    if tag and opened and run.state not in INTERRUPTED_STATES:
+    if tag and opened and run.state not in (INTERRUPTED_STATES if state.cuts_hard else REQUEUEABLE_STATES):
         opened.tasks_left -= 1
         if opened.tasks_left <= 0:
             state.ledger.close(tag.decision_id)
@@ -75,14 +74,93 @@ def _read(run: Run, time: float, state: EngineState) -> _Ending:
         elif tag.held_unit_bytes:
             held = limit * tag.held_unit_bytes // asked.unit_bytes
     need = need_bytes(run, asked.kind if asked else None)
-    if held and hit_limit(run):
-        need = max(need or 0, round(held * _OVER_LIMIT))
+    is_evicted = bool(tag and not state.cuts_hard and _is_evicted(run, tag, held != limit))
+    # What stopped it, if anything did. A booking stops only a job that is evicted.
+    stopped_at = held if state.cuts_hard or is_evicted else limit
+    if stopped_at and (is_evicted or hit_limit(run)):
+        need = max(need or 0, round(stopped_at * _OVER_LIMIT))
     was_cut = bool(
         tag and held and limit and held < limit and tag.state not in (TagState.KEPT, TagState.UNDONE)
     )
-    end_time = run.end_time or int(time)
+    end_time = min(run.end_time or int(time), int(state.now))
     kin = opened.kin if opened else kinship(request)
-    return _Ending(run, min(end_time, int(state.now)), tag, opened, request, kin, limit, held, need, was_cut)
+    return _Ending(run, end_time, tag, opened, request, kin, limit, held, need, was_cut, is_evicted)
+
+
+def _is_evicted(run: Run, tag: Tag, was_booked: bool) -> bool:
+    if tag.state is TagState.RESCUED:  # Both attempts of a requeued job may bear this tag.
+        return was_booked or run.state is State.REQUEUED
+    # It may have finished in the moment between the tag and the kill.
+    return tag.state is TagState.EVICTED and run.state is not State.COMPLETED
+
+
+def count_eviction(decision_id: str, job_id: str, state: EngineState, settings: Settings) -> bool:
+    """False if it was counted before."""
+    if not state.evictions.is_new(decision_id, job_id):
+        return False
+    state.outcomes.counts.cuts += 1
+    state.outcomes.counts.cuts_too_far += 1
+    state.ledger.budget.settle(True, state.risk_budget(settings))
+    state.evictions.budget.settle(True, settings.sizing.eviction_budget, state.now)
+    return True
+
+
+def _end_under_bookings(
+    ending: _Ending, has_run: bool, state: EngineState, knowledge: Knowledge, settings: Settings
+) -> None:
+    """A job that fails is its own affair: it had all that it asked for."""
+    run, tag, request, kin, evictions = ending.run, ending.tag, ending.request, ending.kin, state.evictions
+    is_requeued = tag is not None and tag.state is TagState.RESCUED
+    if tag and (ending.is_evicted or is_requeued):
+        count_eviction(tag.decision_id, run.job_id, state, settings)
+    if ending.is_evicted:
+        evictions.await_next_try(request, kin, ending.end_time, ending.need_bytes or 0)
+        _learn_lower_bound(ending, knowledge, state.now)
+        return
+    if run.state in INTERRUPTED_STATES or not has_run:
+        return
+    if ending.was_cut and run.state is State.OUT_OF_MEMORY:
+        # Most such jobs went over their request, so this is not counted. But the kernel kills borrowers too.
+        evictions.await_next_try(request, kin, ending.end_time, reached_bytes=0)
+    elif is_requeued:
+        evictions.requeued_job_ended(request, kin)
+    elif ending.need_bytes and not hit_limit(run):
+        evictions.peak_measured(request, kin, run.submit_time or ending.end_time, ending.need_bytes)
+    if tag and not is_requeued:
+        _score_booking(ending, state, settings)
+    _learn(ending, knowledge, state.now)
+
+
+def _score_booking(ending: _Ending, state: EngineState, settings: Settings) -> None:
+    """A job that was not booked is scored by the booking that it would have had."""
+    opened, need, counts = ending.opened, ending.need_bytes, state.outcomes.counts
+    would_be = opened.cut_bytes if opened and opened.admitted else None
+    booked = ending.held_bytes if ending.was_cut else would_be
+    is_over = bool(need and booked and need > booked)
+    if ending.was_cut:
+        counts.cuts += 1
+        counts.cuts_too_far += is_over
+    elif need and booked:
+        counts.would_be_cuts += 1
+        counts.would_be_too_far += is_over
+    if need and ending.limit_bytes and (opened or ending.was_cut):
+        state.ledger.budget.settle(is_over, state.risk_budget(settings))
+    if ending.was_cut or (opened and opened.enforcing):
+        state.evictions.budget.settle(False, settings.sizing.eviction_budget, state.now)
+
+
+def _end_under_cuts(
+    ending: _Ending, has_run: bool, state: EngineState, knowledge: Knowledge, budget: float
+) -> None:
+    tag = ending.tag
+    if tag and _failed_under_cut(ending):
+        _presume_ours(ending, tag, state, budget)
+        _learn_lower_bound(ending, knowledge, state.now)
+    elif ending.run.state not in INTERRUPTED_STATES:
+        if tag and not _judge_rerun(ending, tag, state, budget) and has_run:
+            _score_cut(ending, state, budget)
+        if has_run:
+            _learn(ending, knowledge, state.now)
 
 
 def _failed_under_cut(ending: _Ending) -> bool:
@@ -118,7 +196,7 @@ def _judge_rerun(ending: _Ending, tag: Tag, state: EngineState, budget: float) -
     return True
 
 
-def _score(ending: _Ending, state: EngineState, budget: float) -> None:
+def _score_cut(ending: _Ending, state: EngineState, budget: float) -> None:
     run, opened, outcomes = ending.run, ending.opened, state.outcomes
     need, held = ending.need_bytes, ending.held_bytes
     if ending.was_cut and run.state in (State.COMPLETED, None):
@@ -129,6 +207,13 @@ def _score(ending: _Ending, state: EngineState, budget: float) -> None:
         outcomes.ran_uncut(opened, too_small, run.state is State.COMPLETED, state.ledger, budget, state.now)
     if run.state is State.COMPLETED and run.trusted_elapsed_seconds is not None:
         outcomes.time_run(ending.kin, run.trusted_elapsed_seconds, ending.was_cut, budget, state.now)
+
+
+def _learn_lower_bound(ending: _Ending, knowledge: Knowledge, now: float) -> None:
+    """A run that we ended shows only that it needed more than it had."""
+    need, held, limit = ending.need_bytes, ending.held_bytes, ending.limit_bytes
+    if limit and need and held and need >= held:
+        knowledge.learn_peak(ending.kin, ending.run, ending.end_time, now, need, limit, None)
 
 
 def _learn(ending: _Ending, knowledge: Knowledge, now: float) -> None:

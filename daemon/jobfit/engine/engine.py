@@ -5,13 +5,14 @@ from dataclasses import replace
 from jobfit import events
 from jobfit.engine import reasons
 from jobfit.engine.deciding import STOCK_SITE, decide, fit_disk
-from jobfit.engine.endings import run_ended
+from jobfit.engine.endings import count_eviction, run_ended
 from jobfit.engine.knowledge import Features, Knowledge
 from jobfit.engine.ledger import OpenDecision, cut_ramp_key
 from jobfit.engine.outcomes import Suspect, suspect_key
 from jobfit.engine.profiling import UNSURE, Profiles, Verdict
 from jobfit.engine.state import EngineState, EngineStatus
 from jobfit.engine.training import Retrain
+from jobfit.policy.budget import EvictionBudget
 from jobfit.policy.steering import steer
 from jobfit.prediction.family import Kinship, kinship
 from jobfit.prediction.profile.classifier import Source
@@ -54,15 +55,17 @@ class Engine:
                 opened = state.ledger.claim(event.decision_id)
                 return [self._waiting(event, opened)] if opened else []
             case events.Ended():
-                run_ended(event.run, event.time, state, self.knowledge, budget)
+                run_ended(event.run, event.time, state, self.knowledge, self._settings)
                 retrain = self.knowledge.retrain_if_due()
                 return [retrain] if retrain else []
             case events.Claimed():
                 state.ledger.claim(event.decision_id)
             case events.Started():
                 self._started(event)
-            case events.Rescued():
+            case events.Rescued() if state.cuts_hard:
                 self._rescued(event)
+            case events.Evicted() | events.Rescued():
+                self._evicted(event)
             case events.Released():
                 state.ledger.close(event.decision_id)
                 state.outcomes.release(event.decision_id, state.ledger, budget, state.now)
@@ -80,6 +83,7 @@ class Engine:
                 state.paused = event.paused
                 if not event.paused:
                     state.outcomes.lift_guards()
+                    state.evictions.budget = EvictionBudget()
             case events.Trained() if event.models is not None:
                 self.knowledge.use_models(event.models, state.now)
         return []
@@ -108,6 +112,7 @@ class Engine:
             paused=state.paused,
             holds=(*holds, *guards),
             recent_risk=state.ledger.budget.recent_risk,
+            recent_evictions=state.evictions.budget.recent_share,
             cuts=counts.cuts,
             cuts_too_far=counts.cuts_too_far,
             failed_anyway=counts.failed_anyway,
@@ -205,6 +210,12 @@ class Engine:
             ledger.set_slots(event.decision_id, opened, 0)
             opened.ramp_key, slots = cut_ramp_key(opened.kin, opened), opened.tasks_at_once
         ledger.set_slots(event.decision_id, opened, slots)
+
+    def _evicted(self, event: events.Evicted | events.Rescued) -> None:
+        state = self.state
+        opened = state.ledger.claim(event.decision_id)  # With none, the run's own tag will tell.
+        if opened and count_eviction(event.decision_id, event.job_id, state, self._settings):
+            state.evictions.await_next_try(opened.request, opened.kin, event.time, opened.cut_bytes or 0)
 
     def _rescued(self, event: events.Rescued) -> None:
         state = self.state

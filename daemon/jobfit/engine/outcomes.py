@@ -1,4 +1,7 @@
-"""How cuts turned out. Any failure of a cut job is presumed ours, until its rerun fails too."""
+"""How hard cuts, as on HTCondor, turned out.
+
+Any failure of a cut job is presumed ours, until its rerun fails too. Bookings use only the counts.
+"""
 
 import math
 from collections import OrderedDict

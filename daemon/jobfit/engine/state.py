@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from jobfit.engine.evictions import Evictions
 from jobfit.engine.knowledge import Learned
 from jobfit.engine.ledger import Ledger
 from jobfit.engine.outcomes import Outcomes
@@ -21,9 +22,17 @@ class EngineState:
     learned: Learned = field(default_factory=Learned)
     ledger: Ledger = field(default_factory=Ledger)
     outcomes: Outcomes = field(default_factory=Outcomes)
+    evictions: Evictions = field(default_factory=Evictions)
+
+    @property
+    def cuts_hard(self) -> bool:
+        return self.site is not None and self.site.cuts_hard
+
+    def risk_budget(self, settings: Settings) -> float:
+        return self.evictions.budget.tightened(settings.sizing.risk_budget)
 
     def cluster_holds(self, site: Site | None, settings: Settings, now: float) -> tuple[Reason, ...]:
-        return cluster_holds(
+        return self.evictions.budget.holds(settings.sizing.eviction_budget, now) + cluster_holds(
             site,
             settings,
             paused=self.paused,
@@ -43,10 +52,10 @@ class EngineStatus:
     paused: bool
     holds: tuple[Reason, ...]
 
-    recent_risk: float | None  # The share of recent jobs cut too far, really or had we enforced.
+    recent_risk: float | None  # The share of recent jobs over their booking, really or had we enforced.
     recent_evictions: float | None = None  # The share of recent runs that were evicted.
-    cuts: int  # Cut jobs that have ended.
-    cuts_too_far: int
-    failed_anyway: int  # Cut jobs whose rerun failed too.
+    cuts: int  # Booked jobs that have ended.
+    cuts_too_far: int  # Those of them that went over their booking.
+    failed_anyway: int  # Under hard cuts, jobs whose rerun failed too.
     would_be_cuts: int
     would_be_too_far: int

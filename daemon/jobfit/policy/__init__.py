@@ -2,11 +2,12 @@
 
 modes       whether it is observed, advised or enforced, and whether it is in the control group
 traits      what its name and script show of it
-rules       the jobs whose memory is never cut
-holds       when nothing at all is cut
-sizing      the size of a cut; `budget` sets the price of its risk
-guards      when a family, a user or the cluster has had too many failures or slow runs
-slow_start  how many unproven cuts a family may have out
+rules       the jobs that keep their full request
+limits      the per-job limits that go by the request
+holds       when nothing at all is booked lower
+sizing      the size of a booking; `budget` sets the price of its risk, and counts evictions
+guards      when too many runs have been lost
+slow_start  how many unproven sizes a family may have out
 shortfall   warnings, and the raising of memory, which is opt-in
 time_limit  when the runtime estimate goes into time_min
 idle        advice on CPUs and GPUs

@@ -1,7 +1,10 @@
-"""The risk budget: outcomes steer the price that a cut must pay for its risk."""
+"""The two budgets. Outcomes steer the price that a smaller size must pay for its risk."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from jobfit.policy.guards import EVICTIONS, Guard
+from jobfit.records.decision import Reason
 
 # A mistake costs as much as this many average jobs' memory-hours, when a budget of 1% is exactly spent.
 _PRICE = 1.0
@@ -14,11 +17,14 @@ _MOST_DEBT = 40.0
 _STAKES_AVERAGED = 2000
 # The recent risk is that of as many jobs as the budget allows this many mistakes in.
 _RECENT_MISTAKES = 10
+# So many evictions over their budget halve the risk budget, down to a sixteenth of it.
+_EVICTIONS_PER_HALVING = 3
+_MAX_EVICTION_DEBT = 14.0
 
 
 @dataclass(slots=True)
 class RiskBudget:
-    debt: float = 0.0  # Jobs cut too far, less those that the budget allowed.
+    debt: float = 0.0  # Jobs that outgrew their size, less those that the budget allowed.
     open_risk: float = 0.0  # Mistakes to expect of cuts that have not ended.
     open_jobs: int = 0
     mean_stake: float = 0.0  # In byte-seconds.
@@ -55,3 +61,28 @@ class RiskBudget:
     @property
     def recent_risk(self) -> float | None:
         return self.recent_mistakes / self.recent_jobs if self.recent_jobs else None
+
+
+@dataclass(slots=True)
+class EvictionBudget:
+    """A steady excess of evictions raises all bookings, and a burst of them stops booking for some days."""
+
+    debt: float = 0.0  # Evictions, less those that the budget allowed. A quiet time earns no credit.
+    guard: Guard = field(default_factory=Guard)
+
+    def settle(self, was_evicted: bool, budget: float, now: float) -> None:
+        self.debt = min(_MAX_EVICTION_DEBT, max(0.0, self.debt + was_evicted - budget))
+        self.guard.count(EVICTIONS, was_evicted, now)
+
+    def tightened(self, risk_budget: float) -> float:
+        return risk_budget * math.exp2(-(self.debt // _EVICTIONS_PER_HALVING))
+
+    def holds(self, budget: float, now: float) -> tuple[Reason, ...]:
+        if not self.guard.is_over(EVICTIONS, budget, now):
+            return ()
+        text = f"{self.recent_share:.2%} of recent runs were evicted, where the budget is {budget:.2%}"
+        return (Reason("evictions_over_budget", text),)
+
+    @property
+    def recent_share(self) -> float | None:
+        return self.guard.failures / self.guard.jobs if self.guard.jobs else None

@@ -1,4 +1,7 @@
-"""Guards stop cutting by themselves, for a family, a user or the cluster, and lift as the evidence fades."""
+"""Guards stop jobfit by themselves when too many runs are lost, and lift as the evidence fades.
+
+Bookings have one, for evictions. Hard cuts have one for each family, each user and the cluster.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -25,6 +28,7 @@ class Scope:
     fewest_timed: int = 0  # Runs of each sort, before their runtimes are compared.
 
 
+EVICTIONS = Scope(name="evictions", rate_in_budgets=1, window_jobs=20_000, slack_failures=3)
 FAMILY = Scope(
     name="family",
     rate_in_budgets=MOST_RISK_IN_BUDGETS,
@@ -90,18 +94,22 @@ class Guard:
 
     def holds(self, scope: Scope, budget: float, now: float) -> list[Reason]:
         holds = []
-        if self.failures > scope.slack_failures:
-            fading = self._fading(now)
-            failures, expected = self.failures * fading, self.jobs * fading * scope.rate_in_budgets * budget
-            if failures > expected + _STANDARD_ERRORS * math.sqrt(expected) + scope.slack_failures:
-                share = min(1.0, self.failures / self.jobs)
-                text = f"{share:.0%} of the {scope.name}'s recent jobs failed after a cut"
-                holds.append(Reason(f"{scope.name}_over_budget", text))
+        if self.is_over(scope, budget, now):
+            share = min(1.0, self.failures / self.jobs)
+            text = f"{share:.0%} of the {scope.name}'s recent jobs failed after a cut"
+            holds.append(Reason(f"{scope.name}_over_budget", text))
         if self._is_slower(scope):
             factor = math.exp(self.cut_pace.value - self.uncut_pace.value)
             text = f"the {scope.name}'s cut jobs run {factor:.1f} times as long as its uncut ones"
             holds.append(Reason(f"{scope.name}_slower", text))
         return holds
+
+    def is_over(self, scope: Scope, budget: float, now: float) -> bool:
+        if self.failures <= scope.slack_failures:
+            return False
+        fading = self._fading(now)
+        failures, expected = self.failures * fading, self.jobs * fading * scope.rate_in_budgets * budget
+        return failures > expected + _STANDARD_ERRORS * math.sqrt(expected) + scope.slack_failures
 
     def _fading(self, now: float) -> float:
         # A clock that went back must not freeze the evidence.

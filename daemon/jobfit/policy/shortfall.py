@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jobfit.policy.rules import partitions_of
+from jobfit.policy.limits import partitions_of
 from jobfit.records.decision import Precedent, Reason
 from jobfit.records.request import Memory, Request
 from jobfit.records.run import FAILED_STATES, State

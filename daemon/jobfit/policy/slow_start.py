@@ -1,4 +1,7 @@
-"""Siblings fail together, so a family has only a few unproven cuts out at a time."""
+"""Siblings outgrow a size together, so a family has only a few unproven ones out at a time.
+
+A booking is unproven only while it is a guess. A hard cut is until others have succeeded under it.
+"""
 
 from dataclasses import dataclass, field
 
@@ -6,6 +9,10 @@ from jobfit.records.decision import Reason
 from jobfit.units import DAY
 
 _FIRST_CUTS = 10
+_MIN_OWN_PEAKS = 3  # With fewer, a booking is a guess.
+_MILD_SHARE = 0.5  # Of the request. A job that keeps this much can borrow no more than it has booked.
+
+# The rest is for hard cuts.
 _MORE_PER_SUCCESS = 2
 # After a failure, nothing is cut for the longer of these two, so that waiting jobs are restored.
 _RESTORING_REFITS = 2
@@ -16,6 +23,10 @@ _DOUBT_FACTOR = 1.5
 _FLOOR_FACTOR = 2
 _FLOOR_SECONDS = 30 * DAY
 
+_GUESSED = Reason(
+    "slow_start",
+    f"only {_FIRST_CUTS} jobs of a new family are booked this low until {_MIN_OWN_PEAKS} have ended",
+)
 _AWAITING_RERUN = Reason("awaiting_rerun", "a cut job of this family has just failed, and is being rerun")
 
 
@@ -32,8 +43,13 @@ class Ramp:
     floor_bytes: int = 0
     floor_time: float = 0.0
 
+    def booking_hold(self, tasks: int, own_peaks: int, booked_share: float) -> Reason | None:
+        """`own_peaks` are those of its user and name, from any mode or from imported history."""
+        is_bold_guess = own_peaks < _MIN_OWN_PEAKS and booked_share < _MILD_SHARE
+        return _GUESSED if is_bold_guess and self.cuts_out + tasks > _FIRST_CUTS else None
+
     def hold(self, tasks: int, now: float, refit_seconds: float) -> Reason | None:
-        """Why so many more tasks may not be cut now."""
+        """Why so many more tasks may not be cut hard now."""
         if self.suspects:
             restoring_seconds = max(_RESTORING_SECONDS, _RESTORING_REFITS * refit_seconds)
             if abs(now - self.failure_time) < restoring_seconds:

@@ -1,4 +1,4 @@
-"""What the replay's grants would do to waits, throughput and node-hours on a given set of nodes."""
+"""What the replay's bookings would do to waits, throughput and node-hours on a given set of nodes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from functools import lru_cache
 import numpy as np
 
 from jobfit.formats.slurm.sinfo import NodeGroup
-from jobfit.records.run import FAILED_STATES
+from jobfit.policy.sizing import min_node_booking_bytes
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.estimates import known_runtime_seconds
-from jobfit.replay.nodes import NodeJob, fits_cluster, simulate_nodes
+from jobfit.replay.nodes import Fate, NodeJob, fits_cluster, simulate_nodes
 from jobfit.units import DAY, HOUR, MINUTE
 
 _MOST_JOBS = 50_000
@@ -26,6 +26,7 @@ class Scenario(StrEnum):
     ENFORCED = "enforced"
     ENFORCED_WITH_ESTIMATES = "enforced_with_estimates"
     ALL_FITTED = "all_fitted"
+    TRUE_PEAKS = "true_peaks"
     UNLIMITED_MEMORY = "unlimited_memory"
 
 
@@ -35,10 +36,14 @@ _TODAY_AND_BEST = (Scenario.REQUESTED, Scenario.UNLIMITED_MEMORY)
 @dataclass(frozen=True, slots=True)
 class Outcome:
     mean_wait_seconds: float  # In the queue, before both runs of a job that runs twice.
-    reruns: int
-    mean_lost_seconds: float  # The lost first runs, over all jobs.
+    reruns: int  # Jobs that were evicted, and ran again.
+    evicted_share: float  # Of runs.
+    mean_lost_seconds: float  # The evicted runs, over all jobs.
+    memory_waits: int  # Jobs that waited for memory, and then went on.
+    closed_node_hours: float
     # With all jobs waiting from the start. None where the cluster takes nearly all of them at once.
     full_queue_jobs_per_day: float | None
+    full_queue_evicted_share: float
     node_hours: float
 
 
@@ -66,7 +71,9 @@ class Capacity:
 def simulate_capacity(
     replayed: Sequence[ReplayedJob],
     cluster: Sequence[NodeGroup],
+    max_wait_seconds: int,
     progress: Callable[[int], None] = lambda _: None,
+    scenarios: Sequence[Scenario] = tuple(Scenario),
 ) -> Capacity | None:
     """None where no job has a runtime and fits the nodes. `progress` is told how many scenarios are done."""
     ran = [
@@ -80,10 +87,11 @@ def simulate_capacity(
         return None
     outcomes = {}
     simulated: list[tuple[list[NodeJob], Outcome]] = []
-    for scenario in Scenario:
-        jobs = [_under(scenario, job, asked) for job, asked in placed]
+    for scenario in scenarios:
+        jobs = [_under(scenario, job, asked, cluster) for job, asked in placed]
         # Scenarios often come to the same jobs, and a simulation is slow.
-        outcome = next((known for same, known in simulated if same == jobs), None) or _outcome(jobs, cluster)
+        outcome = next((known for same, known in simulated if same == jobs), None)
+        outcome = outcome or _outcome(jobs, cluster, max_wait_seconds)
         simulated.append((jobs, outcome))
         outcomes[scenario] = outcome
         progress(len(outcomes))
@@ -106,7 +114,11 @@ def _as_requested(job: ReplayedJob, cluster: tuple[NodeGroup, ...]) -> NodeJob |
         return None
     runtime = job.run.elapsed_seconds or 1
     limit = request.time_limit_seconds or 365 * DAY  # As Slurm plans a job with no limit.
-    return NodeJob(job.run.submit_time or 0, min(runtime, limit), limit, limit, *shape)
+    nodes, node_cpus, node_bytes = shape
+    # Every node is taken to be as heavy as its heaviest. With no peak, a job may have used all that it had.
+    peak_bytes = node_bytes if job.need_bytes is None else job.need_bytes // nodes
+    times = job.run.submit_time or 0, min(runtime, limit), limit, limit
+    return NodeJob(*times, nodes, node_cpus, node_bytes, request_bytes=node_bytes, peak_bytes=peak_bytes)
 
 
 @lru_cache(maxsize=4096)
@@ -118,43 +130,56 @@ def _shape(
     for count in [nodes] if nodes else range(1, min(cpus, sum(group.nodes for group in cluster)) + 1):
         node_cpus = -(-cpus // count)
         node_bytes = node_cpus * bytes_per_cpu if memory_bytes is None else memory_bytes // count
-        if fits_cluster(NodeJob(0, 0, 0, 0, count, node_cpus, node_bytes), cluster):
+        if fits_cluster(NodeJob(0, 0, 0, 0, count, node_cpus, node_bytes, node_bytes, 0), cluster):
             return count, node_cpus, node_bytes
     return None
 
 
-def _under(scenario: Scenario, job: ReplayedJob, asked: NodeJob) -> NodeJob:
+def _under(scenario: Scenario, job: ReplayedJob, asked: NodeJob, cluster: Sequence[NodeGroup]) -> NodeJob:
     if scenario is Scenario.REQUESTED:
         return asked
     if scenario is Scenario.UNLIMITED_MEMORY:
-        return asked._replace(node_bytes=0)
+        return asked._replace(node_bytes=0, request_bytes=0, peak_bytes=0)
+    if scenario is Scenario.TRUE_PEAKS:
+        return asked._replace(node_bytes=asked.peak_bytes)
     if scenario is Scenario.ENFORCED_WITH_ESTIMATES and job.estimate_seconds:
         asked = asked._replace(estimate_seconds=min(job.estimate_seconds, asked.limit_seconds))
-    # With no peak there is no telling whether the cut would have held, so none is counted.
+    # With no peak there is no telling whether the booking would have held, so none is counted.
     if job.need_bytes is None or not job.is_cut or not (job.enforceable or scenario is Scenario.ALL_FITTED):
         return asked
-    is_rerun = job.cut_too_far or (job.enforceable and job.run.state in FAILED_STATES)
-    return asked._replace(
-        node_bytes=(job.memory_bytes or 0) // asked.nodes,
-        rerun_node_bytes=asked.node_bytes if is_rerun else None,
-    )
+    sizes_bytes = (group.memory_bytes for group in cluster if group.cpus >= asked.node_cpus)
+    min_bytes = min(asked.request_bytes, min_node_booking_bytes(asked.request_bytes, sizes_bytes))
+    return asked._replace(node_bytes=max(min_bytes, (job.memory_bytes or 0) // asked.nodes))
 
 
-def _outcome(jobs: list[NodeJob], cluster: Sequence[NodeGroup]) -> Outcome:
-    delay_seconds = sum(simulate_nodes(jobs, cluster)) - sum(job.submit_time for job in jobs)
-    lost_seconds = [job.run_seconds for job in jobs if job.rerun_node_bytes is not None]
+def _outcome(jobs: list[NodeJob], cluster: Sequence[NodeGroup], max_wait_seconds: int) -> Outcome:
+    fates, closed_seconds = simulate_nodes(jobs, cluster, max_wait_seconds)
+    full_queue = simulate_nodes(
+        [job._replace(submit_time=0) for job in jobs], cluster, max_wait_seconds
+    ).fates
+    delay_seconds = sum(fate.start_time - job.submit_time for job, fate in zip(jobs, fates, strict=True))
+    lost_seconds = [fate.lost_seconds for fate in fates if fate.lost_seconds is not None]
     return Outcome(
         mean_wait_seconds=(delay_seconds - sum(lost_seconds)) / len(jobs),
         reruns=len(lost_seconds),
+        evicted_share=_evicted_share(fates),
         mean_lost_seconds=sum(lost_seconds) / len(jobs),
-        full_queue_jobs_per_day=_full_queue_jobs_per_day(jobs, cluster),
-        node_hours=_node_hours(jobs, cluster),
+        memory_waits=sum(fate.memory_wait_seconds > 0 for fate in fates),
+        closed_node_hours=closed_seconds / HOUR,
+        full_queue_jobs_per_day=_jobs_per_day(jobs, full_queue),
+        full_queue_evicted_share=_evicted_share(full_queue),
+        node_hours=_node_hours(jobs, fates, cluster),
     )
 
 
-def _full_queue_jobs_per_day(jobs: list[NodeJob], cluster: Sequence[NodeGroup]) -> float | None:
+def _evicted_share(fates: list[Fate]) -> float:
+    evicted = sum(fate.lost_seconds is not None for fate in fates)
+    return evicted / (len(fates) + evicted)
+
+
+def _jobs_per_day(jobs: list[NodeJob], fates: list[Fate]) -> float | None:
     """Counted in jobs of the mean size, so that it does not reward starting small jobs first."""
-    starts = np.array(simulate_nodes([job._replace(submit_time=0) for job in jobs], cluster))
+    starts = np.array([fate.start_time + fate.memory_wait_seconds for fate in fates])
     until = float(np.quantile(starts, _FULL_QUEUE_SHARE))
     cpus, runtimes = np.array([(job.nodes * job.node_cpus, job.run_seconds) for job in jobs], dtype=float).T
     # A queue that runs dry before a typical piece of work is done was never full.
@@ -164,14 +189,20 @@ def _full_queue_jobs_per_day(jobs: list[NodeJob], cluster: Sequence[NodeGroup]) 
     return float(done_cpu_seconds / (cpus * runtimes).mean() / until * DAY)
 
 
-def _node_hours(jobs: list[NodeJob], cluster: Sequence[NodeGroup]) -> float:
+def _node_hours(jobs: list[NodeJob], fates: list[Fate], cluster: Sequence[NodeGroup]) -> float:
     """A job takes up its share of a mean node's cores or of its memory, whichever is larger."""
     nodes = sum(group.nodes for group in cluster)
     node_cpus = sum(group.nodes * group.cpus for group in cluster) / nodes
     node_bytes = sum(group.nodes * group.memory_bytes for group in cluster) / nodes
-    return sum(
-        job.nodes * max(job.node_cpus / node_cpus, held_bytes / node_bytes) * job.run_seconds / HOUR
-        for job in jobs
-        for held_bytes in (job.node_bytes, job.rerun_node_bytes)
-        if held_bytes is not None
-    )
+
+    def node_hours(job: NodeJob, held_bytes: int, seconds: int) -> float:
+        return job.nodes * max(job.node_cpus / node_cpus, held_bytes / node_bytes) * seconds / HOUR
+
+    total = 0.0
+    for job, fate in zip(jobs, fates, strict=True):
+        held_bytes = max(job.node_bytes, job.peak_bytes)
+        if fate.lost_seconds is not None:
+            total += node_hours(job, held_bytes, fate.lost_seconds)
+            held_bytes = job.request_bytes
+        total += node_hours(job, held_bytes, job.run_seconds + fate.memory_wait_seconds)
+    return total

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from jobfit import events
-from jobfit.engine.endings import INTERRUPTED_STATES
+from jobfit.engine.endings import REQUEUEABLE_STATES
 from jobfit.engine.engine import Engine
 from jobfit.engine.requests import request_of
 from jobfit.engine.training import Retrain, train
@@ -18,14 +18,13 @@ from jobfit.prediction.memory.peaks import need_bytes
 from jobfit.records.decision import Decision, Mode, Reason
 from jobfit.records.profile import ProfileSet
 from jobfit.records.request import Memory, Request
-from jobfit.records.run import FAILED_STATES, UNFINISHED_STATES, PeakKind, Run, State
+from jobfit.records.run import UNFINISHED_STATES, Run
 from jobfit.records.site import Site
 from jobfit.replay.history import peaks_repeat_requests, submit_time, without_peak
 from jobfit.settings import Settings
 from jobfit.tag import Tag, TagState, find_tag
 
 _TRAINING_SECONDS = 5
-_REQUEUE_SECONDS = 120  # Slurm holds a requeued job for this long.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PROGRESS_EVERY = 1000
 # Within one second, what is learned comes before what is decided.
@@ -44,21 +43,21 @@ class ReplayedJob:
     profile_confidence: float | None = None
     estimate_seconds: int | None  # At submit.
     # The rest is as at the start. Sizes are the whole job's.
-    memory_bytes: int | None  # The grant before the exemptions; the request if it was left alone.
+    memory_bytes: int | None  # The fitted size before the exemptions; the request if it was left alone.
     risk: float | None = None
     enforceable: bool = False
     exemptions: tuple[Reason, ...] = ()
     holds: tuple[Reason, ...] = ()
     # Both count only up to the request, and are None for a job that cannot be scored.
     peak_bytes: int | None = None
-    need_bytes: int | None = None  # The least grant that its heaviest node fits in.
+    need_bytes: int | None = None  # The least booking that its heaviest node fits in.
 
     @property
     def is_cut(self) -> bool:
         return (self.memory_bytes or 0) < (self.request.memory_bytes or 0)
 
     @property
-    def cut_too_far(self) -> bool:
+    def is_over_booking(self) -> bool:
         return self.need_bytes is not None and (self.memory_bytes or 0) < self.need_bytes
 
 
@@ -101,7 +100,7 @@ def _collecting_seldom() -> Iterator[None]:
 
 
 class Driver:
-    """Plays the cluster: it applies cuts, kills and rescues jobs, and reports their ends late."""
+    """Plays the cluster: it books jobs, lets each use what it did, and reports their ends late."""
 
     def __init__(
         self, engine: Engine, settings: Settings, trainer: Callable[[Retrain], str | None] = train
@@ -167,25 +166,14 @@ class Driver:
         run, request = job.run, job.request
         handle, delay_seconds = self._engine.handle, self._settings.daemon.accounting_seconds
         yield end + delay_seconds, _LEARN
-        fails_anyway = run.state in FAILED_STATES and not job.cut_too_far
-        if fails_anyway and not job.enforceable:
-            held = request.memory  # Its user cut it on advice, so nobody takes the failure for ours.
-        is_cut = held != request.memory
-        state = TagState.CUT if is_cut else TagState.KEPT
+        state = TagState.KEPT if held == request.memory else TagState.CUT
+        if (recorded := find_tag(run.tag)) and recorded.state is TagState.EVICTED:
+            # It really was, so its peak is only a lower bound.
+            state, held = recorded.state, recorded.held
         tag = Tag(decision_id, request.memory, held.unit_bytes if held else 0, 0, state)
-        if held and is_cut and (job.cut_too_far or fails_anyway):
-            self._ended(end, _first_attempt(job, tag, held))
-            handle(events.Rescued(end, end + delay_seconds, decision_id, run.job_id))
-            start = end + _REQUEUE_SECONDS
-            end = start + (run.elapsed_seconds or 0)
-            yield end + delay_seconds, _LEARN
-            rescued, asked = str(tag.restored(TagState.RESCUED)), request.memory_bytes
-            run = replace(run, tag=rescued, start_time=start, end_time=end, requested_memory_bytes=asked)
-        else:
-            held_bytes = job.memory_bytes if is_cut else request.memory_bytes
-            run = replace(run, tag=str(tag), requested_memory_bytes=held_bytes)
-        self._ended(end, run)
-        if run.state in INTERRUPTED_STATES:
+        held_bytes = held.job_bytes(request.nodes, request.cpus) if held else None
+        self._ended(end, replace(run, tag=str(tag), requested_memory_bytes=held_bytes))
+        if run.state in REQUEUEABLE_STATES:
             # The history lists its next attempt as a job of its own.
             handle(events.Released(end, end + delay_seconds, decision_id))
 
@@ -248,15 +236,3 @@ def _as_submitted(run: Run, decision: Decision) -> ReplayedJob:
         job.need_bytes = min(asked_bytes, need * asked_bytes // limit_bytes(asked, request.cpus))
         job.peak_bytes = min(run.trusted_peak_memory_bytes or job.need_bytes, job.need_bytes)
     return job
-
-
-def _first_attempt(job: ReplayedJob, tag: Tag, held: Memory) -> Run:
-    """A kill shows only that the job reached its limit."""
-    run = replace(
-        job.run, tag=str(tag), state=State.REQUEUED, exit_code=1, requested_memory_bytes=job.memory_bytes
-    )
-    if job.cut_too_far:
-        run.peak_memory_bytes = job.memory_bytes
-        run.peak_node_memory_bytes = held.job_bytes(job.request.nodes, job.request.cpus) // job.request.nodes
-        run.peak_kind = run.peak_node_kind = PeakKind.LOWER_BOUND
-    return run

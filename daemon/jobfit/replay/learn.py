@@ -14,7 +14,7 @@ from jobfit.settings import Settings
 
 
 def learn_history(runs: Iterable[Run], settings: Settings, profiles: ProfileSet | None = None) -> Engine:
-    """Nothing is cut, so would-be cuts calibrate the budget, and no family counts as proven."""
+    """Nothing is booked, so the bookings that jobs would have had calibrate the budget."""
     observing = with_mode(settings, Mode.OBSERVE)
     engine = Engine(observing)
     if profiles:

@@ -1,15 +1,17 @@
-"""Backfilling on nodes that have both cores and memory: where a smaller request turns into a shorter wait."""
+"""Backfilling on nodes that have both cores and memory: where a smaller booking turns into a shorter wait."""
 
 import heapq
 import math
 from bisect import bisect_left, insort
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from jobfit.arrays import Integers, Mask
 from jobfit.formats.slurm.sinfo import NodeGroup
+from jobfit.replay.guarded_node import GuardedNode, RunningJob
 
 # Slurm's defaults: bf_interval and bf_max_job_test.
 BACKFILL_SECONDS = 30
@@ -25,26 +27,41 @@ class NodeJob(NamedTuple):
     limit_seconds: int
     nodes: int
     node_cpus: int
-    node_bytes: int
-    # Set where the first run is lost: the job then keeps its place, and runs again with this much.
-    rerun_node_bytes: int | None = None
+    node_bytes: int  # Its booking. This and the next two are for each of its nodes.
+    request_bytes: int
+    peak_bytes: int
+
+
+@dataclass(slots=True)
+class Fate:
+    """What became of one job."""
+
+    start_time: int = 0  # Of its last run.
+    memory_wait_seconds: int = 0  # In that run.
+    lost_seconds: int | None = None  # How long an earlier run lasted until it was evicted.
+
+
+class Simulation(NamedTuple):
+    fates: list[Fate]
+    closed_node_seconds: int
 
 
 def fits_cluster(job: NodeJob, cluster: Sequence[NodeGroup]) -> bool:
-    node_bytes = max(job.node_bytes, job.rerun_node_bytes or 0)
     large_enough = (
-        group for group in cluster if group.cpus >= job.node_cpus and group.memory_bytes >= node_bytes
+        group for group in cluster if group.cpus >= job.node_cpus and group.memory_bytes >= job.request_bytes
     )
     return job.nodes <= sum(group.nodes for group in large_enough)
 
 
-def simulate_nodes(jobs: Sequence[NodeJob], cluster: Sequence[NodeGroup]) -> list[int]:
-    """When each job's last run starts. Jobs come by submit time, and each fits the cluster."""
-    return _Cluster(jobs, cluster).run()
+def simulate_nodes(
+    jobs: Sequence[NodeJob], cluster: Sequence[NodeGroup], max_wait_seconds: int
+) -> Simulation:
+    """Jobs come by submit time, and each fits the cluster. One that is evicted runs again, booked in full."""
+    return _Cluster(jobs, cluster, max_wait_seconds).run()
 
 
 class _Cluster:
-    def __init__(self, jobs: Sequence[NodeJob], cluster: Sequence[NodeGroup]) -> None:
+    def __init__(self, jobs: Sequence[NodeJob], cluster: Sequence[NodeGroup], max_wait_seconds: int) -> None:
         self.jobs = list(jobs)
         counts = [group.nodes for group in cluster]
         self.free_cpus: Integers = np.repeat([group.cpus for group in cluster], counts)
@@ -52,45 +69,61 @@ class _Cluster:
         self.needs: Integers = np.array(
             [(job.nodes, job.node_cpus, job.node_bytes, job.estimate_seconds) for job in jobs]
         )
-        self.starts = [0] * len(jobs)
+        self.nodes = [GuardedNode(size, max_wait_seconds) for size in self.free_bytes.tolist()]
+        self.max_wait_seconds = max_wait_seconds
+        self.closed_since: dict[int, int] = {}
+        self.closed_seconds = 0
+        self.fates = [Fate() for _ in jobs]
         self.queue: list[int] = []
-        self.ends: list[tuple[int, int]] = []  # A heap of (real end, index).
+        self.running: dict[int, RunningJob] = {}
+        # When each running job ends, or has waited for memory as long as it may. The heap has stale entries.
+        self.due_times: dict[int, int] = {}
+        self.agenda: list[tuple[int, int]] = []
         self.plan: list[tuple[int, int]] = []  # Running jobs as (planned end, index), in order.
         self.planned_ends: dict[int, int] = {}
         self.placements: dict[int, list[int]] = {}
+        self.changed_nodes: set[int] = set()  # Since their agents last looked.
 
-    def run(self) -> list[int]:
-        jobs, ends, queue = self.jobs, self.ends, self.queue
+    def run(self) -> Simulation:
+        jobs, agenda, queue = self.jobs, self.agenda, self.queue
         arrived, next_backfill = 0, math.inf
-        while arrived < len(jobs) or ends:
+        while arrived < len(jobs) or agenda:
             next_submit = jobs[arrived].submit_time if arrived < len(jobs) else math.inf
-            now = int(min(next_submit, ends[0][0] if ends else math.inf, next_backfill))
-            while ends and ends[0][0] == now:
-                self._end(heapq.heappop(ends)[1])
+            now = int(min(next_submit, agenda[0][0] if agenda else math.inf, next_backfill))
+            while agenda and agenda[0][0] == now:
+                self._due(heapq.heappop(agenda)[1], now)
+            self._guard(now)
             while arrived < len(jobs) and jobs[arrived].submit_time == now:
                 queue.append(arrived)
                 arrived += 1
-            while queue and self._try_start(queue[0], self.free_cpus, self.free_bytes, now):
-                del queue[0]
+            while queue and self._try_start(queue[0], self._open_cpus(), self.free_bytes, now):
+                self._guard(now)
             if len(queue) < 2:
                 next_backfill = math.inf
             elif now % BACKFILL_SECONDS:
                 next_backfill = now - now % BACKFILL_SECONDS + BACKFILL_SECONDS
             else:
                 next_backfill = now + BACKFILL_SECONDS if self._backfill(now) else math.inf
-        return self.starts
+        return Simulation(self.fates, self.closed_seconds)
+
+    def _open_cpus(self) -> Integers:
+        if not self.closed_since:
+            return self.free_cpus
+        cpus = self.free_cpus.copy()
+        cpus[list(self.closed_since)] = 0
+        return cpus
 
     def _backfill(self, now: int) -> bool:
         waiting = np.array(self.queue[1:_BACKFILL_DEPTH])
-        waiting = waiting[self._could_start(waiting, self.free_cpus, self.free_bytes)]
+        waiting = waiting[self._could_start(waiting, self._open_cpus(), self.free_bytes)]
         if not len(waiting):
             return False
         reserved_time, spare_cpus, spare_bytes = self._reserve(self.jobs[self.queue[0]], now)
         started = False
         while len(waiting):
             # A job that is still running at the reserved time may take only what the reservation spares.
-            free = self.free_cpus, self.free_bytes
-            spare = np.minimum(self.free_cpus, spare_cpus), np.minimum(self.free_bytes, spare_bytes)
+            free = self._open_cpus(), self.free_bytes
+            spare = np.minimum(free[0], spare_cpus), np.minimum(self.free_bytes, spare_bytes)
             in_time = self.needs[waiting, _ESTIMATE] <= reserved_time - now
             waiting = waiting[
                 np.where(in_time, self._could_start(waiting, *free), self._could_start(waiting, *spare))
@@ -105,8 +138,9 @@ class _Cluster:
                 self._try_start(index, *spare, now)
                 spare_cpus[self.placements[index]] -= job.node_cpus
                 spare_bytes[self.placements[index]] -= job.node_bytes
-            del self.queue[bisect_left(self.queue, index)]
             started = True
+            if self._guard(now):  # The reservation is out of date.
+                break
         return started
 
     def _could_start(self, indexes: Integers, cpus: Integers, memory: Integers) -> Mask:
@@ -117,9 +151,11 @@ class _Cluster:
 
     def _reserve(self, head: NodeJob, now: int) -> tuple[int, Integers, Integers]:
         """When the first waiting job can start by the plan, and what it leaves on each node."""
-        while self.plan[0][0] <= now:
+        while self.plan and self.plan[0][0] <= now:
             index = self.plan.pop(0)[1]
-            self._plan(index, self.starts[index] + self.jobs[index].limit_seconds)
+            running = self.running[index]
+            limit_time = running.start_time + running.waited_seconds(now) + self.jobs[index].limit_seconds
+            self._plan(index, max(now + 1, limit_time))
         cpus, memory = self.free_cpus.tolist(), self.free_bytes.tolist()
         ready = set(_fitting(head, self.free_cpus, self.free_bytes).tolist())
         reserved_time = now
@@ -144,27 +180,74 @@ class _Cluster:
             return False
         # The fullest nodes first, which keeps empty ones for wide jobs.
         self.placements[index] = fitting[cpus[fitting].argsort(kind="stable")[: job.nodes]].tolist()
+        del self.queue[bisect_left(self.queue, index)]
         self._release(index, -1)
-        self.starts[index] = now
-        heapq.heappush(self.ends, (now + job.run_seconds, index))
+        running = RunningJob(job.node_bytes, job.request_bytes, job.peak_bytes, job.nodes, now)
+        self.running[index] = running
+        for node in self.placements[index]:
+            self.nodes[node].add(index, running)
+        self._schedule(index, now + job.run_seconds)
         self._plan(index, now + job.estimate_seconds)
         return True
 
-    def _end(self, index: int) -> None:
-        self._release(index, 1)
-        del self.placements[index]
-        del self.plan[bisect_left(self.plan, (self.planned_ends.pop(index), index))]
+    def _schedule(self, index: int, time: int) -> None:
+        self.due_times[index] = time
+        heapq.heappush(self.agenda, (time, index))
+
+    def _due(self, index: int, now: int) -> None:
+        if self.due_times.get(index) != now:
+            return
+        running, fate = self.running[index], self.fates[index]
+        if running.waiting_since is None:
+            fate.start_time, fate.memory_wait_seconds = running.start_time, running.waited_seconds(now)
+            self._remove(index)
+        else:
+            self.changed_nodes.update(self.placements[index])
+
+    def _guard(self, now: int) -> bool:
+        """Does what the agents of the changed nodes say. True if they evicted a job."""
+        has_evicted = False
+        while self.changed_nodes:
+            number = self.changed_nodes.pop()
+            node = self.nodes[number]
+            evictions, paused_or_resumed = node.look(now)
+            for index in paused_or_resumed:
+                running = self.running[index]
+                waited_seconds = running.waited_seconds(now)
+                if running.waiting_since is None:
+                    self._schedule(index, running.start_time + waited_seconds + self.jobs[index].run_seconds)
+                else:
+                    self._schedule(index, now + self.max_wait_seconds - waited_seconds)
+            for index in evictions:
+                self._evict(index, now)
+                has_evicted = True
+            if node.is_closed:
+                self.closed_since.setdefault(number, now)
+            else:
+                self.closed_seconds += now - self.closed_since.pop(number, now)
+        return has_evicted
+
+    def _evict(self, index: int, now: int) -> None:
         job = self.jobs[index]
-        if job.rerun_node_bytes is not None:
-            self.jobs[index] = job._replace(node_bytes=job.rerun_node_bytes, rerun_node_bytes=None)
-            self.needs[index, _BYTES] = job.rerun_node_bytes
-            insort(self.queue, index)
+        self.fates[index].lost_seconds = now - self.running[index].start_time
+        self._remove(index)
+        self.jobs[index] = job._replace(node_bytes=job.request_bytes)
+        self.needs[index, _BYTES] = job.request_bytes
+        insort(self.queue, index)
+
+    def _remove(self, index: int) -> None:
+        self._release(index, 1)
+        for node in self.placements.pop(index):
+            self.nodes[node].remove(index)
+        del self.running[index], self.due_times[index]
+        del self.plan[bisect_left(self.plan, (self.planned_ends.pop(index), index))]
 
     def _release(self, index: int, sign: int) -> None:
         job = self.jobs[index]
         for node in self.placements[index]:
             self.free_cpus[node] += sign * job.node_cpus
             self.free_bytes[node] += sign * job.node_bytes
+            self.changed_nodes.add(node)
 
     def _plan(self, index: int, end_time: int) -> None:
         self.planned_ends[index] = end_time

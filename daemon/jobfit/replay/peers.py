@@ -1,4 +1,4 @@
-"""The rules that other tools use, replayed with jobfit's own delays and slow start, to compare against.
+"""The rules that other tools use, replayed with jobfit's own delays, to compare against.
 
 Each looks at the earlier jobs of the same user, name family and memory request.
 """
@@ -7,10 +7,9 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
-from jobfit.policy.slow_start import Ramp
 from jobfit.prediction.family import name_family
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.history import submit_time
@@ -30,7 +29,6 @@ class Peaks:
     highest_bytes: int = 0
     log_sum: float = 0.0
     log_square_sum: float = 0.0
-    ramp: Ramp = field(default_factory=Ramp)
 
     def add(self, peak_bytes: int) -> None:
         self.count += 1
@@ -53,7 +51,7 @@ def spread(peaks: Peaks, width: float = 15.0) -> float:
 def rule_grants(
     rule: Callable[[Peaks], float], jobs: Sequence[ReplayedJob], settings: Settings
 ) -> list[int | None]:
-    """The whole job's grant at its start, for each job."""
+    """The whole job's booking at its start, for each job."""
     delays = settings.daemon
     asked = [job.request.memory_bytes for job in jobs]
     grants = list(asked)
@@ -63,34 +61,22 @@ def rule_grants(
         for job, size in zip(jobs, asked, strict=True)
     ]
     starts = [max(job.run.start_time or 0, submit_time(job.run)) for job in jobs]
-    endings: list[tuple[float, int, bool]] = []
-
-    def end(time: float, number: int, is_cut: bool) -> None:
-        job, peaks = jobs[number], families[number]
-        peaks.ramp.cuts_out -= is_cut
-        if is_cut and (grants[number] or 0) < (job.need_bytes or 0):
-            peaks.ramp.successes = 0
-            heapq.heappush(endings, (time + (job.run.elapsed_seconds or 0), number, False))
-            return
-        peaks.ramp.successes += 1
-        if job.need_bytes:
-            peaks.add(job.need_bytes)
-
+    endings: list[tuple[float, int]] = []
     moments = (
         max(submit_time(job.run), start - delays.refit_seconds)
         for job, start in zip(jobs, starts, strict=True)
     )
     for now, number in sorted((moment, number) for number, moment in enumerate(moments)):
         while endings and endings[0][0] <= now:
-            end(*heapq.heappop(endings))
+            _, ended = heapq.heappop(endings)
+            if need_bytes := jobs[ended].need_bytes:
+                families[ended].add(need_bytes)
         peaks, most, elapsed = families[number], asked[number], jobs[number].run.elapsed_seconds
         if not most or elapsed is None:
             continue
-        if peaks.count >= _FEWEST_RUNS and not peaks.ramp.hold(1, now, delays.refit_seconds):
+        if peaks.count >= _FEWEST_RUNS:
             grants[number] = min(most, math.ceil(max(rule(peaks), _LEAST_BYTES)))
-        is_cut = grants[number] != most
-        peaks.ramp.cuts_out += is_cut
-        heapq.heappush(endings, (starts[number] + elapsed + delays.accounting_seconds, number, is_cut))
+        heapq.heappush(endings, (starts[number] + elapsed + delays.accounting_seconds, number))
     return grants
 
 

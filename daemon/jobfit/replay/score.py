@@ -1,10 +1,9 @@
-"""Waste won back, and jobs cut too far."""
+"""Waste won back, jobs over their booking, and overdraft."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobfit.records.run import FAILED_STATES
 from jobfit.replay.driver import ReplayedJob
 from jobfit.units import GIB, HOUR
 
@@ -17,19 +16,22 @@ class MemoryScore:
     """Over the jobs with a known peak and request. A share of nothing is None."""
 
     jobs: int
-    cut_jobs: int
-    too_far_jobs: int
+    cut_jobs: int  # Booked below their request.
+    over_booking_jobs: int
     run_hours: float
-    too_far_run_hours: float
+    over_booking_run_hours: float
     worst_user: str | None
     worst_user_share: float | None
 
     requested_gib_hours: float
     used_gib_hours: float
-    held_gib_hours: float  # A job cut too far holds its grant for a whole run, and then its request.
-    # Cut jobs that fail for reasons of their own are rerun too. This is not part of `held_gib_hours`.
-    needless_reruns: int
-    needless_rerun_gib_hours: float
+    booked_gib_hours: float
+    overdraft_gib_hours: float  # A peak is taken to last the whole run.
+
+    @property
+    def held_gib_hours(self) -> float:
+        """A job holds its booking, or its peak if that is more."""
+        return self.booked_gib_hours + self.overdraft_gib_hours
 
     @property
     def wasted_gib_hours(self) -> float:
@@ -44,16 +46,20 @@ class MemoryScore:
         return _share(self.won_gib_hours, self.wasted_gib_hours)
 
     @property
-    def too_far_share(self) -> float | None:
-        return _share(self.too_far_jobs, self.jobs)
+    def overdraft_share(self) -> float | None:
+        return _share(self.overdraft_gib_hours, self.booked_gib_hours)
 
     @property
-    def too_far_share_of_cuts(self) -> float | None:
-        return _share(self.too_far_jobs, self.cut_jobs)
+    def over_booking_share(self) -> float | None:
+        return _share(self.over_booking_jobs, self.jobs)
 
     @property
-    def too_far_share_of_run_hours(self) -> float | None:
-        return _share(self.too_far_run_hours, self.run_hours)
+    def over_booking_share_of_cuts(self) -> float | None:
+        return _share(self.over_booking_jobs, self.cut_jobs)
+
+    @property
+    def over_booking_share_of_run_hours(self) -> float | None:
+        return _share(self.over_booking_run_hours, self.run_hours)
 
 
 def _share(part: float, whole: float) -> float | None:
@@ -61,16 +67,16 @@ def _share(part: float, whole: float) -> float | None:
 
 
 def enforced_grants(jobs: Sequence[ReplayedJob]) -> list[int | None]:
-    """What each job gets once the exemptions apply."""
+    """What each job is booked at once the exemptions apply."""
     return [job.memory_bytes if job.enforceable else job.request.memory_bytes for job in jobs]
 
 
 def score_memory(jobs: Sequence[ReplayedJob], grants: Sequence[int | None] | None = None) -> MemoryScore:
-    """`grants` are whole jobs' bytes, one for each job, and jobfit's own by default."""
+    """`grants` are whole jobs' bookings in bytes, one for each job, and jobfit's own by default."""
     jobs_of: Counter[str] = Counter()
-    too_far_of: Counter[str] = Counter()
-    cut_jobs = needless_reruns = 0
-    run_hours = too_far_hours = requested = used = held = needless = 0.0
+    over_of: Counter[str] = Counter()
+    cut_jobs = 0
+    run_hours = over_hours = requested = used = booked = overdraft = 0.0
     if grants is None:
         grants = [job.memory_bytes for job in jobs]
     for job, grant in zip(jobs, grants, strict=True):
@@ -84,28 +90,24 @@ def score_memory(jobs: Sequence[ReplayedJob], grants: Sequence[int | None] | Non
         run_hours += hours
         requested += asked * hours
         used += job.peak_bytes * hours
-        held += grant * hours
+        booked += grant * hours
         if grant < job.need_bytes:
-            too_far_of[job.request.user] += 1
-            too_far_hours += hours
-            held += asked * hours
-        elif grant < asked and job.run.state in FAILED_STATES:
-            needless_reruns += 1
-            needless += asked * hours
+            over_of[job.request.user] += 1
+            over_hours += hours
+            overdraft += max(0, job.peak_bytes - grant) * hours
 
-    hit = [user for user in too_far_of if jobs_of[user] >= _FEWEST_JOBS_OF_WORST_USER] or list(too_far_of)
-    worst_user = max(hit, key=lambda user: too_far_of[user] / jobs_of[user], default=None)
+    hit = [user for user in over_of if jobs_of[user] >= _FEWEST_JOBS_OF_WORST_USER] or list(over_of)
+    worst_user = max(hit, key=lambda user: over_of[user] / jobs_of[user], default=None)
     return MemoryScore(
         jobs=jobs_of.total(),
         cut_jobs=cut_jobs,
-        too_far_jobs=too_far_of.total(),
+        over_booking_jobs=over_of.total(),
         run_hours=run_hours,
-        too_far_run_hours=too_far_hours,
+        over_booking_run_hours=over_hours,
         worst_user=worst_user,
-        worst_user_share=None if worst_user is None else too_far_of[worst_user] / jobs_of[worst_user],
+        worst_user_share=None if worst_user is None else over_of[worst_user] / jobs_of[worst_user],
         requested_gib_hours=requested / GIB,
         used_gib_hours=used / GIB,
-        held_gib_hours=held / GIB,
-        needless_reruns=needless_reruns,
-        needless_rerun_gib_hours=needless / GIB,
+        booked_gib_hours=booked / GIB,
+        overdraft_gib_hours=overdraft / GIB,
     )

@@ -38,7 +38,7 @@ def replay(
         ),
     ] = None,
     per_job: Annotated[
-        Path | None, typer.Option(metavar="OUT.csv", help="Also write each job's grant and estimate.")
+        Path | None, typer.Option(metavar="OUT.csv", help="Also write each job's booking and estimate.")
     ] = None,
     as_json: JsonOption = False,
     nodes: Annotated[

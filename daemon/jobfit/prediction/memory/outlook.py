@@ -71,6 +71,7 @@ class Outlook(NamedTuple):
     typical_bytes: int
     highest_bytes: int
     latest_bytes: int  # The middle one of the last three peaks.
+    latest_highest_bytes: int
     sizes_bytes: list[float]  # Falling. Empty where the usual peak fills the request.
     risks: list[float]  # Rising. They may stop after the first that is past all use.
     is_known: bool  # Enough of its family has ended for its risks to be more than a guess.
@@ -155,6 +156,7 @@ def memory_outlook(
         typical_bytes=round(math.exp(peaks.quantile(0.5) + unit)),
         highest_bytes=round(math.exp(peaks.by_size[-1] + unit)),
         latest_bytes=round(math.exp(median_low(peaks.by_time[-_LATEST_PEAKS:]) + unit)),
+        latest_highest_bytes=round(math.exp(max(peaks.by_time[-_LATEST_PEAKS:]) + unit)),
         sizes_bytes=sizes_bytes,
         risks=risks,
         is_known=is_established and moment.overdue < peaks.seen,

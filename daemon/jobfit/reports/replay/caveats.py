@@ -32,6 +32,11 @@ def gaps(
         found.append(f"The jobs come from {len(clusters)} clusters and were replayed as one; -M picks one.")
     if all(job.run.user is None for job in jobs):
         found.append("No job names its user, so all were taken for one user's, which blurs the predictions.")
+    if memory and any(run.is_from_htcondor for run in runs):
+        found.append(
+            "These figures are for bookings, which jobfit makes only on Slurm. On HTCondor it still cuts "
+            "hard: it leaves more jobs alone and reruns those that fail, so it wins less."
+        )
     if capacity:
         found += _capacity_gaps(capacity)
     elif memory and has_nodes:
@@ -75,18 +80,15 @@ def _memory_gaps(jobs: Sequence[ReplayedJob], memory: MemoryFindings) -> Iterato
         yield "No job has a runtime, so waste cannot be put in GiB-hours."
     elif not score.cut_jobs:
         yield (
-            "No job would have been cut: jobfit leaves a job alone until jobs like it have shown room to "
-            "spare."
+            "No job would have been booked lower: jobfit leaves a job alone until similar jobs have shown "
+            "room to spare."
         )
     if score.jobs < _ENOUGH_JOBS:
         yield (
             f"With only {counted(score.jobs, 'job')} to go by, both the saving and the risk are uncertain. "
             "Replay a month of history or more."
         )
-    yield (
-        "Peaks are sampled: they can miss a brief spike, and under cgroups they may include page cache. "
-        "A program that sizes itself from its limit, as Java does, can fail even with more than its peak."
-    )
+    yield ("Peaks are sampled: they can miss a brief spike, and under cgroups they may include page cache.")
 
 
 def _time_gaps(jobs: Sequence[ReplayedJob]) -> Iterator[str]:
@@ -122,11 +124,10 @@ def assumptions(
     ]
     if memory:
         found += [
-            "A job cut too far fails at the very end of its run, then runs again as requested. "
-            "A cut changes nothing else about a job.",
+            "Every node runs jobfit's agent, so a job may use all that it asked for. Its peak lasts its "
+            "whole run, and a booking changes nothing else about it.",
             "Accounting holds no scripts or submit options, so enforcing is overstated by the jobs that "
-            "these would exempt, such as srun, --no-requeue and --exclusive. The cluster is taken to allow "
-            "requeueing.",
+            "these would exempt, such as srun, salloc and --exclusive.",
             "The risk budget is steered over all jobs, exempt or not, as if all advice were followed.",
         ]
     if capacity:
@@ -134,6 +135,11 @@ def assumptions(
             "The simulated nodes run these jobs and no others, from one queue, first come first served "
             "with backfilling. They have no partitions, fair-share, per-user limits, GPUs or downtime, and "
             "users submit as they did."
+        )
+        found.append(
+            "Each node follows the agent's own rule for a shortage, and a job reaches its peak at once. An "
+            "evicted job keeps its place in the queue and runs again, booked in full; it changes no other "
+            "job's booking. A job with no known peak is booked in full, and uses all of that."
         )
         if capacity.unknown_memory_jobs:
             jobs = counted(capacity.unknown_memory_jobs, "job")

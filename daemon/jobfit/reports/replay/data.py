@@ -30,6 +30,8 @@ _PER_JOB_SCHEMA = pl.Schema(
         "profile": str,
         "elapsed_seconds": int,
         "time_limit_seconds": int,
+        "over_booking": bool,
+        "overdraft_bytes": int,
     }
 )
 _ROWS_AT_ONCE = 50_000
@@ -42,6 +44,7 @@ def write_per_job(jobs: Sequence[ReplayedJob], file: IO[bytes]) -> None:
 
 def _row(job: ReplayedJob) -> tuple[object, ...]:
     run = job.run
+    is_over_booking = None if job.need_bytes is None else job.is_over_booking
     return (
         run.job_id,
         job.memory_bytes,
@@ -52,12 +55,14 @@ def _row(job: ReplayedJob) -> tuple[object, ...]:
         run.submit_time,
         job.request.memory_bytes,
         run.peak_memory_bytes,
-        None if job.need_bytes is None else job.cut_too_far,
+        is_over_booking,
         None if job.risk is None else round(job.risk, 6),
         " ".join(reason.rule for reason in job.exemptions) or None,
         job.profile,
         run.elapsed_seconds,
         run.time_limit_seconds,
+        is_over_booking,
+        None if job.peak_bytes is None else max(0, job.peak_bytes - (job.memory_bytes or 0)),
     )
 
 
@@ -91,8 +96,11 @@ def _score(score: MemoryScore) -> dict[str, object]:
         "won_back_gib_hours": score.won_gib_hours,
         "won_back_share": score.won_back_share,
         "cut_jobs": score.cut_jobs,
-        "cut_too_far_jobs": score.too_far_jobs,
-        "cut_too_far_share": score.too_far_share,
+        "cut_too_far_jobs": score.over_booking_jobs,
+        "cut_too_far_share": score.over_booking_share,
+        "over_booking_share": score.over_booking_share,
+        "overdraft_gib_hours": score.overdraft_gib_hours,
+        "overdraft_share": score.overdraft_share,
     }
 
 
@@ -101,8 +109,11 @@ def _gain(gain: Gain) -> dict[str, object]:
         **_score(gain.fitted),
         "enforced_gib_hours": gain.enforced_gib_hours,
         "enforced_cut_jobs": gain.enforced.cut_jobs,
-        "enforced_cut_too_far_jobs": gain.enforced.too_far_jobs,
-        "needless_rerun_gib_hours": gain.enforced.needless_rerun_gib_hours,
+        "enforced_cut_too_far_jobs": gain.enforced.over_booking_jobs,
+        "enforced_won_back_share": gain.enforced.won_back_share,
+        "enforced_over_booking_share": gain.enforced.over_booking_share,
+        "enforced_overdraft_share": gain.enforced.overdraft_share,
+        "needless_rerun_gib_hours": 0.0,  # A job that fails is not rerun.
         "advised_gib_hours": gain.advised_gib_hours,
     }
 
@@ -112,9 +123,11 @@ def _memory(memory: MemoryFindings) -> dict[str, object]:
     return {
         "requested_gib_hours": score.requested_gib_hours,
         "used_gib_hours": score.used_gib_hours,
+        "booked_gib_hours": score.booked_gib_hours,
+        "held_gib_hours": score.held_gib_hours,
         **_gain(memory.gain),
-        "cut_too_far_share_of_cuts": score.too_far_share_of_cuts,
-        "cut_too_far_share_of_run_hours": score.too_far_share_of_run_hours,
+        "cut_too_far_share_of_cuts": score.over_booking_share_of_cuts,
+        "cut_too_far_share_of_run_hours": score.over_booking_share_of_run_hours,
         "worst_user": score.worst_user,
         "worst_user_cut_too_far_share": score.worst_user_share,
         "peers": [{"rule": name, **_score(peer)} for name, peer in memory.peers.items()],
@@ -124,7 +137,7 @@ def _memory(memory: MemoryFindings) -> dict[str, object]:
             {
                 "start_time": period.start_time,
                 "end_time": period.end_time,
-                "expected_cut_too_far_share": period.expected_too_far_share,
+                "expected_cut_too_far_share": period.expected_over_booking_share,
                 **_score(period.score),
             }
             for period in memory.periods

@@ -73,7 +73,8 @@ def find(
             tell(len(budgets) - 1)
     capacity = None
     if options.cluster and memory:
-        capacity = simulate_capacity(jobs, options.cluster, progress("Simulating nodes", len(Scenario)))
+        tell = progress("Simulating nodes", len(Scenario))
+        capacity = simulate_capacity(jobs, options.cluster, settings.agent.max_wait_seconds, tell)
         if capacity and capacity.jobs < FEWEST_SIMULATED_JOBS:
             capacity = None
     estimators = _estimators(jobs, settings, options, progress)

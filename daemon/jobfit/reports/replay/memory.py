@@ -16,15 +16,14 @@ _FEWEST_JOBS_IN_PERIOD = 200
 
 @dataclass(frozen=True, slots=True)
 class Gain:
-    """Over one set of jobs: with every job fitted, and with only those that may be cut."""
+    """Over one set of jobs: with every job fitted, and with only those that the policy books."""
 
     fitted: MemoryScore
     enforced: MemoryScore
 
     @property
     def enforced_gib_hours(self) -> float:
-        """Less the reruns of cut jobs that fail anyway."""
-        return self.enforced.won_gib_hours - self.enforced.needless_rerun_gib_hours
+        return self.enforced.won_gib_hours
 
     @property
     def advised_gib_hours(self) -> float:
@@ -48,7 +47,7 @@ class Period:
     start_time: int
     end_time: int
     score: MemoryScore
-    expected_too_far_share: float
+    expected_over_booking_share: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +76,6 @@ def find_memory(jobs: Sequence[ReplayedJob], settings: Settings) -> MemoryFindin
         for reason in job.exemptions:
             by_rule[reason.rule].append(job)
             rule_texts[reason.rule] = reason.text
-    rule_texts["core_hours"] = f"a rerun could cost over {settings.policy.max_core_hours:,.0f} core-hours"
     exempt = [Exempt(rule, rule_texts[rule], score_memory(ruled)) for rule, ruled in by_rule.items()]
     users = {user: gain_of(own) for user, own in by_user.items()}
     return MemoryFindings(

@@ -1,5 +1,6 @@
 """What a report says about memory."""
 
+from jobfit.replay.capacity import Capacity, Scenario
 from jobfit.replay.score import MemoryScore
 from jobfit.reports.rendering.sections import Section, Table
 from jobfit.reports.rendering.wording import UNKNOWN, amount, budget, counted, percent, risk
@@ -21,45 +22,40 @@ def waste_section(score: MemoryScore) -> Section:
     )
 
 
-def saving_section(gain: Gain, risk_budget: float) -> Section:
-    fitted, enforced = gain.fitted, gain.enforced
-
-    def row(label: str, gib_hours: float, cut_jobs: int, too_far_jobs: int | None) -> list[str]:
-        too_far = "" if too_far_jobs is None else f"{too_far_jobs:,} ({risk(too_far_jobs / fitted.jobs)})"
-        return [label, amount(gib_hours), percent(gain.share_of_waste(gib_hours)), f"{cut_jobs:,}", too_far]
-
-    advised_jobs = fitted.cut_jobs - enforced.cut_jobs, fitted.too_far_jobs - enforced.too_far_jobs
-    enforced_jobs = enforced.cut_jobs, enforced.too_far_jobs
+def saving_section(gain: Gain, risk_budget: float, capacity: Capacity | None) -> Section:
+    enforced = gain.enforced
     rows = [
-        row("Every job fitted", fitted.won_gib_hours, fitted.cut_jobs, fitted.too_far_jobs),
-        row("Less what needs advice or opting in", -gain.advised_gib_hours, *advised_jobs),
-        row(
-            "Less reruns of jobs that fail anyway",
-            -enforced.needless_rerun_gib_hours,
-            enforced.needless_reruns,
-            None,
-        ),
-        row("Won by enforcing alone", gain.enforced_gib_hours, *enforced_jobs),
+        [
+            label,
+            amount(score.won_gib_hours),
+            percent(score.won_back_share),
+            f"{score.cut_jobs:,}",
+            f"{score.over_booking_jobs:,} ({risk(score.over_booking_share)})",
+            risk(score.overdraft_share),
+        ]
+        for label, score in (("Enforcing", enforced), ("Every job fitted", gain.fitted))
     ]
-    lead = (
-        f"Waste won back: {percent(fitted.won_back_share)}. Jobs cut too far: {risk(fitted.too_far_share)}, "
-        f"with a risk budget of {budget(risk_budget)}. "
-    )
     if enforced.cut_jobs:
-        lead += f"Enforcing alone wins {percent(gain.share_of_waste(gain.enforced_gib_hours))} of the waste."
+        lead = (
+            f"Enforcing wins back {percent(enforced.won_back_share)} of the waste. Over their booking: "
+            f"{risk(enforced.over_booking_share)} of jobs, with a risk budget of {budget(risk_budget)}. "
+            f"Overdraft: {risk(enforced.overdraft_share)} of what is booked. "
+        )
+        if capacity:
+            lead += f"Evicted: {risk(capacity.outcomes[Scenario.ENFORCED].evicted_share)} of runs."
+        else:
+            lead += "Evictions depend on the nodes: give --nodes or --sinfo."
     else:
-        lead += "Enforcing alone wins none of it: every job that would gain is exempt."
+        lead = "Enforcing wins back none of the waste: every job that would gain is exempt."
     return Section(
         "saving",
-        "What jobfit would win back",
+        "What enforcing would win back",
         lead,
-        Table(["", "GiB-hours", "Of the waste", "Jobs cut", "Cut too far"], rows, marked_row=3),
+        Table(["", "GiB-hours", "Won back", "Jobs booked", "Over booking", "Overdraft"], rows, marked_row=0),
         [
-            "A job is cut too far when it gets less memory than it turns out to need. It fails, and jobfit "
-            "runs it again as first requested, so its user loses time but not the job. Both runs are "
-            "counted against the saving. The risk budget is the share of jobs to which this may happen. A "
-            "cut job that fails for a reason of its own is run again too, since nobody can tell the two "
-            "apart."
+            "The scheduler books what a job is likely to use, and the job may still use all that it asked "
+            "for. Use above the booking is overdraft, and is counted against the saving. Such a job runs on "
+            "while its node has memory. In a shortage it waits, and only then is it evicted."
         ],
     )
 
@@ -67,12 +63,13 @@ def saving_section(gain: Gain, risk_budget: float) -> Section:
 def risk_section(memory: MemoryFindings) -> Section:
     score = memory.gain.fitted
     lead = (
-        f"Cut too far: {risk(score.too_far_share)} of jobs, {risk(score.too_far_share_of_cuts)} of those "
-        f"cut, and {risk(score.too_far_share_of_run_hours)} of run-hours."
+        f"With every job fitted, {risk(score.over_booking_share)} of jobs go over their booking: "
+        f"{risk(score.over_booking_share_of_cuts)} of those booked lower, and "
+        f"{risk(score.over_booking_share_of_run_hours)} of run-hours."
     )
     if score.worst_user is not None and len(memory.users) > 1:
         lead += (
-            f" The worst-hit user is {_user(score.worst_user)}, at {risk(score.worst_user_share)} of their "
+            f" That happens most to {_user(score.worst_user)}, in {risk(score.worst_user_share)} of their "
             "jobs."
         )
     return Section(
@@ -80,8 +77,8 @@ def risk_section(memory: MemoryFindings) -> Section:
         "The risk, and how it held over time",
         lead,
         details=[
-            "Each bar is an equal number of jobs, in order of submission. Similar jobs fail together, so "
-            "single bars can pass the budget; jobfit then cuts less until it is met again."
+            "Each bar is an equal number of jobs, in order of submission. Similar jobs grow together, so "
+            "single bars can pass the budget; jobfit then books more until it is met again."
         ],
     )
 
@@ -90,13 +87,13 @@ def budgets_section(budgets: dict[float, Gain], chosen: float) -> Section:
     rows = [
         [
             budget(share),
-            risk(gain.fitted.too_far_share),
-            percent(gain.fitted.won_back_share),
-            percent(gain.share_of_waste(gain.enforced_gib_hours)),
+            percent(gain.enforced.won_back_share),
+            risk(gain.enforced.over_booking_share),
+            risk(gain.enforced.overdraft_share),
         ]
         for share, gain in budgets.items()
     ]
-    headings = ["Risk budget", "Cut too far", "Won back, all jobs", "Enforcing alone"]
+    headings = ["Risk budget", "Won back by enforcing", "Over booking", "Overdraft"]
     return Section(
         "budgets",
         "What more or less risk would buy",
@@ -107,14 +104,14 @@ def budgets_section(budgets: dict[float, Gain], chosen: float) -> Section:
 
 def peers_section(memory: MemoryFindings) -> Section:
     rows = [
-        [name, percent(score.won_back_share), risk(score.too_far_share), risk(score.too_far_share_of_cuts)]
+        [name, percent(score.won_back_share), risk(score.over_booking_share), risk(score.overdraft_share)]
         for name, score in {"jobfit": memory.gain.fitted, **memory.peers}.items()
     ]
     return Section(
         "peers",
         "Beside simpler rules",
         "On the same jobs, exempt or not, and with the same delays.",
-        Table(["Rule", "Won back", "Cut too far", "Of jobs cut"], rows, marked_row=0),
+        Table(["Rule", "Won back", "Over booking", "Overdraft"], rows, marked_row=0),
         [
             "Both rules look at earlier jobs of the same user, name and request. Peak + 15%, the rule of "
             "Robusta KRR, adds that margin to their highest peak. Spread adds one that grows with the "
@@ -135,7 +132,7 @@ def users_section(memory: MemoryFindings, most_users: int) -> Section | None:
             amount(gain.fitted.wasted_gib_hours),
             amount(gain.fitted.won_gib_hours),
             amount(gain.enforced_gib_hours),
-            risk(gain.fitted.too_far_share),
+            risk(gain.fitted.over_booking_share),
         ]
         for user, gain in shown
     ]
@@ -145,7 +142,7 @@ def users_section(memory: MemoryFindings, most_users: int) -> Section | None:
         "Who gains most",
         f"Of {counted(len(memory.users), 'user')}, the jobs of {len(shown)} make up {percent(share)} of the "
         "gains, here in GiB-hours.",
-        Table(["User", "Jobs", "Wasted", "Won back", "Enforcing alone", "Cut too far"], rows),
+        Table(["User", "Jobs", "Wasted", "If all fitted", "By enforcing", "Over booking"], rows),
         [
             "A smaller job fits more gaps, so it tends to start sooner, and it costs less where memory is "
             "billed."
@@ -164,18 +161,13 @@ def exempt_section(memory: MemoryFindings) -> Section:
         ]
         for entry in memory.exempt
     ]
-    lead = "These jobs get advice in place of a cut. A job counts under each rule that it meets."
-    if any(entry.rule == "workflow" for entry in memory.exempt):
-        lead += " For workflows, the command jobfit advise writes the fitted sizes as a configuration."
+    lead = "These jobs get advice, and are booked in full. A job counts under each rule that it meets."
     return Section(
         "exempt",
-        "What is never cut, and why",
+        "What keeps its full request, and why",
         lead if rows else "No job meets an exemption that accounting can show.",
         Table(["Rule", "Why", "Jobs", "Of the waste"], rows, text_columns=2) if rows else None,
-        [
-            "jobfit cuts a job only where it can undo a mistake by running the job again. It never cuts "
-            "CPUs or GPUs, and never lowers a time limit."
-        ],
+        ["Only memory is booked lower. CPUs and GPUs are advised on, and no time limit is ever lowered."],
     )
 
 

@@ -24,10 +24,10 @@ def sections(findings: Findings, most_users: int) -> list[Section]:
     found: list[Section | None] = []
     has_hours = memory is not None and memory.gain.fitted.requested_gib_hours > 0
     has_cuts = memory is not None and has_hours and memory.gain.fitted.cut_jobs > 0
+    if memory and has_cuts:
+        found.append(memory_sections.saving_section(memory.gain, findings.risk_budget, findings.capacity))
     if memory and has_hours:
         found.append(memory_sections.waste_section(memory.gain.fitted))
-    if memory and has_cuts:
-        found.append(memory_sections.saving_section(memory.gain, findings.risk_budget))
     if findings.capacity:
         found.append(queue_sections.capacity_section(findings.capacity))
     if memory and has_cuts:

@@ -3,6 +3,7 @@
 from html import escape
 from importlib import metadata
 
+from jobfit.replay.capacity import Scenario
 from jobfit.reports.rendering.page import (
     Part,
     figures_html,
@@ -54,30 +55,35 @@ def _verdict(findings: Findings) -> str:
         return f"This history cannot show whether memory is wasted. {findings.gaps[0]}"
     if not gain.fitted.cut_jobs or gain.fitted.won_back_share is None:
         return "This history shows no saving: see what the data cannot show, below."
-    text = "jobfit fits each job's memory to what jobs like it have used. "
+    text = "jobfit books what similar jobs have used, and each job may still use all that it asked for. "
     if gain.enforced_gib_hours > 0:
         won = percent(gain.share_of_waste(gain.enforced_gib_hours))
-        text += f"Here it would have won back {won} of the wasted memory, with nothing asked of users."
+        text += (
+            f"Here, enforcing would have won back {won} of the wasted memory, with nothing asked of users."
+        )
     else:
         text += "Here it would have won back nothing by itself."
     if (advised := gain.share_of_waste(gain.advised_gib_hours) or 0) >= _LEAST_SHARE_NAMED:
-        text += f" Users who follow its advice or opt in would add {percent(advised)}."
+        text += f" Advice on the jobs that it leaves alone could add {percent(advised)}."
     return text
 
 
 def _figures(findings: Findings) -> str:
     figures = []
     if findings.memory and (gain := findings.memory.gain).fitted.won_back_share is not None:
-        score = gain.fitted
-        figures.append(
-            (percent(score.wasted_gib_hours / score.requested_gib_hours), "of requested memory is wasted")
-        )
-        if score.cut_jobs:
+        score = gain.enforced
+        if gain.fitted.cut_jobs:
             figures += [
-                (percent(gain.share_of_waste(gain.enforced_gib_hours)), "of that is won back by enforcing"),
-                (percent(gain.share_of_waste(gain.advised_gib_hours)), "more needs advice or opting in"),
-                (risk(score.too_far_share), "of jobs are cut too far, if all are fitted"),
+                (percent(score.won_back_share), "of the waste is won back by enforcing"),
+                (risk(score.over_booking_share), "of jobs go over their booking"),
+                (risk(score.overdraft_share), "overdraft, as a share of what is booked"),
             ]
+        if gain.fitted.cut_jobs and findings.capacity:
+            evicted_share = findings.capacity.outcomes[Scenario.ENFORCED].evicted_share
+            figures.append((risk(evicted_share), "of runs are evicted"))
+        else:
+            wasted_share = score.wasted_gib_hours / score.requested_gib_hours
+            figures.append((percent(wasted_share), "of requested memory is wasted today"))
     ours, asked = (findings.estimators.get(name) for name in ("jobfit", "requests"))
     if not figures and ours and ours.accuracy:
         figures.append((percent(ours.accuracy.within_factor_two_share), "of runtimes are foreseen within 2x"))
@@ -101,20 +107,20 @@ def _charts(findings: Findings, memory: MemoryFindings) -> dict[str, str]:
         left = score.wasted_gib_hours - gain.enforced_gib_hours - gain.advised_gib_hours
         drawn["saving"] = stacked_bar(
             [
-                Part("Won by enforcing, after reruns", gain.enforced_gib_hours, "enforced"),
-                Part("Needs advice or opting in", gain.advised_gib_hours, "advised"),
+                Part("Won by enforcing", gain.enforced_gib_hours, "enforced"),
+                Part("Needs advice", gain.advised_gib_hours, "advised"),
                 Part("Still wasted", left, "wasted"),
             ]
         )
     if findings.budgets:
         ours = {budget(share): other.fitted for share, other in findings.budgets.items()}
         line, peers = (
-            [Point(label, s.too_far_share or 0, s.won_back_share or 0) for label, s in scores.items()]
+            [Point(label, s.over_booking_share or 0, s.won_back_share or 0) for label, s in scores.items()]
             for scores in (ours, memory.peers)
         )
-        drawn["budgets"] = charts.trade_off(line, peers, "Jobs cut too far", "Waste won back") + legend(
-            [("jobfit, by risk budget", "enforced"), ("Simpler rules", "peer")]
-        )
+        drawn["budgets"] = charts.trade_off(
+            line, peers, "Jobs over their booking", "Waste won back"
+        ) + legend([("jobfit with every job fitted, by risk budget", "enforced"), ("Simpler rules", "peer")])
     return drawn
 
 
@@ -125,12 +131,12 @@ def _calibration(memory: MemoryFindings, risk_budget: float) -> str:
         Column(
             date(period.start_time, form),
             f"{date(period.start_time, form)} to {date(period.end_time, form)}: "
-            f"{period.score.too_far_jobs:,} of {period.score.jobs:,} jobs cut too far, "
+            f"{period.score.over_booking_jobs:,} of {period.score.jobs:,} jobs over their booking, "
             f"{percent(period.score.won_back_share)} of the waste won back",
-            period.score.too_far_share or 0,
-            period.expected_too_far_share,
+            period.score.over_booking_share or 0,
+            period.expected_over_booking_share,
         )
         for period in periods
     ]
     keys = [("What happened", "advised"), ("What jobfit expected", "expected"), ("The budget", "limit")]
-    return charts.columns(entries, risk_budget, "Submitted from", "Jobs cut too far") + legend(keys)
+    return charts.columns(entries, risk_budget, "Submitted from", "Jobs over their booking") + legend(keys)

@@ -4,7 +4,7 @@ from jobfit.replay.capacity import Capacity, Scenario
 from jobfit.replay.easy import Order
 from jobfit.replay.estimates import PERTURBATION_SECONDS, Backfilling
 from jobfit.reports.rendering.sections import Section, Table
-from jobfit.reports.rendering.wording import UNKNOWN, amount, change, counted, percent
+from jobfit.reports.rendering.wording import UNKNOWN, amount, change, counted, percent, risk
 from jobfit.reports.replay.findings import Estimator, Options
 from jobfit.units import show_bytes, show_seconds
 
@@ -13,6 +13,7 @@ _SCENARIO_LABELS = {
     Scenario.ENFORCED: "Enforcing",
     Scenario.ENFORCED_WITH_ESTIMATES: "Enforcing, with estimates",
     Scenario.ALL_FITTED: "All advice followed too",
+    Scenario.TRUE_PEAKS: "If peaks were known",
     Scenario.UNLIMITED_MEMORY: "If memory had no limit",
 }
 _ESTIMATOR_LABELS = {"requests": "Users' limits", "last_two": "Mean of user's last two", "jobfit": "jobfit"}
@@ -31,7 +32,7 @@ def node_hours_verdict(capacity: Capacity) -> str:
     today, enforced = (capacity.outcomes[s].node_hours for s in (Scenario.REQUESTED, Scenario.ENFORCED))
     freed, share = amount(abs(today - enforced)), percent(abs(today - enforced) / today)
     if enforced > today:
-        return f"Enforcing would cost {freed} node-hours ({share}): its reruns take more than its cuts free."
+        return f"Enforcing would cost {freed} node-hours ({share}): its evictions take more than it frees."
     if enforced < today:
         return f"Enforcing would free {freed} node-hours ({share})."
     return "Enforcing would free no node-hours."
@@ -47,15 +48,17 @@ def capacity_section(capacity: Capacity) -> Section:
             wait += _in_brackets(today.mean_wait_seconds, outcome.mean_wait_seconds)
             rate += _in_brackets(today.full_queue_jobs_per_day, outcome.full_queue_jobs_per_day)
             node_hours += _in_brackets(today.node_hours, outcome.node_hours)
-        rows.append(
-            [_SCENARIO_LABELS[scenario], wait, show_seconds(outcome.mean_lost_seconds), rate, node_hours]
-        )
+        rows.append([_SCENARIO_LABELS[scenario], wait, rate, node_hours, risk(outcome.evicted_share)])
+    enforced = capacity.outcomes[Scenario.ENFORCED]
     nodes = ", ".join(
         f"{g.nodes:,} x ({g.cpus} cores, {show_bytes(g.memory_bytes)})" for g in capacity.cluster
     )
     lead = (
-        f"{bottleneck(capacity)} {node_hours_verdict(capacity)} Simulated: {counted(capacity.jobs, 'job')} "
-        f"on {nodes}."
+        f"{bottleneck(capacity)} {node_hours_verdict(capacity)} It would evict "
+        f"{counted(enforced.reruns, 'run')}, have {counted(enforced.memory_waits, 'other')} wait for memory, "
+        f"and close nodes to new jobs for {amount(enforced.closed_node_hours)} node-hours. With a queue that "
+        f"is always full, it would evict {risk(enforced.full_queue_evicted_share)} of runs. "
+        f"Simulated: {counted(capacity.jobs, 'job')} on {nodes}."
     )
     if capacity.recorded_mean_wait_seconds is not None:
         lead += f" The recorded mean wait was {show_seconds(capacity.recorded_mean_wait_seconds)}."
@@ -63,11 +66,11 @@ def capacity_section(capacity: Capacity) -> Section:
         "capacity",
         "Waits, throughput and node-hours",
         lead,
-        Table(["", "Mean wait", "Lost to reruns", "Jobs a day", "Node-hours"], rows, marked_row=1),
+        Table(["", "Mean wait", "Jobs a day", "Node-hours", "Evicted"], rows, marked_row=1),
         [
-            "Waits and the time lost to reruns are means over all jobs. Jobs a day is the throughput: what "
+            "The wait is the time in the queue, over all jobs. Jobs a day is the throughput: what "
             "the nodes would finish if work never ran out. For node-hours, a job takes up its share of a "
-            "node's cores or memory, whichever is larger.",
+            "node's cores or memory, whichever is larger. Waits for memory and evicted runs count.",
             "Real schedulers have limits and priorities that a history does not show, so trust the changes "
             "more than the waits themselves. A change of under a tenth in a wait may be chance.",
         ],

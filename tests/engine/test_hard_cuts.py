@@ -1,4 +1,4 @@
-"""Slow start, blame for failures, and the guards."""
+"""Where a cut is a hard limit, as on HTCondor: slow start, blame for failures, and the guards."""
 
 from dataclasses import replace
 
@@ -7,10 +7,12 @@ import pytest
 from jobfit import events
 from jobfit.records.request import Trait
 from jobfit.records.run import State
-from jobfit.records.site import Partition, Site
+from jobfit.records.site import Site
 from jobfit.tag import TagState
 from jobfit.units import DAY, GIB, HOUR, MINUTE
 from tests.support.engine_story import Story, request, rules
+
+HARD = Site(cuts_hard=True)
 
 
 def cuts_among(story, count, asked=None):
@@ -26,7 +28,7 @@ def holds(story):
 
 
 def test_a_family_starts_with_ten_cuts_and_earns_more():
-    story = Story().teach(100)
+    story = Story(HARD).teach(100)
     first = cuts_among(story, 30)
     assert len(first) == 10
     assert rules(story.submit().holds) == {"slow_start"}
@@ -36,7 +38,7 @@ def test_a_family_starts_with_ten_cuts_and_earns_more():
 
 
 def test_cuts_that_were_only_scored_prove_nothing():
-    story = Story().teach()
+    story = Story(HARD).teach()
     story.tell(events.PauseChanged, True)
     for _ in range(50):
         story.end(story.submit())
@@ -45,7 +47,7 @@ def test_cuts_that_were_only_scored_prove_nothing():
 
 
 def test_an_array_counts_as_the_tasks_that_could_run_at_once():
-    story = Story().teach()
+    story = Story(HARD).teach()
     large = story.submit(request(array_tasks=60))
     assert large.grant and large.resize is None
     throttled = story.submit(request(array_tasks=1000, array_throttle=8))
@@ -57,7 +59,7 @@ def test_an_array_counts_as_the_tasks_that_could_run_at_once():
 
 
 def test_unclaimed_decisions_expire_and_free_their_cuts():
-    story = Story().teach()
+    story = Story(HARD).teach()
     for _ in range(20):
         story.submit(claimed=False)
     assert story.submit().resize is None
@@ -67,7 +69,7 @@ def test_unclaimed_decisions_expire_and_free_their_cuts():
 
 
 def test_a_job_may_end_before_it_is_claimed():
-    story = Story().teach()
+    story = Story(HARD).teach()
     decision = story.submit(claimed=False)
     story.end(decision)
     story.tell(events.Claimed, decision.decision_id, "1")
@@ -76,7 +78,7 @@ def test_a_job_may_end_before_it_is_claimed():
 
 
 def test_a_failure_restores_the_waiting_and_resets_slow_start():
-    story = Story().teach(100)
+    story = Story(HARD).teach(100)
     for _ in range(20):
         story.end(story.submit())
     failed, *waiting = cuts_among(story, 40)
@@ -91,7 +93,7 @@ def test_a_failure_restores_the_waiting_and_resets_slow_start():
 
 @pytest.mark.parametrize("order", ["ERr", "REr", "RRErR", "r", "Er", "RrE"])
 def test_one_failure_counts_once_in_whatever_order_it_is_told(order):
-    story = Story().teach()
+    story = Story(HARD).teach()
     cut = story.submit()
     steps = {
         "E": lambda: story.end(cut, cut.memory_bytes, state=State.REQUEUED, exit_signal=9),
@@ -105,7 +107,7 @@ def test_one_failure_counts_once_in_whatever_order_it_is_told(order):
 
 
 def test_a_first_attempt_whose_tag_was_overwritten_is_known_by_what_it_held():
-    story = Story().teach()
+    story = Story(HARD).teach()
     cut = story.submit()
     story.end(
         cut, GIB, TagState.RESCUED, state=State.REQUEUED, exit_code=1, requested_memory_bytes=cut.memory_bytes
@@ -114,7 +116,7 @@ def test_a_first_attempt_whose_tag_was_overwritten_is_known_by_what_it_held():
 
 
 def test_a_rerun_that_never_comes_leaves_the_failure_ours():
-    story = Story().teach(100)
+    story = Story(HARD).teach(100)
     missed, cancelled, queued = cuts_among(story, 3)
     story.kill(queued)
     story.kill(cancelled)
@@ -130,7 +132,7 @@ def test_a_rerun_that_never_comes_leaves_the_failure_ours():
 
 
 def test_a_job_that_starts_before_it_can_be_restored_still_counts_as_cut():
-    story = Story().teach(100)
+    story = Story(HARD).teach(100)
     cut = story.submit()
     story.tell(events.PauseChanged, True)
     assert story.refit(cut).resize is None
@@ -142,13 +144,13 @@ def test_a_job_that_starts_before_it_can_be_restored_still_counts_as_cut():
 
 
 def test_outgrowing_a_limit_that_nothing_enforces_spends_the_budget():
-    story = Story().teach()
+    story = Story(HARD).teach()
     story.end(story.submit(), 30 * GIB)
     assert story.engine.status().recent_risk == 1
 
 
 def test_preemption_is_no_failure():
-    story = Story().teach()
+    story = Story(HARD).teach()
     cut = story.submit()
     story.end(cut, state=State.REQUEUED)
     story.end(cut, tag_state=TagState.UNDONE)
@@ -157,7 +159,7 @@ def test_preemption_is_no_failure():
 
 
 def test_a_failure_is_not_ours_if_the_rerun_fails_too():
-    story = Story().teach(100)
+    story = Story(HARD).teach(100)
     for _ in range(20):
         story.end(story.submit())
     cut = story.submit()
@@ -170,52 +172,12 @@ def test_a_failure_is_not_ours_if_the_rerun_fails_too():
 
 
 def test_a_job_that_fails_without_touching_its_limit_gets_twice_the_room():
-    story = Story().teach(100)
+    story = Story(HARD).teach(100)
     cut = story.submit()
     story.end(cut, 2 * GIB, state=State.REQUEUED, exit_code=1)
     story.rerun(cut, 2 * GIB)
     assert story.engine.status().cuts_too_far == 1
     assert story.submit().memory_bytes >= 2 * cut.memory_bytes
-
-
-def test_an_opted_in_workflow_task_is_cut_and_its_retry_is_not():
-    traits = frozenset({Trait.WORKFLOW, Trait.OPTED_IN_TO_RETRY, Trait.NO_REQUEUE})
-    task = request(name="nf-ALIGN_(s1)", traits=traits)
-    story = Story().teach(asked=task)
-    cut = story.submit(task)
-    assert cut.resize
-    story.end(cut, cut.memory_bytes, TagState.RETRY, state=State.OUT_OF_MEMORY)
-    story.wait(HOUR)
-    retry = story.submit(task)
-    assert retry.resize is None and "workflow_retry" in rules(retry.exemptions)
-    assert story.refit(retry).resize is None
-    assert story.submit(request(name="nf-ALIGN_(s2)", traits=traits)).resize
-    story.end(retry, 9 * GIB)
-    status = story.engine.status()
-    assert (status.cuts_too_far, awaiting_rerun(story)) == (1, 0)
-
-
-def test_the_retry_of_an_uncut_task_is_not_cut_but_the_next_workflow_run_is():
-    task = request(name="nf-ALIGN_(s1)", traits=frozenset({Trait.WORKFLOW, Trait.OPTED_IN_TO_RETRY}))
-    story = Story()
-    first = story.submit(task)
-    assert story.teach(asked=replace(task, name="nf-ALIGN_(s2)")).refit(first).resize
-    story.end(first, state=State.FAILED, elapsed_seconds=5)
-    retry = story.submit(task)
-    assert "workflow_retry" in rules(retry.exemptions)
-    story.end(retry)
-    assert story.submit(task).resize
-
-
-def test_observing_scores_would_be_cuts_and_so_steers_the_sizes():
-    story, calm = Story(mode="observe").teach(100), Story(mode="observe").teach(100)
-    for number in range(25):
-        other = request(user=f"user{number}")
-        story.teach(asked=other)
-        story.end(story.submit(other), 60 * GIB)
-    status = story.engine.status()
-    assert (status.would_be_cuts, status.would_be_too_far, status.cuts, status.holds) == (25, 25, 0, ())
-    assert story.submit().memory_bytes > calm.submit().memory_bytes
 
 
 def fail_all(story, asked, count):
@@ -227,7 +189,7 @@ def fail_all(story, asked, count):
 
 
 def test_a_family_over_its_rate_is_stopped_alone_and_recovers_in_time():
-    story = Story()
+    story = Story(HARD)
     cuts = fail_all(story, request(), 6)
     assert holds(story) == {"family_over_budget"}
     for cut in cuts:
@@ -241,7 +203,7 @@ def test_a_family_over_its_rate_is_stopped_alone_and_recovers_in_time():
 
 
 def test_a_guard_lifts_when_the_reruns_fail_too():
-    story = Story()
+    story = Story(HARD)
     for cut in fail_all(story, request(), 6):
         story.rerun(cut, GIB, state=State.FAILED)
     assert not holds(story)
@@ -249,7 +211,7 @@ def test_a_guard_lifts_when_the_reruns_fail_too():
 
 @pytest.mark.parametrize("field, rule", [("name", "user_over_budget"), ("user", "cluster_over_budget")])
 def test_failures_across_families_stop_a_user_or_the_cluster_until_resumed(field, rule):
-    story = Story()
+    story = Story(HARD)
     families = [request(**{field: "kind" + "x" * number}) for number in range(24 if field == "user" else 15)]
     for asked in families:
         story.teach(100, asked=asked)
@@ -264,7 +226,7 @@ def test_failures_across_families_stop_a_user_or_the_cluster_until_resumed(field
 
 @pytest.mark.parametrize("cut_seconds, stops", [(3 * HOUR, True), (HOUR + 5 * MINUTE, False)])
 def test_a_family_whose_cut_jobs_run_slower_is_stopped_and_tried_again(cut_seconds, stops):
-    story = Story()
+    story = Story(HARD)
     for _ in range(20):
         story.end(story.submit(request(traits=frozenset({Trait.INTERACTIVE}))))
     for cut in cuts_among(story, 10):
@@ -277,7 +239,7 @@ def test_a_family_whose_cut_jobs_run_slower_is_stopped_and_tried_again(cut_secon
 
 
 def test_cut_jobs_that_run_slower_across_families_stop_the_cluster():
-    story = Story()
+    story = Story(HARD)
     families = [request(user=f"user{number}") for number in range(30)]
     for asked in families:
         for _ in range(12):
@@ -290,31 +252,9 @@ def test_cut_jobs_that_run_slower_across_families_stop_the_cluster():
     assert not holds(story)
 
 
-def test_cutting_stops_while_outcomes_do_not_arrive():
-    story = Story(Site(time_min_is_soft=True, partitions={"": Partition()})).teach()
-    story.now += 10 * MINUTE
-    assert story.submit().soft_limit_seconds is None
-    assert rules(story.submit().holds) == holds(story) == {"accounting_stale"}
-    story.wait(1)
-    decision = story.submit()
-    assert decision.resize and decision.soft_limit_seconds
-
-
-def test_a_new_way_of_measuring_stops_cuts_until_new_peaks_are_in():
-    story = Story(Site(peak_method="rss")).teach(100)
-    story.tell(events.SiteChanged, Site(peak_method="cgroup"))
-    assert holds(story) == {"peak_method_changed"}
-    story.teach(30)  # These started before the change.
-    assert story.submit().grant is None and holds(story)
-    story.wait(2 * HOUR)
-    story.teach(30, 10 * GIB)
-    assert not holds(story)
-    assert 10 * GIB < story.submit().resize.unit_bytes < 16 * GIB
-
-
 @pytest.mark.parametrize("jump", [-400 * DAY, 400 * DAY])
 def test_a_clock_jump_and_its_correction_wedge_nothing(jump):
-    story = Story()
+    story = Story(HARD)
     for _ in range(2):
         story.wait(jump)
         jump = -jump
@@ -331,9 +271,18 @@ def test_a_clock_jump_and_its_correction_wedge_nothing(jump):
 
 
 def test_runtimes_in_doubt_do_not_make_cut_jobs_look_slower():
-    story = Story()
+    story = Story(HARD)
     for _ in range(20):
         story.end(story.submit(request(traits=frozenset({Trait.INTERACTIVE}))))
     for cut in cuts_among(story, 10):
         story.end(cut, elapsed_seconds=900 * DAY, doubted=frozenset({"elapsed_seconds"}))
     assert not holds(story) and story.submit().resize
+
+
+def test_a_family_whose_reruns_would_cost_more_than_they_save_is_exempt():
+    story = Story(HARD)
+    for _ in range(6):
+        story.teach(1, state=State.TIMEOUT, elapsed_seconds=7 * HOUR).teach(5)
+    decision = story.submit()
+    assert decision.grant and decision.resize is None
+    assert rules(decision.exemptions) == {"usually_fails"}
