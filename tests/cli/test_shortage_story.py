@@ -69,3 +69,9 @@ def test_report(ask):
     counts = ("jobs_cut", "jobs_over_booking", "memory_waits", "evictions", "rescues", "failed_unrescued")
     assert [total[name] for name in counts] == [1, 1, 1, 1, 0, 0]
     assert total["overdraft_gib_hours"] == 5 and total["won"]["memory_gib_hours"] < -5
+
+
+def test_a_rerun_by_the_first_release_is_not_taken_for_an_eviction(tmp_path):
+    rerun = Change(time=1, action=Action.RESCUE, job_id="7", decision_id="a" * 16, user="ada")
+    with Store.open(str(tmp_path / "jobfit.db"), create=True) as store:
+        assert record_changes(store, "", [rerun, replace(rerun, action=Action.EVICT)]) == [rerun]

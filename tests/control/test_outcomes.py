@@ -63,7 +63,7 @@ def test_bookings_solved_by_hand():
     assert total.won.billing_hours == 7 * (10 + 2 + 1 + 1) - 3 * (3 + 1)
     assert total.evictions_charged.core_hours == 8
 
-    printed = "\n".join(enforcement_lines(total, {}, True))
+    printed = "\n".join(enforcement_lines(total, {}, Site(peaks_include_cache=True)))
     assert "Over booking: 4 jobs. Overdraft: 59.00 GiB-hours, 81.9% of those booked." in printed
     assert "Waited for memory: 2 jobs. Evicted: 2, at a loss of 8.00 core-hours." in printed
     assert "page cache" in printed and "rerun" not in printed.lower()
@@ -118,6 +118,6 @@ def test_a_cut_job_that_failed_unrescued_wins_nothing_and_is_called_out(raw_id, 
     total = tally(finished_jobs([failed]), {}, {(tag.decision_id, failed.job_id): actions}, Site())
     assert (total.won.memory_gib_hours, total.won.node_hours, total.failed_unrescued) == (-8, None, 1)
 
-    printed = "\n".join(enforcement_lines(total, {"user": {"[bold]\x1b[2J": total}}, False))
-    assert "NO rerun" in printed
+    printed = "\n".join(enforcement_lines(total, {"user": {"[bold]\x1b[2J": total}}, Site(cuts_hard=True)))
+    assert "NO rerun" in printed and "book" not in printed.lower()
     assert "[bold]\\x1b[2J" in printed

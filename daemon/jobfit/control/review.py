@@ -22,8 +22,8 @@ _GROUPED_BY = ("user", "account", "partition")
 class Review:
     """The groups are by field, and then by the field's value."""
 
+    site: Site
     total: Tally
-    peaks_include_cache: bool
     tallies: dict[str, dict[str, Tally]]
     usage: Usage
     usages: dict[str, dict[str, Usage]]
@@ -46,8 +46,8 @@ def review(store: Store, wanted: RunFilter, read_site: Callable[[], Site]) -> Re
         return {name: tally(members, arms, audited, site) for name, members in sorted(groups.items())}
 
     return Review(
+        site=site,
         total=tally(jobs, arms, audited, site),
-        peaks_include_cache=site.peaks_include_cache,
         tallies={field: tallies_by(field) for field in _GROUPED_BY},
         usage=usage_of(runs, predicted_joules),
         usages={field: usage_by(field, runs, predicted_joules) for field in _GROUPED_BY},

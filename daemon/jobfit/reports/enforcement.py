@@ -5,13 +5,21 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from jobfit.control.outcomes import Arm, Tally
+from jobfit.records.site import Site
 from jobfit.reports.rendering.table import table_by_name
 from jobfit.reports.rendering.wording import UNKNOWN, counted, percent
 from jobfit.units import show_seconds
 
-_HEADINGS = (
-    ("jobs", "won", "won", "won", "over", "", "runs", "mean wait", "failed"),
-    ("booked", "GiB-h", "node-h", "billing-h", "booking", "waited", "lost", "(control)", "(control)"),
+_WON = (("won", "GiB-h"), ("won", "node-h"), ("won", "billing-h"))
+_ARMS = (("mean wait", "(control)"), ("failed", "(control)"))
+_BOOKING_HEADINGS = (("jobs", "booked"), *_WON, ("over", "booking"), ("", "waited"), ("runs", "lost"), *_ARMS)
+_CUT_HEADINGS = (
+    ("jobs", "cut"),
+    *_WON,
+    ("", "rescues"),
+    ("charged", "core-h"),
+    ("charged", "billing-h"),
+    *_ARMS,
 )
 _NORMAL_95 = 1.96
 
@@ -32,27 +40,27 @@ def _arm_object(arm: Arm) -> dict[str, object]:
     return {"jobs": arm.jobs, "failure_rate": arm.failure_rate, "mean_wait_seconds": arm.mean_wait_seconds}
 
 
-def enforcement_lines(
-    total: Tally, groups: dict[str, dict[str, Tally]], peaks_include_cache: bool
-) -> list[str]:
+def enforcement_lines(total: Tally, groups: dict[str, dict[str, Tally]], site: Site) -> list[str]:
     if not total.jobs_cut and not total.enforced.jobs:
         return ["No job has ended under enforce mode. `jobfit replay` shows what enforcing would win."]
-    lines = [*_booking_lines(total, peaks_include_cache), *_rerun_lines(total), *_control_lines(total)]
+    won, verb = total.won, "Cut" if site.cuts_hard else "Booked"
+    lines = [
+        f"{verb} {counted(total.jobs_cut, 'job')} below the request. Won back: "
+        f"{_amount(won.memory_gib_hours)} GiB-hours, {_amount(won.node_hours)} node-hours, "
+        f"{_amount(won.billing_hours)} billing-hours."
+    ]
+    if total.jobs_cut and not site.cuts_hard:
+        lines += _overdraft_lines(total, site.peaks_include_cache)
+    lines += [*_rerun_lines(total), *_control_lines(total)]
+    above, below = zip(*(_CUT_HEADINGS if site.cuts_hard else _BOOKING_HEADINGS), strict=True)
     for field, tallies in groups.items():
         ranked = sorted(tallies.items(), key=lambda item: -item[1].won.memory_gib_hours)
-        lines += ["", *table_by_name(field, _HEADINGS, {name: _cells(tally) for name, tally in ranked})]
+        rows = {name: _cells(tally, site.cuts_hard) for name, tally in ranked}
+        lines += ["", *table_by_name(field, (above, below), rows)]
     return lines
 
 
-def _booking_lines(total: Tally, peaks_include_cache: bool) -> Iterator[str]:
-    won = total.won
-    yield (
-        f"Booked {counted(total.jobs_cut, 'job')} below the request. Won back: "
-        f"{_amount(won.memory_gib_hours)} GiB-hours, {_amount(won.node_hours)} node-hours, "
-        f"{_amount(won.billing_hours)} billing-hours."
-    )
-    if not total.jobs_cut:
-        return
+def _overdraft_lines(total: Tally, peaks_include_cache: bool) -> Iterator[str]:
     overdraft = f"Over booking: {counted(total.jobs_over_booking, 'job')}."
     if total.jobs_over_booking and total.booked_gib_hours:
         share = percent(total.overdraft_gib_hours / total.booked_gib_hours, 1)
@@ -96,12 +104,17 @@ def _arm_line(arm: Arm, noun: str) -> str:
     return f"{counted(arm.jobs, noun)} waited a mean {_wait(arm)}, and {_failed(arm)} failed."
 
 
-def _cells(tally: Tally) -> list[str]:
-    won, lost_runs = tally.won, tally.evictions + tally.rescues + tally.failed_unrescued
+def _cells(tally: Tally, cuts_hard: bool) -> list[str]:
+    won, charged = tally.won, tally.rescues_charged
+    if cuts_hard:
+        costs = [f"{tally.rescues:,}", _amount(charged.core_hours), _amount(charged.billing_hours)]
+    else:
+        lost_runs = tally.evictions + tally.rescues + tally.failed_unrescued
+        costs = [f"{count:,}" for count in (tally.jobs_over_booking, tally.memory_waits, lost_runs)]
     return [
         f"{tally.jobs_cut:,}",
         *map(_amount, (won.memory_gib_hours, won.node_hours, won.billing_hours)),
-        *(f"{count:,}" for count in (tally.jobs_over_booking, tally.memory_waits, lost_runs)),
+        *costs,
         f"{_wait(tally.enforced)} ({_wait(tally.control)})",
         f"{_failed(tally.enforced)} ({_failed(tally.control)})",
     ]

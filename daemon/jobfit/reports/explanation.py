@@ -70,6 +70,8 @@ def audit_lines(changes: list[Change]) -> list[str]:
 def describe_change(change: Change) -> str:
     parts = [_ACTION_WORDS[change.action]]
     before, after = find_tag(change.tag_before), find_tag(change.tag_after)
+    if change.action is Action.EVICT and after and after.state is TagState.RESCUED:
+        parts.append(_ACTION_WORDS[Action.RESCUE])
     if before and after:
         if before.held and after.held and before.held != after.held:
             parts.append(f"memory {show_memory(before.held)} to {show_memory(after.held)}")

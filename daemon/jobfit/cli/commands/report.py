@@ -33,13 +33,13 @@ def report(filters: _LastMonth, storage: StoreOptions, as_json: JsonOption = Fal
         usage = usage_object(found.usage, found.usages)
         print_json({**enforcement_object(found.total, found.tallies), "usage": usage})
     else:
-        print_lines(enforcement_lines(found.total, found.tallies, found.peaks_include_cache))
+        print_lines(enforcement_lines(found.total, found.tallies, found.site))
         print_lines(usage_lines(found.usage, found.usages))
 
 
 def _read_site(settings: Settings) -> Site:
     if settings.daemon.scheduler == "htcondor":
-        return Site()  # A pool has no billing weights.
+        return Site(cuts_hard=True)  # A pool has no billing weights.
     try:
         return Slurm(settings.slurm).site()
     except SchedulerError as error:

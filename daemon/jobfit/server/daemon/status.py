@@ -96,10 +96,10 @@ def _agent_holds(site: Site, policy: PolicySettings) -> list[Reason]:
 
 def _nodes_message(nodes: NodesRead) -> admin_pb2.Nodes:
     return admin_pb2.Nodes(
-        live_agents=nodes.agents.get("live"),
-        dead_agents=nodes.agents.get("dead"),
-        faulty_agents=nodes.agents.get("faulty"),
-        without_agent=nodes.agents.get("none"),
+        live_agents=nodes.agents.get("live", 0),
+        dead_agents=nodes.agents.get("dead", 0),
+        faulty_agents=nodes.agents.get("faulty", 0),
+        without_agent=nodes.agents.get("none", 0),
         closed=nodes.closed_nodes,
         overdraft_bytes=nodes.overdraft_bytes,
         jobs_waiting_for_memory=nodes.waiting_jobs,
