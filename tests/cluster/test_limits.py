@@ -16,7 +16,7 @@ CONF = (
     "PartitionName=narrow Nodes=ALL MaxTime=30-0 QOS=small",
 )
 QOS = {
-    "capped": "GrpTRES=mem=4500",
+    "capped": "GrpTRES=mem=4100",
     "roomy": "MaxTRES=mem=4000",
     "small": "MaxTRES=mem=3000",
     "thin": "MaxTRESPerNode=mem=3000",
@@ -29,14 +29,14 @@ ASKED = f"{ASKED_MIB}M"
 
 @pytest.fixture(scope="module")
 def site(start_slurm):
-    cluster, daemon = start_cluster(start_slurm, conf=CONF)
+    cluster, daemon = start_cluster(start_slurm, conf=CONF[:-1])
     for line in (
         *(f"add qos {name} {limit}" for name, limit in QOS.items()),
         f"modify user alice,bob set qos+={','.join(QOS)} defaultqos=normal",
         "modify user bob set MaxTRES=mem=3000",
     ):
         cluster.run("sacctmgr", "-i", *line.split())
-    cluster.restart("slurmctld")  # So that it knows them all.
+    cluster.configure([*cluster.conf, CONF[-1]])  # Its QOS had to exist first.
     teach(daemon, [("alice", "sim"), ("bob", "sim")])
     with daemon.start():
         daemon.wait_until_cutting()

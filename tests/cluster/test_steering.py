@@ -67,10 +67,10 @@ def steered_to(daemon):
     return fit(daemon, dry_run=True, **job).decision.steered_to
 
 
-def test_a_memory_heavy_job_runs_on_the_large_node_and_keeps_its_cut(site):
+def test_a_memory_heavy_job_runs_on_the_large_node_and_keeps_its_booking(site):
     cluster, daemon = site
     job_id, line = submit(cluster, "assemble")
-    assert "memory_heavy job" in line and "steered to partition fat" in line
+    assert "booked" in line and "steered to partition fat" in line
     with Store.open(daemon.store, create=False) as store:
         decision_id = tag_of(cluster, job_id).decision_id
         changes = wait_until(lambda: changes_of(store, decision_id), "the steering to be audited")

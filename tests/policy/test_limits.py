@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.policy.limits import is_memory_limited, limit_exemption
+from jobfit.policy.limits import limit_exemption
 from jobfit.records.request import Memory, MemoryKind
 from jobfit.units import GIB
 from tests.policy.test_rules import JOB, site_with
@@ -67,10 +67,3 @@ def test_a_qos_outranks_the_users_association_and_that_the_accounts():
     assert not keeps_request(**account, user_limits={"alice": {"science": FITS}})
     assert not keeps_request(**account, qos_limits={"normal": FITS})
     assert keeps_request({"qos": "normal,other"}, **account, qos_limits={"normal": FITS})
-
-
-def test_an_aggregate_limit_is_known_so_that_no_update_lifts_it():
-    assert not is_memory_limited(JOB, site_with())
-    assert is_memory_limited(JOB, None)
-    assert is_memory_limited(JOB, replace(site_with(), account_limits={"science": {}}))
-    assert is_memory_limited(JOB, replace(site_with(qos="cap"), qos_limits={"cap": {}}))

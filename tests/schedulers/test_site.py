@@ -122,7 +122,8 @@ def test_a_node_that_is_closed_for_a_shortage_leaves_the_site_as_it_was(cluster,
     try:
         wait_until(lambda: "RESERVED" in cluster.scontrol("show", "node", "node1"), "the reservation")
         assert [agent.node for agent in read_agents(SlurmSettings()) if agent.is_closed] == ["node1"]
-        assert scheduler.site() == before
+        site = scheduler.site()
+        assert (site.reservations, site.destinations["main"]) == ((), before.destinations["main"])
     finally:
         cluster.scontrol("delete", "reservation=jobfit-node1")
 

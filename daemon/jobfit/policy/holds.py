@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from jobfit.policy.limits import Charged, partitions_of
+from jobfit.policy.limits import Placed, partitions_of
 from jobfit.records.decision import Reason
 from jobfit.records.site import Site
 from jobfit.settings import Settings
@@ -45,7 +45,7 @@ def cluster_holds(
     return holds
 
 
-def node_holds(job: Charged, site: Site) -> tuple[Reason, ...]:
+def node_holds(job: Placed, site: Site) -> tuple[Reason, ...]:
     """A node that the job could get would not let it use its whole request."""
     faults = (partition.agent_fault for partition in partitions_of(job, site) if partition)
     return tuple(Reason("no_agent", fault) for fault in dict.fromkeys(faults) if fault)

@@ -13,35 +13,21 @@ from jobfit.records.site import JobLimits, Partition, Site
 from jobfit.units import GIB, MINUTE
 
 
-class Charged(Protocol):
-    """What limits go by: of a request, or of a job as it stands in the queue."""
+class Placed(Protocol):
+    """A request, or a job as it stands in the queue."""
 
-    @property
-    def user(self) -> str: ...
-    @property
-    def account(self) -> str | None: ...
-    @property
-    def qos(self) -> str | None: ...
     @property
     def partition(self) -> str | None: ...
 
 
-def partition_names(job: Charged, site: Site) -> list[str]:
+def partition_names(job: Placed, site: Site) -> list[str]:
     """Those in which the job may start. There are none on a site without partitions."""
     return (job.partition or site.default_partition or "").split(",") if site.partitions else []
 
 
-def partitions_of(job: Charged, site: Site) -> list[Partition | None]:
+def partitions_of(job: Placed, site: Site) -> list[Partition | None]:
     """None stands for a name that the site does not have."""
     return [site.partitions.get(name) for name in partition_names(job, site)]
-
-
-def is_memory_limited(job: Charged, site: Site | None) -> bool:
-    """By any QOS or association limit, per job or aggregate. On an unread site, any job may be."""
-    if site is None:
-        return True
-    names = {*_qos_names(job, site), *(partition.qos for partition in partitions_of(job, site) if partition)}
-    return not names.isdisjoint(site.qos_limits) or bool(_association_limits(job, site))
 
 
 def limit_exemption(request: Request, site: Site) -> Reason | None:
@@ -114,11 +100,11 @@ def _limits_in_force(request: Request, partition: Partition, site: Site) -> Iter
             yield {key: limits[key] for key in limits if key not in of_job and key not in of_partition}
 
 
-def _qos_names(job: Charged, site: Site) -> list[str]:
+def _qos_names(job: Request, site: Site) -> list[str]:
     return job.qos.lower().split(",") if job.qos else sorted(site.fallback_qos) or [""]
 
 
-def _association_limits(job: Charged, site: Site) -> list[JobLimits]:
+def _association_limits(job: Request, site: Site) -> list[JobLimits]:
     """Of each limited association that the job may be charged to."""
     own = site.user_limits.get(job.user, {})
     if job.account is None:

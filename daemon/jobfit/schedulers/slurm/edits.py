@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from jobfit.policy.limits import is_memory_limited, partitions_of
+from jobfit.policy.limits import partitions_of
 from jobfit.records.request import Memory
 from jobfit.records.run import State
 from jobfit.records.site import Site
@@ -50,11 +50,13 @@ def refusal(update: Update, site: Site | None) -> str | None:
 def edits_for(update: Update, site: Site | None) -> list[Edit]:
     """The calls to make, each only if the one before it worked.
 
-    Memory that an operator sets is exempt from limits. So under a limit it is set in the name of the job's
-    owner, who may not write the tag. Between those calls the job has all that it asked for.
+    Memory that an operator sets is exempt from limits, even from one that the job is moved under later. So
+    where there are any, it is set in the name of the job's owner, who may not write the tag. Between those
+    calls the job has all that it asked for.
     """
     job, whole = update.job, single_edit(update)
-    if whole.memory is None or not is_memory_limited(job, site):
+    may_have_limits = site is None or site.qos_limits or site.account_limits or site.user_limits
+    if whole.memory is None or not may_have_limits:
         return [whole]
     asked = update.tag.original
     edits = [replace(whole, memory=None)]

@@ -36,6 +36,7 @@ class QueueKeeper:
         cuts_hard: bool,
     ) -> None:
         self.completed_job_id: str | None = None  # One that accounting must come to show.
+        self.is_behind = False  # The last look ran out before every job had what it was owed.
         self._watch = QueueWatch(open_decision_ids, cuts_hard=cuts_hard)
         self._opted_out_users = opted_out_users
         self._recorder = recorder
@@ -50,7 +51,9 @@ class QueueKeeper:
         findings = self._watch.look(jobs, time.time(), told_up_to)
         self.completed_job_id = findings.completed_job_id
         try:
-            self._carry_out(self._plans_to_take_back(findings, site), scheduler, expires)
+            owed = self._plans_to_take_back(findings, site)
+            made = self._carry_out(owed, scheduler, expires)
+            self.is_behind = made > 0 and time.monotonic() > expires
         finally:  # The watch tells each of these only once.
             self._tell(findings.events)
             for job, tag in findings.claimed:
@@ -97,19 +100,23 @@ class QueueKeeper:
             plans = [plan_refit(job, tag, decided.get(tag.decision_id), site) for job, tag in records]
         return [plan for plan in plans if plan]
 
-    def _carry_out(self, plans: list[Plan], scheduler: Queue, expires: float) -> None:
+    def _carry_out(self, plans: list[Plan], scheduler: Queue, expires: float) -> int:
+        """Gives the number of changes made."""
+        made = 0
         for start in range(0, len(plans), _UPDATES_PER_BATCH):
             if time.monotonic() > expires:
-                return
+                break
             batch = plans[start : start + _UPDATES_PER_BATCH]
             for plan, refusal in zip(batch, scheduler.update([plan.update for plan in batch]), strict=True):
                 job = plan.update.job
                 if refusal:
                     log.info("job %s was left as it is: %s", job.job_id, refusal)
                     continue
+                made += 1
                 self._audit(plan.action, job, job.tag, plan.update.tag, plan.detail)
                 if plan.update.decision:
                     self._recorder.add_decision(plan.update.decision)
+        return made
 
     def _repair(self, missed: list[TaggedJob], scheduler: RescuingQueue) -> None:
         self._rescue_tries = {job.job_id: self._rescue_tries.get(job.job_id, 0) + 1 for job, _ in missed}

@@ -97,5 +97,7 @@ class SlurmTasks:
         settings, feed = self._place.settings(), self._place.feed
         most_refits = self._pace.wait(settings.daemon.refit_seconds, settings.slurm.updates_per_second)
         self._keeper.keep(self._scheduler, self._site, feed.told_up_to, most_refits)
+        if self._keeper.is_behind:
+            self._pace.look_wanted.set()
         if self._keeper.completed_job_id:
             feed.expect(self._keeper.completed_job_id)
