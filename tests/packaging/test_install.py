@@ -64,6 +64,8 @@ def start_slurm(site):
         "AuthInfo=cred_expire=5",
         "StateSaveLocation=/var/lib/slurm/slurmctld",
     ]
+    has_cgroups = site.succeeds("grep -w memory /sys/fs/cgroup/cgroup.controllers | grep -qw cpuset")
+    own += ["ProctrackType=proctrack/cgroup", "TaskPlugin=task/cgroup"] if has_cgroups else []
     conf = slurm_conf(Path("/var/lib/slurm"), "site", ports, "slurm", "root", own)
     conf = re.sub(r"(?m)^(AccountingStoragePass|\w+PidFile)=.*\n", "", conf)
     # The agent finds its node by the host's name.
@@ -81,6 +83,8 @@ def start_slurm(site):
         mariadb -e "create database slurm_acct_db; grant all on *.* to slurm@localhost identified by 'slurm'"
         useradd -m -s /bin/bash alice
         systemctl daemon-reload; systemctl start slurmdbd""")
+    if has_cgroups:
+        site.path("/etc/slurm/cgroup.conf").write_text("ConstrainRAMSpace=yes\n")
     wait_until(lambda: site.succeeds("sacctmgr show cluster"), "slurmdbd", 300)
     site.run("sacctmgr -i add cluster site; systemctl start slurmctld slurmd")
     wait_until(lambda: "idle\n" in site.run("sinfo -ho %T", check=False), "the node", 300)

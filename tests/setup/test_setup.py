@@ -196,7 +196,7 @@ def test_jobs_run_on_hosts_that_have_no_copy_yet_and_removal_leaves_a_plain_site
     enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
     before = (cluster.folder / "slurm.conf").read_text()
     steps = setup("slurm", "--daemon-user", "fitter", "--apply")["next_steps"]
-    assert f"Copy {cluster.folder}/jobfit and {cluster.folder}/cli_filter.lua to the same place" in steps[0]
+    assert f"Copy {cluster.folder}/jobfit and {cluster.folder}/cli_filter.lua to the same place" in steps[2]
     assert (cluster.folder / "slurm.conf").read_text() == f"{before}JobSubmitPlugins=lua\n"
 
     for name in ("cli_filter.lua", "jobfit/task-prolog", "jobfit/srun.lua"):
@@ -218,7 +218,7 @@ def test_jobs_run_on_hosts_that_have_no_copy_yet_and_removal_leaves_a_plain_site
 def test_a_configless_site_is_told_what_slurm_does_not_send(cluster, monkeypatch):
     cluster.configure(["SlurmctldParameters=enable_configless"])
     enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
-    step = setup("slurm", "--daemon-user", "fitter")["next_steps"][0]
+    step = setup("slurm", "--daemon-user", "fitter")["next_steps"][2]
     assert step.startswith(f"Copy {cluster.folder}/jobfit to") and "Configless" in step
 
 
@@ -255,7 +255,7 @@ def test_a_site_that_enforced_with_release_0_1_0_is_upgraded(cluster, monkeypatc
 
     with daemon.start():
         daemon.wait_for(lambda status: "of jobfit 0.1.0" in str(status.holds), "the daemon to only advise")
-        assert faults().keys() >= {"epilog", "task_prolog", "cli_filter"}
+        assert faults().keys() == {"epilog", "task_prolog", "cli_filter", "agents"}
         daemon.run("undo")
         assert cluster.job(waiting)["MinMemoryNode"] == "4000M"
         with pytest.raises(

@@ -26,8 +26,10 @@ def examine(settings: Settings, job_options: Sequence[str], tell: Callable[[str]
         scheduler = pool_checks(settings)
     else:
         scheduler = _slurm_checks(settings, job_options)
-    is_sound = not any(check.is_fault for check in scheduler)
-    daemon = daemon_checks(settings, is_rest_sound=is_sound, tell=tell)
+    faults = tuple(check.text for check in scheduler if check.is_fault)
+    daemon = daemon_checks(settings, is_rest_sound=not faults, tell=tell)
+    # A fault that the daemon sees too is told once, where its mend is known.
+    daemon = [check for check in daemon if not check.text.endswith(faults)]
     return [*daemon, *scheduler, *module_checks(settings)]
 
 

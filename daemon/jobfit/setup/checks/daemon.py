@@ -58,5 +58,5 @@ def _health(status: StatusResponse, settings: Settings) -> Iterator[Check]:
         if hold.rule in _BROKEN_HOLDS:
             mend = "Run doctor as the daemon's user. The daemon looks again by itself."
             yield Check("daemon", Verdict.FAULT, f"the daemon only advises: {hold.text}", mend)
-        else:
+        elif hold.rule != "no_agent":  # The check of agents says more.
             yield Check("daemon", Verdict.NOTE, f"fitting is held back: {hold.text}")

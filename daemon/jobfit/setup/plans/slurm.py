@@ -42,7 +42,7 @@ def plan_slurm(config: OwnConfig, user_name: str | None, *, files_are_copied: bo
     # Last, so that slurm.conf never names a file that is not there.
     conf_changed = conf.add_to(plan)
 
-    plan.next_steps += _steps_to_restart(running, conf, conf_changed=conf_changed)
+    plan.next_steps[:0] = _steps_to_restart(running, conf, conf_changed=conf_changed)
     if config.settings.modules.listen and user_in_service() not in (None, user.pw_name):
         plan.next_steps.append("Run `jobfit setup lmod --apply`, since the hook seals reports for one uid.")
     lines = [
