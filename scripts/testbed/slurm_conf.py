@@ -64,6 +64,8 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=30-0 State=UP
         ]
     replaced = {_key(line) for line in extra}
     lines = [line for line in defaults if _key(line) not in replaced] + list(extra)
+    if sum(line.startswith(f"NodeName={NODE} ") for line in lines) > 1:
+        lines.remove(_FIRST_NODE)
     return "\n".join(sorted(lines, key=lambda line: _key(line) == "partitionname")) + "\n"
 
 
@@ -115,3 +117,21 @@ def mariadb_options(folder: Path, user: str) -> list[str]:
         "--innodb-file-per-table=0",
         "--debug-no-sync",
     ]
+
+
+# For the guest, where the kernel enforces limits and everything is slow.
+CGROUPS_CONF = (
+    "ProctrackType=proctrack/cgroup",
+    "TaskPlugin=task/cgroup",
+    "JobAcctGatherType=jobacct_gather/cgroup",
+    "JobAcctGatherFrequency=task=5",
+    "PrologFlags=Contain",
+    "MessageTimeout=100",
+    "AuthInfo=socket={folder}/munge.sock,cred_expire=30",
+    "MinJobAge=3600",
+    "BatchStartTimeout=600",
+    "SchedulerParameters=bf_interval=10,sched_interval=5,batch_sched_delay=0",
+)
+CGROUP_CONF_TEXT = (
+    "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\nConstrainRAMSpace=yes\nConstrainSwapSpace=yes\n"
+)

@@ -21,7 +21,7 @@ _ANNOUNCE_SECONDS = 15  # The memory is needed, so a controller that is away is 
 _NOTICE_SECONDS = 1  # For the controller to pass the notice on to the job's log.
 _BATCH_HOST_SECONDS = 30
 _REQUEUE_SECONDS = 300
-_STDERR_UPDATE_RELEASE = (24, 11)
+_STDERR_UPDATE_RELEASE = (23, 11)
 
 
 async def report_wait(job: Job, controller: Controller, save: Callable[[Job], None]) -> None:

@@ -29,7 +29,7 @@ _REST_SUFFIX = " # The rest of the line above."
 def lifted(text: str) -> str:
     """The site's line stays as a comment, from which the agent takes its allowance."""
     lines = []
-    for line in restored(text).splitlines():
+    for line in re.findall(r"(?m)^(?!\Z).*", restored(text)):
         settings = line.partition("#")[0]
         if _SETTING.search(settings):
             lines.append(SITE_LINE_PREFIX + line)
@@ -40,7 +40,7 @@ def lifted(text: str) -> str:
 
 
 def restored(text: str) -> str:
-    lines = text.splitlines(keepends=True)
+    lines = re.findall(r".*\n|.+", text)
     kept = (line for line in lines if line.strip() != _OUR_LINE and not line.rstrip().endswith(_REST_SUFFIX))
     return "".join(line.removeprefix(SITE_LINE_PREFIX) for line in kept)
 

@@ -1,0 +1,196 @@
+"""The agent on a real Slurm that enforces no limit, where it goes by processes. tests/guest has cgroups."""
+
+import os
+import signal
+import socket
+import time
+
+import pytest
+
+from jobfit.agent.fallback import PATIENCE_SECONDS
+from jobfit.tag import TagState
+from testbed.agent import PrivateAgent
+from testbed.slurm_conf import NODE
+from tests.support.booked_jobs import (
+    NODE_CONF,
+    book,
+    ended,
+    go,
+    grow,
+    has_waited,
+    is_closed,
+    log_of,
+    reached,
+    tag_state,
+    wait,
+    write_node_files,
+)
+
+SMALL_NODE = f"NodeName={NODE} NodeAddr=127.0.0.1 CPUs=16 RealMemory=1000"
+
+
+@pytest.fixture(scope="module")
+def cluster(start_slurm):
+    return start_slurm((*NODE_CONF, SMALL_NODE), accounting=False, prepare=write_node_files)
+
+
+@pytest.fixture
+def agent(cluster):
+    write_node_files(cluster)
+    with PrivateAgent(cluster).start() as agent:
+        yield agent
+        cluster.cancel_all()
+        if agent.process:
+            wait(lambda: not is_closed(cluster, NODE), "the node to open")
+        print(agent.log())
+
+
+def shortage(cluster, name, *options):
+    """A borrower that is stopped on its way to 700 MiB, and the job whose memory it needs."""
+    lender = cluster.sbatch("--mem=600", script=grow(f"{name}-lender", 550), user="bob")
+    reached(cluster, f"{name}-lender.550")
+    script = f"echo started; {grow(name, 50, 500, 700)}; echo finished"
+    borrower = book(cluster, script, "n900", 200, *options)
+    reached(cluster, f"{name}.50")
+    go(cluster, f"{name}.50")
+    wait(lambda: has_waited(cluster, borrower), "the borrower to wait")
+    go(cluster, f"{name}.500", f"{name}.700")
+    return lender, borrower
+
+
+@pytest.mark.parametrize(("request_word", "option"), [("n900", "--mem=900"), ("c450", "--mem-per-cpu=450")])
+def test_a_job_sees_what_it_would_without_jobfit(cluster, agent, request_word, option):
+    view = "printenv SLURM_MEM_PER_NODE SLURM_MEM_PER_CPU | cat"
+    script = f"""
+        {view}; srun {view}; srun --export=NONE {view}; srun -n1 --mem=700 {view}
+        srun -n1 --mem-per-cpu=333 {view}
+        for each in 1 2; do srun -n1 --exact --mem=450 sh -c 'touch $0.$1; until [ -e $0.1 -a -e $0.2 ]; do
+            sleep 0.2; done' side$SLURM_JOB_ID $each & done; wait
+        srun --mem=901 true 2>/dev/null || echo refused
+    """
+    plain = cluster.sbatch(option, "-n2", script=script, user="alice")
+    ended(cluster, plain)
+    booked = book(cluster, script, request_word, 67, "-n2")
+    assert ended(cluster, booked)["JobState"] == "COMPLETED"
+    assert log_of(cluster, booked) == log_of(cluster, plain)
+    assert log_of(cluster, booked).endswith("refused\n")
+
+
+def test_a_job_that_a_booked_job_submits_is_not_taken_for_booked(cluster, agent):
+    inner = f"{cluster.folder}/view; srun --mem=90 {cluster.folder}/view"
+    ended(cluster, book(cluster, f"sbatch --wait --mem=100 -o inner.out --wrap='{inner}'"))
+    assert (cluster.work / "inner.out").read_text().splitlines() == [
+        "node=100 cpu= rss=102400 hard=102400",
+        "node=100 cpu= rss=92160 hard=92160",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tag", "logged"),
+    [
+        ("", "does not bear out"),
+        ("jobfit1:00000000000000aa:n1000:100:t0:cut", "does not bear out"),  # Its user has set its memory.
+        ("jobfit2:00000000000000aa:n1000:250:t0:cut", "a later jobfit"),
+    ],
+)
+def test_a_claim_that_the_tag_does_not_bear_out_is_dropped(cluster, agent, tag, logged):
+    job_id = book(cluster, "sleep 3; srun --mem=0 sh -c 'echo ${SLURM_JOBFIT_BOOKING-none}'", tag=tag)
+    ended(cluster, job_id)
+    assert log_of(cluster, job_id) == "none\n"
+    assert any(f"job {job_id} " in line and logged in line for line in agent.log().splitlines())
+
+
+def test_a_stranger_on_the_socket_is_logged_and_harms_no_job(cluster, agent):
+    path = cluster.folder / f"agent/{NODE}.sock"
+    with socket.socket(socket.AF_UNIX) as stranger:
+        stranger.connect(str(path))
+        assert stranger.recv(100) == b""
+    assert f"process {os.getpid()} of uid {os.getuid()}: it is in no job" in agent.log()
+    noise = f'use IO::Socket::UNIX; $s = IO::Socket::UNIX->new("{path}"); print $s "x" x 9999; print <$s>'
+    job_id = book(cluster, f"perl -e '{noise}'; srun --mem=900 printenv SLURM_MEM_PER_NODE")
+    ended(cluster, job_id)
+    assert log_of(cluster, job_id) == "1000\n"
+
+
+def test_a_shortage_closes_the_node_and_is_resolved_by_waiting(cluster, agent):
+    cluster.scontrol("update", f"NodeName={NODE}", "Comment=rack 7")
+    lender, borrower = shortage(cluster, "patient")
+    wait(lambda: is_closed(cluster, NODE), "the node to close")
+    newcomer = cluster.sbatch("--mem=50", "--time=1", user="bob")
+    wait(lambda: (word := agent.heartbeat()) and word.waiting_jobs, "the heartbeat to tell")
+    wait(lambda: cluster.job(borrower)["TimeLimit"] != "00:30:00", "more time")
+    assert cluster.job(newcomer)["JobState"] == "PENDING"
+    assert not (cluster.work / "patient.700").exists()
+    cluster.scontrol("update", f"NodeName={NODE}", "State=DRAIN", "Reason=bad disk")
+
+    go(cluster, "patient-lender.550")
+    assert [ended(cluster, job)["JobState"] for job in (lender, borrower)] == ["COMPLETED"] * 2
+    assert log_of(cluster, borrower) == "started\nfinished\n"
+    wait(lambda: not is_closed(cluster, NODE), "the node to open")
+    shown = cluster.scontrol("show", "node", NODE)
+    assert "Reason=bad disk" in shown and "DRAIN" in shown and "Comment=rack 7 jobfit-agent1:" in shown
+    cluster.scontrol("update", f"NodeName={NODE}", "State=RESUME")
+    assert ended(cluster, newcomer)["JobState"] == "COMPLETED"
+
+
+def test_a_wait_is_bounded_and_the_evicted_job_is_not_rerun(cluster, agent):
+    write_node_files(cluster, max_wait_seconds=4)
+    wait(lambda: "has changed" in agent.log(), "the agent to read its settings")
+    lender, borrower = shortage(cluster, "evicted")
+    job = ended(cluster, borrower)
+    assert (job["JobState"], job["Restarts"], tag_state(job)) == ("FAILED", "0", TagState.EVICTED)
+    assert "jobfit: out of memory: evicted because node1 ran short" in log_of(cluster, borrower)
+    assert "finished" not in log_of(cluster, borrower)
+    go(cluster, "evicted-lender.550")
+    assert ended(cluster, lender)["JobState"] == "COMPLETED"
+
+
+def test_a_task_that_asked_to_be_requeued_is_booked_in_full_and_keeps_its_log(cluster, agent):
+    write_node_files(cluster, max_wait_seconds=4)
+    agent.stop()
+    agent.start()
+    lender, borrower = shortage(cluster, "again", "--requeue", "--array=7", "--output=again-%a.log")
+    wait(lambda: tag_state(cluster.job(borrower)) is TagState.RESCUED, "the job to be restored")
+    go(cluster, "again-lender.550")
+    job = ended(cluster, borrower)
+    assert (job["JobState"], job["Restarts"], job["MinMemoryNode"]) == ("COMPLETED", "1", "900M")
+    assert "jobfit: out of memory" in (cluster.work / "again-7.log").read_text()
+    assert (cluster.work / "again-7.log.rerun").read_text() == "started\nfinished\n"
+    assert ended(cluster, lender)["JobState"] == "COMPLETED"
+
+
+def test_a_restarted_agent_takes_over_a_waiting_job(cluster, agent):
+    lender, borrower = shortage(cluster, "restart")
+    agent.stop(signal.SIGKILL)
+    agent.start()
+    time.sleep(3)
+    assert not (cluster.work / "restart.700").exists()
+    go(cluster, "restart-lender.550")
+    assert [ended(cluster, job)["JobState"] for job in (lender, borrower)] == ["COMPLETED"] * 2
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_an_agent_that_does_not_come_back_leaves_no_job_frozen(cluster, agent, fault):
+    _, borrower = shortage(cluster, fault.name)
+    agent.send(fault)
+    assert ended(cluster, borrower)["JobState"] == "COMPLETED"
+    assert f"silent for {PATIENCE_SECONDS} s" in agent.log()
+    agent.stop(signal.SIGKILL)
+    agent.start()
+
+
+def test_a_job_that_starts_with_no_agent_still_sees_its_request(cluster, agent):
+    agent.stop()
+    assert agent.heartbeat().expiry_time == 0
+    (cluster.folder / f"agent/{NODE}.sock").unlink()
+    job_id = book(cluster, "srun --mem=800 printenv SLURM_MEM_PER_NODE")
+    assert ended(cluster, job_id)["JobState"] == "COMPLETED"
+    assert log_of(cluster, job_id) == "1000\n"
+
+
+def test_a_second_agent_is_refused(cluster, agent):
+    second = agent.run("run", check=False)
+    assert (second.returncode, second.stderr) == (
+        1,
+        f"jobfit-agent: an agent is already running for {NODE}\n",
+    )

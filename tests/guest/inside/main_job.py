@@ -1,0 +1,177 @@
+"""Runs in the guest. Only node1 has an agent: this site tries jobfit on one partition."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from jobfit.tag import TagState, find_tag
+from jobfit.units import MIB
+from testbed import guest
+from testbed.agent import PrivateAgent
+from testbed.daemon import PrivateDaemon
+from testbed.past import ASKED_MIB, OPTIONS, teach
+from testbed.slurm import PrivateSlurm, hog
+from testbed.slurm_conf import BOOKING_CONF, CGROUP_CONF_TEXT, CGROUPS_CONF, NODE
+from tests.support.booked_jobs import ended, go, grow, has_waited, is_closed, log_of, reached, tag_state, wait
+
+CASES = sorted(path.name for path in Path(__file__).with_name("cases").glob("*.sh"))
+FAMILIES = [*CASES, "side", "over", "beyond", "patient", "evicted"]
+CONF = (
+    *BOOKING_CONF,
+    *CGROUPS_CONF,
+    f"NodeName={NODE} NodeAddr=127.0.0.1 CPUs=16 RealMemory={ASKED_MIB}",
+    f"PartitionName=main Nodes={NODE} Default=YES",
+    "PartitionName=other Nodes=node2",
+)
+SETTINGS = {
+    "policy.mode": "enforce",
+    "plugin.deadline_milliseconds": 5000,
+    "daemon.accounting_seconds": 20,
+    "daemon.refit_seconds": 20,
+    "agent.max_wait_seconds": 45,
+}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    guest.prepare_cgroups()
+    cluster = PrivateSlurm(CONF, more_nodes={"node2": f"CPUs=16 RealMemory={ASKED_MIB}"})
+    cluster.write("cgroup.conf", CGROUP_CONF_TEXT)
+    cluster.jobfit = daemon = PrivateDaemon.beside(cluster, SETTINGS)
+    cluster.agent = agent = PrivateAgent(cluster)
+    teach(daemon, [("alice", name) for name in FAMILIES])
+    with cluster:
+        # The two slurmd share their files here, but only node1's reads the change.
+        agent.run("setup", "--apply")
+        cluster.restart("slurmd")
+        with agent.start(), daemon.start(wait=False):
+            wait(lambda: would_book(daemon), "the daemon to book", 600)
+            yield cluster
+
+
+@pytest.fixture(autouse=True)
+def logs(cluster):
+    start = len(cluster.agent.log())
+    yield
+    print(cluster.agent.log()[start:], cluster.jobfit.log()[-2000:])
+    cluster.cancel_all()
+
+
+def would_book(daemon):
+    status = daemon.wait_for(lambda _: True, "the daemon to answer") if daemon.socket.exists() else None
+    return status and status.ready and all(hold.rule == "no_agent" for hold in status.holds)
+
+
+def submit(cluster, name, script, *options):
+    return cluster.sbatch(*OPTIONS, f"--job-name={name}", *options, script=script, user="alice")
+
+
+def booked_mib(job):
+    return find_tag(job["AdminComment"]).held_unit_bytes // MIB
+
+
+def outcome(job):
+    return job["JobState"], job["Restarts"]
+
+
+def test_jobs_whose_requests_sum_to_twice_the_node_run_side_by_side(cluster):
+    jobs = [submit(cluster, "side", grow(f"side{number}", 80)) for number in (1, 2)]
+    for number in (1, 2):
+        reached(cluster, f"side{number}.80")
+    go(cluster, "side1.80", "side2.80")
+    assert [outcome(ended(cluster, job_id)) for job_id in jobs] == [("COMPLETED", "0")] * 2
+
+
+def test_a_job_goes_over_its_booking_and_completes_in_one_run(cluster):
+    job_id = submit(cluster, "over", f"{hog(900, 0)} && echo $SLURM_MEM_PER_NODE")
+    job = ended(cluster, job_id)
+    assert booked_mib(job) < 600
+    assert (*outcome(job), log_of(cluster, job_id)) == ("COMPLETED", "0", f"{ASKED_MIB}\n")
+
+
+def test_a_job_over_its_request_is_killed(cluster):
+    job = ended(cluster, submit(cluster, "beyond", f"exec {hog(ASKED_MIB + 100, 0)}"))
+    assert booked_mib(job) < 600
+    assert (*outcome(job), tag_state(job)) == ("OUT_OF_MEMORY", "0", TagState.CUT)
+
+
+def test_a_partition_with_no_agent_keeps_its_requests_and_slurms_own_limits(cluster):
+    job = ended(cluster, submit(cluster, "side", "true", "--partition=other"))
+    assert (job["MinMemoryNode"], job["JobState"]) == (f"{ASKED_MIB}M", "COMPLETED")
+    job = ended(cluster, cluster.sbatch("--mem=100", "-pother", script=f"exec {hog(300, 0)}", user="bob"))
+    assert job["JobState"] == "OUT_OF_MEMORY"
+
+
+def case_folder(cluster, name):
+    folder = cluster.work / name
+    shutil.copytree(Path(__file__).with_name("cases"), folder)
+    (folder / "inbox").mkdir()
+    for path in (folder / "inbox/item", folder / "task.input"):
+        path.touch()
+    cluster.run("chown", "-R", "alice", folder)
+    return folder
+
+
+def test_every_case_ends_as_it_does_with_jobfit_off(cluster):
+    def run(case, suffix, *options):
+        folder = case_folder(cluster, f"{case}-{suffix}")
+        argv = ("env", "-C", folder, "sbatch", "--parsable", *OPTIONS, "--output=log", *options, case)
+        return folder, cluster.run(*argv, user="alice").stdout.strip()
+
+    def result(folder, job_id):
+        job = ended(cluster, job_id)
+        files = {
+            str(path.relative_to(folder)).replace(f"_{job_id}", "_ID"): path.is_file() and path.read_text()
+            for path in folder.rglob("*")
+        }
+        # Slurm's own lines tell of the killed step in an order and number of their own.
+        files["log"] = re.sub(r"(?m)^(srun|slurmstepd|\[[\d:T.-]+\]).*\n", "", files["log"])
+        return *outcome(job), job["ExitCode"], files
+
+    booked = {}
+    for some in (CASES[:4], CASES[4:]):  # So that the node has memory to spare.
+        jobs = {case: run(case, "booked") for case in some}
+        booked |= {case: result(*job) for case, job in jobs.items()}
+        assert all(booked_mib(cluster.job(job_id)) < 600 for _, job_id in jobs.values())
+    jobs = {case: run(case, "off", "--comment=jobfit=off", "--partition=other") for case in CASES}
+    assert booked == {case: result(*job) for case, job in jobs.items()}
+    assert booked["skip.sh"][-1]["skip.result"] == "row1\nrow2\nrow3\n"
+    assert booked["called.sh"][-1]["log"] == f"told {ASKED_MIB} MiB\nstep done\n"
+    assert booked["moved.sh"][:3] == ("FAILED", "0", "3:0")
+
+
+def shortage(cluster, name):
+    """bob's job fills most of the node. Then alice's, booked low, wants more than is left."""
+    lender = cluster.sbatch("--mem=3400", script=grow(f"{name}-lender", 3200), user="bob")
+    reached(cluster, f"{name}-lender.3200")
+    borrower = submit(cluster, name, f"{hog(1500, 0)}; echo finished")
+    wait(lambda: has_waited(cluster, borrower), "the borrower to wait")
+    return lender, borrower
+
+
+def test_a_shortage_is_resolved_by_waiting(cluster):
+    lender, borrower = shortage(cluster, "patient")
+    wait(lambda: is_closed(cluster, NODE), "the node to close")
+    go(cluster, "patient-lender.3200")
+    assert [outcome(ended(cluster, job_id)) for job_id in (lender, borrower)] == [("COMPLETED", "0")] * 2
+    assert log_of(cluster, borrower) == "finished\n"
+    assert cluster.job(borrower)["TimeLimit"] > "01:00:00"
+    wait(lambda: not is_closed(cluster, NODE), "the node to open")
+
+
+def test_a_shortage_is_resolved_by_an_eviction_that_touches_no_other_job(cluster):
+    lender, borrower = shortage(cluster, "evicted")
+    job = ended(cluster, borrower)
+    assert (*outcome(job), tag_state(job)) == ("OUT_OF_MEMORY", "0", TagState.EVICTED)
+    assert "jobfit: out of memory: evicted" in log_of(cluster, borrower)
+    assert "finished" not in log_of(cluster, borrower)
+    go(cluster, "evicted-lender.3200")
+    assert (*outcome(ended(cluster, lender)), log_of(cluster, lender)) == ("COMPLETED", "0", "")
+
+    wait(lambda: "evicted" in cluster.jobfit.run("audit").stdout.lower(), "the daemon to hear of it")
+    next_try = submit(cluster, "evicted", "true")
+    assert ended(cluster, next_try)["MinMemoryNode"] == f"{ASKED_MIB}M"
+    explained = cluster.jobfit.run("explain", borrower).stdout.lower()
+    assert "evicted" in explained and "for memory" in explained

@@ -1,0 +1,17 @@
+"""The agent under cgroup v2, on a node whose memory can really run out. inside/node.py has the tests."""
+
+import pytest
+
+from tests.guest import booting
+
+pytestmark = booting.MARKS
+
+
+@pytest.fixture(scope="module")
+def complaints(request, tmp_path_factory):
+    return booting.boot("node.py", 1400, request, tmp_path_factory.mktemp("guest"))
+
+
+@pytest.mark.parametrize("name", booting.tests_in("node.py"))
+def test_in_the_guest(complaints, name):
+    assert not complaints[name], complaints[name]
