@@ -77,7 +77,7 @@ def sizing():
         for label, history in histories.items():
             jobs = play(list(runs_in(history.sort("submit_time", maintain_order=True))))
             cells.append(f"{label} {cell(score_memory([job for job in jobs if job.run.start_time > cut]))}")
-        print(f"{name}, waste won back at jobs cut too far:", "; ".join(cells))
+        print(f"{name}, waste won back at jobs over their booking:", "; ".join(cells))
 
 
 def main():

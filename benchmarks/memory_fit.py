@@ -1,8 +1,9 @@
-"""Goal: waste won back on five traces with the shipped settings, at no more than 1.25% cut too far.
+"""Goals: enforcing wins at least 0.9 of what fitting every job would on each trace, and over 55% of mason's
+waste, with at most 1.25% of jobs over their booking.
 
     python -m benchmarks.memory_fit [table] [budgets] [variants]
 
-Every cell is "waste won back at jobs cut too far", both in %.
+Every cell is "waste won back at jobs over their booking", both in %.
 """
 
 import random
@@ -11,7 +12,7 @@ import zlib
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.support.traces import WITH_MEMORY, read_trace
+from benchmarks.support.traces import SIZED_TRACES, read_trace
 from jobfit.engine.engine import Engine
 from jobfit.engine.training import train
 from jobfit.prediction.family import name_family
@@ -19,20 +20,19 @@ from jobfit.records.decision import Mode
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.replay.history import submit_time
 from jobfit.replay.peers import PEERS, peak_plus, rule_grants, spread
-from jobfit.replay.score import score_memory
+from jobfit.replay.score import enforced_grants, score_memory
 from jobfit.settings import Settings
 from jobfit.settings.engine import SizingSettings
 
-GOALS = dict(zip(WITH_MEMORY, (55, 47, 52, 62, 67), strict=True))
-MOST_TOO_FAR = 0.0125
+MIN_ENFORCED_SHARE = 0.9
+MIN_WON_ON_MASON = 0.55
+MAX_OVER_BOOKING = 0.0125
 PEER_RULES = [partial(peak_plus, margin=margin) for margin in (0, 0.05, 0.15, 0.3, 0.6, 1, 2, 4, 10, 30)]
 PEER_RULES += [partial(spread, width=width) for width in (1, 5, 15, 50, 150, 500)]
-# The boldest of them that keeps a budget of 0.1% on all four workflows. None does on mason.
-CAUTIOUS_RULE = partial(spread, width=150)
 
 
 def play(runs, budget=0.01, with_trees=True):
-    """The profile and runtime models have no part in a grant, so they are left untrained."""
+    """The profile and runtime models have no part in a booking, so they are left untrained."""
 
     def train_memory_only(retrain):
         return train(replace(retrain, profile=None, runtime=None)) if with_trees else None
@@ -42,21 +42,27 @@ def play(runs, budget=0.01, with_trees=True):
 
 
 def cell(score):
-    return f"{100 * (score.won_back_share or 0):.1f} at {100 * score.too_far_share:.2f}"
+    return f"{100 * (score.won_back_share or 0):.1f} at {100 * score.over_booking_share:.2f}"
 
 
 def table(name, runs):
     jobs = play(runs)
-    ours = score_memory(jobs)
-    peers = "; ".join(
-        f"{peer} {cell(score_memory(jobs, rule(jobs, Settings())))}" for peer, rule in PEERS.items()
-    )
-    is_met = 100 * ours.won_back_share >= GOALS[name] and ours.too_far_share <= MOST_TOO_FAR
+    fitted, enforced = score_memory(jobs), score_memory(jobs, enforced_grants(jobs))
+    share = enforced.won_gib_hours / fitted.won_gib_hours
+    is_met = share >= MIN_ENFORCED_SHARE and enforced.over_booking_share <= MAX_OVER_BOOKING
+    is_met &= name != "mason" or enforced.won_back_share > MIN_WON_ON_MASON
+    scores = {
+        "enforcing": enforced,
+        "all fitted": fitted,
+        "no trees": score_memory(play(runs, with_trees=False)),
+    }
+    scores |= {peer: score_memory(jobs, rule(jobs, Settings())) for peer, rule in PEERS.items()}
+    print(f"{name}: enforcing wins {share:.3f} of fitting every job; goals {'met' if is_met else 'MISSED'}")
+    for label, score in scores.items():
+        print(f"  {label}: {cell(score)}, overdraft {100 * score.overdraft_share:.2f}")
+    predicted = sum(job.risk or 0 for job in jobs if job.peak_bytes) / fitted.cut_jobs
     print(
-        f"{name}: {cell(ours)} (goal {GOALS[name]}: {'met' if is_met else 'MISSED'}); "
-        f"no trees {cell(score_memory(play(runs, with_trees=False)))}; {peers}; "
-        f"too far per cut {ours.too_far_share_of_cuts:.2%}, "
-        f"predicted {sum(job.risk or 0 for job in jobs if job.peak_bytes) / ours.cut_jobs:.2%}"
+        f"  over booking, of those booked: {fitted.over_booking_share_of_cuts:.2%}, predicted {predicted:.2%}"
     )
 
 
@@ -67,10 +73,9 @@ def budgets(name, runs):
         jobs = play(runs, budget)
         ours = score_memory(jobs)
         peers = peers or [score_memory(jobs, rule_grants(rule, jobs, Settings())) for rule in PEER_RULES]
-        within = [peer for peer in peers if peer.too_far_share <= max(budget, ours.too_far_share)]
+        within = [peer for peer in peers if peer.over_booking_share <= max(budget, ours.over_booking_share)]
         best = max(within, key=lambda peer: peer.won_back_share, default=None)
         print(f"{name}, budget {budget:.1%}: {cell(ours)}; best rule {cell(best) if best else 'none'}")
-    print(f"{name}, cautious rule: {cell(score_memory(jobs, rule_grants(CAUTIOUS_RULE, jobs, Settings())))}")
 
 
 def perturbed(runs, seed):
@@ -100,7 +105,7 @@ def variants(name, runs):
 def main():
     sys.stdout.reconfigure(line_buffering=True)
     parts = {part.__name__: part for part in (table, budgets, variants)}
-    traces = {name: read_trace(name) for name in WITH_MEMORY}
+    traces = {name: read_trace(name) for name in SIZED_TRACES}
     for wanted in sys.argv[1:] or parts:
         for name, runs in traces.items():
             parts[wanted](name, runs)

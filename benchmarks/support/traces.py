@@ -12,6 +12,7 @@ HISTORY = Path(
     os.environ.get("JOBFIT_SHARED", Path(__file__).resolve().parents[3] / "shared"), "data/history"
 )
 WITH_MEMORY = ("mason", "nextflow-rnaseq", "nextflow-mag", "nextflow-eager", "nextflow-iwd")
+SIZED_TRACES = (*WITH_MEMORY, "lanl-first-half")
 
 
 def read_trace(name):

@@ -141,6 +141,11 @@ def assumptions(
             "evicted job keeps its place in the queue and runs again, booked in full; it changes no other "
             "job's booking. A job with no known peak is booked in full, and uses all of that."
         )
+        if len({group.memory_bytes for group in capacity.cluster}) > 1:
+            found.append(
+                "On these nodes a booking stays above the size of any node that could not hold the request. "
+                "The waste won back does not allow for that, and is overstated."
+            )
         if capacity.unknown_memory_jobs:
             jobs = counted(capacity.unknown_memory_jobs, "job")
             found.append(f"For {jobs} with no memory request, memory is taken to go with the share of cores.")

@@ -51,7 +51,7 @@ def saving_section(gain: Gain, risk_budget: float, capacity: Capacity | None) ->
         "saving",
         "What enforcing would win back",
         lead,
-        Table(["", "GiB-hours", "Won back", "Jobs booked", "Over booking", "Overdraft"], rows, marked_row=0),
+        Table(["", "GiB-hours", "Won back", "Booked lower", "Over booking", "Overdraft"], rows, marked_row=0),
         [
             "The scheduler books what a job is likely to use, and the job may still use all that it asked "
             "for. Use above the booking is overdraft, and is counted against the saving. Such a job runs on "

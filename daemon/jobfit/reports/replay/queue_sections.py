@@ -54,10 +54,10 @@ def capacity_section(capacity: Capacity) -> Section:
         f"{g.nodes:,} x ({g.cpus} cores, {show_bytes(g.memory_bytes)})" for g in capacity.cluster
     )
     lead = (
-        f"{bottleneck(capacity)} {node_hours_verdict(capacity)} It would evict "
-        f"{counted(enforced.reruns, 'run')}, have {counted(enforced.memory_waits, 'other')} wait for memory, "
-        f"and close nodes to new jobs for {amount(enforced.closed_node_hours)} node-hours. With a queue that "
-        f"is always full, it would evict {risk(enforced.full_queue_evicted_share)} of runs. "
+        f"{bottleneck(capacity)} {node_hours_verdict(capacity)} Runs evicted: {enforced.reruns:,} "
+        f"({risk(enforced.full_queue_evicted_share)} if the queue were always full). Jobs that wait for "
+        f"memory and go on: {enforced.memory_waits:,}. Node-hours closed to new jobs: "
+        f"{amount(enforced.closed_node_hours)}. "
         f"Simulated: {counted(capacity.jobs, 'job')} on {nodes}."
     )
     if capacity.recorded_mean_wait_seconds is not None:
