@@ -10,6 +10,8 @@ from jobfit.cli.commands import audit, explain, report
 from jobfit.policy.tagging import tag_for
 from jobfit.records.change import Action, Change
 from jobfit.records.run import State
+from jobfit.reports.explanation import describe_change
+from jobfit.server.worker.recorder import Recorder
 from jobfit.store.audit import record_changes
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, add_decisions, claim_decisions
@@ -71,7 +73,17 @@ def test_report(ask):
     assert total["overdraft_gib_hours"] == 5 and total["won"]["memory_gib_hours"] < -5
 
 
-def test_a_rerun_by_the_first_release_is_not_taken_for_an_eviction(tmp_path):
-    rerun = Change(time=1, action=Action.RESCUE, job_id="7", decision_id="a" * 16, user="ada")
+@pytest.mark.parametrize("is_booking, action", [(True, Action.EVICT), (False, Action.RESCUE)])
+def test_a_rerun_by_the_first_release_is_not_taken_for_an_eviction(tmp_path, is_booking, action):
+    decision, audited = replace(Story().teach().submit(), is_booking=is_booking), []
+    tag = tag_for(decision).restored(TagState.RESCUED)
+    seen = Change(
+        time=1, action=Action.EVICT, job_id="7", decision_id=tag.decision_id, user="ada", tag_after=str(tag)
+    )
     with Store.open(str(tmp_path / "jobfit.db"), create=True) as store:
-        assert record_changes(store, "", [rerun, replace(rerun, action=Action.EVICT)]) == [rerun]
+        recorder = Recorder(store, "", audited.extend)
+        recorder.add_decision(decision)
+        recorder.add_change(seen)
+        recorder.write(is_last=True)
+    assert [change.action for change in audited] == [action]
+    assert "requeued as first requested" in describe_change(audited[0])

@@ -14,8 +14,6 @@ AUDIT = table("audit", *map(column, ("id", "cluster", *_FIELDS)))
 # These happen once to a job, but are noticed in the queue, in accounting and again after a restart.
 _ONCE = frozenset({Action.EVICT, Action.RESCUE, Action.RESCUE_MISSED, Action.RESCUE_LATE})
 _RERUNS = (Action.RESCUE, Action.RESCUE_LATE)
-# A job that release 0.1.0 reran bears the same tag as one that was evicted and requeued.
-_ALIKE = {Action.RESCUE: _RERUNS, Action.EVICT: (Action.EVICT, *_RERUNS)}
 
 
 def record_changes(store: Store, cluster: str, changes: list[Change]) -> list[Change]:
@@ -25,7 +23,7 @@ def record_changes(store: Store, cluster: str, changes: list[Change]) -> list[Ch
 
 
 def add_change(connection: Connection, cluster: str, change: Change) -> bool:
-    alike = _ALIKE.get(change.action, (change.action,))
+    alike = _RERUNS if change.action is Action.RESCUE else (change.action,)
     if change.action in _ONCE and _is_logged(connection, change.decision_id, change.job_id, alike):
         return False
     if change.action is Action.MEMORY_WAIT:

@@ -14,7 +14,7 @@ from jobfit.records.run import Run, State
 from jobfit.store.audit import add_change, was_evicted, was_rescued
 from jobfit.store.database import Store
 from jobfit.store.lists import is_one_of
-from jobfit.tag import TagState
+from jobfit.tag import TagState, find_tag
 
 DECISIONS = table(
     "decisions", *map(column, ("id", "cluster", "decision_id", "time", "user", "job_id", "arm", "body"))
@@ -126,6 +126,16 @@ def recover_tags(store: Store, clusters: Collection[str], runs: list[Run]) -> No
         ):
             tag = replace(tag, state=TagState.EVICTED)
         run.tag = str(tag)
+
+
+def corrected_action(store: Store, change: Change) -> Change:
+    """A job that release 0.1.0 cut and reran bears the same tag as one that was evicted and requeued."""
+    tag = find_tag(change.tag_after)
+    if change.action is Action.EVICT and tag and tag.state is TagState.RESCUED:
+        decisions = decisions_of(store, change.decision_id)
+        if decisions and not decisions[-1].is_booking:
+            return replace(change, action=Action.RESCUE)
+    return change
 
 
 def _decisions(store: Store, *conditions: ColumnElement[bool]) -> list[tuple[str, Decision]]:

@@ -70,9 +70,11 @@ class Recorder:
             if claims:
                 self._on_audited(decisions.claim_decisions(store, cluster, claims))
                 del unwritten.claims[: len(claims)]
-            _drain(
-                unwritten.changes, lambda batch: self._on_audited(audit.record_changes(store, cluster, batch))
-            )
+            _drain(unwritten.changes, self._write_changes)
+
+    def _write_changes(self, batch: list[Change]) -> None:
+        changes = [decisions.corrected_action(self._store, change) for change in batch]
+        self._on_audited(audit.record_changes(self._store, self._cluster, changes))
 
 
 def _drain(pending: list[Item], write: Callable[[list[Item]], None]) -> None:
