@@ -175,6 +175,7 @@ def test_slurm_is_set_up_beside_the_sites_own_hooks_and_then_removed(cluster, tm
         with pytest.raises(JobfitError, match="an agent still runs on node1"):
             setup("slurm", "--remove", "--apply")
         agent.stop()
+        assert "set up on node1 and not removed" in setup("slurm", "--remove")["notes"][0]
         jobfit("setup", "node", "--node", "node1", "--remove", "--apply")
         assert agent.heartbeat() is None
 
@@ -212,6 +213,20 @@ def test_jobs_run_on_hosts_that_have_no_copy_yet_and_removal_leaves_a_plain_site
     # Until Slurm has read that, it goes on needing the files.
     assert output_of_job(cluster, "srun echo ran")[1] == "ran\n"
     assert not is_empty(setup("slurm", "--files-copied"))
+
+
+@pytest.mark.usefixtures("has_unit")
+def test_the_task_prolog_that_is_chained_is_the_one_that_slurm_conf_has_now(cluster, monkeypatch):
+    enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
+    for conf, chained in ((["TaskProlog=/on/the/nodes"], "/on/the/nodes"), ([], "")):
+        cluster.configure(conf)
+        setup("slurm", "--daemon-user", "fitter", "--apply")
+        assert load_settings().plugin.site_task_prolog == chained
+
+    shutil.copy(cluster.folder / "jobfit/task-prolog", cluster.folder / "copy-of-ours")
+    cluster.configure(["TaskProlog={folder}/copy-of-ours"])
+    setup("slurm", "--files-copied", "--apply")
+    assert load_settings().plugin.site_task_prolog == ""
 
 
 @pytest.mark.usefixtures("has_unit")

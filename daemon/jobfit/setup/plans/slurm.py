@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jobfit.errors import JobfitError
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.hooks import find_old_epilog, setting_in
+from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, setting_in
 from jobfit.schedulers.slurm.limits import show_rows
 from jobfit.setup import lua_edit
 from jobfit.setup.checks.accounting import tag_field_check
@@ -176,14 +176,14 @@ def _hook_into_slurm(
 
 def _chain_task_prolog(config: OwnConfig, conf: SlurmConf, ours: Path) -> None:
     named = conf.value("TaskProlog")
-    if named == str(ours):
-        # jobfit.toml may have been purged, or may be a backup controller's own.
-        if "site_task_prolog" not in config.settings.plugin.model_fields_set:
-            config.set({"plugin.site_task_prolog": setting_in(read_text(ours) or "", "site_prolog")})
-    elif named:
-        if not named.startswith("/"):
-            raise JobfitError(f"TaskProlog is {named}; give its whole path on the nodes in slurm.conf")
+    if named and not named.startswith("/"):
+        raise JobfitError(f"TaskProlog is {named}; give its whole path on the nodes in slurm.conf")
+    script = (read_text(Path(named)) if named else None) or ""
+    if named != str(ours) and not is_our_task_prolog(script):
         config.set({"plugin.site_task_prolog": named})
+    elif "site_task_prolog" not in config.settings.plugin.model_fields_set:
+        # jobfit.toml may have been purged, or may be a backup controller's own.
+        config.set({"plugin.site_task_prolog": setting_in(script, "site_prolog")})
 
 
 def _load_our_file(plan: Plan, hook: LuaHook, conf: SlurmConf, running: Configuration) -> bool:

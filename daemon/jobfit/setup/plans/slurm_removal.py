@@ -22,8 +22,8 @@ def plan_removal(config: OwnConfig) -> Plan:
     """Our files stay: until each host has read slurm.conf again, its jobs would fail without them."""
     running, conf = read_cluster(config.settings.slurm)
     _refuse_while_cut(config.settings.slurm, "booked below their request")
-    _refuse_while_agents_run(config.settings.slurm)
     folder, plan = running.folder, Plan()
+    _see_that_agents_are_gone(plan, config.settings.slurm)
 
     take_out_old_epilog(plan, config, conf)
     if named := conf.value("TaskProlog"):
@@ -87,10 +87,12 @@ def _refuse_while_cut(settings: SlurmSettings, how: str) -> None:
         )
 
 
-def _refuse_while_agents_run(settings: SlurmSettings) -> None:
+def _see_that_agents_are_gone(plan: Plan, settings: SlurmSettings) -> None:
     """On their nodes Slurm's own limit is lifted, and it takes the TaskProlog to set one in time."""
-    if nodes := [agent.node for agent in read_agents(settings) if agent.status == "live"]:
-        raise JobfitError(
-            f"an agent still runs on {listed(nodes, _MAX_NAMES)}; first run "
-            "`jobfit-agent remove --apply` there, which puts Slurm's own limits back"
-        )
+    step = "run `jobfit-agent remove --apply` there, which puts Slurm's own limits back"
+    agents = [agent for agent in read_agents(settings) if agent.heartbeat]
+    if nodes := [agent.node for agent in agents if agent.status == "live"]:
+        raise JobfitError(f"an agent still runs on {listed(nodes, _MAX_NAMES)}; first {step}")
+    # A node that is down for good must not stand in the way.
+    if nodes := [agent.node for agent in agents]:
+        plan.notes.append(f"An agent was set up on {listed(nodes, _MAX_NAMES)} and not removed: {step}.")
