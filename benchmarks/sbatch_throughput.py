@@ -27,9 +27,13 @@ SCRIPT = (
     "#!/bin/bash\n#SBATCH --mail-type=NONE\n" + "module load gcc openmpi; ./solve --input data/part.h5\n" * 20
 )
 EMPTY_RULES = "function slurm_job_submit() return 0 end\nfunction slurm_job_modify() return 0 end\n"
+EMPTY_FILTER = "".join(
+    f"function slurm_cli_{name}() return 0 end\n" for name in ("setup_defaults", "pre_submit", "post_submit")
+)
 GOALS = {
     "no plugin": None,
     "an empty Lua script": None,
+    "and a cli_filter": None,
     "daemon answering": 0.80,
     "daemon stopped": 0.95,
     "daemon dead": 0.95,
@@ -41,10 +45,13 @@ def start(case, stack):
     conf = [] if case == "no plugin" else ["JobSubmitPlugins=lua"]
     if case.startswith("daemon"):
         conf = BOOKING_CONF
+    elif case == "and a cli_filter":
+        conf.append("CliFilterPlugins=lua")
     cluster = PrivateSlurm(conf)
     cluster.write("job.sh", SCRIPT)
     if not case.startswith("daemon"):
         cluster.write("job_submit.lua", EMPTY_RULES)
+        cluster.write("cli_filter.lua", EMPTY_FILTER)
         return stack.enter_context(cluster)
     daemon = PrivateDaemon.beside(cluster, {"policy.mode": "enforce"})
     stack.enter_context(cluster)
