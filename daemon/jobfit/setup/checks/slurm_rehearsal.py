@@ -114,12 +114,14 @@ def _watch(job_id: str, settings: SlurmSettings, deadline: float, tell: Callable
 
 
 def _judge(job: QueuedJob, settings: SlurmSettings) -> Check:
-    argv = ["squeue", "--noheader", "--states=all", f"--jobs={job.job_id}", "--Format=exit_code: ,NodeList:"]
-    wait_status, _, node = run_command(argv, settings).strip().partition(" ")
+    argv = ["squeue", "--noheader", "--states=all", f"--jobs={job.job_id}", "--Format=exit_code:|,NodeList:"]
+    exit_code, _, node = run_command(argv, settings).strip().partition("|")
     subject = f"job {job.job_id} on {node or 'no node'}"
     if job.memory != _TAG.held:
         return _fault(f"{subject} had its memory changed, so it shows nothing", "Rehearse again.")
-    exit_status = int(wait_status) >> 8
+    # Newer releases print STATUS:SIGNAL, and older ones the number that wait() gives.
+    status_text, colon, _ = exit_code.partition(":")
+    exit_status = int(status_text) if colon else int(status_text or 0) >> 8
     if job.state is not State.COMPLETED and exit_status != _LOW_ULIMIT:
         finding, mend = _FINDINGS.get(exit_status, (f"ended {job.state}", _AGENT_MEND))
         return _fault(f"{subject} {finding}", mend)
