@@ -204,7 +204,7 @@ def test_a_refit_of_a_job_that_has_started_changes_nothing(cluster, fitter):
     array = cluster.sbatch("--mem=4000", "--array=1-2%1", script="sleep 600", user="alice")
     cluster.wait_for(f"{array}_1", "RUNNING")
     update = ["scontrol", "update", f"JobId={array}", "MinMemoryNode=500", f"AdminComment={CUT}"]
-    assert f"{array}_1" in cluster.run(*update, check=False).stderr
+    assert f"{array}_1" in cluster.run(*update, check=False).stderr.replace("[", "")  # 26.05 prints 7_[1].
     running, waiting = cluster.job(f"{array}_1"), cluster.job(f"{array}_2")
     assert (running["MinMemoryNode"], running["AdminComment"]) == ("4000M", tag("n4000:4000:t0:kept"))
     assert (waiting["MinMemoryNode"], waiting["AdminComment"]) == ("500M", CUT)

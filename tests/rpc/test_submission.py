@@ -75,6 +75,12 @@ def test_one_word_opts_out(word):
     assert request(**word).traits == {Trait.OPTED_OUT}
 
 
+def test_a_word_that_means_nothing_hides_no_opt_out():
+    assert request(comment=b"jobfit=retry", user_choice=b"off").traits == {Trait.OPTED_OUT}
+    assert request(script=b"#jobfit retry\n#jobfit off\n").traits == {Trait.OPTED_OUT}
+    assert request(user_choice=b"retry").traits == set()
+
+
 def test_arrays_and_long_scripts():
     job = request(array=b"1-99:2%5", script=b"true", script_size_bytes=4_000_000)
     assert (job.array_tasks, job.array_throttle, job.traits) == (50, 5, set())

@@ -140,7 +140,7 @@ def test_heartbeats_are_read_beside_any_other_text(cluster, scheduler):
         ("small", str(replace(dead, state="hard_limit")), "faulty"),
     ]
     # Only the Comment is the agent's.
-    cluster.scontrol("update", "NodeName=small", "State=DOWN", f"Reason=Comment={live} {live}")
+    cluster.scontrol("update", "NodeName=small", "State=DRAIN", f"Reason=Comment={live} {live}")
     try:
         assert [agent.status for agent in read_agents(SlurmSettings())] == ["none", "none"]
         for node, comment, status in cases:

@@ -61,9 +61,9 @@ def test_an_exempt_job_keeps_its_grant_and_names_the_rule(daemon):
     assert "opted_out" in answer["rules"]
 
 
-def test_with_too_little_history_the_job_is_left_alone_and_we_say_so(daemon):
+def test_with_too_little_history_the_job_is_left_alone_in_silence(daemon):
     reply = fit(daemon, user=b"newcomer", name=b"first")
-    assert "too little history" in reply.message
+    assert reply.message == ""
     assert find_tag(reply.tag).held_unit_bytes == ASKED_MIB * MIB
 
 

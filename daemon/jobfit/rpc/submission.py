@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from jobfit.formats.modules.batch_script import MOST_MODULES, script_modules
 from jobfit.formats.slurm.values import parse_array
-from jobfit.formats.user_word import OPT_OUT_WORDS, word_in_comment
+from jobfit.formats.user_word import LASTING_WORDS, OPT_OUT_WORDS, word_in_comment
 from jobfit.policy.traits import script_digest, text_traits
 from jobfit.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.records.site import Partition, Site
@@ -34,11 +34,14 @@ _TRAIT_OF_FLAG = {
 
 
 def user_word(message: FitRequest) -> str:
-    """What the user said to us, in the comment, else the script, else $JOBFIT."""
-    if message.comment and (word := word_in_comment(message.comment.decode(errors="replace"))):
-        return word
-    match = _WORD_IN_SCRIPT.search(message.script)
-    return _text(match[1] if match else message.user_choice).strip().lower()
+    """What the user said in the comment, else the script, else $JOBFIT. Unknown words say nothing."""
+    in_script = [_text(word).lower() for word in _WORD_IN_SCRIPT.findall(message.script)]
+    words = (
+        word_in_comment(message.comment.decode(errors="replace")) if message.comment else None,
+        *sorted(in_script, key=lambda word: word not in OPT_OUT_WORDS),
+        _text(message.user_choice).strip().lower(),
+    )
+    return next((word for word in words if word in OPT_OUT_WORDS or word in LASTING_WORDS), "")
 
 
 def to_request(

@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 # An update is judged against limits no older than this.
 _SITE_SECONDS = 60
 _LARGEST_BATCH = 100
+_REFUSED_BY_HOOK = "the modify hook refused, as for a job that has started or changed (see slurmctld's log)"
 
 
 class Slurm:
@@ -121,4 +122,5 @@ class Slurm:
                 _log.warning("%s; changing jobs with scontrol", error)
         rest = [edit for edit in edits if edit not in results]
         results.update(zip(rest, scontrol.send_edits(rest, self._settings), strict=True))
-        return [results[edit] for edit in edits]
+        found = (results[edit] for edit in edits)
+        return [result and result.replace("Unspecified error", _REFUSED_BY_HOOK) for result in found]
