@@ -68,6 +68,11 @@ def test_a_waiting_job_goes_on_when_memory_is_free():
     assert planned.allowances["a"] > 8000
 
 
+def test_an_allowance_is_never_more_than_the_node_has():
+    planned = plan(OWNER, job("a", 3000, 9000, 0))
+    assert OWNER.used_bytes + planned.allowances["a"] <= NODE
+
+
 def test_a_closed_node_does_not_open_at_the_mark_where_it_closed():
     jobs = (job("owner", 6500, 6500, 5800), job("a", 2900, 9000, 3000))
     assert [plan(*jobs, was_closed=was).is_closed for was in (False, True)] == [False, True]

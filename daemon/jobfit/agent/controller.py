@@ -30,6 +30,7 @@ _FIELDS = (
 _FIELD_KEYS = {"admin_comment": "AdminComment", "comment": "Comment"}
 # Each of these would filter or reshape what a command prints.
 _PREFERENCES = ("SQUEUE_", "SCONTROL_", "SINFO_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML")
+_LIMITS_BY_REAL_MEMORY_RELEASE = (23, 2)  # Before, slurmd went by the memory that it found.
 _SWAP_WITHOUT_RAM_RELEASE = (23, 2, 6)
 
 
@@ -37,7 +38,7 @@ _SWAP_WITHOUT_RAM_RELEASE = (23, 2, 6)
 class NodeFacts:
     """What the controller knows of this node. Until it has answered, the kernel's memory stands in."""
 
-    real_bytes: int
+    real_bytes: int  # What cgroup.conf's percentages are of.
     scheduled_bytes: int
     swap_counts_ram: bool  # Older releases write RAM and swap together into memory.swap.max.
     cluster_nodes: int = 1000
@@ -106,7 +107,7 @@ class Controller:
         try:
             real_bytes, scheduled_bytes = map(int, self._sizes_path.read_text().split())
         except (OSError, ValueError):
-            real_bytes = scheduled_bytes = node_memory()[0]
+            real_bytes = scheduled_bytes = node_memory()[0] // MIB * MIB
         self.facts = NodeFacts(real_bytes, scheduled_bytes, self.release < _SWAP_WITHOUT_RAM_RELEASE)
         self._node = config.node
         self._tag_field = config.tag_field
@@ -162,8 +163,10 @@ class Controller:
         sizes = dict(reversed(re.findall(r" (RealMemory|MemSpecLimit)=(\d+)", shown.partition("Reason=")[0])))
         if "RealMemory" not in sizes:
             raise AgentError(f"Slurm has no node {self._node}; name this one with --node")
-        self.facts.real_bytes = int(sizes["RealMemory"]) * MIB
-        self.facts.scheduled_bytes = self.facts.real_bytes - int(sizes.get("MemSpecLimit", 0)) * MIB
+        real_bytes = int(sizes["RealMemory"]) * MIB
+        self.facts.scheduled_bytes = real_bytes - int(sizes.get("MemSpecLimit", 0)) * MIB
+        if self.release >= _LIMITS_BY_REAL_MEMORY_RELEASE:
+            self.facts.real_bytes = real_bytes
         with contextlib.suppress(OSError):
             self._sizes_path.write_text(f"{self.facts.real_bytes} {self.facts.scheduled_bytes}")
         found = re.search(r"^ +Comment=(.*)", shown, re.MULTILINE)

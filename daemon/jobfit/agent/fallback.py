@@ -28,7 +28,11 @@ class Pulse:
         self.beat()
 
     def beat(self) -> None:
-        os.pwrite(self._descriptor, f"{self._token} {time.monotonic():20.3f}".encode(), 0)
+        self._time = time.monotonic()
+        os.pwrite(self._descriptor, f"{self._token} {self._time:20.3f}".encode(), 0)
+
+    def silent_seconds(self) -> float:
+        return time.monotonic() - self._time
 
     def dismiss(self) -> None:
         self._path.unlink(missing_ok=True)

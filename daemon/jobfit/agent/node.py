@@ -6,7 +6,7 @@ import logging
 import random
 import re
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
 
 from jobfit.agent import tasks
@@ -46,11 +46,14 @@ class Node:
         self.jobs = self.files.load()
         self.oom_scores: dict[str, int] = {}  # Where the guard has set another than the resting one.
         self.write_failed = False
+        self._plan_now: Callable[[], None] = lambda: None
         self._lookups: dict[str, tuple[float, asyncio.Task[None]]] = {}  # With the time at which each is due.
         self._rechecks: dict[str, asyncio.Task[None]] = {}
         self._background: set[asyncio.Task[None]] = set()
 
-    def start(self) -> None:
+    def start(self, plan_now: Callable[[], None]) -> None:
+        """`plan_now` gives every job its allowance, before a new one may go over its booking."""
+        self._plan_now = plan_now
         if isinstance(self.enforcer, Cgroups):
             watches = self.enforcer.watches
             asyncio.get_running_loop().add_reader(watches.descriptor, lambda: self._written(watches.read()))
@@ -173,6 +176,7 @@ class Node:
             trust.cancel()
 
     def _trust(self, job: Job) -> None:
+        self._plan_now()
         job.unconfirmed_bytes = None
         self.apply(job)
 
@@ -188,7 +192,12 @@ class Node:
             # Slurm writes no limit below MinRAMSpace, which then hides the allocation.
             if rules is None or 0 < record.node_bytes < job.booked_bytes <= rules.min_ram_bytes:
                 job.booked_bytes = record.node_bytes or self.controller.facts.scheduled_bytes
-        job.booking, job.is_confirmed, job.unconfirmed_bytes = booking, True, None
+        job.booking, job.is_confirmed = booking, True
+        if any(each.booking for each in self.jobs.values()):
+            self._plan_now()
+        if self.jobs.get(job.name) is not job:
+            return
+        job.unconfirmed_bytes = None
         self.files.save(job)
         self.apply(job)
         self.adjust_processes(job)

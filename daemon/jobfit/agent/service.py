@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import logging
+import math
 import os
 import random
 import signal
@@ -16,7 +17,7 @@ from jobfit.agent.cgroups import Cgroups
 from jobfit.agent.config import NodeConfig, load_config
 from jobfit.agent.controller import CLOSED_SECONDS
 from jobfit.agent.errors import AgentError
-from jobfit.agent.fallback import Pulse
+from jobfit.agent.fallback import PATIENCE_SECONDS, Pulse
 from jobfit.agent.guard import Guard
 from jobfit.agent.node import Node
 from jobfit.agent.prolog import PrologServer
@@ -43,7 +44,6 @@ def run(node_name: str) -> None:
     pulse = Pulse(config)
     pulse.start_fallback(lock)
     if asyncio.run(_Service(config, pulse).serve()):
-        log.info("the configuration has changed; starting again")
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
@@ -57,6 +57,8 @@ class _Service:
         self._stop = asyncio.Event()
         self._news = asyncio.Event()
         self._closing = asyncio.Event()
+        self._looked = asyncio.Event()
+        self._next_look_time = 0.0
         self._is_outdated = False
 
     async def serve(self) -> bool:
@@ -64,7 +66,7 @@ class _Service:
         node, loop = self._node, asyncio.get_running_loop()
         for signal_number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(signal_number, self._stop.set)
-        node.start()
+        node.start(self._look_now)
         await PrologServer(node).start()
         _tell_systemd("READY=1")
         # A fault in any of these ends the agent, and systemd starts it again.
@@ -83,17 +85,30 @@ class _Service:
         return self._is_outdated
 
     async def _look(self) -> None:
-        guard = self._guard
         while True:
-            was_closed, was_waiting = guard.is_closed, guard.waiting_jobs
-            seconds = guard.look()
-            if guard.is_closed != was_closed:
-                self._closing.set()
-            if bool(guard.waiting_jobs) != bool(was_waiting):
-                self._news.set()
-            self._pulse.beat()
-            _tell_systemd("WATCHDOG=1")
-            await asyncio.sleep(seconds)
+            self._look_now()
+            self._looked.clear()
+            # A look that a new job has caused may call for the next one sooner.
+            while (seconds := self._next_look_time - time.monotonic()) > 0:
+                await _wait(self._looked, seconds)
+                self._looked.clear()
+
+    def _look_now(self) -> None:
+        guard = self._guard
+        if self._pulse.silent_seconds() >= PATIENCE_SECONDS:
+            # We hung, and the fallback has freed the jobs. What it wrote of them is read at the start.
+            self._is_outdated, self._next_look_time = True, math.inf
+            self._stop.set()
+            return
+        was_closed, was_waiting = guard.is_closed, guard.waiting_jobs
+        self._next_look_time = guard.look() + time.monotonic()
+        if guard.is_closed != was_closed:
+            self._closing.set()
+        if bool(guard.waiting_jobs) != bool(was_waiting):
+            self._news.set()
+        self._looked.set()
+        self._pulse.beat()
+        _tell_systemd("WATCHDOG=1")
 
     async def _open_and_close(self) -> None:
         controller, mark = self._node.controller, self._config.path("closed")
@@ -123,6 +138,7 @@ class _Service:
             seconds = period * random.uniform(0.9, 1.0)
             try:
                 if load_config(self._config.node) != self._config:
+                    log.info("the configuration has changed; starting again")
                     self._is_outdated = True
                     return self._stop.set()
                 self._note_state(await self._read_state())

@@ -91,7 +91,8 @@ def _lend(plan: NodePlan, jobs: Sequence[JobMemory], capacity: int, free: int) -
             plan.allowances[job.key] = held
             continue
         # A job keeps a little room for its page cache, but cannot creep up by it.
-        allowance = max(held + loan, min(job.allowance_bytes or job.limit_bytes, held + min_loan))
+        kept = min(job.allowance_bytes or job.limit_bytes, held + min_loan)
+        allowance = max(job.used_bytes + loan, held, kept)
         if allowance < job.limit_bytes:
             plan.allowances[job.key] = allowance
 

@@ -12,11 +12,11 @@ import time
 PAM_RHOST = 4
 
 folder, user, *command = sys.argv[1:]
-pam = ctypes.CDLL("libpam.so.0")
+pam = ctypes.CDLL("libpam.so.0", ctypes.RTLD_GLOBAL)
 handle, conversation = ctypes.c_void_p(), (ctypes.c_void_p * 2)()
 assert pam.pam_start_confdir(b"sshd", user.encode(), conversation, folder.encode(), ctypes.byref(handle)) == 0
 pam.pam_set_item(handle, PAM_RHOST, b"127.0.0.1")
 assert pam.pam_acct_mgmt(handle, 0) == 0
 time.sleep(1)  # sshd has a session to open, and a client to hear from.
 os.setuid(pwd.getpwnam(user).pw_uid)
-os.execvp(command[0], command)
+os.execv(command[0], command)

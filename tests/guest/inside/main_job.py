@@ -1,4 +1,4 @@
-"""Runs in the guest. Only node1 has an agent: this site tries jobfit on one partition."""
+"""Runs in the guest. The site tries jobfit on two partitions, and node2 has no agent."""
 
 import re
 import shutil
@@ -17,13 +17,16 @@ from testbed.slurm_conf import BOOKING_CONF, CGROUP_CONF_TEXT, CGROUPS_CONF, NOD
 from tests.support.booked_jobs import ended, go, grow, has_waited, is_closed, log_of, reached, tag_state, wait
 
 CASES = sorted(path.name for path in Path(__file__).with_name("cases").glob("*.sh"))
-FAMILIES = [*CASES, "side", "over", "beyond", "patient", "evicted"]
+# Filling memory is slow under emulation, so what must fill a node or a request has a small one.
+SMALL_MIB = 1000
+SMALL = (f"--mem={SMALL_MIB}", "--partition=small")
 CONF = (
     *BOOKING_CONF,
     *CGROUPS_CONF,
     f"NodeName={NODE} NodeAddr=127.0.0.1 CPUs=16 RealMemory={ASKED_MIB}",
     f"PartitionName=main Nodes={NODE} Default=YES",
     "PartitionName=other Nodes=node2",
+    "PartitionName=small Nodes=node3",
 )
 SETTINGS = {
     "policy.mode": "enforce",
@@ -37,25 +40,30 @@ SETTINGS = {
 @pytest.fixture(scope="module")
 def cluster():
     guest.prepare_cgroups()
-    cluster = PrivateSlurm(CONF, more_nodes={"node2": f"CPUs=16 RealMemory={ASKED_MIB}"})
+    sizes = {"node2": ASKED_MIB, "node3": SMALL_MIB}
+    cluster = PrivateSlurm(
+        CONF, more_nodes={node: f"CPUs=16 RealMemory={mib}" for node, mib in sizes.items()}
+    )
     cluster.write("cgroup.conf", CGROUP_CONF_TEXT)
     cluster.jobfit = daemon = PrivateDaemon.beside(cluster, SETTINGS)
-    cluster.agent = agent = PrivateAgent(cluster)
-    teach(daemon, [("alice", name) for name in FAMILIES])
+    cluster.agents = agents = [PrivateAgent(cluster, node) for node in (NODE, "node3")]
+    teach(daemon, [("alice", name) for name in (*CASES, "side", "over")])
+    small = [("alice", name) for name in ("beyond", "patient", "evicted")]
+    teach(daemon, small, first_id=2_000_000, asked_mib=SMALL_MIB)
     with cluster:
-        # The two slurmd share their files here, but only node1's reads the change.
-        agent.run("setup", "--apply")
-        cluster.restart("slurmd")
-        with agent.start(), daemon.start(wait=False):
+        # The nodes share their files here, but node2's slurmd never reads the change.
+        agents[0].run("setup", "--apply")
+        for slurmd in ("slurmd", "slurmd-node3"):
+            cluster.restart(slurmd)
+        with agents[0].start(), agents[1].start(), daemon.start(wait=False):
             wait(lambda: would_book(daemon), "the daemon to book", 600)
             yield cluster
 
 
 @pytest.fixture(autouse=True)
 def logs(cluster):
-    start = len(cluster.agent.log())
     yield
-    print(cluster.agent.log()[start:], cluster.jobfit.log()[-2000:])
+    print(*(agent.log()[-2000:] for agent in cluster.agents), cluster.jobfit.log()[-2000:])
     cluster.cancel_all()
 
 
@@ -92,7 +100,7 @@ def test_a_job_goes_over_its_booking_and_completes_in_one_run(cluster):
 
 
 def test_a_job_over_its_request_is_killed(cluster):
-    job = ended(cluster, submit(cluster, "beyond", f"exec {hog(ASKED_MIB + 100, 0)}"))
+    job = ended(cluster, submit(cluster, "beyond", f"exec {hog(SMALL_MIB + 100, 0)}", *SMALL))
     assert booked_mib(job) < 600
     assert (*outcome(job), tag_state(job)) == ("OUT_OF_MEMORY", "0", TagState.CUT)
 
@@ -144,21 +152,21 @@ def test_every_case_ends_as_it_does_with_jobfit_off(cluster):
 
 def shortage(cluster, name):
     """bob's job fills most of the node. Then alice's, booked low, wants more than is left."""
-    lender = cluster.sbatch("--mem=3400", script=grow(f"{name}-lender", 3200), user="bob")
-    reached(cluster, f"{name}-lender.3200")
-    borrower = submit(cluster, name, f"{hog(1500, 0)}; echo finished")
+    lender = cluster.sbatch("--mem=650", "-psmall", script=grow(f"{name}-lender", 600), user="bob")
+    reached(cluster, f"{name}-lender.600")
+    borrower = submit(cluster, name, f"{hog(700, 0)}; echo finished", *SMALL)
     wait(lambda: has_waited(cluster, borrower), "the borrower to wait")
     return lender, borrower
 
 
 def test_a_shortage_is_resolved_by_waiting(cluster):
     lender, borrower = shortage(cluster, "patient")
-    wait(lambda: is_closed(cluster, NODE), "the node to close")
-    go(cluster, "patient-lender.3200")
+    wait(lambda: is_closed(cluster, "node3"), "the node to close")
+    go(cluster, "patient-lender.600")
     assert [outcome(ended(cluster, job_id)) for job_id in (lender, borrower)] == [("COMPLETED", "0")] * 2
     assert log_of(cluster, borrower) == "finished\n"
     assert cluster.job(borrower)["TimeLimit"] > "01:00:00"
-    wait(lambda: not is_closed(cluster, NODE), "the node to open")
+    wait(lambda: not is_closed(cluster, "node3"), "the node to open")
 
 
 def test_a_shortage_is_resolved_by_an_eviction_that_touches_no_other_job(cluster):
@@ -167,11 +175,11 @@ def test_a_shortage_is_resolved_by_an_eviction_that_touches_no_other_job(cluster
     assert (*outcome(job), tag_state(job)) == ("OUT_OF_MEMORY", "0", TagState.EVICTED)
     assert "jobfit: out of memory: evicted" in log_of(cluster, borrower)
     assert "finished" not in log_of(cluster, borrower)
-    go(cluster, "evicted-lender.3200")
+    go(cluster, "evicted-lender.600")
     assert (*outcome(ended(cluster, lender)), log_of(cluster, lender)) == ("COMPLETED", "0", "")
 
     wait(lambda: "evicted" in cluster.jobfit.run("audit").stdout.lower(), "the daemon to hear of it")
-    next_try = submit(cluster, "evicted", "true")
-    assert ended(cluster, next_try)["MinMemoryNode"] == f"{ASKED_MIB}M"
+    next_try = submit(cluster, "evicted", "true", *SMALL)
+    assert ended(cluster, next_try)["MinMemoryNode"] == f"{SMALL_MIB}M"
     explained = cluster.jobfit.run("explain", borrower).stdout.lower()
     assert "evicted" in explained and "for memory" in explained

@@ -82,7 +82,6 @@ def agent(cluster):
     starts = [len(agent.log()) for agent in cluster.agents]
     yield cluster.agents[0]
     print(*(agent.log()[start:] for agent, start in zip(cluster.agents, starts, strict=True)))
-    print(cluster.log("slurmstepd")[-2000:])
     cluster.cancel_all()
 
 
@@ -134,8 +133,9 @@ def test_a_forged_request_gets_no_memory(cluster, agent):
 
 
 def test_a_session_adopted_on_a_node_with_no_step_may_use_the_request(cluster):
-    places = (Path(shutil.which("slurmd")).parents[1], guest.PAM_PACKAGE)
-    module = next(path for place in places for path in place.glob("lib/**/security/pam_slurm_adopt.so"))
+    prefix = Path(shutil.which("slurmd")).parents[1]
+    place = guest.PAM_PACKAGE if prefix == Path("/usr") else prefix
+    module, library = (next(place.rglob(name)) for name in ("pam_slurm_adopt.so", "libslurm.so.*"))
     pam = cluster.make_folder("pam")
     (pam / "sshd").write_text(f"account required {module} nodename=node2\n")
     job_id = book(cluster, grow("ssh", 1), "n800", 150, BOTH)
@@ -145,9 +145,8 @@ def test_a_session_adopted_on_a_node_with_no_step_may_use_the_request(cluster):
     session = (
         f"{cluster.folder}/view; {hog(400, 0)} && srun --jobid={job_id} -N1 --overlap --mem=700 echo done"
     )
-    printed = cluster.run(
-        sys.executable, Path(__file__).with_name("adopt.py"), pam, "alice", "sh", "-c", session
-    )
+    argv = (sys.executable, Path(__file__).with_name("adopt.py"), pam, "alice", "/bin/sh", "-c", session)
+    printed = cluster.run(*argv, env={"LD_LIBRARY_PATH": str(library.parent)})
     own, step, job, done = printed.stdout.splitlines()
     assert (step.split()[0], job.split()[0], done) == (str(840 * 2**20), str(840 * 2**20), "done")
     assert f"rss={800 * 1024} " in own or "rss=unlimited" in own  # Older releases set none.
@@ -179,7 +178,7 @@ def test_a_job_that_allocates_at_full_speed_is_held_with_the_agent_hung(cluster,
     borrower = book(cluster, script, "n900", 150, HERE)
     reached(cluster, "fast.1")
     high = cgroup_of(borrower, cluster) / "step_batch/user/memory.high"
-    wait(lambda: int(high.read_text()) < 500 * 2**20, "its allowance")
+    wait(lambda: 150 * 2**20 < int(high.read_text()) < 400 * 2**20, "its allowance")
     agent.send(signal.SIGSTOP)
     go(cluster, "fast.1")
     time.sleep(12)
