@@ -76,7 +76,7 @@ def test_a_job_is_fitted_and_shows_what_is_expected_of_it(site):
     assert 1500 < int(pool.value(job_id, "JobfitDecision.EstimateSeconds", "ap2")) < 6000
     assert "of memory should do; 1 GiB of disk should do" in ad["JobfitDecision"]["Advice"]
     wait_until(lambda: 'action="fit"} 1.0' in daemon.metrics(), "the audit")
-    assert re.search(r"memory +set to", daemon.run("explain", job_id, "-r", "ap2@localhost").stdout)
+    assert re.search(r"memory +cut to", daemon.run("explain", job_id, "-r", "ap2@localhost").stdout)
 
 
 @pytest.mark.parametrize(
@@ -253,7 +253,7 @@ def test_a_rescue_and_a_saving_are_recorded_and_reported(site):
     won_mib_seconds = (ASKED_MIB - slot_mib) * saved.elapsed_seconds
     won_mib_seconds -= (lost.requested_memory_bytes >> 20) * lost.elapsed_seconds
     assert total["won"]["memory_gib_hours"] == pytest.approx(won_mib_seconds / 1024 / 3600, abs=1e-4)
-    assert "failed while cut" in daemon.run("explain", greedy, "-r", "ap1@localhost").stdout
+    assert "requeued as first requested" in daemon.run("explain", greedy, "-r", "ap1@localhost").stdout
 
 
 def test_doctor_finds_no_fault_and_rehearses_a_rescue(site):
