@@ -122,8 +122,12 @@ class Cgroups:
             job.booked_bytes, job.has_own_limits = high, not self.is_slurmd_lifted
             if job.has_own_limits:
                 self.unlifted_time = Path(folder).stat().st_ctime
-        elif high and high < min(job.booked_bytes, _in_pages(self._limits(job.booked_bytes).high_bytes)):
-            # From Slurm 26.05 its owner can shrink a running job, and that stands.
+        elif (
+            high
+            and self._facts.can_shrink_jobs
+            and high < _in_pages(self._limits(job.booked_bytes).high_bytes)
+        ):
+            # Its owner has lowered its memory while it runs, and that stands.
             job.booked_bytes, job.booking = high, None
             job.steps = {name: Step(min(high, step.allocated_bytes)) for name, step in job.steps.items()}
         job.steps = {name: step for name, step in job.steps.items() if name in steps}

@@ -32,6 +32,7 @@ _FIELD_KEYS = {"admin_comment": "AdminComment", "comment": "Comment"}
 _PREFERENCES = ("SQUEUE_", "SCONTROL_", "SINFO_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML")
 _LIMITS_BY_REAL_MEMORY_RELEASE = (23, 2)  # Before, slurmd went by the memory that it found.
 _SWAP_WITHOUT_RAM_RELEASE = (23, 2, 6)
+_SHRINKING_RELEASE = (26, 5)
 
 
 @dataclass(slots=True)
@@ -41,6 +42,7 @@ class NodeFacts:
     real_bytes: int  # What cgroup.conf's percentages are of.
     scheduled_bytes: int
     swap_counts_ram: bool  # Older releases write RAM and swap together into memory.swap.max.
+    can_shrink_jobs: bool
     cluster_nodes: int = 1000
 
 
@@ -108,7 +110,12 @@ class Controller:
             real_bytes, scheduled_bytes = map(int, self._sizes_path.read_text().split())
         except (OSError, ValueError):
             real_bytes = scheduled_bytes = node_memory()[0] // MIB * MIB
-        self.facts = NodeFacts(real_bytes, scheduled_bytes, self.release < _SWAP_WITHOUT_RAM_RELEASE)
+        self.facts = NodeFacts(
+            real_bytes,
+            scheduled_bytes,
+            swap_counts_ram=self.release < _SWAP_WITHOUT_RAM_RELEASE,
+            can_shrink_jobs=self.release >= _SHRINKING_RELEASE,
+        )
         self._node = config.node
         self._tag_field = config.tag_field
         self._turns = asyncio.Semaphore(_COMMANDS_AT_ONCE)

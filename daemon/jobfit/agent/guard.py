@@ -13,16 +13,16 @@ from jobfit.agent.node import Node
 from jobfit.agent.shortage import JobMemory, NodePlan, plan_node
 from jobfit.agent.tasks import MAX_OOM_SCORE
 from jobfit.tag import TagState
-from jobfit.units import GIB, show_bytes
+from jobfit.units import GIB, MIB, show_bytes
 
 log = logging.getLogger(__name__)
 
 _MIN_LOOK_SECONDS, _MAX_LOOK_SECONDS = 0.1, 2.0
 _FILL_BYTES_PER_SECOND = 4 * GIB
 _MAX_BUSY_SHARE = 0.05
-# Shares of the kernel's memory: what it needs for itself, and where its OOM killer is near.
-_KERNEL_RESERVE = 0.01
-_KERNEL_LOW = 0.05
+# With less available than this, the kernel thrashes, for long before its OOM killer acts.
+_KERNEL_RESERVE_SHARE, _MIN_KERNEL_RESERVE_BYTES = 0.01, 128 * MIB
+_LOW_IN_RESERVES = 3
 _STOPPED_RECHECK_SECONDS = 10
 _EVICTION_SECONDS = 60  # A process that cannot die must not put off other evictions for ever.
 
@@ -47,7 +47,8 @@ class Guard:
         usage = self._measure(now, passed_seconds) if any(job.booking for job in node.jobs.values()) else []
         _, available_bytes = node_memory()
         used_bytes = sum(each.used_bytes for each in usage)
-        physical_bytes = used_bytes + available_bytes - int(_KERNEL_RESERVE * node.memory_bytes)
+        reserve_bytes = max(_MIN_KERNEL_RESERVE_BYTES, int(_KERNEL_RESERVE_SHARE * node.memory_bytes))
+        physical_bytes = used_bytes + available_bytes - reserve_bytes
         scheduled_bytes = node.controller.facts.scheduled_bytes
         plan = plan_node(usage, scheduled_bytes, physical_bytes, self.is_closed, node.config.max_wait_seconds)
 
@@ -59,7 +60,7 @@ class Guard:
         for each in usage:
             job = node.jobs[str(each.key)]
             if job.booking and not job.is_evicted:
-                self._rank_for_kernel(job, each, available_bytes < _KERNEL_LOW * node.memory_bytes)
+                self._rank_for_kernel(job, each, available_bytes < _LOW_IN_RESERVES * reserve_bytes)
                 self._carry_out(job, each, plan, may_evict=not is_evicting)
             elif job.is_evicted and job.name not in self._eviction_times:
                 self._evict(job, each.used_bytes)  # The agent was restarted in the middle of it.

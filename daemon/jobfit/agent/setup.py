@@ -117,17 +117,15 @@ def _change(path: Path, text: str, apply: bool) -> bool:
     before = read_text(path)
     if before == text:
         return False
-    if path.resolve().parent.name == "conf-cache":
-        raise AgentError(
-            "this node is configless, so slurmd would write over its cgroup.conf;"
-            " make the change on the controller, with the same command"
-        )
     diff = difflib.unified_diff(
         before.splitlines(), text.splitlines(), str(path), str(path), lineterm="", n=1
     )
     print("\n".join(diff).encode(errors="replace").decode())
+    target = path.resolve()
+    if target.parent.name == "conf-cache":
+        print("This node is configless. Make that change in the controller's cgroup.conf, and reconfigure.")
+        return False
     if apply:
-        target = path.resolve()
         part = target.with_name(f".{target.name}.jobfit")
         try:
             part.write_bytes(text.encode(errors="surrogateescape"))

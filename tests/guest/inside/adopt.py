@@ -18,5 +18,6 @@ assert pam.pam_start_confdir(b"sshd", user.encode(), conversation, folder.encode
 pam.pam_set_item(handle, PAM_RHOST, b"127.0.0.1")
 assert pam.pam_acct_mgmt(handle, 0) == 0
 time.sleep(1)  # sshd has a session to open, and a client to hear from.
+os.setgid(pwd.getpwnam(user).pw_gid)
 os.setuid(pwd.getpwnam(user).pw_uid)
 os.execv(command[0], command)

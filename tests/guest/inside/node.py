@@ -1,4 +1,4 @@
-"""Runs in a guest of 1,400 MiB. node1 hands out nearly all of that, so its shortages are real."""
+"""Runs in a guest of 1,500 MiB. node1 hands out nearly all of that, so its shortages are real."""
 
 import shutil
 import signal
@@ -194,33 +194,35 @@ def test_a_job_that_allocates_at_full_speed_is_held_with_the_agent_hung(cluster,
 
 
 def test_with_the_agent_dead_the_kernel_kills_the_borrower_and_not_the_largest(cluster, agent):
-    lender = cluster.sbatch("--mem=850", HERE, script=grow("large", 1, 800), user="bob")
-    borrower = book(cluster, f"exec {grow('small', 1, 500)}", "n900", 100, HERE)
+    lender = cluster.sbatch("--mem=850", HERE, script=grow("large", 1, 550), user="bob")
+    borrower = book(cluster, f"exec {grow('small', 1, 250)}", "n900", 100, HERE)
     for mark in ("large.1", "small.1"):
         reached(cluster, mark)
     agent.stop(signal.SIGKILL)
     go(cluster, "small.1")
-    reached(cluster, "small.500")
+    reached(cluster, "small.250")
     go(cluster, "large.1")
-    reached(cluster, "large.800")
+    reached(cluster, "large.550")
+    # This calls the OOM killer, and spares the minutes of thrashing that would come before it here.
+    Path("/proc/sysrq-trigger").write_text("f")
     assert ended(cluster, borrower)["JobState"] == "OUT_OF_MEMORY"
-    go(cluster, "large.800")
+    go(cluster, "large.550")
     seen_by(cluster, lender)
     agent.start()
 
 
 def test_a_lender_takes_its_memory_back_and_only_the_borrower_ends(cluster):
-    lender = cluster.sbatch("--mem=800", HERE, script=grow("owner", 1, 750), user="bob")
+    lender = cluster.sbatch("--mem=800", HERE, script=grow("owner", 1, 780), user="bob")
     modest = book(cluster, grow("modest", 20), "n500", 80, HERE)
-    borrower = book(cluster, f"{grow('guest', 600)}; echo carried on", "n900", 100, HERE)
-    for mark in ("owner.1", "modest.20", "guest.600"):
+    borrower = book(cluster, f"{grow('guest', 650)}; echo carried on", "n900", 100, HERE)
+    for mark in ("owner.1", "modest.20", "guest.650"):
         reached(cluster, mark)
     go(cluster, "owner.1")
-    reached(cluster, "owner.750")
+    reached(cluster, "owner.780")
     assert ended(cluster, borrower)["JobState"] == "OUT_OF_MEMORY"
     assert "carried on" not in log_of(cluster, borrower)
     assert "jobfit: out of memory" in log_of(cluster, borrower)
-    go(cluster, "owner.750", "modest.20")
+    go(cluster, "owner.780", "modest.20")
     assert (seen_by(cluster, lender), seen_by(cluster, modest)) == ("", "")
     wait(lambda: not is_closed(cluster, NODE), "the node to open")
 
