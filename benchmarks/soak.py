@@ -21,7 +21,8 @@ def main():
 
     # The jobs run on the controller's own cores, where 20 ms would leave many of them undecided.
     settings = {"plugin.deadline_milliseconds": 200}
-    site = faults.running_site(arguments.jobs_per_second, arguments.jobs // 20 + 1, settings)
+    growing_families, most_faults = arguments.jobs // 20 + 1, arguments.jobs // 80 + 1
+    site = faults.running_site(arguments.jobs_per_second, growing_families, most_faults, settings)
     with site as (cluster, daemon, stream):
         # A restart would hide a leak, so the faults that restart the daemon all come in the first pass.
         order = itertools.chain(faults.RESTARTING_FAULTS, itertools.cycle(faults.OTHER_FAULTS))

@@ -84,7 +84,7 @@ class PrivateDaemon:
         with Client(self.socket) as client:
             return client.status()
 
-    def wait_for(self, condition, what):
+    def wait_for(self, condition, what, timeout_seconds=90):
         """Until `condition(status)` holds."""
 
         def check():
@@ -96,7 +96,7 @@ class PrivateDaemon:
                 return None
             return status if condition(status) else None
 
-        return wait_until(check, what)
+        return wait_until(check, what, timeout_seconds)
 
     def wait_until_cutting(self):
         return self.wait_for(lambda status: status.ready and not status.holds, "nothing to hold cuts back")

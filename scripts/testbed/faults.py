@@ -38,7 +38,7 @@ time.time = lambda: real_time() + int(pathlib.Path({offset!r}).read_text())
 
 
 @contextmanager
-def running_site(jobs_per_second, growing_families, settings=None):
+def running_site(jobs_per_second, growing_families, shortages, settings=None):
     """Gives a cluster with `agents`, a daemon whose store has a small disk, and a stream not yet started."""
     small = {SMALL_NODE: f"CPUs=4 RealMemory={SMALL_NODE_MIB}"}
     cluster = PrivateSlurm((*BOOKING_CONF, *_PARTITIONS), users=USERS, more_nodes=small)
@@ -53,8 +53,10 @@ def running_site(jobs_per_second, growing_families, settings=None):
         cluster.agents = {node: stack.enter_context(PrivateAgent(cluster, node)) for node in (NODE, *small)}
         for agent in cluster.agents.values():
             agent.start()
-        stream = JobStream(cluster, daemon, jobs_per_second, growing_families)
-        stack.enter_context(daemon.start())
+        stream = JobStream(cluster, daemon, jobs_per_second, growing_families, shortages)
+        stack.enter_context(daemon).start(wait=False)
+        # It learns at a low priority, so on a busy machine that takes long.
+        daemon.wait_for(lambda status: status.ready, "the daemon to learn", timeout_seconds=600)
         wait_for_recovery(daemon)
         yield cluster, daemon, stream
 
@@ -210,7 +212,7 @@ def model_corrupt(cluster, daemon):
     complaints = daemon.log().count("stored engine is unusable")
     daemon.start(wait=False)
     yield
-    daemon.wait_for(lambda status: status.ready, "the daemon to learn afresh")
+    daemon.wait_for(lambda status: status.ready, "the daemon to learn afresh", timeout_seconds=600)
     assert daemon.log().count("stored engine is unusable") == complaints + 1, daemon.log()
 
 

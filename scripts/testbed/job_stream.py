@@ -19,7 +19,6 @@ SMALL_NODE = "small"
 SMALL_NODE_MIB = 800
 _SHORTAGE_MIB = 450
 _SHORTAGE_OPTIONS = (f"--partition={SMALL_NODE}", "--mem=500", "--time=60")
-_MAX_SHORTAGES = 100
 _GROWN_MIB = 400
 _STEADY_FAMILIES = 10
 # In each twenty jobs, one outgrows its booking and one waits for that one. One in a hundred fails by itself.
@@ -52,7 +51,7 @@ def _hold_until(path):
 
 
 class JobStream:
-    def __init__(self, cluster, daemon, jobs_per_second, growing_families):
+    def __init__(self, cluster, daemon, jobs_per_second, growing_families, shortages):
         self.cluster = cluster
         self.jobs = []
         self.refusals = []
@@ -62,7 +61,7 @@ class JobStream:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._submit_steadily, daemon=True)
         self._shortages = itertools.count()
-        borrowers = [_family("borrows", number) for number in range(_MAX_SHORTAGES)]
+        borrowers = [_family("borrows", number) for number in range(shortages)]
         teach(daemon, borrowers, count=16, first_id=3_000_000, asked_mib=500)
         teach(daemon, [_family("steady", number) for number in range(_STEADY_FAMILIES)])
         teach(

@@ -13,16 +13,17 @@ pytestmark = [
     needs_users,
     pytest.mark.skipif(not is_isolated(), reason="a private Slurm needs scripts/isolated"),
 ]
+FAULTS = (*faults.OTHER_FAULTS, *faults.RESTARTING_FAULTS)
 
 
 @pytest.fixture(scope="module")
 def site():
     settings = {"plugin.deadline_milliseconds": 500}
-    with faults.running_site(1.5, 30, settings) as (cluster, daemon, stream), stream:
+    with faults.running_site(1.5, 30, len(FAULTS), settings) as (cluster, daemon, stream), stream:
         yield cluster, daemon, stream
 
 
-@pytest.mark.parametrize("fault", [*faults.OTHER_FAULTS, *faults.RESTARTING_FAULTS])
+@pytest.mark.parametrize("fault", FAULTS)
 def test_jobs_are_accepted_and_the_daemon_recovers(site, fault):
     cluster, daemon, stream = site
     faults.inflict(fault, cluster, daemon, stream, jobs=4)
