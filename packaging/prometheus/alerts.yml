@@ -51,7 +51,7 @@ groups:
           summary: More runs were evicted than the eviction budget allows.
           description: The daemon has stopped booking for now. `jobfit report` shows whose, and `jobfit audit` names them.
 
-      # systemd restarts an agent in seconds, and it counts as dead only after three missed heartbeats.
+      # systemd restarts an agent in seconds, and it counts as dead only once it has been away for 20 s.
       - alert: JobfitAgentDown
         expr: jobfit_nodes{agent="dead"} > 0
         for: 5m

@@ -175,7 +175,25 @@ def test_an_agent_that_does_not_come_back_leaves_no_job_frozen(cluster, agent, f
     agent.send(fault)
     assert ended(cluster, borrower)["JobState"] == "COMPLETED"
     assert f"silent for {PATIENCE_SECONDS} s" in agent.log()
+    wait(lambda: agent.heartbeat().expiry_time == 0 and not is_closed(cluster, NODE), "the controller's word")
     agent.stop(signal.SIGKILL)
+    agent.start()
+
+
+def test_an_agent_that_fails_at_every_start_leaves_no_job_frozen(cluster, agent):
+    _, borrower = shortage(cluster, "loop")
+    agent.stop(signal.SIGKILL)
+    socket_path = cluster.folder / f"agent/{NODE}.sock"
+    socket_path.unlink()
+    socket_path.mkdir()  # It cannot listen there.
+
+    def fails_again():
+        assert agent.run("run", check=False).returncode == 1
+        return (cluster.work / "loop.700").exists()
+
+    wait(fails_again, "the borrower to go on")
+    assert ended(cluster, borrower)["JobState"] == "COMPLETED"
+    socket_path.rmdir()
     agent.start()
 
 

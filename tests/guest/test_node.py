@@ -9,7 +9,7 @@ pytestmark = booting.MARKS
 
 @pytest.fixture(scope="module")
 def complaints(request, tmp_path_factory):
-    return booting.boot("node.py", 1500, request, tmp_path_factory.mktemp("guest"))
+    return booting.boot("node.py", 1700, request, tmp_path_factory.mktemp("guest"))
 
 
 @pytest.mark.parametrize("name", booting.tests_in("node.py"))

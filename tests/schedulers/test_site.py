@@ -134,6 +134,7 @@ def test_heartbeats_are_read_beside_any_other_text(cluster, scheduler):
         ("node1", f"rack 4 | MemSpecLimit=1048000\nNodeName=x 雪 {'x' * 300} {live}", "live"),
         ("node1", f"not-{live}", "none"),
         ("node1", str(dead), "dead"),
+        ("node1", str(replace(live, sent_time=1)), "dead"),  # The node has booted since.
         ("node1", str(replace(live, state="cgroup_v1")), "faulty"),
         ("node1", str(replace(live, state="from_the_future")), "faulty"),
         ("small", str(dead), "away"),

@@ -6,6 +6,7 @@ answered with the limits of the request. Only `user` is ever slowed or killed, a
 
 import contextlib
 import errno
+import math
 import os
 import re
 import signal
@@ -99,13 +100,14 @@ class Cgroups:
             return is_settled
         _set_limits(folder, self._limits(job.request_bytes))
         cap = min(filter(None, (job.allowance_bytes, job.unconfirmed_bytes)), default=None)
-        room = cap and cap - _used_bytes(folder)
+        job.outside_bytes = job_used = _used_bytes(folder) if cap else 0
         for name, step in job.steps.items():
             with _unless_gone():
                 limits = self._limits(job.step_request_bytes(step))
-                if room is not None:
+                if cap:
                     used = _used_bytes(steps[name])
-                    high = int(_WAITING_SHARE * used) if job.is_waiting else used + room
+                    high = int(_WAITING_SHARE * used) if job.is_waiting else used + cap - job_used
+                    job.outside_bytes = min(job.outside_bytes, max(0, job_used - used))
                     limits = replace(limits, high_bytes=min(limits.high_bytes, max(_MIN_HIGH_BYTES, high)))
                 _set_limits(steps[name], limits)
         return is_settled
@@ -115,18 +117,9 @@ class Cgroups:
         before = (job.booked_bytes, list(job.steps))
         high = _read_limit(f"{folder}/memory.high")
         if high and not job.booked_bytes:
-            lifted_bytes = min(100 * high, self._rules.max_ram_bytes(self._facts.real_bytes))
-            self.is_slurmd_lifted = (
-                _read_limit(f"{folder}/memory.max") or lifted_bytes
-            ) > 0.99 * lifted_bytes
-            job.booked_bytes, job.has_own_limits = high, not self.is_slurmd_lifted
-            if job.has_own_limits:
-                self.unlifted_time = Path(folder).stat().st_ctime
-        elif (
-            high
-            and self._facts.can_shrink_jobs
-            and high < _in_pages(self._limits(job.booked_bytes).high_bytes)
-        ):
+            job.booked_bytes = high
+            self._note_whether_lifted(job, folder)
+        elif high and self._facts.can_shrink_jobs and high < self._limits(job.booked_bytes).high_bytes - MIB:
             # Its owner has lowered its memory while it runs, and that stands.
             job.booked_bytes, job.booking = high, None
             job.steps = {name: Step(min(high, step.allocated_bytes)) for name, step in job.steps.items()}
@@ -138,6 +131,16 @@ class Cgroups:
         if (job.booked_bytes, list(job.steps)) != before:
             self._files.save(job)
         return bool(steps) and len(job.steps) == len(steps)
+
+    def _note_whether_lifted(self, job: Job, folder: str) -> None:
+        hard = _read_limit(f"{folder}/memory.max") or math.inf
+        job.has_own_limits = hard <= 1.01 * job.booked_bytes * max(1, self._rules.allowed_ram_percent / 100)
+        # A job that fills the node has the same limit either way, and shows nothing of slurmd.
+        is_small = hard < self._rules.max_ram_bytes(self._facts.scheduled_bytes) / 2
+        if not job.has_own_limits:
+            self.is_slurmd_lifted = True
+        elif is_small:
+            self.is_slurmd_lifted, self.unlifted_time = False, Path(folder).stat().st_ctime
 
     def _limits(self, size_bytes: int) -> Limits:
         return self._rules.limits(size_bytes, self._facts.real_bytes, self._facts.swap_counts_ram)

@@ -12,14 +12,16 @@ from functools import cache
 
 from jobfit.agent.config import NodeConfig
 from jobfit.agent.errors import AgentError
-from jobfit.agent.heartbeat import RESERVATION_PREFIX, Heartbeat, put_heartbeat
+from jobfit.agent.heartbeat import RESERVATION_PREFIX, Heartbeat, find_heartbeat, put_heartbeat
 from jobfit.agent.jobs import Booking
 from jobfit.agent.kernel import node_memory
 from jobfit.records.request import MemoryKind
 from jobfit.tag import Tag, find_tag
 from jobfit.units import MIB
 
-CLOSED_SECONDS = 180  # A reservation's life, so that a node opens again even with the agent dead.
+# A reservation's life, so that a node opens again whatever becomes of the agent. It is long, since each
+# change to a reservation makes backfill start again.
+CLOSED_SECONDS = 1800
 
 _COMMAND_SECONDS = 30
 _COMMANDS_AT_ONCE = 4
@@ -97,6 +99,7 @@ def own_node_name() -> str:
     return next(iter(_scontrol_now("show", "aliases", host).split()), host)
 
 
+@cache  # The fallback then has it, even if scontrol is what the agent fails for.
 def slurm_release() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", _scontrol_now("--version"))[:3]))
 
@@ -182,6 +185,11 @@ class Controller:
     async def beat(self, heartbeat: Heartbeat | None) -> None:
         comment = put_heartbeat(await self.read_node(), heartbeat)
         await self.run("scontrol", "update", f"NodeName={self._node}", f"Comment={comment}")
+
+    async def withdraw(self) -> None:
+        """Says that the agent has stopped. A node that is down still counts by the state in its word."""
+        if last := find_heartbeat(await self.read_node()):
+            await self.beat(Heartbeat(0, last.state))
 
     async def count_nodes(self) -> None:
         counts = await self.run("sinfo", "--noheader", "--all", "--local", "--format=%D")

@@ -31,7 +31,9 @@ async def report_wait(job: Job, controller: Controller, save: Callable[[Job], No
         minutes = math.ceil((job.waited_seconds + (0 if is_over else _REPORT_SECONDS)) / MINUTE)
         try:
             record = await controller.job(job.name)
+            job.is_suspended = record is not None and record.state == "SUSPENDED"
             if record is None or record.state != "RUNNING" or job.is_evicted:
+                await asyncio.sleep(_REPORT_SECONDS)  # Or the guard would ask again at its next look.
                 return
             await controller.update_job(
                 record, put_wait(record.tag_field, math.ceil(job.waited_seconds) or 1)

@@ -1,9 +1,10 @@
-"""A child that outlives the agent, and frees the jobs that it was holding if it does not come back.
+"""A child that outlives the agent, and if that does not come back, frees its jobs and tells the controller.
 
 A restart or an upgrade takes seconds, in which waiting jobs are best left waiting. After that the kernel has
 the last word, and it kills a borrower.
 """
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -12,6 +13,8 @@ import signal
 import time
 
 from jobfit.agent.config import NodeConfig
+from jobfit.agent.controller import Controller
+from jobfit.agent.errors import AgentError
 from jobfit.agent.node import Node
 
 log = logging.getLogger(__name__)
@@ -25,7 +28,8 @@ class Pulse:
         self._path = config.path("pulse")
         self._token = secrets.token_hex(8)
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
-        self.beat()
+        # Only a look at the jobs beats, so an agent that fails at every start leaves the last fallback be.
+        self._time = time.monotonic()
 
     def beat(self) -> None:
         self._time = time.monotonic()
@@ -33,9 +37,6 @@ class Pulse:
 
     def silent_seconds(self) -> float:
         return time.monotonic() - self._time
-
-    def dismiss(self) -> None:
-        self._path.unlink(missing_ok=True)
 
     def start_fallback(self, lock: int) -> None:
         agent_pid = os.getpid()
@@ -50,21 +51,38 @@ class Pulse:
             os._exit(0)
 
     def _watch(self, agent_pid: int) -> None:
+        while os.getppid() == agent_pid and not self._read():
+            time.sleep(1)
         last, silent_seconds = "", 0
-        while self._path.exists() and (pulse := self._path.read_text()).startswith(self._token):
+        while pulse := self._read():
             last, silent_seconds = pulse, silent_seconds + 1 if pulse == last else 0
             if silent_seconds == PATIENCE_SECONDS:
                 log.warning(
                     "the agent has been silent for %d s, so no job is held any more", PATIENCE_SECONDS
                 )
                 release(self._config)
+                with contextlib.suppress(AgentError):
+                    asyncio.run(_sign_off(self._config))
             if silent_seconds >= PATIENCE_SECONDS and os.getppid() != agent_pid:
                 return
             time.sleep(1)
 
+    def _read(self) -> str:
+        """Empty unless the last beat was this agent's."""
+        pulse = self._path.read_text() if self._path.exists() else ""
+        return pulse if pulse.startswith(self._token) else ""
+
+
+async def _sign_off(config: NodeConfig) -> None:
+    controller = Controller(config)
+    await controller.withdraw()
+    await controller.open_node()
+
 
 def release(config: NodeConfig) -> None:
-    """Lets every job use its whole request."""
+    """Lets every job use its whole request, and no task wait for the agent."""
+    with contextlib.suppress(OSError):
+        config.path("sock").unlink()
     node = Node(config)
     running = node.enforcer.find_jobs()
     for job in node.jobs.values():

@@ -50,7 +50,10 @@ class Guard:
         reserve_bytes = max(_MIN_KERNEL_RESERVE_BYTES, int(_KERNEL_RESERVE_SHARE * node.memory_bytes))
         physical_bytes = used_bytes + available_bytes - reserve_bytes
         scheduled_bytes = node.controller.facts.scheduled_bytes
-        plan = plan_node(usage, scheduled_bytes, physical_bytes, self.is_closed, node.config.max_wait_seconds)
+        max_wait_seconds = node.config.max_wait_seconds
+        plan = plan_node(
+            usage, scheduled_bytes, physical_bytes, self.is_closed, max_wait_seconds, reserve_bytes
+        )
 
         self.is_closed = plan.is_closed
         self.overdraft_bytes = sum(each.overdraft_bytes for each in usage)
@@ -80,7 +83,7 @@ class Guard:
                 used_bytes = self._node.enforcer.used_bytes(job)
             except OSError:
                 continue  # It has just ended.
-            if job.is_waiting and not job.is_evicted:
+            if job.is_waiting and not (job.is_evicted or job.is_suspended):
                 job.waited_seconds += passed_seconds
             # A job whose booking is not known yet is nobody's to touch.
             booked_bytes = job.booked_bytes or used_bytes
@@ -174,4 +177,4 @@ def _is_small_change(job: Job, allowance_bytes: int | None, used_bytes: int) -> 
         return before == allowance_bytes
     if job.is_waiting or len(job.steps.keys() - {"extern"}) > 1:
         return False
-    return abs(allowance_bytes - before) < (before - used_bytes) / 8
+    return abs(allowance_bytes - before) + job.outside_bytes < (before - used_bytes) / 8

@@ -1,13 +1,15 @@
 """How an agent tells the daemon that it is alive: by one word in its node's Comment.
 
-    jobfit-agent1:1798700000:cgroups:2048:1
+    jobfit-agent1:1798700180:cgroups:2048:1:1798700000
 
-That is the time until which the word holds, the agent's state, the MiB overdrawn, and the jobs that wait for
-memory. Only root and Slurm's admins can write a node's Comment, whichever way Slurm authenticates them.
+That is the time until which the word holds, the agent's state, the MiB overdrawn, the jobs that wait for
+memory, and when it was written. Only root and Slurm's admins can write a node's Comment, whichever way Slurm
+authenticates them.
 """
 
 import re
-from dataclasses import dataclass
+import time
+from dataclasses import astuple, dataclass, field
 
 # A node is closed to new jobs by a reservation of this name and its own, which runs out by itself.
 RESERVATION_PREFIX = "jobfit-"
@@ -25,6 +27,7 @@ FAULTS = {
         "Set ConstrainRAMSpace=yes.",
     ),
     "old_slurmd": ("its slurmd has not read the new cgroup.conf", "Restart slurmd on the node."),
+    "bad_config": ("its agent cannot read Slurm's configuration", "See the agent's log on the node."),
     "no_cgroups": ("the cgroups of its jobs cannot be found or written", "See the agent's log on the node."),
     "no_task_prolog": (
         "it does not run jobfit's TaskProlog",
@@ -36,7 +39,8 @@ FAULTS = {
     ),
 }
 
-_WORD = re.compile(r"(?<!\S)jobfit-agent1:(\d{1,12}):(\w{1,40}):(\d{1,12}):(\d{1,12})(?!\S)", re.ASCII)
+_COUNT = r"(\d{1,12})"
+_WORD = re.compile(rf"(?<!\S)jobfit-agent1:{_COUNT}:(\w{{1,40}}):{_COUNT}:{_COUNT}:{_COUNT}(?!\S)", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +49,10 @@ class Heartbeat:
     state: str
     overdraft_mib: int = 0
     waiting_jobs: int = 0
+    sent_time: int = field(default_factory=lambda: int(time.time()))
 
     def __str__(self) -> str:
-        return f"jobfit-agent1:{self.expiry_time}:{self.state}:{self.overdraft_mib}:{self.waiting_jobs}"
+        return ":".join(map(str, ("jobfit-agent1", *astuple(self))))
 
     @property
     def keeps_promise(self) -> bool:
@@ -56,7 +61,7 @@ class Heartbeat:
 
 def find_heartbeat(comment: str) -> Heartbeat | None:
     match = _WORD.search(comment)
-    return Heartbeat(int(match[1]), match[2], int(match[3]), int(match[4])) if match else None
+    return Heartbeat(int(match[1]), match[2], *map(int, match.groups()[2:])) if match else None
 
 
 def put_heartbeat(comment: str, heartbeat: Heartbeat | None) -> str:

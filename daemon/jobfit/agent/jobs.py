@@ -59,10 +59,13 @@ class Job:
     is_confirmed: bool = False  # The controller has.
     has_false_claim: bool = False
     unconfirmed_bytes: int | None = None  # Until then, it waits at this size.
+    is_trusted: bool = False  # The controller has been away for too long to wait for.
     has_own_limits: bool = False  # slurmd has set hard limits by itself.
 
     allowance_bytes: int | None = None
+    outside_bytes: int = 0  # Its use outside its largest step, when the allowance was last written.
     is_waiting: bool = False
+    is_suspended: bool = False
     waited_seconds: float = 0.0
     added_minutes: int = 0  # To its time limit.
     is_evicted: bool = False
@@ -89,7 +92,10 @@ class JobFiles:
                 fields = json.loads(path.read_bytes())
                 fields["booking"] = fields["booking"] and Booking(**fields["booking"])
                 fields["steps"] = {name: Step(**step) for name, step in fields["steps"].items()}
-                jobs[path.stem] = Job(**fields)
+                # Another release may have written it.
+                jobs[path.stem] = Job(
+                    **{key: fields[key] for key in fields.keys() & Job.__annotations__.keys()}
+                )
             except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
                 log.warning(
                     "%s cannot be read (%s); the controller is asked about that job again", path, error

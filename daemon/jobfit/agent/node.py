@@ -130,9 +130,9 @@ class Node:
         if job.is_confirmed or job.booking:
             return
         job.is_claimed, job.booking, job.nodes = True, booking, nodes
-        if job.booking:
+        if job.booking and not job.is_trusted:
             job.unconfirmed_bytes = job.booked_bytes or None
-        elif job.nodes > 1 and not has_spoken:
+        elif job.nodes > 1 and not (has_spoken or job.is_trusted):
             # It may be booked, and have lost its word on the way here. It is slowed before it can be killed.
             job.unconfirmed_bytes = int(0.85 * job.booked_bytes) or None
         self.files.save(job)
@@ -168,16 +168,15 @@ class Node:
                     return self._confirmed(job, await self.controller.job(job.name))
                 except AgentError as error:
                     log.warning("job %s: its request is not confirmed yet: %s", job.name, error)
-                await asyncio.sleep(
-                    random.uniform(1, 2) * max(pause_seconds, job.nodes / _LOOKUPS_PER_SECOND)
-                )
+                spread_seconds = min(_MAX_SPREAD_SECONDS, job.nodes / _LOOKUPS_PER_SECOND)
+                await asyncio.sleep(random.uniform(1, 2) * max(pause_seconds, spread_seconds))
                 pause_seconds = min(2 * pause_seconds, _MAX_RETRY_SECONDS)
         finally:
             trust.cancel()
 
     def _trust(self, job: Job) -> None:
         self._plan_now()
-        job.unconfirmed_bytes = None
+        job.is_trusted, job.unconfirmed_bytes = True, None
         self.apply(job)
 
     def _confirmed(self, job: Job, record: JobRecord | None) -> None:
@@ -189,8 +188,11 @@ class Node:
         if record:
             job.nodes = record.nodes
             rules = self.config.cgroups
-            # Slurm writes no limit below MinRAMSpace, which then hides the allocation.
-            if rules is None or 0 < record.node_bytes < job.booked_bytes <= rules.min_ram_bytes:
+            # The allocation is hidden by MinRAMSpace, and by our own limits where the job's file was lost.
+            is_hidden = (booking and job.has_own_limits) or (
+                rules and job.booked_bytes <= rules.min_ram_bytes
+            )
+            if rules is None or (is_hidden and 0 < record.node_bytes < job.booked_bytes):
                 job.booked_bytes = record.node_bytes or self.controller.facts.scheduled_bytes
         job.booking, job.is_confirmed = booking, True
         if any(each.booking for each in self.jobs.values()):

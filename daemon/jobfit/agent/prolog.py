@@ -47,7 +47,12 @@ class PrologServer:
     async def start(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._tracer.resume)
         path = self._node.config.path("sock")
-        await asyncio.start_unix_server(self._answer, path, limit=_MAX_CALL_BYTES, backlog=_MAX_CALLS_OF_JOB)
+        try:
+            await asyncio.start_unix_server(
+                self._answer, path, limit=_MAX_CALL_BYTES, backlog=_MAX_CALLS_OF_JOB
+            )
+        except OSError as error:
+            raise AgentError(f"cannot listen on {path}: {error.strerror or error}") from None
         path.chmod(0o666)
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -103,7 +103,6 @@ async def _withdraw(config: NodeConfig) -> list[str]:
             for job in JobFiles(config.path("jobs")).load().values()
             if job.booking and job.name in running
         ]
-        config.path("sock").unlink(missing_ok=True)
     controller = Controller(config)
     try:
         await controller.beat(None)

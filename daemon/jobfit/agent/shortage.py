@@ -54,9 +54,13 @@ def plan_node(
     physical_bytes: int,
     was_closed: bool,
     max_wait_seconds: float,
+    margin_bytes: int = 0,
 ) -> NodePlan:
-    """`scheduled_bytes` is what the scheduler hands out, and `physical_bytes` what jobs can really get."""
-    capacity = min(scheduled_bytes, physical_bytes)
+    """`scheduled_bytes` is what the scheduler hands out, and `physical_bytes` what jobs can really get.
+
+    The last `margin_bytes` of that are not lent, so that a waiting job's overshoot does not evict it.
+    """
+    capacity = min(scheduled_bytes, physical_bytes - margin_bytes)
     free = capacity - sum(job.used_bytes for job in jobs)
     plan = NodePlan(is_closed=_should_close(jobs, capacity, free, was_closed))
     # Where the requests fit, the scheduler would have put these jobs here without us.

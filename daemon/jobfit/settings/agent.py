@@ -11,6 +11,6 @@ class AgentSettings(Section):
     max_wait_seconds: int = Field(default=1800, ge=0)
     """The longest that an overdrawn job waits for memory, in all of its run, before it is evicted."""
     heartbeat_seconds: int = Field(default=60, ge=1)
-    """How often each agent tells the controller that it is alive. After three missed, it counts as dead."""
+    """How often an agent sends its news. With none, all agents together send some ten beats in this time."""
     folder: str = Field(default="/run/jobfit-agent", pattern=r"^/[\w./-]+$")
     """Where the agent keeps its socket and what it knows of running jobs. Its unit allows only this one."""

@@ -34,6 +34,7 @@ SETTINGS = {
     "daemon.accounting_seconds": 20,
     "daemon.refit_seconds": 20,
     "agent.max_wait_seconds": 45,
+    "agent.heartbeat_seconds": 30,
 }
 
 

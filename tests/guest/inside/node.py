@@ -1,4 +1,4 @@
-"""Runs in a guest of 1,500 MiB. node1 hands out nearly all of that, so its shortages are real."""
+"""Runs in a guest of 1,700 MiB, which the overdrafts on one node can really use up."""
 
 import shutil
 import signal
@@ -11,7 +11,7 @@ import pytest
 from jobfit.tag import TagState
 from testbed import guest
 from testbed.agent import PrivateAgent
-from testbed.slurm import PrivateSlurm, hog
+from testbed.slurm import PrivateSlurm, hog, slurm_version
 from testbed.slurm_conf import CGROUP_CONF_TEXT, CGROUPS_CONF, NODE
 from tests.support.booked_jobs import (
     NODE_CONF,
@@ -62,7 +62,7 @@ def cluster():
     more_nodes = {"node2": "CPUs=16 RealMemory=1000"}
     cluster = PrivateSlurm((*NODE_CONF, *CGROUPS_CONF, NODES), accounting=False, more_nodes=more_nodes)
     cluster.write("cgroup.conf", SITE_CGROUP_CONF)
-    write_node_files(cluster, heartbeat_seconds=30, max_wait_seconds=600)
+    write_node_files(cluster, heartbeat_seconds=15, max_wait_seconds=600)
     with cluster:
         jobs = {name: as_requested(cluster, *job) for name, job in views(cluster).items()}
         cluster.without_jobfit = {name: seen_by(cluster, job_id) for name, job_id in jobs.items()}
@@ -86,7 +86,9 @@ def agent(cluster):
 
 
 def cgroup_of(job_id, cluster, node=NODE):
-    name = cluster.job(job_id).get("SLUID", f"job_{job_id}")
+    name = f"job_{job_id}"
+    if slurm_version() >= (26, 5):
+        name = cluster.run("squeue", "-h", "-j", job_id, "-O", "SLUID").stdout.strip()
     return Path(f"/sys/fs/cgroup/system.slice/{node}_slurmstepd.scope/{name}")
 
 

@@ -49,8 +49,13 @@ def read_agents(settings: SlurmSettings) -> list[NodeAgent]:
     for node, partition, _, _ in rows:
         partitions[node].append(partition)
     closed = closed_nodes(show_records("reservation", "ReservationName", settings))
+    boot_times = {
+        fields["NodeName"]: int(fields["BootTime"])
+        for fields in show_records("node", "NodeName", settings)
+        if fields.get("BootTime", "").isdecimal()
+    }
     return [
-        _judge(node, tuple(partitions[node]), state, comment, closed, now)
+        _judge(node, tuple(partitions[node]), state, comment, closed, now, boot_times.get(node, 0))
         for node, (state, comment) in {row[0]: row[2:] for row in rows if row[0]}.items()
     ]
 
@@ -84,7 +89,13 @@ def _show_fault(nodes: list[str], fault: str) -> str:
 
 
 def _judge(
-    node: str, partitions: tuple[str, ...], state: str, comment: str, closed: Container[str], now: float
+    node: str,
+    partitions: tuple[str, ...],
+    state: str,
+    comment: str,
+    closed: Container[str],
+    now: float,
+    boot_time: int,
 ) -> NodeAgent:
     heartbeat = find_heartbeat(comment)
     status: Status
@@ -93,7 +104,8 @@ def _judge(
         status, (fault, mend) = "none", _NONE
     elif not heartbeat.keeps_promise:
         status, (fault, mend) = "faulty", FAULTS.get(heartbeat.state, _LATER_RELEASE)
-    elif heartbeat.expiry_time > now:
+    # A word lasts for hours on a large cluster, and a node may have crashed and come back with no agent.
+    elif heartbeat.expiry_time > now and heartbeat.sent_time >= boot_time:
         status = "live"
     elif _AWAY.search(state.lower().replace("power_down", "")):  # That flag is only a wish.
         status = "away"

@@ -1,0 +1,164 @@
+"""Goals: the agent adds under 30 ms to a step, and with 128 jobs takes under 0.5% of a core and 50 MiB.
+The 1,000 nodes of one job do not call the controller at once.
+
+Steps start in turns on two real clusters, one with the TaskProlog, the cli_filter and the agent. Here it
+goes by processes. With --guest it goes by cgroups, under an emulation whose slowness is measured too.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from jobfit.agent.config import load_config
+from jobfit.agent.jobs import Booking, Job
+from jobfit.agent.node import Node
+from testbed import guest
+from testbed.agent import PrivateAgent
+from testbed.isolation import isolate
+from testbed.slurm import PrivateSlurm
+from testbed.slurm_conf import CGROUP_CONF_TEXT, CGROUPS_CONF, NODE
+from tests.support.booked_jobs import NODE_CONF, book, wait, write_node_files
+
+JOBS = 128
+# Their requests are four times the node, so each has an allowance to be kept.
+FULL_NODE = f"NodeName={NODE} NodeAddr=127.0.0.1 CPUs={JOBS} RealMemory={JOBS * 250}"
+# It times one step, to its first instruction, for each line that it is sent.
+STEPPER = """
+while read -r _; do
+    before=$(date +%s%N)
+    echo $(($(srun date +%s%N) - before))
+done <>{0}.in >{0}.out
+"""
+
+
+def make_cluster(has_jobfit, in_guest):
+    conf = [FULL_NODE, *(NODE_CONF if has_jobfit else NODE_CONF[-1:]), *(CGROUPS_CONF if in_guest else ())]
+    # Slurm's own sampling would take the CPU that is being measured.
+    cluster = PrivateSlurm([*conf, "JobAcctGatherFrequency=task=0"], accounting=False)
+    write_node_files(cluster, heartbeat_seconds=60)
+    if in_guest:
+        cluster.write("cgroup.conf", CGROUP_CONF_TEXT)
+    if in_guest and has_jobfit:
+        PrivateAgent(cluster).run("setup", "--apply")
+    return cluster
+
+
+def step_milliseconds(cluster, has_jobfit):
+    """Gives the time of another step whenever it is asked."""
+    pipes = cluster.work / "steps"
+    subprocess.run(["mkfifo", "-m666", f"{pipes}.in", f"{pipes}.out"], check=True)
+    script = STEPPER.format(pipes)
+    _ = book(cluster, script) if has_jobfit else cluster.sbatch("--mem=1000", script=script, user="alice")
+    with Path(f"{pipes}.out").open() as times, Path(f"{pipes}.in").open("w") as orders:
+        while True:
+            print(file=orders, flush=True)
+            yield int(times.readline()) / 1e6
+
+
+def steady_cost(cluster, agent, seconds):
+    def cpu_seconds():
+        stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+        return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
+
+    cluster.cancel_all()
+    for number in range(JOBS):
+        book(cluster, f"touch up{number}; sleep 9999")
+    wait(lambda: len(list(cluster.work.glob("up*"))) == JOBS, "the jobs to start", 900)
+    time.sleep(30)
+    children = subprocess.run(["pgrep", "-P", str(agent.process.pid)], capture_output=True, text=True).stdout
+    pids = [agent.process.pid, min(map(int, children.split()))]  # The fallback is its first child.
+    before = cpu_seconds()
+    time.sleep(seconds)
+    sizes = (re.search(r"Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()) for pid in pids)
+    resident = (re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()) for pid in pids)
+    return {
+        "core_share": (cpu_seconds() - before) / seconds,
+        "pss_mib": sum(int(size[1]) for size in sizes) / 1024,
+        "rss_mib": sum(int(size[1]) for size in resident) / 1024,
+    }
+
+
+async def busiest_second(cluster, nodes):
+    """The calls in the busiest second, when the same job starts on so many agents. No squeue is run."""
+    os.environ["SLURM_CONF"] = cluster.env["SLURM_CONF"]
+    agents, times = [Node(load_config(f"n{number}")) for number in range(nodes)], []
+
+    async def note_call(_):
+        times.append(time.monotonic())
+
+    for node in agents:
+        node.controller.job = note_call
+        node.claim(
+            Job(name="1", run_id=1, start_time=time.monotonic()), Booking(False, 1000, 250), nodes, True
+        )
+    while len(times) < nodes:
+        await asyncio.sleep(0.1)
+    return max(Counter(int(moment - times[0]) for moment in times).values())
+
+
+def yardstick_seconds():
+    """Work of the agent's kind: reading and splitting a small file of the kernel's."""
+    started = time.process_time()
+    for _ in range(5000):
+        Path("/proc/meminfo").read_bytes().split()
+    return time.process_time() - started
+
+
+def measure(steps, seconds, in_guest):
+    with make_cluster(True, in_guest) as cluster, PrivateAgent(cluster).start() as agent:
+        if in_guest:
+            # Two clusters would share the guest's cgroups, so there they take turns only once.
+            ours = step_milliseconds(cluster, True)
+            with_jobfit = [next(ours) for _ in range(steps)]
+        else:
+            with make_cluster(False, in_guest) as plain:
+                turns = zip(step_milliseconds(cluster, True), step_milliseconds(plain, False), strict=True)
+                with_jobfit, without = zip(*(next(turns) for _ in range(steps)), strict=True)
+        figures = steady_cost(cluster, agent, seconds)
+        if not in_guest:
+            figures["calls_in_busiest_second"] = asyncio.run(busiest_second(cluster, 1000))
+    if in_guest:
+        with make_cluster(False, in_guest) as plain:
+            theirs = step_milliseconds(plain, False)
+            without = [next(theirs) for _ in range(steps)]
+    step, plain_step = statistics.median(with_jobfit), statistics.median(without)
+    return figures | {
+        "step_ms": step,
+        "step_without_ms": plain_step,
+        "step_added_ms": step - plain_step,
+        "step_ratio": step / plain_step,
+        "yardstick_seconds": yardstick_seconds(),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--guest", action="store_true")
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.guest:
+        argv = [sys.executable, "-m", "benchmarks.agent_cost", "--inside", "--steps=20"]
+        with tempfile.TemporaryDirectory() as folder:
+            figures = json.loads(guest.run_in_guest(argv, Path(folder), 3000, 4000))
+        figures["emulation_slowdown"] = figures["yardstick_seconds"] / yardstick_seconds()
+    else:
+        isolate()
+        if arguments.inside:
+            guest.prepare_cgroups()
+        figures = measure(arguments.steps, arguments.seconds, arguments.inside)
+    print(json.dumps({name: round(value, 4) for name, value in figures.items()}, indent=1))
+
+
+if __name__ == "__main__":
+    main()
