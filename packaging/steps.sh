@@ -55,8 +55,10 @@ restart_agent_if_it_runs() {
 }
 
 # It needs the controller, which may be gone. That must not leave the package half removed.
+# Only booked jobs that still run stop the removal, since they would be lost.
 remove_agent() {
     timeout 120 jobfit-agent remove --apply || {
+        [ $? != 3 ] || exit 1
         echo "jobfit-node: Slurm's own limits may not be back. If this node had an agent, put your" >&2
         echo "jobfit-node: AllowedRAMSpace back into cgroup.conf, and restart slurmd." >&2
     }

@@ -8,7 +8,8 @@ _jobfit() {
     COMPREPLY=()
     case "${COMP_WORDS[*]:1:COMP_CWORD-1} " in
     ' ') commands='replay import jobs advise serve status fit explain setup plugin doctor pause resume undo audit report store config modules histogram profiles phases zombies forecast synth coflow' options=--version ;;
-    'setup slurm '*) commands='' options='--apply --daemon-user --config --json' valued='--daemon-user --config' ;;
+    'setup slurm '*) commands='' options='--apply --files-copied --remove --daemon-user --config --json' valued='--daemon-user --config' ;;
+    'setup node '*) commands='' options='--apply --remove --node' valued='--node' ;;
     'setup htcondor '*) commands='' options='--apply --daemon-user --config --json' valued='--daemon-user --config' ;;
     'setup lmod '*) commands='' options='--apply --site-package --folder --daemon --daemon-user --config --json' valued='--site-package --folder --daemon --daemon-user --config' ;;
     'store prune '*) commands='' options='--keep-days --dry-run --store --config --json' valued='--keep-days --store --config' ;;
@@ -30,7 +31,7 @@ _jobfit() {
     'status '*) commands='' options='--config --socket --wait --json' valued='--config --socket' ;;
     'fit '*) commands='' options='-u --user -J --job-name -A --account -p -r --partition -q --qos --comment -N --nodes -n --ntasks -c --cpus-per-task -G --gpus --mem --mem-per-cpu -t --time --config --socket --json' valued='-u --user -J --job-name -A --account -p -r --partition -q --qos --comment -N --nodes -n --ntasks -c --cpus-per-task -G --gpus --mem --mem-per-cpu -t --time --config --socket' ;;
     'explain '*) commands='' options='-M --clusters --cluster -r --partition --store --config --server --json' valued='-M --clusters --cluster -r --partition --store --config --server' ;;
-    'setup '*) commands='slurm htcondor lmod' options='' valued='' ;;
+    'setup '*) commands='slurm node htcondor lmod' options='' valued='' ;;
     'plugin '*) commands='' options='--config --socket --json' valued='--config --socket' ;;
     'doctor '*) commands='' options='--rehearse --wait --partition -r --account -A --qos -q --config --socket --json' valued='--wait --partition -r --account -A --qos -q --config --socket' ;;
     'pause '*) commands='' options='--config --socket --json' valued='--config --socket' ;;

@@ -35,7 +35,8 @@ def main() -> None:
 
             (set_up if arguments.command == "setup" else remove)(arguments.node, arguments.apply)
     except AgentError as error:
-        sys.exit(f"jobfit-agent: {error}")
+        print(f"jobfit-agent: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
 
 
 def _node_name(text: str) -> str:

@@ -12,9 +12,8 @@ from pathlib import Path
 from jobfit.agent import fallback
 from jobfit.agent.config import LIFTED_RAM_PERCENT, SITE_LINE_PREFIX, NodeConfig, load_config, read_text
 from jobfit.agent.controller import Controller, own_node_name
-from jobfit.agent.errors import AgentError
+from jobfit.agent.errors import AgentError, BookedJobsError
 from jobfit.agent.heartbeat import FAULTS
-from jobfit.agent.jobs import JobFiles
 from jobfit.agent.node import Node
 from jobfit.units import listed
 
@@ -74,6 +73,12 @@ def set_up(node: str | None, apply: bool) -> None:
 
 def remove(node: str | None, apply: bool) -> None:
     config = load_config(node or own_node_name())
+    has_run = config.path("jobs").is_dir()
+    if has_run and config.cgroups and (booked := _booked_jobs(config)):
+        raise BookedJobsError(
+            f"booked jobs still run here, and Slurm's own limits would kill them: {listed(booked, 20)}."
+            " Run `jobfit undo` on the controller, and try again when they have ended"
+        )
     is_changed = config.cgroup_conf.exists() and _change(
         config.cgroup_conf, restored(read_text(config.cgroup_conf)), apply
     )
@@ -82,34 +87,25 @@ def remove(node: str | None, apply: bool) -> None:
     if not apply:
         print("Nothing was changed. Add --apply to make these changes.")
         return
-    booked = asyncio.run(_withdraw(config))
-    if booked:
-        print(
-            f"Restart slurmd only once these booked jobs have ended: {listed(booked, 20)}."
-            " Slurm's own limits would kill them at their next step."
-        )
-    elif is_changed:
+    if has_run:
+        fallback.release(config)
+    asyncio.run(_tell_controller(Controller(config)))
+    if is_changed:
         print("Once `jobfit undo` has restored the waiting jobs, restart slurmd for Slurm's own limits.")
 
 
-async def _withdraw(config: NodeConfig) -> list[str]:
-    """Gives the booked jobs that still run."""
-    booked = []
-    if config.path("jobs").is_dir():
-        fallback.release(config)
-        running = Node(config).enforcer.find_jobs()
-        booked = [
-            job.name
-            for job in JobFiles(config.path("jobs")).load().values()
-            if job.booking and job.name in running
-        ]
-    controller = Controller(config)
+def _booked_jobs(config: NodeConfig) -> list[str]:
+    node = Node(config)
+    running = node.enforcer.find_jobs()
+    return sorted(name for name, job in node.jobs.items() if job.booking and running.get(name) == job.run_id)
+
+
+async def _tell_controller(controller: Controller) -> None:
     try:
         await controller.beat(None)
         await controller.open_node()
     except AgentError as error:
-        print(f"The controller was not told ({error}). It takes the agent for dead in a few minutes.")
-    return sorted(booked)
+        print(f"The controller was not told ({error}). Take jobfit's word out of the node's Comment.")
 
 
 def _change(path: Path, text: str, apply: bool) -> bool:

@@ -1,5 +1,6 @@
 """Runs in the guest. The site tries jobfit on two partitions, and node2 has no agent."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -52,7 +53,7 @@ def cluster():
     small = [("alice", name) for name in ("beyond", "patient", "evicted")]
     teach(daemon, small, first_id=2_000_000, asked_mib=SMALL_MIB)
     with cluster:
-        # The nodes share their files here, but node2's slurmd never reads the change.
+        give_own_files(cluster, "slurmd-node2")
         agents[0].run("setup", "--apply")
         for slurmd in ("slurmd", "slurmd-node3"):
             cluster.restart(slurmd)
@@ -66,6 +67,16 @@ def logs(cluster):
     yield
     print(*(agent.log()[-2000:] for agent in cluster.agents), cluster.jobfit.log()[-2000:])
     cluster.cancel_all()
+
+
+def give_own_files(cluster, slurmd):
+    """The nodes share one folder here, and this one is to keep the site's cgroup.conf."""
+    folder, shared_env = cluster.make_folder(slurmd), cluster.env
+    for name in ("slurm.conf", "cgroup.conf", "cli_filter.lua"):
+        shutil.copy(cluster.folder / name, folder)
+    cluster.env = shared_env | {"SLURM_CONF": str(folder / "slurm.conf")}
+    cluster.restart(slurmd)
+    cluster.env = shared_env
 
 
 def would_book(daemon):
@@ -111,6 +122,12 @@ def test_a_partition_with_no_agent_keeps_its_requests_and_slurms_own_limits(clus
     assert (job["MinMemoryNode"], job["JobState"]) == (f"{ASKED_MIB}M", "COMPLETED")
     job = ended(cluster, cluster.sbatch("--mem=100", "-pother", script=f"exec {hog(300, 0)}", user="bob"))
     assert job["JobState"] == "OUT_OF_MEMORY"
+
+
+def test_the_doctor_rehearses_a_job_over_its_booking(cluster):
+    checks = json.loads(cluster.jobfit.run("doctor", "--rehearse", "--json", check=False).stdout)["checks"]
+    (rehearsal,) = (check for check in checks if check["name"] == "rehearsal")
+    assert rehearsal["verdict"] == "ok", rehearsal
 
 
 def case_folder(cluster, name):

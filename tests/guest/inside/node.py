@@ -243,6 +243,12 @@ def test_a_job_evicted_on_its_second_node_ends_as_out_of_memory(cluster):
 
 
 def test_removing_the_agent_puts_slurms_own_limits_back(cluster, agent):
+    running = book(cluster, grow("last", 1), "n900", 100, HERE)
+    reached(cluster, "last.1")
+    refused = agent.run("remove", "--apply", check=False)
+    assert (refused.returncode, "booked jobs still run" in refused.stderr) == (3, True)
+    go(cluster, "last.1")
+    seen_by(cluster, running)
     agent.stop()
     assert "restart slurmd" in agent.run("remove", "--apply").stdout
     assert (cluster.folder / "cgroup.conf").read_text() == SITE_CGROUP_CONF
