@@ -8,6 +8,7 @@ goes by processes. With --guest it goes by cgroups, under an emulation whose slo
 import argparse
 import asyncio
 import json
+import logging
 import os
 import re
 import statistics
@@ -89,6 +90,7 @@ def steady_cost(cluster, agent, seconds):
 
 async def busiest_second(cluster, nodes):
     """The calls in the busiest second, when the same job starts on so many agents. No squeue is run."""
+    logging.disable()  # Each would say that the controller does not know the job.
     os.environ["SLURM_CONF"] = cluster.env["SLURM_CONF"]
     agents, times = [Node(load_config(f"n{number}")) for number in range(nodes)], []
 

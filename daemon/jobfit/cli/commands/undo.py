@@ -41,7 +41,9 @@ def undo(
         _Names, typer.Option("--jobs", "-j", metavar="LIST", help="Only these jobs, arrays or tasks.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done.")] = False,
-    no_pause: Annotated[bool, typer.Option("--no-pause", help="Let the daemon go on fitting new jobs.")] = False,
+    no_pause: Annotated[
+        bool, typer.Option("--no-pause", help="Let the daemon go on fitting new jobs.")
+    ] = False,
     config: ConfigOption = None,
     socket: SocketOption = None,
     store: StoreOption = None,
