@@ -28,7 +28,7 @@ def test_the_man_page_formats_without_a_warning():
     ("words", "offered"),
     [
         (["se"], ["serve", "setup"]),
-        (["setup", ""], ["slurm", "htcondor", "lmod"]),
+        (["setup", ""], ["slurm", "node", "htcondor", "lmod"]),
         (["setup", "slurm", "--a"], ["--apply"]),
         (["serve", "--mode", ""], ["observe", "advise", "enforce"]),
         (["serve", "--mode", "=", "e"], ["enforce"]),

@@ -124,23 +124,23 @@ class Controller:
         self._turns = asyncio.Semaphore(_COMMANDS_AT_ONCE)
 
     async def run(self, *argv: str) -> str:
-        async with self._turns:
-            try:
-                process = await asyncio.create_subprocess_exec(
-                    *argv,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    env=_environment() | {"SLURMD_NODENAME": self._node},
-                )
-                try:
-                    printed, complaint = await asyncio.wait_for(process.communicate(), _COMMAND_SECONDS)
-                finally:
-                    if process.returncode is None:
-                        with contextlib.suppress(ProcessLookupError):
-                            process.kill()
-            except OSError as error:  # A time-out is one too.
-                raise AgentError(f"{argv[0]}: {error.strerror or 'no answer'}") from None
+        """Not by asyncio's subprocesses, which cannot be cancelled cleanly while they start."""
+        environment = _environment() | {"SLURMD_NODENAME": self._node}
+        try:
+            async with self._turns, asyncio.timeout(_COMMAND_SECONDS):
+                with (
+                    os.fdopen(os.memfd_create("stdout"), "w+b") as stdout,
+                    os.fdopen(os.memfd_create("stderr"), "w+b") as stderr,
+                    subprocess.Popen(
+                        argv, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=environment
+                    ) as process,
+                ):
+                    await _wait_or_kill(process)
+                    stdout.seek(0)
+                    stderr.seek(0)
+                    printed, complaint = stdout.read(), stderr.read()
+        except OSError as error:  # A time-out is one too.
+            raise AgentError(f"{argv[0]}: {error.strerror or 'no answer'}") from None
         if process.returncode:
             raise AgentError(
                 f"{argv[0]}: {' '.join((complaint or printed).decode(errors='replace').split())}"
@@ -218,6 +218,16 @@ class Controller:
         except AgentError as error:
             if "reservation is invalid" not in str(error):
                 raise
+
+
+async def _wait_or_kill(process: subprocess.Popen[bytes]) -> None:
+    pause_seconds = 0.003
+    try:
+        while process.poll() is None:
+            await asyncio.sleep(pause_seconds)
+            pause_seconds = min(0.1, 1.3 * pause_seconds)
+    finally:
+        process.kill()
 
 
 def _record(row: list[str]) -> JobRecord:
