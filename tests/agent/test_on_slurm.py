@@ -60,12 +60,12 @@ def shortage(cluster, name, *options):
 
 @pytest.mark.parametrize(("request_word", "option"), [("n900", "--mem=900"), ("c450", "--mem-per-cpu=450")])
 def test_a_job_sees_what_it_would_without_jobfit(cluster, agent, request_word, option):
-    view = "printenv SLURM_MEM_PER_NODE SLURM_MEM_PER_CPU | cat"
+    view = "/bin/sh -c 'echo node=$SLURM_MEM_PER_NODE cpu=$SLURM_MEM_PER_CPU'"
     script = f"""
         {view}; srun {view}; srun --export=NONE {view}; srun -n1 --mem=700 {view}
         srun -n1 --mem-per-cpu=333 {view}
         for each in 1 2; do srun -n1 --exact --mem=450 sh -c 'touch $0.$1; until [ -e $0.1 -a -e $0.2 ]; do
-            sleep 0.2; done' side$SLURM_JOB_ID $each & done; wait
+            sleep 0.2; done' side$SLURM_JOB_ID $each 2>/dev/null & done; wait
         srun --mem=901 true 2>/dev/null || echo refused
     """
     plain = cluster.sbatch(option, "-n2", script=script, user="alice")
@@ -73,7 +73,8 @@ def test_a_job_sees_what_it_would_without_jobfit(cluster, agent, request_word, o
     booked = book(cluster, script, request_word, 67, "-n2")
     assert ended(cluster, booked)["JobState"] == "COMPLETED"
     assert log_of(cluster, booked) == log_of(cluster, plain)
-    assert log_of(cluster, booked).endswith("refused\n")
+    *views, last = log_of(cluster, booked).splitlines()
+    assert (len(views), len(set(views)), last) == (7, 1, "refused")
 
 
 def test_a_job_that_a_booked_job_submits_is_not_taken_for_booked(cluster, agent):
