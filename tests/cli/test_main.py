@@ -15,6 +15,7 @@ from jobfit.cli import main
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from reference.commands import read_commands
+from testbed.isolation import wait_until
 from tests.support.history_files import DUMP, JOBFIT, a_run, jobfit
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -107,6 +108,8 @@ def test_ctrl_c_ends_a_command_quietly(history, tmp_path):
     argv = ["env", "--default-signal=INT", JOBFIT, "config", "--check", config]
     with subprocess.Popen(argv, stderr=subprocess.PIPE) as process:
         with config.open("w"):  # Opens once the command has begun to read it.
+            # Python drops a signal that comes in a finaliser, as one may while it imports the file's codec.
+            wait_until(lambda: ") S " in Path(f"/proc/{process.pid}/stat").read_text(), "it to block")
             process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == (b"", 130)
 
