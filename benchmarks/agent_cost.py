@@ -2,7 +2,7 @@
 The 1,000 nodes of one job do not call the controller at once.
 
 Steps start in turns on two real clusters, one with the TaskProlog, the cli_filter and the agent. Here it
-goes by processes. With --guest it goes by cgroups, under an emulation whose slowness is measured too.
+goes by processes.
 """
 
 import argparse
@@ -13,8 +13,6 @@ import os
 import re
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -22,11 +20,10 @@ from pathlib import Path
 from jobfit.agent.config import load_config
 from jobfit.agent.jobs import Booking, Job
 from jobfit.agent.node import Node
-from testbed import guest
 from testbed.agent import PrivateAgent
 from testbed.isolation import isolate
 from testbed.slurm import PrivateSlurm
-from testbed.slurm_conf import CGROUP_CONF_TEXT, CGROUPS_CONF, NODE
+from testbed.slurm_conf import NODE
 from tests.support.booked_jobs import NODE_CONF, book, wait, write_node_files
 
 JOBS = 128
@@ -41,15 +38,11 @@ done <>{0}.in >{0}.out
 """
 
 
-def make_cluster(has_jobfit, in_guest):
-    conf = [FULL_NODE, *(NODE_CONF if has_jobfit else NODE_CONF[-1:]), *(CGROUPS_CONF if in_guest else ())]
+def make_cluster(has_jobfit):
+    conf = [FULL_NODE, *(NODE_CONF if has_jobfit else NODE_CONF[-1:])]
     # Slurm's own sampling would take the CPU that is being measured.
     cluster = PrivateSlurm([*conf, "JobAcctGatherFrequency=task=0"], accounting=False)
     write_node_files(cluster, heartbeat_seconds=60)
-    if in_guest:
-        cluster.write("cgroup.conf", CGROUP_CONF_TEXT)
-    if in_guest and has_jobfit:
-        PrivateAgent(cluster).run("setup", "--apply")
     return cluster
 
 
@@ -107,38 +100,19 @@ async def busiest_second(cluster, nodes):
     return max(Counter(int(moment - times[0]) for moment in times).values())
 
 
-def yardstick_seconds():
-    """Work of the agent's kind: reading and splitting a small file of the kernel's."""
-    started = time.process_time()
-    for _ in range(5000):
-        Path("/proc/meminfo").read_bytes().split()
-    return time.process_time() - started
-
-
-def measure(steps, seconds, in_guest):
-    with make_cluster(True, in_guest) as cluster, PrivateAgent(cluster).start() as agent:
-        if in_guest:
-            # Two clusters would share the guest's cgroups, so there they take turns only once.
-            ours = step_milliseconds(cluster, True)
-            with_jobfit = [next(ours) for _ in range(steps)]
-        else:
-            with make_cluster(False, in_guest) as plain:
-                turns = zip(step_milliseconds(cluster, True), step_milliseconds(plain, False), strict=True)
-                with_jobfit, without = zip(*(next(turns) for _ in range(steps)), strict=True)
+def measure(steps, seconds):
+    with make_cluster(True) as cluster, PrivateAgent(cluster).start() as agent:
+        with make_cluster(False) as plain:
+            turns = zip(step_milliseconds(cluster, True), step_milliseconds(plain, False), strict=True)
+            with_jobfit, without = zip(*(next(turns) for _ in range(steps)), strict=True)
         figures = steady_cost(cluster, agent, seconds)
-        if not in_guest:
-            figures["calls_in_busiest_second"] = asyncio.run(busiest_second(cluster, 1000))
-    if in_guest:
-        with make_cluster(False, in_guest) as plain:
-            theirs = step_milliseconds(plain, False)
-            without = [next(theirs) for _ in range(steps)]
+        figures["calls_in_busiest_second"] = asyncio.run(busiest_second(cluster, 1000))
     step, plain_step = statistics.median(with_jobfit), statistics.median(without)
     return figures | {
         "step_ms": step,
         "step_without_ms": plain_step,
         "step_added_ms": step - plain_step,
         "step_ratio": step / plain_step,
-        "yardstick_seconds": yardstick_seconds(),
     }
 
 
@@ -146,19 +120,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--seconds", type=int, default=120)
-    parser.add_argument("--guest", action="store_true")
-    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.guest:
-        argv = [sys.executable, "-m", "benchmarks.agent_cost", "--inside", "--steps=20"]
-        with tempfile.TemporaryDirectory() as folder:
-            figures = json.loads(guest.run_in_guest(argv, Path(folder), 3000, 4000))
-        figures["emulation_slowdown"] = figures["yardstick_seconds"] / yardstick_seconds()
-    else:
-        isolate()
-        if arguments.inside:
-            guest.prepare_cgroups()
-        figures = measure(arguments.steps, arguments.seconds, arguments.inside)
+    isolate()
+    figures = measure(arguments.steps, arguments.seconds)
     print(json.dumps({name: round(value, 4) for name, value in figures.items()}, indent=1))
 
 
