@@ -58,7 +58,8 @@ class PrologServer:
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, uid, _ = _CREDENTIALS.unpack(peer)
-        with contextlib.closing(writer), contextlib.suppress(OSError):
+        # asyncio would log a traceback for each call that is cancelled as the agent stops.
+        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
             try:
                 job, step_name, words = await self._read_call(pid, reader)
             except AgentError as error:
