@@ -13,18 +13,18 @@ from sklearn.naive_bayes import CategoricalNB
 from sklearn.preprocessing import OrdinalEncoder
 
 from benchmarks.support.traces import read_trace
-from jobfit import events
-from jobfit.discovery.discover import discover
-from jobfit.discovery.jobs import Jobs
-from jobfit.engine.engine import Engine
-from jobfit.engine.training import train
-from jobfit.policy.idle import enough_for
-from jobfit.prediction.family import kinship
-from jobfit.prediction.profile.built_in import PROFILES
-from jobfit.prediction.profile.classifier import NO_PHASES, Setting
-from jobfit.prediction.use import busy_cpus
-from jobfit.records.decision import Mode
-from jobfit.records.run import FAILED_STATES
+from jobfit.core import events
+from jobfit.core.engine.engine import Engine
+from jobfit.core.engine.training import train
+from jobfit.core.family import kinship
+from jobfit.core.policy.idle import enough_for
+from jobfit.core.profile.built_in import PROFILES
+from jobfit.core.profile.classifier import NO_PHASES, Setting
+from jobfit.core.records.decision import Mode
+from jobfit.core.records.run import FAILED_STATES
+from jobfit.core.use import busy_cpus
+from jobfit.features.profiles.discover import discover
+from jobfit.features.profiles.jobs import Jobs
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.replay.history import peaks_repeat_requests, submit_time, without_peak
 from jobfit.settings import Settings

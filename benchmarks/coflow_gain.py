@@ -8,12 +8,12 @@ import sys
 
 import numpy as np
 
-from jobfit.coflow.comparison import Estimate
-from jobfit.coflow.fabric import completion_seconds
-from jobfit.coflow.learned import Learned
-from jobfit.coflow.network import Network, load_network
-from jobfit.coflow.policies import Fair, Varys
-from jobfit.coflow.workload import draw_workload
+from jobfit.lab.coflow.comparison import Estimate
+from jobfit.lab.coflow.fabric import completion_seconds
+from jobfit.lab.coflow.learned import Learned
+from jobfit.lab.coflow.network import Network, load_network
+from jobfit.lab.coflow.policies import Fair, Varys
+from jobfit.lab.coflow.workload import draw_workload
 
 COFLOWS = 300
 POLICIES = {

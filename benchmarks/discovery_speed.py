@@ -15,11 +15,11 @@ import numpy as np
 from sklearn.cluster import DBSCAN
 
 from benchmarks.profile_quality import trace_jobs
-from jobfit.discovery.discover import Method, discover
-from jobfit.discovery.jobs import Jobs
-from jobfit.discovery.points import some_of
-from jobfit.discovery.scores import SILHOUETTE_JOBS, distances_among, silhouette
-from jobfit.prediction.profile.match import coordinates
+from jobfit.core.profile.match import coordinates
+from jobfit.features.profiles.discover import Method, discover
+from jobfit.features.profiles.jobs import Jobs
+from jobfit.features.profiles.points import some_of
+from jobfit.features.profiles.scores import SILHOUETTE_JOBS, distances_among, silhouette
 
 GOAL = 10
 JOBS = 100_000

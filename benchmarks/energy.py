@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.support.traces import HISTORY, read_trace
-from jobfit import events
-from jobfit.engine.engine import Engine
-from jobfit.records.decision import Mode
+from jobfit.core import events
+from jobfit.core.engine.engine import Engine
+from jobfit.core.records.decision import Mode
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.settings import Settings
 

@@ -9,10 +9,10 @@ from collections import Counter
 import numpy as np
 
 from benchmarks.profile_quality import trace_jobs
-from jobfit.discovery.examples import fit_bayes, fit_example_trees, learn_examples
-from jobfit.discovery.scores import macro_f1
-from jobfit.prediction.family import name_family
-from jobfit.prediction.profile.match import coordinates, learned_labels
+from jobfit.core.family import name_family
+from jobfit.core.profile.match import coordinates, learned_labels
+from jobfit.features.profiles.examples import fit_bayes, fit_example_trees, learn_examples
+from jobfit.features.profiles.scores import macro_f1
 
 TRACES = ("mason", "sandia-ross", "nextflow-mag", "nextflow-rnaseq")
 CLASSES, ROUNDS = 6, 3

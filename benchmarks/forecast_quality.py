@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from benchmarks.support.workloads import GOAL_TRACES, Imitator, arrivals, known_at, read_frame
-from jobfit.forecast.backtest import backtest, rolling_origins
-from jobfit.forecast.demand import HISTORY_SECONDS, Measure, Timeline, hour_start
-from jobfit.forecast.lstm import learn_lstm
-from jobfit.forecast.outlook import DEFAULT_MODEL, MODELS, Model, outlook
+from jobfit.features.forecast.backtest import backtest, rolling_origins
+from jobfit.features.forecast.demand import HISTORY_SECONDS, Measure, Timeline, hour_start
+from jobfit.features.forecast.lstm import learn_lstm
+from jobfit.features.forecast.outlook import DEFAULT_MODEL, MODELS, Model, outlook
 from jobfit.formats.local_time import WEEK
 from jobfit.units import HOUR
 

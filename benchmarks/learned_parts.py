@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.support.traces import WITH_MEMORY, read_trace
-from jobfit.engine.engine import Engine
-from jobfit.engine.training import train
-from jobfit.prediction.memory.training import examples_of, log_loss
-from jobfit.records.decision import Mode
+from jobfit.core.engine.engine import Engine
+from jobfit.core.engine.training import train
+from jobfit.core.memory.training import examples_of, log_loss
+from jobfit.core.records.decision import Mode
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.settings import Settings
 

@@ -13,10 +13,10 @@ from benchmarks.forecast_quality import learn_with_synthetic
 from benchmarks.memory_fit import cell, play
 from benchmarks.support.traces import WITH_MEMORY
 from benchmarks.support.workloads import GOAL_TRACES, Imitator, arrivals, known_at, read_frame
-from jobfit.forecast.backtest import YARDSTICK, backtest
-from jobfit.forecast.demand import Measure, hour_start
-from jobfit.forecast.lstm import learn_lstm
-from jobfit.forecast.outlook import DEFAULT_MODEL, MODELS, Model
+from jobfit.features.forecast.backtest import YARDSTICK, backtest
+from jobfit.features.forecast.demand import Measure, hour_start
+from jobfit.features.forecast.lstm import learn_lstm
+from jobfit.features.forecast.outlook import DEFAULT_MODEL, MODELS, Model
 from jobfit.formats.local_time import WEEK
 from jobfit.formats.run_frame import runs_in
 from jobfit.replay.score import score_memory

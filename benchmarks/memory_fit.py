@@ -13,10 +13,10 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks.support.traces import SIZED_TRACES, read_trace
-from jobfit.engine.engine import Engine
-from jobfit.engine.training import train
-from jobfit.prediction.family import name_family
-from jobfit.records.decision import Mode
+from jobfit.core.engine.engine import Engine
+from jobfit.core.engine.training import train
+from jobfit.core.family import name_family
+from jobfit.core.records.decision import Mode
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.replay.history import submit_time
 from jobfit.replay.peers import PEERS, peak_plus, rule_grants, spread

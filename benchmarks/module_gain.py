@@ -16,13 +16,13 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from jobfit import events
-from jobfit.engine.engine import Engine
-from jobfit.engine.training import Retrain, train
-from jobfit.policy.tagging import tag_for
-from jobfit.prediction.profile.built_in import PROFILES, profile_of
-from jobfit.records.run import Run, State
-from jobfit.records.site import Site
+from jobfit.core import events
+from jobfit.core.engine.engine import Engine
+from jobfit.core.engine.training import Retrain, train
+from jobfit.core.policy.tagging import tag_for
+from jobfit.core.profile.built_in import PROFILES, profile_of
+from jobfit.core.records.run import Run, State
+from jobfit.core.records.site import Site
 from jobfit.rpc.submission import to_request
 from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR

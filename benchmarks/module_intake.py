@@ -19,8 +19,8 @@ from sqlalchemy import func, select
 
 from benchmarks.module_hook import listening_daemon, loads_taken, start
 from benchmarks.support import fit_calls
+from jobfit.features.modules.tables import LOADS, SETS
 from jobfit.store.database import Store
-from jobfit.store.module_loads import LOADS, SETS
 from testbed.isolation import isolate, wait_until
 from testbed.lmod import PrivateLmod
 

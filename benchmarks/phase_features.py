@@ -11,18 +11,18 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.support.usage_traces import read_rows
-from jobfit import events
-from jobfit.discovery.scores import macro_f1
-from jobfit.engine.engine import Engine
-from jobfit.engine.requests import request_of
-from jobfit.engine.training import train
-from jobfit.prediction.profile.built_in import PROFILES, profile_of
-from jobfit.records.run import Run
-from jobfit.running.detectors import changepoint
-from jobfit.running.file_usage import usage_of_rows
-from jobfit.running.phases import phase_summary, series_of, timeline_of
+from jobfit.core import events
+from jobfit.core.engine.engine import Engine
+from jobfit.core.engine.requests import request_of
+from jobfit.core.engine.training import train
+from jobfit.core.profile.built_in import PROFILES, profile_of
+from jobfit.core.records.run import Run
+from jobfit.core.tag import Tag, TagState
+from jobfit.features.profiles.scores import macro_f1
+from jobfit.features.running.detectors import changepoint
+from jobfit.features.running.file_usage import usage_of_rows
+from jobfit.features.running.phases import phase_summary, series_of, timeline_of
 from jobfit.settings import Settings
-from jobfit.tag import Tag, TagState
 
 
 def finished_jobs(name):

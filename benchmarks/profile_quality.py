@@ -3,13 +3,13 @@
 import argparse
 
 from benchmarks.support.traces import read_trace
-from jobfit.discovery.comparison import standing_of
-from jobfit.discovery.discover import Method, discover
-from jobfit.discovery.jobs import Jobs
+from jobfit.features.profiles.comparison import standing_of
+from jobfit.features.profiles.discover import Method, discover
+from jobfit.features.profiles.jobs import Jobs
+from jobfit.features.profiles.report.sections import comparison_section, score
 from jobfit.parallel import HERE
+from jobfit.render.sections import terminal_text
 from jobfit.replay.history import peaks_repeat_requests
-from jobfit.reports.profiles.sections import comparison_section, score
-from jobfit.reports.rendering.sections import terminal_text
 
 
 def trace_jobs(name):

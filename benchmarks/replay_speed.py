@@ -12,9 +12,9 @@ from pathlib import Path
 
 from benchmarks.support.fit_calls import call, write_requests
 from benchmarks.support.traces import HISTORY, read_trace
-from jobfit.engine.requests import request_of
-from jobfit.engine.snapshot import dump_engine, load_engine
-from jobfit.events import Submitted
+from jobfit.core.engine.requests import request_of
+from jobfit.core.engine.snapshot import dump_engine, load_engine
+from jobfit.core.events import Submitted
 from jobfit.replay.driver import replay
 from jobfit.replay.learn import learn_history
 from jobfit.replay.score import score_memory

@@ -12,13 +12,13 @@ import sys
 from pathlib import Path
 
 from benchmarks.support.traces import HISTORY, runs_in_file
-from jobfit.engine.engine import Engine
+from jobfit.core.engine.engine import Engine
+from jobfit.core.records.decision import Mode
+from jobfit.core.records.request import Request
+from jobfit.core.runtime.features import USUAL
+from jobfit.core.runtime.predictor import RuntimePredictor
 from jobfit.formats.source import text_lines
 from jobfit.formats.swf import read_swf_header
-from jobfit.prediction.runtime.features import USUAL
-from jobfit.prediction.runtime.predictor import RuntimePredictor
-from jobfit.records.decision import Mode
-from jobfit.records.request import Request
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.replay.easy import Order
 from jobfit.replay.estimates import accuracy, backfilling, mean_of_last_two

@@ -13,7 +13,7 @@ from typing import IO
 
 import polars as pl
 
-from jobfit.formats.slurm.sacct_columns import RECOMMENDED
+from jobfit.schedulers.slurm.formats.sacct_columns import RECOMMENDED
 
 JOBS_IN_A_DAY = 10_000
 END_TIME = 1_767_225_600  # 2026-01-01

@@ -20,17 +20,17 @@ import polars as pl
 
 from benchmarks.support import fit_calls
 from benchmarks.synthetic_dump import END_TIME
-from jobfit.formats.htcondor.classad import Ad
-from jobfit.running import archive
-from jobfit.running.usage import SAMPLE_SCHEMA
-from jobfit.running.watch import Watch
+from jobfit.features.running import archive
+from jobfit.features.running.tables import add_round
+from jobfit.features.running.usage import SAMPLE_SCHEMA
+from jobfit.features.running.watch import Watch
 from jobfit.schedulers.htcondor import sampling as htcondor
+from jobfit.schedulers.htcondor.formats.classad import Ad
 from jobfit.schedulers.interface import RunningJob, Sweep
 from jobfit.schedulers.slurm import sampling as slurm
 from jobfit.schedulers.slurm.steps import Totals, fill_sample, parse_steps
 from jobfit.settings import Settings
 from jobfit.store.database import Store
-from jobfit.store.watched import add_round
 from jobfit.units import DAY, GIB, MIB
 from testbed.daemon import PrivateDaemon
 

@@ -13,11 +13,9 @@ import polars as pl
 
 from benchmarks.support.usage_traces import TRACES, plant_hang, read_rows
 from jobfit.extras import require
-from jobfit.reports.rendering.figures import save_figure
-from jobfit.reports.zombies import draw_map
-from jobfit.running.file_usage import usage_of_rows
-from jobfit.running.job_map import lay_out, standardized
-from jobfit.running.learning import (
+from jobfit.features.running.file_usage import usage_of_rows
+from jobfit.features.running.job_map import lay_out, standardized
+from jobfit.features.running.learning import (
     CHANNELS,
     STEPS,
     Outcomes,
@@ -26,9 +24,11 @@ from jobfit.running.learning import (
     train,
     window_features,
 )
-from jobfit.running.rule import is_flagged, judge
-from jobfit.running.suspects import groups_of
-from jobfit.settings.running import RunningSettings
+from jobfit.features.running.rule import is_flagged, judge
+from jobfit.features.running.settings import RunningSettings
+from jobfit.features.running.suspects import groups_of
+from jobfit.features.running.zombies_report import draw_map
+from jobfit.render.figures import save_figure
 from jobfit.units import HOUR, MINUTE
 
 torch = require("torch", "deep")

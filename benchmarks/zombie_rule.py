@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.support.usage_traces import TRACES, plant_hang, read_rows
-from jobfit.running.file_usage import usage_of_rows
-from jobfit.running.rule import is_flagged, judge, was_ever_flagged
-from jobfit.settings.running import RunningSettings
+from jobfit.features.running.file_usage import usage_of_rows
+from jobfit.features.running.rule import is_flagged, judge, was_ever_flagged
+from jobfit.features.running.settings import RunningSettings
 from jobfit.units import HOUR, MINUTE
 
 HUNG_SHARE = 0.001

@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from jobfit.prediction.family import name_family
-from jobfit.records.run import Run
+from jobfit.core.family import name_family
+from jobfit.core.records.run import Run
 from jobfit.replay.sample import sample_history
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs, latest_ended

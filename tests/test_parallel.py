@@ -6,12 +6,13 @@ from contextlib import contextmanager
 import pytest
 
 from jobfit import parallel
-from jobfit.cli.commands import profiles, replay
-from jobfit.engine.training import train
+from jobfit.core.engine.training import train
+from jobfit.daemon.trainer import train_with
 from jobfit.errors import JobfitError
+from jobfit.features.profiles import command as profiles
 from jobfit.parallel import open_runner
+from jobfit.replay import command as replay
 from jobfit.replay.sample import sample_history
-from jobfit.server.daemon.trainer import train_with
 from jobfit.settings.dask import DaskSettings
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import wait_until

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.synthetic_dump import write_dump
-from jobfit.server.daemon.listener import new_server
+from jobfit.daemon.listener import new_server
 from jobfit.store.database import Store
 from jobfit.store.runs import latest_ended
 from jobfit.units import MIB, MINUTE

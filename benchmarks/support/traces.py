@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from jobfit.formats.read import read_frames
 from jobfit.formats.run_frame import runs_in
+from jobfit.history.read import read_frames
 from jobfit.settings import Settings
 
 HISTORY = Path(

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.support.traces import HISTORY
-from jobfit.formats.samples import read_samples
+from jobfit.features.running.sample_files import read_samples
 
 USAGE = HISTORY.with_name("usage")
 TRACES = ("cnaf", "genomics", "surf")

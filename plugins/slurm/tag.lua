@@ -1,4 +1,4 @@
--- The tag's grammar, as in daemon/jobfit/tag.py. tests/vectors/tags.tsv holds the two together.
+-- The tag's grammar, as in daemon/jobfit/core/tag.py. tests/vectors/tags.tsv holds the two together.
 local tag = {}
 
 -- Classes are spelled out because %w and %x follow the locale.

@@ -36,8 +36,8 @@ class Command:
 def read_commands():
     """Each group comes before its own commands."""
     found = []
-    for name, (_, summary) in COMMANDS.items():
-        found += _walk((name,), typer.main.get_command(load_app(name)), summary)
+    for name, (_, command) in COMMANDS.items():
+        found += _walk((name,), typer.main.get_command(load_app(name)), command.summary)
     return found
 
 

@@ -31,7 +31,11 @@ class Metric:
 
 def read_metrics():
     found = set()
-    for path in (Path(jobfit.__file__).parent / "server").rglob("*.py"):
+    for path in (
+        path
+        for folder in ("daemon", "features")
+        for path in (Path(jobfit.__file__).parent / folder).rglob("*.py")
+    ):
         tree = ast.parse(path.read_text())
         found.update(_declared(tree, {}, tree))
     return sorted(found)
@@ -76,7 +80,7 @@ def _metric(call, names):
     maker, keywords = call.func.id, {keyword.arg: keyword.value for keyword in call.keywords}
     if maker not in ("_gauge", "_counter", "Figure", "Histogram"):
         return None
-    if not isinstance(call.args[0], ast.Constant | ast.JoinedStr):
+    if not call.args or not isinstance(call.args[0], ast.Constant | ast.JoinedStr):
         return None  # It passes on one that is declared elsewhere.
     name, meaning = (_text(argument, names) for argument in call.args[:2])
     if maker == "Histogram":

@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import time
 
-from jobfit.formats.htcondor.classad import Ad
-from jobfit.formats.htcondor.runs import runs_of
+from jobfit.schedulers.htcondor.formats.classad import Ad
+from jobfit.schedulers.htcondor.formats.runs import runs_of
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.settings import load_settings
 from jobfit.store.database import Store

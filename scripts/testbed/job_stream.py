@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from jobfit.tag import find_tag, find_wait_seconds
+from jobfit.core.tag import find_tag, find_wait_seconds
 from jobfit.units import MIB
 from testbed.isolation import wait_until
 from testbed.past import OPTIONS, teach

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from jobfit.records.run import PeakKind, Run, State
+from jobfit.core.records.run import PeakKind, Run, State
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from jobfit.units import MIB

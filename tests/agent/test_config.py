@@ -11,8 +11,8 @@ from jobfit.agent.config import load_config
 from jobfit.agent.errors import AgentError
 from jobfit.agent.heartbeat import Heartbeat, find_heartbeat, put_heartbeat
 from jobfit.agent.setup import lifted, restored, set_up
+from jobfit.schedulers.slurm.setup.plugin_files import write_plugin_files
 from jobfit.settings import load_settings
-from jobfit.setup.plugin_files import write_plugin_files
 from jobfit.units import GIB
 
 SITE = "ConstrainRAMSpace=yes\nallowedramspace = 110 AllowedSwapSpace=50 # ours\nConstrainSwapSpace=yes\n"

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from jobfit.agent.fallback import PATIENCE_SECONDS
-from jobfit.tag import TagState
+from jobfit.core.tag import TagState
 from testbed.agent import PrivateAgent
 from testbed.slurm_conf import NODE
 from tests.support.booked_jobs import (

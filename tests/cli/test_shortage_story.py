@@ -6,17 +6,18 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from jobfit.cli.commands import audit, explain, report
-from jobfit.policy.tagging import tag_for
-from jobfit.records.change import Action, Change
-from jobfit.records.run import State
-from jobfit.reports.explanation import describe_change
-from jobfit.server.worker.recorder import Recorder
+from jobfit.cli import audit, explain
+from jobfit.core.policy.tagging import tag_for
+from jobfit.core.records.change import Action, Change
+from jobfit.core.records.run import State
+from jobfit.core.tag import TagState
+from jobfit.daemon.worker.recorder import Recorder
+from jobfit.features.report import command as report
+from jobfit.render.explanation import describe_change
 from jobfit.store.audit import record_changes
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, add_decisions, claim_decisions
 from jobfit.store.runs import add_runs
-from jobfit.tag import TagState
 from jobfit.units import GIB
 from tests.support.engine_story import Story, request
 

@@ -11,12 +11,12 @@ import pytest
 from benchmarks.synthetic_dump import write_dump
 from jobfit.errors import JobfitError
 from jobfit.formats.run_frame import frames_of
-from jobfit.formats.slurm.sacct_columns import READ
-from jobfit.reports import job_list
+from jobfit.history import job_list
+from jobfit.schedulers.slurm.formats.sacct_columns import READ
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, find_runs
-from tests.formats.slurm.test_json_table_and_jobcomp import COMPLETION_LOG, json_job
-from tests.formats.slurm.test_sacct_text import SHAPES
+from tests.schedulers.slurm.formats.test_json_table_and_jobcomp import COMPLETION_LOG, json_job
+from tests.schedulers.slurm.formats.test_sacct_text import SHAPES
 from tests.support.history_files import read_content
 
 ODD_VALUES = (

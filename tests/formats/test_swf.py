@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobfit.core.records.request import MemoryKind
+from jobfit.core.records.run import State
 from jobfit.formats.reading import Reading
 from jobfit.formats.swf import looks_like_swf, read_swf, read_swf_header
-from jobfit.records.request import MemoryKind
-from jobfit.records.run import State
 from jobfit.units import MIB
 
 HEADER = ["; Version: 2.2", ";UnixStartTime: 1000000", "; MaxNodes: 32 (batch)", "; MaxProcs: 64", ";"]

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from jobfit.tag import REHEARSAL_ID
+from jobfit.core.tag import REHEARSAL_ID
 from testbed.debian import Debian
 from testbed.isolation import is_isolated, wait_until
 from testbed.slurm import hog

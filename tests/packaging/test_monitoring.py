@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from reference.metrics import read_metrics
 from testbed.isolation import free_port, wait_until
 from testbed.past import OPTIONS, teach
-from tests.server.live import fit, start_cluster
+from tests.daemon.live import fit, start_cluster
 
 PACKAGING = Path(__file__).resolve().parents[2] / "packaging"
 ALERTS = PACKAGING / "prometheus/alerts.yml"

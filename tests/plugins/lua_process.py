@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from jobfit.schedulers.slurm.setup.plugin_files import write_plugin_files
 from jobfit.settings import load_settings
-from jobfit.setup.plugin_files import write_plugin_files
 
 LUAS = ("lua5.1", "lua5.2", "lua5.3", "lua5.4")
 PLUGINS = Path(__file__).resolve().parents[2] / "plugins"

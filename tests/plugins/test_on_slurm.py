@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from jobfit.records.site import Site
+from jobfit.core.records.site import Site
 from jobfit.rpc.submission import to_request
+from jobfit.schedulers.slurm.setup.plugin_files import write_plugin_files
 from jobfit.settings import load_settings
 from jobfit.settings.policy import PatternSettings
-from jobfit.setup.plugin_files import write_plugin_files
 from jobfit.v1.fit_pb2 import FitRequest
 from testbed.isolation import wait_until
 from tests.plugins.fitter import Fitter, tag

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.tag import find_tag, put_tag, without_tag
+from jobfit.core.tag import find_tag, put_tag, without_tag
 from tests.plugins.lua_process import PLUGINS
 
 NEW = "jobfit1:00000000000000ff:c4000:4000:t0:rescued"

@@ -1,10 +1,10 @@
 import pytest
 
-from jobfit.engine.requests import request_of
-from jobfit.formats.slurm.sinfo import NodeGroup
-from jobfit.records.run import Run, State
+from jobfit.core.engine.requests import request_of
+from jobfit.core.records.run import Run, State
 from jobfit.replay.capacity import Scenario, simulate_capacity
 from jobfit.replay.driver import ReplayedJob
+from jobfit.schedulers.slurm.formats.sinfo import NodeGroup
 from jobfit.units import GIB, HOUR
 
 CLUSTER = [NodeGroup(2, 4, 64 * GIB)]

@@ -3,14 +3,15 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit import events
-from jobfit.engine.engine import Engine
-from jobfit.engine.requests import request_of
-from jobfit.engine.snapshot import dump_engine, load_engine
-from jobfit.prediction.profile.built_in import PROFILES
-from jobfit.records.decision import Decision, Mode
-from jobfit.records.run import Run, State
-from jobfit.records.site import Site
+from jobfit.core import events
+from jobfit.core.engine.engine import Engine
+from jobfit.core.engine.requests import request_of
+from jobfit.core.engine.snapshot import dump_engine, load_engine
+from jobfit.core.profile.built_in import PROFILES
+from jobfit.core.records.decision import Decision, Mode
+from jobfit.core.records.run import Run, State
+from jobfit.core.records.site import Site
+from jobfit.core.tag import Tag, TagState, find_tag
 from jobfit.replay.driver import Driver, replay, with_mode
 from jobfit.replay.history import peaks_repeat_requests
 from jobfit.replay.learn import learn_history
@@ -18,7 +19,6 @@ from jobfit.replay.peers import PEERS
 from jobfit.replay.sample import sample_history
 from jobfit.replay.score import enforced_grants, score_memory
 from jobfit.settings import Settings
-from jobfit.tag import Tag, TagState, find_tag
 from jobfit.units import GIB
 from tests.support.history_files import read_path
 

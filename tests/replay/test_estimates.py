@@ -1,4 +1,4 @@
-from jobfit.records.run import Run, State
+from jobfit.core.records.run import Run, State
 from jobfit.replay.estimates import Accuracy, accuracy, mean_of_last_two
 
 

@@ -2,8 +2,8 @@ from functools import partial
 
 import pytest
 
-from jobfit.engine.requests import request_of
-from jobfit.records.run import Run, State
+from jobfit.core.engine.requests import request_of
+from jobfit.core.records.run import Run, State
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.peers import peak_plus, rule_grants
 from jobfit.replay.score import enforced_grants, score_memory

@@ -4,9 +4,9 @@ from pathlib import Path
 import grpc
 import pytest
 
+from jobfit.daemon.listener import new_server
 from jobfit.errors import JobfitError
 from jobfit.rpc.channels import socket_address, socket_channel
-from jobfit.server.daemon.listener import new_server
 
 
 def test_a_socket_is_made_and_reached_under_its_very_name():

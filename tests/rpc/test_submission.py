@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from jobfit.records.request import Memory, MemoryKind, Request, Trait
-from jobfit.records.site import Partition, Site
+from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
+from jobfit.core.records.site import Partition, Site
 from jobfit.rpc.submission import to_request
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import GIB, HOUR, MIB

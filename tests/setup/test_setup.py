@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from jobfit.cli.doctor_checks import examine
 from jobfit.errors import JobfitError
+from jobfit.features.modules import setup as lmod_plan
 from jobfit.schedulers.check import Verdict
+from jobfit.schedulers.htcondor import setup as htcondor_plan
 from jobfit.settings import load_settings
-from jobfit.setup.checks.chain import examine
-from jobfit.setup.plans import htcondor as htcondor_plan
-from jobfit.setup.plans import lmod as lmod_plan
-from jobfit.setup.plans import service
+from jobfit.setup import service
 from jobfit.setup.programs import find_lmod
 from testbed.agent import PrivateAgent
 from testbed.daemon import QUICK, PrivateDaemon

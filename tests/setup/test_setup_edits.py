@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
+from jobfit.schedulers.slurm.setup.slurm_conf import SlurmConf
+from jobfit.setup import applying
+from jobfit.setup.applying import write_files
 from jobfit.setup.files import read_text, replace_file
 from jobfit.setup.lua_edit import has_string, with_last_statements
-from jobfit.setup.plans import applying
-from jobfit.setup.plans.applying import write_files
-from jobfit.setup.plans.own_config import OwnConfig
-from jobfit.setup.plans.plan import Plan
-from jobfit.setup.plans.slurm_conf import SlurmConf
+from jobfit.setup.own_config import OwnConfig
+from jobfit.setup.plan import Plan
 
 STATEMENTS = (
     "local function rule(job) if job then return 1 elseif not job then return 2 end end",

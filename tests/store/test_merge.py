@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.records.run import PeakKind, State
+from jobfit.core.records.run import PeakKind, State
 from jobfit.store.merge import is_same_run, merge
 from tests.support.history_files import TEN_O_CLOCK, a_run
 

@@ -7,11 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from jobfit import events
+from jobfit.core import events
+from jobfit.core.tag import find_tag
+from jobfit.daemon.checkpoint import resume
 from jobfit.errors import JobfitError
-from jobfit.running.archive import stored_usage
-from jobfit.running.predictor import load_learner
-from jobfit.server.checkpoint import resume
+from jobfit.features.modules.queries import LoadFilter, count_loads
+from jobfit.features.modules.tables import log_sizes
+from jobfit.features.profiles.tables import adopted_profiles
+from jobfit.features.running.archive import stored_usage
+from jobfit.features.running.predictor import load_learner
 from jobfit.store.audit import find_changes
 from jobfit.store.choices import OPTED_OUT, Choice, read_choices
 from jobfit.store.copy import copy_store
@@ -19,11 +23,7 @@ from jobfit.store.database import Store
 from jobfit.store.decisions import claimed_by
 from jobfit.store.journal import load_state
 from jobfit.store.migrate import VERSION_TABLE, migrations
-from jobfit.store.module_loads import log_sizes
-from jobfit.store.module_queries import LoadFilter, count_loads
-from jobfit.store.profiles import adopted_profiles
 from jobfit.store.runs import RunFilter, add_runs, ended_since, find_runs
-from jobfit.tag import find_tag
 from jobfit.units import GIB
 from tests.store import write_release
 from tests.support.engine_story import request

@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import text
 
 from benchmarks.synthetic_dump import write_dump
-from jobfit.records.request import MemoryKind
-from jobfit.records.run import PeakKind, State
+from jobfit.core.records.request import MemoryKind
+from jobfit.core.records.run import PeakKind, State
 from jobfit.store.database import Store
 from jobfit.store.marks import read_marks, write_marks
 from jobfit.store.run_writer import Added

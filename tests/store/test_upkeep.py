@@ -6,8 +6,8 @@ import time
 import pytest
 from sqlalchemy import inspect, text
 
+from jobfit.core.records.run import State
 from jobfit.errors import JobfitError
-from jobfit.records.run import State
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, ended_since, find_runs
 from jobfit.units import DAY

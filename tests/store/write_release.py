@@ -6,22 +6,22 @@ from pathlib import Path
 
 import polars as pl
 
-from jobfit import events
-from jobfit.records.module_load import Module, ModuleLoad
-from jobfit.records.profile import Origin, Profile, ProfileSet, Rule
-from jobfit.running import archive
-from jobfit.running.learning import Learner
-from jobfit.running.usage import SAMPLE_SCHEMA
-from jobfit.server.checkpoint import Resumed, stored_form
-from jobfit.server.journal import FedUpTo, encode
-from jobfit.store import watched
+from jobfit.core import events
+from jobfit.core.records.profile import Origin, Profile, ProfileSet, Rule
+from jobfit.daemon.checkpoint import Resumed, stored_form
+from jobfit.daemon.journal import FedUpTo, encode
+from jobfit.features.modules.records import Module, ModuleLoad
+from jobfit.features.modules.tables import Fold, LoadWriter, LogMark
+from jobfit.features.profiles.tables import adopt_profiles
+from jobfit.features.running import archive
+from jobfit.features.running import tables as watched
+from jobfit.features.running.learning import Learner
+from jobfit.features.running.usage import SAMPLE_SCHEMA
 from jobfit.store.choices import OPTED_OUT, Choice, set_choices
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, add_decisions, claim_decisions
 from jobfit.store.journal import append_to_journal, start_state
 from jobfit.store.marks import write_marks
-from jobfit.store.module_loads import Fold, LoadWriter, LogMark
-from jobfit.store.profiles import adopt_profiles
 from jobfit.store.runs import add_runs
 from jobfit.units import GIB, HOUR
 from tests.support.engine_story import Story

@@ -2,9 +2,9 @@
 
 import time
 
+from jobfit.core.tag import find_tag
+from jobfit.schedulers.slurm.setup.plugin_files import write_plugin_files
 from jobfit.settings import load_settings
-from jobfit.setup.plugin_files import write_plugin_files
-from jobfit.tag import find_tag
 from testbed.slurm import ENDED_STATES
 from testbed.slurm_conf import BOOKING_CONF, PLUGIN_CONF
 

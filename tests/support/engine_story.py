@@ -3,14 +3,14 @@
 import itertools
 from dataclasses import replace
 
-from jobfit import events
-from jobfit.engine.engine import Engine
-from jobfit.engine.training import Retrain
-from jobfit.records.request import Memory, MemoryKind, Request
-from jobfit.records.run import Run, State
-from jobfit.records.site import Site
+from jobfit.core import events
+from jobfit.core.engine.engine import Engine
+from jobfit.core.engine.training import Retrain
+from jobfit.core.records.request import Memory, MemoryKind, Request
+from jobfit.core.records.run import Run, State
+from jobfit.core.records.site import Site
+from jobfit.core.tag import Tag, TagState
 from jobfit.settings import Settings
-from jobfit.tag import Tag, TagState
 from jobfit.units import GIB, HOUR
 
 ASKED = Memory(MemoryKind.PER_NODE, 64 * GIB)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from jobfit.records.run import Run, State
+from jobfit.core.records.run import Run, State
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from jobfit.units import GIB, HOUR, MIB

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
+from jobfit.core.records.run import PeakKind, Run, State
 from jobfit.formats.run_frame import frames_of
-from jobfit.records.run import PeakKind, Run, State
 from jobfit.units import GIB, HOUR, MIB
 
 OSLO = ZoneInfo("Europe/Oslo")

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.records.request import Memory, MemoryKind
+from jobfit.core.records.request import Memory, MemoryKind
+from jobfit.core.tag import Tag, TagState
 from jobfit.schedulers.interface import Update
+from jobfit.schedulers.slurm.setup.plugin_files import write_plugin_files
 from jobfit.settings import Settings
-from jobfit.setup.plugin_files import write_plugin_files
-from jobfit.tag import Tag, TagState
 from jobfit.units import MIB
 from testbed.slurm_conf import PLUGIN_CONF
 

@@ -15,8 +15,8 @@ from jobfit.agent.errors import AgentError
 from jobfit.agent.heartbeat import RESERVATION_PREFIX, Heartbeat, find_heartbeat, put_heartbeat
 from jobfit.agent.jobs import Booking
 from jobfit.agent.kernel import node_memory
-from jobfit.records.request import MemoryKind
-from jobfit.tag import Tag, find_tag
+from jobfit.core.records.request import MemoryKind
+from jobfit.core.tag import Tag, find_tag
 from jobfit.units import MIB
 
 # A reservation's life, so that a node opens again whatever becomes of the agent. It is long, since each

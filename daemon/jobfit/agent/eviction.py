@@ -11,7 +11,7 @@ from dataclasses import replace
 from jobfit.agent.controller import Controller, JobRecord
 from jobfit.agent.errors import AgentError
 from jobfit.agent.jobs import Enforcer, Job
-from jobfit.tag import TagState, put_tag, put_wait
+from jobfit.core.tag import TagState, put_tag, put_wait
 from jobfit.units import MIB, MINUTE, show_bytes, show_seconds
 
 log = logging.getLogger(__name__)

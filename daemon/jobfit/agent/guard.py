@@ -12,7 +12,7 @@ from jobfit.agent.kernel import node_memory, read_process
 from jobfit.agent.node import Node
 from jobfit.agent.shortage import JobMemory, NodePlan, plan_node
 from jobfit.agent.tasks import MAX_OOM_SCORE
-from jobfit.tag import TagState
+from jobfit.core.tag import TagState
 from jobfit.units import GIB, MIB, show_bytes
 
 log = logging.getLogger(__name__)

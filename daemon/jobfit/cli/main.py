@@ -7,45 +7,26 @@ import io
 import os
 import re
 import sys
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from jobfit.cli.terminal import tell
 from jobfit.errors import JobfitError
+from jobfit.options.terminal import tell
+from jobfit.registry import Group, capabilities
 
 if TYPE_CHECKING:
     import typer
 
-# By name: the module in jobfit.cli.commands whose `app` it is, and a line for `jobfit --help`.
+# By name: the folder that has it, and the command.
 COMMANDS = {
-    "replay": ("replay", "Show what jobfit would have won back on a history, and at what risk."),
-    "import": ("import_history", "Read history files or the scheduler's accounting into the store."),
-    "jobs": ("jobs", "List jobs with their requests, use and efficiency."),
-    "advise": ("advise", "Write fitted resources as a Nextflow config or a Snakemake profile."),
-    "serve": ("serve", "Run the daemon."),
-    "status": ("status", "Show what the daemon knows and does."),
-    "fit": ("fit", "Ask the daemon what it would do with a job. Nothing is submitted."),
-    "explain": ("explain", "Say what was decided for a job, and why."),
-    "setup": ("setup", "Show the changes that Slurm, HTCondor or Lmod needs, and make them."),
-    "plugin": ("plugin", "Write the job_submit plugin, TaskProlog and cli_filter for Slurm."),
-    "doctor": ("doctor", "Check the whole chain, and say how to mend each fault."),
-    "pause": ("pause", "Stop changing jobs."),
-    "resume": ("resume", "Start changing jobs again."),
-    "undo": ("undo", "Restore every waiting job to what its user asked for."),
-    "audit": ("audit", "List every change made to a job."),
-    "report": ("report", "Show what enforcing has won back and cost."),
-    "store": ("store", "Back up, copy, prune or erase from the store."),
-    "config": ("config", "Print a sample configuration, or check one."),
-    "modules": ("modules", "Show who loads which modules, and which nobody does."),
-    "histogram": ("histogram", "Draw how a metric, or an expression of metrics, is spread over jobs."),
-    "profiles": ("profiles", "Discover the cluster's kinds of job, and where each runs best."),
-    "phases": ("phases", "Show the phases that a job, or a group of jobs, goes through."),
-    "zombies": ("zombies", "List running jobs that have stopped making progress."),
-    "forecast": ("forecast", "Forecast submissions and demand by the hour."),
-    "synth": ("synth", "Write synthetic jobs that resemble a history."),
-    "coflow": ("coflow", "Simulate and learn the scheduling of network transfers."),
+    command.name: (folder, command)
+    for group in Group
+    for folder, capability in capabilities()
+    for command in capability.commands
+    if command.group is group
 }
-SUMMARY = "Fits each job's memory to what jobs like it have used."
+SUMMARY = "Books the memory that a job is likely to use, and lets it use all that it asked for."
 # Each command's help, as scripts/generate_reference.py wrote it. Asking the command itself would load its
 # libraries, which takes a second or more.
 HELP_FILE = Path(__file__).with_name("help.txt")
@@ -105,7 +86,8 @@ def run(arguments: list[str]) -> int:
 
 
 def load_app(name: str) -> "typer.Typer":
-    module = f"jobfit.cli.commands.{COMMANDS[name][0]}"
+    folder, command = COMMANDS[name]
+    module = f"jobfit.{folder}.{command.module}"
     if module not in sys.modules:
         # Libraries last as long as the command, and collecting among them slows the start and the exit.
         gc.disable()
@@ -119,11 +101,18 @@ def load_app(name: str) -> "typer.Typer":
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<9} {summary}" for name, (_, summary) in COMMANDS.items())
+    groups = "".join(
+        f"{group.value}:\n"
+        + "".join(f"  {command.name:<9} {command.summary}\n" for command in commands)
+        + "\n"
+        for group, commands in groupby(
+            (command for _, command in COMMANDS.values()), lambda command: command.group
+        )
+    )
     return (
         "Usage: jobfit COMMAND [OPTIONS]\n\n"
         f"{SUMMARY}\n\n"
-        f"Commands:\n{commands}\n\n"
+        f"{groups}"
         "`jobfit COMMAND --help` describes one; `jobfit --version` prints the release."
     )
 

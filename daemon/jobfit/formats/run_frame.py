@@ -9,8 +9,8 @@ from typing import Any, get_args
 
 import polars as pl
 
-from jobfit.records.request import MemoryKind
-from jobfit.records.run import UNFINISHED_STATES, PeakKind, Run, State
+from jobfit.core.records.request import MemoryKind
+from jobfit.core.records.run import UNFINISHED_STATES, PeakKind, Run, State
 
 RUNS_IN_A_FRAME = 20_000
 

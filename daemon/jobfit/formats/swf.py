@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
+from jobfit.core.records.request import MemoryKind
+from jobfit.core.records.run import PeakKind, Run, State
 from jobfit.formats.reading import LARGEST_NUMBER, Reading, quoted
-from jobfit.records.request import MemoryKind
-from jobfit.records.run import PeakKind, Run, State
 from jobfit.units import KIB
 
 _HEADER_FIELD = re.compile(r";\s*(\w+)\s*:\s*(\S+)")

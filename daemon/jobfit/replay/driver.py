@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from jobfit import events
-from jobfit.engine.endings import REQUEUEABLE_STATES
-from jobfit.engine.engine import Engine
-from jobfit.engine.requests import request_of
-from jobfit.engine.training import Retrain, train
-from jobfit.prediction.family import limit_bytes
-from jobfit.prediction.memory.peaks import need_bytes
-from jobfit.records.decision import Decision, Mode, Reason
-from jobfit.records.profile import ProfileSet
-from jobfit.records.request import Memory, Request
-from jobfit.records.run import UNFINISHED_STATES, Run
-from jobfit.records.site import Site
+from jobfit.core import events
+from jobfit.core.engine.endings import REQUEUEABLE_STATES
+from jobfit.core.engine.engine import Engine
+from jobfit.core.engine.requests import request_of
+from jobfit.core.engine.training import Retrain, train
+from jobfit.core.family import limit_bytes
+from jobfit.core.memory.peaks import need_bytes
+from jobfit.core.records.decision import Decision, Mode, Reason
+from jobfit.core.records.profile import ProfileSet
+from jobfit.core.records.request import Memory, Request
+from jobfit.core.records.run import UNFINISHED_STATES, Run
+from jobfit.core.records.site import Site
+from jobfit.core.tag import Tag, TagState, find_tag
 from jobfit.replay.history import peaks_repeat_requests, submit_time, without_peak
 from jobfit.settings import Settings
-from jobfit.tag import Tag, TagState, find_tag
 
 _TRAINING_SECONDS = 5
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000

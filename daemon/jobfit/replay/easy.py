@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from jobfit.records.run import Run
+from jobfit.core.records.run import Run
 
 # Shorter jobs count as this long, so that they cannot swamp the mean.
 SLOWDOWN_BOUND_SECONDS = 10

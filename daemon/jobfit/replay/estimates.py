@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jobfit.records.run import UNFINISHED_STATES, Run
+from jobfit.core.records.run import UNFINISHED_STATES, Run
 from jobfit.replay.easy import Order, PoolJob, bounded_slowdown, pool_job, simulate_easy
 from jobfit.replay.history import submit_time
 from jobfit.units import DAY, MINUTE

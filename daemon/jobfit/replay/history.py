@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from jobfit.records.run import Run
+from jobfit.core.records.run import Run
 
 _ECHO_SHARE = 0.8
 _ECHO_TOLERANCE = 0.001

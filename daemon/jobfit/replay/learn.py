@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Iterable
 
-from jobfit.engine.engine import Engine
-from jobfit.engine.training import Retrain, train
-from jobfit.events import Ended, ProfilesAdopted, Trained
-from jobfit.records.decision import Mode
-from jobfit.records.profile import ProfileSet
-from jobfit.records.run import UNFINISHED_STATES, Run
+from jobfit.core.engine.engine import Engine
+from jobfit.core.engine.training import Retrain, train
+from jobfit.core.events import Ended, ProfilesAdopted, Trained
+from jobfit.core.records.decision import Mode
+from jobfit.core.records.profile import ProfileSet
+from jobfit.core.records.run import UNFINISHED_STATES, Run
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.settings import Settings
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from jobfit.prediction.family import name_family
+from jobfit.core.family import name_family
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.history import submit_time
 from jobfit.settings import Settings

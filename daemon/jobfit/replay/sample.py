@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jobfit.records.request import MemoryKind
-from jobfit.records.run import PeakKind, Run, State
+from jobfit.core.records.request import MemoryKind
+from jobfit.core.records.run import PeakKind, Run, State
 from jobfit.units import DAY, GIB, HOUR, MIB, MINUTE
 
 START_TIME = 1_735_689_600  # The start of 2025, UTC.

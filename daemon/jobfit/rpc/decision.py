@@ -1,6 +1,6 @@
 """A decision as a message."""
 
-from jobfit.records.decision import Decision
+from jobfit.core.records.decision import Decision
 from jobfit.v1 import fit_pb2
 
 

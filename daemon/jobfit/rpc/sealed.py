@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from jobfit.errors import JobfitError
-from jobfit.formats.modules.hook_report import (
+from jobfit.features.modules.hook_report import (
     MOST_MODULES,
     WHOLE,
     Refusal,
@@ -19,8 +19,8 @@ from jobfit.formats.modules.hook_report import (
     checked_module,
     checked_text,
 )
+from jobfit.features.modules.settings import ModuleSettings
 from jobfit.rpc.munge import BadCredentialError, Munge, StaleCredentialError
-from jobfit.settings.modules import ModuleSettings
 from jobfit.units import KIB, MIB
 from jobfit.v1.user_pb2 import LoadReport, Sealed, SealedReply
 

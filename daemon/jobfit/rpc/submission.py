@@ -3,12 +3,12 @@
 import re
 from contextlib import suppress
 
-from jobfit.formats.modules.batch_script import MOST_MODULES, script_modules
-from jobfit.formats.slurm.values import parse_array
-from jobfit.formats.user_word import LASTING_WORDS, OPT_OUT_WORDS, word_in_comment
-from jobfit.policy.traits import script_digest, text_traits
-from jobfit.records.request import Memory, MemoryKind, Request, Trait
-from jobfit.records.site import Partition, Site
+from jobfit.core.policy.opt_out import LASTING_WORDS, OPT_OUT_WORDS, word_in_comment
+from jobfit.core.policy.traits import script_digest, text_traits
+from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
+from jobfit.core.records.site import Partition, Site
+from jobfit.core.script_modules import MOST_MODULES, script_modules
+from jobfit.schedulers.slurm.formats.values import parse_array
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import MIB, MINUTE
 from jobfit.v1.fit_pb2 import FitRequest

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
 
+from jobfit.core.records.decision import Decision
+from jobfit.core.records.request import Memory, Trait
+from jobfit.core.records.run import Run, State
+from jobfit.core.records.site import Site
+from jobfit.core.tag import Tag
 from jobfit.errors import JobfitError
-from jobfit.records.decision import Decision
-from jobfit.records.request import Memory, Trait
-from jobfit.records.run import Run, State
-from jobfit.records.site import Site
-from jobfit.tag import Tag
 
 Stop = Literal["hold", "cancel"]
 RunKey = tuple[str, str, int]  # Source, raw job id and start time.

@@ -4,45 +4,55 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import ValidationError, create_model
 
 from jobfit.errors import JobfitError
+from jobfit.registry import capabilities, load
+from jobfit.section import Section
 from jobfit.settings.agent import AgentSettings
 from jobfit.settings.daemon import DaemonSettings
 from jobfit.settings.dask import DaskSettings
 from jobfit.settings.engine import LearningSettings, SizingSettings
-from jobfit.settings.forecast import ForecastSettings
 from jobfit.settings.history import HistorySettings
-from jobfit.settings.htcondor import HTCondorSettings
-from jobfit.settings.modules import ModuleSettings
-from jobfit.settings.plugin import PluginSettings
 from jobfit.settings.policy import PatternSettings, PolicySettings
 from jobfit.settings.profiles import ProfileSettings
-from jobfit.settings.running import RunningSettings
-from jobfit.settings.section import Section
-from jobfit.settings.slurm import SlurmSettings
 
 DEFAULT_PATH = Path("/etc/jobfit/jobfit.toml")
 
 
-class Settings(Section):
+class _CommonTables(Section):
     daemon: DaemonSettings = DaemonSettings()
     policy: PolicySettings = PolicySettings()
     sizing: SizingSettings = SizingSettings()
     learning: LearningSettings = LearningSettings()
     history: HistorySettings = HistorySettings()
-    slurm: SlurmSettings = SlurmSettings()
-    plugin: PluginSettings = PluginSettings()
     agent: AgentSettings = AgentSettings()
-    htcondor: HTCondorSettings = HTCondorSettings()
-    modules: ModuleSettings = ModuleSettings()
     profiles: ProfileSettings = ProfileSettings()
-    running: RunningSettings = RunningSettings()
-    forecast: ForecastSettings = ForecastSettings()
     dask: DaskSettings = DaskSettings()
     patterns: PatternSettings = PatternSettings()
+
+
+_OWN_TABLES = {
+    load(folder, name): table
+    for folder, capability in capabilities()
+    for table, name in capability.settings.items()
+}
+if TYPE_CHECKING:
+    _AllTables = _CommonTables
+else:
+    _AllTables = create_model(
+        "AllTables", __base__=_CommonTables, **{table: (kind, kind()) for kind, table in _OWN_TABLES.items()}
+    )
+_Table = TypeVar("_Table", bound=Section)
+
+
+class Settings(_AllTables):
+    def of(self, kind: type[_Table]) -> _Table:
+        """A table that a feature or a scheduler owns."""
+        table: _Table = getattr(self, _OWN_TABLES[kind])
+        return table
 
 
 def load_settings(path: Path | None = None, overrides: Mapping[str, object] | None = None) -> Settings:

@@ -5,8 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from jobfit.settings.section import Section
-from jobfit.settings.values import AddressOrEmpty
+from jobfit.section import AddressOrEmpty, Section
 
 
 class DaemonSettings(Section):

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from jobfit.settings.section import Section
+from jobfit.section import Section
 
 
 class DaskSettings(Section):

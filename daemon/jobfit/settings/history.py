@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator
 
-from jobfit.settings.section import Section
+from jobfit.section import Section
 
 
 class HistorySettings(Section):

@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from jobfit.records.decision import Mode
-from jobfit.settings.section import Section
-from jobfit.settings.values import Pattern
+from jobfit.core.records.decision import Mode
+from jobfit.section import Pattern, Section
 
 Patterns = tuple[Pattern, ...]
 

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from jobfit.records.profile import PROFILE_NAME
-from jobfit.settings.section import Section
+from jobfit.core.records.profile import PROFILE_NAME
+from jobfit.section import Section
 
 
 def _one_name(name: str) -> str:

@@ -1,1 +1,1 @@
-"""Installing and checking a site."""
+"""What `jobfit setup` and `jobfit doctor` do on any scheduler."""

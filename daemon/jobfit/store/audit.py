@@ -5,7 +5,7 @@ from dataclasses import asdict, fields
 
 from sqlalchemy import ColumnElement, Connection, column, func, insert, or_, select, table, update
 
-from jobfit.records.change import Action, Change
+from jobfit.core.records.change import Action, Change
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, column, delete, insert, select, table, update
 
-from jobfit.policy.tagging import tag_for
-from jobfit.records.change import Action, Change
-from jobfit.records.decision import Decision, Mode
-from jobfit.records.request import Memory
-from jobfit.records.run import Run, State
+from jobfit.core.policy.tagging import tag_for
+from jobfit.core.records.change import Action, Change
+from jobfit.core.records.decision import Decision, Mode
+from jobfit.core.records.request import Memory
+from jobfit.core.records.run import Run, State
+from jobfit.core.tag import TagState, find_tag
 from jobfit.store.audit import add_change, was_evicted, was_rescued
 from jobfit.store.database import Store
 from jobfit.store.lists import is_one_of
-from jobfit.tag import TagState, find_tag
 
 DECISIONS = table(
     "decisions", *map(column, ("id", "cluster", "decision_id", "time", "user", "job_id", "arm", "body"))

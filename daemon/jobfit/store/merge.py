@@ -2,7 +2,7 @@
 
 from dataclasses import fields, replace
 
-from jobfit.records.run import PeakKind, Run, State
+from jobfit.core.records.run import PeakKind, Run, State
 
 _IDS = ("cluster", "raw_job_id", "job_id")
 _KIND_OF_PEAK = {"peak_memory_bytes": "peak_kind", "peak_node_memory_bytes": "peak_node_kind"}

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 from sqlalchemy import Connection, delete, func, select, union_all, update
 
+from jobfit.core.records.run import Run
 from jobfit.formats.run_frame import HAS_ENDED, RUN_FIELDS, frame_of_rows, row_of, run_of
-from jobfit.records.run import Run
 from jobfit.store.database import Store
 from jobfit.store.lists import is_one_of
 from jobfit.store.marks import MARKS

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 from sqlalchemy import ColumnElement, CompoundSelect, Connection, Select, and_, func, select, true, union_all
 
+from jobfit.core.records.run import Run, State
 from jobfit.formats.run_frame import RUNS_IN_A_FRAME, frame_of_rows, frames_of, run_of
-from jobfit.records.run import Run, State
 from jobfit.store.database import Store
 from jobfit.store.lists import as_rows
 from jobfit.store.marks import MARKS

@@ -2,14 +2,14 @@
 
 from sqlalchemy import ColumnElement, TableClause, and_, delete, func, or_, select
 
+from jobfit.features.modules.tables import erase_loads, prune_loads
+from jobfit.features.running.tables import ROUNDS, WATCHED, ZOMBIE_MODELS
 from jobfit.store.audit import AUDIT
 from jobfit.store.choices import CHOICES
 from jobfit.store.database import Store, StoreError
 from jobfit.store.decisions import DECISIONS
 from jobfit.store.journal import JOURNAL, SNAPSHOTS
-from jobfit.store.module_loads import erase_loads, prune_loads
 from jobfit.store.run_table import NOT_ENDED, RUNS
-from jobfit.store.watched import ROUNDS, WATCHED, ZOMBIE_MODELS
 
 _ROWS_IN_A_TRANSACTION = 10_000
 # What the daemon has learned, from every user together. It learns afresh from the runs that are left.

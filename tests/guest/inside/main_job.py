@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from jobfit.tag import TagState, find_tag
+from jobfit.core.tag import TagState, find_tag
 from jobfit.units import MIB
 from testbed import guest
 from testbed.agent import PrivateAgent

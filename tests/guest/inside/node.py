@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jobfit.tag import TagState
+from jobfit.core.tag import TagState
 from testbed import guest
 from testbed.agent import PrivateAgent
 from testbed.slurm import PrivateSlurm, hog, slurm_version

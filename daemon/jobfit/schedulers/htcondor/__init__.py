@@ -1,1 +1,7 @@
-"""HTCondor, through its Python bindings."""
+"""HTCondor: its formats, tasks, setup and checks."""
+
+from jobfit.registry import Capability
+
+CAPABILITY = Capability(
+    settings={"htcondor": "settings:HTCondorSettings"},
+)

@@ -1,10 +1,10 @@
 """What we write on a job, as ClassAd text. Memory is in MiB and disk in KiB, as HTCondor's own are."""
 
-from jobfit.formats.htcondor.classad_syntax import literal
-from jobfit.formats.htcondor.jobs import Grant
-from jobfit.records.decision import Decision, Mode
-from jobfit.records.request import Memory
-from jobfit.tag import Tag
+from jobfit.core.records.decision import Decision, Mode
+from jobfit.core.records.request import Memory
+from jobfit.core.tag import Tag
+from jobfit.schedulers.htcondor.formats.classad_syntax import literal
+from jobfit.schedulers.htcondor.formats.jobs import Grant
 from jobfit.units import KIB, MIB, show_bytes
 
 

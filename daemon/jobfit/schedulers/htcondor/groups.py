@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from jobfit.formats.htcondor.classad import Ad
+from jobfit.schedulers.htcondor.formats.classad import Ad
 from jobfit.schedulers.spans import Span, show_spans, spans_of
 
 SPANS_IN_A_CONSTRAINT = 100

@@ -4,10 +4,11 @@ import re
 import zlib
 from collections.abc import Iterable
 
+from jobfit.core.policy.opt_out import OPT_OUT_WORDS
+from jobfit.core.records.decision import Mode
 from jobfit.errors import JobfitError
-from jobfit.formats.htcondor.jobs import CHOSEN_HOLDS
-from jobfit.formats.user_word import OPT_OUT_WORDS
-from jobfit.records.decision import Mode
+from jobfit.schedulers.htcondor.formats.jobs import CHOSEN_HOLDS
+from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.templates import templates
 from jobfit.settings import Settings
 
@@ -38,8 +39,8 @@ def plugin_stamp(settings: Settings) -> str:
 
 def _unstamped(settings: Settings) -> str:
     pieces = _PIECES | {
-        "DAEMON_USER": settings.htcondor.daemon_user,
-        "GATE_SECONDS": str(settings.htcondor.gate_seconds),
+        "DAEMON_USER": settings.of(HTCondorSettings).daemon_user,
+        "GATE_SECONDS": str(settings.of(HTCondorSettings).gate_seconds),
         "ENFORCED": _enforced(settings),
     }
     template = (templates() / "htcondor/jobfit.conf").read_text()

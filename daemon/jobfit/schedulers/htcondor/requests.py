@@ -2,12 +2,12 @@
 
 import re
 
-from jobfit.formats.htcondor import jobs
-from jobfit.formats.htcondor.classad import Ad, BadAd
-from jobfit.formats.modules.batch_script import MOST_MODULES
-from jobfit.formats.user_word import OPT_OUT_WORDS
-from jobfit.policy.traits import is_workflow_task, script_digest, text_traits
-from jobfit.records.request import Request, Trait
+from jobfit.core.policy.opt_out import OPT_OUT_WORDS
+from jobfit.core.policy.traits import is_workflow_task, script_digest, text_traits
+from jobfit.core.records.request import Request, Trait
+from jobfit.core.script_modules import MOST_MODULES
+from jobfit.schedulers.htcondor.formats import jobs
+from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import KIB
 

@@ -15,9 +15,9 @@ from typing import Any, Self
 
 from jobfit.errors import JobfitError
 from jobfit.extras import require
-from jobfit.formats.htcondor.classad import Ad
+from jobfit.schedulers.htcondor.formats.classad import Ad
+from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.settings.htcondor import HTCondorSettings
 from jobfit.units import MIB
 
 _CHILD = Path(__file__).with_name("bindings_child.py")

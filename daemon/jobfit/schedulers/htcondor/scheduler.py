@@ -6,14 +6,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from jobfit.core.records.request import Trait
+from jobfit.core.records.run import State
+from jobfit.core.tag import TagState
 from jobfit.errors import JobfitError
-from jobfit.formats.htcondor import jobs
-from jobfit.formats.htcondor.classad import Ad, BadAd
-from jobfit.formats.htcondor.classad_syntax import literal
-from jobfit.formats.htcondor.runs import state_of_hold
-from jobfit.records.request import Trait
-from jobfit.records.run import State
 from jobfit.schedulers.htcondor.attributes import decision_text, grant_for
+from jobfit.schedulers.htcondor.formats import jobs
+from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
+from jobfit.schedulers.htcondor.formats.classad_syntax import literal
+from jobfit.schedulers.htcondor.formats.runs import state_of_hold
 from jobfit.schedulers.htcondor.groups import (
     SPANS_IN_A_CONSTRAINT,
     Group,
@@ -23,10 +24,10 @@ from jobfit.schedulers.htcondor.groups import (
 )
 from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, changeable_traits, is_fittable
 from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused, schedds_of
+from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.interface import QueuedJob, SchedulerError, Update
 from jobfit.schedulers.spans import spans_of
 from jobfit.settings import Settings
-from jobfit.tag import TagState
 from jobfit.units import KIB, MINUTE
 
 NOT_STARTED = f"(JobStatus == {jobs.IDLE} || JobStatus == {jobs.HELD})"
@@ -55,7 +56,7 @@ class HTCondor:
     def __init__(self, schedd: Schedd, settings: Settings, on_bad_ad: OnBadAd = lambda *_: None) -> None:
         self.schedd = schedd
         self.can_rescue = True
-        self._gap_seconds = 1 / settings.htcondor.updates_per_second
+        self._gap_seconds = 1 / settings.of(HTCondorSettings).updates_per_second
         self._on_bad_ad = on_bad_ad
         self._next_update_time = -math.inf
 
@@ -183,7 +184,11 @@ def find_decision_id(job_id: str, schedd_name: str | None, settings: Settings) -
     constraint = f"ClusterId == {int(cluster)} && isClassAd(JobfitDecision)"
     constraint += f" && ProcId == {int(proc)}" if proc else ""
     found: dict[str, str] = {}
-    named = [Schedd(schedd_name, settings.htcondor)] if schedd_name else schedds_of(settings.htcondor)
+    named = (
+        [Schedd(schedd_name, settings.of(HTCondorSettings))]
+        if schedd_name
+        else schedds_of(settings.of(HTCondorSettings))
+    )
     for schedd in named:
         with schedd, contextlib.suppress(SchedulerError, BadAd):
             ads = schedd.query(constraint, jobs.TAG_ATTRIBUTES, limit=1)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from jobfit.agent.heartbeat import FAULTS, RESERVATION_PREFIX, Heartbeat, find_heartbeat
-from jobfit.records.site import Site
+from jobfit.core.records.site import Site
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import new_separator, run_command, show_records
-from jobfit.settings.slurm import SlurmSettings
+from jobfit.schedulers.slurm.settings import SlurmSettings
 
 # An away node takes no jobs now, and its agent will start before its slurmd does.
 Status = Literal["live", "away", "dead", "faulty", "none"]

@@ -10,7 +10,7 @@ from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, read_head, setting_in
 from jobfit.schedulers.slurm.limits import show_rows
-from jobfit.settings.slurm import SlurmSettings
+from jobfit.schedulers.slurm.settings import SlurmSettings
 
 _SET_UP = "Run `jobfit setup slurm --apply`, and do what it leaves to you."
 _TRUSTED_UIDS = re.compile(r"trusted_uids = \{([\d, ]*)\}")

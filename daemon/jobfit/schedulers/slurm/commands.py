@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Sequence
 
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.settings.slurm import SlurmSettings
+from jobfit.schedulers.slurm.settings import SlurmSettings
 
 # Each of these would filter or reshape what a command prints, or send it to another cluster.
 _PREFERENCES = (

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import run_command
-from jobfit.settings.slurm import SlurmSettings
+from jobfit.schedulers.slurm.settings import SlurmSettings
 
 # A key that may be given several times is printed as Key[0], Key[1].
 _SETTING = re.compile(r"^(\w+)(?:\[\d+\])? *= ?(.*)$", re.MULTILINE)

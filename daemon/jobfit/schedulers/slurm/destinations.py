@@ -5,10 +5,10 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from jobfit.records.destination import Destination, NodeKind
+from jobfit.core.records.destination import Destination, NodeKind
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.limits import show_rows
-from jobfit.settings.slurm import SlurmSettings
+from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.units import MIB
 
 Fields = dict[str, str]  # One line of `scontrol show`.

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from jobfit.formats.user_word import OPT_OUT_WORDS, word_in_comment
-from jobfit.records.request import Memory, MemoryKind, Trait
-from jobfit.records.run import State
+from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_comment
+from jobfit.core.records.request import Memory, MemoryKind, Trait
+from jobfit.core.records.run import State
+from jobfit.core.tag import Tag
 from jobfit.schedulers.spans import show_spans, spans_of
-from jobfit.tag import Tag
 
 _WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 _STATES = {state.name: state for state in State if state is not State.RESIZING} | dict.fromkeys(

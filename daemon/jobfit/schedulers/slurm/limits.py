@@ -4,12 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from jobfit.formats.slurm.values import parse_count, parse_duration_seconds, parse_size_bytes, parse_tres
-from jobfit.records.site import JobLimits
+from jobfit.core.records.site import JobLimits
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import run_command
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.settings.slurm import SlurmSettings
+from jobfit.schedulers.slurm.formats.values import (
+    parse_count,
+    parse_duration_seconds,
+    parse_size_bytes,
+    parse_tres,
+)
+from jobfit.schedulers.slurm.settings import SlurmSettings
 
 _PER_JOB = ("MaxTRES", "MaxTRESPerNode", "MaxTRESMins", "MinTRES")
 _COMMON = ("MaxWall", "GrpTRES", "GrpTRESMins", "GrpTRESRunMins", "MaxTRES", "MaxTRESPerNode", "MaxTRESMins")

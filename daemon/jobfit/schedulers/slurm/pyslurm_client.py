@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jobfit.records.request import Memory, MemoryKind
+from jobfit.core.records.request import Memory, MemoryKind
+from jobfit.core.tag import Tag, find_tag
 from jobfit.schedulers.interface import QueuedJob, SchedulerError
 from jobfit.schedulers.slurm.commands import run_process
 from jobfit.schedulers.slurm.configuration import release_of
@@ -19,9 +20,8 @@ from jobfit.schedulers.slurm.job_records import (
     state_of,
     traits_of,
 )
+from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.spans import task_ids_in
-from jobfit.settings.slurm import SlurmSettings
-from jobfit.tag import Tag, find_tag
 from jobfit.units import MIB
 
 _CHILD = Path(__file__).with_name("pyslurm_child.py")

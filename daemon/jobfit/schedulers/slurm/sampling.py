@@ -4,21 +4,23 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from jobfit.formats.slurm.values import (
+from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_comment
+from jobfit.core.records.request import Trait
+from jobfit.core.tag import find_tag
+from jobfit.features.running.settings import RunningSettings
+from jobfit.schedulers.interface import RunKey, RunningJob, SchedulerError, Stop, Sweep
+from jobfit.schedulers.slurm.agents import read_agents
+from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
+from jobfit.schedulers.slurm.formats.values import (
     count_gpus,
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
     parse_tres,
 )
-from jobfit.formats.user_word import OPT_OUT_WORDS, word_in_comment
-from jobfit.records.request import Trait
-from jobfit.schedulers.interface import RunKey, RunningJob, SchedulerError, Stop, Sweep
-from jobfit.schedulers.slurm.agents import read_agents
-from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
+from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.slurm.steps import STEP_FIELDS, Totals, fill_sample, parse_steps
 from jobfit.settings import Settings
-from jobfit.tag import find_tag
 
 _JOB_FIELDS = (
     *("Cluster", "JobID", "JobArrayID", "State", "StartTime", "TimeUsed", "TimeLimit", "tres-alloc"),
@@ -51,7 +53,7 @@ class SlurmSampler:
         sweep = Sweep(self._list())
         self._totals = {job.key: self._totals.get(job.key) or Totals() for job in sweep.jobs}
         running = [job for job in sweep.jobs if not job.suspended]
-        size = max(1, min(_LARGEST_BATCH, int(self._settings().running.jobs_per_second)))
+        size = max(1, min(_LARGEST_BATCH, int(self._settings().of(RunningSettings).jobs_per_second)))
         failures = 0
         for start in range(0, len(running), size):
             try:
@@ -72,7 +74,7 @@ class SlurmSampler:
     def stop(self, job: RunningJob, how: Stop) -> str | None:
         # By ARRAYID_TASKID: the last task's own id is that of the whole array.
         argv = ["scontrol", "requeuehold", job.job] if how == "hold" else ["scancel", job.job]
-        result = run_process(argv, self._settings().slurm)
+        result = run_process(argv, self._settings().of(SlurmSettings))
         return complaint(result) if result.returncode or b"error" in result.stderr else None
 
     def _list(self, *selection: str) -> list[RunningJob]:
@@ -83,7 +85,7 @@ class SlurmSampler:
                 *("--states=running,suspended,stopped", *selection),
                 f"--Format={','.join(f'{name}:{between}' for name in _JOB_FIELDS)},JobID:{between}.",
             ],
-            self._settings().slurm,
+            self._settings().of(SlurmSettings),
         )
         now, short_nodes = time.time(), cache(self._nodes_with_waiting_jobs)
         try:
@@ -95,7 +97,7 @@ class SlurmSampler:
             raise SchedulerError(f"cannot read what squeue printed: {error}") from None
 
     def _nodes_with_waiting_jobs(self) -> set[str]:
-        agents = read_agents(self._settings().slurm)
+        agents = read_agents(self._settings().of(SlurmSettings))
         live = (agent for agent in agents if agent.status == "live")
         return {agent.node for agent in live if agent.heartbeat and agent.heartbeat.waiting_jobs}
 
@@ -104,7 +106,7 @@ class SlurmSampler:
             name: "" if value == "(null)" else value for name, value in zip(_JOB_FIELDS, values, strict=True)
         }
         tres = parse_tres(fields["tres-alloc"])
-        tag = find_tag(fields[self._settings().slurm.tag_field])
+        tag = find_tag(fields[self._settings().of(SlurmSettings).tag_field])
         elapsed = max(0, now - int(fields["StartTime"]))
         limit = parse_duration_seconds(fields["TimeLimit"])
         # Time suspended does not count against the limit.
@@ -150,10 +152,10 @@ class SlurmSampler:
         try:
             result = run_process(
                 ["sstat", "-anP", "--noconvert", f"--format={STEP_FIELDS}", f"--jobs={','.join(ids)}"],
-                settings.slurm,
+                settings.of(SlurmSettings),
             )
         finally:
-            self._next_call_time = started + len(jobs) / settings.running.jobs_per_second
+            self._next_call_time = started + len(jobs) / settings.of(RunningSettings).jobs_per_second
         steps = parse_steps(result.stdout.decode(errors="replace"))
         now = time.time()
         for job in jobs:

@@ -5,14 +5,14 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-from jobfit.records.run import Run
-from jobfit.records.site import Site
+from jobfit.core.records.run import Run
+from jobfit.core.records.site import Site
 from jobfit.schedulers.interface import QueuedJob, SchedulerError, Update
 from jobfit.schedulers.slurm import pyslurm_client, scontrol, squeue
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.edits import Edit, edits_for, refusal, single_edit
+from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.slurm.site import read_site
-from jobfit.settings.slurm import SlurmSettings
 
 _log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from jobfit.records.request import MemoryKind
+from jobfit.core.records.request import MemoryKind
 from jobfit.schedulers.slurm.commands import complaint, run_process
 from jobfit.schedulers.slurm.edits import Edit
+from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.spans import task_ids_in
-from jobfit.settings.slurm import SlurmSettings
 from jobfit.units import MIB
 
 _FIELD_KEYS = {"admin_comment": "AdminComment", "comment": "Comment"}

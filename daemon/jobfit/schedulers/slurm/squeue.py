@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 
-from jobfit.formats.slurm.values import parse_count, parse_duration_seconds, parse_size_bytes, parse_tres
-from jobfit.records.request import Memory, MemoryKind
+from jobfit.core.records.request import Memory, MemoryKind
+from jobfit.core.tag import Tag, find_tag
 from jobfit.schedulers.interface import QueuedJob, SchedulerError
 from jobfit.schedulers.slurm.commands import new_separator, read_bytes, run_command
 from jobfit.schedulers.slurm.configuration import release_of
+from jobfit.schedulers.slurm.formats.values import (
+    parse_count,
+    parse_duration_seconds,
+    parse_size_bytes,
+    parse_tres,
+)
 from jobfit.schedulers.slurm.job_records import (
     array_address,
     memory_of,
@@ -14,8 +20,7 @@ from jobfit.schedulers.slurm.job_records import (
     state_of,
     traits_of,
 )
-from jobfit.settings.slurm import SlurmSettings
-from jobfit.tag import Tag, find_tag
+from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.units import MINUTE
 
 _FIELDS = (

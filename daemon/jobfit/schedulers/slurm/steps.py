@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from jobfit.formats.slurm.values import (
+from jobfit.core.records.request import Trait
+from jobfit.schedulers.interface import RunningJob
+from jobfit.schedulers.slurm.formats.values import (
     expand_hosts,
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
     parse_tres,
 )
-from jobfit.records.request import Trait
-from jobfit.schedulers.interface import RunningJob
 
 STEP_FIELDS = "JobID,Nodelist,TRESUsageInTot,TRESUsageOutTot"
 

@@ -1,0 +1,79 @@
+"""`jobfit doctor`"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from jobfit.cli.doctor_checks import examine
+from jobfit.options.common import ConfigOption, JsonOption, SocketOption
+from jobfit.options.groups import CommandApp
+from jobfit.options.terminal import print_json, spinner
+from jobfit.schedulers.check import Check, Verdict
+from jobfit.schedulers.htcondor.rehearsal import rehearse_on_pool
+from jobfit.schedulers.slurm.doctor.rehearsal import rehearse_on_slurm
+from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.settings import load_settings
+from jobfit.units import printable
+
+app = CommandApp()
+
+_STYLES = {Verdict.OK: "green", Verdict.NOTE: "yellow", Verdict.FAULT: "bold red"}
+# In a pipe or a log, a line that is not wrapped can be searched for.
+_UNWRAPPED_COLUMNS = 10_000
+
+
+@app.command()
+def doctor(
+    rehearsal: Annotated[
+        bool, typer.Option("--rehearse", help="Also run a small real job that outgrows the size it is given.")
+    ] = False,
+    wait_seconds: Annotated[
+        float, typer.Option("--wait", metavar="SECONDS", min=0, help="How long the rehearsal may take.")
+    ] = 600,
+    partition: Annotated[
+        str | None, typer.Option("--partition", "-r", help="For the trial jobs. On HTCondor, the schedd.")
+    ] = None,
+    account: Annotated[str | None, typer.Option("--account", "-A", help="For the trial jobs.")] = None,
+    qos: Annotated[str | None, typer.Option("--qos", "-q", help="For the trial jobs.")] = None,
+    config: ConfigOption = None,
+    socket: SocketOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the whole chain, and say how to mend each fault. Exits with 1 if there is one."""
+    settings = load_settings(config, {"daemon.socket": socket})
+    named = {"partition": partition, "account": account, "qos": qos}
+    job_options = [f"--{option}={value}" for option, value in named.items() if value]
+    with spinner("checking") as show:
+        checks = examine(settings, job_options, show)
+        if rehearsal and settings.daemon.scheduler == "htcondor":
+            checks.append(rehearse_on_pool(settings, partition, account, wait_seconds, show))
+        elif rehearsal:
+            checks.append(rehearse_on_slurm(settings.of(SlurmSettings), job_options, wait_seconds, show))
+    faults = sum(check.is_fault for check in checks)
+    if as_json:
+        print_json({"faults": faults, "checks": [asdict(check) for check in checks]})
+    else:
+        _print_checks(checks)
+        print(f"\n{faults or 'No'} {'fault' if faults == 1 else 'faults'}.")
+    raise typer.Exit(1 if faults else 0)
+
+
+def _print_checks(checks: list[Check]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for check in checks:
+        table.add_row(Text(check.verdict, _STYLES[check.verdict]), check.name, Text(printable(check.text)))
+        if check.mend:
+            table.add_row("", "", Text(f"-> {printable(check.mend)}", "bold" if check.is_fault else ""))
+    console = Console()
+    if not console.is_terminal:
+        console.width = _UNWRAPPED_COLUMNS
+    with console.capture() as capture:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))

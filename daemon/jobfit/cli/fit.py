@@ -1,0 +1,69 @@
+"""jobfit fit"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobfit.cli.fit_text import dry_run_lines, dry_run_object
+from jobfit.options.common import JsonOption
+from jobfit.options.daemon import DaemonOptions
+from jobfit.options.daemon_calls import own_user_name, wait_while_learning
+from jobfit.options.groups import CommandApp
+from jobfit.options.terminal import print_json, print_lines
+from jobfit.schedulers.slurm.batch_script import apply_flags, read_script, script_request
+
+app = CommandApp()
+
+_MOST_GPUS = 999_999
+
+
+@app.command()
+def fit(
+    *,
+    script: Annotated[
+        Path | None,
+        typer.Argument(metavar="SCRIPT", help="The batch script. Flags outrank its #SBATCH lines."),
+    ] = None,
+    user: Annotated[str | None, typer.Option("-u", "--user", help="Default: you.")] = None,
+    name: Annotated[str | None, typer.Option("-J", "--job-name", help="Default: the script's name.")] = None,
+    account: Annotated[str | None, typer.Option("-A", "--account")] = None,
+    partition: Annotated[str | None, typer.Option("-p", "-r", "--partition")] = None,
+    qos: Annotated[str | None, typer.Option("-q", "--qos")] = None,
+    comment: Annotated[str | None, typer.Option("--comment")] = None,
+    nodes: Annotated[int | None, typer.Option("-N", "--nodes", min=1)] = None,
+    tasks: Annotated[int | None, typer.Option("-n", "--ntasks", min=1)] = None,
+    cpus: Annotated[int | None, typer.Option("-c", "--cpus-per-task", min=1)] = None,
+    gpus: Annotated[int | None, typer.Option("-G", "--gpus", min=1, max=_MOST_GPUS)] = None,
+    memory: Annotated[str | None, typer.Option("--mem", metavar="SIZE", help="Per node, such as 8G.")] = None,
+    memory_per_cpu: Annotated[str | None, typer.Option("--mem-per-cpu", metavar="SIZE")] = None,
+    time: Annotated[str | None, typer.Option("-t", "--time", metavar="TIME", help="Such as 8:00:00.")] = None,
+    daemon: DaemonOptions,
+    as_json: JsonOption = False,
+) -> None:
+    """Ask the daemon what it would do with a job. Nothing is submitted or recorded."""
+    request = script_request(script, read_script(script) if script else b"", os.environb)
+    request.user = os.fsencode(user or own_user_name())
+    flags = {
+        "job-name": name,
+        "account": account,
+        "partition": partition,
+        "qos": qos,
+        "comment": comment,
+        "nodes": nodes,
+        "ntasks": tasks,
+        "cpus-per-task": cpus,
+        "gpus": gpus,
+        "mem": memory,
+        "mem-per-cpu": memory_per_cpu,
+        "time": time,
+    }
+    apply_flags(request, flags)
+    with daemon.connect() as client:
+        wait_while_learning(client)
+        response = client.fit(request)
+    if as_json:
+        print_json(dry_run_object(response))
+    else:
+        print_lines(dry_run_lines(response))

@@ -1,0 +1,38 @@
+"""jobfit serve"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobfit.core.records.decision import Mode
+from jobfit.options.common import ConfigOption, SocketOption, StoreOption
+from jobfit.options.groups import CommandApp
+from jobfit.settings import load_settings
+
+app = CommandApp()
+
+
+@app.command()
+def serve(
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    socket: SocketOption = None,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Overrides daemon.metrics.")
+    ] = None,
+    mode: Annotated[Mode | None, typer.Option(help="Overrides policy.mode.")] = None,
+) -> None:
+    """Run the daemon. SIGHUP reloads the configuration, and SIGTERM stops it."""
+    # It shares a machine with slurmctld, so no library may take every core. They read these at import.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"):
+        os.environ.setdefault(variable, "1")
+    # Its children enter the folder by name, which fails after `runuser -u slurm` from root's home.
+    if not os.access(Path.cwd(), os.X_OK):
+        os.chdir("/")
+    from jobfit.daemon.process import Daemon
+    from jobfit.daemon.worker.steering import check_steering
+
+    flags = {"daemon.store": store, "daemon.socket": socket, "daemon.metrics": metrics, "policy.mode": mode}
+    Daemon(lambda: check_steering(load_settings(config, flags))).run()

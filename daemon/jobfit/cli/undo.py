@@ -1,0 +1,130 @@
+"""jobfit undo"""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Annotated
+
+import typer
+
+from jobfit.cli.undo_text import undo_lines, undo_object
+from jobfit.core.records.change import Change
+from jobfit.errors import JobfitError
+from jobfit.options.common import ConfigOption, JsonOption, SocketOption, StoreOption
+from jobfit.options.groups import CommandApp
+from jobfit.options.terminal import print_json, print_lines, spinner, tell
+from jobfit.rpc.client import Client, NoDaemonError
+from jobfit.schedulers.htcondor.schedd import schedds_of
+from jobfit.schedulers.htcondor.scheduler import HTCondor
+from jobfit.schedulers.htcondor.settings import HTCondorSettings
+from jobfit.schedulers.interface import Queue
+from jobfit.schedulers.restoration import Restoration
+from jobfit.schedulers.slurm.scheduler import Slurm
+from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.schedulers.undo import Selection
+from jobfit.settings import Settings, load_settings
+
+app = CommandApp()
+
+_JOB_ID = re.compile(r"[0-9]+([_.][0-9]+)?")
+_Names = list[str] | None
+
+
+@app.command()
+def undo(
+    users: Annotated[_Names, typer.Option("--user", "-u", metavar="LIST", help="Only these users'.")] = None,
+    accounts: Annotated[
+        _Names, typer.Option("--accounts", "-A", metavar="LIST", help="Only in these accounts.")
+    ] = None,
+    partitions: Annotated[
+        _Names, typer.Option("--partition", "-r", metavar="LIST", help="Only in these partitions or schedds.")
+    ] = None,
+    job_ids: Annotated[
+        _Names, typer.Option("--jobs", "-j", metavar="LIST", help="Only these jobs, arrays or tasks.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done.")] = False,
+    no_pause: Annotated[
+        bool, typer.Option("--no-pause", help="Let the daemon go on fitting new jobs.")
+    ] = False,
+    config: ConfigOption = None,
+    socket: SocketOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Pause the daemon, and restore every waiting job to what its user asked for.
+
+    It needs neither the daemon nor the store. Exits with 1 if a job could not be restored.
+    """
+    settings = load_settings(config, {"daemon.socket": socket, "daemon.store": store})
+    selection = Selection(
+        users=_names(users), accounts=_names(accounts), partitions=_names(partitions), job_ids=_names(job_ids)
+    )
+    if wrong := sorted(job_id for job_id in selection.job_ids if not _JOB_ID.fullmatch(job_id)):
+        raise JobfitError(f"--jobs: {wrong[0]!r} is not a job id, such as 1234 or 1234_7")
+    paused = not (dry_run or no_pause) and _pause(settings)
+
+    restoration = Restoration(selection, dry_run=dry_run)
+    try:
+        with _open_queues(settings) as queues, spinner("reading the queue") as show:
+            restoration.run(queues, lambda done, left: show(f"{done:,} restored, {left:,} to go"))
+    finally:
+        # Last, so that a locked or broken store holds up no job.
+        _audit(restoration.changes, settings)
+
+    outcomes, errors = restoration.outcomes, restoration.errors
+    if len(errors) == len(queues) and not outcomes:
+        raise JobfitError("; ".join(errors))
+    for error in errors:
+        tell(f"some jobs are NOT restored: {error}")
+    if as_json:
+        print_json(undo_object(outcomes, dry_run=dry_run, paused=paused))
+    else:
+        print_lines(undo_lines(outcomes, dry_run=dry_run, paused=paused))
+    raise typer.Exit(1 if errors or any(outcome.refusal for outcome in outcomes) else 0)
+
+
+def _names(lists: _Names) -> frozenset[str]:
+    names = frozenset(name.strip() for each in lists or () for name in each.split(",")) - {""}
+    if lists and not names:
+        # An unset shell variable must not widen the selection to every job.
+        raise JobfitError("a filter was given with no names in it")
+    return names
+
+
+def _pause(settings: Settings) -> bool:
+    try:
+        with Client(settings.daemon.socket) as client:
+            client.set_paused(True)
+    except NoDaemonError:
+        tell(f"no daemon at {settings.daemon.socket} to pause; one that starts later will fit new jobs")
+    except JobfitError as error:
+        tell(f"the daemon was not paused, and may go on fitting new jobs: {error}")
+    else:
+        return True
+    return False
+
+
+@contextmanager
+def _open_queues(settings: Settings) -> Iterator[list[Queue]]:
+    if settings.daemon.scheduler != "htcondor":
+        yield [Slurm(settings.of(SlurmSettings))]
+        return
+    with ExitStack() as stack:
+        yield [
+            HTCondor(stack.enter_context(schedd), settings)
+            for schedd in schedds_of(settings.of(HTCondorSettings))
+        ]
+
+
+def _audit(changes: list[Change], settings: Settings) -> None:
+    if not changes:
+        return
+    # The store is slow to load, and the pause must not wait for that.
+    from jobfit.store.audit import record_changes
+    from jobfit.store.database import Store
+
+    try:
+        with Store.open(settings.daemon.store, create=False) as store:
+            record_changes(store, settings.daemon.cluster, changes)
+    except JobfitError as error:
+        tell(f"the jobs are restored, but not in the audit log: {error}")

@@ -1,1 +1,0 @@
-"""Scheduling jobs' network transfers, in simulation."""

@@ -1,1 +1,0 @@
-"""Changes to jobs that are already queued, and what the changes won."""

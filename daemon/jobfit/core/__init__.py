@@ -1,0 +1,1 @@
+"""What a job needs, and what may be done to it. No I/O and no clock."""

@@ -1,0 +1,160 @@
+"""What the engine is told.
+
+`time` is when a thing happened and `learned` is when we heard of it. The engine's clock is the latest
+`learned`. Every event is plain data, so that a journal of them rebuilds the engine.
+"""
+
+from dataclasses import dataclass
+
+from jobfit.core.records.profile import ProfileSet
+from jobfit.core.records.request import Memory, Request, Trait
+from jobfit.core.records.run import Run
+from jobfit.core.records.site import Site
+
+
+@dataclass(slots=True)
+class _Timed:
+    time: float
+    learned: float
+
+
+@dataclass(slots=True)
+class Submitted(_Timed):
+    """Answered with a decision, which expires unless a job claims it."""
+
+    decision_id: str
+    request: Request
+
+
+@dataclass(slots=True)
+class Claimed(_Timed):
+    """A job in the queue carries this decision's tag."""
+
+    decision_id: str
+    job_id: str
+
+
+@dataclass(slots=True)
+class Waiting(_Timed):
+    """The job still waits, and may be re-fitted: answered with a fresh decision."""
+
+    decision_id: str
+    held: Memory | None  # What it has now. A resize that we asked for may not have been made.
+    waiting_tasks: int = 1
+    new_traits: frozenset[Trait] = frozenset()
+
+
+@dataclass(slots=True)
+class Started(_Timed):
+    """The job runs, or the last task of the array does."""
+
+    decision_id: str
+    held: Memory | None
+
+
+@dataclass(slots=True)
+class Ended(_Timed):
+    """Told once a run. Its tag, if any, names the decision and holds the user's own request."""
+
+    run: Run
+
+
+@dataclass(slots=True)
+class Rescued(_Timed):
+    """A job or task was requeued as first requested, after an eviction or a hard cut. May be told twice."""
+
+    decision_id: str
+    job_id: str
+
+
+@dataclass(slots=True)
+class Evicted(_Timed):
+    """A job or task over its booking was ended in a shortage. May be told twice, or after its end."""
+
+    decision_id: str
+    job_id: str
+
+
+@dataclass(slots=True)
+class ModulesLoaded(_Timed):
+    """Modules were loaded inside a run. May be told in parts, and shortly after the run's end."""
+
+    user: str  # Who loaded them. They count only for a run of this user's.
+    raw_job_id: str
+    modules: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class PhasesFound(_Timed):
+    """How a finished run spent its time. May be told before its end is, or shortly after."""
+
+    user: str
+    raw_job_id: str
+    # Of its time in each of nine phases. The place is 3 * CPU level + memory level, each from 0 (low) to 2.
+    shares: tuple[float, ...]
+    changes_per_hour: float
+
+
+@dataclass(slots=True)
+class Released(_Timed):
+    """Nothing more is to come of this decision: its jobs left the queue, and accounting was read since."""
+
+    decision_id: str
+
+
+@dataclass(slots=True)
+class AccountingRead(_Timed):
+    """Every run that ended up to `time` has been told. When these stop, so does booking."""
+
+
+@dataclass(slots=True)
+class SiteChanged(_Timed):
+    site: Site
+
+
+@dataclass(slots=True)
+class ProfilesAdopted(_Timed):
+    """Jobs are classified into this set from now on. None goes back to the built-in profiles."""
+
+    profiles: ProfileSet | None
+    # What the history teaches about them, as data. Without it, they are learned from the runs to come.
+    lessons: str | None = None
+
+
+@dataclass(slots=True)
+class PauseChanged(_Timed):
+    """An admin paused or resumed jobfit. Resuming also clears the stops that the engine set itself."""
+
+    paused: bool
+
+
+@dataclass(slots=True)
+class Trained(_Timed):
+    """The answer to a Retrain action: the models to use from now on, as data. None keeps the old ones."""
+
+    models: str | None
+
+
+@dataclass(slots=True)
+class Tick(_Timed):
+    pass
+
+
+Event = (
+    Submitted
+    | Claimed
+    | Waiting
+    | Started
+    | Ended
+    | Rescued
+    | Evicted
+    | ModulesLoaded
+    | PhasesFound
+    | Released
+    | AccountingRead
+    | SiteChanged
+    | ProfilesAdopted
+    | PauseChanged
+    | Trained
+    | Tick
+)

@@ -1,0 +1,138 @@
+"""Which waiting jobs to ask the engine about, and what to change once it has answered."""
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+from jobfit.core.events import Waiting
+from jobfit.core.policy.holds import node_holds
+from jobfit.core.policy.limits import limit_exemption
+from jobfit.core.policy.tagging import tag_for
+from jobfit.core.records.change import Action
+from jobfit.core.records.decision import Decision, Reason
+from jobfit.core.records.request import Trait
+from jobfit.core.records.site import Site
+from jobfit.core.tag import Tag, TagState
+from jobfit.daemon.worker.queue_watch import TaggedJob
+from jobfit.schedulers.interface import QueuedJob, Update
+from jobfit.schedulers.undo import undoing
+from jobfit.units import MINUTE, show_bytes
+
+# Each round asks about the head of the queue, and about as many others in turn.
+_JOBS_PER_GROUP = 500
+# An estimate moves with every finished sibling; a smaller move than this is not worth a call.
+_SOFT_LIMIT_TOLERANCE = 0.25
+# The queue shows what the hook cannot, such as a deadline, and what the user has changed since.
+_FORBID_A_RERUN = frozenset({Trait.DEADLINE, Trait.NO_REQUEUE})
+_FORBID_A_SOFT_LIMIT = frozenset({Trait.DEADLINE, Trait.RESERVATION})
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    update: Update
+    action: Action
+    detail: str = ""
+
+    @property
+    def is_safer(self) -> bool:
+        """Such changes go first when not all fit in a round."""
+        before = self.update.job.tag
+        return self.update.tag.is_final or bool(
+            before and self.update.tag.held_unit_bytes > before.held_unit_bytes
+        )
+
+
+def plan_taking_back(
+    job: QueuedJob, tag: Tag, opted_out_users: Container[str], site: Site | None
+) -> Plan | None:
+    """What is owed to a waiting job at once. It needs no decision, and is done while paused too."""
+    if why := _why_leave(job, tag, opted_out_users, site):
+        return Plan(undoing(job, tag), Action.LEAVE, why)
+    if tag.is_cut and (fault := _promise_fault(job, site)):
+        return Plan(Update(job, tag.restored(TagState.KEPT)), Action.REFIT, fault)
+    if tag.soft_limit_minutes and job.traits & _FORBID_A_SOFT_LIMIT:
+        update = Update(job, replace(tag, soft_limit_minutes=0))
+        return Plan(update, Action.REFIT, "it has a deadline or a reservation")
+    return None
+
+
+def _why_leave(job: QueuedJob, tag: Tag, opted_out_users: Container[str], site: Site | None) -> str | None:
+    if tag.state is TagState.EVICTED:
+        return "it was requeued after an eviction"
+    if job.memory_was_changed or (tag.soft_limit_minutes and job.time_min_was_changed):
+        return "its user or an admin changed it, and that stands"
+    if job.bears_a_change and (job.user in opted_out_users or Trait.OPTED_OUT in job.traits):
+        return "its user opted out"
+    if job.bears_a_change and site and site.cuts_hard and job.traits & _FORBID_A_RERUN:
+        return "it may no longer be rerun"
+    return None
+
+
+def _promise_fault(job: QueuedJob, site: Site | None) -> str | None:
+    """By the partition that the job is in, to which it may have been steered."""
+    faults = (*site.promise_faults, *(hold.text for hold in node_holds(job, site))) if site else ()
+    return faults[0] if faults else None
+
+
+def plan_pause(job: QueuedJob, tag: Tag) -> Plan | None:
+    """A booking stays, as the agents still guard it. A soft limit goes: no one watches for reservations."""
+    update = Update(job, replace(tag, soft_limit_minutes=0))
+    return Plan(update, Action.REFIT, "jobfit is paused") if tag.soft_limit_minutes else None
+
+
+def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None, site: Site | None) -> Plan | None:
+    if decision is None or not _is_as_decided(job, tag, decision):
+        why = "it is no longer the job that was decided" if decision else "its decision is no longer known"
+        return Plan(undoing(job, tag), Action.LEAVE, why) if job.bears_a_change else None
+    if decision.resize and site and (holds := _holds_as_queued(job, decision, site)):
+        decision = replace(decision, resize=None, holds=decision.holds + holds)
+    wanted = tag_for(decision)
+    old_minutes, new_minutes = tag.soft_limit_minutes, wanted.soft_limit_minutes
+    if job.time_min_was_changed or abs(new_minutes - old_minutes) <= _SOFT_LIMIT_TOLERANCE * old_minutes:
+        wanted = replace(wanted, soft_limit_minutes=old_minutes)
+    disk_bytes = decision.disk_resize_bytes
+    if (wanted, disk_bytes) == (tag, job.cut_disk_bytes):
+        return None
+    detail = ""
+    if disk_bytes != job.cut_disk_bytes:
+        detail = f"disk {show_bytes(disk_bytes) if disk_bytes else 'as requested'}"
+    return Plan(Update(job, wanted, disk_bytes, decision), Action.REFIT, detail)
+
+
+def _holds_as_queued(job: QueuedJob, decision: Decision, site: Site) -> tuple[Reason, ...]:
+    """The queue shows the account, QOS and partition that the job really got."""
+    queued = replace(decision.request, account=job.account, qos=job.qos, partition=job.partition)
+    holds = node_holds(queued, site)
+    if limit := limit_exemption(queued, site):
+        holds += (limit,)
+    return holds
+
+
+def _is_as_decided(job: QueuedJob, tag: Tag, decision: Decision) -> bool:
+    """Its mode and exemptions were judged on the request at submit, which its owner may have changed."""
+    request = decision.request
+    names = ((decision.partition, job.partition), (request.account, job.account))
+    limit_seconds = job.time_limit_minutes and job.time_limit_minutes * MINUTE
+    sizes = (
+        (request.cpus, job.cpus),
+        (request.max_nodes or request.nodes, job.nodes),
+        (request.time_limit_seconds, limit_seconds),
+    )
+    has_moved = any(not _names_in(now) <= _names_in(then) for then, now in names if then and now)
+    has_grown = any(now > then for then, now in sizes if then and now)
+    return (job.user, tag.original) == (request.user, request.memory) and not (has_moved or has_grown)
+
+
+def _names_in(listed: str) -> set[str]:
+    return set(listed.lower().split(","))
+
+
+def as_waiting(records: list[TaggedJob], now: float) -> Waiting:
+    first, tag = records[0]
+    traits = first.traits.union(*(job.traits for job, _ in records))
+    return Waiting(now, now, tag.decision_id, first.memory, sum(job.tasks for job, _ in records), traits)
+
+
+def whose_turn(waiting: dict[str, list[TaggedJob]], last_asked: dict[str, float]) -> list[str]:
+    by_priority = sorted(waiting, key=lambda decision_id: -waiting[decision_id][0][0].priority)
+    others = sorted(by_priority[_JOBS_PER_GROUP:], key=lambda decision_id: last_asked.get(decision_id, 0))
+    return by_priority[:_JOBS_PER_GROUP] + others[:_JOBS_PER_GROUP]

@@ -1,0 +1,90 @@
+"""A decision: what we expect of a job, what we do about it, and why."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from jobfit.core.records.request import Memory, Request
+
+
+class Mode(StrEnum):
+    OBSERVE = "observe"
+    ADVISE = "advise"
+    ENFORCE = "enforce"
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    rule: str  # A stable name, from a small set: it is a metric label.
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Precedent:
+    """An earlier run that a decision rests on."""
+
+    job_id: str
+    end_time: int | None
+    state: str | None
+    peak_memory_bytes: int | None
+    elapsed_seconds: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Placement:
+    """Where a job is steered. What is None stays as the scheduler would have it."""
+
+    partition: str | None = None
+    prefer: str | None = None  # A Slurm node feature.
+    rank: str | None = None  # An HTCondor expression.
+
+    def __str__(self) -> str:
+        parts = (("partition", self.partition), ("nodes with", self.prefer), ("machines by rank", self.rank))
+        return ", ".join(f"{words} {value}" for words, value in parts if value)
+
+
+@dataclass(slots=True, kw_only=True)
+class Decision:
+    decision_id: str
+    time: float
+    request: Request
+    mode: Mode
+    family: str
+    # In enforce mode, but outside the enforced share: decided in full and left as it is.
+    control_group: bool = False
+
+    profile: str | None = None
+    profile_confidence: float | None = None  # The chance that the job turns out to have that profile.
+    estimate_seconds: int | None = None
+    energy_joules: float | None = None
+    expected_peak_bytes: int | None = None
+    # The size that fits, before the exemptions. None leaves the request as it is.
+    grant: Memory | None = None
+    risk: float | None = None  # The chance that the job needs more than the grant.
+    disk_grant_bytes: int | None = None
+    enforceable: bool = False  # No exemption applies, whatever the mode.
+
+    # What is really done to the job.
+    resize: Memory | None = None
+    # A smaller size is only reserved, and the job may still use its request. Not on HTCondor, nor in 0.1.0.
+    is_booking: bool = False
+    disk_resize_bytes: int | None = None
+    soft_limit_seconds: int | None = None
+    placement: Placement | None = None  # Chosen at submit. A re-fit repeats it.
+
+    reasons: tuple[Reason, ...] = ()  # How the numbers came about.
+    exemptions: tuple[Reason, ...] = ()  # Rules that forbid a cut of this job.
+    holds: tuple[Reason, ...] = ()  # Why cutting is stopped for now.
+    warnings: tuple[Reason, ...] = ()  # The job looks set to run out of memory or time, or to fail.
+    advice: tuple[Reason, ...] = ()  # On CPUs and GPUs that its like leave idle.
+    precedents: tuple[Precedent, ...] = ()
+
+    @property
+    def partition(self) -> str | None:
+        """The one that the job is left in, or sent to."""
+        return (self.placement and self.placement.partition) or self.request.partition
+
+    @property
+    def memory_bytes(self) -> int | None:
+        """The whole job's grant, before the exemptions."""
+        request = self.request
+        return self.grant.job_bytes(request.nodes, request.cpus) if self.grant else request.memory_bytes

@@ -1,0 +1,68 @@
+"""What a cluster's own configuration says. The defaults are a stock Slurm's, which a replay assumes."""
+
+from dataclasses import dataclass, field
+
+from jobfit.core.records.destination import Destination
+from jobfit.core.records.request import Memory
+
+# Such as {"MaxTRES mem": bytes, "MaxTRESMins mem": bytes times minutes, "MaxTRES billing": units}.
+JobLimits = dict[str, int]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Partition:
+    """Cluster-wide values are folded in where the partition sets none."""
+
+    default_memory: Memory | None = None
+    defaults_to_memory_per_gpu: bool = False
+    max_memory: Memory | None = None
+    default_time_seconds: int | None = None
+    max_time_seconds: int | None = None
+    smallest_node_bytes: int | None = None
+    largest_node_bytes: int | None = None
+    largest_node_cpus: int | None = None
+    threads_per_core: int = 1  # The most of any node.
+    exclusive: bool = False
+    agent_fault: str | None = None  # Why some node of it would not let a job use its whole request.
+    qos: str | None = None
+    billing_per_cpu: float = 1.0
+    billing_per_gib: float = 0.0
+    billing_per_gpu: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    start_time: int
+    end_time: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Site:
+    cluster: str = ""
+    version: str = ""
+    partitions: dict[str, Partition] = field(default_factory=dict)
+    destinations: dict[str, Destination] = field(default_factory=dict)  # By partition.
+    default_partition: str | None = None
+    reservations: tuple[Reservation, ...] = ()
+
+    # A job cannot use more than it is given, so one that fails after a cut is rerun. So far only HTCondor.
+    cuts_hard: bool = False
+    federated: bool = False
+    schedules_memory: bool = True
+    time_min_is_soft: bool = False
+    billing_is_max: bool = False  # A job is billed for its dearest resource, and not for their sum.
+
+    # Each QOS, account and user's association that limits memory. One with only aggregate limits has {}.
+    qos_limits: dict[str, JobLimits] = field(default_factory=dict)
+    account_limits: dict[str, JobLimits] = field(default_factory=dict)
+    user_limits: dict[str, dict[str, JobLimits]] = field(default_factory=dict)  # By user, then account.
+    # What a job may get that names no QOS, and whose user has no default one.
+    fallback_qos: frozenset[str] = frozenset()
+    # A time_min is checked against wall limits in place of the real limit, so it could get round them.
+    shortest_wall_limit_seconds: int | None = None
+
+    # Names the way in which peaks are measured. Peaks taken in two ways do not compare.
+    peak_method: str = ""
+    peaks_include_cache: bool = False
+    # Why no job here could be sure of its whole request, in plain words. Empty where all is well.
+    promise_faults: tuple[str, ...] = ()

@@ -1,0 +1,88 @@
+"""What the daemon has done since it started, for `status` and the metrics."""
+
+import logging
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from jobfit.core.records.decision import Decision
+from jobfit.core.records.run import Run
+from jobfit.daemon.messages import NodesRead, TaskReport
+from jobfit.features.report.booking import booking_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class TaskHealth:
+    last_success_time: float | None = None
+    duration_seconds: float = 0
+    error: str | None = None
+    failures: int = 0
+
+
+@dataclass(slots=True)
+class Activity:
+    start_time: float = field(default_factory=time.time)
+    standby: bool = False
+    submissions: int = 0
+    last_submission_time: float | None = None
+    # The tag field of the latest call, where it is not the daemon's.
+    stray_tag_field: str | None = None
+    decisions: Counter[tuple[str, str]] = field(default_factory=Counter)
+    exemptions: Counter[str] = field(default_factory=Counter)
+    passed_through: Counter[str] = field(default_factory=Counter)
+    job_changes: Counter[str] = field(default_factory=Counter)
+    ended_jobs: Counter[str] = field(default_factory=lambda: Counter(true=0, false=0))  # By being tagged.
+    booked_runs: Counter[str] = field(default_factory=lambda: Counter(within=0, over=0, unknown=0))
+    booked_byte_seconds: Counter[str] = field(
+        default_factory=lambda: Counter(requested=0, booked=0, overdraft=0)
+    )
+    dropped_messages: int = 0
+    worker_restarts: int = 0
+    nodes: NodesRead | None = None  # Only on Slurm.
+    tasks: dict[str, TaskHealth] = field(default_factory=dict)
+
+    def count(self, decision: Decision) -> None:
+        self.decisions[decision.mode, _outcome(decision)] += 1
+        for exemption in decision.exemptions:
+            self.exemptions[exemption.rule] += 1
+
+    def count_ended(self, run: Run) -> None:
+        if (run.submit_time or 0) >= self.start_time:  # An import says nothing about the plugin.
+            self.ended_jobs["true" if run.tag else "false"] += 1
+        if (run.end_time or 0) >= self.start_time and run.start_time and (booking := booking_of(run)):
+            overdraft_bytes, seconds = booking.overdraft_bytes, run.trusted_elapsed_seconds or 0
+            peak = "unknown" if overdraft_bytes is None else "over" if overdraft_bytes else "within"
+            self.booked_runs[peak] += 1
+            self.booked_byte_seconds.update(
+                requested=booking.requested_bytes * seconds,
+                booked=booking.booked_bytes * seconds,
+                overdraft=(overdraft_bytes or 0) * seconds,
+            )
+
+    def note(self, report: TaskReport) -> None:
+        health = self.tasks.setdefault(report.name, TaskHealth())
+        # Logged on change alone, as a fault that lasts would fill the log.
+        if report.error and report.error != health.error:
+            log.warning("%s: %s", report.name, report.error)
+        elif health.error and not report.error:
+            log.info("%s works again", report.name)
+        health.error = report.error
+        health.duration_seconds = report.duration_seconds
+        if report.error:
+            health.failures += 1
+        else:
+            health.last_success_time = report.time
+
+
+def _outcome(decision: Decision) -> str:
+    if decision.resize:
+        return "resized"
+    if decision.grant is None:
+        return "no_change"
+    if decision.exemptions:
+        return "exempt"
+    if decision.control_group:
+        return "control"
+    return "held" if decision.holds else "proposed"

@@ -1,0 +1,163 @@
+"""What the daemon and its children say to each other."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from jobfit.core.events import Event, Waiting
+from jobfit.core.records.decision import Decision
+from jobfit.core.records.profile import ProfileSet
+from jobfit.core.records.request import Request
+from jobfit.daemon.figures import Figure
+from jobfit.daemon.journal import Entry
+
+Item = TypeVar("Item")
+
+# The daemon takes a batch in one go, so it is small enough not to delay a Fit call.
+BATCH = 20
+_PAUSE_BETWEEN_BATCHES_SECONDS = 0.01
+
+
+def paced_batches(items: Sequence[Item]) -> Iterator[list[Item]]:
+    """With a pause after each, in which the daemon answers Fit."""
+    for start in range(0, len(items), BATCH):
+        yield list(items[start : start + BATCH])
+        time.sleep(_PAUSE_BETWEEN_BATCHES_SECONDS)
+
+
+# From the daemon.
+
+
+@dataclass(slots=True)
+class Record:
+    entry: Entry
+    decision: Decision | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Resumption:
+    """The answer to Restore."""
+
+    cursor: int = 0
+    open_decisions: dict[str, str | None] = field(default_factory=dict)  # Each one's partition, by id.
+    profiles: ProfileSet | None = None  # Those that the engine classifies into.
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Decided:
+    """The answer to Arrived and to Reconsider. What the engine does not know or cannot decide is left out."""
+
+    ticket: int
+    decisions: list[Decision] | None  # None for Reconsider while paused.
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    paused: bool
+
+
+@dataclass(frozen=True, slots=True)
+class OptedOut:
+    user: str
+    opted_out: bool
+
+
+class Stop:
+    pass
+
+
+ToWorker = Record | Resumption | Decided | Paused | OptedOut | Stop
+
+# From the worker, and some from companions.
+
+
+@dataclass(frozen=True, slots=True)
+class Restore:
+    snapshot: bytes
+    journal: list[str]
+    paused: bool
+    opted_out_users: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Happened:
+    events: list[Event]
+    cursor: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reconsider:
+    ticket: int
+    jobs: list[Waiting]
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A submission that the worker found in a queue, where no hook calls the daemon."""
+
+    decision_id: str
+    request: Request
+    user_word: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrived:
+    ticket: int
+    arrivals: list[Arrival]
+    deadline: float  # After it, nobody waits for the answer.
+
+
+@dataclass(frozen=True, slots=True)
+class TaskReport:
+    name: str
+    time: float
+    duration_seconds: float
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Audited:
+    actions: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    standby: bool  # Another daemon holds the store's lease.
+
+
+@dataclass(frozen=True, slots=True)
+class Unusable:
+    """The store cannot be opened, or a companion cannot go on."""
+
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    figures: Sequence[Figure]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodesRead:
+    """What the agents last said through their nodes."""
+
+    agents: Mapping[str, int]  # Nodes, by whether their agent is live, dead, faulty or none.
+    closed_nodes: int
+    overdraft_bytes: int
+    waiting_jobs: int  # For memory.
+
+
+FromWorker = (
+    Restore
+    | Happened
+    | Reconsider
+    | Arrived
+    | TaskReport
+    | Audited
+    | Opened
+    | Unusable
+    | Published
+    | NodesRead
+)

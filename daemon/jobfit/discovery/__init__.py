@@ -1,1 +1,0 @@
-"""Finding a cluster's kinds of job."""

@@ -1,0 +1,1 @@
+"""The tools that explain a cluster. Nothing else depends on them."""

@@ -1,0 +1,82 @@
+"""Whether the Lmod hook, and its ways to the daemon, work on this host."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from jobfit.errors import JobfitError
+from jobfit.features.modules.settings import ModuleSettings
+from jobfit.rpc.sealed import ask_daemon
+from jobfit.schedulers.check import Check, Verdict
+from jobfit.settings import Settings
+from jobfit.setup.programs import find_lmod
+from jobfit.v1.user_pb2 import JobsRequest, JobsResponse
+
+_TIMEOUT_SECONDS = 30
+_INSTALL = "Run `jobfit setup lmod`, or on a node with no Python, lmod/install (docs/modules.md)."
+_MENDS = {
+    "daemon": "Check `daemon` in the hook's config.lua against modules.listen, and that munged runs here.",
+    "syslog": "Install rsyslog/node.conf and restart rsyslog, or take syslog_socket out of config.lua.",
+}
+
+
+def module_checks(settings: Settings) -> list[Check]:
+    """Empty where the configuration has no part in modules."""
+    modules = settings.of(ModuleSettings)
+    if not (modules.enabled or modules.server):
+        return []
+    return [*_listener(modules), *_collector_log(modules), *_hook()]
+
+
+def _listener(settings: ModuleSettings) -> Iterator[Check]:
+    if address := settings.server or settings.own_address:
+        try:
+            ask_daemon(settings, address, "Jobs", JobsRequest(job_ids=["0"]), JobsResponse)
+        except JobfitError as error:
+            mend = "Start munged and the daemon; `jobfit status` shows why its listener failed."
+            yield Check("listener", Verdict.FAULT, str(error), mend)
+        else:
+            yield Check("listener", Verdict.OK, f"{address} takes this host's munge credentials")
+
+
+def _collector_log(settings: ModuleSettings) -> Iterator[Check]:
+    if not settings.log:
+        return
+    try:
+        Path(settings.log).open("rb").close()
+    except FileNotFoundError:
+        text = f"{settings.log} is not there: no load has come since it was rotated, or none ever has"
+        yield Check("collector", Verdict.NOTE, text, "Load a module on a node, and look again.")
+    except OSError as error:
+        text = f"cannot read {settings.log}: {error.strerror}"
+        yield Check(
+            "collector", Verdict.FAULT, text, "Set fileGroup in collector.conf to the daemon's group."
+        )
+    else:
+        yield Check("collector", Verdict.OK, f"{settings.log} can be read")
+
+
+def _hook() -> Iterator[Check]:
+    """Lmod itself is asked, since only it knows which SitePackage.lua it runs."""
+    lmod = find_lmod()
+    if lmod is None:
+        yield Check("lmod", Verdict.NOTE, "this host has no Lmod", "Check the hook where modules are loaded.")
+        return
+    try:
+        printed = subprocess.run(
+            [lmod, "sh", "list"],
+            env={**os.environ, "JOBFIT": "doctor"},
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        ).stderr.decode(errors="replace")
+    except (OSError, subprocess.TimeoutExpired) as error:
+        yield Check("lmod", Verdict.FAULT, f"cannot run Lmod: {error}", "See whether `module list` works.")
+        return
+    lines = re.findall(r"^jobfit: (ok|fault) (\w+): (.*)", printed, re.MULTILINE)
+    if not lines:
+        yield Check("lmod", Verdict.FAULT, "Lmod's SitePackage.lua does not run the hook", _INSTALL)
+    for verdict, way, text in lines:
+        mend = None if verdict == "ok" else _MENDS.get(way, _INSTALL)
+        yield Check("lmod", Verdict(verdict), f"{way}: {text}", mend)

@@ -1,0 +1,83 @@
+"""The companion that takes in module loads, by gRPC and from the collector's log, and answers users."""
+
+import asyncio
+import itertools
+import os
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+from jobfit.daemon.companion import Companion
+from jobfit.daemon.figures import Figure
+from jobfit.daemon.messages import TaskReport
+from jobfit.features.modules.hook_report import Refusal
+from jobfit.features.modules.intake import Intake
+from jobfit.features.modules.load_keeper import LoadKeeper
+from jobfit.features.modules.ownership import check_named_jobs
+from jobfit.features.modules.settings import ModuleSettings
+from jobfit.features.users.answers import Answers
+from jobfit.features.users.service import serve
+from jobfit.store.database import Store
+from jobfit.units import DAY, MINUTE
+
+# Where cores are short, Fit goes first: the hook has rsyslog to turn to.
+_NICENESS = 5
+_ROUND_SECONDS = 0.5
+_EVENTS_IN_A_ROUND = 50
+_LISTEN_AGAIN_SECONDS = 5
+# Most jobs are known within a minute of their loads. One that carries no tag is known only when it has ended.
+_RECENT_SECONDS = 10 * MINUTE
+_LONGEST_JOB_SECONDS = 60 * DAY
+_CHECKS_BETWEEN_FULL_ONES = 30
+
+
+def run(companion: Companion) -> None:
+    os.nice(_NICENESS)
+    store = Store.open(companion.settings.daemon.store, create=True)
+    intake = Intake(companion.settings.of(ModuleSettings).rows_per_user_per_day)
+    keeper = LoadKeeper(companion, store, intake)
+    listening, checks = threading.Lock(), itertools.count()
+
+    def listen() -> None:
+        with listening:
+            _listen(companion, store, intake)
+
+    def check_jobs() -> None:
+        is_full = next(checks) % _CHECKS_BETWEEN_FULL_ONES == 0
+        since_time = time.time() - (_LONGEST_JOB_SECONDS if is_full else _RECENT_SECONDS)
+        if wrong := check_named_jobs(store, companion.settings.daemon.cluster, since_time):
+            intake.refuse("store", Refusal.WRONG_JOB, wrong)
+
+    companion.repeat("module_loads", keeper.store_loads, lambda: _ROUND_SECONDS)
+    companion.repeat("module_news", partial(_tell, companion, intake), lambda: _ROUND_SECONDS)
+    companion.repeat("module_jobs", check_jobs, lambda: companion.settings.daemon.accounting_seconds)
+    companion.repeat("module_listener", listen, lambda: _LISTEN_AGAIN_SECONDS)
+    companion.stopping.wait()
+    with listening:  # Until the last call has been taken in.
+        keeper.finish()
+
+
+def _listen(companion: Companion, store: Store, intake: Intake) -> None:
+    """A port that is taken fails this task alone, and the log is still read."""
+
+    def address() -> tuple[str, Path] | None:
+        settings = companion.settings.of(ModuleSettings)
+        is_wanted = settings.listen and not companion.stopping.is_set()
+        return (settings.listen, settings.munge_socket) if is_wanted else None
+
+    def report_success() -> None:
+        companion.send(TaskReport("module_listener", time.time(), 0, None))
+
+    answers = Answers(store, lambda: companion.settings)
+    while bound := address():
+        asyncio.run(serve(*bound, intake, answers, report_success, lambda: address() == bound))
+
+
+def _tell(companion: Companion, intake: Intake) -> None:
+    loads, refusals = intake.counts()
+    companion.tell(intake.take_events(time.time(), _EVENTS_IN_A_ROUND))
+    companion.publish(
+        Figure("module_loads", "Modules reported as loaded.", loads, ("via",), is_counter=True),
+        Figure("refused_messages", "Reports and calls refused.", refusals, ("at", "cause"), is_counter=True),
+    )

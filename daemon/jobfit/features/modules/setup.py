@@ -1,0 +1,138 @@
+"""The changes that make Lmod report to the daemon."""
+
+import re
+import shlex
+import socket
+import tempfile
+from pathlib import Path
+
+from jobfit.errors import JobfitError
+from jobfit.features.modules.settings import ModuleSettings
+from jobfit.schedulers.templates import templates
+from jobfit.section import split_address
+from jobfit.setup import lua_edit
+from jobfit.setup.files import read_text
+from jobfit.setup.own_config import OwnConfig
+from jobfit.setup.plan import Plan
+from jobfit.setup.programs import find_lmod, output_of
+from jobfit.setup.service import daemon_user, plan_reload
+
+PACKAGED_HOOK = Path("/usr/share/jobfit/lmod")  # jobfit-node's. Its config.lua is a link into /etc.
+PROFILE_FOLDER = Path("/etc/profile.d")
+
+_DEFAULT_PORT = 9818
+_NODE_SYSLOG_SOCKET = "/run/jobfit-modules/log"  # As rsyslog/node.conf has it.
+
+
+def plan_lmod(
+    config: OwnConfig,
+    user_name: str | None,
+    site_package: Path | None,
+    folder: Path | None,
+    address: str | None,
+) -> Plan:
+    site_package = site_package.absolute() if site_package else _site_package_in_use()
+    folder = (folder or _usual_folder(site_package)).absolute()
+    plan = Plan()
+    host, port = _choose_address(config, address)
+    texts = _hook_texts(
+        folder, f"{host}:{port}", daemon_user(user_name).pw_uid, config.settings.of(ModuleSettings)
+    )
+    hook_config = texts.pop("config.lua")
+    if re.search(r'host = "(127\.|::1")', hook_config):
+        plan.notes.append(f"{host} is a loopback address here. For other hosts, give --daemon HOST:PORT.")
+    plan.write(folder / "config.lua", hook_config)
+    if folder != PACKAGED_HOOK:
+        for name, text in texts.items():
+            plan.write(folder / name, text, is_our_code=True)
+    if site_package:
+        _add_to_site_package(plan, site_package, folder / "hook.lua")
+    else:
+        _name_our_site_package(plan, folder)
+    if plan.files:
+        needs = "jobfit-node and the same changes" if folder == PACKAGED_HOOK else "the same files"
+        plan.next_steps.append(f"Give each host where modules are loaded {needs}, unless it shares them.")
+    if config.add_to(plan):
+        plan_reload(plan)
+    return plan
+
+
+def _site_package_in_use() -> Path | None:
+    """None if it is the one that came with Lmod."""
+    lmod = find_lmod()
+    if lmod is None:
+        raise JobfitError("this host has no Lmod; name the SitePackage.lua of the nodes with --site-package")
+    printed = output_of([lmod, "sh", "--config"], "name the file with --site-package")
+    found = re.search(r"^Site Pkg location +(/.*?) *$", printed, re.MULTILINE)
+    return Path(found[1]) if found else None
+
+
+def _usual_folder(site_package: Path | None) -> Path:
+    if (PACKAGED_HOOK / "hook.lua").exists():
+        return PACKAGED_HOOK
+    if site_package is None:
+        return Path("/etc/jobfit/lmod")
+    # Every node can read that file, and so what lies beside it.
+    return site_package.parent if _is_ours(site_package) else site_package.with_name("jobfit")
+
+
+def _is_ours(site_package: Path) -> bool:
+    return read_text(site_package) == _hook_source("SitePackage.lua").read_text()
+
+
+def _hook_source(name: str) -> Path:
+    return templates().parent / "lmod" / name
+
+
+def _choose_address(config: OwnConfig, address: str | None) -> tuple[str, int]:
+    """Where nodes reach the daemon. A daemon that has no listener is given one there."""
+    listen = config.settings.of(ModuleSettings).listen
+    try:
+        host, port = split_address(address or listen or f"0.0.0.0:{_DEFAULT_PORT}")
+    except ValueError as error:
+        raise JobfitError(f"--daemon: {error}") from None
+    if not listen:
+        bound = f"[{host}]" if ":" in host else host
+        config.set({"modules.listen": f"{bound}:{port}"})
+    return (socket.gethostname() if host in ("0.0.0.0", "::") else host), port
+
+
+def _hook_texts(folder: Path, address: str, daemon_uid: int, settings: ModuleSettings) -> dict[str, str]:
+    """What lmod/install would leave in `folder`, by name."""
+    options = ["--daemon", address, "--daemon-uid", str(daemon_uid)]
+    options += ["--munge-socket", str(settings.munge_socket)]
+    options += ["--syslog-socket", _NODE_SYSLOG_SOCKET] if settings.log else ["--no-syslog"]
+    with tempfile.TemporaryDirectory() as scratch:
+        if (present := read_text(folder / "config.lua")) is not None:
+            Path(scratch, "config.lua").write_bytes(present.encode(errors="surrogateescape"))
+        install = ["sh", str(_hook_source("install")), *options, scratch]
+        output_of(install, "give the daemon's address with --daemon")
+        texts = {path.name: read_text(path) or "" for path in sorted(Path(scratch).iterdir())}
+    if (folder / "SitePackage.lua").exists():
+        del texts["SitePackage.lua"]
+    return texts
+
+
+def _add_to_site_package(plan: Plan, site_package: Path, hook: Path) -> None:
+    script = read_text(site_package)
+    if script is None:
+        raise JobfitError(f"there is no {site_package}; leave --site-package out if the site has none")
+    if not re.fullmatch(r"[\w/.+@ -]+", str(hook)):
+        raise JobfitError(f"{hook.parent} has an odd character in its name; name another with --folder")
+    runs_hook_beside_it = _is_ours(site_package) and site_package.parent == hook.parent
+    if not runs_hook_beside_it and not lua_edit.has_string(script, f'"{hook}"'):
+        line = f'pcall(dofile, "{hook}")\n'
+        plan.write(site_package, lua_edit.with_last_statements(script, line, site_package))
+
+
+def _name_our_site_package(plan: Plan, folder: Path) -> None:
+    head = "# Written by `jobfit setup`. A SitePackage.lua of the site's own comes first.\n"
+    quoted = shlex.quote(str(folder))
+    sh = f'[ -n "${{LMOD_PACKAGE_PATH-}}" ] || export LMOD_PACKAGE_PATH={quoted}\n'
+    csh = f"if (! $?LMOD_PACKAGE_PATH) setenv LMOD_PACKAGE_PATH {quoted}\n"
+    plan.write(PROFILE_FOLDER / "zz-jobfit.csh", head + csh)
+    if plan.write(PROFILE_FOLDER / "zz-jobfit.sh", head + sh):
+        plan.notes.append(
+            "Lmod runs no SitePackage.lua of the site's here. If it has one, give --site-package."
+        )
+        plan.next_steps.append("Log in again, so that LMOD_PACKAGE_PATH is set.")

@@ -1,0 +1,134 @@
+"""The part of `jobfit report` on what enforcing has won and cost."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from jobfit.core.records.site import Site
+from jobfit.features.report.outcomes import Arm, Tally
+from jobfit.render.table import table_by_name
+from jobfit.render.wording import UNKNOWN, counted, percent
+from jobfit.units import show_seconds
+
+_WON = (("won", "GiB-h"), ("won", "node-h"), ("won", "billing-h"))
+_ARMS = (("mean wait", "(control)"), ("failed", "(control)"))
+_BOOKING_HEADINGS = (("jobs", "booked"), *_WON, ("over", "booking"), ("", "waited"), ("runs", "lost"), *_ARMS)
+_CUT_HEADINGS = (
+    ("jobs", "cut"),
+    *_WON,
+    ("", "rescues"),
+    ("charged", "core-h"),
+    ("charged", "billing-h"),
+    *_ARMS,
+)
+_NORMAL_95 = 1.96
+
+
+def enforcement_object(total: Tally, groups: dict[str, dict[str, Tally]]) -> dict[str, object]:
+    tables = {
+        f"by_{field}": [{field: name, **_tally_object(tally)} for name, tally in tallies.items()]
+        for field, tallies in groups.items()
+    }
+    return {"total": _tally_object(total), **tables}
+
+
+def _tally_object(tally: Tally) -> dict[str, object]:
+    return {**asdict(tally), "enforced": _arm_object(tally.enforced), "control": _arm_object(tally.control)}
+
+
+def _arm_object(arm: Arm) -> dict[str, object]:
+    return {"jobs": arm.jobs, "failure_rate": arm.failure_rate, "mean_wait_seconds": arm.mean_wait_seconds}
+
+
+def enforcement_lines(total: Tally, groups: dict[str, dict[str, Tally]], site: Site) -> list[str]:
+    if not total.jobs_cut and not total.enforced.jobs:
+        return ["No job has ended under enforce mode. `jobfit replay` shows what enforcing would win."]
+    won, verb = total.won, "Cut" if site.cuts_hard else "Booked"
+    lines = [
+        f"{verb} {counted(total.jobs_cut, 'job')} below the request. Won back: "
+        f"{_amount(won.memory_gib_hours)} GiB-hours, {_amount(won.node_hours)} node-hours, "
+        f"{_amount(won.billing_hours)} billing-hours."
+    ]
+    if total.jobs_cut and not site.cuts_hard:
+        lines += _overdraft_lines(total, site.peaks_include_cache)
+    lines += [*_rerun_lines(total), *_control_lines(total)]
+    above, below = zip(*(_CUT_HEADINGS if site.cuts_hard else _BOOKING_HEADINGS), strict=True)
+    for field, tallies in groups.items():
+        ranked = sorted(tallies.items(), key=lambda item: -item[1].won.memory_gib_hours)
+        rows = {name: _cells(tally, site.cuts_hard) for name, tally in ranked}
+        lines += ["", *table_by_name(field, (above, below), rows)]
+    return lines
+
+
+def _overdraft_lines(total: Tally, peaks_include_cache: bool) -> Iterator[str]:
+    overdraft = f"Over booking: {counted(total.jobs_over_booking, 'job')}."
+    if total.jobs_over_booking and total.booked_gib_hours:
+        share = percent(total.overdraft_gib_hours / total.booked_gib_hours, 1)
+        overdraft += f" Overdraft: {_amount(total.overdraft_gib_hours)} GiB-hours, {share} of those booked."
+        if peaks_include_cache:
+            overdraft += " Peaks here count page cache, so the truth is lower."
+    if total.jobs_with_no_peak:
+        overdraft += f" No peak is known for {counted(total.jobs_with_no_peak, 'job')}."
+    yield overdraft
+    shortages = f"Waited for memory: {counted(total.memory_waits, 'job')}. Evicted: {total.evictions:,}"
+    if total.evictions:
+        shortages += f", at a loss of {_amount(total.evictions_charged.core_hours)} core-hours"
+    yield f"{shortages}."
+
+
+def _rerun_lines(total: Tally) -> Iterator[str]:
+    if total.rescues:
+        yield (
+            f"Rerun after a hard cut: {total.rescues:,}, of which {total.rescues_failed_again:,} failed "
+            f"again. Their lost runs were charged {_amount(total.rescues_charged.core_hours)} core-hours."
+        )
+    if total.failed_unrescued:
+        yield f"{counted(total.failed_unrescued, 'cut job')} failed and got NO rerun: see `jobfit audit`."
+
+
+def _control_lines(total: Tally) -> list[str]:
+    enforced, control = total.enforced, total.control
+    if not control.jobs or not enforced.jobs:
+        return ["There is no control group to compare with: set policy.enforce_share below 1."]
+    # The normal approximation, with one success and one failure added so that it holds for small counts.
+    rates = [((arm.failed + 1) / (arm.jobs + 2), arm.jobs + 2) for arm in (enforced, control)]
+    margin = _NORMAL_95 * math.sqrt(sum(rate * (1 - rate) / count for rate, count in rates))
+    return [
+        _arm_line(enforced, "enforced job"),
+        _arm_line(control, "control job"),
+        f"Failure rates less than {margin * 100:.1f} points apart may be chance.",
+    ]
+
+
+def _arm_line(arm: Arm, noun: str) -> str:
+    return f"{counted(arm.jobs, noun)} waited a mean {_wait(arm)}, and {_failed(arm)} failed."
+
+
+def _cells(tally: Tally, cuts_hard: bool) -> list[str]:
+    won, charged = tally.won, tally.rescues_charged
+    if cuts_hard:
+        costs = [f"{tally.rescues:,}", _amount(charged.core_hours), _amount(charged.billing_hours)]
+    else:
+        lost_runs = tally.evictions + tally.rescues + tally.failed_unrescued
+        costs = [f"{count:,}" for count in (tally.jobs_over_booking, tally.memory_waits, lost_runs)]
+    return [
+        f"{tally.jobs_cut:,}",
+        *map(_amount, (won.memory_gib_hours, won.node_hours, won.billing_hours)),
+        *costs,
+        f"{_wait(tally.enforced)} ({_wait(tally.control)})",
+        f"{_failed(tally.enforced)} ({_failed(tally.control)})",
+    ]
+
+
+def _amount(value: float | None) -> str:
+    if value is None:
+        return "?"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.2f}"
+
+
+def _wait(arm: Arm) -> str:
+    return UNKNOWN if arm.mean_wait_seconds is None else show_seconds(arm.mean_wait_seconds)
+
+
+def _failed(arm: Arm) -> str:
+    return UNKNOWN if arm.failure_rate is None else f"{arm.failure_rate:.1%}"

@@ -1,0 +1,21 @@
+"""Running jobs: their samples, phases and zombies."""
+
+from jobfit.registry import Capability, Command, Group
+
+CAPABILITY = Capability(
+    commands=(
+        Command(
+            "zombies",
+            Group.CLUSTER,
+            "zombies_command",
+            "List running jobs that have stopped making progress.",
+        ),
+        Command(
+            "phases",
+            Group.CLUSTER,
+            "phases_command",
+            "Show the phases that a job, or a group of jobs, goes through.",
+        ),
+    ),
+    settings={"running": "settings:RunningSettings"},
+)

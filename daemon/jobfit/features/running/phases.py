@@ -1,0 +1,194 @@
+"""A job's phases, and the Markov model of one job's or a group's."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from jobfit.arrays import Floats, Integers
+from jobfit.features.running.detectors import LEVELS, PHASE_COUNT, Detector
+from jobfit.features.running.usage import GAP_INTERVALS, Usage
+from jobfit.units import HOUR
+
+# A longer series is averaged down to this, which bounds the time that a detector takes.
+_MOST_POINTS = 1000
+_PEAK_QUANTILE = 0.99
+# Values that move less often than once in so many samples are stale in between.
+_LAGGING_INTERVALS = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    """A job's use in equal steps, none shorter than the time in which its values really move."""
+
+    id: int
+    job: str
+    group: str | None
+    edges_seconds: Floats  # One more than there are steps.
+    cores: Floats
+    memory_bytes: Floats  # NaN where it is not reported.
+    # What counts as all of each: what it holds or, where that is not known, its group's peak.
+    full_cores: float
+    full_memory_bytes: float
+
+    @property
+    def has_memory(self) -> bool:
+        return not np.isnan(self.memory_bytes).all()
+
+    @property
+    def points(self) -> Floats:
+        shares = np.column_stack([self.cores / self.full_cores, self.memory_bytes / self.full_memory_bytes])
+        return np.clip(np.nan_to_num(shares), 0, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    series: Series
+    phases: Integers  # Of each step.
+
+    def stretches(self) -> Iterator[tuple[int, slice]]:
+        bounds = np.flatnonzero(np.diff(self.phases, prepend=-1, append=-1))
+        return ((int(self.phases[start]), slice(start, end)) for start, end in pairwise(bounds))
+
+    def name(self, phase: int) -> str:
+        cpu, memory = divmod(phase, len(LEVELS))
+        return f"cpu_{LEVELS[cpu]}" + (f"/memory_{LEVELS[memory]}" if self.series.has_memory else "")
+
+    def seconds(self, steps: slice) -> float:
+        return float(self.series.edges_seconds[steps.stop] - self.series.edges_seconds[steps.start])
+
+
+@dataclass(frozen=True, slots=True)
+class PhaseStatistics:
+    phase: str
+    share: float
+    seconds: float
+    visits: int
+    mean_visit_seconds: float
+    mean_cores: float
+    cores_deviation: float
+    mean_memory_bytes: float | None
+    memory_deviation_bytes: float | None
+    transitions: dict[str, float]  # The chance of each phase one step later, itself included.
+
+
+def series_of(usage: Usage, wanted: pl.Series | None = None) -> Iterator[Series]:
+    """Of the jobs with these ids, or of all. A job with under two known CPU times has none."""
+    if not usage.jobs.height:
+        return
+    cpu, memory = usage.column("cpu_seconds"), usage.filled("memory_bytes")
+    gains = np.maximum(usage.changes(usage.filled("cpu_seconds")), 0)
+    cadence = np.nan_to_num(usage.cadence_seconds)
+    since = np.maximum(usage.since_previous(gains > 0, usage.elapsed), usage.spread(cadence))
+    peaks = usage.jobs.with_row_index("place").with_columns(
+        cores=usage.highest(gains / np.maximum(since, 1e-3)),
+        memory=pl.Series(usage.highest(memory), nan_to_null=True),
+        cadence=cadence,
+    )
+
+    def full(held: str, used: str) -> pl.Expr:
+        peak = pl.col(used).quantile(_PEAK_QUANTILE, "higher").over(pl.coalesce("group", "job"))
+        return pl.when(pl.col(held) > 0).then(held).otherwise(peak).fill_null(1).clip(1).alias(used)
+
+    jobs = peaks.select(
+        "id", "place", "job", "group", "cadence", full("cpus", "cores"), full("memory_limit_bytes", "memory")
+    )
+    if wanted is not None:
+        jobs = jobs.filter(pl.col("id").is_in(wanted.implode()))
+    intervals = usage.interval_seconds
+    for job_id, place, job, group, cadence_seconds, full_cores, full_memory in jobs.iter_rows():
+        own = np.arange(usage.first[place], usage.last[place] + 1)
+        own = own[~np.isnan(cpu[own])]
+        if len(own) < 2:
+            continue
+        lag_seconds = cadence_seconds if cadence_seconds > _LAGGING_INTERVALS * intervals[place] else 0
+        times, used = _fresh(usage.elapsed[own], gains[own], lag_seconds)
+        steps = min(_MOST_POINTS, max(1, round((times[-1] - times[0]) / (cadence_seconds or math.inf))))
+        edges = np.linspace(times[0], times[-1], steps + 1)
+        cores = np.diff(np.interp(edges, times, used)) / np.diff(edges)
+        held = _step_means(edges, usage.elapsed[own], memory[own])
+        yield Series(job_id, job, group, edges, cores, held, full_cores, full_memory)
+
+
+def _fresh(elapsed: Floats, gains: Floats, lag_seconds: float) -> tuple[Floats, Floats]:
+    """Times and CPU seconds, without the samples that only repeat a stale value."""
+    used = np.cumsum(gains)
+    updates = elapsed[gains > 0]
+    if not lag_seconds or not len(updates):
+        return elapsed, used
+    after = np.searchsorted(updates, elapsed)
+    before_next = np.append(updates, elapsed[-1])[after] - elapsed
+    after_last = elapsed - np.append(elapsed[0], updates)[after]
+    # Far from any update, a repeated value is news: the job did nothing.
+    is_idle = (after_last >= lag_seconds) & ((before_next >= lag_seconds) | (after == len(updates)))
+    keep = (gains > 0) | is_idle
+    keep[0] = updates[0] - elapsed[0] > GAP_INTERVALS / 2 * lag_seconds
+    return (elapsed[keep], used[keep]) if keep.sum() >= 2 else (elapsed, used)
+
+
+def _step_means(edges: Floats, times: Floats, values: Floats) -> Floats:
+    is_known = ~np.isnan(values)
+    if not is_known.any():
+        return np.full(len(edges) - 1, np.nan)
+    values = np.interp(times, times[is_known], values[is_known])
+    area = np.cumsum(np.diff(times, prepend=times[0]) * values)
+    return np.asarray(np.diff(np.interp(edges, times, area)) / np.diff(edges))
+
+
+def timeline_of(series: Series, detector: Detector) -> Timeline:
+    return Timeline(series, detector(series.points))
+
+
+def markov_model(timelines: Sequence[Timeline]) -> list[PhaseStatistics]:
+    """The phases that occur, longest first. No transition leads from one job to the next."""
+    stays: dict[str, list[tuple[Timeline, slice]]] = {}
+    moves: dict[str, dict[str, int]] = {}
+    for timeline in timelines:
+        previous = None
+        for phase, steps in timeline.stretches():
+            name = timeline.name(phase)
+            stays.setdefault(name, []).append((timeline, steps))
+            onward = moves.setdefault(name, {})
+            onward[name] = onward.get(name, 0) + int(steps.stop - steps.start) - 1
+            if previous:
+                moves[previous][name] = moves[previous].get(name, 0) + 1
+            previous = name
+    total_seconds = sum(timeline.seconds(steps) for visits in stays.values() for timeline, steps in visits)
+    model = [_statistics(name, visits, moves[name], total_seconds) for name, visits in stays.items()]
+    return sorted(model, key=lambda phase: -phase.seconds)
+
+
+def _statistics(
+    name: str, visits: list[tuple[Timeline, slice]], moves: dict[str, int], total_seconds: float
+) -> PhaseStatistics:
+    weights = np.concatenate([np.diff(line.series.edges_seconds)[steps] for line, steps in visits])
+    seconds = float(weights.sum())
+
+    def mean_and_deviation(field: str) -> tuple[float, float]:
+        values = np.concatenate([getattr(line.series, field)[steps] for line, steps in visits])
+        mean = float(values @ weights / seconds)
+        return mean, math.sqrt((values - mean) ** 2 @ weights / seconds)
+
+    has_memory = all(line.series.has_memory for line, _ in visits)
+    mean_memory, memory_deviation = mean_and_deviation("memory_bytes") if has_memory else (None, None)
+    return PhaseStatistics(
+        name,
+        seconds / total_seconds,
+        seconds,
+        len(visits),
+        seconds / len(visits),
+        *mean_and_deviation("cores"),
+        mean_memory,
+        memory_deviation,
+        {onward: count / sum(moves.values()) for onward, count in moves.items() if count},
+    )
+
+
+def phase_summary(timeline: Timeline) -> tuple[tuple[float, ...], float]:
+    """For the profile classifier: each phase's share of the time, and the changes of phase in an hour."""
+    shares = np.bincount(timeline.phases, minlength=PHASE_COUNT) / len(timeline.phases)
+    hours = timeline.seconds(slice(0, len(timeline.phases))) / HOUR
+    return tuple(shares.tolist()), float(np.count_nonzero(np.diff(timeline.phases)) / hours)

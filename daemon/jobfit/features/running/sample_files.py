@@ -1,0 +1,166 @@
+"""Samples of running jobs as CSV: a row for each sample, in any order."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import polars as pl
+
+from jobfit.formats.reading import (
+    LARGEST_NUMBER,
+    LINES_BEFORE_HEADER,
+    LONGEST_JOB_SECONDS,
+    Problem,
+    Reading,
+    quoted,
+)
+from jobfit.formats.source import open_text
+from jobfit.schedulers.slurm.formats.values import parse_state
+
+_REQUIRED = ("job", "elapsed_seconds", "cpu_seconds")
+JOB_TEXTS = ("job", "group", "user", "account", "partition", "source", "state")
+JOB_NUMBERS = ("cpus", "gpus", "nodes", "nodes_seen", "memory_limit_bytes", "time_limit_seconds")
+READINGS = (
+    *("elapsed_seconds", "cpu_seconds", "memory_bytes", "swap_bytes", "disk_bytes", "io_bytes"),
+    "gpu_utilization",
+)
+_COLUMNS = (*JOB_TEXTS, *JOB_NUMBERS, *READINGS)
+_DELIMITERS = ",;\t|"
+_UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+_LARGEST = {"elapsed_seconds": LONGEST_JOB_SECONDS, "gpu_utilization": 1}
+_HTCONDOR_STATES = {"removed": "cancelled", "held": "suspended", "idle": "pending"}
+_ROWS_THAT_VOTE = 10_000
+
+
+def read_samples(
+    path: Path,
+    on_problem: Callable[[Problem], None],
+    on_bytes: Callable[[int], None] = lambda count: None,
+) -> pl.DataFrame:
+    """Every known column, in the file's order. A value that cannot be read is reported, and unknown."""
+    with open_text(path, on_bytes) as text:
+        reading = Reading(source=text.name, on_problem=on_problem)
+        lines = pl.concat([pl.Series(block[:-1].split("\n")) for block in text.blocks()])
+    header_line, delimiter, names = _header(lines, reading)
+    cells = _cells(lines[header_line:], header_line + 1, delimiter, reading)
+    reading.rows = cells.height
+    rows = _named(cells, names, reading)
+    has_decimal_commas = _has_decimal_commas(rows, delimiter)
+    for name in (*JOB_NUMBERS, *READINGS):
+        rows = rows.with_columns(_numbers(rows, name, has_decimal_commas, reading))
+    return rows.with_columns(_states(rows, reading)).drop_nulls("elapsed_seconds").select(_COLUMNS)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().strip("\"'").strip().lower())
+
+
+def _header(lines: pl.Series, reading: Reading) -> tuple[int, str, list[str]]:
+    """A title, comments or a spreadsheet's `sep=` may come first."""
+    missing = list(_REQUIRED)
+    for number, line in enumerate(lines.head(LINES_BEFORE_HEADER), start=1):
+        for delimiter in _DELIMITERS:
+            names = [_plain(name) for name in line.split(delimiter)]
+            missing = min(missing, [name for name in _REQUIRED if name not in names], key=len)
+            if twice := [name for name in _COLUMNS if not missing and names.count(name) > 1]:
+                raise reading.error(number, f"the column {twice[0]} is there twice")
+            if not missing:
+                return number, delimiter, names
+    raise reading.error(None, f"these are not samples of running jobs: no header names {', '.join(missing)}")
+
+
+def _cells(lines: pl.Series, first_line: int, delimiter: str, reading: Reading) -> pl.DataFrame:
+    if not lines.str.contains('"', literal=True).any():
+        return pl.DataFrame({"cells": lines.str.split(delimiter)}).with_row_index("line", first_line)
+    reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
+    numbers, rows = [first_line], []
+    try:
+        for row in reader:
+            rows.append(row)
+            numbers.append(first_line + reader.line_num)
+    except csv.Error:
+        raise reading.error(numbers[-1], "a quotation mark is never closed") from None
+    if rows and any(cell.count("\n") > 1 and delimiter in cell for cell in rows[-1]):
+        raise reading.error(numbers[-2], "a quotation mark is never closed")
+    return pl.DataFrame(
+        {"line": numbers[:-1], "cells": rows}, schema={"line": pl.UInt32, "cells": pl.List(pl.String)}
+    )
+
+
+def _named(cells: pl.DataFrame, names: list[str], reading: Reading) -> pl.DataFrame:
+    def cell(name: str) -> pl.Expr:
+        if name not in names:
+            return pl.lit(None, pl.String)
+        return pl.col("cells").list.get(names.index(name), null_on_oob=True).str.strip_chars()
+
+    rows = cells.select(
+        "line",
+        *(cell(name).replace("", None).alias(name) for name in _COLUMNS),
+        is_long=pl.col("cells").list.slice(len(names)).list.join("").str.strip_chars() != "",
+    )
+    is_blank = pl.all_horizontal(pl.col(_COLUMNS).is_null())
+    is_comment = pl.col("job").str.starts_with("#") & pl.col("cpu_seconds").is_null()
+    is_header = pl.col("cpu_seconds").str.contains(r"(?i)^cpu.seconds$")
+    rows = rows.filter(~(is_blank | is_comment | is_header).fill_null(False))
+    faults = {
+        f"it has more than {len(names)} values": pl.col("is_long"),
+        "it has no job": pl.col("job").is_null(),
+        "it has no elapsed_seconds": pl.col("elapsed_seconds").is_null(),
+    }
+    for cause, is_faulty in faults.items():
+        for line in rows.filter(is_faulty)["line"]:
+            reading.report(line, f"{cause}, and is left out")
+        rows = rows.filter(~is_faulty)
+    return rows
+
+
+def _numbers(rows: pl.DataFrame, name: str, has_decimal_commas: bool, reading: Reading) -> pl.Series:
+    text = rows[name]
+    numbers = text.cast(pl.Float64, strict=False)
+    if has_decimal_commas or numbers.null_count() > text.null_count():
+        numbers = _as_a_spreadsheet_writes(text, has_decimal_commas)
+    most = _LARGEST.get(name, LARGEST_NUMBER)
+    is_valid = numbers.is_between(0, most).fill_null(False)
+    for line, value in rows.filter(~is_valid & text.is_not_null()).select("line", name).iter_rows():
+        if value.lower() not in _UNKNOWN or name == "elapsed_seconds":
+            reading.report(line, f"{name} {quoted(value)} is not a number from 0 to {most:.3g}")
+    if name == "gpu_utilization":
+        # Such as a percentage. The GPU is not idle, whatever was meant.
+        return pl.select(pl.when(numbers >= 0).then(numbers.clip(0, 1))).to_series().alias(name)
+    return pl.select(pl.when(is_valid).then(numbers)).to_series().alias(name)
+
+
+def _has_decimal_commas(rows: pl.DataFrame, delimiter: str) -> bool:
+    """One answer for the file, since a value such as 265.173 reads either way."""
+
+    def votes(pattern: str) -> int:
+        return int(sum(rows[name].head(_ROWS_THAT_VOTE).str.contains(pattern).sum() for name in READINGS))
+
+    decimals = r"([0-9]{1,2}|[0-9]{4,})([eE][+-]?[0-9]+)?$"
+    commas = votes(rf",{decimals}|^(0|[0-9]{{4,}}),|\..*[.,]")
+    points = votes(rf"\.{decimals}|^(0|[0-9]{{4,}})\.|,.*[.,]")
+    return commas > points or (commas == points and delimiter == ";" and votes(",") > 0)
+
+
+def _as_a_spreadsheet_writes(text: pl.Series, has_decimal_commas: bool) -> pl.Series:
+    text = text.str.normalize("NFKC").str.replace_all(r"[\s']", "")
+    if has_decimal_commas:
+        text = text.str.replace_all(r"\.([0-9]{3})\b", "$1").str.replace(",", ".", literal=True)
+    return text.str.replace_all(r",([0-9]{3})\b", "$1").cast(pl.Float64, strict=False)
+
+
+def _states(rows: pl.DataFrame, reading: Reading) -> pl.Series:
+    """One that is not understood is taken for suspended, which never makes a zombie."""
+    states = {}
+    for line, text in rows.select("line", "state").drop_nulls().unique("state", keep="first").iter_rows():
+        word = _HTCONDOR_STATES.get(text.lower(), text)
+        try:
+            state = parse_state(word)
+        except ValueError:
+            reading.report(line, f"state {quoted(text)} is not one such as running, suspended or timeout")
+            states[text] = "suspended"
+        else:
+            states[text] = str(state or "running")
+    return rows["state"].replace(states)

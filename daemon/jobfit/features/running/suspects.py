@@ -1,0 +1,106 @@
+"""Suspects with their evidence, as `jobfit zombies` lists them and notices carry them."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from jobfit.features.running.learning import Learner, Outcomes, learn_in_order, was_zombie, window_features
+from jobfit.features.running.rule import IS_RUNNING, is_flagged, judge, was_ever_flagged
+from jobfit.features.running.settings import RunningSettings
+from jobfit.features.running.tables import IS_OPEN, WATCHED, find_watched
+from jobfit.features.running.usage import Usage
+from jobfit.store.database import Store
+from jobfit.units import DAY, HOUR
+
+
+@dataclass(slots=True, kw_only=True)
+class Suspect:
+    """Its fields are those of the JSON."""
+
+    job: str
+    group: str | None
+    user: str | None
+    account: str | None
+    partition: str | None
+    found_by: str  # rule, or model.
+    excuse: str | None  # Why it is no suspect after all.
+    cpus: float | None
+    elapsed_seconds: float
+    time_limit_seconds: float | None
+    cpu_seconds: float | None
+    memory_bytes: float | None
+    quiet_seconds: float
+    quiet_cpu_seconds: float | None
+    allowed_seconds: float
+    cadence_seconds: float | None
+    best_cores: float | None
+    own_pause_seconds: float
+    siblings: int
+    sibling_cores: float | None
+    sibling_pause_seconds: float | None
+    core_hours_lost: float
+    core_hours_at_stake: float  # Until its time limit or, with none, for a day.
+    status: str = "reported"
+
+    @property
+    def is_flagged_by_rule(self) -> bool:
+        return self.found_by == "rule" and not self.excuse
+
+
+def suspects_among(judged: pl.DataFrame, predicted: pl.Series) -> dict[int, Suspect]:
+    """By job id, those with most at stake first. `predicted` holds the ids that the model flags."""
+    cores = pl.coalesce("cpus", pl.col("best_cores").round().clip(1), 1)
+    time_left = (pl.col("time_limit_seconds") - pl.col("elapsed_seconds")).clip(0).fill_null(DAY)
+    is_predicted = pl.col("id").is_in(predicted.implode()) & pl.col("is_sampled") & ~pl.col("is_quiet")
+    found = judged.filter(IS_RUNNING, pl.col("is_quiet") | is_predicted).with_columns(
+        found_by=pl.when("is_quiet").then(pl.lit("rule")).otherwise(pl.lit("model")),
+        core_hours_lost=cores * pl.col("quiet_seconds") / HOUR,
+        core_hours_at_stake=cores * time_left / HOUR,
+    )
+    found = found.sort("core_hours_at_stake", "core_hours_lost", descending=True, maintain_order=True)
+    names = [name for name in Suspect.__slots__ if name != "status"]
+    rows = found.select(names).with_columns(pl.col(pl.Float64).round(4)).iter_rows(named=True)
+    return {job_id: Suspect(**row) for job_id, row in zip(found["id"], rows, strict=True)}
+
+
+def groups_of(jobs: pl.DataFrame) -> NDArray[np.str_]:
+    return np.array(jobs["group"].fill_null("").to_list(), np.str_)
+
+
+def judge_file(usage: Usage, settings: RunningSettings) -> tuple[pl.DataFrame, dict[int, Suspect], Learner]:
+    """Jobs with a final state are outcomes to learn from, in the file's order."""
+    judged = judge(usage, settings).with_columns(went_flat=is_flagged())
+    learner, predicted = Learner(), pl.Series(dtype=pl.Int64)
+    has_ended = ~judged.select(IS_RUNNING).to_series().to_numpy()
+    if has_ended.any():
+        rows, is_covered = window_features(usage, settings.early_seconds)
+        groups = groups_of(judged)
+        marks = judged.select(zombie=was_zombie().fill_null(False), flagged=was_ever_flagged())
+        outcomes = Outcomes(rows, groups, marks["zombie"].to_numpy(), marks["flagged"].to_numpy())
+        learner = learn_in_order(outcomes[is_covered & has_ended])
+        if learner.model and learner.model_leads:
+            predicted = judged["id"].filter(is_covered & (learner.model.margins(rows, groups) >= 0))
+    return judged, suspects_among(judged, predicted), learner
+
+
+def stored_suspects(store: Store, clusters: tuple[str, ...]) -> dict[int, Suspect]:
+    """As the daemon's last round left them."""
+    quiet = find_watched(store, clusters, IS_OPEN, WATCHED.c.evidence.is_not(None))
+    return {job.id: Suspect(**json.loads(job.evidence or "")) for job in quiet}
+
+
+def wanted_suspects(suspects: list[Suspect], is_wanted: pl.Expr) -> list[Suspect]:
+    names = ("job", "user", "account", "partition", "group")
+    frame = pl.DataFrame(
+        {name: [getattr(suspect, name) for suspect in suspects] for name in names},
+        dict.fromkeys(names, pl.String),
+    )
+    wanted = [
+        suspect
+        for suspect, passes in zip(suspects, frame.select(is_wanted).to_series(), strict=True)
+        if passes
+    ]
+    return sorted(wanted, key=lambda suspect: (-suspect.core_hours_at_stake, -suspect.core_hours_lost))

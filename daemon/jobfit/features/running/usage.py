@@ -1,0 +1,170 @@
+"""Many jobs' samples, in order and end to end, so that all are worked on at once."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from jobfit.arrays import Floats, Indices, Integers, Mask
+from jobfit.features.running.sample_files import JOB_NUMBERS, JOB_TEXTS, READINGS
+
+JOB_SCHEMA = pl.Schema(
+    {"id": pl.Int64(), **dict.fromkeys(JOB_TEXTS, pl.String()), **dict.fromkeys(JOB_NUMBERS, pl.Float64())}
+)
+# `id` is the job's. `round` counts the times of sampling, so that thinning is not taken for a gap.
+# `steps` counts the job's steps that were seen to start or end.
+SAMPLE_SCHEMA = pl.Schema(
+    {
+        "id": pl.Int64(),
+        "round": pl.Int32(),
+        **{
+            name: pl.Float64() if name.endswith(("_seconds", "io_bytes")) else pl.Float32()
+            for name in READINGS
+        },
+        "steps": pl.Float32(),
+        "suspended": pl.Boolean(),
+    }
+)
+# A longer time between two samples, in usual intervals, is a gap.
+GAP_INTERVALS = 3.5
+_FEWEST_OWN_INTERVALS = 8
+_FEWEST_JOBS_FOR_A_CADENCE = 3
+# Most jobs' values move at least this often. The rest may just be idle.
+_CADENCE_QUANTILE = 0.75
+_SAMPLES_IN_A_PART = 200_000
+
+
+class Usage:
+    """Arrays named for a reading have a value for each sample, with NaN for unknown."""
+
+    def __init__(self, jobs: pl.DataFrame, samples: pl.DataFrame) -> None:
+        """Both are sorted by id, and a job's samples by time. Every job has one."""
+        self.jobs = jobs
+        self.samples = samples
+        self.elapsed = self.column("elapsed_seconds")
+        self.is_first: Mask = np.diff(samples["id"].to_numpy(), prepend=-1) != 0
+        self.first: Indices = np.flatnonzero(self.is_first)
+        self.last: Indices = np.append(self.first, samples.height)[1:] - 1
+
+    def only(self, ids: pl.Series) -> "Usage":
+        is_wanted = pl.col("id").is_in(ids.implode())
+        return Usage(self.jobs.filter(is_wanted), self.samples.filter(is_wanted))
+
+    def has(self, name: str) -> bool:
+        return self.samples[name].null_count() < self.samples.height
+
+    def column(self, name: str) -> Floats:
+        return self.samples[name].cast(pl.Float64).to_numpy()
+
+    def filled(self, name: str) -> Floats:
+        """An unknown value is the job's last known one."""
+        values = self.column(name)
+        return values[self.latest(~np.isnan(values))] if self.samples[name].has_nulls() else values
+
+    def spread(self, per_job: NDArray[Any]) -> NDArray[Any]:
+        return np.repeat(per_job, self.last - self.first + 1)
+
+    def changes(self, values: Floats) -> Floats:
+        """Since the job's sample before. 0 for its first, and where either is unknown."""
+        changes = np.diff(values, prepend=0)
+        changes[self.is_first | np.isnan(changes)] = 0
+        return changes
+
+    def latest(self, marks: Mask) -> Indices:
+        """For each sample, the place of its job's last marked one up to it, or else of the job's first."""
+        return np.maximum.accumulate(np.where(marks | self.is_first, np.arange(len(marks)), 0))
+
+    def since_previous(self, marks: Mask, clock: Floats) -> Floats:
+        """For each sample, the time since its job's last marked one before it."""
+        return np.where(self.is_first, 0, clock - clock[np.roll(self.latest(marks), 1)])
+
+    def highest(self, values: NDArray[Any]) -> Floats:
+        return np.fmax.reduceat(values, self.first).astype(np.float64)
+
+    def count(self, marks: Mask) -> Integers:
+        return np.add.reduceat(marks, self.first, dtype=np.int64)
+
+    def _medians(self, values: Floats, marks: Mask) -> Floats:
+        """For each job, of its marked values."""
+        marked = pl.DataFrame({"id": self.samples["id"].filter(marks), "value": values[marks]})
+        medians = marked.set_sorted("id").group_by("id").median()
+        return self.jobs.select("id").join(medians, "id", "left", maintain_order="left")["value"].to_numpy()
+
+    def before(self, seconds: float) -> Indices:
+        """For each sample, its job's last one that is at least so much earlier, or else the job's first."""
+        places = np.searchsorted(self._clock, self._clock - seconds, "right") - 1
+        return np.asarray(np.maximum(places, self.spread(self.first)))
+
+    def at(self, elapsed: Floats) -> Indices:
+        """For each job, its last sample up to that time, or else its first."""
+        clock = self._clock[self.first] + elapsed - self.elapsed[self.first]
+        return np.clip(np.searchsorted(self._clock, clock + 1e-3, "right") - 1, self.first, self.last)
+
+    @cached_property
+    def _clock(self) -> Floats:
+        """It runs on from each job to the next, so that one search serves all jobs."""
+        return np.cumsum(self.changes(self.elapsed) + self.is_first)
+
+    @cached_property
+    def rounds(self) -> Floats:
+        """How many samples each one stands for."""
+        return np.maximum(self.changes(self.column("round")), 1)
+
+    def parts(self) -> Iterator["Usage"]:
+        """Some jobs at a time, to bound the memory that work on them takes. They keep the whole's cadence."""
+        for jobs, part in self._split():
+            part.interval_seconds = self.interval_seconds[jobs]
+            part.cadence_seconds = self.cadence_seconds[jobs]
+            yield part
+
+    def _split(self) -> Iterator[tuple[slice, "Usage"]]:
+        starts = np.flatnonzero(np.diff(self.first // _SAMPLES_IN_A_PART, prepend=-1)).tolist() or [0]
+        bounds = np.append(self.first, self.samples.height).tolist()
+        for start, end in pairwise([*starts, self.jobs.height]):
+            yield slice(start, end), Usage(self.jobs[start:end], self.samples[bounds[start] : bounds[end]])
+
+    @cached_property
+    def interval_seconds(self) -> Floats:
+        """For each job, the usual time between two samples. That of all jobs where it has few."""
+        own = np.concatenate([part._own_intervals() for _, part in self._split()])
+        has_enough = self.last - self.first >= _FEWEST_OWN_INTERVALS
+        known = own[has_enough] if has_enough.any() else own[~np.isnan(own)]
+        return np.where(has_enough, own, np.median(known) if known.size else np.nan)
+
+    @cached_property
+    def cadence_seconds(self) -> Floats:
+        """For each job, how often values really move, which may be far less often than they are sampled.
+
+        It is the slower of its group's and all jobs', and NaN if no value was seen to move twice.
+        """
+        own = pl.Series(np.concatenate([part._own_cadences() for _, part in self._split()]), nan_to_null=True)
+        usual = pl.col("own").quantile(_CADENCE_QUANTILE, "lower")
+        of_group = pl.when(pl.col("own").count().over("group") >= _FEWEST_JOBS_FOR_A_CADENCE).then(
+            usual.over("group")
+        )
+        cadence = self.jobs.with_columns(own=own).select(pl.max_horizontal(usual, of_group)).to_series()
+        return np.asarray(np.maximum(cadence.to_numpy(), self.interval_seconds))
+
+    def _own_intervals(self) -> Floats:
+        return self._medians(self.changes(self.elapsed) / self.rounds, ~self.is_first)
+
+    def _own_cadences(self) -> Floats:
+        moved = self.changes(self.filled("cpu_seconds")) != 0
+        was_seen_to_move = moved[np.roll(self.latest(moved), 1)]
+        return self._medians(
+            self.since_previous(moved, self.elapsed), moved & was_seen_to_move & (self.rounds == 1)
+        )
+
+
+def by_job(frames: list[pl.DataFrame], keep: pl.Expr | None = None) -> pl.DataFrame:
+    """Samples put in order, from frames that are in order of time. It empties the list, to free memory."""
+    frames[:] = [pl.concat(frames, rechunk=False)]
+    order = np.argsort(frames[0]["id"].to_numpy(), kind="stable")
+    if keep is not None:
+        order = order[frames[0].select(keep).to_series().to_numpy()[order]]
+    columns = frames.pop().to_dict()
+    return pl.DataFrame([columns.pop(name).gather(order) for name in list(columns)])

@@ -1,0 +1,1 @@
+"""Users' commands on login nodes: answers about their own jobs."""

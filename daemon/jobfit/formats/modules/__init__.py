@@ -1,1 +1,0 @@
-"""Where loads of environment modules are written down."""

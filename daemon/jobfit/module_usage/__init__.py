@@ -1,1 +1,0 @@
-"""Who loads which modules."""

@@ -1,1 +1,0 @@
-"""What will this job need?"""

@@ -1,1 +1,0 @@
-"""Running jobs: their samples, phases and zombies."""

@@ -1,0 +1,163 @@
+"""The worker's tasks on an HTCondor pool. Each schedd has its own, so one that hangs holds up no other."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from jobfit.core.events import SiteChanged
+from jobfit.core.records.site import Site
+from jobfit.daemon.figures import Figure
+from jobfit.daemon.messages import Published
+from jobfit.daemon.worker.queue_pace import QueuePace
+from jobfit.daemon.worker.workplace import Workplace
+from jobfit.errors import JobfitError
+from jobfit.schedulers.htcondor.checks import plugin_faults, read_configuration, rescue_faults
+from jobfit.schedulers.htcondor.follow import follow
+from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
+from jobfit.schedulers.htcondor.formats.jobs import describe_ad
+from jobfit.schedulers.htcondor.gate import Gate
+from jobfit.schedulers.htcondor.groups import Group
+from jobfit.schedulers.htcondor.schedd import schedds_of
+from jobfit.schedulers.htcondor.scheduler import HTCondor
+from jobfit.schedulers.htcondor.settings import HTCondorSettings
+from jobfit.units import DAY
+
+log = logging.getLogger(__name__)
+
+_MOST_NAMED = 10_000
+
+
+class HTCondorTasks:
+    def __init__(self, place: Workplace, open_decisions: Mapping[str, str | None]) -> None:
+        """`open_decisions` gives each one's schedd."""
+        self.place = place
+        self.open_decisions = open_decisions
+        self.site = Site(cluster=place.settings().daemon.cluster or "HTCondor", cuts_hard=True)
+        self.skipped_ads: Counter[str] = Counter()
+        self.history_gaps: Counter[str] = Counter()
+        self._schedds = [
+            _ScheddTasks(self, at) for at in range(len(schedds_of(place.settings().of(HTCondorSettings))))
+        ]
+
+    def start(self) -> None:
+        now = time.time()
+        self.place.line.tell([SiteChanged(now, now, self.site)])
+        self.publish()
+        for schedd in self._schedds:
+            schedd.start()
+
+    def note_read(self) -> None:
+        """The engine hears of the schedd that is read furthest. Each guards its own jobs against old news."""
+        self.place.note_read(max(schedd.read_up_to for schedd in self._schedds))
+
+    def publish(self) -> None:
+        labels = [schedd.label for schedd in self._schedds]
+        skipped = Figure(
+            "htcondor_skipped_ads",
+            "Job ads that were skipped for a missing, undefined or wrongly typed attribute.",
+            {label: self.skipped_ads[label] for label in labels},
+            ("schedd",),
+            is_counter=True,
+        )
+        gaps = Figure(
+            "htcondor_history_gaps",
+            "Times that some of a schedd's history was rotated away unread.",
+            {label: self.history_gaps[label] for label in labels},
+            ("schedd",),
+            is_counter=True,
+        )
+        self.place.line.send(Published([skipped, gaps]))
+
+
+class _ScheddTasks:
+    def __init__(self, pool: HTCondorTasks, number: int) -> None:
+        self._pool = pool
+        self._place = place = pool.place
+        settings = place.settings()
+        # New jobs must not wait behind a long queue or history.
+        self._prompt, self._slow = (schedds_of(settings.of(HTCondorSettings))[number] for _ in range(2))
+        self.label = self._prompt.label
+        self.read_up_to = 0.0
+        self._start_time = time.time()
+        self._gate = Gate(self._prompt, place, self._skipped)
+        self._scheduler = HTCondor(self._slow, settings, self._bad_ad)
+        self._pace = QueuePace()
+        self._is_checked = threading.Event()
+        self._named: set[str] = set()
+
+    def start(self) -> None:
+        place, label = self._place, self.label
+        place.repeat(f"site {label}", self._check, self._seconds_to_next_check)
+        place.repeat(f"gate {label}", self._admit, lambda: self._gate.pause_seconds)
+        place.repeat(f"history {label}", self._follow, lambda: place.settings().daemon.accounting_seconds)
+
+    def _seconds_to_next_check(self) -> float:
+        return self._place.settings().daemon.site_seconds if self._is_checked.is_set() else 1
+
+    def _check(self) -> None:
+        configuration, name = read_configuration(self._prompt), self._prompt.name()
+        faults = list(rescue_faults(configuration))
+        self._scheduler.can_rescue = not faults
+        if not self._is_checked.is_set():
+            opened = self._pool.open_decisions
+            self._keeper = self._place.new_keeper(
+                [key for key in opened if opened[key] == name], cuts_hard=True
+            )
+            self._is_checked.set()
+            self._place.repeat(f"queue {self.label}", self._keep_queue, lambda: 0)
+        if faults := [*faults, *plugin_faults(configuration, self._place.settings())]:
+            raise JobfitError(f"schedd {self.label}: {'; '.join(fault.text for fault in faults)}")
+
+    def _admit(self) -> None:
+        self._is_checked.wait()
+        self._gate.admit(self._is_watched)
+
+    def _is_watched(self) -> bool:
+        settings = self._place.settings()
+        stale_seconds = settings.learning.stale_accounting_seconds + settings.daemon.accounting_seconds
+        is_fresh = time.time() - max(self.read_up_to, self._start_time) <= stale_seconds
+        return is_fresh and self._scheduler.can_rescue
+
+    def _follow(self) -> None:
+        settings, now = self._place.settings(), int(time.time())
+        first_time = now - int(settings.history.first_read_days * DAY)
+        if follow(
+            self._place.store, self._slow, settings.daemon.cluster, first_time, now, self._bad_ad
+        ).has_gap:
+            log.warning(
+                "schedd %s: its history was rotated faster than it was read, and some ended jobs are lost; "
+                "raise MAX_HISTORY_LOG or MAX_HISTORY_ROTATIONS",
+                self.label,
+            )
+            self._pool.history_gaps[self.label] += 1
+            self._pool.publish()
+        self.read_up_to = now
+        self._pool.note_read()
+
+    def _keep_queue(self) -> None:
+        settings = self._place.settings()
+        most_refits = self._pace.wait(
+            settings.daemon.refit_seconds, settings.of(HTCondorSettings).updates_per_second
+        )
+        told_up_to = min(self._place.feed.told_up_to, self.read_up_to)
+        self._keeper.keep(self._scheduler, self._pool.site, told_up_to, most_refits)
+
+    def _skipped(self, group: Group, cause: str) -> None:
+        self._count(f"job {group.address}", cause, len(group.procs))
+
+    def _bad_ad(self, ad: Ad, fault: BadAd) -> None:
+        self._count(describe_ad(ad), str(fault), 1)
+
+    def _count(self, name: str, cause: str, ads: int) -> None:
+        """A job that stays in the queue is counted once."""
+        line = f"{name[:200]} is skipped: {cause}"
+        if line in self._named:
+            return
+        if len(self._named) >= _MOST_NAMED:
+            self._named.clear()
+        self._named.add(line)
+        log.warning("schedd %s: %s", self.label, line)
+        self._pool.skipped_ads[self.label] += ads
+        self._pool.publish()

@@ -1,0 +1,94 @@
+"""Whether a submission gets from slurmctld to the daemon."""
+
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jobfit.errors import JobfitError
+from jobfit.rpc.client import Client
+from jobfit.schedulers.check import Check, Verdict
+from jobfit.schedulers.slurm.access import first_obstacle
+from jobfit.schedulers.slurm.commands import complaint, run_process
+from jobfit.schedulers.slurm.configuration import Configuration
+from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.settings import Settings
+
+_PLUGIN_COMPLAINT = re.compile(r"jobfit: doctor: (.*)")
+# A busy controller may miss the plugin's deadline once.
+_PROBES = 3
+_PROBE = ("sbatch", "--test-only", "--job-name=jobfit-doctor", "--export=JOBFIT=doctor", "--time=1")
+_INSTALL = "Run `jobfit setup slurm --apply`, and restart slurmctld."
+
+
+def plugin_checks(
+    configuration: Configuration, settings: Settings, job_options: Sequence[str]
+) -> Iterator[Check]:
+    if _submissions(settings.daemon.socket) is not None:
+        yield _socket_rights(settings.daemon.socket, configuration)
+    if configuration.runs_lua("JobSubmitPlugins"):
+        yield from _trial_submission(settings, job_options)
+    else:
+        text = "slurmctld runs no job_submit.lua: lua is not among its JobSubmitPlugins"
+        yield Check("plugin", Verdict.FAULT, text, _INSTALL)
+
+
+def _socket_rights(socket: Path, configuration: Configuration) -> Check:
+    user = configuration.slurm_user
+    if user is None:
+        text = f"SlurmUser {configuration.text('SlurmUser')} is unknown on this host"
+        return Check("socket", Verdict.FAULT, text, "Run the daemon and doctor on the controller's host.")
+    name, socket = user.pw_name, socket.resolve()
+    obstacle = first_obstacle(socket, user, stat.S_IWOTH)
+    if obstacle == socket:
+        text = f"slurmctld runs as {name}, who may not write to {socket}"
+        mend = f"Set daemon.socket_group to a group of {name}'s, and restart the daemon."
+        return Check("socket", Verdict.FAULT, text, mend)
+    if obstacle:
+        text = f"slurmctld runs as {name}, who may not enter {obstacle}"
+        return Check("socket", Verdict.FAULT, text, f"Open that folder to {name}, or move daemon.socket.")
+    if socket.stat().st_mode & stat.S_IWOTH:
+        text = f"every user of this host may pause or steer the daemon through {socket}"
+        return Check("socket", Verdict.FAULT, text, f"chmod o-rw {socket}")
+    return Check("socket", Verdict.OK, f"{name} may use {socket}")
+
+
+def _trial_submission(settings: Settings, job_options: Sequence[str]) -> list[Check]:
+    for _ in range(_PROBES):
+        before = _submissions(settings.daemon.socket)
+        result = run_process([*_PROBE, *job_options, "--wrap=true"], settings.of(SlurmSettings))
+        after = _submissions(settings.daemon.socket)
+        said = _PLUGIN_COMPLAINT.search(result.stderr.decode(errors="replace"))
+        if not said and before is not None and after is not None and after > before:
+            return [
+                Check("luaposix", Verdict.OK, "slurmctld's Lua loads luaposix"),
+                Check("plugin", Verdict.OK, "a trial submission reached the daemon"),
+            ]
+    if said:
+        return [_plugin_fault(said[1])]
+    if before is None or after is None:
+        text = "without the daemon's answer there is no telling whether a submission reaches it"
+        return [Check("plugin", Verdict.FAULT, text, "Mend the daemon's fault first.")]
+    text = "a trial submission did not reach this daemon"
+    mend = f"{_INSTALL} A job_submit.lua of the site's own needs the lines that it prints."
+    if result.returncode:
+        text += f", and sbatch said: {complaint(result)}"
+        mend += " If the site's rules refused the job, give doctor a --partition, --account or --qos."
+    return [Check("plugin", Verdict.FAULT, text, mend)]
+
+
+def _plugin_fault(said: str) -> Check:
+    if "luaposix" in said:
+        mend = "Install lua-posix for that version of Lua on the controller, and restart slurmctld."
+        return Check("luaposix", Verdict.FAULT, f"slurmctld's Lua lacks it: {said}", mend)
+    mend = f"Mend the daemon and its socket first. If daemon.socket has changed: {_INSTALL}"
+    return Check("plugin", Verdict.FAULT, f"the plugin gets no answer: {said}", mend)
+
+
+def _submissions(socket: Path) -> int | None:
+    """None while the daemon does not answer."""
+    try:
+        with Client(socket) as client:
+            return client.status().submissions
+    except JobfitError:
+        return None

@@ -1,0 +1,96 @@
+"""A cluster's node sizes, from saved `sinfo` output or from the short form COUNTxCORES:MEMORY."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from jobfit.errors import JobfitError
+from jobfit.schedulers.slurm.formats.values import expand_hosts
+from jobfit.units import GIB, MIB, TIB
+
+SINFO_COMMAND = 'sinfo -N -o "%N %c %m"'
+
+_MOST_NODES = 200_000
+_MOST_CPUS = 1_000_000
+_MOST_BYTES = 1024 * TIB
+_LONG_LAYOUT_COLUMN = "AVAIL_FE"
+_UNITS = {"m": MIB, "": MIB, "g": GIB, "t": TIB}
+_SHORT_FORM = re.compile(r"([0-9]{1,9})x([0-9]{1,9}):([0-9]{1,12}(?:\.[0-9]+)?)(?:([mgt])(?:i?b)?)?")
+
+
+class NodeGroup(NamedTuple):
+    nodes: int
+    cpus: int  # Each node's, as is the memory.
+    memory_bytes: int
+
+
+def parse_node_groups(text: str) -> list[NodeGroup]:
+    groups = []
+    for part in text.split(","):
+        if not (match := _SHORT_FORM.fullmatch(part.strip().lower())):
+            raise JobfitError(f"{part!r} is not COUNTxCORES:MEMORY, such as 16x32:512G")
+        groups.append(NodeGroup(int(match[1]), int(match[2]), int(float(match[3]) * _UNITS[match[4] or ""])))
+    return _checked(groups, repr(text))
+
+
+def read_sinfo(
+    lines: Iterable[str], source: str, on_note: Callable[[str], None] = lambda note: None
+) -> list[NodeGroup]:
+    """Any layout with CPUS and MEMORY columns. A node that is in several partitions counts once."""
+    advice = f"save the output of `{SINFO_COMMAND}`"
+    columns: list[str] = []
+    named: dict[str, tuple[int, int]] = {}
+    sizes: Counter[tuple[int, int]] = Counter()
+    for number, line in enumerate(lines, start=1):
+        fields = [field.strip() for field in line.split("|")] if "|" in line else line.split()
+        if {"CPUS", "MEMORY"} <= set(fields):
+            columns = fields
+            continue
+        if not columns and len(fields) == 3 and all(re.fullmatch(r"[0-9]+\+?", f) for f in fields[1:]):
+            columns = ["NODES" if fields[0].isdigit() else "NODELIST", "CPUS", "MEMORY"]  # From `sinfo -h`.
+        if not columns or not fields or line.startswith("CLUSTER:"):
+            continue
+        row = dict(zip(columns, fields, strict=False))
+        try:
+            if row.get("NODES") == "0":  # A partition with no nodes.
+                continue
+            size = _number(row, "CPUS"), _number(row, "MEMORY") * MIB
+            if hosts := row.get("HOSTNAMES") or row.get("NODELIST"):
+                for host in expand_hosts(hosts):
+                    named[host] = size
+                    if len(named) > _MOST_NODES:
+                        raise ValueError(f"more than {_MOST_NODES:,} nodes")
+            else:
+                sizes[size] += _number(row, "NODES")
+        except ValueError as error:
+            raise JobfitError(f"{source}, line {number}: {error}; {advice}") from None
+    sizes.update(named.values())
+    if not sizes:
+        raise JobfitError(f"{source} lists no nodes with their CPUS and MEMORY; {advice}")
+    if _LONG_LAYOUT_COLUMN in columns and any(size_bytes >= 100_000 * MIB for _, size_bytes in sizes):
+        on_note(
+            f"{source}: `sinfo -l` prints six digits of MEMORY, so 1 TiB reads as 102 GiB. If in doubt, "
+            f"{advice}"
+        )
+    return _checked([NodeGroup(nodes, *size) for size, nodes in sorted(sizes.items())], source)
+
+
+def _number(row: dict[str, str], column: str) -> int:
+    text = row.get(column, "")
+    if re.fullmatch(r"[0-9]+\+", text):
+        raise ValueError(f"{column} {text} stands for nodes of several sizes")
+    if not re.fullmatch(r"[0-9]{1,12}", text):
+        raise ValueError(f"{column} {text[:40]!r} is not a number" if text else f"no {column}")
+    return int(text)
+
+
+def _checked(groups: list[NodeGroup], source: str) -> list[NodeGroup]:
+    if sum(group.nodes for group in groups) > _MOST_NODES:
+        raise JobfitError(f"{source}: more than {_MOST_NODES:,} nodes")
+    for group in groups:
+        if not (group.nodes and 0 < group.cpus <= _MOST_CPUS and 0 < group.memory_bytes <= _MOST_BYTES):
+            raise JobfitError(f"{source}: a count, a number of cores or a memory size is 0 or far too large")
+        if group.memory_bytes == MIB:
+            raise JobfitError(f"{source}: a node has 1 MiB, Slurm's stand-in where RealMemory is not set")
+    return groups

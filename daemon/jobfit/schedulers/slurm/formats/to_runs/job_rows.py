@@ -1,0 +1,139 @@
+"""What the jobs' own rows state, parsed and side by side. `jobs` chooses between the columns."""
+
+import polars as pl
+
+from jobfit.core.tag import find_tag, without_tag
+from jobfit.formats.reading import LARGEST_NUMBER
+from jobfit.schedulers.slurm.formats.to_runs import jobstats
+from jobfit.schedulers.slurm.formats.to_runs.column_values import Columns
+from jobfit.schedulers.slurm.formats.to_runs.steps import read_cpu_seconds, read_elapsed_seconds
+from jobfit.schedulers.slurm.formats.to_runs.times import read_span, read_time
+from jobfit.schedulers.slurm.formats.values import (
+    NO_NODES,
+    count_gpus,
+    parse_count,
+    parse_exit_code,
+    parse_joules,
+    parse_memory_request,
+    parse_size_bytes,
+    parse_state,
+    parse_tres,
+)
+
+_EXIT = pl.Struct({"exit_code": pl.Int64, "exit_signal": pl.Int64})
+_MEMORY = pl.Struct({"unit_bytes": pl.Float64, "memory_kind": pl.String})
+_TRES = pl.Struct(dict.fromkeys(("cpus", "nodes", "gpus", "bytes", "billing"), pl.Int64))
+_JOBSTATS = pl.Struct(dict.fromkeys(jobstats.Summary.__annotations__, pl.Float64))
+
+
+def read_job_rows(jobs: Columns) -> pl.DataFrame:
+    """A column that only stands in for another is parsed only where that one is unknown."""
+    submit = read_time(jobs, "Submit")[0]
+    elapsed = read_elapsed_seconds(jobs)
+    start, end = read_span(jobs, submit, elapsed)
+    for_start = jobs.only_where(start.is_null())
+    for_elapsed = jobs.only_where(elapsed.is_null())
+    allocated = _read_tres(jobs, "AllocTRES", "allocated_")
+    unallocated = jobs.only_where(allocated["allocated_bytes"].is_null())
+    cpus, nodes = jobs.count("AllocCPUS"), jobs.count("NNodes")
+    exits = jobs.parsed("ExitCode", _exit_fields, _EXIT)
+    memory = jobs.parsed("ReqMem", _memory_fields, _MEMORY)
+    reserved_cpu = for_elapsed.count("CPUTimeRAW").cast(pl.Float64).fill_null(for_elapsed.seconds("CPUTime"))
+    exact_energy = jobs.count("ConsumedEnergyRaw").cast(pl.Float64)
+    frame = jobs.rows.select("job_id", "raw_job_id").with_columns(
+        *allocated,
+        *_read_tres(unallocated, "ReqTRES", "requested_"),
+        *exits.struct.unnest(),
+        *memory.struct.unnest(),
+        *_read_comments(jobs),
+        cluster=_word(jobs, "Cluster").fill_null(""),
+        user=_word(jobs, "User" if "User" in jobs else "UID"),
+        account=_word(jobs, "Account"),
+        partition=_word(jobs, "Partition"),
+        qos=_word(jobs, "QOS"),
+        name=jobs.text("JobName"),
+        state=jobs.parsed("State", parse_state, pl.String),
+        attempt=jobs.count("Restarts"),
+        never_placed=jobs.text("NodeList") == NO_NODES,
+        submit_time=submit,
+        start_time=start,
+        end_time=end,
+        elapsed_seconds=elapsed,
+        suspended=for_elapsed.seconds("Suspended"),
+        eligible=read_time(for_start, "Eligible")[0],
+        planned=for_start.seconds("Planned"),
+        planned_cpu=for_start.count("PlannedCPURAW"),
+        reserved_cpu=reserved_cpu,
+        limit=jobs.seconds("Timelimit"),
+        limit_minutes=jobs.count("TimelimitRaw"),
+        stated_cpus=cpus,
+        stated_nodes=nodes.fill_null(jobs.only_where(nodes.is_null()).count("AllocNodes")),
+        asked_cpus=jobs.only_where((cpus.fill_null(0) == 0) | start.is_null()).count("ReqCPUS"),
+        asked_nodes=jobs.only_where(nodes.fill_null(0) == 0).count("ReqNodes"),
+        stated_tasks=jobs.count("NTasks"),
+        stated_cpu=read_cpu_seconds(jobs),
+        own_task_bytes=jobs.size_bytes("MaxRSS"),
+        stated_energy=exact_energy.fill_null(jobs.parsed("ConsumedEnergy", parse_joules, pl.Float64)),
+    )
+    return frame.with_columns(array_job_id=pl.col("job_id").str.extract(r"^([0-9]+)_"))
+
+
+def _word(jobs: Columns, name: str) -> pl.Series:
+    words = jobs.text(name).str.strip_chars()
+    return words.set(words.eq_missing(""), None)
+
+
+def _exit_fields(text: str) -> dict[str, int | None]:
+    return dict(zip(("exit_code", "exit_signal"), parse_exit_code(text), strict=True))
+
+
+def _memory_fields(text: str) -> dict[str, object]:
+    return dict(zip(("unit_bytes", "memory_kind"), parse_memory_request(text), strict=True))
+
+
+def _read_tres(jobs: Columns, column: str, prefix: str) -> pl.DataFrame:
+    def fields(text: str) -> dict[str, int | None]:
+        tres = parse_tres(text)
+        is_whole = bool(tres) and not text.rstrip().endswith("+")
+        return {
+            "cpus": parse_count(tres.get("cpu", "")),
+            "nodes": parse_count(tres.get("node", "")),
+            "gpus": min(count_gpus(tres), LARGEST_NUMBER) or (0 if is_whole else None),
+            "bytes": parse_size_bytes(tres.get("mem", "")) or None,
+            "billing": parse_count(tres.get("billing", "")),
+        }
+
+    # Energy differs from job to job, and would make every list distinct.
+    texts = jobs.text(column)
+    energy = jobs.unknown(pl.Int64)
+    if texts.str.contains("energy=", literal=True).any():
+        energy, texts = jobs.size_bytes(column, "energy"), texts.str.replace(r"energy=[^,+]*", "")
+    frame = jobs.parsed(column, fields, _TRES, texts=texts).struct.unnest().with_columns(energy=energy)
+    return frame.rename(lambda name: prefix + name)
+
+
+def _read_comments(jobs: Columns) -> pl.DataFrame:
+    def where_holding(name: str, mark: str) -> pl.Series:
+        texts = jobs.text(name)
+        return texts.set(~texts.str.contains(mark, literal=True).fill_null(False), None)
+
+    def tag_in(text: str) -> str | None:
+        tag = find_tag(text)
+        return str(tag) if tag else None
+
+    tagged = where_holding("Comment", "jobfit")
+    tags = [
+        jobs.parsed(name, tag_in, pl.String, texts=where_holding(name, "jobfit"))
+        for name in jobs.reading.tag_columns
+    ]
+    comment = jobs.parsed("Comment", without_tag, pl.String, texts=tagged).fill_null(jobs.text("Comment"))
+    summaries = jobs.parsed(
+        "AdminComment",
+        jobstats.parse_summary,
+        _JOBSTATS,
+        texts=where_holding("AdminComment", jobstats.MARK),
+    )
+    return summaries.struct.unnest().with_columns(
+        tag=pl.coalesce(tags),
+        comment=comment.set(comment.eq_missing(""), None),
+    )

@@ -1,0 +1,57 @@
+"""Which jobs shared a node with another."""
+
+import contextlib
+from collections.abc import Mapping
+
+import polars as pl
+
+from jobfit.schedulers.slurm.formats.values import expand_hosts
+
+_c = pl.col
+_MOST_USES_OF_NODES = 2_000_000
+
+
+class NodeSharing:
+    """Slurm meters energy by node, so a job's figure is its own only if it had its nodes to itself."""
+
+    def __init__(self, cpus_by_node: Mapping[str, int] | None = None) -> None:
+        self._most_cpus = dict(cpus_by_node or {})
+
+    def is_shared(self, runs: pl.DataFrame, node_lists: pl.Series) -> pl.Series:
+        """True where another of these runs was on a node at the same time, or a job has held more of it."""
+        hosts = {}
+        uses_left = _MOST_USES_OF_NODES
+        for node_list, jobs in node_lists.drop_nulls().value_counts().iter_rows():
+            with contextlib.suppress(ValueError):
+                names = expand_hosts(node_list)
+                if (uses_left := uses_left - jobs * len(names)) < 0:
+                    return pl.repeat(True, runs.height, eager=True)  # Too many to check, so none is trusted.
+                hosts[node_list] = names
+        lists = pl.DataFrame(
+            [list(hosts), list(hosts.values())], {"list": pl.String, "node": pl.List(pl.String)}, orient="col"
+        )
+        uses = (
+            runs.select("start_time", "end_time", "cpus", list=node_lists)
+            .with_row_index("run")
+            .join(lists.with_columns(count=_c("node").list.len()), on="list")
+            .explode("node")
+            .drop_nulls("node")
+            .sort("node", "start_time")
+        )
+        for node, cpus in (
+            uses.filter(_c("count") == 1).group_by("node").agg(_c("cpus").max()).drop_nulls().rows()
+        ):
+            self._most_cpus[node] = max(cpus, self._most_cpus.get(node, 0))
+        timed = uses.filter(_c("end_time") > _c("start_time"))
+        overlapping = timed.filter(
+            (_c("start_time") < _c("end_time").cum_max().shift(1).over("node"))
+            | (_c("start_time").shift(-1).over("node") < _c("end_time"))
+        )
+        sizes = pl.DataFrame(
+            list(self._most_cpus.items()), {"node": pl.String, "size": pl.Int64}, orient="row"
+        )
+        partial = (
+            uses.join(sizes, on="node").group_by("run").agg(_c("size").sum(), _c("cpus").first())
+        ).filter(_c("cpus") < _c("size"))
+        shared = pl.concat([overlapping["run"], partial["run"]])
+        return pl.int_range(runs.height, dtype=pl.UInt32, eager=True).is_in(shared.implode())

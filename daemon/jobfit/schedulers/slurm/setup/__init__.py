@@ -1,0 +1,1 @@
+"""Putting jobfit into a Slurm cluster, and taking it out."""

@@ -1,1 +1,0 @@
-"""Work around the core, each piece in a process of its own."""

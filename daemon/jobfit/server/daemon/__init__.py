@@ -1,1 +1,0 @@
-"""The process that holds the engine and answers Fit."""

@@ -1,0 +1,75 @@
+import time
+
+import pytest
+
+from jobfit.cli.status_text import status_lines
+from jobfit.core.policy.tagging import tag_for
+from jobfit.core.records.change import Action
+from jobfit.core.records.site import Partition, Site
+from jobfit.daemon.activity import Activity
+from jobfit.daemon.host import EngineHost
+from jobfit.daemon.messages import NodesRead
+from jobfit.daemon.metrics import Metrics
+from jobfit.daemon.status import status_of
+from jobfit.settings import Settings
+from jobfit.units import GIB, HOUR
+from tests.support.engine_story import Story, request
+
+
+def host_of(story, **settings):
+    host = EngineHost(Settings.model_validate(settings), [].append, [].append)
+    host.engine = story.engine
+    return host
+
+
+def shown(host, activity):
+    return {" ".join(line.split()) for line in status_lines(status_of(host, activity), time.time())}
+
+
+def test_bookings_overdrafts_waits_and_evictions_are_in_the_status_and_the_metrics():
+    story = Story().teach()
+    decision, activity = story.submit(), Activity(start_time=story.now)
+    booked = request(memory=decision.resize)
+    for peak_bytes in (GIB, booked.memory_bytes + 3 * GIB, None):
+        activity.count_ended(story.run(booked, peak_bytes, tag=str(tag_for(decision))))
+    activity.count_ended(story.run(request(), GIB))
+    activity.job_changes.update([Action.MEMORY_WAIT, Action.MEMORY_WAIT, Action.EVICT])
+    agents = {"live": 16, "dead": 2}
+    activity.nodes = NodesRead(agents=agents, closed_nodes=1, overdraft_bytes=6 * GIB, waiting_jobs=1)
+    host = host_of(story)
+
+    assert shown(host, activity) >= {
+        "booked 3 runs ended since the start; 1 over booking, 2 waited for memory, 1 evicted",
+        "agents 16 live, 2 dead",
+        "nodes 6 GiB overdrawn, 1 closed, 1 job waiting for memory",
+    }
+    value = Metrics(host, activity, list).registry.get_sample_value
+    assert [value("jobfit_nodes", {"agent": state}) for state in ("live", "dead", "none")] == [16, 2, 0]
+    assert value("jobfit_overdraft_bytes") == 6 * GIB
+    assert {value("jobfit_booked_runs_total", {"peak": peak}) for peak in ("within", "over", "unknown")} == {
+        1
+    }
+    assert value("jobfit_booked_run_byte_seconds_total", {"kind": "overdraft"}) == 3 * GIB * HOUR
+
+
+@pytest.mark.parametrize(
+    "policy, where",
+    [
+        ({"mode": "advise"}, None),
+        ({"mode": "advise", "partition_modes": {"trial": "enforce"}}, None),
+        ({"mode": "enforce", "partition_modes": {"gpu": "advise"}}, "main"),
+        ({"user_modes": {"ada": "enforce"}}, "main, gpu"),
+    ],
+)
+def test_a_missing_agent_is_a_hold_only_where_jobs_would_be_booked(policy, where):
+    bare = Partition(agent_fault="n7 has no agent")
+    story = Story(Site(partitions={"trial": Partition(), "main": bare, "gpu": bare}))
+    holds = {line for line in shown(host_of(story, policy=policy), Activity()) if "[no_agent]" in line}
+    assert holds == ({f"not booking in {where}: n7 has no agent [no_agent]"} if where else set())
+
+
+def test_htcondor_is_not_said_to_book():
+    story = Story(Site(cuts_hard=True))
+    text = "\n".join(shown(host_of(story, daemon={"scheduler": "htcondor"}), Activity()))
+    assert "cut too far budget 1.00%" in text
+    assert "book" not in text and "evicted" not in text

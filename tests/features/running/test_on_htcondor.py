@@ -1,0 +1,84 @@
+import os
+import signal
+from unittest import mock
+
+import pytest
+
+from jobfit.core.records.request import Trait
+from jobfit.schedulers.htcondor.sampling import HTCondorSampler
+from jobfit.settings import Settings
+from testbed.daemon import PrivateDaemon
+from testbed.htcondor import HELD, REMOVED, RUNNING
+from testbed.isolation import wait_until
+from tests.features.running.live import BUSY, HUNG, PATIENCE_SECONDS, WRITING, ask, quick
+from tests.support.htcondor_pools import needs_users, private_pool
+
+pytestmark = [pytest.mark.htcondor, needs_users]
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with private_pool() as started:
+        yield started
+
+
+def test_a_hung_job_is_held_and_a_busy_and_a_writing_one_are_not(pool, tmp_path):
+    hung, *working = (pool.submit("should_transfer_files = YES", script=s) for s in (HUNG, BUSY, WRITING))
+    settings = quick(tmp_path / "inbox") | {"daemon.scheduler": "htcondor", "running.action": "hold"}
+    with PrivateDaemon(tmp_path, settings, pool.env) as daemon:
+        daemon.start(wait=False)
+        wait_until(lambda: len(ask(daemon, "audit")) >= 2, "a notice and a hold", PATIENCE_SECONDS)
+        changes = [(change["job_id"], change["action"]) for change in ask(daemon, "audit")]
+        assert changes == [(hung, "zombie_notify"), (hung, "zombie_hold")]
+    assert "jobfit: it stopped making progress" in pool.wait_for(hung, HELD)["HoldReason"]
+    assert [pool.job(job_id)["JobStatus"] for job_id in working] == [RUNNING, RUNNING]
+    pool.remove_all()
+
+
+def test_an_opt_out_is_read_live_and_a_held_job_loses_its_cut(pool):
+    job_id = pool.submit('+Jobfit = "off"', "+JobfitGrant = [Memory = 128; MemoryFrom = 4096]", script=HUNG)
+    with mock.patch.dict(os.environ, pool.env):
+        sampler = HTCondorSampler(Settings)
+        job = wait_until(lambda: next((j for j in sampler.sweep().jobs if j.job == job_id), None), "a sample")
+        assert (Trait.OPTED_OUT in job.traits, job.is_cut) == (True, True)
+        assert sampler.stop(job, "hold") is None
+        sampler.close()
+    pool.wait_for(job_id, HELD)
+    # A request that follows usage needs the first size, or its rerun would get what the cut run used.
+    assert pool.job(job_id)["JobfitGrant"] == {"MemoryFrom": 4096, "Left": True}
+    pool.remove_all()
+
+
+@pytest.mark.slow
+def test_a_restart_is_another_run_and_a_silent_schedd_ends_no_job(pool):
+    settings = Settings()
+    job_id = pool.submit("request_memory = 256", script=HUNG)
+    with mock.patch.dict(os.environ, pool.env):
+        sampler = HTCondorSampler(lambda: settings)
+
+        def sampled(condition):
+            return wait_until(lambda: next(filter(condition, sampler.sweep().jobs), None), "such a sample")
+
+        first = sampled(lambda job: job.memory_bytes)
+        assert (first.job, first.user, first.cpus, first.memory_limit_bytes) == (
+            job_id,
+            "alice",
+            1,
+            256 * 2**20,
+        )
+        # With no staleness allowed, any value that the starter has not just renewed is unknown.
+        settings = Settings(running={"stale_seconds": 0})
+        assert sampled(lambda job: job.cpu_seconds is None).key == first.key
+
+        pool.run("condor_vacate_job", "-fast", job_id)
+        second = sampled(lambda job: job.key != first.key and not job.suspended)
+        assert sampler.look_again(first) is None
+        assert sampler.stop(first, "cancel")
+        assert sampler.stop(second, "cancel") is None
+        pool.wait_for(job_id, REMOVED)
+        sampler.close()
+
+        pool.send("ap1", signal.SIGSTOP)
+        sweep = HTCondorSampler(lambda: Settings(htcondor={"timeout_seconds": 1})).sweep()
+        pool.send("ap1", signal.SIGCONT)
+        assert (sweep.unreachable, len(sweep.faults)) == ({first.source}, 1)

@@ -1,0 +1,64 @@
+"""The HTML report, in a real browser."""
+
+from dataclasses import replace
+
+import pytest
+
+from jobfit.replay.report.findings import BUDGETS, Options, find
+from jobfit.replay.report.page import html_page
+from jobfit.replay.sample import sample_history
+from jobfit.schedulers.slurm.formats.sinfo import parse_node_groups
+from jobfit.settings import Settings
+from tests.support.browsers import (
+    HOSTILE,
+    SHOWN_HOSTILE,
+    assert_nothing_spills,
+    assert_self_contained,
+    browser_at,
+    select,
+)
+
+
+@pytest.fixture(scope="module")
+def findings():
+    runs = [replace(run, user=run.user + HOSTILE, name=run.name + HOSTILE) for run in sample_history(700)]
+    options = Options(cluster=parse_node_groups("2x64:256G"), processors=128, in_full=True)
+    return find(runs, Settings(), options)
+
+
+@pytest.fixture(scope="module")
+def browser(findings, tmp_path_factory):
+    page = tmp_path_factory.mktemp("page") / "report.html"
+    page.write_text(html_page(findings, HOSTILE), encoding="utf-8")
+    with browser_at(page) as opened:
+        yield opened
+
+
+def test_every_section_is_there(browser):
+    keys = " ".join(section.get_attribute("id") for section in select(browser, "section"))
+    assert keys == "saving waste capacity risk budgets peers users exempt runtime gaps assumptions"
+
+
+def test_it_loads_nothing_and_logs_nothing(browser):
+    assert_self_contained(browser)
+
+
+def test_hostile_names_are_shown_as_text(browser):
+    assert browser.title.endswith(SHOWN_HOSTILE)
+    assert select(browser, "#users td")[0].text.endswith(SHOWN_HOSTILE)
+
+
+def test_figures_and_charts_show_the_findings(browser, findings):
+    gain = findings.memory.gain
+    enforced = gain.enforced_gib_hours / gain.fitted.wasted_gib_hours
+    assert select(browser, ".figures b")[0].text == f"{enforced:.0%}"
+    (bar,), (piece,) = select(browser, "#saving .stack"), select(browser, "#saving .stack .enforced")
+    assert piece.rect["width"] / bar.rect["width"] == pytest.approx(enforced, abs=0.01)
+    assert len(select(browser, "#budgets circle.enforced")) == len(BUDGETS)
+    assert len(select(browser, "#budgets circle.peer")) == len(findings.memory.peers)
+    assert len(select(browser, "#risk rect")) == len(findings.memory.periods)
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_nothing_spills_over_the_page_or_a_chart(browser, width):
+    assert_nothing_spills(browser, width)
