@@ -1,6 +1,7 @@
 """Every metric, read from the calls that declare them. No one daemon shows them all."""
 
 import ast
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ the daemon is off. [Monitoring](monitoring.md) has the alerts, the dashboard and
 | metric | type | labels | meaning |
 |---|---|---|---|
 """
+_DECLARES_METRICS = re.compile(r"\bFigure\(|\bprometheus_client\b")
 _TAIL = "| `jobfit_process_*` | | | Prometheus's usual figures of the process that answers `Fit`. |\n"
 
 
@@ -31,13 +33,10 @@ class Metric:
 
 def read_metrics():
     found = set()
-    for path in (
-        path
-        for folder in ("daemon", "features")
-        for path in (Path(jobfit.__file__).parent / folder).rglob("*.py")
-    ):
-        tree = ast.parse(path.read_text())
-        found.update(_declared(tree, {}, tree))
+    for path in Path(jobfit.__file__).parent.rglob("*.py"):
+        if _DECLARES_METRICS.search(source := path.read_text()):
+            tree = ast.parse(source)
+            found.update(_declared(tree, {}, tree))
     return sorted(found)
 
 
