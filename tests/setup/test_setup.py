@@ -13,10 +13,10 @@ import pytest
 from jobfit.cli.doctor_checks import examine
 from jobfit.errors import JobfitError
 from jobfit.features.modules import setup as lmod_plan
-from jobfit.schedulers.check import Verdict
 from jobfit.schedulers.htcondor import setup as htcondor_plan
 from jobfit.settings import load_settings
 from jobfit.setup import service
+from jobfit.setup.check import Severity
 from jobfit.setup.programs import find_lmod
 from testbed.agent import PrivateAgent
 from testbed.daemon import QUICK, PrivateDaemon
@@ -152,10 +152,10 @@ def test_slurm_is_set_up_beside_the_sites_own_hooks_and_then_removed(cluster, tm
 
         checks = examine(load_settings(), (), print)
         assert [check for check in checks if check.is_fault] == []
-        assert [check.verdict for check in checks if check.name == "upgrade"] == [Verdict.OK]
+        assert [check.verdict for check in checks if check.name == "upgrade"] == [Severity.OK]
         older = load_settings(None, {"daemon.scheduler_release": "21.08.8"})
         (upgrade,) = (check for check in examine(older, (), print) if check.name == "upgrade")
-        assert (upgrade.verdict, "gone from 21.08.8 to" in upgrade.text) == (Verdict.NOTE, True)
+        assert (upgrade.verdict, "gone from 21.08.8 to" in upgrade.text) == (Severity.NOTE, True)
 
         (folder / "jobfit/srun.lua").write_text("-- of an older release")
         *_, stale = (check for check in examine(load_settings(), (), print) if check.name == "upgrade")

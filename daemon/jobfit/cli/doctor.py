@@ -12,16 +12,16 @@ from jobfit.cli.doctor_checks import examine
 from jobfit.options.common import ConfigOption, JsonOption, SocketOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.terminal import print_json, spinner
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.htcondor.rehearsal import rehearse_on_pool
 from jobfit.schedulers.slurm.doctor.rehearsal import rehearse_on_slurm
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import load_settings
+from jobfit.setup.check import Check, Severity
 from jobfit.units import printable
 
 app = CommandApp()
 
-_STYLES = {Verdict.OK: "green", Verdict.NOTE: "yellow", Verdict.FAULT: "bold red"}
+_STYLES = {Severity.OK: "green", Severity.NOTE: "yellow", Severity.FAULT: "bold red"}
 # In a pipe or a log, a line that is not wrapped can be searched for.
 _UNWRAPPED_COLUMNS = 10_000
 

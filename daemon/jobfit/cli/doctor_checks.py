@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jobfit.features.modules.checks import module_checks
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.htcondor.doctor import pool_checks
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.checks import promise_checks
@@ -14,6 +13,7 @@ from jobfit.schedulers.slurm.doctor.controller import configuration_checks
 from jobfit.schedulers.slurm.doctor.plugin import plugin_checks
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import Settings
+from jobfit.setup.check import Check, Severity
 from jobfit.setup.daemon_checks import daemon_checks
 from jobfit.setup.upgrade_checks import slurm_upgrade_checks
 
@@ -38,10 +38,10 @@ def _slurm_checks(settings: Settings, job_options: Sequence[str]) -> list[Check]
     try:
         configuration = Configuration.read(settings.of(SlurmSettings))
     except SchedulerError as error:
-        return [Check("controller", Verdict.FAULT, str(error), _CONTROLLER_MEND)]
+        return [Check("controller", Severity.FAULT, str(error), _CONTROLLER_MEND)]
     cluster = f"{configuration.text('ClusterName')} runs Slurm {configuration.text('SLURM_VERSION')}"
     checks = [
-        Check("controller", Verdict.OK, cluster),
+        Check("controller", Severity.OK, cluster),
         *_guarded("plugin", _CONTROLLER_MEND, lambda: plugin_checks(configuration, settings, job_options)),
         *_guarded(
             "slurmdbd", _SLURMDBD_MEND, lambda: promise_checks(configuration, settings.of(SlurmSettings))
@@ -58,4 +58,4 @@ def _guarded(name: str, mend: str, checks: Callable[[], Iterable[Check]]) -> Ite
     try:
         yield from checks()
     except SchedulerError as error:
-        yield Check(name, Verdict.FAULT, str(error), mend)
+        yield Check(name, Severity.FAULT, str(error), mend)

@@ -9,9 +9,9 @@ from typing import Any
 
 from jobfit.core.events import Event
 from jobfit.daemon import messages
-from jobfit.daemon.figures import Figure
 from jobfit.daemon.link import Link
 from jobfit.daemon.tasks import PeriodicTask, attempt
+from jobfit.metrics import Metric
 from jobfit.settings import Settings
 
 _LAST_WORK_SECONDS = 4
@@ -32,7 +32,7 @@ class Companion:
         """In a thread. How it fares shows in `jobfit status` and the task metrics."""
         return PeriodicTask(name, work, seconds, self.send).start()
 
-    def publish(self, *figures: Figure) -> None:
+    def publish(self, *figures: Metric) -> None:
         """Each stands until one of its name replaces it."""
         self.send(messages.Published(figures))
 

@@ -9,11 +9,11 @@ from jobfit.core.events import Event
 from jobfit.daemon import messages
 from jobfit.daemon.children import spawn
 from jobfit.daemon.companion import FromCompanion, ToCompanion, run_companion
-from jobfit.daemon.figures import Figure
 from jobfit.daemon.link import Link
 from jobfit.features.forecast.settings import ForecastSettings
 from jobfit.features.modules.settings import ModuleSettings
 from jobfit.features.running.settings import RunningSettings
+from jobfit.metrics import Metric
 from jobfit.settings import Settings
 
 _STOP_SECONDS = 5
@@ -51,7 +51,7 @@ class Companions:
         for keeper in self._keepers:
             keeper.configure(settings)
 
-    def figures(self) -> list[Figure]:
+    def figures(self) -> list[Metric]:
         return [figure for keeper in self._keepers for figure in keeper.figures.values()]
 
     def wait_until_stopped(self) -> None:
@@ -66,7 +66,7 @@ class _Keeper:
     def __init__(
         self, kind: _Kind, tell: Callable[[Event], object], note: Callable[[messages.TaskReport], None]
     ) -> None:
-        self.figures: dict[str, Figure] = {}  # Replaced and never changed, since a scrape may be reading it.
+        self.figures: dict[str, Metric] = {}  # Replaced and never changed, since a scrape may be reading it.
         self.is_idle = threading.Event()
         self.is_idle.set()
         self._kind = kind

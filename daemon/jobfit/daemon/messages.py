@@ -9,8 +9,8 @@ from jobfit.core.events import Event, Waiting
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.profile import ProfileSet
 from jobfit.core.records.request import Request
-from jobfit.daemon.figures import Figure
 from jobfit.daemon.journal import Entry
+from jobfit.metrics import Metric
 
 Item = TypeVar("Item")
 
@@ -136,7 +136,7 @@ class Unusable:
 
 @dataclass(frozen=True, slots=True)
 class Published:
-    figures: Sequence[Figure]
+    figures: Sequence[Metric]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -12,15 +12,16 @@ from prometheus_client import (
     disable_created_metrics,
     start_http_server,
 )
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
 from jobfit.core.records.change import Action
 from jobfit.daemon.activity import Activity
-from jobfit.daemon.figures import Figure
 from jobfit.daemon.host import EngineHost
 from jobfit.daemon.status import enforces, status_of
 from jobfit.errors import JobfitError
+from jobfit.metrics import Metric
 from jobfit.section import split_address
 from jobfit.v1.admin_pb2 import Nodes
 
@@ -28,7 +29,7 @@ _FIT_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05,
 
 
 class Metrics(Collector):
-    def __init__(self, host: EngineHost, activity: Activity, figures: Callable[[], list[Figure]]) -> None:
+    def __init__(self, host: EngineHost, activity: Activity, figures: Callable[[], list[Metric]]) -> None:
         self._figures = figures
         self._host = host
         self._activity = activity
@@ -58,7 +59,7 @@ class Metrics(Collector):
         finally:
             server.shutdown()
 
-    def collect(self) -> Iterator[Metric]:
+    def collect(self) -> Iterator[Family]:
         activity = self._activity
         status = status_of(self._host, activity)
         yield _gauge(
@@ -147,7 +148,7 @@ class Metrics(Collector):
             yield make(figure.name, figure.meaning, figure.values, *figure.labels)
 
 
-def _node_metrics(nodes: Nodes) -> Iterator[Metric]:
+def _node_metrics(nodes: Nodes) -> Iterator[Family]:
     agents = {
         "live": nodes.live_agents,
         "dead": nodes.dead_agents,
@@ -162,15 +163,15 @@ def _node_metrics(nodes: Nodes) -> Iterator[Metric]:
     )
 
 
-def _gauge(name: str, meaning: str, values: float | Mapping[Any, float], *labels: str) -> Metric:
+def _gauge(name: str, meaning: str, values: float | Mapping[Any, float], *labels: str) -> Family:
     return _filled(GaugeMetricFamily(f"jobfit_{name}", meaning, labels=labels), values)
 
 
-def _counter(name: str, meaning: str, values: float | Mapping[Any, float], *labels: str) -> Metric:
+def _counter(name: str, meaning: str, values: float | Mapping[Any, float], *labels: str) -> Family:
     return _filled(CounterMetricFamily(f"jobfit_{name}", meaning, labels=labels), values)
 
 
-def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: float | Mapping[Any, float]) -> Metric:
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: float | Mapping[Any, float]) -> Family:
     for key, value in (dict(values) if isinstance(values, Mapping) else {(): values}).items():
         family.add_metric([str(label) for label in (key if isinstance(key, tuple) else (key,))], float(value))
     return family

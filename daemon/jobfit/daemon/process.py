@@ -15,7 +15,6 @@ from jobfit.daemon import messages
 from jobfit.daemon.activity import Activity
 from jobfit.daemon.children import spawn, start_logging
 from jobfit.daemon.companion_keeper import Companions
-from jobfit.daemon.figures import Figure
 from jobfit.daemon.host import EngineHost
 from jobfit.daemon.journal import FedUpTo
 from jobfit.daemon.link import Link
@@ -29,6 +28,7 @@ from jobfit.daemon.tasks import attempt
 from jobfit.daemon.trainer import Trainer
 from jobfit.daemon.worker.start import run_worker
 from jobfit.errors import JobfitError
+from jobfit.metrics import Metric
 from jobfit.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Daemon:
         self._host = EngineHost(load_settings(), self._send, self._trainer.start)
         self._companions = Companions(self._tell, self._activity.note)
         self._companions_lock = threading.Lock()
-        self._worker_figures: Sequence[Figure] = ()
+        self._worker_figures: Sequence[Metric] = ()
         self._metrics = Metrics(
             self._host, self._activity, lambda: [*self._companions.figures(), *self._worker_figures]
         )

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.client import Client
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import Settings
+from jobfit.setup.check import Check, Severity
 from jobfit.v1.admin_pb2 import StatusResponse
 
 # The other holds end by themselves, or are the admin's own wish.
@@ -33,8 +33,8 @@ def daemon_checks(settings: Settings, *, is_rest_sound: bool, tell: Callable[[st
     except JobfitError as error:
         cause, _, step = str(error).rpartition("; ")
         if not cause:
-            return [Check("daemon", Verdict.FAULT, str(error), "Restart the daemon.")]
-        return [Check("daemon", Verdict.FAULT, cause, f"{step[:1].upper()}{step[1:]}.")]
+            return [Check("daemon", Severity.FAULT, str(error), "Restart the daemon.")]
+        return [Check("daemon", Severity.FAULT, cause, f"{step[:1].upper()}{step[1:]}.")]
     return list(_health(status, settings))
 
 
@@ -44,20 +44,20 @@ def _blames_scheduler(status: StatusResponse) -> bool:
 
 
 def _health(status: StatusResponse, settings: Settings) -> Iterator[Check]:
-    yield Check("daemon", Verdict.OK, f"jobfit {status.version} answers, in {status.mode} mode")
+    yield Check("daemon", Severity.OK, f"jobfit {status.version} answers, in {status.mode} mode")
     if status.tag_field != settings.of(SlurmSettings).tag_field:
         text = f"the daemon looks for tags in {status.tag_field}, and this configuration says otherwise"
         yield Check(
-            "daemon", Verdict.FAULT, text, "Give doctor the daemon's --config, or restart the daemon."
+            "daemon", Severity.FAULT, text, "Give doctor the daemon's --config, or restart the daemon."
         )
     for task in status.tasks:
         if task.error:
             text = f"the daemon's {task.name} task is failing: {task.error}"
-            yield Check("daemon", Verdict.FAULT, text, "Mend that cause; the daemon tries again by itself.")
+            yield Check("daemon", Severity.FAULT, text, "Mend that cause; the daemon tries again by itself.")
     for hold in status.holds:
         # The daemon judges with its own rights and PATH, which need not be ours.
         if hold.rule in _BROKEN_HOLDS:
             mend = "Run doctor as the daemon's user. The daemon looks again by itself."
-            yield Check("daemon", Verdict.FAULT, f"the daemon only advises: {hold.text}", mend)
+            yield Check("daemon", Severity.FAULT, f"the daemon only advises: {hold.text}", mend)
         elif hold.rule != "no_agent":  # The check of agents says more.
-            yield Check("daemon", Verdict.NOTE, f"fitting is held back: {hold.text}")
+            yield Check("daemon", Severity.NOTE, f"fitting is held back: {hold.text}")

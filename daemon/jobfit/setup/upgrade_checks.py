@@ -1,10 +1,10 @@
 """Noticing that the scheduler, or jobfit itself, has changed since `jobfit setup` ran."""
 
 from jobfit.errors import JobfitError
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.setup.plugin_texts import plugin_texts
 from jobfit.settings import Settings
+from jobfit.setup.check import Check, Severity
 from jobfit.setup.files import read_text
 
 
@@ -14,10 +14,10 @@ def upgrade_checks(running: str, settings: Settings) -> list[Check]:
     if not recorded:
         return []
     if recorded == running:
-        return [Check("upgrade", Verdict.OK, f"{running} is the release for which jobfit was set up")]
+        return [Check("upgrade", Severity.OK, f"{running} is the release for which jobfit was set up")]
     text = f"the scheduler has gone from {recorded} to {running} since jobfit was set up"
     mend = f"Run `jobfit doctor --rehearse`, and then `jobfit setup {scheduler} --apply`."
-    return [Check("upgrade", Verdict.NOTE, text, mend)]
+    return [Check("upgrade", Severity.NOTE, text, mend)]
 
 
 def slurm_upgrade_checks(configuration: Configuration, settings: Settings) -> list[Check]:
@@ -32,4 +32,4 @@ def slurm_upgrade_checks(configuration: Configuration, settings: Settings) -> li
         cause = f"the files in {folder}/jobfit are not those of this jobfit and its settings"
     except JobfitError as error:
         cause = str(error)
-    return [*checks, Check("upgrade", Verdict.NOTE, cause, "Run `jobfit setup slurm --apply`.")]
+    return [*checks, Check("upgrade", Severity.NOTE, cause, "Run `jobfit setup slurm --apply`.")]

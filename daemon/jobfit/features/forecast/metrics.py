@@ -5,7 +5,6 @@ from itertools import islice
 
 import polars as pl
 
-from jobfit.daemon.figures import Figure
 from jobfit.features.forecast.demand import HISTORY_SECONDS, WEEK_HOURS, Arrivals, Measure, arrival_columns
 from jobfit.features.forecast.outlook import (
     DEFAULT_MODEL,
@@ -20,6 +19,7 @@ from jobfit.features.forecast.outlook import (
 from jobfit.features.forecast.settings import ForecastSettings
 from jobfit.formats.local_time import zone_named
 from jobfit.formats.run_frame import frame_of_rows
+from jobfit.metrics import Metric
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, find_frames, last_submit_time
@@ -30,7 +30,7 @@ _STATISTICS = ("median", "low", "high", "mean")
 _NOUNS = {Measure.SUBMISSIONS: "Jobs", Measure.CORE_HOURS: "Core-hours of the jobs"}
 
 
-def forecast_figures(settings: Settings, now: int) -> tuple[int, list[Figure]] | str:
+def forecast_figures(settings: Settings, now: int) -> tuple[int, list[Metric]] | str:
     """The forecast's start and its metrics, or why there are none yet."""
     table, zone = _last_year(settings, now), zone_named(settings.history.time_zone)
     jobs, model = Arrivals.of(table), MODELS[DEFAULT_MODEL]
@@ -45,10 +45,10 @@ def forecast_figures(settings: Settings, now: int) -> tuple[int, list[Figure]] |
     }
     window = overall.times[overall.quietest(settings.of(ForecastSettings).window_hours)]
     figures = [
-        Figure(
+        Metric(
             "forecast_start_timestamp_seconds", "When the forecast's first hour starts.", timeline.end_time
         ),
-        Figure(
+        Metric(
             "forecast_quietest_window_timestamp_seconds",
             "The quietest window for maintenance in the week ahead.",
             {"start": int(window[0]), "end": int(window[-1]) + HOUR},
@@ -57,19 +57,19 @@ def forecast_figures(settings: Settings, now: int) -> tuple[int, list[Figure]] |
     ]
     for measure, noun in _NOUNS.items():
         figures += [
-            Figure(
+            Metric(
                 f"forecast_{measure}",
                 f"{noun} submitted in an hour: the median, the mean and the 80% range.",
                 _hourly(overall, measure),
                 ("hours_ahead", "statistic"),
             ),
-            Figure(
+            Metric(
                 f"forecast_daily_{measure}",
                 f"{noun} expected to be submitted in 24 hours.",
                 _daily(overall, measure),
                 ("days_ahead",),
             ),
-            Figure(
+            Metric(
                 f"forecast_partition_daily_{measure}",
                 f"{noun} expected to be submitted to a partition in 24 hours.",
                 {

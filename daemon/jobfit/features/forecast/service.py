@@ -5,7 +5,7 @@ import time
 
 from jobfit.daemon.children import BACKGROUND_NICENESS, run_in_child
 from jobfit.daemon.companion import Companion
-from jobfit.daemon.figures import Figure
+from jobfit.metrics import Metric
 from jobfit.settings import Settings
 from jobfit.units import HOUR, MINUTE
 
@@ -20,7 +20,7 @@ _RETRY_SECONDS = 5 * MINUTE
 class _Exporter:
     def __init__(self, companion: Companion) -> None:
         self._companion = companion
-        self._figures: list[Figure] = []
+        self._figures: list[Metric] = []
         self._start_time: int | None = None
         self._has_said_why = False
 
@@ -32,7 +32,7 @@ class _Exporter:
             if not self._has_said_why:
                 log.info("no forecast yet: %s", result)
             self._has_said_why = True
-            self._figures = [Figure(old.name, old.meaning, {}, old.labels) for old in self._figures]
+            self._figures = [Metric(old.name, old.meaning, {}, old.labels) for old in self._figures]
         else:
             self._start_time, self._figures = result
         self._companion.publish(*self._figures)
@@ -49,7 +49,7 @@ def run(companion: Companion) -> None:
     companion.stopping.wait()
 
 
-def _forecast(settings: Settings, now: int) -> tuple[int, list[Figure]] | str:
+def _forecast(settings: Settings, now: int) -> tuple[int, list[Metric]] | str:
     from jobfit.features.forecast.metrics import (
         forecast_figures,  # Its libraries load in the child alone.
     )

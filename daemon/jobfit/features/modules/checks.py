@@ -9,8 +9,8 @@ from pathlib import Path
 from jobfit.errors import JobfitError
 from jobfit.features.modules.settings import ModuleSettings
 from jobfit.rpc.sealed import ask_daemon
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.settings import Settings
+from jobfit.setup.check import Check, Severity
 from jobfit.setup.programs import find_lmod
 from jobfit.v1.user_pb2 import JobsRequest, JobsResponse
 
@@ -36,9 +36,9 @@ def _listener(settings: ModuleSettings) -> Iterator[Check]:
             ask_daemon(settings, address, "Jobs", JobsRequest(job_ids=["0"]), JobsResponse)
         except JobfitError as error:
             mend = "Start munged and the daemon; `jobfit status` shows why its listener failed."
-            yield Check("listener", Verdict.FAULT, str(error), mend)
+            yield Check("listener", Severity.FAULT, str(error), mend)
         else:
-            yield Check("listener", Verdict.OK, f"{address} takes this host's munge credentials")
+            yield Check("listener", Severity.OK, f"{address} takes this host's munge credentials")
 
 
 def _collector_log(settings: ModuleSettings) -> Iterator[Check]:
@@ -48,21 +48,23 @@ def _collector_log(settings: ModuleSettings) -> Iterator[Check]:
         Path(settings.log).open("rb").close()
     except FileNotFoundError:
         text = f"{settings.log} is not there: no load has come since it was rotated, or none ever has"
-        yield Check("collector", Verdict.NOTE, text, "Load a module on a node, and look again.")
+        yield Check("collector", Severity.NOTE, text, "Load a module on a node, and look again.")
     except OSError as error:
         text = f"cannot read {settings.log}: {error.strerror}"
         yield Check(
-            "collector", Verdict.FAULT, text, "Set fileGroup in collector.conf to the daemon's group."
+            "collector", Severity.FAULT, text, "Set fileGroup in collector.conf to the daemon's group."
         )
     else:
-        yield Check("collector", Verdict.OK, f"{settings.log} can be read")
+        yield Check("collector", Severity.OK, f"{settings.log} can be read")
 
 
 def _hook() -> Iterator[Check]:
     """Lmod itself is asked, since only it knows which SitePackage.lua it runs."""
     lmod = find_lmod()
     if lmod is None:
-        yield Check("lmod", Verdict.NOTE, "this host has no Lmod", "Check the hook where modules are loaded.")
+        yield Check(
+            "lmod", Severity.NOTE, "this host has no Lmod", "Check the hook where modules are loaded."
+        )
         return
     try:
         printed = subprocess.run(
@@ -72,11 +74,11 @@ def _hook() -> Iterator[Check]:
             timeout=_TIMEOUT_SECONDS,
         ).stderr.decode(errors="replace")
     except (OSError, subprocess.TimeoutExpired) as error:
-        yield Check("lmod", Verdict.FAULT, f"cannot run Lmod: {error}", "See whether `module list` works.")
+        yield Check("lmod", Severity.FAULT, f"cannot run Lmod: {error}", "See whether `module list` works.")
         return
     lines = re.findall(r"^jobfit: (ok|fault) (\w+): (.*)", printed, re.MULTILINE)
     if not lines:
-        yield Check("lmod", Verdict.FAULT, "Lmod's SitePackage.lua does not run the hook", _INSTALL)
+        yield Check("lmod", Severity.FAULT, "Lmod's SitePackage.lua does not run the hook", _INSTALL)
     for verdict, way, text in lines:
         mend = None if verdict == "ok" else _MENDS.get(way, _INSTALL)
-        yield Check("lmod", Verdict(verdict), f"{way}: {text}", mend)
+        yield Check("lmod", Severity(verdict), f"{way}: {text}", mend)

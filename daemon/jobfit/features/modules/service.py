@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from jobfit.daemon.companion import Companion
-from jobfit.daemon.figures import Figure
 from jobfit.daemon.messages import TaskReport
 from jobfit.features.modules.hook_report import Refusal
 from jobfit.features.modules.intake import Intake
@@ -18,6 +17,7 @@ from jobfit.features.modules.ownership import check_named_jobs
 from jobfit.features.modules.settings import ModuleSettings
 from jobfit.features.users.answers import Answers
 from jobfit.features.users.service import serve
+from jobfit.metrics import Metric
 from jobfit.store.database import Store
 from jobfit.units import DAY, MINUTE
 
@@ -78,6 +78,6 @@ def _tell(companion: Companion, intake: Intake) -> None:
     loads, refusals = intake.counts()
     companion.tell(intake.take_events(time.time(), _EVENTS_IN_A_ROUND))
     companion.publish(
-        Figure("module_loads", "Modules reported as loaded.", loads, ("via",), is_counter=True),
-        Figure("refused_messages", "Reports and calls refused.", refusals, ("at", "cause"), is_counter=True),
+        Metric("module_loads", "Modules reported as loaded.", loads, ("via",), is_counter=True),
+        Metric("refused_messages", "Reports and calls refused.", refusals, ("at", "cause"), is_counter=True),
     )

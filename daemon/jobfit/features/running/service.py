@@ -7,11 +7,11 @@ from collections import Counter
 from jobfit.core.records.change import Action
 from jobfit.daemon.children import BACKGROUND_NICENESS
 from jobfit.daemon.companion import Companion
-from jobfit.daemon.figures import Figure
 from jobfit.errors import JobfitError
 from jobfit.features.running.rule import EXCUSES
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.watch import Round, Watch
+from jobfit.metrics import Metric
 from jobfit.schedulers.interface import Sampler
 from jobfit.schedulers.slurm.sampling import SlurmSampler
 from jobfit.store.database import Store
@@ -55,28 +55,28 @@ class _Watcher:
         excused = {excuse: sum(s.excuse == excuse for s in result.suspects) for excuse in EXCUSES}
         precisions = {method: watch.learner.precision(method) for method in found}
         self._companion.publish(
-            Figure("running_jobs", "Running and suspended jobs.", result.jobs),
-            Figure("running_jobs_sampled", "Those whose use the last round read.", result.sampled),
-            Figure("zombies", "Suspects.", found, ("found_by",)),
-            Figure("zombies_excused", "Quiet jobs that are no suspects.", excused, ("excuse",)),
-            Figure(
+            Metric("running_jobs", "Running and suspended jobs.", result.jobs),
+            Metric("running_jobs_sampled", "Those whose use the last round read.", result.sampled),
+            Metric("zombies", "Suspects.", found, ("found_by",)),
+            Metric("zombies_excused", "Quiet jobs that are no suspects.", excused, ("excuse",)),
+            Metric(
                 "zombie_core_hours_at_stake",
                 "What suspects will hold until their time limits.",
                 sum(suspect.core_hours_at_stake for suspect in suspects),
             ),
-            Figure(
+            Metric(
                 "zombie_precision",
                 "The share of the latest flags that fresh outcomes bore out.",
                 {method: share for method, share in precisions.items() if share is not None},
                 ("found_by",),
             ),
-            Figure(
+            Metric(
                 "zombie_model_in_use",
                 "1 while the model is as precise as the rule.",
                 watch.learner.model_leads,
             ),
-            Figure("memory_warnings", "Jobs whose memory is set to reach its limit.", result.memory_warnings),
-            Figure(
+            Metric("memory_warnings", "Jobs whose memory is set to reach its limit.", result.memory_warnings),
+            Metric(
                 "running_actions",
                 "Notices, holds and cancels.",
                 {str(action): count for action, count in self._actions.items()},

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_stamp
 from jobfit.schedulers.htcondor.schedd import Schedd
 from jobfit.settings import Settings
+from jobfit.setup.check import Check, Severity
 
 INSTALL = "Run `jobfit setup htcondor --apply`, copy the file to other hosts' schedds, and condor_reconfig."
 
@@ -36,26 +36,26 @@ def words_in(value: str) -> list[str]:
 
 def rescue_faults(configuration: Mapping[str, str]) -> Iterator[Check]:
     if not configuration["JOBFIT_PLUGIN"]:
-        yield Check("plugin", Verdict.FAULT, f"it has not read {FILE_NAME}", INSTALL)
+        yield Check("plugin", Severity.FAULT, f"it has not read {FILE_NAME}", INSTALL)
         return
     for name, ours in _LISTED.items():
         if ours.upper() not in words_in(configuration[name]):
             mend = f"A file that is read after {FILE_NAME} sets it: keep $({name}) in that line."
-            yield Check("plugin", Verdict.FAULT, f"its {name} lacks {ours}", mend)
+            yield Check("plugin", Severity.FAULT, f"its {name} lacks {ours}", mend)
     if configuration["PERIODIC_EXPR_INTERVAL"].strip() == "0":
         text = "its PERIODIC_EXPR_INTERVAL is 0, so it would not release a cut job that is held"
-        yield Check("rescue", Verdict.FAULT, text, "Set PERIODIC_EXPR_INTERVAL above 0.")
+        yield Check("rescue", Severity.FAULT, text, "Set PERIODIC_EXPR_INTERVAL above 0.")
     for name, expression in configuration.items():
         if name.startswith(_REMOVE) and _SIZES.search(expression):
             text = f"its {name} removes jobs by their size, and a job that is removed cannot be rerun"
-            yield Check("rescue", Verdict.FAULT, text, "Hold such jobs instead, with SYSTEM_PERIODIC_HOLD.")
+            yield Check("rescue", Severity.FAULT, text, "Hold such jobs instead, with SYSTEM_PERIODIC_HOLD.")
         elif name.startswith(_REMOVE) and _removes_before_rerun(expression):
             text = f"its {name} removes a job as soon as it is held or rerun"
             mend = "Let a held job stay a while, by EnteredCurrentStatus, and allow a second start."
-            yield Check("rescue", Verdict.FAULT, text, mend)
+            yield Check("rescue", Severity.FAULT, text, mend)
     if not configuration["HISTORY"]:
         text = "it keeps no history, so a wrong cut would go unseen"
-        yield Check("history", Verdict.FAULT, text, "Set HISTORY = $(SPOOL)/history.")
+        yield Check("history", Severity.FAULT, text, "Set HISTORY = $(SPOOL)/history.")
 
 
 def _removes_before_rerun(expression: str) -> bool:
@@ -67,4 +67,4 @@ def plugin_faults(configuration: Mapping[str, str], settings: Settings) -> Itera
     """Jobs are safe with these, but may wait for nothing, or not be fitted."""
     if configuration["JOBFIT_PLUGIN"] not in ("", plugin_stamp(settings)):
         text = f"its {FILE_NAME} was written for other modes or settings, or by another release"
-        yield Check("plugin", Verdict.FAULT, text, INSTALL)
+        yield Check("plugin", Severity.FAULT, text, INSTALL)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from jobfit.errors import JobfitError
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.htcondor.checks import (
     INSTALL,
     plugin_faults,
@@ -18,6 +17,7 @@ from jobfit.schedulers.htcondor.schedd import Schedd, schedds_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.settings import Settings
+from jobfit.setup.check import Check, Severity
 from jobfit.setup.upgrade_checks import upgrade_checks
 from jobfit.store.database import Store
 from jobfit.units import DAY, show_seconds
@@ -38,7 +38,7 @@ def pool_checks(settings: Settings) -> list[Check]:
             try:
                 found = list(_schedd_checks(schedd, settings, is_first=schedd is schedds[0]))
             except SchedulerError as error:
-                return [Check("schedd", Verdict.FAULT, str(error), _REACH_MEND)]
+                return [Check("schedd", Severity.FAULT, str(error), _REACH_MEND)]
         return [Check(each.name, each.verdict, f"{schedd.label}: {each.text}", each.mend) for each in found]
 
     with ThreadPoolExecutor(len(schedds)) as threads:
@@ -47,14 +47,14 @@ def pool_checks(settings: Settings) -> list[Check]:
 
 def _schedd_checks(schedd: Schedd, settings: Settings, *, is_first: bool) -> Iterator[Check]:
     version, configuration = schedd.version(), read_configuration(schedd)
-    yield Check("schedd", Verdict.OK, f"it runs HTCondor {version}")
+    yield Check("schedd", Severity.OK, f"it runs HTCondor {version}")
     if is_first:  # `jobfit setup` records one release.
         yield from upgrade_checks(version, settings)
     faults = [*rescue_faults(configuration), *plugin_faults(configuration, settings)]
-    yield from faults or [Check("plugin", Verdict.OK, "it marks new jobs, and rescues those that are cut")]
+    yield from faults or [Check("plugin", Severity.OK, "it marks new jobs, and rescues those that are cut")]
     if tuple(int(part) for part in version.split(".") if part.isdigit()) < _COOL_DOWN_FROM:
         text = "before 24.10.2 the gate is in Requirements, and a rescue waits for a periodic release"
-        yield Check("plugin", Verdict.NOTE, text)
+        yield Check("plugin", Severity.NOTE, text)
     yield _rights(schedd, configuration, settings.of(HTCondorSettings).daemon_user)
     yield from _history_gap(schedd, settings)
 
@@ -67,17 +67,19 @@ def _history_gap(schedd: Schedd, settings: Settings) -> Iterator[Check]:
         return  # The daemon's own checks name a store that is missing or broken.
     if gap_time is not None and (age_seconds := round(time.time() - gap_time)) < _GAP_REMEMBERED_SECONDS:
         text = f"some of its history was rotated away unread, {show_seconds(age_seconds)} ago"
-        yield Check("history", Verdict.NOTE, text, "Raise MAX_HISTORY_LOG or MAX_HISTORY_ROTATIONS.")
+        yield Check("history", Severity.NOTE, text, "Raise MAX_HISTORY_LOG or MAX_HISTORY_ROTATIONS.")
 
 
 def _rights(schedd: Schedd, configuration: Mapping[str, str], user: str) -> Check:
     name = user.partition("@")[0]
     if not {user.upper(), name.upper()} & set(words_in(configuration["QUEUE_SUPER_USERS"])):
-        return Check("rights", Verdict.FAULT, f"{user} is not in its QUEUE_SUPER_USERS", INSTALL)
+        return Check("rights", Severity.FAULT, f"{user} is not in its QUEUE_SUPER_USERS", INSTALL)
     if name not in {"root", "condor", *(each.partition("@")[0] for each in schedd.users())}:
         mend = (
             f"Run `condor_qusers -add {name}@{configuration['UID_DOMAIN']}` there. "
             f"On 23.9 that adds nobody: submit one job as {name}."
         )
-        return Check("rights", Verdict.FAULT, f"it has no record of the user {user}, and refuses edits", mend)
-    return Check("rights", Verdict.OK, f"{user} may edit jobs")
+        return Check(
+            "rights", Severity.FAULT, f"it has no record of the user {user}, and refuses edits", mend
+        )
+    return Check("rights", Severity.OK, f"{user} may edit jobs")

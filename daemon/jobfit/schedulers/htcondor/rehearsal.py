@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jobfit.core.tag import REHEARSAL_ID
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.htcondor.checks import (
     INSTALL,
 )
@@ -17,6 +16,7 @@ from jobfit.schedulers.htcondor.schedd import Schedd, schedds_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.settings import Settings
+from jobfit.setup.check import Check, Severity
 
 _ORIGINAL_MIB = 512
 _CUT_MIB = 128
@@ -65,7 +65,7 @@ def rehearse_on_pool(
                     schedd.act("Remove", [job_id], "the rehearsal is over")
         except SchedulerError as error:
             mend = "Run doctor as the daemon's user, on the schedd's host. Root cannot submit."
-            return Check("rehearsal", Verdict.FAULT, f"the rehearsal could not be run: {error}", mend)
+            return Check("rehearsal", Severity.FAULT, f"the rehearsal could not be run: {error}", mend)
 
 
 def _cut(schedd: Schedd, job_id: str) -> None:
@@ -79,16 +79,16 @@ def _watch(schedd: Schedd, job_id: str, deadline: float, tell: Callable[[str], N
     while not (ending := _ending(schedd, job_id, tell)):
         if time.monotonic() > deadline:
             mend = f"Give a longer --wait, or see `condor_q -better-analyze {job_id}` during the next try."
-            return Check("rehearsal", Verdict.FAULT, f"job {job_id} did not end in time", mend)
+            return Check("rehearsal", Severity.FAULT, f"job {job_id} did not end in time", mend)
         time.sleep(_POLL_SECONDS)
     if ending == _Ending(attempts=2, exit_code=0):
-        return Check("rehearsal", Verdict.OK, f"job {job_id} failed when cut, and was rerun as requested")
+        return Check("rehearsal", Severity.OK, f"job {job_id} failed when cut, and was rerun as requested")
     if ending == _Ending(attempts=1, exit_code=0):
         text = f"job {job_id} got all that it asked for, so no rescue was tried"
         return Check(
-            "rehearsal", Verdict.NOTE, text, "Cuts save nothing in static slots. Mend any fault above."
+            "rehearsal", Severity.NOTE, text, "Cuts save nothing in static slots. Mend any fault above."
         )
-    return Check("rehearsal", Verdict.FAULT, f"job {job_id} failed when cut, and was not rescued", INSTALL)
+    return Check("rehearsal", Severity.FAULT, f"job {job_id} failed when cut, and was not rescued", INSTALL)
 
 
 def _ending(schedd: Schedd, job_id: str, tell: Callable[[str], None]) -> _Ending | None:

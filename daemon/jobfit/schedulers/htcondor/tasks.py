@@ -8,11 +8,11 @@ from collections.abc import Mapping
 
 from jobfit.core.events import SiteChanged
 from jobfit.core.records.site import Site
-from jobfit.daemon.figures import Figure
 from jobfit.daemon.messages import Published
 from jobfit.daemon.worker.queue_pace import QueuePace
 from jobfit.daemon.worker.workplace import Workplace
 from jobfit.errors import JobfitError
+from jobfit.metrics import Metric
 from jobfit.schedulers.htcondor.checks import plugin_faults, read_configuration, rescue_faults
 from jobfit.schedulers.htcondor.follow import follow
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
@@ -54,14 +54,14 @@ class HTCondorTasks:
 
     def publish(self) -> None:
         labels = [schedd.label for schedd in self._schedds]
-        skipped = Figure(
+        skipped = Metric(
             "htcondor_skipped_ads",
             "Job ads that were skipped for a missing, undefined or wrongly typed attribute.",
             {label: self.skipped_ads[label] for label in labels},
             ("schedd",),
             is_counter=True,
         )
-        gaps = Figure(
+        gaps = Metric(
             "htcondor_history_gaps",
             "Times that some of a schedd's history was rotated away unread.",
             {label: self.history_gaps[label] for label in labels},

@@ -6,11 +6,11 @@ import re
 import stat
 from pathlib import Path
 
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, read_head, setting_in
 from jobfit.schedulers.slurm.limits import show_rows
 from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.setup.check import Check, Severity
 
 _SET_UP = "Run `jobfit setup slurm --apply`, and do what it leaves to you."
 _TRUSTED_UIDS = re.compile(r"trusted_uids = \{([\d, ]*)\}")
@@ -41,12 +41,12 @@ def _rights(configuration: Configuration, settings: SlurmSettings) -> Check:
         if not _is_admin(user, configuration, settings):
             text = f"{user} lacks the Slurm rights to rebook or restore other users' jobs"
             mend = f"Run jobfit as SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Admin"
-            return Check("slurm_rights", Verdict.FAULT, text, mend)
+            return Check("slurm_rights", Severity.FAULT, text, mend)
         if settings.tag_field == "comment" and not _plugin_trusts(uid, configuration.folder):
             text = f"the plugin does not let uid {uid} write tags, so they would not follow our changes"
             mend = f"Add the daemon's user to plugin.trusted_users. {_SET_UP}"
-            return Check("slurm_rights", Verdict.FAULT, text, mend)
-    return Check("slurm_rights", Verdict.OK, f"{user} may change any job and its tag")
+            return Check("slurm_rights", Severity.FAULT, text, mend)
+    return Check("slurm_rights", Severity.OK, f"{user} may change any job and its tag")
 
 
 def _plugin_trusts(uid: int, folder: Path) -> bool:
@@ -68,18 +68,18 @@ def _accounting(configuration: Configuration, settings: SlurmSettings) -> Check:
     if not configuration.has_accounting:
         return Check(
             "accounting",
-            Verdict.FAULT,
+            Severity.FAULT,
             "there is no accounting database, so the outcome of a booking would never be known",
             "Run slurmdbd, and set AccountingStorageType=accounting_storage/slurmdbd in slurm.conf.",
         )
     if settings.tag_field == "comment" and "job_comment" not in configuration.options("AccountingStoreFlags"):
         return Check(
             "accounting",
-            Verdict.FAULT,
+            Severity.FAULT,
             "the tag is in the job's comment, which accounting does not store",
             "Add job_comment to AccountingStoreFlags in slurm.conf.",
         )
-    return Check("accounting", Verdict.OK, "slurmdbd stores jobs with their tags")
+    return Check("accounting", Severity.OK, "slurmdbd stores jobs with their tags")
 
 
 def _memory_accounting(configuration: Configuration) -> Check:
@@ -87,18 +87,18 @@ def _memory_accounting(configuration: Configuration) -> Check:
     if gatherer == "none":
         return Check(
             "memory_accounting",
-            Verdict.FAULT,
+            Severity.FAULT,
             "accounting does not collect the memory that jobs use",
             "Set JobAcctGatherType=jobacct_gather/cgroup in slurm.conf, and restart the Slurm daemons.",
         )
     if configuration.options("JobAcctGatherFrequency") & {"0", "task=0"}:
         return Check(
             "memory_accounting",
-            Verdict.FAULT,
+            Severity.FAULT,
             "memory is not sampled while jobs run, so their recorded peaks are too low",
             "Set JobAcctGatherFrequency=task=30 in slurm.conf.",
         )
-    return Check("memory_accounting", Verdict.OK, f"jobacct_gather/{gatherer} records each job's peak")
+    return Check("memory_accounting", Severity.OK, f"jobacct_gather/{gatherer} records each job's peak")
 
 
 def _hard_limits(configuration: Configuration) -> list[Check]:
@@ -107,16 +107,16 @@ def _hard_limits(configuration: Configuration) -> list[Check]:
     if "overmemorykill" in configuration.text("JobAcctGatherParams").lower():
         text = "OverMemoryKill would kill a job that goes over its booking"
         mend = "Take OverMemoryKill out of JobAcctGatherParams, and limit memory by task/cgroup instead."
-        faults.append(Check("hard_limits", Verdict.FAULT, text, mend))
+        faults.append(Check("hard_limits", Severity.FAULT, text, mend))
     if configuration.text("VSizeFactor").partition(" ")[0] not in ("", "0"):
         text = "VSizeFactor would limit a job's virtual memory by its booking"
-        faults.append(Check("hard_limits", Verdict.FAULT, text, "Take VSizeFactor out of slurm.conf."))
-    return faults or [Check("hard_limits", Verdict.OK, "neither OverMemoryKill nor VSizeFactor is set")]
+        faults.append(Check("hard_limits", Severity.FAULT, text, "Take VSizeFactor out of slurm.conf."))
+    return faults or [Check("hard_limits", Severity.OK, "neither OverMemoryKill nor VSizeFactor is set")]
 
 
 def _task_prolog(configuration: Configuration, settings: SlurmSettings) -> Check:
     def fault(text: str, mend: str = _SET_UP) -> Check:
-        return Check("task_prolog", Verdict.FAULT, text, mend)
+        return Check("task_prolog", Severity.FAULT, text, mend)
 
     if not (named := configuration.text("TaskProlog")):
         return fault("no TaskProlog is set, so a job's booking would be its limit")
@@ -131,12 +131,12 @@ def _task_prolog(configuration: Configuration, settings: SlurmSettings) -> Check
         return fault(f"{path} has agents look for the tag in {tag_field}, but it is in {settings.tag_field}")
     if mode & _RUN_BY_ALL != _RUN_BY_ALL:
         return fault(f"not every user may run the TaskProlog {path}", f"chmod 755 {path}")
-    return Check("task_prolog", Verdict.OK, f"every task starts with {path}")
+    return Check("task_prolog", Severity.OK, f"every task starts with {path}")
 
 
 def _cli_filter(configuration: Configuration) -> Check:
     def fault(cause: str) -> Check:
-        return Check("cli_filter", Verdict.FAULT, f"{cause}, so srun would fail in a booked job", _SET_UP)
+        return Check("cli_filter", Severity.FAULT, f"{cause}, so srun would fail in a booked job", _SET_UP)
 
     if not configuration.runs_lua("CliFilterPlugins"):
         return fault("lua is not among the CliFilterPlugins")
@@ -148,11 +148,11 @@ def _cli_filter(configuration: Configuration) -> Check:
         return fault(f"cannot read {error.filename}: {error.strerror}")
     if not _LOADS_FILTER.search(script):
         return fault(f"{path} does not load jobfit/srun.lua")
-    return Check("cli_filter", Verdict.OK, f"{path} lets srun ask for up to the job's request")
+    return Check("cli_filter", Severity.OK, f"{path} lets srun ask for up to the job's request")
 
 
 def _old_epilog(configuration: Configuration) -> list[Check]:
     if path := find_old_epilog(configuration.every("EpilogSlurmctld")):
         text = f"the EpilogSlurmctld {path}, of jobfit 0.1.0, would rerun every booked job that fails"
-        return [Check("epilog", Verdict.FAULT, text, _SET_UP)]
+        return [Check("epilog", Severity.FAULT, text, _SET_UP)]
     return []

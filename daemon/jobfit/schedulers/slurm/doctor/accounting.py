@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from jobfit.core.policy.steering import unreal_targets
 from jobfit.core.tag import find_tag
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.commands import run_command
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.slurm.site import read_site
 from jobfit.settings import Settings
+from jobfit.setup.check import Check, Severity
 
 # A busy cluster has enough jobs in the first span, and is spared the longer ones.
 _RECENT_SPANS = ("now-1hours", "now-1days", "now-14days")
@@ -19,9 +19,9 @@ def accounting_checks(configuration: Configuration, settings: Settings) -> Itera
     site = read_site(settings.of(SlurmSettings))
     if site.federated:
         text = "in a federation a job may run on another cluster's nodes, so none is booked"
-        yield Check("federation", Verdict.NOTE, text)
+        yield Check("federation", Severity.NOTE, text)
     for fault in unreal_targets(settings, site):
-        yield Check("steering", Verdict.FAULT, fault, "Mend that rule, and reload the daemon.")
+        yield Check("steering", Severity.FAULT, fault, "Mend that rule, and reload the daemon.")
     if configuration.has_accounting:
         yield tag_field_check(settings.of(SlurmSettings))
 
@@ -29,13 +29,13 @@ def accounting_checks(configuration: Configuration, settings: Settings) -> Itera
 def tag_field_check(settings: SlurmSettings) -> Check:
     """Looks at what else has written the tag's field lately."""
     if settings.tag_field == "comment":
-        return Check("tag_field", Verdict.OK, "the tag is in Comment, where the plugin guards it")
+        return Check("tag_field", Severity.OK, "the tag is in Comment, where the plugin guards it")
     values = _recent_admin_comments(settings)
     # The sacctmgr of 22.05 stores what it is given in lower case.
     if any(value.upper().startswith("JS1:") for value in values):
         return Check(
             "tag_field",
-            Verdict.FAULT,
+            Severity.FAULT,
             "Jobstats writes AdminComment too: it erases our tag in accounting, "
             "and skips tagged jobs when it fills gaps",
             'Set slurm.tag_field = "comment" and AccountingStoreFlags=job_comment, '
@@ -44,12 +44,12 @@ def tag_field_check(settings: SlurmSettings) -> Check:
     if others := sum(bool(value) and find_tag(value) is None for value in values):
         return Check(
             "tag_field",
-            Verdict.NOTE,
+            Severity.NOTE,
             f"something else wrote AdminComment on {others} of {len(values)} recent jobs, which have no tag",
             "Text written at submit is kept beside the tag. "
             'If it is written later, set slurm.tag_field = "comment".',
         )
-    return Check("tag_field", Verdict.OK, "nothing else has overwritten AdminComment on recent jobs")
+    return Check("tag_field", Severity.OK, "nothing else has overwritten AdminComment on recent jobs")
 
 
 def _recent_admin_comments(settings: SlurmSettings) -> list[str]:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from jobfit.core.records.decision import Mode
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.agents import NodeAgent, read_agents
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import Settings
 from jobfit.settings.policy import PolicySettings
+from jobfit.setup.check import Check, Severity
 from jobfit.units import listed
 
 _MAX_NAMES = 5
@@ -23,7 +23,7 @@ def agent_checks(configuration: Configuration, settings: Settings) -> Iterator[C
     bookable = sorted(_partitions(agents) - _partitions(lacking))
     if bookable:
         yield Check(
-            "agents", Verdict.OK, f"jobs can be booked in {', '.join(bookable)}: each node has its agent"
+            "agents", Severity.OK, f"jobs can be booked in {', '.join(bookable)}: each node has its agent"
         )
 
     enforcing = _enforcing(_partitions(agents), bookable, settings.policy)
@@ -35,7 +35,7 @@ def agent_checks(configuration: Configuration, settings: Settings) -> Iterator[C
     for (is_fault, fault), group in groups.items():
         partitions = listed(sorted(_partitions(group)), _MAX_NAMES)
         text = f"jobs in {partitions} keep their full request, because of {_nodes(group)}: {fault}"
-        yield Check("agents", Verdict.FAULT if is_fault else Verdict.NOTE, text, group[0].mend)
+        yield Check("agents", Severity.FAULT if is_fault else Severity.NOTE, text, group[0].mend)
     yield from _lifted_limit(configuration, [agent for agent in agents if agent.status == "none"])
 
 
@@ -51,7 +51,7 @@ def _lifted_limit(configuration: Configuration, without_agent: Sequence[NodeAgen
     if without_agent and configuration.constrains_memory and percent >= _LIFTED_PERCENT:
         yield Check(
             "cgroup_conf",
-            Verdict.FAULT,
+            Severity.FAULT,
             f"the controller's cgroup.conf has AllowedRAMSpace={percent:.0f}, which needs an agent: "
             f"with it, a job over its request would stall on {_nodes(without_agent)}, and not be killed",
             "Set up their agents, or put your own AllowedRAMSpace back, and lift it only beside an agent.",

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.client import Client
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.slurm.access import first_obstacle
 from jobfit.schedulers.slurm.commands import complaint, run_process
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import Settings
+from jobfit.setup.check import Check, Severity
 
 _PLUGIN_COMPLAINT = re.compile(r"jobfit: doctor: (.*)")
 # A busy controller may miss the plugin's deadline once.
@@ -30,27 +30,27 @@ def plugin_checks(
         yield from _trial_submission(settings, job_options)
     else:
         text = "slurmctld runs no job_submit.lua: lua is not among its JobSubmitPlugins"
-        yield Check("plugin", Verdict.FAULT, text, _INSTALL)
+        yield Check("plugin", Severity.FAULT, text, _INSTALL)
 
 
 def _socket_rights(socket: Path, configuration: Configuration) -> Check:
     user = configuration.slurm_user
     if user is None:
         text = f"SlurmUser {configuration.text('SlurmUser')} is unknown on this host"
-        return Check("socket", Verdict.FAULT, text, "Run the daemon and doctor on the controller's host.")
+        return Check("socket", Severity.FAULT, text, "Run the daemon and doctor on the controller's host.")
     name, socket = user.pw_name, socket.resolve()
     obstacle = first_obstacle(socket, user, stat.S_IWOTH)
     if obstacle == socket:
         text = f"slurmctld runs as {name}, who may not write to {socket}"
         mend = f"Set daemon.socket_group to a group of {name}'s, and restart the daemon."
-        return Check("socket", Verdict.FAULT, text, mend)
+        return Check("socket", Severity.FAULT, text, mend)
     if obstacle:
         text = f"slurmctld runs as {name}, who may not enter {obstacle}"
-        return Check("socket", Verdict.FAULT, text, f"Open that folder to {name}, or move daemon.socket.")
+        return Check("socket", Severity.FAULT, text, f"Open that folder to {name}, or move daemon.socket.")
     if socket.stat().st_mode & stat.S_IWOTH:
         text = f"every user of this host may pause or steer the daemon through {socket}"
-        return Check("socket", Verdict.FAULT, text, f"chmod o-rw {socket}")
-    return Check("socket", Verdict.OK, f"{name} may use {socket}")
+        return Check("socket", Severity.FAULT, text, f"chmod o-rw {socket}")
+    return Check("socket", Severity.OK, f"{name} may use {socket}")
 
 
 def _trial_submission(settings: Settings, job_options: Sequence[str]) -> list[Check]:
@@ -61,28 +61,28 @@ def _trial_submission(settings: Settings, job_options: Sequence[str]) -> list[Ch
         said = _PLUGIN_COMPLAINT.search(result.stderr.decode(errors="replace"))
         if not said and before is not None and after is not None and after > before:
             return [
-                Check("luaposix", Verdict.OK, "slurmctld's Lua loads luaposix"),
-                Check("plugin", Verdict.OK, "a trial submission reached the daemon"),
+                Check("luaposix", Severity.OK, "slurmctld's Lua loads luaposix"),
+                Check("plugin", Severity.OK, "a trial submission reached the daemon"),
             ]
     if said:
         return [_plugin_fault(said[1])]
     if before is None or after is None:
         text = "without the daemon's answer there is no telling whether a submission reaches it"
-        return [Check("plugin", Verdict.FAULT, text, "Mend the daemon's fault first.")]
+        return [Check("plugin", Severity.FAULT, text, "Mend the daemon's fault first.")]
     text = "a trial submission did not reach this daemon"
     mend = f"{_INSTALL} A job_submit.lua of the site's own needs the lines that it prints."
     if result.returncode:
         text += f", and sbatch said: {complaint(result)}"
         mend += " If the site's rules refused the job, give doctor a --partition, --account or --qos."
-    return [Check("plugin", Verdict.FAULT, text, mend)]
+    return [Check("plugin", Severity.FAULT, text, mend)]
 
 
 def _plugin_fault(said: str) -> Check:
     if "luaposix" in said:
         mend = "Install lua-posix for that version of Lua on the controller, and restart slurmctld."
-        return Check("luaposix", Verdict.FAULT, f"slurmctld's Lua lacks it: {said}", mend)
+        return Check("luaposix", Severity.FAULT, f"slurmctld's Lua lacks it: {said}", mend)
     mend = f"Mend the daemon and its socket first. If daemon.socket has changed: {_INSTALL}"
-    return Check("plugin", Verdict.FAULT, f"the plugin gets no answer: {said}", mend)
+    return Check("plugin", Severity.FAULT, f"the plugin gets no answer: {said}", mend)
 
 
 def _submissions(socket: Path) -> int | None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.records.run import UNFINISHED_STATES, State
 from jobfit.core.tag import REHEARSAL_ID, Tag, TagState, put_tag
-from jobfit.schedulers.check import Check, Verdict
 from jobfit.schedulers.interface import QueuedJob, SchedulerError
 from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.commands import run_command, run_process
@@ -16,6 +15,7 @@ from jobfit.schedulers.slurm.edits import Edit
 from jobfit.schedulers.slurm.scontrol import send_edits
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.slurm.squeue import read_queue
+from jobfit.setup.check import Check, Severity
 from jobfit.units import KIB, MIB
 
 _REQUEST_MIB = 512
@@ -133,9 +133,9 @@ def _judge(job: QueuedJob, settings: SlurmSettings) -> Check:
     )
     if exit_status == _LOW_ULIMIT:
         text += "; but `ulimit -m`, by which Dask sizes itself, showed its booking"
-        return Check("rehearsal", Verdict.NOTE, text, "Let the agent have CAP_SYS_RESOURCE on the node.")
-    return Check("rehearsal", Verdict.OK, text)
+        return Check("rehearsal", Severity.NOTE, text, "Let the agent have CAP_SYS_RESOURCE on the node.")
+    return Check("rehearsal", Severity.OK, text)
 
 
 def _fault(text: str, mend: str) -> Check:
-    return Check("rehearsal", Verdict.FAULT, text, mend)
+    return Check("rehearsal", Severity.FAULT, text, mend)

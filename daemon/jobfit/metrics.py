@@ -6,8 +6,8 @@ from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
-class Figure:
-    """A metric. With labels, `values` is keyed by a label's value, or by a tuple of them."""
+class Metric:
+    """With labels, `values` is keyed by a label's value, or by a tuple of them."""
 
     name: str  # Without the prefix jobfit_, and for a counter without _total.
     meaning: str

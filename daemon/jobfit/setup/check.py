@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Verdict(StrEnum):
+class Severity(StrEnum):
     OK = "ok"
     NOTE = "note"  # Works, with a loss or a catch that the admin should know of.
     FAULT = "fault"
@@ -13,10 +13,10 @@ class Verdict(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Check:
     name: str
-    verdict: Verdict
+    verdict: Severity
     text: str
     mend: str | None = None
 
     @property
     def is_fault(self) -> bool:
-        return self.verdict is Verdict.FAULT
+        return self.verdict is Severity.FAULT
