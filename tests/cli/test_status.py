@@ -66,10 +66,3 @@ def test_a_missing_agent_is_a_hold_only_where_jobs_would_be_booked(policy, where
     story = Story(Site(partitions={"trial": Partition(), "main": bare, "gpu": bare}))
     holds = {line for line in shown(host_of(story, policy=policy), Activity()) if "[no_agent]" in line}
     assert holds == ({f"not booking in {where}: n7 has no agent [no_agent]"} if where else set())
-
-
-def test_htcondor_is_not_said_to_book():
-    story = Story(Site(cuts_hard=True))
-    text = "\n".join(shown(host_of(story, daemon={"scheduler": "htcondor"}), Activity()))
-    assert "cut too far budget 1.00%" in text
-    assert "book" not in text and "evicted" not in text

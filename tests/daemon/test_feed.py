@@ -23,13 +23,11 @@ from tests.support.tagged_jobs import new_tag, per_node
 
 
 class Rig:
-    def __init__(self, store, cuts_hard=False):
+    def __init__(self, store):
         self.store = store
         self.told = []
         self.recorder = Recorder(store, "", lambda changes: None)
-        self.feed = Feed(
-            store, "", 0, self.recorder, lambda events, cursor: self.told.extend(events), cuts_hard=cuts_hard
-        )
+        self.feed = Feed(store, "", 0, self.recorder, lambda events, cursor: self.told.extend(events))
         self.run = next(past_runs("alice", "sim"))
 
     def actions(self):
@@ -77,19 +75,8 @@ def test_an_eviction_is_audited_once_and_a_booked_jobs_own_failure_is_not(rig):
     failed = replace(third, state=State.FAILED, tag=str(new_tag()))
     add_runs(rig.store, [replace(first, state=State.FAILED, tag=str(tag)), rerun, failed])
     rig.feed.catch_up(0)
-    rig.feed.report_missed_rescues(patience_seconds=0)
     assert rig.actions() == ["evict"]
     assert {event.job_id for event in rig.told if isinstance(event, Evicted)} == {first.job_id}
-
-
-def test_a_job_that_failed_under_a_hard_cut_and_left_the_queue_is_a_missed_rescue(rig):
-    rig = Rig(rig.store, cuts_hard=True)
-    add_runs(rig.store, [replace(rig.run, state=State.FAILED, tag=str(new_tag()))])
-    rig.feed.catch_up(0)
-    rig.feed.report_missed_rescues(patience_seconds=1000)
-    assert rig.actions() == []
-    rig.feed.report_missed_rescues(patience_seconds=0)
-    assert rig.actions() == ["rescue_missed"]
 
 
 def test_a_tag_that_accounting_lost_is_recovered_from_its_claim(rig):

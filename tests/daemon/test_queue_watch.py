@@ -5,7 +5,7 @@ from jobfit.core.records.decision import Decision, Mode
 from jobfit.core.records.request import Request, Trait
 from jobfit.core.records.run import State
 from jobfit.core.records.site import Partition, Site
-from jobfit.core.tag import REHEARSAL_ID, TagState, put_wait
+from jobfit.core.tag import TagState, put_wait
 from jobfit.daemon.worker.queue_watch import QueueWatch
 from jobfit.schedulers.interface import QueuedJob
 from tests.support.tagged_jobs import new_tag, per_node
@@ -43,10 +43,9 @@ def test_each_step_of_a_job_is_told_once():
     assert told(watch, [queued(rescued, state=State.RUNNING)]) == []
 
 
-def test_a_requeued_job_was_evicted_on_slurm_and_rescued_under_a_hard_cut():
+def test_a_requeued_job_was_evicted():
     jobs = [queued(new_tag().restored(TagState.RESCUED))]
     assert told(QueueWatch(), jobs) == ["Claimed", "Evicted"]
-    assert told(QueueWatch(cuts_hard=True), jobs) == ["Claimed", "Rescued"]
 
 
 def test_a_wait_for_memory_is_found_each_time_that_it_grows():
@@ -70,17 +69,6 @@ def test_an_array_waits_until_its_last_task_runs():
     assert findings.waiting == {tag.decision_id: [(jobs[1], tag)]}
 
 
-def test_only_a_failed_job_under_a_hard_cut_is_a_missed_rescue():
-    owed = queued(new_tag(), state=State.TIMEOUT)
-    others = [
-        queued(new_tag(), state=State.CANCELLED),
-        queued(new_tag(state=TagState.RETRY), state=State.FAILED),
-        queued(replace(new_tag(), decision_id=REHEARSAL_ID), state=State.FAILED),
-    ]
-    assert QueueWatch().look([owed], 100, 0).missed_rescues == []
-    assert QueueWatch(cuts_hard=True).look([owed, *others], 100, 0).missed_rescues == [(owed, owed.tag)]
-
-
 def left_with(job, opted_out=(), site=None):
     plan = plan_taking_back(job, job.tag, opted_out, site)
     return plan and (plan.update.tag.state, plan.update.tag.held)
@@ -93,9 +81,6 @@ def test_jobs_that_are_no_longer_ours_are_left():
     restored = (TagState.UNDONE, tag.original)
     assert left_with(queued(tag, traits=frozenset({Trait.OPTED_OUT}))) == restored
     assert left_with(queued(tag), opted_out={"alice"}) == restored
-    for trait in (Trait.DEADLINE, Trait.NO_REQUEUE):
-        job = queued(tag, traits=frozenset({trait}))
-        assert (left_with(job, site=Site()), left_with(job, site=Site(cuts_hard=True))) == (None, restored)
 
 
 def test_a_job_with_a_deadline_keeps_its_booking_and_loses_its_soft_limit():

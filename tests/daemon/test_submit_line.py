@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from jobfit.cli.fit_text import dry_run_lines
 from jobfit.core.records.decision import Decision, Mode, Placement, Reason
 from jobfit.core.records.request import Memory, MemoryKind, Trait
-from jobfit.core.records.site import Site
 from jobfit.daemon.submit_line import submit_line
 from jobfit.rpc.decision import to_message
 from jobfit.units import GIB, HOUR, MIB
@@ -51,10 +50,6 @@ FORECAST = {"profile": "cpu_bound", "estimate_seconds": 5 * HOUR}
             booked(warnings=(SHORT_OF_TIME,), advice=(IDLE,)),
             "booked 8.5 GiB, may use 32 GiB; it may run out of time; fewer CPUs may do",
         ),
-        (
-            booked(is_booking=False),
-            "memory cut from 32 GiB to 8.5 GiB (if it fails, it is rerun as requested)",
-        ),
         (decided(grant=per_node(48), resize=per_node(48)), "memory raised from 32 GiB to 48 GiB"),
         (decided(grant=per_node(8), mode=Mode.ADVISE), "--mem=8G should do, in place of 32 GiB"),
         (decided(warnings=(SHORT_OF_TIME,)), SHORT_OF_TIME.text),
@@ -95,7 +90,6 @@ REASONS = st.lists(st.builds(Reason, st.sampled_from(["idle_cpus", "other"]), st
     st.booleans(),
     st.fixed_dictionaries(
         {
-            "is_booking": st.booleans(),
             "profile": NAMES,
             "profile_confidence": st.none() | st.floats(0, 1),
             "estimate_seconds": st.none() | st.integers(0, 2**32),
@@ -117,11 +111,10 @@ def dry_run(decision):
     return "\n".join(dry_run_lines(FitResponse(decision=to_message(decision))))
 
 
-def test_only_a_booking_is_said_to_leave_the_request():
-    booking, cut = (Story(Site(cuts_hard=hard)).teach().submit() for hard in (False, True))
+def test_a_booking_is_said_to_leave_the_request():
+    booking = Story().teach().submit()
     assert "may still use all its 64 GiB" in submit_line(booking)
     assert "could still use all" in dry_run(booking)
-    assert all("rerun" in text and "still use" not in text for text in (submit_line(cut), dry_run(cut)))
 
 
 def test_a_dry_run_says_why_where_the_line_is_empty():

@@ -98,10 +98,5 @@ class Story:
     def evict(self, decision, peak_bytes=10 * GIB, **changes):
         self.end(decision, peak_bytes, TagState.EVICTED, state=State.OUT_OF_MEMORY, **changes)
 
-    def kill(self, decision):
-        """The first attempt of a job that is cut hard, too far, and rescued."""
-        self.end(decision, decision.memory_bytes, state=State.REQUEUED, exit_signal=9)
-        self.tell(events.Rescued, decision.decision_id, decision.decision_id)
-
     def rerun(self, decision, peak_bytes, **changes):
         self.end(decision, peak_bytes, TagState.RESCUED, **changes)

@@ -44,6 +44,4 @@ def _effect(decision: Decision) -> str:
         return "it would keep its request" + (" for now" if decision.enforceable else ", as it is exempt")
     if decision.memory_bytes > decision.requested_memory_bytes:
         return "its memory would be raised"
-    if decision.is_booking:
-        return "that much would be booked, and it could still use all that it asks for"
-    return "it would be cut to that, and rerun as requested if it failed"
+    return "that much would be booked, and it could still use all that it asks for"

@@ -24,12 +24,9 @@ def status_lines(status: StatusResponse, now: float) -> list[str]:
         ),
         ("trained", ago(status.model_trained_time)),
         ("submissions", submissions),
-        *(_cut_rows(status) if status.cuts_hard else _booking_rows(status)),
+        *_booking_rows(status),
     ]
-    if status.missed_rescues:
-        rows.append(("missed", f"{counted(status.missed_rescues, 'rescue')}; `jobfit audit` lists them"))
-    stopped = "not cutting" if status.cuts_hard else "not booking"
-    rows.extend((stopped, f"{hold.text} [{hold.rule}]") for hold in status.holds)
+    rows.extend(("not booking", f"{hold.text} [{hold.rule}]") for hold in status.holds)
     failing = [task for task in status.tasks if task.error]
     rows.extend(
         ("failing", f"{task.name} (last worked {ago(task.last_success_time)}): {task.error}")
@@ -38,10 +35,6 @@ def status_lines(status: StatusResponse, now: float) -> list[str]:
     if status.tasks and not failing:
         rows.append(("background", "all tasks work"))
     return [f"{label:<12} {printable(text)}" for label, text in rows]
-
-
-def _cut_rows(status: StatusResponse) -> Iterator[tuple[str, str]]:
-    yield "cut too far", _against_budget(status.risk_budget, _optional(status, "recent_risk"))
 
 
 def _booking_rows(status: StatusResponse) -> Iterator[tuple[str, str]]:

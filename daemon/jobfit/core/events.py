@@ -60,14 +60,6 @@ class Ended(_Timed):
 
 
 @dataclass(slots=True)
-class Rescued(_Timed):
-    """A job or task was requeued as first requested, after an eviction or a hard cut. May be told twice."""
-
-    decision_id: str
-    job_id: str
-
-
-@dataclass(slots=True)
 class Evicted(_Timed):
     """A job or task over its booking was ended in a shortage. May be told twice, or after its end."""
 
@@ -82,17 +74,6 @@ class ModulesLoaded(_Timed):
     user: str  # Who loaded them. They count only for a run of this user's.
     raw_job_id: str
     modules: tuple[str, ...]
-
-
-@dataclass(slots=True)
-class PhasesFound(_Timed):
-    """How a finished run spent its time. May be told before its end is, or shortly after."""
-
-    user: str
-    raw_job_id: str
-    # Of its time in each of nine phases. The place is 3 * CPU level + memory level, each from 0 (low) to 2.
-    shares: tuple[float, ...]
-    changes_per_hour: float
 
 
 @dataclass(slots=True)
@@ -146,10 +127,8 @@ Event = (
     | Waiting
     | Started
     | Ended
-    | Rescued
     | Evicted
     | ModulesLoaded
-    | PhasesFound
     | Released
     | AccountingRead
     | SiteChanged

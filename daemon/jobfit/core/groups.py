@@ -28,7 +28,6 @@ class Circle:
     last_end_time: int = 0
     success_share: float = 1.0
     mean_seconds: float = 0.0
-    mean_failed_seconds: float = 0.0  # A run that succeeds counts as none.
     mean_limit_share: float = 0.0  # Of the time limit.
     latest: tuple[Precedent, ...] = ()  # Newest first.
     heaviest: Precedent | None = None
@@ -46,10 +45,6 @@ class Circle:
             return self.latest
         return (*self.latest, self.heaviest)
 
-    @property
-    def failed_time_share(self) -> float:
-        return self.mean_failed_seconds / self.mean_seconds if self.mean_seconds > 0 else 0.0
-
     def add(self, run: Run, precedent: Precedent, end_time: int, now: float, averaged_runs: int) -> None:
         self.runs += 1
         # Old history that arrives late only takes its share of the whole.
@@ -59,7 +54,6 @@ class Circle:
         self.success_share += weight * ((not failed) - self.success_share)
         if seconds is not None:
             self.mean_seconds += weight * (seconds - self.mean_seconds)
-            self.mean_failed_seconds += weight * (seconds * failed - self.mean_failed_seconds)
             if run.time_limit_seconds:
                 self.mean_limit_share += weight * (seconds / run.time_limit_seconds - self.mean_limit_share)
         if is_late:

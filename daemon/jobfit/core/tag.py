@@ -22,7 +22,7 @@ REHEARSAL_ID = "0" * 16
 
 class TagState(StrEnum):
     KEPT = "kept"  # Memory is as requested, or raised. A re-fit may still cut it.
-    CUT = "cut"  # Booked below its request. On HTCondor that is also its limit.
+    CUT = "cut"  # Booked below its request.
     RETRY = "retry"  # As cut. Only release 0.1.0 wrote it, and histories hold it.
     EVICTED = "evicted"  # Booked below its request, and ended in a shortage. Final.
     RESCUED = "rescued"  # Requeued as first requested. Final.

@@ -35,14 +35,12 @@ def status_of(host: EngineHost, activity: Activity) -> admin_pb2.StatusResponse:
         submissions=activity.submissions,
         last_submission_time=activity.last_submission_time,
         tag_field=settings.of(SlurmSettings).tag_field,
-        missed_rescues=activity.job_changes[Action.RESCUE_MISSED],
         eviction_budget=settings.sizing.eviction_budget,
         evictions=activity.job_changes[Action.EVICT],
         memory_waits=activity.job_changes[Action.MEMORY_WAIT],
         booked_runs=activity.booked_runs.total(),
         runs_over_booking=activity.booked_runs["over"],
         nodes=_nodes_message(activity.nodes) if activity.nodes else None,
-        cuts_hard=settings.daemon.scheduler == "htcondor",
         tasks=[
             admin_pb2.Task(
                 name=name,

@@ -58,7 +58,7 @@ def _points(decision: Decision) -> Iterator[_Point]:
     """The most important first: what is done to the job, then what may go wrong, then advice."""
     asked, grant = decision.request.memory, decision.grant
     if asked and decision.resize:
-        yield _resize(asked, decision.resize, decision.is_booking)
+        yield _resize(asked, decision.resize)
     if decision.placement:
         yield f"steered to {decision.placement}", "steered to other nodes"
     for warning in decision.warnings:
@@ -70,16 +70,11 @@ def _points(decision: Decision) -> Iterator[_Point]:
         yield reason.text, _SHORT_ADVICE.get(reason.rule, reason.text)
 
 
-def _resize(asked: Memory, resize: Memory, is_booking: bool) -> _Point:
+def _resize(asked: Memory, resize: Memory) -> _Point:
     before, after = show_memory(asked), show_memory(resize)
     if resize.unit_bytes > asked.unit_bytes:
         return f"memory raised from {before} to {after}", f"memory raised to {after}"
-    if is_booking:
-        return f"booked {after}; the job may still use all its {before}", f"booked {after}, may use {before}"
-    return (
-        f"memory cut from {before} to {after} (if it fails, it is rerun as requested)",
-        f"memory cut to {after} (rerun if it fails)",
-    )
+    return f"booked {after}; the job may still use all its {before}", f"booked {after}, may use {before}"
 
 
 def _is_worth_advising(decision: Decision) -> bool:

@@ -7,7 +7,7 @@ Sampler   SlurmSampler    HTCondorSampler    sampling.py: watch running jobs, st
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol
 
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.request import Memory, Trait
@@ -133,15 +133,6 @@ class Queue(Protocol):
 
     def update(self, updates: Sequence[Update]) -> list[str | None]:
         """For each update, None if it was made, else why not. A refused update changes nothing."""
-        ...
-
-
-@runtime_checkable
-class RescuingQueue(Queue, Protocol):
-    """Where a cut is a hard limit."""
-
-    def rescue(self, job: QueuedJob) -> str | None:
-        """Rerun a cut job whose rescue was missed. None if it was done, else why not."""
         ...
 
 

@@ -11,6 +11,8 @@ Patterns = tuple[Pattern, ...]
 class PolicySettings(Section):
     """What jobfit may do, and to whom. A user's mode outranks an account's, and that a partition's."""
 
+    retired_keys = frozenset({"max_core_hours"})
+
     mode: Mode = Mode.OBSERVE
     """observe records, advise also tells the submitter, enforce also changes the job."""
     partition_modes: dict[str, Mode] = Field(default_factory=dict)
@@ -22,9 +24,7 @@ class PolicySettings(Section):
     enforce_share: float = Field(default=1.0, ge=0, le=1)
     """The share of jobs in enforce mode that may be changed. The rest are the control group."""
     book_notebooks: bool = False
-    """On Slurm, also book notebooks and desktops that run as batch jobs. An eviction loses their work."""
-    max_core_hours: float = Field(default=5000, gt=0)
-    """On HTCondor, a job whose CPUs times its time limit exceed this is not cut: a rerun costs too much."""
+    """Also book notebooks and desktops that run as batch jobs. An eviction loses their work."""
 
 
 class PatternSettings(Section):
@@ -49,7 +49,7 @@ class PatternSettings(Section):
     )
     """Text in the scripts of notebooks and desktops."""
     pilot_names: Patterns = (r"pilot", r"glidein", r"^dask-worker", r"^parsl\.", r"^hq-alloc")
-    """Names of pilots and workers. They are never stopped as hung, and on HTCondor never cut."""
+    """Names of pilots and workers. They are never stopped as hung."""
     pilot_scripts: Patterns = (
         r"dask[- _]worker",
         r"glidein",
@@ -70,4 +70,4 @@ class PatternSettings(Section):
         r"snakemake\b",
         r"cromwell",
     )
-    """Text in scripts that submit jobs or run a workflow. They are treated as pilots are."""
+    """Text in scripts that submit jobs or run a workflow. They are never stopped as hung."""

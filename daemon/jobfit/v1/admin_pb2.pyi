@@ -79,7 +79,6 @@ class StatusResponse(_message.Message):
     EVICTIONS_FIELD_NUMBER: _builtins.int
     MEMORY_WAITS_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
-    CUTS_HARD_FIELD_NUMBER: _builtins.int
     BOOKED_RUNS_FIELD_NUMBER: _builtins.int
     RUNS_OVER_BOOKING_FIELD_NUMBER: _builtins.int
     version: _builtins.str
@@ -101,15 +100,13 @@ class StatusResponse(_message.Message):
     last_submission_time: _builtins.float
     tag_field: _builtins.str
     missed_rescues: _builtins.int
-    """Only on HTCondor."""
+    """Always 0: no job is rerun."""
     eviction_budget: _builtins.float
     recent_evictions: _builtins.float
     """The share of recent runs that were evicted."""
     evictions: _builtins.int
     """Jobs that were evicted, and that waited for memory, since the daemon started."""
     memory_waits: _builtins.int
-    cuts_hard: _builtins.bool
-    """A size is the job's limit here, and not only a booking. So far on HTCondor."""
     booked_runs: _builtins.int
     """Runs that had less than their request and have ended since the daemon started, and those of them whose
     peak was above that.
@@ -150,13 +147,12 @@ class StatusResponse(_message.Message):
         evictions: _builtins.int = ...,
         memory_waits: _builtins.int = ...,
         nodes: Global___Nodes | None = ...,
-        cuts_hard: _builtins.bool = ...,
         booked_runs: _builtins.int = ...,
         runs_over_booking: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_evictions", b"_recent_evictions", "_recent_risk", b"_recent_risk", "last_submission_time", b"last_submission_time", "model_trained_time", b"model_trained_time", "nodes", b"nodes", "recent_evictions", b"recent_evictions", "recent_risk", b"recent_risk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_evictions", b"_recent_evictions", "_recent_risk", b"_recent_risk", "booked_runs", b"booked_runs", "cluster", b"cluster", "cuts_hard", b"cuts_hard", "eviction_budget", b"eviction_budget", "evictions", b"evictions", "families", b"families", "holds", b"holds", "last_submission_time", b"last_submission_time", "memory_waits", b"memory_waits", "missed_rescues", b"missed_rescues", "mode", b"mode", "model_trained_time", b"model_trained_time", "nodes", b"nodes", "open_decisions", b"open_decisions", "paused", b"paused", "ready", b"ready", "recent_evictions", b"recent_evictions", "recent_risk", b"recent_risk", "risk_budget", b"risk_budget", "runs_learned", b"runs_learned", "runs_over_booking", b"runs_over_booking", "submissions", b"submissions", "tag_field", b"tag_field", "tasks", b"tasks", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_evictions", b"_recent_evictions", "_recent_risk", b"_recent_risk", "booked_runs", b"booked_runs", "cluster", b"cluster", "eviction_budget", b"eviction_budget", "evictions", b"evictions", "families", b"families", "holds", b"holds", "last_submission_time", b"last_submission_time", "memory_waits", b"memory_waits", "missed_rescues", b"missed_rescues", "mode", b"mode", "model_trained_time", b"model_trained_time", "nodes", b"nodes", "open_decisions", b"open_decisions", "paused", b"paused", "ready", b"ready", "recent_evictions", b"recent_evictions", "recent_risk", b"recent_risk", "risk_budget", b"risk_budget", "runs_learned", b"runs_learned", "runs_over_booking", b"runs_over_booking", "submissions", b"submissions", "tag_field", b"tag_field", "tasks", b"tasks", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__last_submission_time: _TypeAlias = _typing.Literal["last_submission_time"]  # noqa: Y015
     _WhichOneofArgType__last_submission_time: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time"]  # noqa: Y015

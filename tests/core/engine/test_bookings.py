@@ -86,9 +86,7 @@ def test_a_family_with_a_history_has_a_whole_array_booked_at_once(mode):
 
 
 def test_a_guess_is_tried_on_ten_jobs_until_three_have_ended():
-    story = Story()
-    for number in range(60):
-        story.teach(3, asked=request(name="kind" + "x" * number))
+    story = guessing_story()
     array = story.submit(request(array_tasks=500))
     assert array.memory_bytes < ASKED.unit_bytes / 2 and rules(array.holds) == {"slow_start"}
     assert sum(story.submit().resize is not None for _ in range(30)) == 10
@@ -98,8 +96,58 @@ def test_a_guess_is_tried_on_ten_jobs_until_three_have_ended():
     assert story.refit(array).resize
 
 
+def guessing_story():
+    """Its user's other jobs all stay small, so a new family is booked low on a guess."""
+    story = Story()
+    for number in range(60):
+        story.teach(3, asked=request(name="kind" + "x" * number))
+    return story
+
+
+def test_an_array_counts_as_the_tasks_that_could_run_at_once():
+    story = guessing_story()
+    assert story.submit(request(array_tasks=1000, array_throttle=8)).resize
+    assert sum(story.submit().resize is not None for _ in range(5)) == 2
+
+
+def test_unclaimed_decisions_expire_and_give_up_their_places():
+    story = guessing_story()
+    for _ in range(20):
+        story.submit(claimed=False)
+    assert story.submit().resize is None
+    story.wait(HOUR)
+    assert story.engine.status().open_decisions == 1
+    assert story.submit().resize
+
+
+def test_a_job_may_end_before_it_is_claimed():
+    story = Story().teach()
+    decision = story.submit(claimed=False)
+    story.end(decision)
+    story.tell(events.Claimed, decision.decision_id, "1")
+    status = story.engine.status()
+    assert (status.cuts, status.open_decisions) == (1, 0)
+
+
+@pytest.mark.parametrize("jump", [-400 * DAY, 400 * DAY])
+def test_booking_goes_on_after_a_clock_jump_and_its_correction(jump):
+    story = Story()
+    for seconds in (jump, -jump):
+        story.wait(seconds)
+        story.teach(100, GIB)
+        evicted = story.submit()
+        story.evict(evicted)
+        for _ in range(20):
+            story.submit(claimed=False)
+    story.wait(HOUR)
+    story.rerun(evicted, 10 * GIB)
+    story.teach(100, 10 * GIB)
+    assert not holds(story)
+    assert 10 * GIB < story.submit().resize.unit_bytes < 20 * GIB
+
+
 def test_a_workflows_new_step_is_booked_mildly_and_all_at_once():
-    workflow = frozenset({Trait.WORKFLOW, Trait.NO_REQUEUE})
+    workflow = frozenset({Trait.WORKFLOW})
     story = Story().teach(asked=request(name="nf-TRIM_(s1)", traits=workflow))
     tasks = [story.submit(request(name=f"nf-ALIGN_(s{n})", traits=workflow)) for n in range(20)]
     assert all(task.resize.unit_bytes > ASKED.unit_bytes / 2 for task in tasks)
@@ -115,7 +163,7 @@ def test_a_job_that_slurm_requeues_keeps_its_booking(state):
     assert story.engine.status().open_decisions == 0
 
 
-@pytest.mark.parametrize("order", ["V", "E", "VVE", "EV", "R", "Q", "VRQ", "QRV"])
+@pytest.mark.parametrize("order", ["V", "E", "VVE", "EV", "Q", "VQ", "QV"])
 def test_an_eviction_counts_once_however_it_is_told_and_the_next_try_is_booked_in_full(order):
     story = Story().teach(100)
     booked, waiting = story.submit(), story.submit(request(name="align_8"))
@@ -123,7 +171,6 @@ def test_an_eviction_counts_once_however_it_is_told_and_the_next_try_is_booked_i
     steps = {
         "V": lambda: story.tell(events.Evicted, booked.decision_id, booked.decision_id),
         "E": lambda: story.evict(booked),
-        "R": lambda: story.tell(events.Rescued, booked.decision_id, booked.decision_id),
         "Q": lambda: story.end(booked, 10 * GIB, TagState.RESCUED, **first_attempt),
     }
     for step in order:

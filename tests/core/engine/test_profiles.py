@@ -116,38 +116,6 @@ def test_a_workflows_new_step_is_not_judged_by_its_other_steps():
     assert Story().teach(asked=step).submit(replace(step, name="nf-SORT_(1)")).profile is None
 
 
-def second_runs_guessed_right(tell_phases):
-    """A first run that ends in a low phase is followed by an idle one. Accounting shows no difference."""
-    story, chance, right = Story(), random.Random(0), []
-    for number in range(700):
-        if number == 600:
-            use_models(story)
-        asked, fades = request(user=f"user{number}", script_digest="abc"), chance.random() < 0.5
-        phases = (asked.user, "7", (0.2 * fades, 0, 0, 0, 0, 0, 1 - 0.2 * fades, 0, 0), 1.0 * fades)
-        if tell_phases and number % 2:
-            story.tell(events.PhasesFound, *phases)
-        run_once(story, asked)
-        if tell_phases and not number % 2:
-            story.tell(events.PhasesFound, *phases)
-        guess = run_once(story, asked, IDLE if fades else BUSY, "8").profile
-        right.append(guess == ("idle" if fades else "cpu_bound"))
-    return sum(right[600:])
-
-
-def test_the_phases_of_a_familys_last_run_inform_its_next_profile():
-    assert (
-        second_runs_guessed_right(tell_phases=True) > 90 > 70 > second_runs_guessed_right(tell_phases=False)
-    )
-
-
-def test_phases_that_make_no_sense_are_dropped():
-    story = Story()
-    before = dump_engine(story.engine)
-    for shares in ((1.0,), (float("nan"),) * 9):
-        story.tell(events.PhasesFound, "ada", "7", shares, 0.0)
-    assert dump_engine(story.engine) == before
-
-
 def test_adopting_changes_the_profile_and_nothing_of_memory_or_time():
     story, plain = Story().teach(), Story().teach()
     waiting, _ = story.submit(), plain.submit()

@@ -5,9 +5,7 @@ from dataclasses import replace
 import pytest
 
 from jobfit.cli.fit_text import dry_run_lines
-from jobfit.core.records.request import Trait
 from jobfit.core.records.run import State
-from jobfit.core.records.site import Site
 from jobfit.daemon.submit_line import submit_line
 from jobfit.render.explanation import explanation_lines
 from jobfit.replay.learn import learn_history
@@ -101,11 +99,8 @@ def test_a_user_is_told_that_a_jobs_like_usually_fails_until_one_succeeds():
     assert not story.teach(1).submit().warnings
 
 
-@pytest.mark.parametrize(
-    "mode, traits, is_set", [("enforce", (), True), ("advise", (), False), ("enforce", [Trait.PILOT], False)]
-)
-def test_disk_is_cut_only_where_memory_may_be(mode, traits, is_set):
-    story = Story(Site(cuts_hard=True), mode).teach(requested_disk_bytes=100 * GIB, peak_disk_bytes=GIB)
-    decision = story.submit(request(disk_bytes=100 * GIB, traits=frozenset(traits)))
+def test_disk_is_only_advised_on():
+    story = Story().teach(requested_disk_bytes=100 * GIB, peak_disk_bytes=GIB)
+    decision = story.submit(request(disk_bytes=100 * GIB))
     assert GIB < decision.disk_grant_bytes < 10 * GIB
-    assert decision.disk_resize_bytes == (decision.disk_grant_bytes if is_set else None)
+    assert decision.resize and decision.disk_resize_bytes is None

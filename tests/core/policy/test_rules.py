@@ -23,8 +23,8 @@ def site_with(**partition):
     return Site(partitions={"main": Partition(**partition)}, default_partition="main")
 
 
-def rules(site=None, estimate_seconds=None, **changes):
-    found = exemptions(replace(JOB, **changes), site or site_with(), PolicySettings(), estimate_seconds)
+def rules(site=None, **changes):
+    found = exemptions(replace(JOB, **changes), site or site_with(), PolicySettings())
     return [reason.rule for reason in found]
 
 
@@ -33,31 +33,24 @@ def test_a_plain_batch_job_is_not_exempt():
     assert rules(Site()) == []
 
 
-POOL = Site(cuts_hard=True)
 EXEMPT = {
     *("opted_out", "interactive", "notebook", "scrontab", "federated", "heterogeneous", "old_plugin"),
-    *("memory_per_gpu", "exclusive"),
+    *("memory_per_gpu", "exclusive", "unwatched"),
 }
-NOT_TO_BE_RERUN = {"no_requeue", "deadline", "unwatched", "pilot", "submits_jobs", "workflow", "reads_limit"}
 
 
 @pytest.mark.parametrize("trait", list(Trait))
-def test_few_traits_exempt_a_job_and_more_do_where_a_cut_is_hard(trait):
+def test_few_traits_exempt_a_job(trait):
     assert rules(traits=frozenset({trait})) == ([trait] if trait in EXEMPT else [])
-    assert rules(POOL, traits=frozenset({trait})) == ([trait] if trait in EXEMPT | NOT_TO_BE_RERUN else [])
 
 
-def test_a_site_may_opt_notebooks_in_but_not_for_a_hard_cut():
+def test_a_site_may_opt_notebooks_in():
     notebook, settings = replace(JOB, traits=frozenset({Trait.NOTEBOOK})), PolicySettings(book_notebooks=True)
     assert exemptions(notebook, Site(), settings) == ()
-    assert [reason.rule for reason in exemptions(notebook, POOL, settings)] == ["notebook"]
 
 
-def test_a_long_job_is_spared_only_a_hard_cut():
+def test_a_long_job_is_booked():
     assert rules(cpus=51, time_limit_seconds=100 * HOUR) == []
-    assert rules(POOL, cpus=50, time_limit_seconds=100 * HOUR) == []
-    assert rules(POOL, cpus=51, time_limit_seconds=100 * HOUR) == ["core_hours"]
-    assert rules(POOL, cpus=51, time_limit_seconds=None, estimate_seconds=100 * HOUR) == ["core_hours"]
 
 
 def test_an_mpi_job_is_booked_unless_the_partition_could_not_hold_its_request():

@@ -111,13 +111,14 @@ def test_hard_cuts_solved_by_hand():
     assert by_dearest.won.billing_hours == 60
 
 
-@pytest.mark.parametrize("raw_id, actions", [("schedd#1.0", ()), ("1", [Action.RESCUE_MISSED])])
-def test_a_cut_job_that_failed_unrescued_wins_nothing_and_is_called_out(raw_id, actions):
+def test_a_cut_job_that_failed_unrescued_wins_nothing_and_is_called_out():
     tag = cut_tag()
-    failed = replace(run(tag, 4, 2, State.FAILED), raw_job_id=raw_id)
-    total = tally(finished_jobs([failed]), {}, {(tag.decision_id, failed.job_id): actions}, Site())
+    failed = run(tag, 4, 2, State.FAILED)
+    total = tally(
+        finished_jobs([failed]), {}, {(tag.decision_id, failed.job_id): [Action.RESCUE_MISSED]}, Site()
+    )
     assert (total.won.memory_gib_hours, total.won.node_hours, total.failed_unrescued) == (-8, None, 1)
 
-    printed = "\n".join(enforcement_lines(total, {"user": {"[bold]\x1b[2J": total}}, Site(cuts_hard=True)))
-    assert "NO rerun" in printed and "book" not in printed.lower()
+    printed = "\n".join(enforcement_lines(total, {"user": {"[bold]\x1b[2J": total}}, Site()))
+    assert "NO rerun" in printed
     assert "[bold]\\x1b[2J" in printed

@@ -5,7 +5,7 @@ import pytest
 from jobfit.features.running.detectors import DETECTORS, changepoint, phase_of
 from jobfit.features.running.file_usage import usage_of_rows
 from jobfit.features.running.memory_trend import memory_warnings
-from jobfit.features.running.phases import markov_model, phase_summary, series_of, timeline_of
+from jobfit.features.running.phases import markov_model, series_of, timeline_of
 from jobfit.units import GIB, HOUR
 from tests.features.running.made_up import job
 
@@ -44,9 +44,6 @@ def test_the_markov_model_of_a_job():
             "cpu_medium/memory_medium": 1 / 120,
         }
     )
-    shares, changes_per_hour = phase_summary(timeline)
-    assert shares == pytest.approx((0, 1 / 6, 0, 0, 1 / 6, 0, 0, 2 / 3, 0))
-    assert changes_per_hour == pytest.approx(1)
 
 
 def test_a_groups_model_has_no_transition_between_jobs():

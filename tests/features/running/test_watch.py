@@ -118,7 +118,6 @@ def test_a_notice_a_grace_period_and_then_a_cancel_through_restarts(store, tmp_p
     assert (first["event"], first["action"], first["action_time"]) == ("zombie", "cancel", last["time"])
     assert (last["event"], last["quiet_seconds"]) == ("cancelled", 3000)
     site.wait(1)
-    assert [(event.raw_job_id, sum(event.shares)) for event in site.round.events] == [("a", pytest.approx(1))]
     with Store.open(str(tmp_path / "copy.db"), create=True) as copy:
         copy_store(store, copy)
         assert archive.stored_usage(copy, ()).jobs["job"].to_list() == ["busy", "a"]

@@ -16,9 +16,7 @@ from jobfit.core.policy.modes import in_control_group, mode_for
 from jobfit.core.policy.rules import exemptions
 from jobfit.core.policy.sizing import (
     MOST_RISK_IN_BUDGETS,
-    RERUN_COST,
     cheapest_cut,
-    fails_too_often,
     min_booking_share,
     risk_cap,
 )
@@ -54,7 +52,7 @@ def decide(
     is_enforced = mode is Mode.ENFORCE
     # A dry run has no id to draw its group from.
     in_control = is_enforced and bool(decision_id) and in_control_group(decision_id, policy)
-    exempt = exemptions(request, site or STOCK_SITE, policy, opened.estimate_seconds)
+    exempt = exemptions(request, site or STOCK_SITE, policy)
     decision = Decision(
         decision_id=decision_id,
         time=now,
@@ -66,7 +64,7 @@ def decide(
         profile_confidence=verdict.confidence,
         estimate_seconds=opened.estimate_seconds,
         enforceable=not exempt,
-        is_booking=not (site and site.cuts_hard),
+        is_booking=True,
         reasons=(prospect.basis,),
         exemptions=exempt,
         warnings=prospect.warnings,
@@ -75,7 +73,7 @@ def decide(
     )
     opened.enforcing = is_enforced and not in_control
     opened.features.memory = outlook.evidence if outlook else None
-    opened.cut, opened.risk, opened.admitted, opened.guarded = None, 0.0, False, False
+    opened.cut, opened.risk, opened.admitted = None, 0.0, False
     if opened.enforcing:
         decision.holds = state.cluster_holds(site, settings, now)
         if site:
@@ -96,13 +94,11 @@ def decide(
 
 
 def fit_disk(decision: Decision, opened: OpenDecision, disk: DiskRecord) -> None:
-    """Only HTCondor allots disk. It is cut only where memory could be, as it has the same rescue."""
+    """Disk is only advised on."""
     asked_bytes = opened.request.disk_bytes
     if asked_bytes and (fit := disk.fit(opened.kin, asked_bytes, opened.tasks_at_once)):
         decision.disk_grant_bytes, reason = fit
         decision.reasons += (reason,)
-        if _may_change(decision, opened):
-            decision.disk_resize_bytes = decision.disk_grant_bytes
 
 
 def _may_change(decision: Decision, opened: OpenDecision) -> bool:
@@ -127,14 +123,10 @@ def _size(
     budget = state.risk_budget(settings)
     most_risk = risk_cap(budget, outlook.is_known)
     price = ledger.budget.price(prospect.stake_byte_seconds, budget)
-    if state.cuts_hard:
-        price += RERUN_COST
-        floor_bytes, floor_reason = ledger.floor_bytes(circle, now), reasons.FAILED_AFTER_CUT
-    else:
-        share = min_booking_share(opened.request, asked, state.site or STOCK_SITE)
-        floor_bytes, floor_reason = math.ceil(share * outlook.limit_bytes), reasons.SMALL_NODES
+    share = min_booking_share(opened.request, asked, state.site or STOCK_SITE)
+    floor_bytes, floor_reason = math.ceil(share * outlook.limit_bytes), reasons.SMALL_NODES
     min_bytes = floor_bytes
-    if outlook.basis is Basis.FAMILY and not state.cuts_hard:
+    if outlook.basis is Basis.FAMILY:
         # So an overdraft raises the next booking, however rare it is.
         min_bytes = max(min_bytes, math.ceil(_ABOVE_LATEST_PEAKS * outlook.latest_highest_bytes))
     cut = cheapest_cut(
@@ -147,13 +139,9 @@ def _size(
     opened.cut = decision.grant = grant
     opened.risk = decision.risk = risk
     decision.reasons += (reasons.fit(limit_bytes(grant, opened.request.cpus), risk),)
-    if not state.cuts_hard and floor_bytes > outlook.highest_bytes:
+    if floor_bytes > outlook.highest_bytes:
         decision.reasons += (floor_reason,)
-    saving_share = 1 - grant.unit_bytes / asked.unit_bytes
-    if state.cuts_hard and fails_too_often(prospect.success_share, prospect.failed_time_share, saving_share):
-        decision.exemptions += (reasons.USUALLY_FAILS,)
-        decision.enforceable = False
-    _admit(decision, opened, circle, outlook, state, settings)
+    _admit(decision, opened, circle, outlook, state)
 
 
 def _refusal(outlook: Outlook, sizing: SizingSettings) -> Reason:
@@ -163,31 +151,17 @@ def _refusal(outlook: Outlook, sizing: SizingSettings) -> Reason:
 
 
 def _admit(
-    decision: Decision,
-    opened: OpenDecision,
-    circle: str,
-    outlook: Outlook,
-    state: EngineState,
-    settings: Settings,
+    decision: Decision, opened: OpenDecision, circle: str, outlook: Outlook, state: EngineState
 ) -> None:
-    """Sets the size, unless a guard or slow start holds it back. One that is only scored queues too."""
-    now, is_real = decision.time, _may_change(decision, opened)
+    """Sets the size, unless slow start holds it back. One that is only scored queues too."""
+    is_real = _may_change(decision, opened)
     opened.ramp_key = ramp_key(circle, is_real)
     ramp = state.ledger.ramps.get(opened.ramp_key) or _NEW_RAMP
-    holds, slowed = [], None
-    if state.cuts_hard:
-        if opened.enforcing:
-            holds = state.outcomes.holds(opened.kin, circle, settings.sizing.risk_budget, now)
-        slowed = ramp.hold(opened.tasks_at_once, now, settings.daemon.refit_seconds)
-    elif opened.cut_bytes:
-        own_peaks = outlook.runs if outlook.basis <= Basis.NAME else 0
-        slowed = ramp.booking_hold(opened.tasks_at_once, own_peaks, opened.cut_bytes / outlook.limit_bytes)
-    opened.guarded = bool(holds)
-    if slowed:
-        holds.append(slowed)
-    opened.admitted = not holds
-    if holds and opened.enforcing:
-        decision.holds += tuple(holds)
+    own_peaks = outlook.runs if outlook.basis <= Basis.NAME else 0
+    slowed = ramp.booking_hold(opened.tasks_at_once, own_peaks, (opened.cut_bytes or 0) / outlook.limit_bytes)
+    opened.admitted = not slowed
+    if slowed and opened.enforcing:
+        decision.holds += (slowed,)
     elif is_real:
         decision.resize = decision.grant
 

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from jobfit.core.engine.knowledge import Features, Knowledge
-from jobfit.core.engine.ledger import OpenDecision, cut_ramp_key
-from jobfit.core.engine.outcomes import Suspect, suspect_key
+from jobfit.core.engine.ledger import OpenDecision
 from jobfit.core.engine.requests import request_of
 from jobfit.core.engine.state import EngineState
 from jobfit.core.family import Kinship, kinship, limit_bytes
 from jobfit.core.memory.peaks import hit_limit, need_bytes
 from jobfit.core.records.request import Request
-from jobfit.core.records.run import FAILED_STATES, UNFINISHED_STATES, Run, State
+from jobfit.core.records.run import UNFINISHED_STATES, Run, State
 from jobfit.core.tag import Tag, TagState, find_tag
 from jobfit.settings import Settings
 
@@ -43,16 +42,13 @@ def run_ended(run: Run, time: float, state: EngineState, knowledge: Knowledge, s
     ending = _read(run, time, state)
     tag, opened = ending.tag, ending.opened
     has_run = run.start_time is not None or bool(run.elapsed_seconds)
-    if state.cuts_hard:
-        _end_under_cuts(ending, has_run, state, knowledge, settings.sizing.risk_budget)
-    else:
-        _end_under_bookings(ending, has_run, state, knowledge, settings)
+    _end_under_bookings(ending, has_run, state, knowledge, settings)
     if ending.request.disk_bytes and has_run:
         knowledge.learned.disk.add_run(ending.kin, ending.request, run)
     if run.energy_joules and run.state not in INTERRUPTED_STATES:  # Even where no time of it is known.
         knowledge.learned.energy.add_run(ending.request, ending.kin, run)
 
-    if tag and opened and run.state not in (INTERRUPTED_STATES if state.cuts_hard else REQUEUEABLE_STATES):
+    if tag and opened and run.state not in REQUEUEABLE_STATES:
         opened.tasks_left -= 1
         if opened.tasks_left <= 0:
             state.ledger.close(tag.decision_id)
@@ -74,9 +70,9 @@ def _read(run: Run, time: float, state: EngineState) -> _Ending:
         elif tag.held_unit_bytes:
             held = limit * tag.held_unit_bytes // asked.unit_bytes
     need = need_bytes(run, asked.kind if asked else None)
-    is_evicted = bool(tag and not state.cuts_hard and _is_evicted(run, tag, held != limit))
+    is_evicted = bool(tag and _is_evicted(run, tag, held != limit))
     # What stopped it, if anything did. A booking stops only a job that is evicted.
-    stopped_at = held if state.cuts_hard or is_evicted else limit
+    stopped_at = held if is_evicted else limit
     if stopped_at and (is_evicted or hit_limit(run)):
         need = max(need or 0, round(stopped_at * _OVER_LIMIT))
     was_cut = bool(
@@ -98,8 +94,8 @@ def count_eviction(decision_id: str, job_id: str, state: EngineState, settings: 
     """False if it was counted before."""
     if not state.evictions.is_new(decision_id, job_id):
         return False
-    state.outcomes.counts.cuts += 1
-    state.outcomes.counts.cuts_too_far += 1
+    state.counts.cuts += 1
+    state.counts.cuts_too_far += 1
     state.ledger.budget.settle(True, state.risk_budget(settings))
     state.evictions.budget.settle(True, settings.sizing.eviction_budget, state.now)
     return True
@@ -133,7 +129,7 @@ def _end_under_bookings(
 
 def _score_booking(ending: _Ending, state: EngineState, settings: Settings) -> None:
     """A job that was not booked is scored by the booking that it would have had."""
-    opened, need, counts = ending.opened, ending.need_bytes, state.outcomes.counts
+    opened, need, counts = ending.opened, ending.need_bytes, state.counts
     would_be = opened.cut_bytes if opened and opened.admitted else None
     booked = ending.held_bytes if ending.was_cut else would_be
     is_over = bool(need and booked and need > booked)
@@ -147,66 +143,6 @@ def _score_booking(ending: _Ending, state: EngineState, settings: Settings) -> N
         state.ledger.budget.settle(is_over, state.risk_budget(settings))
     if ending.was_cut or (opened and opened.enforcing):
         state.evictions.budget.settle(False, settings.sizing.eviction_budget, state.now)
-
-
-def _end_under_cuts(
-    ending: _Ending, has_run: bool, state: EngineState, knowledge: Knowledge, budget: float
-) -> None:
-    tag = ending.tag
-    if tag and _failed_under_cut(ending):
-        _presume_ours(ending, tag, state, budget)
-        _learn_lower_bound(ending, knowledge, state.now)
-    elif ending.run.state not in INTERRUPTED_STATES:
-        if tag and not _judge_rerun(ending, tag, state, budget) and has_run:
-            _score_cut(ending, state, budget)
-        if has_run:
-            _learn(ending, knowledge, state.now)
-
-
-def _failed_under_cut(ending: _Ending) -> bool:
-    run = ending.run
-    if run.state is State.REQUEUED:
-        # Preemption requeues too. Where nothing here tells the two apart, a Rescued event does.
-        return ending.was_cut and (hit_limit(run) or bool(run.exit_code or run.exit_signal))
-    return ending.was_cut and run.state in FAILED_STATES
-
-
-def _presume_ours(ending: _Ending, tag: Tag, state: EngineState, budget: float) -> None:
-    key = suspect_key(tag.decision_id, ending.run.job_id)
-    suspect = Suspect(ending.kin, cut_ramp_key(ending.kin, ending.opened), ending.held_bytes, state.now)
-    state.outcomes.suspect(key, suspect, state.ledger, budget)
-
-
-def _judge_rerun(ending: _Ending, tag: Tag, state: EngineState, budget: float) -> bool:
-    """False if this run is no rerun of a cut job."""
-    outcomes, opened = state.outcomes, ending.opened
-    key = suspect_key(tag.decision_id, ending.run.job_id)
-    if tag.state is TagState.RESCUED:
-        # We may have been down for the failure itself.
-        failure = Suspect(
-            ending.kin, cut_ramp_key(ending.kin, opened), opened.cut_bytes if opened else None, state.now
-        )
-        outcomes.suspect(key, failure, state.ledger, budget)
-    suspect = outcomes.suspects.get(key)
-    if suspect is None:
-        return tag.state is TagState.RESCUED
-    outgrew = bool(ending.need_bytes and suspect.held_bytes and ending.need_bytes > suspect.held_bytes)
-    is_ours = outgrew or not (ending.was_cut or ending.run.state in FAILED_STATES)
-    outcomes.judge(key, is_ours, ending.need_bytes, state.ledger, budget, state.now)
-    return True
-
-
-def _score_cut(ending: _Ending, state: EngineState, budget: float) -> None:
-    run, opened, outcomes = ending.run, ending.opened, state.outcomes
-    need, held = ending.need_bytes, ending.held_bytes
-    if ending.was_cut and run.state in (State.COMPLETED, None):
-        outgrew = need > held * _OVER_LIMIT if need and held else None
-        outcomes.cut_held(ending.kin, opened, outgrew, state.ledger, budget, state.now)
-    elif not ending.was_cut and opened and need and ending.limit_bytes:
-        too_small = opened.cut_bytes is not None and need > opened.cut_bytes
-        outcomes.ran_uncut(opened, too_small, run.state is State.COMPLETED, state.ledger, budget, state.now)
-    if run.state is State.COMPLETED and run.trusted_elapsed_seconds is not None:
-        outcomes.time_run(ending.kin, run.trusted_elapsed_seconds, ending.was_cut, budget, state.now)
 
 
 def _learn_lower_bound(ending: _Ending, knowledge: Knowledge, now: float) -> None:

@@ -8,7 +8,6 @@ from jobfit.core.engine.deciding import STOCK_SITE, decide, fit_disk
 from jobfit.core.engine.endings import count_eviction, run_ended
 from jobfit.core.engine.knowledge import Features, Knowledge
 from jobfit.core.engine.ledger import OpenDecision, cut_ramp_key
-from jobfit.core.engine.outcomes import Suspect, suspect_key
 from jobfit.core.engine.profiling import UNSURE, Profiles, Verdict
 from jobfit.core.engine.state import EngineState, EngineStatus
 from jobfit.core.engine.training import Retrain
@@ -46,7 +45,7 @@ class Engine:
         self._settings = settings
 
     def handle(self, event: events.Event) -> list[Decision | Retrain]:
-        state, budget = self.state, self._settings.sizing.risk_budget
+        state = self.state
         self._set_clock(event.learned)
         match event:
             case events.Submitted():
@@ -62,17 +61,12 @@ class Engine:
                 state.ledger.claim(event.decision_id)
             case events.Started():
                 self._started(event)
-            case events.Rescued() if state.cuts_hard:
-                self._rescued(event)
-            case events.Evicted() | events.Rescued():
+            case events.Evicted():
                 self._evicted(event)
             case events.Released():
                 state.ledger.close(event.decision_id)
-                state.outcomes.release(event.decision_id, state.ledger, budget, state.now)
             case events.ModulesLoaded():
                 self.knowledge.profiler.modules_loaded(event)
-            case events.PhasesFound():
-                state.learned.profiling.sightings.phases_found(event)
             case events.ProfilesAdopted():
                 self._adopt(Profiles.adopted_in(event))
             case events.AccountingRead():
@@ -82,7 +76,6 @@ class Engine:
             case events.PauseChanged():
                 state.paused = event.paused
                 if not event.paused:
-                    state.outcomes.lift_guards()
                     state.evictions.budget = EvictionBudget()
             case events.Trained() if event.models is not None:
                 self.knowledge.use_models(event.models, state.now)
@@ -99,9 +92,8 @@ class Engine:
 
     def status(self) -> EngineStatus:
         state = self.state
-        learned, counts = state.learned, state.outcomes.counts
+        learned, counts = state.learned, state.counts
         holds = state.cluster_holds(state.site, self._settings, state.now)
-        guards = state.outcomes.all_holds(self._settings.sizing.risk_budget, state.now)
         return EngineStatus(
             runs_learned=learned.runs,
             families=min(learned.record.families, len(learned.record.circles.entries)),
@@ -110,12 +102,11 @@ class Engine:
             models_accepted=learned.models_accepted,
             models_rejected=learned.models_rejected,
             paused=state.paused,
-            holds=(*holds, *guards),
+            holds=holds,
             recent_risk=state.ledger.budget.recent_risk,
             recent_evictions=state.evictions.budget.recent_share,
             cuts=counts.cuts,
             cuts_too_far=counts.cuts_too_far,
-            failed_anyway=counts.failed_anyway,
             would_be_cuts=counts.would_be_cuts,
             would_be_too_far=counts.would_be_too_far,
         )
@@ -128,8 +119,6 @@ class Engine:
             state.accounting_time = now
         if state.ledger.unclaimed:
             state.ledger.expire(now)
-        if state.outcomes.suspects:
-            state.outcomes.expire(state.ledger, self._settings.sizing.risk_budget, now)
 
     def _open(self, request: Request, now: float) -> OpenDecision:
         kin, runtime = kinship(request), self.knowledge.runtime
@@ -211,20 +200,11 @@ class Engine:
             opened.ramp_key, slots = cut_ramp_key(opened.kin, opened), opened.tasks_at_once
         ledger.set_slots(event.decision_id, opened, slots)
 
-    def _evicted(self, event: events.Evicted | events.Rescued) -> None:
+    def _evicted(self, event: events.Evicted) -> None:
         state = self.state
         opened = state.ledger.claim(event.decision_id)  # With none, the run's own tag will tell.
         if opened and count_eviction(event.decision_id, event.job_id, state, self._settings):
             state.evictions.await_next_try(opened.request, opened.kin, event.time, opened.cut_bytes or 0)
-
-    def _rescued(self, event: events.Rescued) -> None:
-        state = self.state
-        opened = state.ledger.claim(event.decision_id)
-        if opened is None:
-            return  # Its rerun's tag will tell.
-        suspect = Suspect(opened.kin, cut_ramp_key(opened.kin, opened), opened.cut_bytes, state.now)
-        key = suspect_key(event.decision_id, event.job_id)
-        state.outcomes.suspect(key, suspect, state.ledger, self._settings.sizing.risk_budget)
 
     def _adopt(self, profiles: Profiles) -> None:
         self.knowledge.profiler.adopt(profiles)

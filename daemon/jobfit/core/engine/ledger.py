@@ -34,8 +34,7 @@ class OpenDecision:
     cut: Memory | None = None  # The size that fits, if smaller than the request, whether or not it was set.
     risk: float = 0.0
     ramp_key: str = ""
-    admitted: bool = False  # Neither slow start nor a guard stood in the way.
-    guarded: bool = False
+    admitted: bool = False  # Slow start did not stand in the way.
     was_resized: bool = False  # By any decision so far.
     slots: int = 0  # Its part of the ramp's cuts out.
     start_time: float | None = None
@@ -56,11 +55,6 @@ def ramp_key(circle_key: str, is_real: bool) -> str:
 
 def circle_of_ramp(key: str) -> str:
     return key.partition(":")[2]
-
-
-def sibling_ramp_key(key: str, circle_key: str) -> str:
-    """Another circle's ramp, real or not as this one is."""
-    return f"{key.partition(':')[0]}:{circle_key}"
 
 
 def cut_ramp_key(kin: Kinship, opened: OpenDecision | None) -> str:
@@ -103,12 +97,6 @@ class Ledger:
         """Their start times, in order."""
         return self.start_times.get(kin.shape, ())
 
-    def floor_bytes(self, circle_key: str, now: float) -> int:
-        """The least that a job of this circle may get, after failures."""
-        real = self.ramps.get(ramp_key(circle_key, is_real=True))
-        dry = self.ramps.get(ramp_key(circle_key, is_real=False))
-        return max(real.floor(now) if real else 0, dry.floor(now) if dry else 0)
-
     def set_start(self, opened: OpenDecision, time: float | None) -> None:
         key = opened.kin.shape
         if opened.start_time is not None:
@@ -127,17 +115,6 @@ class Ledger:
         ramp.cuts_out = max(0, ramp.cuts_out + slots - opened.slots)
         self.budget.expect(opened.risk, slots - opened.slots)
         opened.slots = slots
-        if slots and opened.start_time is None:
-            ramp.waiting[decision_id] = slots
-        else:
-            ramp.waiting.pop(decision_id, None)
-
-    def withdraw_waiting(self, ramp: Ramp) -> None:
-        """They are restored at their next re-fit, and must then queue for a cut again."""
-        for decision_id in list(ramp.waiting):
-            if opened := self.open.get(decision_id):
-                self.set_slots(decision_id, opened, 0)
-        ramp.waiting.clear()
 
     def expire(self, now: float) -> None:
         """Only a few at a time, so that no one event takes long."""

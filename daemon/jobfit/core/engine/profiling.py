@@ -122,13 +122,12 @@ class Profiler:
             kin_mean_seconds=nearest.mean_seconds if nearest else math.nan,
             kin_idle_scale=int(now - nearest.last_end_time).bit_length() if nearest else math.nan,
         )
-        phases = sightings.phases_for(kin)
         # A script that has not run yet has no part in the guess.
         circle = kin.family if kin.family in record.habits.entries else kin.shape
         return self._verdicts.recall(
             request,
-            (circle, programs, setting, phases),
-            lambda: self._verdict(record.guess(request, kin, programs, setting, phases, self._trees)),
+            (circle, programs, setting),
+            lambda: self._verdict(record.guess(request, kin, programs, setting, self._trees)),
         )
 
     def _verdict(self, guess: Guess | None) -> Verdict:

@@ -20,8 +20,6 @@ _WEIGHT_OF_UNLIKE_RUNS = 0.3
 class Prospect(NamedTuple):
     outlook: Outlook | None
     stake_byte_seconds: float  # What it is likely to hold as requested.
-    success_share: float
-    failed_time_share: float
     runs_short: bool  # Of memory.
     basis: Reason
     warnings: tuple[Reason, ...]
@@ -50,18 +48,13 @@ def prospect_of(
 
     like_runs = min(like.runs, _MOST_WEIGHED_RUNS) if like else 0
     seconds = nearest.mean_seconds if nearest else 0.0
-    failed_time_share = like.failed_time_share if like else 0.0
-    if user:
-        failed_time_share = (failed_time_share * like_runs + user.failed_time_share) / (like_runs + 1)
-        if limit_seconds := request.time_limit_seconds:
-            weight = like_runs or _WEIGHT_OF_UNLIKE_RUNS
-            by_habit = user.mean_limit_share * limit_seconds
-            seconds = min(limit_seconds, (seconds * weight + by_habit) / (weight + 1))
+    if user and (limit_seconds := request.time_limit_seconds):
+        weight = like_runs or _WEIGHT_OF_UNLIKE_RUNS
+        by_habit = user.mean_limit_share * limit_seconds
+        seconds = min(limit_seconds, (seconds * weight + by_habit) / (weight + 1))
     return Prospect(
         outlook=outlook,
         stake_byte_seconds=max(seconds, 1.0) * (request.memory_bytes or 1),
-        success_share=like.success_share if like else 1.0,
-        failed_time_share=failed_time_share,
         runs_short=short_of_memory is not None,
         basis=basis,
         warnings=_warnings(request, like, short_of_memory),

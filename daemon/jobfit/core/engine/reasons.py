@@ -17,19 +17,17 @@ NO_REQUEST = Reason("no_memory_request", "it names no amount of memory, so there
 TOO_LITTLE_HISTORY = Reason("too_little_history", "too little history: too few of its like have a known peak")
 FILLS_REQUEST = Reason("fills_request", "it asks for little more than its like need")
 TOO_RISKY = Reason("too_risky", "with the history so far, no smaller size is safe enough to be worth it")
-FAILED_AFTER_CUT = Reason("failed_after_cut", "one of its like failed after a cut, so it keeps more room")
 AFTER_EVICTION = Reason(
     "after_eviction",
     "a similar job was evicted or ran out of memory, so it is booked in full until the true peak is known",
 )
 SMALL_NODES = Reason("small_nodes", "a lower booking could put it on a node too small for its request")
 BY_MODULES = Reason("profile", "it has no like of its own, so its profile is that of jobs with its modules")
-USUALLY_FAILS = Reason("usually_fails", "its like often fail, and rerunning them would undo the saving")
 
 
 def why_uncut(decision: Decision) -> Reason:
     """For a decision with no grant. Its other reasons may be about its profile, disk or placement."""
-    refusals = (FILLS_REQUEST, TOO_RISKY, FAILED_AFTER_CUT, AFTER_EVICTION, SMALL_NODES)
+    refusals = (FILLS_REQUEST, TOO_RISKY, AFTER_EVICTION, SMALL_NODES)
     return next((reason for reason in decision.reasons if reason in refusals), decision.reasons[0])
 
 

@@ -1,17 +1,14 @@
-"""What is seen inside runs: the modules that a script loads, and the phases that a family goes through.
+"""What is seen inside runs: the modules that a script loads.
 
 Such news comes by another road than accounting does, so either may be the first to tell of a run.
 """
 
-import math
 from dataclasses import dataclass, field
 
-from jobfit.core.events import ModulesLoaded, PhasesFound
+from jobfit.core.events import ModulesLoaded
 from jobfit.core.family import Kinship
-from jobfit.core.profile.classifier import NO_PHASES
 from jobfit.core.profile.habits import programs_of
-from jobfit.core.profile.model import PHASES
-from jobfit.core.recent import Recent, pack
+from jobfit.core.recent import Recent
 from jobfit.core.records.request import Request
 from jobfit.core.records.run import Run
 
@@ -24,7 +21,6 @@ _MOST_PROGRAMS = 100
 @dataclass(slots=True)
 class Seen:
     programs: tuple[str, ...] = ()
-    phases: tuple[float, ...] = ()  # The nine shares, then the changes an hour.
 
 
 @dataclass(slots=True)
@@ -45,7 +41,6 @@ class Sightings:
     ended: Recent[Trail] = field(default_factory=lambda: Recent(_MOST_ENDED))
     # By a script's digest, with its user and without: a script may load what its user's own files name.
     scripts: Recent[tuple[str, ...]] = field(default_factory=lambda: Recent(_MOST_KEPT))
-    phases: Recent[tuple[float, ...]] = field(default_factory=lambda: Recent(_MOST_KEPT))
 
     def programs_for(self, request: Request) -> tuple[str, ...]:
         inside = None
@@ -53,10 +48,6 @@ class Sightings:
             inside = scripts.get(f"{request.user}/{digest}") or scripts.get(digest)
         modules = request.modules + request.script_modules + (inside or ())
         return programs_of(modules) if modules else ()
-
-    def phases_for(self, kin: Kinship) -> bytes:
-        found = self.phases.entries.get(kin.shape)
-        return pack(found) if found else NO_PHASES
 
     def modules_loaded(self, event: ModulesLoaded) -> tuple[Trail, tuple[str, ...]] | None:
         """For a run that has ended already, gives its trail and the programs that are news."""
@@ -71,15 +62,6 @@ class Sightings:
         self._file_programs(trail)
         return trail, news
 
-    def phases_found(self, event: PhasesFound) -> None:
-        key, phases = f"{event.user}/{event.raw_job_id}", (*event.shares, event.changes_per_hour)
-        if len(event.shares) != PHASES or not all(map(math.isfinite, phases)):
-            return
-        if trail := self.ended.get(key):
-            self._file_phases(trail.shape, phases)
-        else:
-            self.running.touch(key, Seen).phases = phases
-
     def run_ended(self, request: Request, kin: Kinship, run: Run, place: int | None) -> None:
         key = f"{request.user}/{run.raw_job_id}"
         trail = Trail(request.user, request.script_digest, kin.shape, place)
@@ -87,15 +69,8 @@ class Sightings:
         if seen := self.running.entries.pop(key, None):
             trail.programs = seen.programs
             self._file_programs(trail)
-            if seen.phases:
-                self._file_phases(kin.shape, seen.phases)
 
     def _file_programs(self, trail: Trail) -> None:
         if trail.script_digest and trail.programs:
             self.scripts.put(f"{trail.user}/{trail.script_digest}", trail.programs)
             self.scripts.put(trail.script_digest, trail.programs)
-
-    def _file_phases(self, shape: str, phases: tuple[float, ...]) -> None:
-        """The latest run counts for half."""
-        earlier = self.phases.get(shape) or phases
-        self.phases.put(shape, tuple((old + new) / 2 for old, new in zip(earlier, phases, strict=True)))

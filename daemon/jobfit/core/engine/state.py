@@ -5,11 +5,18 @@ from dataclasses import dataclass, field
 from jobfit.core.engine.evictions import Evictions
 from jobfit.core.engine.knowledge import Learned
 from jobfit.core.engine.ledger import Ledger
-from jobfit.core.engine.outcomes import Outcomes
 from jobfit.core.policy.holds import cluster_holds
 from jobfit.core.records.decision import Reason
 from jobfit.core.records.site import Site
 from jobfit.settings import Settings
+
+
+@dataclass(slots=True)
+class Counts:
+    cuts: int = 0
+    cuts_too_far: int = 0
+    would_be_cuts: int = 0
+    would_be_too_far: int = 0
 
 
 @dataclass(slots=True)
@@ -21,12 +28,8 @@ class EngineState:
     accounting_time: float | None = None
     learned: Learned = field(default_factory=Learned)
     ledger: Ledger = field(default_factory=Ledger)
-    outcomes: Outcomes = field(default_factory=Outcomes)
+    counts: Counts = field(default_factory=Counts)
     evictions: Evictions = field(default_factory=Evictions)
-
-    @property
-    def cuts_hard(self) -> bool:
-        return self.site is not None and self.site.cuts_hard
 
     def risk_budget(self, settings: Settings) -> float:
         return self.evictions.budget.tightened(settings.sizing.risk_budget)
@@ -56,6 +59,5 @@ class EngineStatus:
     recent_evictions: float | None = None  # The share of recent runs that were evicted.
     cuts: int  # Booked jobs that have ended.
     cuts_too_far: int  # Those of them that went over their booking.
-    failed_anyway: int  # Under hard cuts, jobs whose rerun failed too.
     would_be_cuts: int
     would_be_too_far: int

@@ -6,7 +6,6 @@ rules       the jobs that keep their full request
 limits      the per-job limits that go by the request
 holds       when nothing at all is booked lower
 sizing      the size of a booking; `budget` sets the price of its risk, and counts evictions
-guards      when too many runs have been lost
 slow_start  how many unproven sizes a family may have out
 shortfall   warnings, and the raising of memory, which is opt-in
 time_limit  when the runtime estimate goes into time_min

@@ -1,10 +1,10 @@
 """The two budgets. Outcomes steer the price that a smaller size must pay for its risk."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from jobfit.core.policy.guards import EVICTIONS, Guard
 from jobfit.core.records.decision import Reason
+from jobfit.units import DAY
 
 # A mistake costs as much as this many average jobs' memory-hours, when a budget of 1% is exactly spent.
 _PRICE = 1.0
@@ -20,6 +20,11 @@ _RECENT_MISTAKES = 10
 # So many evictions over their budget halve the risk budget, down to a sixteenth of it.
 _EVICTIONS_PER_HALVING = 3
 _MAX_EVICTION_DEBT = 14.0
+# Booking stops when recent evictions pass their budget by so many standard errors, and so many more.
+_STANDARD_ERRORS = 3
+_SLACK_EVICTIONS = 3
+_RECENT_RUNS = 20_000
+_HALF_LIFE_SECONDS = DAY
 
 
 @dataclass(slots=True)
@@ -68,21 +73,33 @@ class EvictionBudget:
     """A steady excess of evictions raises all bookings, and a burst of them stops booking for some days."""
 
     debt: float = 0.0  # Evictions, less those that the budget allowed. A quiet time earns no credit.
-    guard: Guard = field(default_factory=Guard)
+    # These two fade with time and with each run.
+    recent_runs: float = 0.0
+    recent_evictions: float = 0.0
+    time: float = 0.0
 
     def settle(self, was_evicted: bool, budget: float, now: float) -> None:
         self.debt = min(_MAX_EVICTION_DEBT, max(0.0, self.debt + was_evicted - budget))
-        self.guard.count(EVICTIONS, was_evicted, now)
+        keep = self._fading(now) * (1 - 1 / _RECENT_RUNS)
+        self.recent_runs = self.recent_runs * keep + 1
+        self.recent_evictions = self.recent_evictions * keep + was_evicted
+        self.time = now
 
     def tightened(self, risk_budget: float) -> float:
         return risk_budget * math.exp2(-(self.debt // _EVICTIONS_PER_HALVING))
 
     def holds(self, budget: float, now: float) -> tuple[Reason, ...]:
-        if not self.guard.is_over(EVICTIONS, budget, now):
+        fading = self._fading(now)
+        evictions, expected = self.recent_evictions * fading, self.recent_runs * fading * budget
+        if evictions <= expected + _STANDARD_ERRORS * math.sqrt(expected) + _SLACK_EVICTIONS:
             return ()
         text = f"{self.recent_share:.2%} of recent runs were evicted, where the budget is {budget:.2%}"
         return (Reason("evictions_over_budget", text),)
 
     @property
     def recent_share(self) -> float | None:
-        return self.guard.failures / self.guard.jobs if self.guard.jobs else None
+        return self.recent_evictions / self.recent_runs if self.recent_runs else None
+
+    def _fading(self, now: float) -> float:
+        # A clock that went back must not freeze the evidence.
+        return math.exp2(-abs(now - self.time) / _HALF_LIFE_SECONDS)

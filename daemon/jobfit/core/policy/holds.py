@@ -1,4 +1,4 @@
-"""Why nothing at all is booked for now. `guards` and `slow_start` hold back single families and users."""
+"""Why nothing at all is booked for now. `slow_start` holds back single families."""
 
 from collections.abc import Iterable
 

@@ -15,14 +15,13 @@ from jobfit.core.tag import Tag, TagState
 from jobfit.daemon.worker.queue_watch import TaggedJob
 from jobfit.schedulers.interface import QueuedJob, Update
 from jobfit.schedulers.undo import undoing
-from jobfit.units import MINUTE, show_bytes
+from jobfit.units import MINUTE
 
 # Each round asks about the head of the queue, and about as many others in turn.
 _JOBS_PER_GROUP = 500
 # An estimate moves with every finished sibling; a smaller move than this is not worth a call.
 _SOFT_LIMIT_TOLERANCE = 0.25
 # The queue shows what the hook cannot, such as a deadline, and what the user has changed since.
-_FORBID_A_RERUN = frozenset({Trait.DEADLINE, Trait.NO_REQUEUE})
 _FORBID_A_SOFT_LIMIT = frozenset({Trait.DEADLINE, Trait.RESERVATION})
 
 
@@ -45,7 +44,7 @@ def plan_taking_back(
     job: QueuedJob, tag: Tag, opted_out_users: Container[str], site: Site | None
 ) -> Plan | None:
     """What is owed to a waiting job at once. It needs no decision, and is done while paused too."""
-    if why := _why_leave(job, tag, opted_out_users, site):
+    if why := _why_leave(job, tag, opted_out_users):
         return Plan(undoing(job, tag), Action.LEAVE, why)
     if tag.is_cut and (fault := _promise_fault(job, site)):
         return Plan(Update(job, tag.restored(TagState.KEPT)), Action.REFIT, fault)
@@ -55,15 +54,13 @@ def plan_taking_back(
     return None
 
 
-def _why_leave(job: QueuedJob, tag: Tag, opted_out_users: Container[str], site: Site | None) -> str | None:
+def _why_leave(job: QueuedJob, tag: Tag, opted_out_users: Container[str]) -> str | None:
     if tag.state is TagState.EVICTED:
         return "it was requeued after an eviction"
     if job.memory_was_changed or (tag.soft_limit_minutes and job.time_min_was_changed):
         return "its user or an admin changed it, and that stands"
     if job.bears_a_change and (job.user in opted_out_users or Trait.OPTED_OUT in job.traits):
         return "its user opted out"
-    if job.bears_a_change and site and site.cuts_hard and job.traits & _FORBID_A_RERUN:
-        return "it may no longer be rerun"
     return None
 
 
@@ -89,13 +86,7 @@ def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None, site: Site |
     old_minutes, new_minutes = tag.soft_limit_minutes, wanted.soft_limit_minutes
     if job.time_min_was_changed or abs(new_minutes - old_minutes) <= _SOFT_LIMIT_TOLERANCE * old_minutes:
         wanted = replace(wanted, soft_limit_minutes=old_minutes)
-    disk_bytes = decision.disk_resize_bytes
-    if (wanted, disk_bytes) == (tag, job.cut_disk_bytes):
-        return None
-    detail = ""
-    if disk_bytes != job.cut_disk_bytes:
-        detail = f"disk {show_bytes(disk_bytes) if disk_bytes else 'as requested'}"
-    return Plan(Update(job, wanted, disk_bytes, decision), Action.REFIT, detail)
+    return None if wanted == tag else Plan(Update(job, wanted, decision=decision), Action.REFIT)
 
 
 def _holds_as_queued(job: QueuedJob, decision: Decision, site: Site) -> tuple[Reason, ...]:

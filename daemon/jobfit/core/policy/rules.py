@@ -8,7 +8,6 @@ from jobfit.core.records.decision import Reason
 from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.core.records.site import Partition, Site
 from jobfit.settings.policy import PolicySettings
-from jobfit.units import HOUR
 
 
 def _named_after_traits(texts: dict[Trait, str]) -> dict[Trait, Reason]:
@@ -26,22 +25,11 @@ _ALWAYS = _named_after_traits(
         Trait.FEDERATED: "a federated job may run on another cluster's nodes",
         Trait.HETEROGENEOUS: "it is a heterogeneous job",
         Trait.OLD_PLUGIN: "the submit plugin is too old to pass its request on (run `jobfit plugin`)",
+        Trait.UNWATCHED: "its schedd is not set up for bookings (`jobfit doctor` says why)",
         # The booking would change something else.
         Trait.MEMORY_PER_GPU: "its memory is set per GPU",
         # There is nothing to gain.
         Trait.EXCLUSIVE: "it has its nodes to itself",
-    }
-)
-# Where a cut is a hard limit, a job that fails is rerun.
-_UNDER_A_HARD_CUT = _ALWAYS | _named_after_traits(
-    {
-        Trait.NO_REQUEUE: "it may not be requeued, so it could not be rescued",
-        Trait.DEADLINE: "a rerun could miss its deadline",
-        Trait.UNWATCHED: "its schedd could not rescue it, or tell how it ended (`jobfit doctor` says why)",
-        Trait.PILOT: "it looks like a pilot or worker, whose next task may be of any size",
-        Trait.SUBMITS_JOBS: "its script submits jobs, which a rerun would submit twice",
-        Trait.WORKFLOW: "a workflow engine is watching it",
-        Trait.READS_LIMIT: "its arguments read its memory limit",
     }
 )
 
@@ -50,19 +38,13 @@ _MAX_MEMORY_PER_CPU = Reason("max_memory_per_cpu", "under MaxMemPerCPU, less mem
 _INVALID_REQUEST = Reason("invalid_request", "its request cannot be met as it stands")
 
 
-def exemptions(
-    request: Request, site: Site, settings: PolicySettings, estimate_seconds: int | None = None
-) -> tuple[Reason, ...]:
-    traits, rules = request.traits, _UNDER_A_HARD_CUT if site.cuts_hard else _ALWAYS
+def exemptions(request: Request, site: Site, settings: PolicySettings) -> tuple[Reason, ...]:
+    traits = request.traits
     if site.federated:
         traits |= {Trait.FEDERATED}
-    if settings.book_notebooks and not site.cuts_hard:
+    if settings.book_notebooks:
         traits -= {Trait.NOTEBOOK}
-    found = [rules[trait] for trait in sorted(traits) if trait in rules]
-    if site.cuts_hard:
-        core_hours = request.cpus * (request.time_limit_seconds or estimate_seconds or 0) / HOUR
-        if core_hours > settings.max_core_hours:
-            found.append(Reason("core_hours", f"a rerun could cost {core_hours:,.0f} core-hours"))
+    found = [_ALWAYS[trait] for trait in sorted(traits) if trait in _ALWAYS]
     found += _partition_exemptions(request, site)
     if _INVALID_REQUEST not in found and (limit := limit_exemption(request, site)):
         found.append(limit)

@@ -10,11 +10,7 @@ from jobfit.settings.engine import SizingSettings
 from jobfit.units import MIB
 
 MOST_RISK_IN_BUDGETS = 5  # No single cut runs more than this many times the budget's risk.
-# After a hard cut. A rerun costs more than one average run: the jobs that outgrow a size tend to be the long
-# ones, and a rerun takes its CPUs again too.
-RERUN_COST = 3.0
 _MOST_GUESSED_RISK = 0.05
-_LEAST_SUCCESS_SHARE = 0.7
 
 
 def risk_cap(budget: float, is_known: bool) -> float:
@@ -74,8 +70,3 @@ def cheapest_cut(
     # Schedulers count in whole MiB.
     unit_bytes = math.ceil(asked.unit_bytes * best_bytes / limit_bytes / MIB) * MIB
     return (Memory(asked.kind, unit_bytes), best_risk) if 0 < unit_bytes < asked.unit_bytes else None
-
-
-def fails_too_often(success_share: float, failed_time_share: float, saving_share: float) -> bool:
-    """A cut job that fails for reasons of its own is rerun all the same, which can undo the saving."""
-    return success_share < _LEAST_SUCCESS_SHARE or failed_time_share * RERUN_COST > saving_share

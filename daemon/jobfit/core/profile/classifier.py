@@ -8,7 +8,6 @@ from typing import NamedTuple
 from jobfit.core.family import Kinship, context_codes
 from jobfit.core.profile.calibration import Calibration
 from jobfit.core.profile.habits import Habit, ModuleHabits
-from jobfit.core.profile.model import PHASES
 from jobfit.core.recent import Recent, pack
 from jobfit.core.records.request import Request, Trait
 from jobfit.core.trees import Trees
@@ -29,7 +28,6 @@ _RAREST_SHARE = 0.02
 
 _UNKNOWN = Habit([])
 _NO_MODULES = (math.nan, math.nan)
-NO_PHASES = pack([math.nan] * (PHASES + 1))
 
 
 class Source(IntEnum):
@@ -92,7 +90,6 @@ class ProfileRecord:
         kin: Kinship,
         programs: tuple[str, ...],
         setting: Setting,
-        phases: bytes,
         model: Trees | None,
     ) -> Guess | None:
         habit_of = self.habits.entries.get
@@ -122,7 +119,7 @@ class ProfileRecord:
             *(like.runs, like.last, like.streak, name.runs, name.last),
             *(same_request.runs, same_request.last, user.last, *by_modules),
         )
-        features = pack(context) + phases + pack(odds)
+        features = pack(context) + pack(odds)
         if model:
             scores = model.predict_classes(features)
             odds = [each * math.exp(score) for each, score in zip(odds, scores, strict=True)]

@@ -8,18 +8,14 @@ from numpy.typing import NDArray
 from jobfit.arrays import Floats
 from jobfit.core.trees import fit_trees, parse_trees
 
-PHASES = 9
 CONTEXT = (
     *("cpus", "gpus", "memory", "time_limit", "account", "partition", "modules"),
     *("estimate", "running_siblings", "oldest_sibling", "kin_mean_seconds", "kin_idle"),
     *("like_runs", "like_last", "like_streak", "name_runs", "name_last"),
     *("request_runs", "request_last", "user_last"),
     *("module_profile", "module_odds"),
-    *(f"phase_{number}" for number in range(PHASES)),
-    "phase_changes",
 )
 FEWEST_ROWS = 300
-_PHASE_COLUMNS = slice(CONTEXT.index("phase_0"), len(CONTEXT))
 
 _PARAMS = {
     "objective": "multiclass",
@@ -44,15 +40,8 @@ def train_profile(rows: NDArray[np.float32], held_out: int, current: str | None)
     A row is the features, and then the profile that the job turned out to have.
     """
     earlier, recent = rows[:-held_out], rows[-held_out:]
-    models = [_fit(earlier)]
-    # On many sites phases only repeat what the profiles say, so they are used only where they help.
-    if not np.isnan(earlier[:, _PHASE_COLUMNS]).all():
-        blinded = earlier.copy()
-        blinded[:, _PHASE_COLUMNS] = np.nan
-        models.insert(0, _fit(blinded))
-    losses = {model: _log_loss(model, recent) for model in models}
-    best = min(models, key=losses.__getitem__)
-    return best if losses[best] <= _log_loss(current, recent) else None
+    model = _fit(earlier)
+    return model if _log_loss(model, recent) <= _log_loss(current, recent) else None
 
 
 def _fit(rows: NDArray[np.float32]) -> str:

@@ -11,7 +11,7 @@ class Action(StrEnum):
     UNDO = "undo"
     MEMORY_WAIT = "memory_wait"  # Its detail is the run's total so far.
     EVICT = "evict"
-    # On HTCondor, and on Slurm under release 0.1.0.
+    # Only release 0.1.0 wrote these three, and its stores hold them.
     RESCUE = "rescue"
     RESCUE_MISSED = "rescue_missed"
     RESCUE_LATE = "rescue_late"  # By the daemon, after a miss.

@@ -65,7 +65,7 @@ class Decision:
 
     # What is really done to the job.
     resize: Memory | None = None
-    # A smaller size is only reserved, and the job may still use its request. Not on HTCondor, nor in 0.1.0.
+    # For decisions that release 0.1.0 stored: there a smaller size was the job's limit, and disk was cut too.
     is_booking: bool = False
     disk_resize_bytes: int | None = None
     soft_limit_seconds: int | None = None

@@ -45,8 +45,6 @@ class Site:
     default_partition: str | None = None
     reservations: tuple[Reservation, ...] = ()
 
-    # A job cannot use more than it is given, so one that fails after a cut is rerun. So far only HTCondor.
-    cuts_hard: bool = False
     federated: bool = False
     schedules_memory: bool = True
     time_min_is_soft: bool = False

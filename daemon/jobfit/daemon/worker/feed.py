@@ -4,13 +4,12 @@ import math
 import time
 from collections.abc import Callable
 
-from jobfit.core.events import AccountingRead, Ended, Event, Evicted, Rescued
+from jobfit.core.events import AccountingRead, Ended, Event, Evicted
 from jobfit.core.records.change import Action, Change
-from jobfit.core.records.run import FAILED_STATES, Run
+from jobfit.core.records.run import Run
 from jobfit.core.tag import REHEARSAL_ID, TagState, find_tag
 from jobfit.daemon.messages import BATCH
 from jobfit.daemon.worker.recorder import Recorder
-from jobfit.store.audit import was_rescued
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, recover_tags
 from jobfit.store.runs import RunFilter, ended_since, find_runs
@@ -27,10 +26,7 @@ class Feed:
         cursor: int,
         recorder: Recorder,
         tell: Callable[[list[Event], int | None], None],
-        *,
-        cuts_hard: bool = False,
     ) -> None:
-        self._cuts_hard = cuts_hard
         self.told_up_to = 0.0
         self._store = store
         self._cluster = cluster
@@ -38,7 +34,6 @@ class Feed:
         self._recorder = recorder
         self._tell = tell
         self._awaited_since: float | None = None
-        self._unrescued: list[tuple[float, Change]] = []
 
     def expect(self, job_id: str) -> None:
         """sacct can answer while the controller's records are stuck, which only the queue gives away."""
@@ -65,14 +60,6 @@ class Feed:
                 return True
         return False
 
-    def report_missed_rescues(self, patience_seconds: float) -> None:
-        """Accounting shows a failure a moment before its rescue, so a miss is called only after a wait."""
-        while self._unrescued and time.monotonic() - self._unrescued[0][0] > patience_seconds:
-            _, miss = self._unrescued[0]
-            if not was_rescued(self._store, miss.decision_id, miss.job_id):
-                self._recorder.add_change(miss)
-            del self._unrescued[0]
-
     def _events_of(self, run: Run, now: float) -> list[Event]:
         events: list[Event] = [Ended(run.end_time or now, now, run)]
         tag = find_tag(run.tag)
@@ -81,26 +68,16 @@ class Feed:
         if tag.decision_id == REHEARSAL_ID:
             return []
         self._recorder.add_claim(Claim(tag.decision_id, run.array_job_id or run.job_id, run.user or ""))
-
-        def change(action: Action, detail: str) -> Change:
-            return Change(
-                time=now,
-                action=action,
-                job_id=run.job_id,
-                decision_id=tag.decision_id,
-                user=run.user or "",
-                tag_after=run.tag,
-                detail=detail,
+        if tag.state in (TagState.EVICTED, TagState.RESCUED):
+            events.insert(0, Evicted(run.end_time or now, now, tag.decision_id, run.job_id))
+            self._recorder.add_change(
+                Change(
+                    time=now,
+                    action=Action.EVICT,
+                    job_id=run.job_id,
+                    decision_id=tag.decision_id,
+                    user=run.user or "",
+                    tag_after=run.tag,
+                )
             )
-
-        if not self._cuts_hard:
-            if tag.state in (TagState.EVICTED, TagState.RESCUED):
-                events.insert(0, Evicted(run.end_time or now, now, tag.decision_id, run.job_id))
-                self._recorder.add_change(change(Action.EVICT, ""))
-        elif tag.state is TagState.RESCUED:
-            events.insert(0, Rescued(run.end_time or now, now, tag.decision_id, run.job_id))
-            self._recorder.add_change(change(Action.RESCUE, ""))
-        elif tag.state is TagState.CUT and run.state in FAILED_STATES:
-            miss = change(Action.RESCUE_MISSED, "it failed while cut, and was not rerun")
-            self._unrescued.append((time.monotonic(), miss))
         return events

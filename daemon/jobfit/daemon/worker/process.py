@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from jobfit.core.records.change import Action, Change
+from jobfit.core.records.change import Change
 from jobfit.daemon import messages
 from jobfit.daemon.journal import Configured
 from jobfit.daemon.link import Link
@@ -125,7 +125,6 @@ class Worker:
             resumption.cursor,
             self._recorder,
             self._line.tell,
-            cuts_hard=self._settings.daemon.scheduler == "htcondor",
         )
         self._feeding = self._repeat("feed", self._feed_engine, lambda: _FEED_SECONDS)
         self._repeat("checkpoint", self._checkpoint, lambda: _CHECK_SECONDS)
@@ -187,8 +186,6 @@ class Worker:
             log.info("a long history has arrived; learning afresh from it")
             self._stored_engine.learn_afresh(self._settings)
             self._done.set()
-        daemon = self._settings.daemon
-        self._feed.report_missed_rescues(3 * max(daemon.refit_seconds, daemon.accounting_seconds))
 
     def _checkpoint(self) -> None:
         if not self._stored_engine.checkpoint(self._settings.daemon.snapshot_events):
@@ -196,8 +193,5 @@ class Worker:
             self._done.set()
 
     def _count_audited(self, changes: list[Change]) -> None:
-        for change in changes:
-            if change.action is Action.RESCUE_MISSED:
-                log.warning("the rescue of job %s was missed: %s", change.job_id, change.detail)
         if changes:
             self._line.send(messages.Audited([change.action for change in changes]))

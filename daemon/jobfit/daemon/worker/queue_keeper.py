@@ -1,4 +1,4 @@
-"""One look at the queue, and what follows: claims, evictions, re-fits, and HTCondor's missed rescues."""
+"""One look at the queue, and what follows: claims, evictions and re-fits."""
 
 import logging
 import time
@@ -9,10 +9,10 @@ from jobfit.core.policy.refit import Plan, as_waiting, plan_pause, plan_refit, p
 from jobfit.core.records.change import Action, Change, show_wait
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.site import Site
-from jobfit.core.tag import Tag, TagState, find_wait_seconds
+from jobfit.core.tag import Tag, find_wait_seconds
 from jobfit.daemon.worker.queue_watch import Findings, QueueWatch, TaggedJob
 from jobfit.daemon.worker.recorder import Recorder
-from jobfit.schedulers.interface import Queue, QueuedJob, RescuingQueue
+from jobfit.schedulers.interface import Queue, QueuedJob
 from jobfit.store.decisions import Claim
 
 log = logging.getLogger(__name__)
@@ -20,8 +20,6 @@ log = logging.getLogger(__name__)
 # Someone may change a job after we have looked at it, so an old look is not acted on.
 _LOOK_LASTS_SECONDS = 15
 _UPDATES_PER_BATCH = 25
-# A rescue is most often missed while the schedd is unwell, so a refusal may pass.
-_RESCUE_TRIES = 5
 
 
 class QueueKeeper:
@@ -32,18 +30,15 @@ class QueueKeeper:
         recorder: Recorder,
         tell: Callable[[list[Event]], None],
         reconsider: Callable[[list[Waiting]], list[Decision] | None],
-        *,
-        cuts_hard: bool,
     ) -> None:
         self.completed_job_id: str | None = None  # One that accounting must come to show.
         self.is_behind = False  # The last look ran out before every job had what it was owed.
-        self._watch = QueueWatch(open_decision_ids, cuts_hard=cuts_hard)
+        self._watch = QueueWatch(open_decision_ids)
         self._opted_out_users = opted_out_users
         self._recorder = recorder
         self._tell = tell
         self._reconsider = reconsider
         self._last_asked: dict[str, float] = {}
-        self._rescue_tries: dict[str, int] = {}
 
     def keep(self, scheduler: Queue, site: Site | None, told_up_to: float, most_refits: int) -> None:
         jobs = scheduler.queue()
@@ -62,13 +57,9 @@ class QueueKeeper:
                 self._audit(Action.MEMORY_WAIT, job, None, tag, show_wait(find_wait_seconds(job.tag_field)))
             for job, tag in findings.evicted:
                 self._audit(Action.EVICT, job, None, tag)
-            for job, tag in findings.rescued:
-                self._audit(Action.RESCUE, job, None, tag)
         if most_refits:
             refits = sorted(self._plans_to_refit(findings.waiting, site), key=lambda plan: not plan.is_safer)
             self._carry_out(refits[:most_refits], scheduler, expires)
-        if isinstance(scheduler, RescuingQueue):
-            self._repair(findings.missed_rescues, scheduler)
 
     def _plans_to_take_back(self, findings: Findings, site: Site | None) -> list[Plan]:
         """Takes those jobs out of `findings.waiting`."""
@@ -117,16 +108,6 @@ class QueueKeeper:
                 if plan.update.decision:
                     self._recorder.add_decision(plan.update.decision)
         return made
-
-    def _repair(self, missed: list[TaggedJob], scheduler: RescuingQueue) -> None:
-        self._rescue_tries = {job.job_id: self._rescue_tries.get(job.job_id, 0) + 1 for job, _ in missed}
-        for job, tag in missed:
-            if self._rescue_tries[job.job_id] > _RESCUE_TRIES:
-                continue
-            refusal = scheduler.rescue(job)
-            self._audit(Action.RESCUE_MISSED, job, None, tag, refusal or "it was not rerun by itself")
-            if not refusal:
-                self._audit(Action.RESCUE_LATE, job, tag, tag.restored(TagState.RESCUED))
 
     def _audit(
         self, action: Action, job: QueuedJob, before: Tag | None, after: Tag, detail: str = ""

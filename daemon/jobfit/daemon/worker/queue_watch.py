@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from jobfit.core.events import Claimed, Event, Evicted, Released, Rescued, Started
-from jobfit.core.records.run import FAILED_STATES, State
+from jobfit.core.events import Claimed, Event, Evicted, Released, Started
+from jobfit.core.records.run import State
 from jobfit.core.tag import REHEARSAL_ID, Tag, TagState, find_wait_seconds
 from jobfit.schedulers.interface import QueuedJob
 
@@ -18,15 +18,12 @@ class Findings:
     claimed: list[TaggedJob] = field(default_factory=list)
     evicted: list[TaggedJob] = field(default_factory=list)
     waited: list[TaggedJob] = field(default_factory=list)  # For memory, and longer than at the last look.
-    rescued: list[TaggedJob] = field(default_factory=list)
-    missed_rescues: list[TaggedJob] = field(default_factory=list)
     waiting: dict[str, list[TaggedJob]] = field(default_factory=dict)  # By decision id.
     completed_job_id: str | None = None  # Of the last that is listed.
 
 
 class QueueWatch:
-    def __init__(self, open_decision_ids: Iterable[str] = (), *, cuts_hard: bool = False) -> None:
-        self._cuts_hard = cuts_hard
+    def __init__(self, open_decision_ids: Iterable[str] = ()) -> None:
         self._open = set(open_decision_ids)
         self._claimed: set[str] = set()
         self._started: set[str] = set()
@@ -47,11 +44,9 @@ class QueueWatch:
         tagged = [record for records in by_decision.values() for record in records]
         self._find_lost_runs(tagged, now, findings)
         self._find_waits(tagged, findings)
-        for job, tag in tagged:
+        for job, _ in tagged:
             if job.state is State.COMPLETED:
                 findings.completed_job_id = job.job_id
-            elif self._cuts_hard and tag.state is TagState.CUT and job.state in FAILED_STATES:
-                findings.missed_rescues.append((job, tag))
         self._open.update(by_decision)
         self._gone_since = {gone: self._gone_since.get(gone, now) for gone in self._open - by_decision.keys()}
         for decision_id, since in self._gone_since.items():
@@ -67,11 +62,10 @@ class QueueWatch:
             for job, tag in tagged
             if tag.state in (TagState.EVICTED, TagState.RESCUED)
         }
-        found, event = (findings.rescued, Rescued) if self._cuts_hard else (findings.evicted, Evicted)
         for key, record in lost.items():
             if key not in self._lost_runs:
-                found.append(record)
-                findings.events.append(event(now, now, *key))
+                findings.evicted.append(record)
+                findings.events.append(Evicted(now, now, *key))
         self._lost_runs = set(lost)
 
     def _find_waits(self, tagged: list[TaggedJob], findings: Findings) -> None:

@@ -26,7 +26,7 @@ class Workplace:
     def repeat(self, name: str, work: Callable[[], object], seconds: Callable[[], float]) -> None:
         PeriodicTask(name, work, seconds, self.line.send).start()
 
-    def new_keeper(self, open_decision_ids: Iterable[str], *, cuts_hard: bool) -> QueueKeeper:
+    def new_keeper(self, open_decision_ids: Iterable[str]) -> QueueKeeper:
         line = self.line
         return QueueKeeper(
             open_decision_ids,
@@ -34,5 +34,4 @@ class Workplace:
             self.recorder,
             line.tell,
             line.reconsider,
-            cuts_hard=cuts_hard,
         )

@@ -36,7 +36,7 @@ def script_advice_lines(request: FitRequest, response: FitResponse) -> list[str]
         sizes = show_bytes(decision.memory_bytes), show_bytes(decision.requested_memory_bytes)
         notes.append("memory: {} in all, in place of {}".format(*sizes))
         is_lower = decision.memory_bytes < decision.requested_memory_bytes
-        if is_lower and decision.applied and decision.is_booking:
+        if is_lower and decision.applied:
             notes.append("jobfit books only this much anyway. Asking for it makes it the job's limit too.")
     if response.profile:
         notes.append(f"profile: {show_profile(response.profile, decision.profile_confidence)}")

@@ -40,7 +40,7 @@ def report(filters: _LastMonth, storage: StoreOptions, as_json: JsonOption = Fal
 
 def _read_site(settings: Settings) -> Site:
     if settings.daemon.scheduler == "htcondor":
-        return Site(cuts_hard=True)  # A pool has no billing weights.
+        return Site()  # A pool has no billing weights.
     try:
         return Slurm(settings.of(SlurmSettings)).site()
     except SchedulerError as error:

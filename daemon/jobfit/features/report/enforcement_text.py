@@ -13,14 +13,6 @@ from jobfit.units import show_seconds
 _WON = (("won", "GiB-h"), ("won", "node-h"), ("won", "billing-h"))
 _ARMS = (("mean wait", "(control)"), ("failed", "(control)"))
 _BOOKING_HEADINGS = (("jobs", "booked"), *_WON, ("over", "booking"), ("", "waited"), ("runs", "lost"), *_ARMS)
-_CUT_HEADINGS = (
-    ("jobs", "cut"),
-    *_WON,
-    ("", "rescues"),
-    ("charged", "core-h"),
-    ("charged", "billing-h"),
-    *_ARMS,
-)
 _NORMAL_95 = 1.96
 
 
@@ -43,19 +35,19 @@ def _arm_object(arm: Arm) -> dict[str, object]:
 def enforcement_lines(total: Tally, groups: dict[str, dict[str, Tally]], site: Site) -> list[str]:
     if not total.jobs_cut and not total.enforced.jobs:
         return ["No job has ended under enforce mode. `jobfit replay` shows what enforcing would win."]
-    won, verb = total.won, "Cut" if site.cuts_hard else "Booked"
+    won = total.won
     lines = [
-        f"{verb} {counted(total.jobs_cut, 'job')} below the request. Won back: "
+        f"Booked {counted(total.jobs_cut, 'job')} below the request. Won back: "
         f"{_amount(won.memory_gib_hours)} GiB-hours, {_amount(won.node_hours)} node-hours, "
         f"{_amount(won.billing_hours)} billing-hours."
     ]
-    if total.jobs_cut and not site.cuts_hard:
+    if total.jobs_cut:
         lines += _overdraft_lines(total, site.peaks_include_cache)
     lines += [*_rerun_lines(total), *_control_lines(total)]
-    above, below = zip(*(_CUT_HEADINGS if site.cuts_hard else _BOOKING_HEADINGS), strict=True)
+    above, below = zip(*_BOOKING_HEADINGS, strict=True)
     for field, tallies in groups.items():
         ranked = sorted(tallies.items(), key=lambda item: -item[1].won.memory_gib_hours)
-        rows = {name: _cells(tally, site.cuts_hard) for name, tally in ranked}
+        rows = {name: _cells(tally) for name, tally in ranked}
         lines += ["", *table_by_name(field, (above, below), rows)]
     return lines
 
@@ -104,13 +96,10 @@ def _arm_line(arm: Arm, noun: str) -> str:
     return f"{counted(arm.jobs, noun)} waited a mean {_wait(arm)}, and {_failed(arm)} failed."
 
 
-def _cells(tally: Tally, cuts_hard: bool) -> list[str]:
-    won, charged = tally.won, tally.rescues_charged
-    if cuts_hard:
-        costs = [f"{tally.rescues:,}", _amount(charged.core_hours), _amount(charged.billing_hours)]
-    else:
-        lost_runs = tally.evictions + tally.rescues + tally.failed_unrescued
-        costs = [f"{count:,}" for count in (tally.jobs_over_booking, tally.memory_waits, lost_runs)]
+def _cells(tally: Tally) -> list[str]:
+    won = tally.won
+    lost_runs = tally.evictions + tally.rescues + tally.failed_unrescued
+    costs = [f"{count:,}" for count in (tally.jobs_over_booking, tally.memory_waits, lost_runs)]
     return [
         f"{tally.jobs_cut:,}",
         *map(_amount, (won.memory_gib_hours, won.node_hours, won.billing_hours)),

@@ -153,7 +153,7 @@ def _count_booking(
         total.rescues += 1
         total.rescues_failed_again += failed
         total.rescues_charged.add(held)
-    elif failed and (first.is_from_htcondor or Action.RESCUE_MISSED in actions):
+    elif failed and Action.RESCUE_MISSED in actions:
         total.failed_unrescued += 1
     else:
         total.won.add(_cost(first, booking.requested_bytes, site))

@@ -9,9 +9,8 @@ import numpy as np
 import polars as pl
 
 from jobfit.arrays import Floats, Integers
-from jobfit.features.running.detectors import LEVELS, PHASE_COUNT, Detector
+from jobfit.features.running.detectors import LEVELS, Detector
 from jobfit.features.running.usage import GAP_INTERVALS, Usage
-from jobfit.units import HOUR
 
 # A longer series is averaged down to this, which bounds the time that a detector takes.
 _MOST_POINTS = 1000
@@ -185,10 +184,3 @@ def _statistics(
         memory_deviation,
         {onward: count / sum(moves.values()) for onward, count in moves.items() if count},
     )
-
-
-def phase_summary(timeline: Timeline) -> tuple[tuple[float, ...], float]:
-    """For the profile classifier: each phase's share of the time, and the changes of phase in an hour."""
-    shares = np.bincount(timeline.phases, minlength=PHASE_COUNT) / len(timeline.phases)
-    hours = timeline.seconds(slice(0, len(timeline.phases))) / HOUR
-    return tuple(shares.tolist()), float(np.count_nonzero(np.diff(timeline.phases)) / hours)

@@ -45,7 +45,6 @@ class _Watcher:
         self._watch = watch
         self._actions.update(result.actions)
         self._publish(result, watch)
-        self._companion.tell(result.events)
         if result.faults:
             raise JobfitError(result.faults[0])
 

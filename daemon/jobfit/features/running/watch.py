@@ -9,22 +9,18 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from jobfit.core.events import PhasesFound
 from jobfit.core.records.change import Action
 from jobfit.features.running import archive, tables
 from jobfit.features.running.acting import Actor, Case
-from jobfit.features.running.detectors import DETECTORS, best_installed
 from jobfit.features.running.learning import Learner
 from jobfit.features.running.memory_trend import describe_warning, memory_warnings
 from jobfit.features.running.outcomes import settle
 from jobfit.features.running.pasts import Pasts, note_pasts
-from jobfit.features.running.phases import phase_summary, series_of, timeline_of
 from jobfit.features.running.predictor import Predictor, note_starts
 from jobfit.features.running.rounds import Rounds
 from jobfit.features.running.rule import SHORTEST_QUIET_SHARE, judge
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.suspects import Suspect, suspects_among
-from jobfit.features.running.tables import Watched
 from jobfit.features.running.tracked import Tracked, blank_sample, first_seen, note_end, note_verdict
 from jobfit.features.running.usage import Usage
 from jobfit.schedulers.interface import Sampler, Sweep
@@ -36,8 +32,6 @@ log = logging.getLogger(__name__)
 
 # A job with fewer samples has no phases, and tells its siblings nothing.
 _FEWEST_SAMPLES = 6
-# When a whole cluster drains at once, the rest go without.
-_MOST_PHASE_SUMMARIES = 5000
 
 
 @dataclass(slots=True)
@@ -47,7 +41,6 @@ class Round:
     suspects: list[Suspect] = field(default_factory=list)  # The excused among them.
     memory_warnings: int = 0
     actions: Counter[Action] = field(default_factory=Counter)
-    events: list[PhasesFound] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
@@ -74,7 +67,8 @@ class Watch:
 
     def take(self, sweep: Sweep, settings: Settings) -> Round:
         now = self._clock()
-        result = Round(faults=list(sweep.faults), events=self._close_ended(sweep, now))
+        self._close_ended(sweep, now)
+        result = Round(faults=list(sweep.faults))
         tracked = self._track(sweep, now)
         result.jobs, result.sampled = len(tracked), sum(job.cpu_seconds is not None for job in sweep.jobs)
         usage = self._rounds.add(list(tracked.values()), now)
@@ -90,13 +84,13 @@ class Watch:
             self._expired_time = now
         return result
 
-    def _close_ended(self, sweep: Sweep, now: float) -> list[PhasesFound]:
+    def _close_ended(self, sweep: Sweep, now: float) -> None:
         live = {job.key for job in sweep.jobs}
         gone = [
             job for key, job in self._open.items() if key not in live and job.source not in sweep.unreachable
         ]
         if not gone:
-            return []
+            return
         samples = self._rounds.samples_of([job.id for job in gone])
         samples = samples.filter(pl.col("cpu_seconds").count().over("id") >= _FEWEST_SAMPLES)
         by_id = samples.partition_by("id", as_dict=True)
@@ -110,7 +104,6 @@ class Watch:
             self._predictor.forget(job.id)
             self._failed_notices.pop(job.id, None)
         self._pasts.remember(kept)
-        return _phases_of(kept, samples, now) if kept else []
 
     def _track(self, sweep: Sweep, now: float) -> dict[int, Tracked]:
         """Every open job, in the order of their ids."""
@@ -171,13 +164,3 @@ def _cases(
         if not suspect.excuse:
             cases.append(Case(each.watched, each.job, suspect, is_still=job_id in still_ids))
     return cases
-
-
-def _phases_of(ended: list[Watched], samples: pl.DataFrame, now: float) -> list[PhasesFound]:
-    usage, by_id = Usage(archive.jobs_frame(ended), samples), {job.id: job for job in ended}
-    detector = DETECTORS[best_installed()]
-    events = []
-    for series in series_of(usage, usage.jobs["id"].head(_MOST_PHASE_SUMMARIES)):
-        job, summary = by_id[series.id], phase_summary(timeline_of(series, detector))
-        events.append(PhasesFound(now, now, job.user, job.raw_job_id, *summary))
-    return events

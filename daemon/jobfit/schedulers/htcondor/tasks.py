@@ -34,7 +34,7 @@ class HTCondorTasks:
         """`open_decisions` gives each one's schedd."""
         self.place = place
         self.open_decisions = open_decisions
-        self.site = Site(cluster=place.settings().daemon.cluster or "HTCondor", cuts_hard=True)
+        self.site = Site(cluster=place.settings().daemon.cluster or "HTCondor")
         self.skipped_ads: Counter[str] = Counter()
         self.history_gaps: Counter[str] = Counter()
         self._schedds = [
@@ -102,9 +102,7 @@ class _ScheddTasks:
         self._scheduler.can_rescue = not faults
         if not self._is_checked.is_set():
             opened = self._pool.open_decisions
-            self._keeper = self._place.new_keeper(
-                [key for key in opened if opened[key] == name], cuts_hard=True
-            )
+            self._keeper = self._place.new_keeper([key for key in opened if opened[key] == name])
             self._is_checked.set()
             self._place.repeat(f"queue {self.label}", self._keep_queue, lambda: 0)
         if faults := [*faults, *plugin_faults(configuration, self._place.settings())]:

@@ -21,7 +21,7 @@ class SlurmTasks:
     def __init__(self, place: Workplace, open_decision_ids: Iterable[str]) -> None:
         self._place = place
         self._pace = QueuePace()
-        self._keeper = place.new_keeper(open_decision_ids, cuts_hard=False)
+        self._keeper = place.new_keeper(open_decision_ids)
         self._configured = place.settings().of(SlurmSettings)
         self._slurm = Slurm(self._configured)
         self._site: Site | None = None
