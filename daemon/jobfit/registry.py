@@ -1,4 +1,4 @@
-"""The folders that add commands and settings to jobfit. Deleting one takes the folder and its line here.
+"""The folders that add something to jobfit. Deleting one takes the folder and its line here.
 
 Each declares a `CAPABILITY` in its `__init__.py`. That names its code and imports none of it, so that
 `jobfit --help` and the daemon load only what they use.
@@ -6,7 +6,7 @@ Each declares a `CAPABILITY` in its `__init__.py`. That names its code and impor
 
 import importlib
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -48,9 +48,25 @@ class Command:
 
 
 @dataclass(frozen=True, slots=True)
+class Process:
+    """A child of the daemon. It runs while the daemon is the one acting, and is replaced if it ends."""
+
+    name: str
+    run: str  # Takes a daemon.feature_process.ProcessContext.
+    is_wanted: Callable[[Any], bool]  # Takes the settings.
+
+
+@dataclass(frozen=True, slots=True)
 class Capability:
+    """Code is named as "module:attribute", within the folder."""
+
     commands: tuple[Command, ...] = ()
-    settings: Mapping[str, str] = field(default_factory=dict)  # By table, as "module:Class".
+    settings: Mapping[str, str] = field(default_factory=dict)  # A Section, by the name of its table.
+    setup_commands: Mapping[str, str] = field(default_factory=dict)  # A function, by NAME in `setup NAME`.
+    checks: str | None = None  # For `doctor`. Takes the settings, and gives a list of setup.check.Check.
+    tasks: str | None = None  # Starts tasks in the daemon's worker. Takes a schedulers.tasks.TaskContext.
+    processes: tuple[Process, ...] = ()
+    scheduler: str | None = None  # A schedulers.interface.Scheduler. daemon.scheduler names its folder.
 
 
 def capabilities() -> Iterator[tuple[str, Capability]]:
@@ -61,3 +77,13 @@ def capabilities() -> Iterator[tuple[str, Capability]]:
 def load(folder: str, name: str) -> Any:
     """What a capability names as "module:attribute"."""
     return pkgutil.resolve_name(f"jobfit.{folder}.{name}")
+
+
+def hooks(pick: Callable[[Capability], str | None]) -> list[Any]:
+    """One field of every capability that has it, loaded: `hooks(lambda each: each.checks)`."""
+    return [load(folder, name) for folder, capability in capabilities() if (name := pick(capability))]
+
+
+def scheduler_names() -> list[str]:
+    """The first is the default."""
+    return [folder.rpartition(".")[2] for folder, capability in capabilities() if capability.scheduler]

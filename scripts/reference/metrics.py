@@ -19,7 +19,7 @@ the daemon is off. [Monitoring](monitoring.md) has the alerts, the dashboard and
 | metric | type | labels | meaning |
 |---|---|---|---|
 """
-_DECLARES_METRICS = re.compile(r"\bFigure\(|\bprometheus_client\b")
+_DECLARES_METRICS = re.compile(r"\bMetric\(|\bprometheus_client\b")
 _TAIL = "| `jobfit_process_*` | | | Prometheus's usual figures of the process that answers `Fit`. |\n"
 
 
@@ -77,7 +77,7 @@ def _table_looped_over(loop, module):
 
 def _metric(call, names):
     maker, keywords = call.func.id, {keyword.arg: keyword.value for keyword in call.keywords}
-    if maker not in ("_gauge", "_counter", "Figure", "Histogram"):
+    if maker not in ("_gauge", "_counter", "Metric", "Histogram"):
         return None
     if not call.args or not isinstance(call.args[0], ast.Constant | ast.JoinedStr):
         return None  # It passes on one that is declared elsewhere.
@@ -85,7 +85,7 @@ def _metric(call, names):
     if maker == "Histogram":
         return Metric(name, "histogram", (), meaning)
     labels = [ast.literal_eval(argument) for argument in call.args[3:]]
-    if maker == "Figure":
+    if maker == "Metric":
         labels = ast.literal_eval(keywords["labels"]) if "labels" in keywords else next(iter(labels), ())
     if maker == "_counter" or "is_counter" in keywords:
         return Metric(f"jobfit_{name}_total", "counter", tuple(labels), meaning)

@@ -8,9 +8,9 @@ from jobfit.core.records.change import Action
 from jobfit.core.records.site import Partition, Site
 from jobfit.daemon.activity import Activity
 from jobfit.daemon.host import EngineHost
-from jobfit.daemon.messages import NodesRead
 from jobfit.daemon.metrics import Metrics
 from jobfit.daemon.status import status_of
+from jobfit.schedulers.tasks import NodesRead
 from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR
 from tests.support.engine_story import Story, request

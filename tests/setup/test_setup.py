@@ -10,10 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from jobfit.cli.doctor_checks import examine
+from jobfit.cli.doctor import examine
 from jobfit.errors import JobfitError
 from jobfit.features.modules import setup as lmod_plan
 from jobfit.schedulers.htcondor import setup as htcondor_plan
+from jobfit.schedulers.interface import Trial
 from jobfit.settings import load_settings
 from jobfit.setup import service
 from jobfit.setup.check import Severity
@@ -98,7 +99,7 @@ def output_of_job(cluster, script):
 
 
 def faults():
-    return {check.name: check.text for check in examine(load_settings(), (), print) if check.is_fault}
+    return {check.name: check.text for check in examine(load_settings(), Trial(), print) if check.is_fault}
 
 
 @pytest.fixture
@@ -150,15 +151,15 @@ def test_slurm_is_set_up_beside_the_sites_own_hooks_and_then_removed(cluster, tm
         assert (job["Comment"], job["JobName"], output) == ("the site was here", "filtered", "here\n")
         assert job["AdminComment"].startswith("jobfit1:")
 
-        checks = examine(load_settings(), (), print)
+        checks = examine(load_settings(), Trial(), print)
         assert [check for check in checks if check.is_fault] == []
         assert [check.verdict for check in checks if check.name == "upgrade"] == [Severity.OK]
         older = load_settings(None, {"daemon.scheduler_release": "21.08.8"})
-        (upgrade,) = (check for check in examine(older, (), print) if check.name == "upgrade")
+        (upgrade,) = (check for check in examine(older, Trial(), print) if check.name == "upgrade")
         assert (upgrade.verdict, "gone from 21.08.8 to" in upgrade.text) == (Severity.NOTE, True)
 
         (folder / "jobfit/srun.lua").write_text("-- of an older release")
-        *_, stale = (check for check in examine(load_settings(), (), print) if check.name == "upgrade")
+        *_, stale = (check for check in examine(load_settings(), Trial(), print) if check.name == "upgrade")
         assert "are not those of this jobfit" in stale.text
         update = setup("slurm")
         assert update["commands"] == [["touch", str(edited[0])]]

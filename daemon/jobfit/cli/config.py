@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from jobfit.daemon.worker.steering import check_steering
 from jobfit.options.common import JsonOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.terminal import print_json
+from jobfit.schedulers.interface import check_steering
 from jobfit.settings import Settings, load_settings
 from jobfit.settings.reference import sample_file
 from jobfit.units import printable

@@ -1,5 +1,6 @@
 """`jobfit doctor`"""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated
 
@@ -8,14 +9,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from jobfit.cli.doctor_checks import examine
+from jobfit.cli.daemon_checks import daemon_checks
 from jobfit.options.common import ConfigOption, JsonOption, SocketOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.terminal import print_json, spinner
-from jobfit.schedulers.htcondor.rehearsal import rehearse_on_pool
-from jobfit.schedulers.slurm.doctor.rehearsal import rehearse_on_slurm
-from jobfit.schedulers.slurm.settings import SlurmSettings
-from jobfit.settings import load_settings
+from jobfit.registry import hooks
+from jobfit.schedulers.interface import Trial, scheduler_of
+from jobfit.settings import Settings, load_settings
 from jobfit.setup.check import Check, Severity
 from jobfit.units import printable
 
@@ -45,14 +45,11 @@ def doctor(
 ) -> None:
     """Check the whole chain, and say how to mend each fault. Exits with 1 if there is one."""
     settings = load_settings(config, {"daemon.socket": socket})
-    named = {"partition": partition, "account": account, "qos": qos}
-    job_options = [f"--{option}={value}" for option, value in named.items() if value]
+    trial = Trial(partition, account, qos)
     with spinner("checking") as show:
-        checks = examine(settings, job_options, show)
-        if rehearsal and settings.daemon.scheduler == "htcondor":
-            checks.append(rehearse_on_pool(settings, partition, account, wait_seconds, show))
-        elif rehearsal:
-            checks.append(rehearse_on_slurm(settings.of(SlurmSettings), job_options, wait_seconds, show))
+        checks = examine(settings, trial, show)
+        if rehearsal:
+            checks.append(scheduler_of(settings).rehearse(trial, wait_seconds, show))
     faults = sum(check.is_fault for check in checks)
     if as_json:
         print_json({"faults": faults, "checks": [asdict(check) for check in checks]})
@@ -60,6 +57,17 @@ def doctor(
         _print_checks(checks)
         print(f"\n{faults or 'No'} {'fault' if faults == 1 else 'faults'}.")
     raise typer.Exit(1 if faults else 0)
+
+
+def examine(settings: Settings, trial: Trial, tell: Callable[[str], None]) -> list[Check]:
+    """`tell` is told what is waited for."""
+    scheduler = scheduler_of(settings).checks(trial)
+    faults = tuple(check.text for check in scheduler if check.is_fault)
+    daemon = daemon_checks(settings, is_rest_sound=not faults, tell=tell)
+    # A fault that the daemon sees too is told once, where its remedy is known.
+    daemon = [check for check in daemon if not check.text.endswith(faults)]
+    features = [check for checks in hooks(lambda each: each.checks) for check in checks(settings)]
+    return [*daemon, *scheduler, *features]
 
 
 def _print_checks(checks: list[Check]) -> None:

@@ -1,6 +1,5 @@
 """jobfit explain"""
 
-import contextlib
 import json
 from typing import Annotated
 
@@ -14,9 +13,7 @@ from jobfit.options.server import ServerOption, server_to_ask
 from jobfit.options.store import StoreOptions
 from jobfit.options.terminal import print_json, print_lines
 from jobfit.rpc.sealed import ask_daemon
-from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm.scheduler import Slurm
-from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.schedulers.interface import scheduler_of
 from jobfit.settings import Settings
 from jobfit.store.job_story import find_story, whole_job_id
 from jobfit.units import printable
@@ -57,14 +54,7 @@ def explain(
         print_lines(lines)
 
 
-def _decision_id_in_queue(job_id: str, schedd: str | None, settings: Settings) -> str | None:
-    if settings.daemon.scheduler == "htcondor":
-        from jobfit.schedulers.htcondor.scheduler import find_decision_id
-
-        return find_decision_id(job_id, schedd, settings)
-    if settings.daemon.scheduler == "slurm":
-        with contextlib.suppress(SchedulerError):
-            for job in Slurm(settings.of(SlurmSettings)).queue():
-                if job.tag and whole_job_id(job_id) in (job.job_id, job.array_job_id):
-                    return job.tag.decision_id
-    return None
+def _decision_id_in_queue(job_id: str, partition: str | None, settings: Settings) -> str | None:
+    if settings.daemon.scheduler == "none":
+        return None
+    return scheduler_of(settings).find_decision_id(job_id, partition)

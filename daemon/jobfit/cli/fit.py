@@ -12,7 +12,8 @@ from jobfit.options.daemon import DaemonOptions
 from jobfit.options.daemon_calls import own_user_name, wait_while_learning
 from jobfit.options.groups import CommandApp
 from jobfit.options.terminal import print_json, print_lines
-from jobfit.schedulers.slurm.batch_script import apply_flags, read_script, script_request
+from jobfit.schedulers.interface import script_request
+from jobfit.settings import Settings
 
 app = CommandApp()
 
@@ -43,8 +44,6 @@ def fit(
     as_json: JsonOption = False,
 ) -> None:
     """Ask the daemon what it would do with a job. Nothing is submitted or recorded."""
-    request = script_request(script, read_script(script) if script else b"", os.environb)
-    request.user = os.fsencode(user or own_user_name())
     flags = {
         "job-name": name,
         "account": account,
@@ -59,7 +58,8 @@ def fit(
         "mem-per-cpu": memory_per_cpu,
         "time": time,
     }
-    apply_flags(request, flags)
+    request = script_request(Settings(), script, os.environb, flags)
+    request.user = os.fsencode(user or own_user_name())
     with daemon.connect() as client:
         wait_while_learning(client)
         response = client.fit(request)

@@ -9,6 +9,7 @@ import typer
 from jobfit.core.records.decision import Mode
 from jobfit.options.common import ConfigOption, SocketOption, StoreOption
 from jobfit.options.groups import CommandApp
+from jobfit.schedulers.interface import check_steering
 from jobfit.settings import load_settings
 
 app = CommandApp()
@@ -32,7 +33,6 @@ def serve(
     if not os.access(Path.cwd(), os.X_OK):
         os.chdir("/")
     from jobfit.daemon.process import Daemon
-    from jobfit.daemon.worker.steering import check_steering
 
     flags = {"daemon.store": store, "daemon.socket": socket, "daemon.metrics": metrics, "policy.mode": mode}
     Daemon(lambda: check_steering(load_settings(config, flags))).run()

@@ -1,8 +1,6 @@
 """jobfit undo"""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
 import typer
@@ -14,13 +12,8 @@ from jobfit.options.common import ConfigOption, JsonOption, SocketOption, StoreO
 from jobfit.options.groups import CommandApp
 from jobfit.options.terminal import print_json, print_lines, spinner, tell
 from jobfit.rpc.client import Client, NoDaemonError
-from jobfit.schedulers.htcondor.schedd import schedds_of
-from jobfit.schedulers.htcondor.scheduler import HTCondor
-from jobfit.schedulers.htcondor.settings import HTCondorSettings
-from jobfit.schedulers.interface import Queue
+from jobfit.schedulers.interface import scheduler_of
 from jobfit.schedulers.restoration import Restoration
-from jobfit.schedulers.slurm.scheduler import Slurm
-from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.undo import Selection
 from jobfit.settings import Settings, load_settings
 
@@ -65,7 +58,7 @@ def undo(
 
     restoration = Restoration(selection, dry_run=dry_run)
     try:
-        with _open_queues(settings) as queues, spinner("reading the queue") as show:
+        with scheduler_of(settings).queues() as queues, spinner("reading the queue") as show:
             restoration.run(queues, lambda done, left: show(f"{done:,} restored, {left:,} to go"))
     finally:
         # Last, so that a locked or broken store holds up no job.
@@ -102,18 +95,6 @@ def _pause(settings: Settings) -> bool:
     else:
         return True
     return False
-
-
-@contextmanager
-def _open_queues(settings: Settings) -> Iterator[list[Queue]]:
-    if settings.daemon.scheduler != "htcondor":
-        yield [Slurm(settings.of(SlurmSettings))]
-        return
-    with ExitStack() as stack:
-        yield [
-            HTCondor(stack.enter_context(schedd), settings)
-            for schedd in schedds_of(settings.of(HTCondorSettings))
-        ]
 
 
 def _audit(changes: list[Change], settings: Settings) -> None:

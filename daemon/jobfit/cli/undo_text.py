@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.render.wording import counted
-from jobfit.schedulers.htcondor.scheduler import PoolJob
 from jobfit.schedulers.undo import Outcome
 from jobfit.units import printable, show_bytes
 
@@ -16,7 +15,7 @@ def undo_object(outcomes: list[Outcome], *, dry_run: bool, paused: bool) -> dict
 def undo_lines(outcomes: list[Outcome], *, dry_run: bool, paused: bool) -> Iterator[str]:
     for outcome in outcomes:
         job = outcome.update.job
-        place = f" on {job.partition}" if isinstance(job, PoolJob) else ""
+        place = f" on {job.queue_name}" if job.queue_name else ""
         yield printable(f"{job.job_id + place:<16} {job.user:<12} {_describe(outcome)}")
     done = sum(outcome.update.job.tasks for outcome in outcomes if not outcome.refusal)
     refused = sum(outcome.update.job.tasks for outcome in outcomes if outcome.refusal)
@@ -40,8 +39,8 @@ def _job_object(outcome: Outcome) -> dict[str, object]:
         "time_min_cleared": _clears_time_min(outcome),
         "error": outcome.refusal,
     }
-    if isinstance(job, PoolJob):
-        fields |= {"schedd": job.partition, "disk_restored": _restores_disk(outcome)}
+    if job.queue_name:
+        fields |= {"schedd": job.queue_name, "disk_restored": _restores_disk(outcome)}
     return fields
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.run import Run
-from jobfit.daemon.messages import NodesRead, TaskReport
+from jobfit.daemon.messages import TaskReport
 from jobfit.features.report.booking import booking_of
+from jobfit.schedulers.tasks import NodesRead
 
 log = logging.getLogger(__name__)
 

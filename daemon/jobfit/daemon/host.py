@@ -12,15 +12,17 @@ from jobfit.core.records.decision import Decision
 from jobfit.core.records.request import Request, Trait
 from jobfit.daemon.checkpoint import resume
 from jobfit.daemon.journal import Configured
-from jobfit.daemon.messages import OptedOut, Paused, Record, Restore, Resumption, ToWorker
+from jobfit.daemon.messages import OptedOut, Paused, Record, Restore, Resumption, ToChild
+from jobfit.schedulers.interface import scheduler_of
 from jobfit.settings import Settings
 
 
 class EngineHost:
     def __init__(
-        self, settings: Settings, send: Callable[[ToWorker], None], retrain: Callable[[Retrain], None]
+        self, settings: Settings, send: Callable[[ToChild], None], retrain: Callable[[Retrain], None]
     ) -> None:
         self.settings = settings
+        self.tag_field = scheduler_of(settings).tag_field
         self.lock = threading.RLock()
         self.engine: Engine | None = None  # None while it is learned or loaded, and on standby.
         self.opted_out_users: set[str] = set()
@@ -51,6 +53,7 @@ class EngineHost:
     def configure(self, settings: Settings) -> None:
         with self.lock:
             self.settings = settings
+            self.tag_field = scheduler_of(settings).tag_field
             if self.engine:
                 self.engine.configure(settings)
                 self._send(Record(Configured(settings)))

@@ -9,7 +9,6 @@ from typing import Any, Generic, TypeVar
 Outgoing = TypeVar("Outgoing")
 Incoming = TypeVar("Incoming")
 
-_CAPACITY = 20_000
 # Pickling holds the interpreter, so batches are small enough not to delay a Fit call.
 _BATCH = 20
 _FLUSH_SECONDS = 0.2
@@ -24,12 +23,9 @@ class Link(Generic[Outgoing, Incoming]):
         self._sender = threading.Thread(target=self._send_batches, daemon=True)
         self._sender.start()
 
-    def send(self, message: Outgoing) -> bool:
-        """Queue a message for the next batch. False if the other end is so far behind that it was dropped."""
-        if len(self._outbox) >= _CAPACITY:
-            return False
+    def send(self, message: Outgoing) -> None:
+        """Queues it for the next batch. A sender that could flood the other end watches `backlog`."""
         self._outbox.append(message)
-        return True
 
     def send_now(self, message: Outgoing) -> None:
         self.send(message)

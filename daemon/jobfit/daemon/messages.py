@@ -1,21 +1,20 @@
 """What the daemon and its children say to each other."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from jobfit.core.events import Event, Waiting
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.profile import ProfileSet
-from jobfit.core.records.request import Request
 from jobfit.daemon.journal import Entry
 from jobfit.metrics import Metric
+from jobfit.schedulers.tasks import BATCH, Arrival, NodesRead
+from jobfit.settings import Settings
 
 Item = TypeVar("Item")
 
-# The daemon takes a batch in one go, so it is small enough not to delay a Fit call.
-BATCH = 20
 _PAUSE_BETWEEN_BATCHES_SECONDS = 0.01
 
 
@@ -68,9 +67,9 @@ class Stop:
     pass
 
 
-ToWorker = Record | Resumption | Decided | Paused | OptedOut | Stop
+ToChild = Settings | Record | Resumption | Decided | Paused | OptedOut | Stop
 
-# From the worker, and some from companions.
+# From the worker, and some from features' processes.
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,15 +90,6 @@ class Happened:
 class Reconsider:
     ticket: int
     jobs: list[Waiting]
-
-
-@dataclass(frozen=True, slots=True)
-class Arrival:
-    """A submission that the worker found in a queue, where no hook calls the daemon."""
-
-    decision_id: str
-    request: Request
-    user_word: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,27 +119,17 @@ class Opened:
 
 @dataclass(frozen=True, slots=True)
 class Unusable:
-    """The store cannot be opened, or a companion cannot go on."""
+    """The store cannot be opened."""
 
     error: str
 
 
 @dataclass(frozen=True, slots=True)
 class Published:
-    figures: Sequence[Metric]
+    metrics: Sequence[Metric]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NodesRead:
-    """What the agents last said through their nodes."""
-
-    agents: Mapping[str, int]  # Nodes, by whether their agent is live, dead, faulty or none.
-    closed_nodes: int
-    overdraft_bytes: int
-    waiting_jobs: int  # For memory.
-
-
-FromWorker = (
+FromChild = (
     Restore
     | Happened
     | Reconsider

@@ -7,35 +7,35 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from jobfit.core.events import Ended, Event, Tick
 from jobfit.core.records.decision import Decision
 from jobfit.daemon import messages
 from jobfit.daemon.activity import Activity
-from jobfit.daemon.children import spawn, start_logging
-from jobfit.daemon.companion_keeper import Companions
+from jobfit.daemon.children import start_logging
+from jobfit.daemon.feature_process import feature_processes
 from jobfit.daemon.host import EngineHost
 from jobfit.daemon.journal import FedUpTo
-from jobfit.daemon.link import Link
 from jobfit.daemon.listener import Health, listening
 from jobfit.daemon.metrics import Metrics
 from jobfit.daemon.services import Admin, Fitter
 from jobfit.daemon.status import why_not_ready
 from jobfit.daemon.submissions import Submissions
+from jobfit.daemon.supervisor import Exit, Supervisor
 from jobfit.daemon.systemd import reporting_to_systemd
 from jobfit.daemon.tasks import attempt
 from jobfit.daemon.trainer import Trainer
 from jobfit.daemon.worker.start import run_worker
 from jobfit.errors import JobfitError
 from jobfit.metrics import Metric
+from jobfit.schedulers.tasks import NodesRead
 from jobfit.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _NEEDS_RESTART = ("store", "cluster", "socket", "socket_group", "metrics", "scheduler")
 _STOP_SECONDS = 10
-_LONGEST_RESPAWN_SECONDS = 30
 
 
 class Daemon:
@@ -43,16 +43,14 @@ class Daemon:
         self._load_settings = load_settings
         self._activity = Activity()
         self._trainer = Trainer(self._tell, self._activity.note, lambda: self._host.settings.dask)
-        self._host = EngineHost(load_settings(), self._send, self._trainer.start)
-        self._companions = Companions(self._tell, self._activity.note)
-        self._companions_lock = threading.Lock()
-        self._worker_figures: Sequence[Metric] = ()
-        self._metrics = Metrics(
-            self._host, self._activity, lambda: [*self._companions.figures(), *self._worker_figures]
-        )
+        self._worker = Supervisor(run_worker, self._receive, self._drop_engine, self._note_worker_exit)
+        self._host = EngineHost(load_settings(), self._worker.send, self._trainer.start)
+        self._features = feature_processes(self._tell, self._activity.note)
+        self._features_lock = threading.Lock()
+        self._worker_metrics: dict[str, Metric] = {}
+        self._metrics = Metrics(self._host, self._activity, self._published_metrics)
         self._submissions = Submissions(self._host, self._activity, self._metrics.fit_seconds.observe)
         self._health = Health()
-        self._link: Link[messages.ToWorker, messages.FromWorker] | None = None
         # Signals, and the error that ends the daemon. This queue is safe to fill from a signal handler.
         self._orders: queue.SimpleQueue[int | JobfitError] = queue.SimpleQueue()
         self._stopping = threading.Event()
@@ -66,26 +64,24 @@ class Daemon:
             signal.signal(number, lambda received, _: self._orders.put(received))
         settings = self._host.settings.daemon
         fitter = Fitter(self._host, self._activity, self._submissions)
-        admin = Admin(self._host, self._activity, self._flush)
+        admin = Admin(self._host, self._activity, self._worker.flush)
         self._health.set_ready(False)
-        supervisor = threading.Thread(target=self._supervise_or_quit, daemon=True)
         try:
             with (
                 self._metrics.serving(settings.metrics),
                 listening(settings, fitter, admin, self._health),
                 reporting_to_systemd(settings.socket, lambda: self._store_has_opened),
             ):
-                supervisor.start()
+                self._worker.configure(self._host.settings)
                 self._obey()
         finally:
             self._stopping.set()
-            self._configure_companions()
+            self._configure_features()
             self._host.drop()
-            self._send(messages.Stop())
-            self._flush()
-            if supervisor.is_alive():
-                supervisor.join(_STOP_SECONDS)
-            self._companions.wait_until_stopped()
+            self._worker.configure(None)
+            deadline = time.monotonic() + _STOP_SECONDS
+            for supervisor in (self._worker, *(feature.supervisor for feature in self._features)):
+                supervisor.wait_until_stopped(deadline)
             for child in multiprocessing.active_children():
                 child.kill()
         log.info("stopped")
@@ -112,37 +108,24 @@ class Daemon:
             if getattr(settings.daemon, key) != value:
                 log.warning("daemon.%s changes only with a restart", key)
         self._host.configure(settings.model_copy(update={"daemon": settings.daemon.model_copy(update=fixed)}))
-        self._configure_companions()
+        self._worker.configure(self._host.settings)
+        self._configure_features()
         log.info("configuration reloaded; mode %s", settings.policy.mode)
 
-    def _supervise_or_quit(self) -> None:
-        """With no worker the daemon is of no use, and a service manager restarts only one that ends."""
-        if error := attempt("supervision", self._supervise).error:
-            self._orders.put(JobfitError(f"cannot keep the worker process running: {error}"))
+    def _drop_engine(self) -> None:
+        """The lease and the journal went with the worker, so the engine is loaded again."""
+        self._host.drop()
+        self._configure_features()
+        self._health.set_ready(False)
 
-    def _supervise(self) -> None:
-        pause_seconds = 0.0
-        while not self._stopping.is_set():
-            process, connection = spawn(run_worker, self._host.settings)
-            self._link = link = Link[messages.ToWorker, messages.FromWorker](connection)
-            if self._stopping.is_set():
-                self._send(messages.Stop())
-            for message in link.receive():
-                self._receive(message)
-            # A fault that lasts, such as a database that is down, must not keep a core busy.
-            pause_seconds = 0.5 if self._host.engine else min(2 * pause_seconds + 1, _LONGEST_RESPAWN_SECONDS)
-            # The lease and the journal went with the worker, so the engine is loaded again.
-            self._host.drop()
-            self._configure_companions()
-            self._health.set_ready(False)
-            link.finish(1)
-            process.join()
-            connection.close()
-            if not self._stopping.wait(pause_seconds):
-                log.warning("the worker ended with code %s; starting another", process.exitcode)
-                self._activity.worker_restarts += 1
+    def _note_worker_exit(self, ended: Exit) -> None:
+        if ended.error:  # With no worker the daemon is of no use, and systemd restarts only one that ends.
+            self._orders.put(JobfitError(f"cannot keep the worker process running: {ended.error}"))
+        elif not self._stopping.is_set():
+            log.warning("the worker ended with code %s; starting another", ended.code)
+            self._activity.worker_restarts += 1
 
-    def _receive(self, message: messages.FromWorker) -> None:
+    def _receive(self, message: messages.FromChild) -> None:
         match message:
             case messages.Happened(events, cursor):
                 with self._host.lock:  # A stop must not come between the runs and their cursor.
@@ -151,20 +134,20 @@ class Daemon:
                         if isinstance(event, Ended):
                             self._activity.count_ended(event.run)
                     if cursor is not None and self._host.engine:
-                        self._send(messages.Record(FedUpTo(cursor)))
+                        self._worker.send(messages.Record(FedUpTo(cursor)))
             case messages.Reconsider(ticket, jobs):
                 decisions = None if self._host.paused else list(filter(None, map(self._tell, jobs)))
                 if self._host.engine:  # Else we are stopping, and silence must not read as "not known".
-                    self._send(messages.Decided(ticket, decisions))
-                    self._flush()
+                    self._worker.send(messages.Decided(ticket, decisions))
+                    self._worker.flush()
             case messages.Arrived():
                 answer = self._submissions.answer_arrivals(message)
                 if self._host.engine:
-                    self._send(answer)
-                    self._flush()
-            case messages.Published(figures):
-                self._worker_figures = figures
-            case messages.NodesRead():
+                    self._worker.send(answer)
+                    self._worker.flush()
+            case messages.Published(metrics):
+                self._worker_metrics = self._worker_metrics | {metric.name: metric for metric in metrics}
+            case NodesRead():
                 self._activity.nodes = message
             case messages.TaskReport():
                 self._activity.note(message)
@@ -186,18 +169,24 @@ class Daemon:
 
     def _restore(self, stored: messages.Restore) -> None:
         resumption = self._host.restore(stored)
-        self._send(resumption)
-        self._flush()
+        self._worker.send(resumption)
+        self._worker.flush()
         if resumption.error is None:
+            self._worker.was_healthy = True
             self._health.set_ready(True)
-            self._configure_companions()
+            self._configure_features()
             settings = self._host.settings
             log.info("ready on %s in %s mode", settings.daemon.socket, settings.policy.mode)
 
-    def _configure_companions(self) -> None:
-        with self._companions_lock:  # Else an older state could be the last that they hear.
+    def _configure_features(self) -> None:
+        with self._features_lock:  # Else an older state could be the last that they hear.
             is_acting = self._host.engine is not None and not self._stopping.is_set()
-            self._companions.configure(self._host.settings if is_acting else None)
+            for feature in self._features:
+                feature.configure(self._host.settings if is_acting else None)
+
+    def _published_metrics(self) -> list[Metric]:
+        published = (self._worker_metrics, *(feature.metrics for feature in self._features))
+        return [metric for metrics in published for metric in metrics.values()]
 
     def _tell(self, event: Event) -> Decision | None:
         try:
@@ -205,11 +194,3 @@ class Daemon:
         except Exception:  # One event that the engine cannot take must not stop the others.
             log.exception("the engine skipped an event of kind %s", type(event).__name__)
             return None
-
-    def _send(self, message: messages.ToWorker) -> None:
-        if self._link and not self._link.send(message):
-            self._activity.dropped_messages += 1
-
-    def _flush(self) -> None:
-        if self._link:
-            self._link.flush()

@@ -18,7 +18,6 @@ from jobfit.daemon.submissions import Submissions
 from jobfit.daemon.submit_line import submit_line
 from jobfit.rpc.decision import to_message
 from jobfit.rpc.submission import placement_traits, to_request, user_word
-from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.v1 import admin_pb2, admin_pb2_grpc, fit_pb2_grpc
 from jobfit.v1.fit_pb2 import FitRequest, FitResponse
 
@@ -66,7 +65,7 @@ class Fitter(fit_pb2_grpc.FitterServicer):
         return response
 
     def _why_not_decide(self, message: FitRequest) -> str | None:
-        is_stray = message.tag_field not in ("", self._host.settings.of(SlurmSettings).tag_field)
+        is_stray = message.tag_field not in ("", self._host.tag_field)
         self._activity.stray_tag_field = message.tag_field if is_stray else None
         if is_stray:
             return "tag_field"

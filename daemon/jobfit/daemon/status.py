@@ -7,8 +7,7 @@ from jobfit.core.records.decision import Mode, Reason
 from jobfit.core.records.site import Site
 from jobfit.daemon.activity import Activity
 from jobfit.daemon.host import EngineHost
-from jobfit.daemon.messages import NodesRead
-from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.schedulers.tasks import NodesRead
 from jobfit.settings.policy import PolicySettings
 from jobfit.units import listed
 from jobfit.v1 import admin_pb2, fit_pb2
@@ -34,7 +33,7 @@ def status_of(host: EngineHost, activity: Activity) -> admin_pb2.StatusResponse:
         risk_budget=settings.sizing.risk_budget,
         submissions=activity.submissions,
         last_submission_time=activity.last_submission_time,
-        tag_field=settings.of(SlurmSettings).tag_field,
+        tag_field=host.tag_field,
         eviction_budget=settings.sizing.eviction_budget,
         evictions=activity.job_changes[Action.EVICT],
         memory_waits=activity.job_changes[Action.MEMORY_WAIT],

@@ -10,7 +10,8 @@ from jobfit.core.records.decision import Decision
 from jobfit.core.records.request import Request
 from jobfit.daemon.activity import Activity
 from jobfit.daemon.host import EngineHost
-from jobfit.daemon.messages import Arrival, Arrived, Decided
+from jobfit.daemon.messages import Arrived, Decided
+from jobfit.schedulers.tasks import Arrival
 
 log = logging.getLogger(__name__)
 

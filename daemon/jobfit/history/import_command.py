@@ -13,14 +13,15 @@ import typer
 
 from jobfit.errors import JobfitError
 from jobfit.features.modules.importing import LogImporter
+from jobfit.formats.reading import Problem
 from jobfit.history.files import HistoryReader
 from jobfit.history.filters import end_flag, parse_moment, start_flag
 from jobfit.history.imported import Imported
-from jobfit.history.importing import import_schedds, import_slurm
 from jobfit.history.options import Sources
 from jobfit.options.common import JsonOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.terminal import print_json, print_lines
+from jobfit.schedulers.interface import LiveImport, scheduler_of
 from jobfit.store.runs import add_frames
 from jobfit.units import printable
 
@@ -74,10 +75,16 @@ def import_history(
         open_store = cache(lambda: stack.enter_context(sources.open_store(create=True)))
         loads = LogImporter(open_store, cluster or "")
         reader = HistoryReader(sources, loads)
-        if slurm:
-            added = import_slurm(open_store, settings, span, cluster, again)
-        elif htcondor:
-            added = import_schedds(open_store(), settings, span, cluster, reader.problems)
+        if slurm or htcondor:
+            wanted = LiveImport(
+                open_store=open_store,
+                span=span,
+                cluster=cluster,
+                again=again,
+                on_problem=lambda source, cause: reader.problems.add(Problem(source, None, cause)),
+            )
+            added = scheduler_of(settings, "slurm" if slurm else "htcondor").import_history(wanted)
+            reader.problems.tell_of_the_rest()
         else:
             frames = _of_cluster(reader.frames(), cluster, doubted)
             first = list(islice(frames, 1))

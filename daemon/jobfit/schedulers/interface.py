@@ -1,20 +1,32 @@
 """What jobfit needs of a scheduler. A call that fails or times out raises SchedulerError.
 
-          slurm/          htcondor/
-Queue     Slurm           HTCondor           scheduler.py: change waiting jobs
-Sampler   SlurmSampler    HTCondorSampler    sampling.py: watch running jobs, stop hung ones
+A scheduler's folder subclasses `Scheduler`, and names the class in its `CAPABILITY`. Nothing else names it.
 """
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.request import Memory, Trait
-from jobfit.core.records.run import Run, State
+from jobfit.core.records.run import State
 from jobfit.core.records.site import Site
 from jobfit.core.tag import Tag
 from jobfit.errors import JobfitError
+from jobfit.registry import capabilities, hooks, load, scheduler_names
+from jobfit.settings import Settings
+from jobfit.setup.check import Check
+from jobfit.v1.fit_pb2 import FitRequest
+
+if TYPE_CHECKING:
+    from jobfit.schedulers.tasks import TaskContext
+
+    # `undo` and the process that answers Fit load neither SQLAlchemy nor polars.
+    from jobfit.store.database import Store
+    from jobfit.store.run_writer import Added
 
 Stop = Literal["hold", "cancel"]
 RunKey = tuple[str, str, int]  # Source, raw job id and start time.
@@ -47,6 +59,11 @@ class QueuedJob:
     nodes: int | None = None
     traits: frozenset[Trait] = frozenset()  # Those that the queue shows.
     cut_disk_bytes: int | None = None  # Our size of its disk, which is not in the tag.
+
+    @property
+    def queue_name(self) -> str | None:
+        """Where a site has several queues that may each hold this job id, the one that holds this job."""
+        return None
 
     @property
     def bears_a_change(self) -> bool:
@@ -136,14 +153,6 @@ class Queue(Protocol):
         ...
 
 
-class Scheduler(Queue, Protocol):
-    """With a database of ended runs, which can be asked by time. HTCondor's is read by position instead."""
-
-    def site(self) -> Site: ...
-
-    def ended_runs(self, start_time: int, end_time: int) -> Iterator[Run]: ...
-
-
 class Sampler(Protocol):
     """Reads the use of running jobs, and stops those that hang."""
 
@@ -160,3 +169,111 @@ class Sampler(Protocol):
     def stop(self, job: RunningJob, how: Stop) -> str | None:
         """None if it was done, else why not."""
         ...
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """Where `doctor` submits its jobs."""
+
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LiveImport:
+    open_store: Callable[[], "Store"]  # Creates it, so call this once the scheduler has answered.
+    span: tuple[int, int]
+    cluster: str | None
+    again: bool  # Also what an earlier import read.
+    on_problem: Callable[[str, str], None]  # Takes the source and the cause.
+
+
+class Scheduler(ABC):
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @property
+    def tag_field(self) -> str:
+        """The job field in which a submit plugin is to write the tag. Empty where no plugin does."""
+        return ""
+
+    @abstractmethod
+    def start_tasks(self, context: "TaskContext") -> None:
+        """In the daemon's worker: follow the site's configuration, its ended jobs and its queues."""
+
+    @abstractmethod
+    def queues(self) -> AbstractContextManager[Sequence[Queue]]:
+        """For `undo`. It needs neither the daemon nor the store."""
+
+    @abstractmethod
+    def find_decision_id(self, job_id: str, partition: str | None) -> str | None:
+        """For `explain`. None too if the scheduler does not answer."""
+
+    @abstractmethod
+    def site(self) -> Site: ...
+
+    @abstractmethod
+    def steering_faults(self) -> list[str]:
+        """What is wrong with the rules in profiles.steer."""
+
+    @abstractmethod
+    def checks(self, trial: Trial) -> list[Check]:
+        """For `doctor`. A link that cannot be examined is a fault, and the others are still checked."""
+
+    @abstractmethod
+    def rehearse(self, trial: Trial, wait_seconds: float, tell: Callable[[str], None]) -> Check:
+        """Runs a real job that outgrows its booking. `tell` is told what is waited for."""
+
+    @abstractmethod
+    def write_plugin(self, folder: Path, as_json: bool) -> None:
+        """`jobfit plugin`: writes the files that the scheduler loads, and prints what is left to do."""
+
+    @abstractmethod
+    def import_history(self, wanted: LiveImport) -> "Added": ...
+
+    @abstractmethod
+    def sampler(self, settings: Callable[[], Settings]) -> Sampler: ...
+
+    def is_batch_script(self, path: Path) -> bool:
+        return False
+
+    def script_request(
+        self, path: Path | None, environment: Mapping[bytes, bytes], flags: Mapping[str, object]
+    ) -> FitRequest | None:
+        """A dry run with no user, from a script and the flags of `jobfit fit`. None if it has no scripts."""
+        return None
+
+
+def scheduler_of(settings: Settings, name: str | None = None) -> Scheduler:
+    """The one named, else daemon.scheduler. Where that is none, commands use the default one."""
+    name = name or settings.daemon.scheduler
+    folder = f"schedulers.{scheduler_names()[0] if name == 'none' else name}"
+    adapter = dict(capabilities()).get(folder)
+    if not (adapter and adapter.scheduler):
+        raise JobfitError(f"this build of jobfit has no support for {name}")
+    scheduler: Scheduler = load(folder, adapter.scheduler)(settings)
+    return scheduler
+
+
+def script_request(
+    settings: Settings, path: Path | None, environment: Mapping[bytes, bytes], flags: Mapping[str, object]
+) -> FitRequest:
+    """By the first scheduler that reads batch scripts."""
+    for adapter in hooks(lambda each: each.scheduler):
+        request: FitRequest | None = adapter(settings).script_request(path, environment, flags)
+        if request is not None:
+            return request
+    raise JobfitError("this build of jobfit reads no batch scripts")
+
+
+def is_batch_script(settings: Settings, path: Path) -> bool:
+    return any(adapter(settings).is_batch_script(path) for adapter in hooks(lambda each: each.scheduler))
+
+
+def check_steering(settings: Settings) -> Settings:
+    """Gives the settings back, or raises."""
+    is_checked = settings.profiles.steer and settings.daemon.scheduler != "none"
+    if is_checked and (faults := scheduler_of(settings).steering_faults()):
+        raise JobfitError("; ".join(faults))
+    return settings

@@ -8,8 +8,8 @@ from jobfit.core.records.decision import Decision, Mode, Placement, Reason
 from jobfit.core.records.destination import Destination, NodeKind
 from jobfit.core.records.request import Memory, MemoryKind, Trait
 from jobfit.core.records.site import Partition, Site
-from jobfit.daemon.worker.steering import check_steering
 from jobfit.errors import JobfitError
+from jobfit.schedulers.interface import check_steering
 from jobfit.settings import Settings, load_settings
 from jobfit.units import GIB, HOUR
 from tests.support.engine_story import ASKED, Story, request

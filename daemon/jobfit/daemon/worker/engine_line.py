@@ -3,32 +3,34 @@
 import itertools
 import queue
 import time
+from collections.abc import Sequence
 
 from jobfit.core.events import Event, Waiting
 from jobfit.core.records.decision import Decision
 from jobfit.daemon import messages
 from jobfit.daemon.link import Link
 from jobfit.errors import JobfitError
+from jobfit.schedulers.tasks import BATCH, Arrival
 
 _BACKLOG_PAUSE_SECONDS = 0.5
 _ANSWER_SECONDS = 10
 
 
 class EngineLine:
-    def __init__(self, link: Link[messages.FromWorker, messages.ToWorker]) -> None:
+    def __init__(self, link: Link[messages.FromChild, messages.ToChild]) -> None:
         self._link = link
         self._tickets = itertools.count()
         self._awaited: dict[int, queue.Queue[list[Decision] | None]] = {}
 
-    def send(self, message: messages.FromWorker) -> None:
+    def send(self, message: messages.FromChild) -> None:
         self._link.send_now(message)
 
-    def tell(self, events: list[Event], cursor: int | None = None) -> None:
+    def tell(self, events: Sequence[Event], cursor: int | None = None) -> None:
         """The cursor goes with the last of the events, or alone if there are none."""
         untold = len(events)
         for batch in messages.paced_batches(events):
             untold -= len(batch)
-            while self._link.backlog > messages.BATCH:
+            while self._link.backlog > BATCH:
                 time.sleep(_BACKLOG_PAUSE_SECONDS)
             self.send(messages.Happened(batch, None if untold else cursor))
         if not events and cursor is not None:
@@ -44,7 +46,7 @@ class EngineLine:
             decisions += answer
         return decisions
 
-    def decide(self, arrivals: list[messages.Arrival]) -> list[Decision]:
+    def decide(self, arrivals: list[Arrival]) -> list[Decision]:
         """At most a batch. One that could not be decided is left out."""
         return self._ask(messages.Arrived(next(self._tickets), arrivals, time.time() + _ANSWER_SECONDS)) or []
 

@@ -8,8 +8,8 @@ from jobfit.core.events import AccountingRead, Ended, Event, Evicted
 from jobfit.core.records.change import Action, Change
 from jobfit.core.records.run import Run
 from jobfit.core.tag import REHEARSAL_ID, TagState, find_tag
-from jobfit.daemon.messages import BATCH
 from jobfit.daemon.worker.recorder import Recorder
+from jobfit.schedulers.tasks import BATCH
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, recover_tags
 from jobfit.store.runs import RunFilter, ended_since, find_runs

@@ -8,25 +8,29 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
+from jobfit.core.events import Event
 from jobfit.core.records.change import Change
+from jobfit.core.records.decision import Decision
 from jobfit.daemon import messages
-from jobfit.daemon.journal import Configured
 from jobfit.daemon.link import Link
 from jobfit.daemon.tasks import PeriodicTask, attempt
 from jobfit.daemon.worker.engine_line import EngineLine
 from jobfit.daemon.worker.feed import Feed
+from jobfit.daemon.worker.queue_keeper import QueueKeeper
 from jobfit.daemon.worker.recorder import Recorder
 from jobfit.daemon.worker.stored_engine import StoredEngine
-from jobfit.daemon.worker.workplace import Workplace
 from jobfit.errors import JobfitError
-from jobfit.features.profiles.watch import ProfileWatch
+from jobfit.metrics import Metric
+from jobfit.registry import hooks
+from jobfit.schedulers.interface import scheduler_of
+from jobfit.schedulers.tasks import Arrival, NodesRead, Refitter
 from jobfit.settings import Settings
 from jobfit.store.choices import OPTED_OUT, PAUSED, Choice, read_choices
 from jobfit.store.database import Store
-from jobfit.store.decisions import expire_unclaimed
+from jobfit.store.decisions import Claim, expire_unclaimed
 from jobfit.store.lease import Lease
 from jobfit.units import DAY, HOUR
 
@@ -34,13 +38,15 @@ log = logging.getLogger(__name__)
 
 _WRITE_SECONDS = 0.5
 _FEED_SECONDS = 1
-_CHECK_SECONDS = 5  # For a long journal, and for newly adopted profiles.
+_CHECK_SECONDS = 5  # For a long journal.
 # Short, since every task tries again, and a stop should not wait on a locked store.
 _LOCK_WAIT_SECONDS = 4
 
 
 class Worker:
-    def __init__(self, link: Link[messages.FromWorker, messages.ToWorker], settings: Settings) -> None:
+    """It is the TaskContext of the tasks that it starts."""
+
+    def __init__(self, link: Link[messages.FromChild, messages.ToChild], settings: Settings) -> None:
         self._link = link
         self._line = EngineLine(link)
         self._settings = settings
@@ -52,15 +58,15 @@ class Worker:
 
     def run(self) -> None:
         try:
-            self._store = Store.open(
+            self.store = Store.open(
                 self._settings.daemon.store, create=True, lock_wait_seconds=_LOCK_WAIT_SECONDS
             )
         except JobfitError as error:
             self._line.send(messages.Unusable(str(error)))
         else:
-            self._recorder = Recorder(self._store, self._cluster, self._count_audited)
-            self._stored_engine = StoredEngine(self._store, self._cluster)
-            self._lease = Lease(self._store, f"daemon-{self._cluster}" if self._cluster else "daemon")
+            self._recorder = Recorder(self.store, self._cluster, self._count_audited)
+            self._stored_engine = StoredEngine(self.store, self._cluster)
+            self._lease = Lease(self.store, f"daemon-{self._cluster}" if self._cluster else "daemon")
             for name, work in (("listening", self._receive), ("startup", self._take_over)):
                 threading.Thread(target=self._run_or_end, args=(name, work), daemon=True).start()
             self._done.wait()
@@ -75,8 +81,8 @@ class Worker:
                     self._recorder.add_entry(entry)
                     if decision:
                         self._recorder.add_decision(decision)
-                    if isinstance(entry, Configured):
-                        self._settings = entry.settings
+                case Settings():
+                    self._settings = message
                 case messages.Resumption():
                     self._resumptions.put(message)
                 case messages.Decided():
@@ -120,7 +126,7 @@ class Worker:
 
     def _start_tasks(self, resumption: messages.Resumption) -> None:
         self._feed = Feed(
-            self._store,
+            self.store,
             self._cluster,
             resumption.cursor,
             self._recorder,
@@ -129,36 +135,19 @@ class Worker:
         self._feeding = self._repeat("feed", self._feed_engine, lambda: _FEED_SECONDS)
         self._repeat("checkpoint", self._checkpoint, lambda: _CHECK_SECONDS)
         self._repeat(
-            "expiry", lambda: expire_unclaimed(self._store, self._cluster, time.time() - DAY), lambda: HOUR
+            "expiry", lambda: expire_unclaimed(self.store, self._cluster, time.time() - DAY), lambda: HOUR
         )
-        watch = ProfileWatch(self._store, resumption.profiles, self._line.tell)
-        self._repeat(
-            "profiles",
-            lambda: watch.keep(self._settings),
-            lambda: min(_CHECK_SECONDS, self._settings.daemon.accounting_seconds),
-        )
-        place = Workplace(
-            settings=lambda: self._settings,
-            store=self._store,
-            recorder=self._recorder,
-            line=self._line,
-            feed=self._feed,
-            opted_out_users=self._opted_out_users,
-            note_read=self._note_read,
-        )
+        self.open_decisions: Mapping[str, str | None] = resumption.open_decisions
+        self.profiles = resumption.profiles
         # Loaded only now, so that a restart decides again without waiting for them.
-        if self._settings.daemon.scheduler == "slurm":
-            from jobfit.schedulers.slurm.tasks import SlurmTasks
-
-            SlurmTasks(place, resumption.open_decisions).start()
-        elif self._settings.daemon.scheduler == "htcondor":
-            from jobfit.schedulers.htcondor.tasks import HTCondorTasks
-
-            HTCondorTasks(place, resumption.open_decisions).start()
+        if self._settings.daemon.scheduler != "none":
+            scheduler_of(self._settings).start_tasks(self)
+        for start in hooks(lambda each: each.tasks):
+            start(self)
 
     def _restore(self) -> messages.Resumption:
         state = self._stored_engine.load_or_learn(self._settings)
-        choices = read_choices(self._store, self._cluster)
+        choices = read_choices(self.store, self._cluster)
         opted_out_users = frozenset(choice.user for choice in choices if choice.name == OPTED_OUT)
         self._opted_out_users.update(opted_out_users)
         self._line.send(messages.Restore(state.snapshot, state.lines, PAUSED in choices, opted_out_users))
@@ -177,10 +166,6 @@ class Worker:
             log.warning("the store's lease is lost")
             self._done.set()
 
-    def _note_read(self, up_to: float) -> None:
-        self._read_up_to = up_to
-        self._feeding.wake()
-
     def _feed_engine(self) -> None:
         if not self._feed.catch_up(self._read_up_to):
             log.info("a long history has arrived; learning afresh from it")
@@ -195,3 +180,51 @@ class Worker:
     def _count_audited(self, changes: list[Change]) -> None:
         if changes:
             self._line.send(messages.Audited([change.action for change in changes]))
+
+    # What tasks are handed.
+
+    def settings(self) -> Settings:
+        return self._settings
+
+    def repeat(self, name: str, work: Callable[[], object], seconds: Callable[[], float]) -> None:
+        self._repeat(name, work, seconds)
+
+    def tell(self, events: Sequence[Event]) -> None:
+        self._line.tell(events)
+
+    def decide(self, arrivals: list[Arrival]) -> list[Decision]:
+        return self._line.decide(arrivals)
+
+    def new_refitter(self, open_decision_ids: Iterable[str]) -> Refitter:
+        return QueueKeeper(
+            open_decision_ids,
+            self._opted_out_users,
+            self._recorder,
+            self._line.tell,
+            self._line.reconsider,
+        )
+
+    def claim(self, decision_id: str, job_id: str, user: str) -> None:
+        self._recorder.add_claim(Claim(decision_id, job_id, user))
+
+    def audit(self, change: Change) -> None:
+        self._recorder.add_change(change)
+
+    def can_audit(self) -> bool:
+        return not self._recorder.is_full
+
+    def note_read(self, up_to: float) -> None:
+        self._read_up_to = up_to
+        self._feeding.wake()
+
+    def told_up_to(self) -> float:
+        return self._feed.told_up_to
+
+    def expect_run(self, job_id: str) -> None:
+        self._feed.expect(job_id)
+
+    def publish(self, *metrics: Metric) -> None:
+        self._line.send(messages.Published(metrics))
+
+    def report_nodes(self, nodes: NodesRead) -> None:
+        self._line.send(nodes)

@@ -59,6 +59,10 @@ class Recorder:
     def set_choice(self, choice: Choice, is_made: bool) -> None:
         self._unwritten.choices.append((choice, is_made))
 
+    @property
+    def is_full(self) -> bool:
+        return max(len(self._unwritten.changes), len(self._unwritten.decisions)) >= _CAPACITY
+
     def write(self, is_last: bool) -> None:
         store, cluster, unwritten = self._store, self._cluster, self._unwritten
         with self._writing:

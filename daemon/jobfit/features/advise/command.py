@@ -22,7 +22,7 @@ from jobfit.options.terminal import print_json, print_lines, progress_bar, tell
 from jobfit.replay.learn import learn_history
 from jobfit.rpc.client import Client
 from jobfit.rpc.sealed import ask_daemon
-from jobfit.schedulers.slurm.batch_script import read_batch_script, script_request
+from jobfit.schedulers.interface import is_batch_script, script_request
 from jobfit.settings import Settings
 from jobfit.store.runs import RunFilter
 from jobfit.v1.fit_pb2 import FitRequest, FitResponse
@@ -63,10 +63,10 @@ def advise(
     For history files, or else the store, print fitted memory as a Nextflow config or a Snakemake profile.
     """
     files, settings = history.files or [], history.settings
-    if len(files) == 1 and (script := read_batch_script(files[0])) is not None:
+    if len(files) == 1 and is_batch_script(settings, files[0]):
         if workflow or history.risk_budget or history.store or history.wanted != RunFilter():
             raise JobfitError(f"{files[0]} is a batch script, which takes no filter, store or format")
-        _advise_script(script_request(files[0], script, os.environb), settings, server, socket, as_json)
+        _advise_script(script_request(settings, files[0], os.environb, {}), settings, server, socket, as_json)
     elif server or socket:
         raise JobfitError("--server and --socket go with one batch script, which starts with #!")
     else:

@@ -1,8 +1,9 @@
 """Forecasts of demand."""
 
-from jobfit.registry import Capability, Command, Group
+from jobfit.registry import Capability, Command, Group, Process
 
 CAPABILITY = Capability(
     commands=(Command("forecast", Group.CLUSTER, "command", "Forecast submissions and demand by the hour."),),
     settings={"forecast": "settings:ForecastSettings"},
+    processes=(Process("forecast", "service:run", lambda settings: settings.forecast.enabled),),
 )

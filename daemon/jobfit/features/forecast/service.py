@@ -1,10 +1,10 @@
-"""The companion that exports the forecast. It only waits: a child does each hour's work, and then ends."""
+"""The process that exports the forecast. It only waits: a child does each hour's work, and then ends."""
 
 import logging
 import time
 
 from jobfit.daemon.children import BACKGROUND_NICENESS, run_in_child
-from jobfit.daemon.companion import Companion
+from jobfit.daemon.feature_process import ProcessContext
 from jobfit.metrics import Metric
 from jobfit.settings import Settings
 from jobfit.units import HOUR, MINUTE
@@ -18,15 +18,15 @@ _RETRY_SECONDS = 5 * MINUTE
 
 
 class _Exporter:
-    def __init__(self, companion: Companion) -> None:
-        self._companion = companion
+    def __init__(self, context: ProcessContext) -> None:
+        self._context = context
         self._figures: list[Metric] = []
         self._start_time: int | None = None
         self._has_said_why = False
 
     def refresh(self) -> None:
         self._start_time = None
-        result = run_in_child(BACKGROUND_NICENESS, _forecast, self._companion.settings, int(time.time()))
+        result = run_in_child(BACKGROUND_NICENESS, _forecast, self._context.settings, int(time.time()))
         if isinstance(result, str):
             # No fault: the history has only to grow.
             if not self._has_said_why:
@@ -35,7 +35,7 @@ class _Exporter:
             self._figures = [Metric(old.name, old.meaning, {}, old.labels) for old in self._figures]
         else:
             self._start_time, self._figures = result
-        self._companion.publish(*self._figures)
+        self._context.publish(*self._figures)
 
     def seconds_to_wait(self) -> float:
         if self._start_time is None:
@@ -43,10 +43,10 @@ class _Exporter:
         return (self._start_time + _PAST_THE_HOUR_SECONDS - time.time()) % HOUR
 
 
-def run(companion: Companion) -> None:
-    exporter = _Exporter(companion)
-    companion.repeat("demand", exporter.refresh, exporter.seconds_to_wait)
-    companion.stopping.wait()
+def run(context: ProcessContext) -> None:
+    exporter = _Exporter(context)
+    context.repeat("demand", exporter.refresh, exporter.seconds_to_wait)
+    context.stopping.wait()
 
 
 def _forecast(settings: Settings, now: int) -> tuple[int, list[Metric]] | str:

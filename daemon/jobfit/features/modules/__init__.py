@@ -1,10 +1,13 @@
 """Who loads which modules."""
 
-from jobfit.registry import Capability, Command, Group
+from jobfit.registry import Capability, Command, Group, Process
 
 CAPABILITY = Capability(
     commands=(
         Command("modules", Group.CLUSTER, "command", "Show who loads which modules, and which nobody does."),
     ),
     settings={"modules": "settings:ModuleSettings"},
+    setup_commands={"lmod": "setup:lmod"},
+    checks="checks:module_checks",
+    processes=(Process("modules", "service:run", lambda settings: settings.modules.enabled),),
 )

@@ -4,7 +4,7 @@ import threading
 import time
 from pathlib import Path
 
-from jobfit.daemon.companion import Companion
+from jobfit.daemon.feature_process import ProcessContext
 from jobfit.features.modules.collector_log import CollectorLog
 from jobfit.features.modules.hook_report import Refusal, RefusedError, parse_collector_line
 from jobfit.features.modules.intake import Intake, user_name
@@ -14,11 +14,11 @@ from jobfit.store.database import Store
 
 
 class LoadKeeper:
-    def __init__(self, companion: Companion, store: Store, intake: Intake) -> None:
-        self._companion = companion
+    def __init__(self, context: ProcessContext, store: Store, intake: Intake) -> None:
+        self._context = context
         self._store = store
         self._intake = intake
-        self._writer = LoadWriter(store, companion.settings.daemon.cluster)
+        self._writer = LoadWriter(store, context.settings.daemon.cluster)
         self._log: CollectorLog | None = None
         self._unwritten: tuple[Fold, list[LogMark]] | None = None
         self._writing = threading.Lock()
@@ -28,7 +28,7 @@ class LoadKeeper:
             self._write()
 
     def store_loads(self) -> None:
-        settings = self._companion.settings.of(ModuleSettings)
+        settings = self._context.settings.of(ModuleSettings)
         self._intake.rows_per_user = settings.rows_per_user_per_day
         with self._writing:
             self._write()
@@ -39,7 +39,7 @@ class LoadKeeper:
                     Path(settings.log), lambda head: log_sizes(self._store, head).get("", 0)
                 )
             for lines, mark in self._log.unread():
-                if self._companion.stopping.is_set():
+                if self._context.stopping.is_set():
                     return
                 self._take_in(lines)
                 self._write(mark)

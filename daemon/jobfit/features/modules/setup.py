@@ -5,12 +5,17 @@ import shlex
 import socket
 import tempfile
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from jobfit.errors import JobfitError
 from jobfit.features.modules.settings import ModuleSettings
+from jobfit.options.common import ConfigOption, JsonOption
 from jobfit.schedulers.templates import templates
 from jobfit.section import split_address
 from jobfit.setup import lua_edit
+from jobfit.setup.command import ApplyOption, UserOption, carry_out
 from jobfit.setup.files import read_text
 from jobfit.setup.own_config import OwnConfig
 from jobfit.setup.plan import Plan
@@ -136,3 +141,26 @@ def _name_our_site_package(plan: Plan, folder: Path) -> None:
             "Lmod runs no SitePackage.lua of the site's here. If it has one, give --site-package."
         )
         plan.next_steps.append("Log in again, so that LMOD_PACKAGE_PATH is set.")
+
+
+def lmod(
+    apply: ApplyOption = False,
+    site_package: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The site's SitePackage.lua. Default: ask Lmod.")
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="For the hook. Default: jobfit-node's, else beside SitePackage.lua."
+        ),
+    ] = None,
+    daemon: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where nodes reach the daemon. Default: this host."),
+    ] = None,
+    user: UserOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The hook that reports module loads, and the daemon's listener. On the daemon's host."""
+    carry_out(plan_lmod(OwnConfig(config), user, site_package, folder, daemon), apply, as_json)

@@ -17,4 +17,5 @@ CAPABILITY = Capability(
             "Draw how a metric, or an expression of metrics, is spread over jobs.",
         ),
     ),
+    tasks="watch:start",
 )

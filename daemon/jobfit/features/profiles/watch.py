@@ -9,6 +9,7 @@ from jobfit.core.profile.built_in import PROFILES
 from jobfit.core.records.profile import ProfileSet
 from jobfit.daemon.children import BACKGROUND_NICENESS, run_in_child
 from jobfit.features.profiles.tables import adopted_profiles, adoption_time
+from jobfit.schedulers.tasks import TaskContext
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.decisions import claimed_by
@@ -18,6 +19,16 @@ log = logging.getLogger(__name__)
 
 # Reading a stored decision is slow, and a module's habits rest on its latest runs.
 _RUNS_WITH_MODULES = 20_000
+_CHECK_SECONDS = 5
+
+
+def start(context: TaskContext) -> None:
+    watch = ProfileWatch(context.store, context.profiles, context.tell)
+    context.repeat(
+        "profiles",
+        lambda: watch.keep(context.settings()),
+        lambda: min(_CHECK_SECONDS, context.settings().daemon.accounting_seconds),
+    )
 
 
 class ProfileWatch:

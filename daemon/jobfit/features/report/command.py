@@ -11,9 +11,7 @@ from jobfit.options.common import JsonOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.store import StoreOptions
 from jobfit.options.terminal import print_json, print_lines, tell
-from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm.scheduler import Slurm
-from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.schedulers.interface import SchedulerError, scheduler_of
 from jobfit.settings import Settings
 
 app = CommandApp()
@@ -39,10 +37,8 @@ def report(filters: _LastMonth, storage: StoreOptions, as_json: JsonOption = Fal
 
 
 def _read_site(settings: Settings) -> Site:
-    if settings.daemon.scheduler == "htcondor":
-        return Site()  # A pool has no billing weights.
     try:
-        return Slurm(settings.of(SlurmSettings)).site()
+        return scheduler_of(settings).site()
     except SchedulerError as error:
         tell(f"node-hours and billing are unknown, as they need the cluster's configuration: {error}")
         return Site()

@@ -1,6 +1,6 @@
 """Running jobs: their samples, phases and zombies."""
 
-from jobfit.registry import Capability, Command, Group
+from jobfit.registry import Capability, Command, Group, Process
 
 CAPABILITY = Capability(
     commands=(
@@ -18,4 +18,11 @@ CAPABILITY = Capability(
         ),
     ),
     settings={"running": "settings:RunningSettings"},
+    processes=(
+        Process(
+            "running",
+            "service:run",
+            lambda settings: settings.running.enabled and settings.daemon.scheduler != "none",
+        ),
+    ),
 )

@@ -1,4 +1,4 @@
-"""The companion that samples running jobs and acts on zombies."""
+"""The process that samples running jobs and acts on zombies."""
 
 import os
 import time
@@ -6,42 +6,41 @@ from collections import Counter
 
 from jobfit.core.records.change import Action
 from jobfit.daemon.children import BACKGROUND_NICENESS
-from jobfit.daemon.companion import Companion
+from jobfit.daemon.feature_process import ProcessContext
 from jobfit.errors import JobfitError
 from jobfit.features.running.rule import EXCUSES
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.watch import Round, Watch
 from jobfit.metrics import Metric
-from jobfit.schedulers.interface import Sampler
-from jobfit.schedulers.slurm.sampling import SlurmSampler
+from jobfit.schedulers.interface import scheduler_of
 from jobfit.store.database import Store
 
 _ACTIONS = (Action.ZOMBIE_NOTIFY, Action.ZOMBIE_HOLD, Action.ZOMBIE_CANCEL, Action.MEMORY_WARNING)
 
 
 class _Watcher:
-    def __init__(self, companion: Companion, store: Store) -> None:
-        self._companion = companion
+    def __init__(self, context: ProcessContext, store: Store) -> None:
+        self._context = context
         self._store = store
-        self._cluster = companion.settings.daemon.cluster
-        self._sampler = _sampler(companion)
+        self._cluster = context.settings.daemon.cluster
+        self._sampler = scheduler_of(context.settings).sampler(lambda: context.settings)
         self._watch: Watch | None = None
         self._actions = Counter(dict.fromkeys(_ACTIONS, 0))
         self._started = 0.0
 
     def seconds_to_wait(self) -> float:
         """Never less than a tenth of the interval, so that a slow scheduler is not asked without a break."""
-        interval = self._companion.settings.of(RunningSettings).sample_seconds
+        interval = self._context.settings.of(RunningSettings).sample_seconds
         return max(interval / 10, self._started + interval - time.monotonic())
 
     def work(self) -> None:
         self._started = time.monotonic()
         sweep = self._sampler.sweep()
-        if self._companion.stopping.is_set():
+        if self._context.stopping.is_set():
             return
         # One that raises half-way is dropped, and the next starts from the store.
         watch, self._watch = self._watch or Watch(self._store, self._cluster, self._sampler), None
-        result = watch.take(sweep, self._companion.settings)
+        result = watch.take(sweep, self._context.settings)
         self._watch = watch
         self._actions.update(result.actions)
         self._publish(result, watch)
@@ -53,7 +52,7 @@ class _Watcher:
         found = {method: sum(s.found_by == method for s in suspects) for method in ("rule", "model")}
         excused = {excuse: sum(s.excuse == excuse for s in result.suspects) for excuse in EXCUSES}
         precisions = {method: watch.learner.precision(method) for method in found}
-        self._companion.publish(
+        self._context.publish(
             Metric("running_jobs", "Running and suspended jobs.", result.jobs),
             Metric("running_jobs_sampled", "Those whose use the last round read.", result.sampled),
             Metric("zombies", "Suspects.", found, ("found_by",)),
@@ -85,18 +84,10 @@ class _Watcher:
         )
 
 
-def _sampler(companion: Companion) -> Sampler:
-    if companion.settings.daemon.scheduler == "slurm":
-        return SlurmSampler(lambda: companion.settings)
-    from jobfit.schedulers.htcondor.sampling import HTCondorSampler
-
-    return HTCondorSampler(lambda: companion.settings)
-
-
-def run(companion: Companion) -> None:
+def run(context: ProcessContext) -> None:
     # A round over a large cluster takes seconds of CPU, and Fit must not wait for it.
     os.nice(BACKGROUND_NICENESS)
-    with Store.open(companion.settings.daemon.store, create=False) as store:
-        watcher = _Watcher(companion, store)
-        companion.repeat("sampling", watcher.work, watcher.seconds_to_wait)
-        companion.stopping.wait()
+    with Store.open(context.settings.daemon.store, create=False) as store:
+        watcher = _Watcher(context, store)
+        context.repeat("sampling", watcher.work, watcher.seconds_to_wait)
+        context.stopping.wait()

@@ -4,4 +4,6 @@ from jobfit.registry import Capability
 
 CAPABILITY = Capability(
     settings={"htcondor": "settings:HTCondorSettings"},
+    scheduler="adapter:HTCondorAdapter",
+    setup_commands={"htcondor": "command:htcondor"},
 )

@@ -11,8 +11,6 @@ from jobfit.core.policy.modes import mode_for
 from jobfit.core.policy.tagging import tag_for
 from jobfit.core.records.decision import Decision, Mode
 from jobfit.core.records.request import Trait
-from jobfit.daemon.messages import BATCH, Arrival
-from jobfit.daemon.worker.workplace import Workplace
 from jobfit.schedulers.htcondor import requests
 from jobfit.schedulers.htcondor.attributes import decision_text, grant_for
 from jobfit.schedulers.htcondor.formats import jobs
@@ -24,7 +22,7 @@ from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused
 from jobfit.schedulers.htcondor.scheduler import NOT_STARTED
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.store.decisions import Claim
+from jobfit.schedulers.tasks import BATCH, Arrival, TaskContext
 
 # Grid, scheduler and local jobs take no slot. A job that has run is learned from, and not decided.
 _UNDECIDED = (
@@ -48,17 +46,19 @@ class _New:
 
 
 class Gate:
-    def __init__(self, schedd: Schedd, place: Workplace, on_skipped: Callable[[Group, str], None]) -> None:
+    def __init__(
+        self, schedd: Schedd, context: TaskContext, on_skipped: Callable[[Group, str], None]
+    ) -> None:
         self.pause_seconds = 0.0  # Before the next round.
         self._schedd = schedd
-        self._place = place
+        self._context = context
         self._on_skipped = on_skipped
         self._refused_rounds = 0
         self._refusal: str | None = None
 
     def admit(self, is_watched: Callable[[], bool]) -> None:
         """`is_watched` says whether a job may be cut on this schedd for now."""
-        poll_seconds = self._place.settings().of(HTCondorSettings).poll_seconds
+        poll_seconds = self._context.settings().of(HTCondorSettings).poll_seconds
         self.pause_seconds = max(1, poll_seconds)
         started = time.monotonic()
         ads = self._schedd.query(_UNDECIDED, requests.REQUEST_ATTRIBUTES, _MOST_ADS)
@@ -89,7 +89,7 @@ class Gate:
             except BadAd as fault:
                 done += self._skip(group, str(fault))
         self._add_modules(news)
-        answers = self._place.line.decide([new.arrival for new in news]) if news else []
+        answers = self._context.decide([new.arrival for new in news]) if news else []
         decided = {decision.decision_id: decision for decision in answers}
         written: set[str] = set()
         try:
@@ -106,7 +106,7 @@ class Gate:
         return done + len(written)
 
     def _arrival(self, group: Group, is_watched: bool) -> Arrival:
-        ad, settings = group.ad, self._place.settings()
+        ad, settings = group.ad, self._context.settings()
         request = requests.request_of(ad, self._schedd.name(), len(group.procs), settings.patterns)
         is_enforced = mode_for(request, settings.policy) is Mode.ENFORCE
         is_safe = is_watched and requests.is_fittable(ad)
@@ -157,10 +157,10 @@ class Gate:
             decision_id, cluster = new.arrival.decision_id, str(new.group.cluster)
             if decision_id in written:
                 events.append(Claimed(now, now, decision_id, cluster))
-                self._place.recorder.add_claim(Claim(decision_id, cluster, new.arrival.request.user))
+                self._context.claim(decision_id, cluster, new.arrival.request.user)
             else:
                 events.append(Released(now, now, decision_id))
-        self._place.line.tell(events)
+        self._context.tell(events)
 
 
 def _edits_for(decision: Decision, is_fittable: bool) -> dict[str, str]:

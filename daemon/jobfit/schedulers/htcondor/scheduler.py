@@ -49,6 +49,10 @@ class PoolJob(QueuedJob):
     grant: jobs.Grant
     asked_disk_bytes: int | None
 
+    @property
+    def queue_name(self) -> str | None:
+        return self.partition
+
 
 class HTCondor:
     """It shows the jobs that carry our decisions. Those that wait and are alike are one record."""

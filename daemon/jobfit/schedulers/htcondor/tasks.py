@@ -4,13 +4,9 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping
 
 from jobfit.core.events import SiteChanged
 from jobfit.core.records.site import Site
-from jobfit.daemon.messages import Published
-from jobfit.daemon.worker.queue_pace import QueuePace
-from jobfit.daemon.worker.workplace import Workplace
 from jobfit.errors import JobfitError
 from jobfit.metrics import Metric
 from jobfit.schedulers.htcondor.checks import plugin_faults, read_configuration, rescue_faults
@@ -22,6 +18,7 @@ from jobfit.schedulers.htcondor.groups import Group
 from jobfit.schedulers.htcondor.schedd import schedds_of
 from jobfit.schedulers.htcondor.scheduler import HTCondor
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
+from jobfit.schedulers.tasks import QueuePace, TaskContext
 from jobfit.units import DAY
 
 log = logging.getLogger(__name__)
@@ -30,27 +27,25 @@ _MOST_NAMED = 10_000
 
 
 class HTCondorTasks:
-    def __init__(self, place: Workplace, open_decisions: Mapping[str, str | None]) -> None:
-        """`open_decisions` gives each one's schedd."""
-        self.place = place
-        self.open_decisions = open_decisions
-        self.site = Site(cluster=place.settings().daemon.cluster or "HTCondor")
+    def __init__(self, context: TaskContext) -> None:
+        self.context = context
+        self.site = Site(cluster=context.settings().daemon.cluster or "HTCondor")
         self.skipped_ads: Counter[str] = Counter()
         self.history_gaps: Counter[str] = Counter()
         self._schedds = [
-            _ScheddTasks(self, at) for at in range(len(schedds_of(place.settings().of(HTCondorSettings))))
+            _ScheddTasks(self, at) for at in range(len(schedds_of(context.settings().of(HTCondorSettings))))
         ]
 
     def start(self) -> None:
         now = time.time()
-        self.place.line.tell([SiteChanged(now, now, self.site)])
+        self.context.tell([SiteChanged(now, now, self.site)])
         self.publish()
         for schedd in self._schedds:
             schedd.start()
 
     def note_read(self) -> None:
         """The engine hears of the schedd that is read furthest. Each guards its own jobs against old news."""
-        self.place.note_read(max(schedd.read_up_to for schedd in self._schedds))
+        self.context.note_read(max(schedd.read_up_to for schedd in self._schedds))
 
     def publish(self) -> None:
         labels = [schedd.label for schedd in self._schedds]
@@ -68,44 +63,44 @@ class HTCondorTasks:
             ("schedd",),
             is_counter=True,
         )
-        self.place.line.send(Published([skipped, gaps]))
+        self.context.publish(skipped, gaps)
 
 
 class _ScheddTasks:
     def __init__(self, pool: HTCondorTasks, number: int) -> None:
         self._pool = pool
-        self._place = place = pool.place
-        settings = place.settings()
+        self._context = context = pool.context
+        settings = context.settings()
         # New jobs must not wait behind a long queue or history.
         self._prompt, self._slow = (schedds_of(settings.of(HTCondorSettings))[number] for _ in range(2))
         self.label = self._prompt.label
         self.read_up_to = 0.0
         self._start_time = time.time()
-        self._gate = Gate(self._prompt, place, self._skipped)
+        self._gate = Gate(self._prompt, context, self._skipped)
         self._scheduler = HTCondor(self._slow, settings, self._bad_ad)
         self._pace = QueuePace()
         self._is_checked = threading.Event()
         self._named: set[str] = set()
 
     def start(self) -> None:
-        place, label = self._place, self.label
-        place.repeat(f"site {label}", self._check, self._seconds_to_next_check)
-        place.repeat(f"gate {label}", self._admit, lambda: self._gate.pause_seconds)
-        place.repeat(f"history {label}", self._follow, lambda: place.settings().daemon.accounting_seconds)
+        context, label = self._context, self.label
+        context.repeat(f"site {label}", self._check, self._seconds_to_next_check)
+        context.repeat(f"gate {label}", self._admit, lambda: self._gate.pause_seconds)
+        context.repeat(f"history {label}", self._follow, lambda: context.settings().daemon.accounting_seconds)
 
     def _seconds_to_next_check(self) -> float:
-        return self._place.settings().daemon.site_seconds if self._is_checked.is_set() else 1
+        return self._context.settings().daemon.site_seconds if self._is_checked.is_set() else 1
 
     def _check(self) -> None:
         configuration, name = read_configuration(self._prompt), self._prompt.name()
         faults = list(rescue_faults(configuration))
         self._scheduler.can_rescue = not faults
         if not self._is_checked.is_set():
-            opened = self._pool.open_decisions
-            self._keeper = self._place.new_keeper([key for key in opened if opened[key] == name])
+            opened = self._context.open_decisions
+            self._refitter = self._context.new_refitter([key for key in opened if opened[key] == name])
             self._is_checked.set()
-            self._place.repeat(f"queue {self.label}", self._keep_queue, lambda: 0)
-        if faults := [*faults, *plugin_faults(configuration, self._place.settings())]:
+            self._context.repeat(f"queue {self.label}", self._keep_queue, lambda: 0)
+        if faults := [*faults, *plugin_faults(configuration, self._context.settings())]:
             raise JobfitError(f"schedd {self.label}: {'; '.join(fault.text for fault in faults)}")
 
     def _admit(self) -> None:
@@ -113,16 +108,16 @@ class _ScheddTasks:
         self._gate.admit(self._is_watched)
 
     def _is_watched(self) -> bool:
-        settings = self._place.settings()
+        settings = self._context.settings()
         stale_seconds = settings.learning.stale_accounting_seconds + settings.daemon.accounting_seconds
         is_fresh = time.time() - max(self.read_up_to, self._start_time) <= stale_seconds
         return is_fresh and self._scheduler.can_rescue
 
     def _follow(self) -> None:
-        settings, now = self._place.settings(), int(time.time())
+        settings, now = self._context.settings(), int(time.time())
         first_time = now - int(settings.history.first_read_days * DAY)
         if follow(
-            self._place.store, self._slow, settings.daemon.cluster, first_time, now, self._bad_ad
+            self._context.store, self._slow, settings.daemon.cluster, first_time, now, self._bad_ad
         ).has_gap:
             log.warning(
                 "schedd %s: its history was rotated faster than it was read, and some ended jobs are lost; "
@@ -135,12 +130,12 @@ class _ScheddTasks:
         self._pool.note_read()
 
     def _keep_queue(self) -> None:
-        settings = self._place.settings()
-        most_refits = self._pace.wait(
+        settings = self._context.settings()
+        max_refits = self._pace.wait(
             settings.daemon.refit_seconds, settings.of(HTCondorSettings).updates_per_second
         )
-        told_up_to = min(self._place.feed.told_up_to, self.read_up_to)
-        self._keeper.keep(self._scheduler, self._pool.site, told_up_to, most_refits)
+        told_up_to = min(self._context.told_up_to(), self.read_up_to)
+        self._refitter.keep(self._scheduler, self._pool.site, told_up_to, max_refits)
 
     def _skipped(self, group: Group, cause: str) -> None:
         self._count(f"job {group.address}", cause, len(group.procs))

@@ -4,4 +4,6 @@ from jobfit.registry import Capability
 
 CAPABILITY = Capability(
     settings={"slurm": "settings:SlurmSettings", "plugin": "settings:PluginSettings"},
+    scheduler="adapter:SlurmAdapter",
+    setup_commands={"slurm": "setup.command:slurm", "node": "setup.command:node"},
 )

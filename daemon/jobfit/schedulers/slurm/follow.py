@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 
 from jobfit.core.records.run import Run
-from jobfit.schedulers.interface import Scheduler, SchedulerError
+from jobfit.schedulers.interface import SchedulerError
+from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.marks import read_marks, write_marks
@@ -101,7 +102,7 @@ class Follower:
         write_marks(self._store, self._prefix, asdict(position))
 
 
-def catch_up(store: Store, scheduler: Scheduler, cluster: str, now: int, settings: Settings) -> int:
+def catch_up(store: Store, scheduler: Slurm, cluster: str, now: int, settings: Settings) -> int:
     """Read one window that holds news. Gives the time that accounting is read up to: `now` at best."""
     history = settings.history
     follower = Follower(store, f"following {cluster}", scheduler.ended_runs, history.window_hours)

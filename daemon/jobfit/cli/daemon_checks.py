@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.client import Client
-from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.schedulers.interface import scheduler_of
 from jobfit.settings import Settings
 from jobfit.setup.check import Check, Severity
 from jobfit.v1.admin_pb2 import StatusResponse
@@ -45,7 +45,7 @@ def _blames_scheduler(status: StatusResponse) -> bool:
 
 def _health(status: StatusResponse, settings: Settings) -> Iterator[Check]:
     yield Check("daemon", Severity.OK, f"jobfit {status.version} answers, in {status.mode} mode")
-    if status.tag_field != settings.of(SlurmSettings).tag_field:
+    if status.tag_field != scheduler_of(settings).tag_field:
         text = f"the daemon looks for tags in {status.tag_field}, and this configuration says otherwise"
         yield Check(
             "daemon", Severity.FAULT, text, "Give doctor the daemon's --config, or restart the daemon."
