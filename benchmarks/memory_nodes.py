@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from benchmarks.memory_fit import play
 from benchmarks.support.traces import SIZED_TRACES, read_trace
+from jobfit.formats.nodes import parse_node_groups
 from jobfit.replay.capacity import Scenario, simulate_capacity
 from jobfit.replay.estimates import PERTURBATION_SECONDS
 from jobfit.replay.peers import PEERS
-from jobfit.schedulers.slurm.formats.sinfo import parse_node_groups
 from jobfit.settings import Settings
 from jobfit.units import DAY
 

@@ -14,7 +14,7 @@ from benchmarks.synthetic_dump import write_dump
 from jobfit.errors import JobfitError
 from jobfit.formats.run_frame import runs_in
 from jobfit.history.read import read_frames
-from jobfit.schedulers.slurm.formats.to_runs import stream
+from jobfit.schedulers.slurm.formats import stream
 from jobfit.settings.history import HistorySettings
 from jobfit.units import MIB
 from tests.support.history_files import DUMP, read_content, read_path
@@ -82,7 +82,7 @@ def test_bad_files_name_their_cause(tmp_path, cause):
 def test_a_job_cannot_have_endless_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(stream, "MAX_STEPS", 1000)
     monkeypatch.setattr(stream, "ROWS_AT_A_TIME", 10)
-    monkeypatch.setattr("jobfit.schedulers.slurm.formats.to_rows.delimited.BLOCK_BYTES", 1)
+    monkeypatch.setattr("jobfit.schedulers.slurm.formats.delimited.BLOCK_BYTES", 1)
     with pytest.raises(JobfitError, match="over 1,000 steps"):
         read_content(tmp_path, "JobID|MaxRSS\n1|\n" + "1.0|1K\n" * 99_000)
 

@@ -2,9 +2,9 @@ import pytest
 
 from jobfit.core.engine.requests import request_of
 from jobfit.core.records.run import Run, State
+from jobfit.formats.nodes import NodeGroup
 from jobfit.replay.capacity import Scenario, simulate_capacity
 from jobfit.replay.driver import ReplayedJob
-from jobfit.schedulers.slurm.formats.sinfo import NodeGroup
 from jobfit.units import GIB, HOUR
 
 CLUSTER = [NodeGroup(2, 4, 64 * GIB)]

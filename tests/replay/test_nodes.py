@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobfit.formats.nodes import NodeGroup
 from jobfit.replay.easy import PoolJob, simulate_easy
 from jobfit.replay.nodes import BACKFILL_SECONDS, Fate, NodeJob, fits_cluster, simulate_nodes
-from jobfit.schedulers.slurm.formats.sinfo import NodeGroup
 
 NODE = [NodeGroup(1, 4, 100)]
 LARGE_NODE = [NodeGroup(1, 8, 1000)]

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from jobfit.formats.nodes import parse_node_groups
 from jobfit.replay.report.findings import BUDGETS, Options, find
 from jobfit.replay.report.page import html_page
 from jobfit.replay.sample import sample_history
-from jobfit.schedulers.slurm.formats.sinfo import parse_node_groups
 from jobfit.settings import Settings
 from tests.support.browsers import (
     HOSTILE,

@@ -13,7 +13,7 @@ _SPACE = re.compile(r"\s*")
 # sacct has printed control characters in names unescaped.
 _DECODER = json.JSONDecoder(strict=False)
 # A fault this near the end of what has been read may only be a word, number or escape that was cut.
-_LONGEST_TOKEN = 32
+_MAX_TOKEN_LENGTH = 32
 
 
 class JobStream:
@@ -72,7 +72,7 @@ class JobStream:
                 value, end = _DECODER.raw_decode(self._buffer, self._at)
             except json.JSONDecodeError as error:
                 may_be_cut = (
-                    error.msg.startswith("Unterminated") or len(self._buffer) - error.pos < _LONGEST_TOKEN
+                    error.msg.startswith("Unterminated") or len(self._buffer) - error.pos < _MAX_TOKEN_LENGTH
                 )
                 line = self._line + self._buffer.count("\n", self._at, error.pos)
                 if may_be_cut and self._read_more():
@@ -87,7 +87,7 @@ class JobStream:
                 raise self._reading.error(
                     self._line, "a number in the JSON has thousands of digits"
                 ) from None
-            if len(self._buffer) - end >= _LONGEST_TOKEN or not self._read_more():
+            if len(self._buffer) - end >= _MAX_TOKEN_LENGTH or not self._read_more():
                 break
         if _is_deeper(value, MAX_JSON_DEPTH):
             raise self._too_deep()

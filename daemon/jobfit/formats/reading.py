@@ -13,9 +13,9 @@ MAX_STEPS = 1_000_000
 MAX_TEXT_BYTES = TIB
 MAX_EXPANSION = 1000
 # Above any real value, and low enough for every count and size to fit a 64-bit integer.
-LARGEST_NUMBER = 2**62
-LATEST_TIME = 2**33  # In the year 2242. A time in milliseconds is far later.
-LONGEST_JOB_SECONDS = 10 * 365 * DAY
+MAX_NUMBER = 2**62
+MAX_TIME = 2**33  # In the year 2242. A time in milliseconds is far later.
+MAX_JOB_SECONDS = 10 * 365 * DAY
 LINES_BEFORE_HEADER = 50  # Room for a prompt, a title or remarks.
 _QUOTED_CHARACTERS = 40
 # Trouble is slow to report, so a file that holds little else is given up.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jobfit.core.records.request import MemoryKind
 from jobfit.core.records.run import PeakKind, Run, State
-from jobfit.formats.reading import LARGEST_NUMBER, Reading, quoted
+from jobfit.formats.reading import MAX_NUMBER, Reading, quoted
 from jobfit.units import KIB
 
 _HEADER_FIELD = re.compile(r";\s*(\w+)\s*:\s*(\S+)")
@@ -25,8 +25,8 @@ _PART_STATUSES = (2, 3, 4)
 # Some logs hold exit statuses in the status column. This many lines are enough to tell.
 _STATUS_SAMPLE_LINES = 5000
 # Far above real values, and low enough that what is made of them fits a 64-bit column.
-_LARGEST_VALUE = 2**35
-_MOST_PROCESSORS = 2**26
+_MAX_VALUE = 2**35
+_MAX_PROCESSORS = 2**26
 
 
 class _Line(NamedTuple):
@@ -133,7 +133,7 @@ def _parse(text: str) -> _Line:
             value = float(field)
         except ValueError:
             value = math.nan
-        if not abs(value) < _LARGEST_VALUE:
+        if not abs(value) < _MAX_VALUE:
             cause = "is not a number" if math.isnan(value) else "is too large"
             raise ValueError(f"{name.replace('_', ' ')} {quoted(field)} {cause}")
         values.append(value)
@@ -141,9 +141,9 @@ def _parse(text: str) -> _Line:
     if line.job_number < 0:
         raise ValueError("has no job number")
     processors = max(line.allocated_processors, line.requested_processors)
-    if processors > _MOST_PROCESSORS:
+    if processors > _MAX_PROCESSORS:
         raise ValueError(f"{processors:.0f} processors are too many")
-    if processors * max(line.used_memory, line.requested_memory) * KIB > LARGEST_NUMBER:
+    if processors * max(line.used_memory, line.requested_memory) * KIB > MAX_NUMBER:
         raise ValueError("its memory is too large")
     return line
 

@@ -17,7 +17,7 @@ from jobfit.options.terminal import progress_bar, tell
 from jobfit.units import printable
 
 # Enough to show what is wrong with a file, and few enough to leave the result on the screen.
-_MOST_PROBLEMS_TOLD = 50
+_MAX_PROBLEMS_TOLD = 50
 
 
 class Problems:
@@ -28,12 +28,12 @@ class Problems:
 
     def add(self, problem: Problem) -> None:
         self.count += 1
-        if self.count <= _MOST_PROBLEMS_TOLD:
+        if self.count <= _MAX_PROBLEMS_TOLD:
             tell(problem)
 
     def tell_of_the_rest(self) -> None:
-        if self.count > _MOST_PROBLEMS_TOLD:
-            tell(f"and {self.count - _MOST_PROBLEMS_TOLD:,} more lines or values could not be read")
+        if self.count > _MAX_PROBLEMS_TOLD:
+            tell(f"and {self.count - _MAX_PROBLEMS_TOLD:,} more lines or values could not be read")
 
 
 class HistoryReader:

@@ -10,9 +10,9 @@ import typer
 from jobfit.core.records.run import State
 from jobfit.errors import JobfitError
 from jobfit.formats.local_time import zone_named
+from jobfit.formats.values import parse_state
 from jobfit.options.common import split_list
 from jobfit.options.groups import OptionGroup
-from jobfit.schedulers.slurm.formats.values import parse_state
 from jobfit.settings import Settings
 from jobfit.store.runs import RunFilter
 from jobfit.units import DAY, HOUR, MINUTE
@@ -61,8 +61,8 @@ class Filters(OptionGroup):
 
     def run_filter(self, settings: Settings) -> RunFilter:
         time_zone = settings.history.time_zone
-        start_time = parse_moment(self.start, time_zone) if self.start else None
-        end_time = parse_moment(self.end, time_zone) if self.end else None
+        start_time = parse_time_flag(self.start, time_zone) if self.start else None
+        end_time = parse_time_flag(self.end, time_zone) if self.end else None
         if start_time is not None and end_time is not None and end_time < start_time:
             raise JobfitError(f"-E {self.end} is before -S {self.start}")
         return RunFilter(
@@ -88,7 +88,7 @@ def parse_states(text: str | None) -> tuple[State, ...]:
         raise JobfitError(f"--state {text}: the states are {', '.join(State)}; give some, or all") from None
 
 
-def parse_moment(text: str, time_zone: str) -> int:
+def parse_time_flag(text: str, time_zone: str) -> int:
     """A time as sacct's -S and -E take it."""
     try:
         return int(_moment(text.strip().lower(), datetime.now(zone_named(time_zone))).timestamp())

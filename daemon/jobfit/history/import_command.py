@@ -15,7 +15,7 @@ from jobfit.errors import JobfitError
 from jobfit.features.modules.importing import LogImporter
 from jobfit.formats.reading import Problem
 from jobfit.history.files import HistoryReader
-from jobfit.history.filters import end_flag, parse_moment, start_flag
+from jobfit.history.filters import end_flag, parse_time_flag, start_flag
 from jobfit.history.imported import Imported
 from jobfit.history.options import Sources
 from jobfit.options.common import JsonOption
@@ -105,8 +105,8 @@ def import_history(
 
 
 def _span(start: str, end: str | None, time_zone: str) -> tuple[int, int]:
-    start_time = parse_moment(start, time_zone)
-    end_time = min(parse_moment(end or "now", time_zone), int(time.time()))
+    start_time = parse_time_flag(start, time_zone)
+    end_time = min(parse_time_flag(end or "now", time_zone), int(time.time()))
     if end_time < start_time:
         raise JobfitError(f"-S {start} is after {f'-E {end}' if end else 'now'}")
     return start_time, end_time

@@ -44,7 +44,7 @@ RiskBudgetOption = Annotated[
     ),
 ]
 
-_MOST_FILES_NAMED = 3
+_MAX_FILES_NAMED = 3
 
 
 # A group's flags are listed from its last base to its first, so what comes first in --help is a base.
@@ -71,7 +71,7 @@ class Sources(StoreOptions, _Files):
 
     def title(self) -> str:
         names = [path.name or str(path) for path in self.files or ()]
-        return listed(names, _MOST_FILES_NAMED) or "the store"
+        return listed(names, _MAX_FILES_NAMED) or "the store"
 
 
 @dataclass(frozen=True, kw_only=True)

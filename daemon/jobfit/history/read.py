@@ -8,15 +8,14 @@ import polars as pl
 from jobfit.errors import JobfitError
 from jobfit.features.modules import site_log
 from jobfit.formats import swf
-from jobfit.formats.doubts import with_doubts
 from jobfit.formats.reading import NotHistoryError, Problem, Reading, quoted
-from jobfit.formats.run_frame import RUN_FIELDS, frames_of
+from jobfit.formats.run_frame import RUN_FIELDS, frames_of, with_doubts
 from jobfit.formats.source import Text, files_in, open_text
 from jobfit.schedulers.htcondor.formats import files as htcondor_files
+from jobfit.schedulers.slurm.formats import aligned_table, delimited, jobcomp, json_jobs
+from jobfit.schedulers.slurm.formats.delimited import find_layout
 from jobfit.schedulers.slurm.formats.sacct_columns import SACCT_COMMAND, losses
-from jobfit.schedulers.slurm.formats.to_rows import aligned_table, delimited, jobcomp, json_jobs
-from jobfit.schedulers.slurm.formats.to_rows.layout import find_layout
-from jobfit.schedulers.slurm.formats.to_runs.stream import run_frames
+from jobfit.schedulers.slurm.formats.stream import run_frames
 from jobfit.settings.history import HistorySettings
 
 

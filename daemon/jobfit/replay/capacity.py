@@ -8,10 +8,10 @@ from functools import lru_cache
 import numpy as np
 
 from jobfit.core.policy.sizing import min_node_booking_bytes
+from jobfit.formats.nodes import NodeGroup
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.estimates import known_runtime_seconds
 from jobfit.replay.nodes import Fate, NodeJob, fits_cluster, simulate_nodes
-from jobfit.schedulers.slurm.formats.sinfo import NodeGroup
 from jobfit.units import DAY, HOUR, MINUTE
 
 _MOST_JOBS = 50_000

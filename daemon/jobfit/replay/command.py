@@ -8,6 +8,7 @@ import typer
 from jobfit.core.records.profile import ProfileSet
 from jobfit.errors import JobfitError
 from jobfit.features.profiles.tables import adopted_profiles
+from jobfit.formats.nodes import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
 from jobfit.formats.source import text_lines
 from jobfit.history.options import SizingHistory
 from jobfit.history.selection import load_runs, swf_header
@@ -23,7 +24,6 @@ from jobfit.replay.report.data import summary, write_per_job
 from jobfit.replay.report.findings import Options, find
 from jobfit.replay.report.page import html_page
 from jobfit.replay.report.terminal import terminal_report
-from jobfit.schedulers.slurm.formats.sinfo import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
 
 app = CommandApp()
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jobfit.arrays import Integers, Mask
+from jobfit.formats.nodes import NodeGroup
 from jobfit.replay.guarded_node import GuardedNode, RunningJob
-from jobfit.schedulers.slurm.formats.sinfo import NodeGroup
 
 # Slurm's defaults: bf_interval and bf_max_job_test.
 BACKFILL_SECONDS = 30

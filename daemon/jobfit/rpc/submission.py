@@ -8,7 +8,7 @@ from jobfit.core.policy.traits import script_digest, text_traits
 from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.core.records.site import Partition, Site
 from jobfit.core.script_modules import MOST_MODULES, script_modules
-from jobfit.schedulers.slurm.formats.values import parse_array
+from jobfit.formats.values import parse_array
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import MIB, MINUTE
 from jobfit.v1.fit_pb2 import FitRequest

@@ -5,11 +5,11 @@ import json
 import subprocess
 
 import pytest
+from jobfit.setup.daemon_checks import daemon_checks
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.client import Client
 from jobfit.settings import Settings
-from jobfit.setup.daemon_checks import daemon_checks
 from jobfit.v1.admin_pb2 import StatusResponse
 from testbed.agent import PrivateAgent
 from testbed.daemon import QUICK, PrivateDaemon

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from jobfit.features.modules.records import Module, ModuleLoad
-from jobfit.formats.reading import LATEST_TIME, Reading, quoted
-from jobfit.schedulers.slurm.formats.values import has_no_value
+from jobfit.formats.reading import MAX_TIME, Reading, quoted
+from jobfit.formats.values import has_no_value
 
 _TAG = "ModuleUsageTracking"
 _TAGGED = re.compile(rf"{_TAG}(?:\[\d+\])?(?::| [\d-]+ - (?:-|\[.*?\]))?\s+(?=.*\bmodule=)")
@@ -16,7 +16,7 @@ _KEY = re.compile(r"(?:^|\s+)([A-Za-z_]+)=")
 _JOB_KEYS = ("jobid", "job_id", "job", "slurm_job_id")
 _JOB_ID = re.compile(r"(\d{1,10})(_\d+)?(?:\..*)?")
 _OF_A_HISTORY = re.compile(r"[|,;{]|JobID")
-_LONGEST_LINE = 4096
+_MAX_LINE_LENGTH = 4096
 
 
 def looks_like_module_log(head: str) -> bool:
@@ -47,8 +47,8 @@ def read_module_log(lines: Iterable[str], reading: Reading) -> Iterator[tuple[st
 
 
 def _load(before: str, after: str) -> ModuleLoad:
-    if len(after) > _LONGEST_LINE:
-        raise ValueError(f"it is over {_LONGEST_LINE} characters long")
+    if len(after) > _MAX_LINE_LENGTH:
+        raise ValueError(f"it is over {_MAX_LINE_LENGTH} characters long")
     # rsyslog folds equal lines into "message repeated 2 times: [ ...]".
     _, *parts = _KEY.split(after.strip().removesuffix("]") if "message repeated" in after else after.strip())
     fields = {key.lower(): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
@@ -86,7 +86,7 @@ def _time(stated: str | None, header: list[str]) -> float:
             seconds = stamp.timestamp() if stamp.tzinfo else -1
     except (ValueError, OverflowError):
         seconds = -1
-    if not 0 < seconds < LATEST_TIME:
+    if not 0 < seconds < MAX_TIME:
         raise ValueError(
             f"the time {quoted(stated)} is not in seconds since 1970" if stated else "it has no time"
         )

@@ -9,15 +9,15 @@ from pathlib import Path
 import polars as pl
 
 from jobfit.formats.reading import (
-    LARGEST_NUMBER,
     LINES_BEFORE_HEADER,
-    LONGEST_JOB_SECONDS,
+    MAX_JOB_SECONDS,
+    MAX_NUMBER,
     Problem,
     Reading,
     quoted,
 )
 from jobfit.formats.source import open_text
-from jobfit.schedulers.slurm.formats.values import parse_state
+from jobfit.formats.values import parse_state
 
 _REQUIRED = ("job", "elapsed_seconds", "cpu_seconds")
 JOB_TEXTS = ("job", "group", "user", "account", "partition", "source", "state")
@@ -29,7 +29,7 @@ READINGS = (
 _COLUMNS = (*JOB_TEXTS, *JOB_NUMBERS, *READINGS)
 _DELIMITERS = ",;\t|"
 _UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
-_LARGEST = {"elapsed_seconds": LONGEST_JOB_SECONDS, "gpu_utilization": 1}
+_LARGEST = {"elapsed_seconds": MAX_JOB_SECONDS, "gpu_utilization": 1}
 _HTCONDOR_STATES = {"removed": "cancelled", "held": "suspended", "idle": "pending"}
 _ROWS_THAT_VOTE = 10_000
 
@@ -121,7 +121,7 @@ def _numbers(rows: pl.DataFrame, name: str, has_decimal_commas: bool, reading: R
     numbers = text.cast(pl.Float64, strict=False)
     if has_decimal_commas or numbers.null_count() > text.null_count():
         numbers = _as_a_spreadsheet_writes(text, has_decimal_commas)
-    most = _LARGEST.get(name, LARGEST_NUMBER)
+    most = _LARGEST.get(name, MAX_NUMBER)
     is_valid = numbers.is_between(0, most).fill_null(False)
     for line, value in rows.filter(~is_valid & text.is_not_null()).select("line", name).iter_rows():
         if value.lower() not in _UNKNOWN or name == "elapsed_seconds":

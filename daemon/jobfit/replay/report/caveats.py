@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from jobfit.core.records.run import Run
+from jobfit.formats.nodes import SINFO_COMMAND
 from jobfit.render.wording import counted
 from jobfit.replay.capacity import Capacity
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.estimates import known_runtime_seconds
 from jobfit.replay.history import peaks_repeat_requests
 from jobfit.replay.report.memory import MemoryFindings
-from jobfit.schedulers.slurm.formats.sinfo import SINFO_COMMAND
 from jobfit.settings import Settings
 
 # With fewer jobs, a rate near 1% rests on fewer than ten mistakes.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from jobfit.core.records.profile import ProfileSet
 from jobfit.core.records.run import Run
+from jobfit.formats.nodes import NodeGroup
 from jobfit.parallel import HERE, Runner
 from jobfit.replay.capacity import Capacity, Scenario, simulate_capacity
 from jobfit.replay.driver import ReplayedJob, replay
@@ -12,7 +13,6 @@ from jobfit.replay.easy import Order
 from jobfit.replay.estimates import Accuracy, Backfilling, Estimates, accuracy, backfilling, mean_of_last_two
 from jobfit.replay.report.caveats import FEWEST_SIMULATED_JOBS, assumptions, gaps
 from jobfit.replay.report.memory import Gain, MemoryFindings, find_memory, gain_of
-from jobfit.schedulers.slurm.formats.sinfo import NodeGroup
 from jobfit.settings import Settings
 
 BUDGETS = (0.001, 0.005, 0.01, 0.02, 0.05)

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jobfit.core.records.run import Run
-from jobfit.formats.doubts import with_doubts
-from jobfit.formats.run_frame import frames_of
+from jobfit.formats.run_frame import frames_of, with_doubts
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.schedulers.htcondor.formats.runs import RUN_ATTRIBUTES, runs_of
 from jobfit.schedulers.htcondor.schedd import Schedd

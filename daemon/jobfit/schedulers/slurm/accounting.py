@@ -12,14 +12,15 @@ from functools import lru_cache
 import polars as pl
 
 from jobfit.core.records.run import Run, State
+from jobfit.formats.columns import LINE
 from jobfit.formats.reading import Reading
 from jobfit.formats.run_frame import runs_in
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import new_separator, run_command
-from jobfit.schedulers.slurm.formats.sacct_columns import LINE, RECOMMENDED
-from jobfit.schedulers.slurm.formats.to_runs.jobs import HAS_OPEN_STEP
-from jobfit.schedulers.slurm.formats.to_runs.node_sharing import NodeSharing
-from jobfit.schedulers.slurm.formats.to_runs.stream import run_frames
+from jobfit.schedulers.slurm.formats.jobs import HAS_OPEN_STEP
+from jobfit.schedulers.slurm.formats.node_sharing import NodeSharing
+from jobfit.schedulers.slurm.formats.sacct_columns import RECOMMENDED
+from jobfit.schedulers.slurm.formats.stream import run_frames
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.units import HOUR, MINUTE
 

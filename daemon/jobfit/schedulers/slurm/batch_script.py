@@ -9,13 +9,13 @@ from json import detect_encoding
 from pathlib import Path
 
 from jobfit.errors import JobfitError
-from jobfit.rpc.submission import SCRIPT_LIMIT_BYTES, UNLIMITED_MINUTES
-from jobfit.schedulers.slurm.formats.values import (
+from jobfit.formats.values import (
     parse_array,
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
 )
+from jobfit.rpc.submission import SCRIPT_LIMIT_BYTES, UNLIMITED_MINUTES
 from jobfit.units import MIB, MINUTE
 from jobfit.v1.fit_pb2 import FitRequest
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from jobfit.core.records.site import JobLimits
-from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm.commands import run_command
-from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.formats.values import (
+from jobfit.formats.values import (
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
     parse_tres,
 )
+from jobfit.schedulers.interface import SchedulerError
+from jobfit.schedulers.slurm.commands import run_command
+from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.settings import SlurmSettings
 
 _PER_JOB = ("MaxTRES", "MaxTRESPerNode", "MaxTRESMins", "MinTRES")

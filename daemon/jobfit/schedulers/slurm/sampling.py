@@ -8,16 +8,16 @@ from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_comment
 from jobfit.core.records.request import Trait
 from jobfit.core.tag import find_tag
 from jobfit.features.running.settings import RunningSettings
-from jobfit.schedulers.interface import RunKey, RunningJob, SchedulerError, Stop, Sweep
-from jobfit.schedulers.slurm.agents import read_agents
-from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
-from jobfit.schedulers.slurm.formats.values import (
+from jobfit.formats.values import (
     count_gpus,
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
     parse_tres,
 )
+from jobfit.schedulers.interface import RunKey, RunningJob, SchedulerError, Stop, Sweep
+from jobfit.schedulers.slurm.agents import read_agents
+from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.slurm.steps import STEP_FIELDS, Totals, fill_sample, parse_steps
 from jobfit.settings import Settings

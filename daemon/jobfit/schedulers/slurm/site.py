@@ -7,13 +7,13 @@ from jobfit.agent.heartbeat import RESERVATION_PREFIX
 from jobfit.core.records.destination import NodeKind
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.records.site import Partition, Reservation, Site
+from jobfit.formats.values import parse_duration_seconds
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.agents import closed_nodes, read_agents, with_agent_faults
 from jobfit.schedulers.slurm.checks import promise_checks
 from jobfit.schedulers.slurm.commands import run_command, show_records
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.destinations import Fields, count_in, read_destinations
-from jobfit.schedulers.slurm.formats.values import parse_duration_seconds
 from jobfit.schedulers.slurm.limits import read_limits
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.units import GIB, KIB, MIB, TIB

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.tag import Tag, find_tag
-from jobfit.schedulers.interface import QueuedJob, SchedulerError
-from jobfit.schedulers.slurm.commands import new_separator, read_bytes, run_command
-from jobfit.schedulers.slurm.configuration import release_of
-from jobfit.schedulers.slurm.formats.values import (
+from jobfit.formats.values import (
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
     parse_tres,
 )
+from jobfit.schedulers.interface import QueuedJob, SchedulerError
+from jobfit.schedulers.slurm.commands import new_separator, read_bytes, run_command
+from jobfit.schedulers.slurm.configuration import release_of
 from jobfit.schedulers.slurm.job_records import (
     array_address,
     memory_of,

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 
 from jobfit.core.records.request import Trait
-from jobfit.schedulers.interface import RunningJob
-from jobfit.schedulers.slurm.formats.values import (
+from jobfit.formats.values import (
     expand_hosts,
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
     parse_tres,
 )
+from jobfit.schedulers.interface import RunningJob
 
 STEP_FIELDS = "JobID,Nodelist,TRESUsageInTot,TRESUsageOutTot"
 

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from benchmarks.synthetic_dump import write_dump
 from jobfit.errors import JobfitError
 from jobfit.formats import source
-from jobfit.schedulers.slurm.formats.to_rows import delimited
-from jobfit.schedulers.slurm.formats.to_runs import stream
+from jobfit.schedulers.slurm.formats import delimited, stream
 from tests.support.history_files import DUMP, read_content
 
 ROWS = [line.split("|") for line in DUMP.splitlines()]

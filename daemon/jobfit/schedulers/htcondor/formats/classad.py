@@ -8,9 +8,9 @@ from typing import Any, Self
 from jobfit.schedulers.htcondor.formats.classad_syntax import Tree, parse
 
 # References can multiply: twenty attributes that each name the last twice take a million steps.
-_MOST_STEPS = 2000
+_MAX_STEPS = 2000
 # Times, counts, MiB and KiB alike. What is made of them still fits a 64-bit column.
-_LARGEST_NUMBER = 2**42
+_MAX_NUMBER = 2**42
 
 
 class BadAd(ValueError):
@@ -56,7 +56,7 @@ class Ad:
 
     def real(self, name: str) -> float | None:
         value: float | None = self._typed(name, (int, float), "a number")
-        if value is not None and not abs(value) < _LARGEST_NUMBER:
+        if value is not None and not abs(value) < _MAX_NUMBER:
             raise BadAd(f"{name} is out of range")
         return value
 
@@ -170,7 +170,7 @@ class _Evaluation:
 
     def _evaluate(self, tree: Tree) -> Any:
         self._steps += 1
-        if self._steps > _MOST_STEPS:
+        if self._steps > _MAX_STEPS:
             raise ValueError("it takes too many steps")
         match tree:
             case ("value", value):

@@ -8,7 +8,7 @@ from typing import Any
 # ("record", {n: tree}), or an operator and its operands. Names are in lower case.
 Tree = tuple[Any, ...]
 
-_LONGEST_EXPRESSION = 20_000
+_MAX_EXPRESSION_LENGTH = 20_000
 _TOKEN = re.compile(
     r"""\s*(?:(?P<real>(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|[0-9]+e[-+]?[0-9]+)
     |(?P<integer>[0-9]{1,19})|(?P<name>[a-z_][a-z0-9_]*)|"(?P<text>(?:[^"\\]|\\.)*)"
@@ -24,7 +24,7 @@ _BINDING = {mark: level for level, marks in enumerate(_LOOSEST_FIRST) for mark i
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Tree:
     """Raises ValueError."""
-    if len(text) > _LONGEST_EXPRESSION:
+    if len(text) > _MAX_EXPRESSION_LENGTH:
         raise ValueError("it is too long")
     parser = _Parser(text.rstrip())
     try:

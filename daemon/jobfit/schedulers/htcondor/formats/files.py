@@ -16,7 +16,7 @@ _IN_LONG = re.compile(rf"^[ \t]*{_TELLING}[ \t]+=[ \t]", re.MULTILINE | re.IGNOR
 _IN_JSON = re.compile(rf'\s*(?:\[\s*)?\{{.*?(?<!\\)"{_TELLING}"\s*:', re.DOTALL)
 # It follows its ad. The epoch file also holds ads of transfers, and of each run's start.
 _BANNER = re.compile(r"\*\*\*\s*(?:([A-Z_]+) (?!=))?")
-_MOST_ATTRIBUTES = 100_000
+_MAX_ATTRIBUTES = 100_000
 _EPOCHS_REMEMBERED = 10_000
 
 # The line at which it starts, the ad, and its kind if it is from an epoch file.
@@ -64,8 +64,8 @@ def _long_ads(text: Text, reading: Reading) -> Iterator[_Found]:
         if equals and (name := name.strip()).isidentifier():
             first = first if values else number
             values[name.lower()] = Source(source.strip())
-            if len(values) > _MOST_ATTRIBUTES:
-                raise reading.error(first, f"an ad has over {_MOST_ATTRIBUTES:,} attributes")
+            if len(values) > _MAX_ATTRIBUTES:
+                raise reading.error(first, f"an ad has over {_MAX_ATTRIBUTES:,} attributes")
             continue
         line = line.strip()
         if (banner := _BANNER.match(line)) or not line:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from jobfit.core.records.request import MemoryKind
 from jobfit.core.records.run import FAILED_STATES, PeakKind, Run, State
 from jobfit.core.tag import Tag, TagState
-from jobfit.formats.reading import LARGEST_NUMBER, LATEST_TIME
+from jobfit.formats.reading import MAX_NUMBER, MAX_TIME
 from jobfit.schedulers.htcondor.formats import jobs
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.schedulers.htcondor.formats.jobs import Grant, amount, required
@@ -198,19 +198,19 @@ def _time(ad: Ad, name: str) -> int | None:
 
 def _in_seconds(name: str, time: int) -> int:
     """A converter may have written milliseconds. Such a run would stay the newest for ever."""
-    if time >= LATEST_TIME:
+    if time >= MAX_TIME:
         raise BadAd(f"{name} is not in seconds since 1970")
     return time
 
 
 def _bytes(count: int | None, unit_bytes: int) -> int | None:
-    return count * unit_bytes if count and 0 < count * unit_bytes < LARGEST_NUMBER else None
+    return count * unit_bytes if count and 0 < count * unit_bytes < MAX_NUMBER else None
 
 
 def _counter(ad: Ad, name: str) -> int | None:
     """Bytes can be far more than `Ad.number` takes. Without cgroups they are always 0."""
     value = ad.value(name)
-    return int(value) if type(value) in (int, float) and 0 < value < LARGEST_NUMBER else None
+    return int(value) if type(value) in (int, float) and 0 < value < MAX_NUMBER else None
 
 
 def _as_provisioned(tag: Tag, run: Run, grant: Grant) -> Tag:

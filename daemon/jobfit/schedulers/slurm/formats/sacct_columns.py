@@ -6,7 +6,6 @@ Every Slurm format is first turned into rows of these columns, so that each rule
 import re
 from collections.abc import Collection
 
-LINE = "line"  # Where in its source a row was found.
 LASTING_STEPS = ("batch", "extern", "interactive")  # They last as long as their job. Others are numbered.
 
 TIMES = ("Submit", "Eligible", "Start", "End")

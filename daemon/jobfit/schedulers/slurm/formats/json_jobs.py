@@ -6,17 +6,17 @@ from typing import Any
 
 import polars as pl
 
+from jobfit.formats.columns import row_frames
 from jobfit.formats.json_stream import JobStream
 from jobfit.formats.reading import NotHistoryError, Reading
 from jobfit.formats.source import Text
+from jobfit.formats.values import NO_VAL
 from jobfit.schedulers.slurm.formats.sacct_columns import LASTING_STEPS, RECOMMENDED
-from jobfit.schedulers.slurm.formats.to_rows.row_frames import row_frames
-from jobfit.schedulers.slurm.formats.values import NO_VAL
 
 _COLUMNS = (*RECOMMENDED, "ReqCPUS", "Restarts")
 _UNSET = (NO_VAL, NO_VAL + 1)
 _PER_CPU_FLAG = 2**63
-_LONGEST_TASKS = 64  # Where sacct cuts the list of an array's waiting tasks.
+_MAX_TASKS_LENGTH = 64  # Where sacct cuts the list of an array's waiting tasks.
 # A state is a list of a base state and flags. sacct shows these flags in its place.
 _FLAGS_THAT_WIN = ("REQUEUED", "RESIZING", "REVOKED")
 
@@ -152,9 +152,8 @@ def _job_id(job: dict[str, Any]) -> str:
         if isinstance(tasks, str) and re.fullmatch(r"0x[0-9A-Fa-f]{1,1000001}", tasks):
             tasks = _ranges_in_mask(int(tasks, 16))
         if isinstance(tasks, str) and re.fullmatch(r"[0-9,:%-]+", tasks):
-            return (
-                f"{array}_[{tasks if len(tasks) <= _LONGEST_TASKS else tasks[: _LONGEST_TASKS - 3] + '...'}]"
-            )
+            shown = tasks if len(tasks) <= _MAX_TASKS_LENGTH else tasks[: _MAX_TASKS_LENGTH - 3] + "..."
+            return f"{array}_[{shown}]"
     if leader := _number(job, "het.job_id"):
         return f"{leader}+{_number(job, 'het.job_offset') or 0}"
     return str(_number(job, "job_id"))

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from jobfit.formats.columns import row_frames
 from jobfit.formats.reading import LINES_BEFORE_HEADER, Reading, quoted
 from jobfit.formats.source import Text
-from jobfit.schedulers.slurm.formats.to_rows.row_frames import row_frames
-from jobfit.schedulers.slurm.formats.values import NO_NODES, NO_VAL
+from jobfit.formats.values import NO_NODES, NO_VAL
 
 # Name and WorkDir are the user's and may hold anything, so the keys round them are matched as a whole.
 _HEAD = re.compile(r"JobId=(?P<JobIDRaw>\d+) UserId=(?P<User>[^\s(]*)\(\d+\) GroupId=[^()]*\(\d+\) Name=")
@@ -26,7 +26,7 @@ _LATER_KEYS = {
     "ExitCode": "ExitCode",
 }
 _COLUMNS = ("JobID", "JobName", *_HEAD.groupindex, *_MIDDLE.groupindex, *_LATER_KEYS.values())
-_MOST_LINES_IN_A_RECORD = 100
+_MAX_LINES_IN_A_RECORD = 100
 
 
 def looks_like_jobcomp(head: str) -> bool:
@@ -79,7 +79,7 @@ def _records(text: Text) -> Iterator[tuple[int, str]]:
     first, lines = 0, list[str]()
     for number, line in enumerate(text.lines(), start=1):
         is_whole = bool(lines) and " ExitCode=" in lines[-1]
-        if lines and (is_whole or _HEAD.match(line) or len(lines) >= _MOST_LINES_IN_A_RECORD):
+        if lines and (is_whole or _HEAD.match(line) or len(lines) >= _MAX_LINES_IN_A_RECORD):
             yield first, "\n".join(lines)
             lines = []
         if lines or line.strip():

@@ -1,14 +1,18 @@
 """What the jobs' own rows state, parsed and side by side. `jobs` chooses between the columns."""
 
+import base64
+import json
+import re
+import zlib
+from typing import Any, TypedDict
+
 import polars as pl
 
 from jobfit.core.tag import find_tag, without_tag
-from jobfit.formats.reading import LARGEST_NUMBER
-from jobfit.schedulers.slurm.formats.to_runs import jobstats
-from jobfit.schedulers.slurm.formats.to_runs.column_values import Columns
-from jobfit.schedulers.slurm.formats.to_runs.steps import read_cpu_seconds, read_elapsed_seconds
-from jobfit.schedulers.slurm.formats.to_runs.times import read_span, read_time
-from jobfit.schedulers.slurm.formats.values import (
+from jobfit.formats.columns import Columns
+from jobfit.formats.reading import MAX_LINE_BYTES, MAX_NUMBER
+from jobfit.formats.times import read_span, read_time
+from jobfit.formats.values import (
     NO_NODES,
     count_gpus,
     parse_count,
@@ -19,11 +23,52 @@ from jobfit.schedulers.slurm.formats.values import (
     parse_state,
     parse_tres,
 )
+from jobfit.schedulers.slurm.formats.steps import read_cpu_seconds, read_elapsed_seconds
+
+_JOBSTATS_MARK = "JS1:"
+_JOBSTATS_SUMMARY = re.compile(rf"{_JOBSTATS_MARK}(H4sI[A-Za-z0-9+/=]*)")
+_GZIP = 16 + zlib.MAX_WBITS
+
+
+class _Jobstats(TypedDict):
+    """What Jobstats leaves in AdminComment: its mark, and then JSON, gzipped, in base64."""
+
+    jobstats_bytes: float | None
+    jobstats_node_bytes: float | None  # The heaviest node's.
+    gpu_utilization: float | None
+
+
+def _parse_jobstats(admin_comment: str) -> _Jobstats | None:
+    """None for JS1:Short and JS1:None."""
+    match = _JOBSTATS_SUMMARY.match(admin_comment)
+    if match is None:
+        return None
+    try:
+        text = zlib.decompressobj(_GZIP).decompress(base64.b64decode(match[1]), MAX_LINE_BYTES)
+        nodes = json.loads(text)["nodes"].values()
+        used_bytes = [_amount(node.get("used_memory")) for node in nodes]
+        percents = [_amount(use) for node in nodes for use in (node.get("gpu_utilization") or {}).values()]
+    except (ValueError, zlib.error, KeyError, TypeError, AttributeError, RecursionError):
+        raise ValueError("is not a whole Jobstats summary") from None
+    # One node that was never sampled leaves the job's total unknown.
+    sampled = [size for size in used_bytes if size] if all(used_bytes) else []
+    known = [percent for percent in percents if percent is not None]
+    return {
+        "jobstats_bytes": sum(sampled) or None,
+        "jobstats_node_bytes": max(sampled, default=None),
+        "gpu_utilization": sum(known) / len(known) / 100 if known else None,
+    }
+
+
+def _amount(value: Any) -> float | None:
+    is_sound = isinstance(value, int | float) and 0 <= value < MAX_NUMBER
+    return float(value) if is_sound else None
+
 
 _EXIT = pl.Struct({"exit_code": pl.Int64, "exit_signal": pl.Int64})
 _MEMORY = pl.Struct({"unit_bytes": pl.Float64, "memory_kind": pl.String})
 _TRES = pl.Struct(dict.fromkeys(("cpus", "nodes", "gpus", "bytes", "billing"), pl.Int64))
-_JOBSTATS = pl.Struct(dict.fromkeys(jobstats.Summary.__annotations__, pl.Float64))
+_JOBSTATS = pl.Struct(dict.fromkeys(_Jobstats.__annotations__, pl.Float64))
 
 
 def read_job_rows(jobs: Columns) -> pl.DataFrame:
@@ -98,7 +143,7 @@ def _read_tres(jobs: Columns, column: str, prefix: str) -> pl.DataFrame:
         return {
             "cpus": parse_count(tres.get("cpu", "")),
             "nodes": parse_count(tres.get("node", "")),
-            "gpus": min(count_gpus(tres), LARGEST_NUMBER) or (0 if is_whole else None),
+            "gpus": min(count_gpus(tres), MAX_NUMBER) or (0 if is_whole else None),
             "bytes": parse_size_bytes(tres.get("mem", "")) or None,
             "billing": parse_count(tres.get("billing", "")),
         }
@@ -129,9 +174,9 @@ def _read_comments(jobs: Columns) -> pl.DataFrame:
     comment = jobs.parsed("Comment", without_tag, pl.String, texts=tagged).fill_null(jobs.text("Comment"))
     summaries = jobs.parsed(
         "AdminComment",
-        jobstats.parse_summary,
+        _parse_jobstats,
         _JOBSTATS,
-        texts=where_holding("AdminComment", jobstats.MARK),
+        texts=where_holding("AdminComment", _JOBSTATS_MARK),
     )
     return summaries.struct.unnest().with_columns(
         tag=pl.coalesce(tags),

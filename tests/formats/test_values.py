@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.core.records.request import MemoryKind
+from jobfit.formats import values
+from jobfit.formats.columns import Columns
 from jobfit.formats.reading import Reading
-from jobfit.schedulers.slurm.formats import values
-from jobfit.schedulers.slurm.formats.to_runs.column_values import Columns
 from jobfit.units import GIB, MIB
 
 PARSERS = [getattr(values, name) for name in dir(values) if name.startswith(("parse_", "expand_"))]

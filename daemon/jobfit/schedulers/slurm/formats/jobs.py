@@ -7,19 +7,18 @@ import polars as pl
 from jobfit.core.records.request import MemoryKind
 from jobfit.core.records.run import PeakKind, State
 from jobfit.core.tag import TagState
-from jobfit.formats.doubts import with_doubts
-from jobfit.formats.reading import LARGEST_NUMBER
-from jobfit.formats.run_frame import IS_UNFINISHED, RUN_SCHEMA
-from jobfit.schedulers.slurm.formats.to_runs.column_values import Columns
-from jobfit.schedulers.slurm.formats.to_runs.job_rows import read_job_rows
-from jobfit.schedulers.slurm.formats.to_runs.node_sharing import NodeSharing
-from jobfit.schedulers.slurm.formats.to_runs.steps import (
+from jobfit.formats.columns import Columns
+from jobfit.formats.reading import MAX_NUMBER
+from jobfit.formats.run_frame import IS_UNFINISHED, RUN_SCHEMA, with_doubts
+from jobfit.formats.values import (
+    NO_VAL,
+)
+from jobfit.schedulers.slurm.formats.job_rows import read_job_rows
+from jobfit.schedulers.slurm.formats.node_sharing import NodeSharing
+from jobfit.schedulers.slurm.formats.steps import (
     JOB,
     fold_steps,
     positive,
-)
-from jobfit.schedulers.slurm.formats.values import (
-    NO_VAL,
 )
 from jobfit.units import MIB, MINUTE
 
@@ -50,7 +49,7 @@ def runs_of_jobs(jobs: Columns, steps: Columns, sharing: NodeSharing) -> pl.Data
         "energy_joules": pl.lit(sharing.is_shared(frame, jobs.text("NodeList")) if is_metered else False),
     }
     frame = with_doubts(_in_run_schema(frame), doubts)
-    # A run's submit time is part of its key: without it, a mended file would import the run again.
+    # A run's submit time is part of its key: without it, a corrected file would import the run again.
     return frame.select(*RUN_SCHEMA, _c(HAS_OPEN_STEP).fill_null(False)).filter(~jobs.unreadable("Submit"))
 
 
@@ -62,7 +61,7 @@ def _in_run_schema(frame: pl.DataFrame) -> pl.DataFrame:
         if name not in present:
             fields.append(pl.lit(None, dtype).alias(name))
         elif dtype.is_numeric() and present[name] != dtype:
-            fields.append(pl.when(_c(name).abs() < LARGEST_NUMBER).then(_c(name)).cast(dtype, strict=False))
+            fields.append(pl.when(_c(name).abs() < MAX_NUMBER).then(_c(name)).cast(dtype, strict=False))
     return frame.with_columns(fields)
 
 
@@ -139,7 +138,7 @@ def _with_usage(frame: pl.DataFrame) -> pl.DataFrame:
         positive(_c("own_task_bytes")) * _c("stated_tasks").fill_null(1).cast(pl.Float64)
     )
     frame = frame.with_columns(peak_memory_bytes=pl.coalesce("jobstats_bytes", sampled, own))
-    frame = frame.with_columns(pl.when(_c("peak_memory_bytes") < LARGEST_NUMBER).then("peak_memory_bytes"))
+    frame = frame.with_columns(pl.when(_c("peak_memory_bytes") < MAX_NUMBER).then("peak_memory_bytes"))
     peak = _c("peak_memory_bytes")
     frame = frame.with_columns(
         peak_node_memory_bytes=pl.when(is_one_node | peak.is_null())

@@ -6,21 +6,81 @@ Only the others are looked at one by one.
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from jobfit.errors import JobfitError
-from jobfit.formats.reading import MAX_LINE_BYTES, Reading, quoted
+from jobfit.formats.columns import LINE
+from jobfit.formats.reading import LINES_BEFORE_HEADER, MAX_LINE_BYTES, Reading, quoted
 from jobfit.formats.source import Text
-from jobfit.schedulers.slurm.formats.sacct_columns import LINE
-from jobfit.schedulers.slurm.formats.to_rows.layout import Layout
-from jobfit.schedulers.slurm.formats.to_rows.repair import fit_to_columns, is_free_text
+from jobfit.schedulers.slurm.formats.repair import fit_to_columns, is_free_text
+from jobfit.schedulers.slurm.formats.sacct_columns import column_named, worth_reading
 from jobfit.units import MIB
 
+_MAX_COLUMNS = 1000
+_MIN_KNOWN_SHARE = 0.2  # Of a header's columns. `sacct -o ALL` has many that we do not read.
+_SPREADSHEET_DELIMITERS = (",", ";", "\t")
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    delimiter: str
+    headings: tuple[str, ...]
+    names: tuple[str | None, ...]  # None for a column that we do not know.
+    lines_to_skip: int
+    is_quoted: bool
+
+    @property
+    def wanted(self) -> dict[str, int]:
+        """Each column to keep, with its place. With no id to go by, all of a row identifies it."""
+        known = {name: self.names.index(name) for name in worth_reading(self.names)}
+        if "JobID" not in known and "JobIDRaw" not in known:
+            known |= {
+                f"unread {place}": place for place in range(len(self.names)) if place not in known.values()
+            }
+        return dict(sorted(known.items(), key=lambda item: item[1]))
+
+
+def find_layout(head: str, reading: Reading) -> Layout | None:
+    lines = head.split("\n")[:LINES_BEFORE_HEADER]
+    for number, line in enumerate(lines, start=1):
+        marks = Counter(re.findall(r"[^\w\"' %]+", line))
+        likeliest = [mark for mark, _ in marks.most_common(3)]
+        for delimiter in [reading.delimiter] if reading.delimiter else likeliest:
+            headings = tuple(line.split(delimiter))
+            names = tuple(map(column_named, headings[:_MAX_COLUMNS]))
+            known = sum(name is not None for name in names)
+            if known >= max(2, len(headings) * _MIN_KNOWN_SHARE) and len(headings) <= _MAX_COLUMNS:
+                is_quoted = delimiter in _SPREADSHEET_DELIMITERS or (len(delimiter) == 1 and '"' in line)
+                return Layout(delimiter, headings, names, number, is_quoted)
+    return _layout_by_flag([line for line in lines if line.strip()], reading) if reading.columns else None
+
+
+def _layout_by_flag(lines: list[str], reading: Reading) -> Layout:
+    headings = reading.columns
+    if not any(map(column_named, headings)):
+        raise reading.error(None, "--columns names none of sacct's columns, such as JobID,User,Submit")
+    candidates = [reading.delimiter] if reading.delimiter else ["|", "\t", ";", ","]
+    delimiter = max(candidates, key=lambda mark: sum(mark in line for line in lines))
+    fields = Counter(line.count(delimiter) + 1 for line in lines).most_common(1)[0][0] if lines else 0
+    if fields == len(headings) + 1 and all(line.endswith(delimiter) for line in lines[:-1] or lines):
+        headings += ("",)  # sacct -p ends each row with the delimiter.
+    elif fields != len(headings) and not (delimiter == "," and fields > len(headings)):
+        raise reading.error(
+            None,
+            f"--columns names {len(headings)} columns, but most lines have {fields} between {delimiter!r}",
+        )
+    return Layout(
+        delimiter, headings, tuple(map(column_named, headings)), 0, delimiter in _SPREADSHEET_DELIMITERS
+    )
+
+
 BLOCK_BYTES = 8 * MIB
-_MOST_LINES_IN_A_ROW = 5000
+_MAX_LINES_IN_A_ROW = 5000
 # Joining lines is quadratic at worst, so a block of nonsense gets only so much of it.
 _PATIENCE_CHARACTERS = 50_000_000
 _CHARACTERS_LIKE_A_DELIMITER = 100  # In the work that they make.
@@ -96,14 +156,14 @@ class _Lines:
     def rows(self, *, more_follow: bool) -> pl.DataFrame:
         self._reading.rows += int(self._is_plain.sum())
         wanted = self._layout.wanted
-        mended = [
+        repaired = [
             [*(values[place] or None for place in wanted.values()), self._first_line + index]
-            for index, values in self._mend(more_follow)
+            for index, values in self._repaired(more_follow)
         ]
-        self._reading.rows += len(mended)
+        self._reading.rows += len(repaired)
         frame = self._split_plain(wanted)
-        if mended:
-            frame = pl.concat([frame, pl.DataFrame(mended, frame.schema, orient="row")]).sort(LINE)
+        if repaired:
+            frame = pl.concat([frame, pl.DataFrame(repaired, frame.schema, orient="row")]).sort(LINE)
         if any(heading != heading.strip() for heading in self._layout.headings):
             # Someone has spaced the columns out, so spaces round a name are not part of it.
             frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
@@ -135,7 +195,7 @@ class _Lines:
         line = self._data[self._starts[index] : self._starts[index + 1] - 1]
         return line.decode().replace(_STAND_IN.decode(), self._layout.delimiter)
 
-    def _mend(self, more_follow: bool) -> Iterator[tuple[int, list[str]]]:
+    def _repaired(self, more_follow: bool) -> Iterator[tuple[int, list[str]]]:
         """The rows among the lines that are not plain, each with the index of its first line."""
         layout = self._layout
         next_index = self._skipped
@@ -175,7 +235,7 @@ class _Lines:
         row, delimiters = self._line(index), int(self._delimiters[index])
         may_go_on = any(map(is_free_text, names[: delimiters + 1]))
         work = 0
-        for end in range(index + 1, index + _MOST_LINES_IN_A_ROW):
+        for end in range(index + 1, index + _MAX_LINES_IN_A_ROW):
             if delimiters >= len(names) - 2 and (values := self._values(row)):
                 return end, values
             work += len(row) + _CHARACTERS_LIKE_A_DELIMITER * delimiters

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from jobfit.errors import JobfitError
-from jobfit.schedulers.slurm.formats.values import expand_hosts
+from jobfit.formats.values import expand_hosts
 from jobfit.units import GIB, MIB, TIB
 
 SINFO_COMMAND = 'sinfo -N -o "%N %c %m"'
 
-_MOST_NODES = 200_000
-_MOST_CPUS = 1_000_000
-_MOST_BYTES = 1024 * TIB
+_MAX_NODES = 200_000
+_MAX_CPUS = 1_000_000
+_MAX_BYTES = 1024 * TIB
 _LONG_LAYOUT_COLUMN = "AVAIL_FE"
 _UNITS = {"m": MIB, "": MIB, "g": GIB, "t": TIB}
 _SHORT_FORM = re.compile(r"([0-9]{1,9})x([0-9]{1,9}):([0-9]{1,12}(?:\.[0-9]+)?)(?:([mgt])(?:i?b)?)?")
@@ -59,8 +59,8 @@ def read_sinfo(
             if hosts := row.get("HOSTNAMES") or row.get("NODELIST"):
                 for host in expand_hosts(hosts):
                     named[host] = size
-                    if len(named) > _MOST_NODES:
-                        raise ValueError(f"more than {_MOST_NODES:,} nodes")
+                    if len(named) > _MAX_NODES:
+                        raise ValueError(f"more than {_MAX_NODES:,} nodes")
             else:
                 sizes[size] += _number(row, "NODES")
         except ValueError as error:
@@ -86,10 +86,10 @@ def _number(row: dict[str, str], column: str) -> int:
 
 
 def _checked(groups: list[NodeGroup], source: str) -> list[NodeGroup]:
-    if sum(group.nodes for group in groups) > _MOST_NODES:
-        raise JobfitError(f"{source}: more than {_MOST_NODES:,} nodes")
+    if sum(group.nodes for group in groups) > _MAX_NODES:
+        raise JobfitError(f"{source}: more than {_MAX_NODES:,} nodes")
     for group in groups:
-        if not (group.nodes and 0 < group.cpus <= _MOST_CPUS and 0 < group.memory_bytes <= _MOST_BYTES):
+        if not (group.nodes and 0 < group.cpus <= _MAX_CPUS and 0 < group.memory_bytes <= _MAX_BYTES):
             raise JobfitError(f"{source}: a count, a number of cores or a memory size is 0 or far too large")
         if group.memory_bytes == MIB:
             raise JobfitError(f"{source}: a node has 1 MiB, Slurm's stand-in where RealMemory is not set")

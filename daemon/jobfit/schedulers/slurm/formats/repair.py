@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from jobfit.schedulers.slurm.formats import sacct_columns as columns
 
-_MOST_SURPLUS_DELIMITERS = 2000
+_MAX_SURPLUS_DELIMITERS = 2000
 # Costs of a way to read a row. Only their order matters.
 _MISFIT = 100.0
 _UNUSUAL_START = 2.0
@@ -56,7 +56,7 @@ def fit_to_columns(pieces: list[str], names: Sequence[str | None], delimiter: st
         pieces = _join_tres(pieces)
         holding = holding | _HOLD_COMMAS
     surplus = len(pieces) - len(names)
-    if not 0 <= surplus <= _MOST_SURPLUS_DELIMITERS:
+    if not 0 <= surplus <= _MAX_SURPLUS_DELIMITERS:
         return None
     # By the count of surplus pieces used up so far: the least cost, and the joins that reach it.
     best: dict[int, tuple[float, _Joins]] = {0: (0.0, ())}

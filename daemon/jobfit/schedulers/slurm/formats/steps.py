@@ -3,10 +3,10 @@
 import polars as pl
 
 from jobfit.core.records.run import State
+from jobfit.formats.columns import Columns
 from jobfit.formats.run_frame import IS_UNFINISHED
-from jobfit.schedulers.slurm.formats.to_runs.column_values import Columns
-from jobfit.schedulers.slurm.formats.to_runs.times import read_span
-from jobfit.schedulers.slurm.formats.values import parse_state
+from jobfit.formats.times import read_span
+from jobfit.formats.values import parse_state
 
 JOB = "job"  # The place of a step's job among the job rows.
 STEP = "step"  # What follows the dot in its id.

@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
+from jobfit.formats.columns import TEXT, Columns
 from jobfit.formats.local_time import QUARTER_SECONDS, zone_named
-from jobfit.schedulers.slurm.formats.to_runs.column_values import TEXT, Columns
-from jobfit.schedulers.slurm.formats.values import has_no_value
+from jobfit.formats.values import has_no_value
 from jobfit.units import DAY
 
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 (a wall clock's, on purpose)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
-from jobfit.schedulers.slurm.formats.sinfo import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
+from jobfit.formats.nodes import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
 from jobfit.units import GIB, MIB, TIB
 
 CLUSTER = [NodeGroup(2, 8, 16000 * MIB), NodeGroup(1, 64, 512000 * MIB)]

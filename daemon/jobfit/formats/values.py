@@ -5,12 +5,12 @@ import re
 
 from jobfit.core.records.request import MemoryKind
 from jobfit.core.records.run import State
-from jobfit.formats.reading import LARGEST_NUMBER
+from jobfit.formats.reading import MAX_NUMBER
 from jobfit.units import DAY, HOUR, KIB, MIB, MINUTE
 
 NO_VAL = 0xFFFFFFFE  # Slurm's "unset" in a field of 32 bits. One more is its "infinite".
 NO_NODES = "None assigned"  # The node list of a job that never started.
-_MOST_HOSTS = 1_000_000
+_MAX_HOSTS = 1_000_000
 _NO_VALUE = frozenset(
     {"", "unknown", "none", "none assigned", "n/a", "na", "nan", "null", "(null)", "-", "invalid"}
     | {"unlimited", "infinite", "partition_limit", "not_set"}
@@ -65,7 +65,7 @@ def parse_size_bytes(text: str, bare_unit_bytes: int = MIB) -> int | None:
         raise ValueError("is not a size such as 4000M")
     size_bytes = int(float(match[1]) * SIZE_UNITS.get(match[2], bare_unit_bytes))
     # Slurm prints its own "unset", which is 2**64 - 2, as if it were a size.
-    return size_bytes if size_bytes < LARGEST_NUMBER else None
+    return size_bytes if size_bytes < MAX_NUMBER else None
 
 
 def parse_count(text: str) -> int | None:
@@ -161,14 +161,14 @@ def expand_hosts(text: str) -> list[str]:
     hosts: list[str] = []
     for name in re.findall(r"(?:[^,\[\]]|\[[^\[\]]*\])+", text.strip()):
         parts = [_expand_range(part) if part[:1] == "[" else [part] for part in re.split(r"(\[.*?\])", name)]
-        hosts += itertools.islice(map("".join, itertools.product(*parts)), _MOST_HOSTS + 1)
-        if len(hosts) > _MOST_HOSTS:
+        hosts += itertools.islice(map("".join, itertools.product(*parts)), _MAX_HOSTS + 1)
+        if len(hosts) > _MAX_HOSTS:
             raise ValueError("names more nodes than any cluster has")
     return hosts
 
 
 def _expand_range(bracketed: str) -> list[str]:
-    if parse_array(bracketed)[0] > _MOST_HOSTS:
+    if parse_array(bracketed)[0] > _MAX_HOSTS:
         raise ValueError("names more nodes than any cluster has")
     names: list[str] = []
     for part in bracketed[1:-1].split(","):

@@ -6,10 +6,10 @@ from collections import Counter
 
 import polars as pl
 
+from jobfit.formats.columns import LINE, TEXT, Columns
 from jobfit.formats.reading import Reading
-from jobfit.schedulers.slurm.formats.sacct_columns import LASTING_STEPS, LINE
-from jobfit.schedulers.slurm.formats.to_runs.column_values import TEXT, Columns
-from jobfit.schedulers.slurm.formats.to_runs.steps import STEP
+from jobfit.schedulers.slurm.formats.sacct_columns import LASTING_STEPS
+from jobfit.schedulers.slurm.formats.steps import STEP
 
 # 60, 60_1, 60_[2-9%4] (which sacct cuts at 64 characters) and 70+1; then perhaps a step.
 _JOB_ID = r"[0-9]{1,12}(?:_[0-9]{1,10}|_\[[0-9,:%-]+(?:\.\.\.)?[0-9%]{0,9}[\]+]?|\+[0-9]{1,4})?"

@@ -7,10 +7,10 @@ from itertools import islice, pairwise
 
 import polars as pl
 
+from jobfit.formats.columns import row_frames
 from jobfit.formats.reading import LINES_BEFORE_HEADER, Reading, quoted
 from jobfit.formats.source import Text
 from jobfit.schedulers.slurm.formats.sacct_columns import READ, column_named, column_starting
-from jobfit.schedulers.slurm.formats.to_rows.row_frames import row_frames
 
 _RULE = re.compile(r" *-+( +-+)+ *")
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from jobfit.schedulers.slurm.formats.values import expand_hosts
+from jobfit.formats.values import expand_hosts
 
 _c = pl.col
-_MOST_USES_OF_NODES = 2_000_000
+_MAX_USES_OF_NODES = 2_000_000
 
 
 class NodeSharing:
@@ -20,7 +20,7 @@ class NodeSharing:
     def is_shared(self, runs: pl.DataFrame, node_lists: pl.Series) -> pl.Series:
         """True where another of these runs was on a node at the same time, or a job has held more of it."""
         hosts = {}
-        uses_left = _MOST_USES_OF_NODES
+        uses_left = _MAX_USES_OF_NODES
         for node_list, jobs in node_lists.drop_nulls().value_counts().iter_rows():
             with contextlib.suppress(ValueError):
                 names = expand_hosts(node_list)

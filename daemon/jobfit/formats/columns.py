@@ -1,17 +1,18 @@
 """Columns of text as columns of values.
 
-The parsers of single values decide what text means, and are called once for each distinct text. Columns
-in which most texts differ first take a shortcut, for the one spelling that sacct itself prints.
+A parser of single values decides what a text means, and is called once for each distinct text. Columns in
+which most texts differ first take a shortcut, for the one spelling that sacct itself prints.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 
 import polars as pl
 
 from jobfit.formats.reading import Reading, quoted
-from jobfit.schedulers.slurm.formats.sacct_columns import LINE
-from jobfit.schedulers.slurm.formats.values import (
+from jobfit.formats.values import (
     SIZE_UNITS,
     parse_count,
     parse_duration_seconds,
@@ -19,6 +20,7 @@ from jobfit.schedulers.slurm.formats.values import (
 )
 from jobfit.units import DAY, HOUR, MINUTE
 
+LINE = "line"  # Where in its source a row was found.
 TEXT = pl.col("text")
 
 
@@ -144,3 +146,22 @@ class Columns:
         if not is_needed.any():
             return Columns(self.rows.select(LINE), self.reading)
         return Columns(self.rows, self.reading, is_needed)
+
+
+_ROWS_IN_A_FRAME = 20_000
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # JSON can hold these, and no database can.
+
+
+def row_frames(
+    rows: Iterable[tuple[int, Mapping[str, object]]], columns: Collection[str]
+) -> Iterator[pl.DataFrame]:
+    """Numbered rows of plain values, as frames of text."""
+    rows = iter(rows)
+    while batch := list(islice(rows, _ROWS_IN_A_FRAME)):
+        texts = {name: [_as_text(row.get(name)) for _, row in batch] for name in columns}
+        frame = pl.DataFrame(texts, schema=dict.fromkeys(columns, pl.String))
+        yield frame.with_columns(pl.Series(LINE, [line for line, _ in batch], pl.Int64))
+
+
+def _as_text(value: object) -> str | None:
+    return None if value is None else _UNSTORABLE.sub("\ufffd", str(value)) or None

@@ -7,13 +7,13 @@ from dataclasses import replace
 import polars as pl
 
 from jobfit.errors import JobfitError
+from jobfit.formats.columns import LINE, Columns
 from jobfit.formats.reading import MAX_STEPS, Problem, Reading
-from jobfit.schedulers.slurm.formats.sacct_columns import FREE_TEXT, LINE
-from jobfit.schedulers.slurm.formats.to_runs.column_values import Columns
-from jobfit.schedulers.slurm.formats.to_runs.ids import ONLY_JOBS_HAVE, MadeUpIds, with_ids
-from jobfit.schedulers.slurm.formats.to_runs.jobs import runs_of_jobs
-from jobfit.schedulers.slurm.formats.to_runs.node_sharing import NodeSharing
-from jobfit.schedulers.slurm.formats.to_runs.steps import JOB, STEP
+from jobfit.schedulers.slurm.formats.ids import ONLY_JOBS_HAVE, MadeUpIds, with_ids
+from jobfit.schedulers.slurm.formats.jobs import runs_of_jobs
+from jobfit.schedulers.slurm.formats.node_sharing import NodeSharing
+from jobfit.schedulers.slurm.formats.sacct_columns import FREE_TEXT
+from jobfit.schedulers.slurm.formats.steps import JOB, STEP
 from jobfit.units import MIB
 
 _c = pl.col

@@ -1,1 +1,0 @@
-"""What sacct's rows mean. `stream` is the way in."""
