@@ -8,7 +8,7 @@ request.FIELD_NUMBERS = {
     time_min_minutes = 20, requeue = 21, array = 22, dependency = 23, tres_per_node = 24, tres_per_job = 25,
     tres_per_task = 26, memory_per_tres = 27, exclusive = 28, in_reservation = 29, has_deadline = 30,
     from_scrontab = 31, heterogeneous = 32, node_count_is_range = 33, tag_field = 34,
-    names_hardware = 36, carries_request = 37, max_nodes = 38,
+    names_hardware = 36, carries_request = 37, max_nodes = 38, script_mentions = 39,
 }
 
 local UNSET_16, UNSET_32 = 65534, 4294967294
@@ -39,6 +39,26 @@ local function command_line(job)
         size_bytes = size_bytes + #word + 1
     end
     return table.concat(words, " ")
+end
+
+-- An opt-out counts wherever it stands, so the lines that name jobfit are sent from a script that is too long to send.
+local MENTION_REACH_BYTES, MAX_MENTIONS = 100, 64
+
+local function mentions(script)
+    local lower, lines = script:lower(), {}
+    local at = lower:find("jobfit", 1, true)
+    while at do
+        -- Not a path or a longer name, which a script may hold any number of times.
+        if lower:find("^[ \t=:]", at + #"jobfit") then
+            if #lines == MAX_MENTIONS then
+                return "#JOBFIT off" -- One of the rest may say so.
+            end
+            local before = script:sub(math.max(1, at - MENTION_REACH_BYTES), at - 1):reverse():match("^[^\n]*")
+            lines[#lines + 1] = before:reverse() .. script:sub(at, at + MENTION_REACH_BYTES):match("^[^\n]*")
+        end
+        at = lower:find("jobfit", at + 1, true)
+    end
+    return lines[1] and table.concat(lines, "\n")
 end
 
 local HARDWARE_TEXTS = { "features", "prefer", "batch_features", "req_nodes", "exc_nodes", "tres_per_socket" }
@@ -92,6 +112,7 @@ function request.describe(job, tag_field, now)
         comment = text(job.comment),
         script = script,
         script_size_bytes = #whole_script,
+        script_mentions = #whole_script > SCRIPT_BYTES and mentions(whole_script) or nil,
         modules = clip(environment.LOADEDMODULES, SCRIPT_BYTES),
         user_choice = text(environment.JOBFIT),
         interactive = not batch_script or nil,

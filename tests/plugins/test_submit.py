@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from jobfit.rpc.submission import script_mentions, user_word
 from jobfit.v1 import fit_pb2
 from tests.plugins.fitter import tag
 from tests.plugins.lua_process import LUAS, PLUGINS, SCRIPT, Lua
@@ -56,6 +57,26 @@ def test_huge_and_odd_text_is_clipped_and_arrives_as_bytes(hook, fitter):
     assert said == {"admin_comment": CUT, "min_mem_per_node": "500"}
     [request] = fitter.requests
     assert (request.name, len(request.script), request.script_size_bytes) == (name, 16384, 4 * 2**20)
+
+
+@pytest.mark.parametrize(
+    ("start", "line", "word"),
+    [
+        (100_000, "# JobFit: off", "off"),
+        (16_380, "#JOBFIT off", "off"),
+        (16_384 - len("#jobfit never"), "#jobfit never cuts this one", ""),
+        (100_000, "/opt/jobfit/run\n" * 1000, ""),
+        (100_000, "# jobfit said 4G\n" * 1000 + "#JOBFIT off", "off"),
+    ],
+    ids=["late", "across", "prose across", "paths", "crowded"],
+)
+def test_an_opt_out_counts_anywhere_in_a_long_script(hook, fitter, start, line, word):
+    script = f"{'x' * (start - 1)}\n{line}\n{'y' * 100}\n"
+    hook.submit(script=script)
+    [sent] = fitter.requests
+    assert user_word(sent) == word
+    sent.script_mentions = script_mentions(script.encode())  # As `jobfit fit` sends it.
+    assert user_word(sent) == word
 
 
 APPLIED = [

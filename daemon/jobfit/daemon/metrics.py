@@ -16,10 +16,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
+from jobfit.core.policy.modes import enforces
 from jobfit.core.records.change import Action
 from jobfit.daemon.activity import Activity
 from jobfit.daemon.host import EngineHost
-from jobfit.daemon.status import enforces, status_of
+from jobfit.daemon.status import status_of
 from jobfit.errors import JobfitError
 from jobfit.metrics import Metric
 from jobfit.section import split_address
@@ -70,7 +71,9 @@ class Metrics(Collector):
         )
         yield _gauge("paused", "1 while an admin has paused changes.", status.paused)
         is_enforcing = enforces(self._host.settings.policy)
-        yield _gauge("enforcing", "1 if any partition, account or user is in enforce mode.", is_enforcing)
+        yield _gauge(
+            "enforcing", "1 if any partition, QOS, account or user is in enforce mode.", is_enforcing
+        )
         yield _gauge(
             "holds", "Stops on booking that are in force.", Counter(h.rule for h in status.holds), "rule"
         )

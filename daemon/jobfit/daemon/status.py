@@ -2,8 +2,9 @@
 
 from importlib.metadata import version
 
+from jobfit.core.policy.modes import enforces
 from jobfit.core.records.change import Action
-from jobfit.core.records.decision import Mode, Reason
+from jobfit.core.records.decision import Reason
 from jobfit.core.records.site import Site
 from jobfit.daemon.activity import Activity
 from jobfit.daemon.host import EngineHost
@@ -73,14 +74,6 @@ def status_of(host: EngineHost, activity: Activity) -> admin_pb2.StatusResponse:
         )
     status.holds.extend(fit_pb2.Reason(rule=hold.rule, text=hold.text) for hold in holds)
     return status
-
-
-def enforces(policy: PolicySettings, partition: str | None = None) -> bool:
-    """Whether some job in this partition, or in any, would be under enforce mode."""
-    modes = [policy.mode, *policy.partition_modes.values()]
-    if partition:
-        modes = [policy.partition_modes.get(partition, policy.mode)]
-    return Mode.ENFORCE in (*modes, *policy.user_modes.values(), *policy.account_modes.values())
 
 
 def _agent_holds(site: Site, policy: PolicySettings) -> list[Reason]:

@@ -22,7 +22,11 @@ def submit_line(decision: Decision) -> str:
     """Empty where there is nothing to say. It holds none of the user's own text."""
     # Workflow engines parse what sbatch prints, some of them its standard error too. The control group
     # must behave as it would without us.
-    if decision.mode is Mode.OBSERVE or decision.control_group or Trait.WORKFLOW in decision.request.traits:
+    if (
+        decision.mode in (Mode.OFF, Mode.OBSERVE)
+        or decision.control_group
+        or Trait.WORKFLOW in decision.request.traits
+    ):
         return ""
     # As many points as fit in short; then as many of those in full; then the forecast, if there is room.
     points: list[_Point] = []

@@ -3,7 +3,13 @@
 import re
 from contextlib import suppress
 
-from jobfit.core.policy.opt_out import LASTING_WORDS, OPT_OUT_WORDS, word_in_comment
+from jobfit.core.policy.opt_out import (
+    OPT_OUT_WORDS,
+    strongest_word,
+    word_in_comment,
+    word_in_script,
+    word_in_variable,
+)
 from jobfit.core.policy.traits import script_digest, text_traits
 from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.core.records.site import Partition, Site
@@ -18,7 +24,6 @@ UNLIMITED_MINUTES = 0xFFFFFFFF
 UNLIMITED_NODES = 0xFFFFFFFF
 _TEXT_LIMIT_BYTES = 512
 
-_WORD_IN_SCRIPT = re.compile(rb"#(?i:JOBFIT)[ \t=]+(\w+)")
 _GPUS = re.compile(rb"(?:^|[,:/])gpu(?::[^,:=]*[^,:=\d][^,:=]*)?(?:[:=](\d{1,6}))?(?=,|$)")
 
 _TRAIT_OF_FLAG = {
@@ -34,14 +39,27 @@ _TRAIT_OF_FLAG = {
 
 
 def user_word(message: FitRequest) -> str:
-    """What the user said in the comment, else the script, else $JOBFIT. Unknown words say nothing."""
-    in_script = [_text(word).lower() for word in _WORD_IN_SCRIPT.findall(message.script)]
-    words = (
-        word_in_comment(message.comment.decode(errors="replace")) if message.comment else None,
-        *sorted(in_script, key=lambda word: word not in OPT_OUT_WORDS),
-        _text(message.user_choice).strip().lower(),
+    """What the user said to jobfit in the comment, the script or $JOBFIT."""
+    script = message.script
+    if message.script_size_bytes > len(script):  # Half a sentence could read as a command.
+        script = message.script_mentions or script.rpartition(b"\n")[0]
+    return strongest_word(
+        (
+            word_in_comment(message.comment.decode(errors="replace")),
+            word_in_script(script.decode(errors="replace")),
+            word_in_variable(_text(message.user_choice)),
+        )
     )
-    return next((word for word in words if word in OPT_OUT_WORDS or word in LASTING_WORDS), "")
+
+
+def script_mentions(script: bytes) -> bytes:
+    """FitRequest.script_mentions, as the plugin makes it."""
+    if len(script) <= SCRIPT_LIMIT_BYTES:
+        return b""
+    lines = b"\n".join(line for line in script.splitlines() if b"jobfit" in line.lower())
+    if len(lines) > SCRIPT_LIMIT_BYTES:
+        return f"#JOBFIT {word_in_script(lines.decode(errors='replace'))}".encode()
+    return lines
 
 
 def to_request(

@@ -9,14 +9,16 @@ Patterns = tuple[Pattern, ...]
 
 
 class PolicySettings(Section):
-    """What jobfit may do, and to whom. A user's mode outranks an account's, and that a partition's."""
+    """What jobfit may do, and to whom. Modes rank by user, then account, QOS and partition."""
 
     retired_keys = frozenset({"max_core_hours"})
 
     mode: Mode = Mode.OBSERVE
-    """observe records, advise also tells the submitter, enforce also changes the job."""
+    """off does nothing, observe records, advise also tells the submitter, enforce also changes the job."""
     partition_modes: dict[str, Mode] = Field(default_factory=dict)
     """Modes by partition, such as { debug = "enforce" }. A job that names several gets the mildest."""
+    qos_modes: dict[str, Mode] = Field(default_factory=dict)
+    """Modes by QOS."""
     account_modes: dict[str, Mode] = Field(default_factory=dict)
     """Modes by account."""
     user_modes: dict[str, Mode] = Field(default_factory=dict)

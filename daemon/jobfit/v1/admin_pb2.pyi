@@ -81,6 +81,11 @@ class StatusResponse(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     BOOKED_RUNS_FIELD_NUMBER: _builtins.int
     RUNS_OVER_BOOKING_FIELD_NUMBER: _builtins.int
+    OVERRIDES_FIELD_NUMBER: _builtins.int
+    ENFORCE_SHARE_FIELD_NUMBER: _builtins.int
+    OPTED_OUT_USERS_FIELD_NUMBER: _builtins.int
+    WHY_FEW_BOOKINGS_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     mode: _builtins.str
     cluster: _builtins.str
@@ -112,6 +117,8 @@ class StatusResponse(_message.Message):
     peak was above that.
     """
     runs_over_booking: _builtins.int
+    enforce_share: _builtins.float
+    opted_out_users: _builtins.int
     @_builtins.property
     def holds(self) -> _containers.RepeatedCompositeFieldContainer[_fit_pb2.Reason]:
         """Why booking is stopped, for the cluster or for some partitions, users or families."""
@@ -121,6 +128,16 @@ class StatusResponse(_message.Message):
     @_builtins.property
     def nodes(self) -> Global___Nodes:
         """Absent on HTCondor, and until the nodes have been read."""
+
+    @_builtins.property
+    def overrides(self) -> _containers.RepeatedCompositeFieldContainer[Global___Override]: ...
+    @_builtins.property
+    def why_few_bookings(self) -> _containers.RepeatedCompositeFieldContainer[_fit_pb2.Reason]:
+        """Where some job would be under enforce mode and few or none are booked, the causes, the commonest first."""
+
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedCompositeFieldContainer[_fit_pb2.Reason]:
+        """What an admin must put right, such as a partition in the configuration that the cluster does not have."""
 
     def __init__(
         self,
@@ -149,10 +166,15 @@ class StatusResponse(_message.Message):
         nodes: Global___Nodes | None = ...,
         booked_runs: _builtins.int = ...,
         runs_over_booking: _builtins.int = ...,
+        overrides: _abc.Iterable[Global___Override] | None = ...,
+        enforce_share: _builtins.float = ...,
+        opted_out_users: _builtins.int = ...,
+        why_few_bookings: _abc.Iterable[_fit_pb2.Reason] | None = ...,
+        faults: _abc.Iterable[_fit_pb2.Reason] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_evictions", b"_recent_evictions", "_recent_risk", b"_recent_risk", "last_submission_time", b"last_submission_time", "model_trained_time", b"model_trained_time", "nodes", b"nodes", "recent_evictions", b"recent_evictions", "recent_risk", b"recent_risk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_evictions", b"_recent_evictions", "_recent_risk", b"_recent_risk", "booked_runs", b"booked_runs", "cluster", b"cluster", "eviction_budget", b"eviction_budget", "evictions", b"evictions", "families", b"families", "holds", b"holds", "last_submission_time", b"last_submission_time", "memory_waits", b"memory_waits", "missed_rescues", b"missed_rescues", "mode", b"mode", "model_trained_time", b"model_trained_time", "nodes", b"nodes", "open_decisions", b"open_decisions", "paused", b"paused", "ready", b"ready", "recent_evictions", b"recent_evictions", "recent_risk", b"recent_risk", "risk_budget", b"risk_budget", "runs_learned", b"runs_learned", "runs_over_booking", b"runs_over_booking", "submissions", b"submissions", "tag_field", b"tag_field", "tasks", b"tasks", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time", "_model_trained_time", b"_model_trained_time", "_recent_evictions", b"_recent_evictions", "_recent_risk", b"_recent_risk", "booked_runs", b"booked_runs", "cluster", b"cluster", "enforce_share", b"enforce_share", "eviction_budget", b"eviction_budget", "evictions", b"evictions", "families", b"families", "faults", b"faults", "holds", b"holds", "last_submission_time", b"last_submission_time", "memory_waits", b"memory_waits", "missed_rescues", b"missed_rescues", "mode", b"mode", "model_trained_time", b"model_trained_time", "nodes", b"nodes", "open_decisions", b"open_decisions", "opted_out_users", b"opted_out_users", "overrides", b"overrides", "paused", b"paused", "ready", b"ready", "recent_evictions", b"recent_evictions", "recent_risk", b"recent_risk", "risk_budget", b"risk_budget", "runs_learned", b"runs_learned", "runs_over_booking", b"runs_over_booking", "submissions", b"submissions", "tag_field", b"tag_field", "tasks", b"tasks", "version", b"version", "why_few_bookings", b"why_few_bookings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__last_submission_time: _TypeAlias = _typing.Literal["last_submission_time"]  # noqa: Y015
     _WhichOneofArgType__last_submission_time: _TypeAlias = _typing.Literal["_last_submission_time", b"_last_submission_time"]  # noqa: Y015
@@ -172,6 +194,34 @@ class StatusResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__recent_risk) -> _WhichOneofReturnType__recent_risk | None: ...
 
 Global___StatusResponse: _TypeAlias = StatusResponse  # noqa: Y015
+
+@_typing.final
+class Override(_message.Message):
+    """A mode that replaces policy.mode for some jobs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """user, account, qos or partition"""
+    name: _builtins.str
+    mode: _builtins.str
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        name: _builtins.str = ...,
+        mode: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "mode", b"mode", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Override: _TypeAlias = Override  # noqa: Y015
 
 @_typing.final
 class Nodes(_message.Message):

@@ -5,6 +5,7 @@ from jobfit.settings.policy import PolicySettings
 SETTINGS = PolicySettings(
     mode="advise",
     partition_modes={"debug": "enforce", "gpu": "observe"},
+    qos_modes={"Urgent": "off", "scavenge": "enforce"},
     account_modes={"physics": "observe"},
     user_modes={"alice": "enforce"},
 )
@@ -20,6 +21,15 @@ def test_the_narrowest_setting_wins():
     assert mode(partition="debug", account="physics") == "observe"
     assert mode("alice", partition="gpu", account="physics") == "enforce"
     assert mode("alice", traits=frozenset({Trait.OPTED_OUT})) == "observe"
+
+
+def test_a_qos_outranks_a_partition_and_yields_to_an_account():
+    assert mode(partition="debug", qos="urgent") == "off"
+    assert mode(qos="urgent", traits=frozenset({Trait.OPTED_OUT})) == "off"
+    assert mode(partition="gpu", qos="SCAVENGE") == "enforce"
+    assert mode(qos="scavenge", account="Physics") == "observe"
+    assert mode(qos="scavenge,normal") == "advise"
+    assert mode_for(Request(user="bob"), PolicySettings(qos_modes={"normal": "off"})) == "off"
 
 
 def test_several_partitions_get_the_mildest_mode():

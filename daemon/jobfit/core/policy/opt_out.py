@@ -1,15 +1,60 @@
-"""What a user says to jobfit on a job, such as `jobfit=off`."""
+"""What a user says to jobfit on a job: `--comment=jobfit=off`, a line `#JOBFIT off`, or JOBFIT=off.
+
+Each reader gives one word in lower case, or "". Any word that opts out wins over all others.
+"""
 
 import re
+from collections.abc import Iterable, Iterator
 
-OPT_OUT_WORDS = ("off", "never")
+OPT_OUT_WORDS = ("never", "off", "no", "false", "0")
 # These hold for the user's later jobs too. Each maps to whether those are left alone.
 LASTING_WORDS = {"never": True, "on": False}
+KNOWN_WORDS = (*OPT_OUT_WORDS, "on")  # The strongest first.
 
-_WORD = re.compile(r"\bjobfit=(\w+)", re.IGNORECASE | re.ASCII)
+_FLAGS = re.IGNORECASE | re.ASCII
+_ASSIGNMENT = re.compile(r"""\bjobfit[ \t]?=[ \t]?["']?(\w+)""", _FLAGS)
+_DIRECTIVE = re.compile(r"""#[ \t]{0,20}(jobfit)([ \t=:]{1,20})["']?(\w+)["']?([^#]*)""", _FLAGS)
+# It ends there, or a remark follows that is set off from it.
+_END_OF_DIRECTIVE = re.compile(r"[.;!]?\s*$|\s+(\(|-+\s)")
+# These set the job's comment or environment, though a flag may outrank them or the hook may not see them.
+_SETTING = re.compile(r"#SBATCH\b|\s*(export\s+)?JOBFIT=")
 
 
-def word_in_comment(comment: str) -> str | None:
-    """In lower case. Of several, one that opts out counts."""
-    words = [word.lower() for word in _WORD.findall(comment)]
-    return next((word for word in words if word in OPT_OUT_WORDS), words[0] if words else None)
+def strongest_word(words: Iterable[str]) -> str:
+    """A word that jobfit does not know counts only where none is known."""
+    said = list(filter(None, words))
+    return next((word for word in KNOWN_WORDS if word in said), said[0] if said else "")
+
+
+def word_in_variable(value: str) -> str:
+    return value.strip().strip("\"'").lower()
+
+
+def word_in_comment(comment: str) -> str:
+    if "jobfit" not in comment.lower():
+        return ""
+    assigned = [word.lower() for word in _ASSIGNMENT.findall(comment)]
+    # A comment is prose, so in any other form only an opt-out counts.
+    loose = (word for part in re.split("[,;]", comment) for word in _directives(f"#{part}"))
+    return strongest_word([*assigned, *("off" for word in loose if word in OPT_OUT_WORDS)])
+
+
+def word_in_script(script: str) -> str:
+    if "jobfit" not in script.lower():
+        return ""
+    words: list[str] = []
+    for line in script.splitlines():
+        words += _directives(line)
+        if _SETTING.match(line):
+            words += ("off" for word in _ASSIGNMENT.findall(line) if word.lower() in OPT_OUT_WORDS)
+    return strongest_word(words)
+
+
+def _directives(line: str) -> Iterator[str]:
+    """`#jobfit never` is one, and `#jobfit never cuts this one` is prose."""
+    for name, separator, word, rest in _DIRECTIVE.findall(line):
+        word = word.lower()
+        if "=" in separator or _END_OF_DIRECTIVE.match(rest):
+            yield word
+        elif word == "off" and rest[0] != "-" and (name == "JOBFIT" or ":" in separator or rest[0] in ",:;."):
+            yield word  # With its reason after it.

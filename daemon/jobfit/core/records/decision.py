@@ -7,6 +7,7 @@ from jobfit.core.records.request import Memory, Request
 
 
 class Mode(StrEnum):
+    OFF = "off"
     OBSERVE = "observe"
     ADVISE = "advise"
     ENFORCE = "enforce"

@@ -15,7 +15,7 @@ from jobfit.formats.values import (
     parse_duration_seconds,
     parse_size_bytes,
 )
-from jobfit.rpc.submission import SCRIPT_LIMIT_BYTES, UNLIMITED_MINUTES
+from jobfit.rpc.submission import SCRIPT_LIMIT_BYTES, UNLIMITED_MINUTES, script_mentions
 from jobfit.units import MIB, MINUTE
 from jobfit.v1.fit_pb2 import FitRequest
 
@@ -113,6 +113,7 @@ def script_request(path: Path | None, script: bytes, environment: Mapping[bytes,
         name=os.fsencode(path.name) if path else b"",
         script=script[:SCRIPT_LIMIT_BYTES],
         script_size_bytes=len(script),
+        script_mentions=script_mentions(script),
         modules=environment.get(b"LOADEDMODULES", b"")[:SCRIPT_LIMIT_BYTES],
         user_choice=environment.get(b"JOBFIT", b""),
     )
