@@ -8,7 +8,7 @@ local tag = import("tag")
 local guard = {}
 
 local FIELD = config.tag_field
-local PENDING, STATE_BASE = 0, 256 -- The rest of job_state is flags.
+local PENDING, RUNNING, STATE_BASE = 0, 1, 256 -- The rest of job_state is flags.
 local UNSET_16, UNSET_32 = 65534, 4294967294
 local IS_BOOKED = { cut = true, retry = true, evicted = true }
 local IS_FINAL = { evicted = true, rescued = true, undone = true }
@@ -28,6 +28,23 @@ end
 
 local function memory_field(found)
     return found.kind == "c" and "min_mem_per_cpu" or "min_mem_per_node"
+end
+
+-- The job's tag as it holds, and its memory in the tag's unit. A rebooked job's memory is per node, whatever its
+-- request's is, and changes before its tag does.
+local function read_job(job)
+    local present = tag.find(job[FIELD])
+    if not present then
+        return nil
+    end
+    local unit_mib, node_mib = tag.rebooking(job[FIELD])
+    if node_mib and node_mib == job.min_mem_per_node and (IS_BOOKED[present.state] or present.state == "kept") then
+        present.is_rebooked, present.held_mib, present.memory_mib = true, unit_mib, unit_mib
+        present.state = present.state == "kept" and "cut" or present.state
+    else
+        present.memory_mib = job[memory_field(present)]
+    end
+    return present
 end
 
 -- A user can type a tag into a comment, copy one from an earlier job, or have a site's rule copy it there.
@@ -92,10 +109,44 @@ local function moves(update)
     return false
 end
 
+local function peak_note(field)
+    return tag.note(field):match(" peak:[0-9:]+")
+end
+
+-- The daemon notes a booking, an agent sets the memory to it, and then the tag. Each goes by what it last read.
+-- Gives whether the update is such a step, and the reason to refuse it.
+local function check_rebooking(update, job, new, present)
+    local _, node_mib = tag.rebooking(job[FIELD])
+    local _, new_node_mib = tag.rebooking(update[FIELD])
+    if present.is_rebooked then
+        if new_node_mib ~= node_mib and not IS_FINAL[new.state] then
+            return true, "the job has been rebooked"
+        end
+        local is_in_force = new.decision_id == present.decision_id and new.held_mib == present.held_mib
+        return is_in_force and new.state == "cut" and present.state == "cut" and not sets_memory(update)
+    end
+    local is_step = new_node_mib and (new_node_mib ~= node_mib or new_node_mib == update.min_mem_per_node)
+    if not is_step or IS_FINAL[new.state] then
+        return false
+    end
+    local is_unchanged = job.job_state == RUNNING and present.text == new.text
+        and present.memory_mib == present.held_mib and peak_note(job[FIELD]) == peak_note(update[FIELD])
+    if not is_unchanged or sets_memory(update) and new_node_mib ~= node_mib then
+        return true, "the job has changed since it was measured"
+    end
+    return true
+end
+
 -- Slurm applies an update field by field with no rollback, and the job may have changed since it was read.
 local function why_stale(update, job, new, present)
+    if present then
+        local is_step, refusal = check_rebooking(update, job, new, present)
+        if is_step then
+            return refusal
+        end
+    end
     if present and present.text == new.text and not sets_memory(update) and not is_set(update.time_min) then
-        return nil -- Someone is editing the rest of the field, or the agent is noting a wait.
+        return nil -- Someone is editing the rest of the field, or an agent is writing a note.
     elseif new.state == "evicted" then
         local is_booked = present and present.decision_id == new.decision_id and IS_BOOKED[present.state]
         return not (is_booked and not is_pending(job)) and "the job is not running on a booking" or nil
@@ -104,7 +155,7 @@ local function why_stale(update, job, new, present)
     elseif not present then
         return nil
     end
-    local memory_mib = job[memory_field(present)]
+    local memory_mib = present.memory_mib
     local is_as_asked = memory_mib == present.original_mib
     local is_restoring = IS_FINAL[new.state] and update[memory_field(present)] == present.original_mib
     if is_restoring and (is_as_asked or present.state == "evicted" and memory_mib == present.held_mib) then
@@ -128,7 +179,10 @@ end
 local function why_not_bookable(update, job, present)
     local field, id = memory_field(present), present.decision_id
     local new_mib = update[field]
-    if not new_mib then
+    local _, rebooked_mib = tag.rebooking(job[FIELD])
+    if rebooked_mib and rebooked_mib == update.min_mem_per_node and not IS_FINAL[present.state] then
+        return "that memory is its booking; any other size will do"
+    elseif not new_mib then
         return nil
     end
     local is_booking = new_mib == present.held_mib and (IS_BOOKED[present.state] or present.state == "kept")
@@ -146,7 +200,7 @@ end
 -- and our time_min in the place of its limit. Our time_min would also stop the owner from lowering the limit below it.
 function guard.take_back_changes(update, job)
     local is_moved = moves(update)
-    local present = (is_moved or is_set(update.time_limit)) and is_pending(job) and tag.find(job[FIELD])
+    local present = (is_moved or is_set(update.time_limit)) and is_pending(job) and read_job(job)
     if not present then
         return
     end
@@ -155,9 +209,9 @@ function guard.take_back_changes(update, job)
     end
     if is_moved then
         was_moved[present.decision_id] = true
-        local memory = memory_field(present)
-        if present.held_mib ~= present.original_mib and present.held_mib == job[memory] and not sets_memory(update) then
-            update[memory] = present.original_mib
+        local is_ours = present.held_mib ~= present.original_mib and present.held_mib == present.memory_mib
+        if is_ours and not sets_memory(update) then
+            update[memory_field(present)] = present.original_mib
         end
     end
 end
@@ -168,7 +222,7 @@ function guard.check_update(update, job, uid)
     if not field and not sets_memory(update) then
         return nil
     end
-    local present, new = tag.find(job[FIELD]), tag.find(field)
+    local present, new = read_job(job), tag.find(field)
     -- Slurm itself lets only administrators write admin_comment.
     if field and FIELD == "comment" and not is_trusted[uid] then
         if present or new then

@@ -6,6 +6,7 @@ if type(site_pre_submit) ~= "function" or package.loaded["jobfit.srun"] == site_
     return
 end
 
+local folder = debug.getinfo(1, "S").source:match("^@(.*)/")
 local MIB_OF_UNIT = { [""] = 1, M = 1, G = 1024, T = 1024 ^ 2, P = 1024 ^ 3 }
 local KIND_OF_OPTION = { mem = "n", ["mem-per-cpu"] = "c", ["mem-per-gpu"] = "g" }
 
@@ -14,32 +15,76 @@ local function mib(size)
     return number and tonumber(number) * MIB_OF_UNIT[unit]
 end
 
+local function read_file(path)
+    local file = io.open(path)
+    if not file then
+        return ""
+    end
+    local text = file:read("*a")
+    file:close()
+    return text or ""
+end
+
 -- For `srun --jobid` from outside the job, as in an ssh session, where no TaskProlog has left the booking.
 local function booking_from_controller(job_id)
     local command = "squeue -h --noconvert -j " .. job_id .. " -O 'MinMemory: ,admin_comment: ,comment: ' 2>/dev/null"
     local squeue = io.popen(command)
     local line = squeue:read("*l") or ""
     squeue:close()
-    local request, booked = line:match("jobfit1:%x+:[nc](%d+):(%d+):t%d+:cut")
-    if booked and tonumber(booked) == mib(line:match("^%S*")) then
+    local request, booked, state = line:match("jobfit1:%x+:[nc](%d+):(%d+):t%d+:(%l+)")
+    local unit, node = line:match(" peak:[%d:]+ rebook:(%d+):(%d+)")
+    local memory_mib = mib(line:match("^%S*"))
+    if node and tonumber(node) == memory_mib and (state == "cut" or state == "kept") then
+        return tonumber(request), tonumber(unit)
+    elseif state == "cut" and tonumber(booked) == memory_mib then
         return tonumber(request), tonumber(booked)
     end
 end
 
-local function booking_of(options)
-    local job_id = tostring(options.jobid):match("^%d+$") or os.getenv("SLURM_JOB_ID")
-    local booked_id, request, booked = (os.getenv("SLURM_JOBFIT_BOOKING") or ""):match("^(%d+):[nc](%d+):(%d+)")
-    if booked_id and booked_id == job_id then
+-- What this node's agent has left for a job that it rebooked while it ran, or "".
+-- Slurm refuses a step while a job's memory changes, so the agent first writes "wait TIME" there.
+local function await_rebooking(job_id)
+    local node = os.getenv("SLURMD_NODENAME")
+    local agent_folder = node and read_file(folder .. "/task-prolog"):match("\nfolder='?([^'\n]+)")
+    while agent_folder do
+        local text = read_file(agent_folder .. "/" .. node .. ".rebooked/" .. job_id)
+        if os.time() >= (tonumber(text:match("^wait (%d+)")) or 0) then
+            return text
+        end
+        os.execute("/bin/sleep 0.2")
+    end
+    return ""
+end
+
+-- The step's TaskProlog then waits for the agent, as a booked job's does.
+local function pass_on(job_id, booking)
+    local requeue = (os.getenv("SLURM_JOBFIT_BOOKING") or ""):match(":requeue$") or ""
+    require("posix.stdlib").setenv("SLURM_JOBFIT_BOOKING", job_id .. ":" .. booking .. requeue)
+end
+
+local function booking_of(options, has_sizes)
+    local job_id = tostring(options.jobid):match("^%d+$") or (os.getenv("SLURM_JOB_ID") or ""):match("^%d+$")
+    if not job_id then
+        return nil
+    end
+    local rebooking = await_rebooking(job_id)
+    local booking, request, booked = rebooking:match("^([nc](%d+):(%d+))")
+    if booking then
+        pcall(pass_on, job_id, booking)
+    elseif rebooking ~= "" then
+        return booking_from_controller(job_id) -- The agent did not finish.
+    else
+        request, booked = (os.getenv("SLURM_JOBFIT_BOOKING") or ""):match("^" .. job_id .. ":[nc](%d+):(%d+)")
+    end
+    if request then
         return tonumber(request), tonumber(booked)
-    elseif job_id and job_id:match("^%d+$") and not os.getenv("SLURM_JOB_NODELIST") then
+    elseif (has_sizes or os.getenv("SLURM_JOBFIT_BOOKING")) and not os.getenv("SLURM_JOB_NODELIST") then
         return booking_from_controller(job_id)
     end
 end
 
 local function is_under_debugger()
-    local file = io.open("/proc/self/status")
-    local status = file and file:read("*a") or ""
-    return file and file:close() and status:find("\nTracerPid:%s*[1-9]")
+    return read_file("/proc/self/status"):find("\nTracerPid:%s*[1-9]")
 end
 
 local function scale(options)
@@ -51,10 +96,7 @@ local function scale(options)
         local size = mib(options[option])
         sizes[option] = size and size > 0 and size or nil
     end
-    if not next(sizes) and not os.getenv("SLURM_JOBFIT_BOOKING") then
-        return
-    end
-    local request, booked = booking_of(options)
+    local request, booked = booking_of(options, next(sizes))
     if not (request and booked and 0 < booked and booked < request) then
         return
     end

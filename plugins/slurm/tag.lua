@@ -4,7 +4,8 @@ local tag = {}
 -- Classes are spelled out because %w and %x follow the locale.
 local SHAPE = "%f[0-9A-Za-z](jobfit1:([0-9a-f]+):([ncx])([0-9]+):([0-9]+):t([0-9]+):([a-z]+))%f[^0-9A-Za-z]"
 local IS_STATE = { kept = true, cut = true, retry = true, evicted = true, rescued = true, undone = true }
-local NOTE = " waited:[0-9]+s%f[^0-9A-Za-z]"
+local END = "%f[^0-9A-Za-z]"
+local NOTES = { "^ waited:[0-9]+s" .. END, "^ peak" .. (":[0-9]+"):rep(6) .. END, "^ rebook:[0-9]+:[0-9]+" .. END }
 
 local function number(digits)
     return #digits <= 12 and (digits == "0" or digits:sub(1, 1) ~= "0") and tonumber(digits)
@@ -51,17 +52,37 @@ local function trim(text)
     return first and text:match(".*[^ \t\n\r\f\v]", first) or ""
 end
 
--- What follows the first tag of a job that has waited for memory, or "".
+local function notes_at(field, start)
+    local notes = ""
+    for _, note in ipairs(NOTES) do
+        notes = notes .. (field:match(note, start + #notes) or "")
+    end
+    return notes
+end
+
+-- The notes that follow the first tag, or "".
 function tag.note(field)
     local found = tag.find(field)
-    return found and field:match(found.text .. "(" .. NOTE .. ")") or ""
+    return found and notes_at(field, field:match("%f[0-9A-Za-z]" .. found.text .. END .. "()")) or ""
+end
+
+-- The booking that the daemon has chosen for a running job: its MiB per node or CPU, and per node.
+function tag.rebooking(field)
+    local unit, node = tag.note(field):match(" rebook:([0-9]+):([0-9]+)")
+    if unit then
+        return tonumber(unit), tonumber(node)
+    end
 end
 
 function tag.without(field)
-    local without_notes = field:gsub(SHAPE .. NOTE, function(text, ...)
-        return parse(text, ...) and text or nil
-    end)
-    return trim((replace(without_notes, "")))
+    local kept, start = {}, 1
+    for first, text, decision_id, kind, original, held, minutes, state, after in field:gmatch("()" .. SHAPE .. "()") do
+        if parse(text, decision_id, kind, original, held, minutes, state) then
+            kept[#kept + 1] = field:sub(start, first - 1)
+            start = after + #notes_at(field, after)
+        end
+    end
+    return trim(table.concat(kept) .. field:sub(start))
 end
 
 -- The field with this tag in place of any other. A JSON object stays one.

@@ -11,8 +11,49 @@ RUNNING, COMPLETING = 1, 0x8000
 ROOT, OWNER, DAEMON = 0, 54321, 54322
 ACCEPTED, REFUSED = "0", "-1"
 CUTTING = {"admin_comment": CUT, "min_mem_per_node": 500}
+PEAK = "peak:700:690:4000:1798700000:3600:1"
+MEASURED, APPROVED = f"{KEPT} {PEAK}", f"{KEPT} {PEAK} rebook:800:800"
+SHRINKING = {"admin_comment": APPROVED, "min_mem_per_node": 800}
+# One that asked for 1000 MiB for each of four CPUs.
+PER_CPU = {"admin_comment": f"{tag('c1000:1000:t0:kept')} {PEAK} rebook:200:800", "min_mem_per_node": 800}
+
+
+def running(field, mib=4000):
+    return {"job_state": RUNNING, "admin_comment": field, "min_mem_per_node": mib}
+
 
 CASES = {
+    "an agent's measurement": ({"admin_comment": MEASURED}, running(KEPT), ACCEPTED),
+    "a booking for a running job": ({"admin_comment": APPROVED}, running(MEASURED), ACCEPTED),
+    "the same, once it was requeued": ({"admin_comment": APPROVED}, {"admin_comment": MEASURED}, REFUSED),
+    "the same, once it was measured again": ({"admin_comment": APPROVED}, running(f"{MEASURED}1"), REFUSED),
+    "the same, once its user has shrunk it": ({"admin_comment": APPROVED}, running(MEASURED, 900), REFUSED),
+    "withdrawing that booking": ({"admin_comment": MEASURED}, running(APPROVED), ACCEPTED),
+    "withdrawing it too late": ({"admin_comment": MEASURED}, running(APPROVED, 800), REFUSED),
+    "shrinking a job to it": (SHRINKING, running(APPROVED), ACCEPTED),
+    "the same, once it was withdrawn": (SHRINKING, running(MEASURED), REFUSED),
+    "the same, once the job was requeued": (SHRINKING, {"admin_comment": APPROVED}, REFUSED),
+    "the same, by hand": ({"min_mem_per_node": 800}, {"admin_comment": APPROVED}, REFUSED),
+    "the tag after the shrinking": (
+        {"admin_comment": f"{tag('n4000:800:t0:cut')} {PEAK} rebook:800:800"},
+        running(APPROVED, 800),
+        ACCEPTED,
+    ),
+    "that tag before it": (
+        {"admin_comment": f"{tag('n4000:800:t0:cut')} {PEAK} rebook:800:800"},
+        running(APPROVED),
+        REFUSED,
+    ),
+    "an eviction between the two": (
+        {"admin_comment": f"{tag('n4000:800:t0:evicted')} {PEAK} rebook:800:800"},
+        running(APPROVED, 800),
+        ACCEPTED,
+    ),
+    "the request back after a rebooked job's requeue": (
+        {"admin_comment": f"{tag('c1000:1000:t0:undone')} {PEAK} rebook:200:800", "min_mem_per_cpu": 1000},
+        PER_CPU,
+        ACCEPTED,
+    ),
     "a re-fit": (CUTTING, {}, ACCEPTED),
     "a first tag": (CUTTING, {"admin_comment": None}, ACCEPTED),
     "a re-fit of a job that has started": (CUTTING, {"job_state": RUNNING}, REFUSED),
@@ -84,6 +125,7 @@ def test_only_a_stale_update_of_ours_is_refused(any_lua, folder):
         (CUT, "", CUT),
         (CUT, tag("n999999:500:t0:cut") + " mine", f"mine {CUT}"),
         (f"{CUT} waited:9s", f"mine {CUT} waited:999s", f"mine {CUT} waited:9s"),
+        (APPROVED, f"mine {KEPT} {PEAK} rebook:1:1", f"mine {APPROVED}"),
         (RESCUED, CUT, RESCUED),
         (None, f"mine {CUT}", "mine"),
     ],
@@ -127,6 +169,11 @@ def test_a_job_that_is_moved_or_resized_gets_its_request_back(any_lua, folder):
     assert memory_after({"qos": "small"}, held_mib=900) is None
     assert memory_after({"qos": "small", "min_mem_per_cpu": 100}) is None
     assert memory_after({"time_limit": 5}) is None
+
+
+def test_a_rebooked_job_that_is_requeued_and_moved_gets_its_request_back(any_lua, folder):
+    any_lua.install(folder, folder / "missing.sock")
+    assert any_lua.call("modify", {"qos": "small"}, job(**PER_CPU), OWNER)["min_mem_per_cpu"] == "1000"
 
 
 @pytest.fixture

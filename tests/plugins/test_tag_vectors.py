@@ -27,6 +27,8 @@ PIECES = [
     "kept",
     "evicted",
     " waited:40s",
+    " peak:90:88:400:1798700000:3600:1",
+    " rebook:100:100",
 ]
 fields = st.lists(st.sampled_from([*PIECES, *' \n{}":0xé%'])).map("".join)
 

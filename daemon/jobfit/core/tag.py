@@ -4,13 +4,13 @@
 
 That is the grammar's version, the decision id, the original request (n per node, c per CPU, x0 unknown)
 in MiB, the MiB that the job has now, the time_min that we set in minutes (t0 for none), and the state.
-A job that has waited for memory has a note after its tag, such as `waited:40s`.
+Up to three notes follow it: `waited:40s` for a wait for memory, then a PeakNote, then a RebookNote.
 tests/vectors/tags.tsv holds the Lua and Python readers to one grammar.
 """
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
 
 from jobfit.core.records.request import Memory, MemoryKind
@@ -18,6 +18,7 @@ from jobfit.units import MIB
 
 # The decision id of the job that `jobfit doctor` rehearses with. The daemon ignores it.
 REHEARSAL_ID = "0" * 16
+_MAX_ANSWER_SECONDS = 600
 
 
 class TagState(StrEnum):
@@ -36,7 +37,11 @@ _TAG = re.compile(
     rf"(?<![0-9A-Za-z])jobfit1:([0-9a-f]{{16}}):([ncx]){_NUMBER}:{_NUMBER}:t{_NUMBER}:"
     rf"({'|'.join(TagState)})(?![0-9A-Za-z])"
 )
-_TAG_AND_WAIT = re.compile(rf"{_TAG.pattern}(?: waited:(?P<seconds>[0-9]{{1,12}})s(?![0-9A-Za-z]))?")
+_END = "(?![0-9A-Za-z])"
+_TAG_AND_NOTES = re.compile(
+    rf"(?P<tag>{_TAG.pattern})(?: waited:(?P<seconds>[0-9]{{1,12}})s{_END})?"
+    rf"(?: peak(?P<peak>(?::[0-9]{{1,12}}){{6}}){_END})?(?: rebook(?P<rebook>(?::[0-9]{{1,12}}){{2}}){_END})?"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +81,47 @@ class Tag:
         return replace(self, held_unit_bytes=original_bytes, soft_limit_minutes=0, state=state)
 
 
+@dataclass(frozen=True, slots=True)
+class PeakNote:
+    """What the agents have measured of a long run, on its heaviest node. Each adds to it."""
+
+    peak_mib: int
+    earlier_peak_mib: int  # At half its age.
+    node_mib: int  # What the scheduler has reserved on each node.
+    start_time: int
+    age_seconds: int
+    node_mask: int  # A bit for each node that has added to it.
+
+    def __str__(self) -> str:
+        return ":".join(map(str, ("peak", *astuple(self))))
+
+    @property
+    def answer_seconds(self) -> int:
+        """How long the agents look for a RebookNote."""
+        return min(_MAX_ANSWER_SECONDS, self.age_seconds)
+
+    def is_from_all(self, nodes: int) -> bool:
+        return self.node_mask == (1 << nodes) - 1
+
+
+@dataclass(frozen=True, slots=True)
+class RebookNote:
+    """The booking that the daemon has chosen for a running job. It holds once the job has that memory."""
+
+    unit_mib: int  # Per node or per CPU, as the request is.
+    node_mib: int  # A running job's memory can only be set per node.
+
+    def __str__(self) -> str:
+        return f"rebook:{self.unit_mib}:{self.node_mib}"
+
+
+@dataclass(frozen=True, slots=True)
+class Notes:
+    waited_seconds: int = 0
+    peak: PeakNote | None = None
+    rebook: RebookNote | None = None
+
+
 def find_tag(field: str | None) -> Tag | None:
     """The first tag in a job's field, whatever else the field holds."""
     match = _TAG.search(field) if field else None
@@ -102,15 +148,41 @@ def put_tag(field: str | None, tag: Tag) -> str:
 
 
 def without_tag(field: str) -> str:
-    return _TAG_AND_WAIT.sub("", field).strip()
+    return _TAG_AND_NOTES.sub("", field).strip()
+
+
+def find_notes(field: str) -> Notes:
+    match = _TAG_AND_NOTES.search(field)
+    if match is None:
+        return Notes()
+    peak, rebook = ([int(text) for text in (match[name] or "").split(":")[1:]] for name in ("peak", "rebook"))
+    return Notes(
+        int(match["seconds"] or 0), PeakNote(*peak) if peak else None, RebookNote(*rebook) if rebook else None
+    )
+
+
+def put_notes(field: str, notes: Notes) -> str:
+    """They follow the tag, so in a JSON object they are part of the tag's member."""
+    wait = notes.waited_seconds and f"waited:{notes.waited_seconds}s"
+    text = "".join(f" {note}" for note in (wait, notes.peak, notes.rebook) if note)
+    return _TAG_AND_NOTES.sub(lambda match: match["tag"] + text, field, count=1)
 
 
 def find_wait_seconds(field: str) -> int:
     """How long the job has waited for memory, by its node's agent."""
-    match = _TAG_AND_WAIT.search(field)
-    return int(match["seconds"] or 0) if match else 0
+    return find_notes(field).waited_seconds
 
 
 def put_wait(field: str, seconds: int) -> str:
-    """The note follows the tag, so in a JSON object it is part of the tag's member."""
-    return _TAG_AND_WAIT.sub(lambda match: f"{match[0].partition(' ')[0]} waited:{seconds}s", field, count=1)
+    return put_notes(field, replace(find_notes(field), waited_seconds=seconds))
+
+
+def rebooked_tag(field: str, node_bytes: int | None) -> Tag | None:
+    """The tag of a job that was rebooked while it ran, or None. `node_bytes` is its memory, if per node.
+
+    The tag itself is written only after the memory, so that a crash between the two leaves no job misread.
+    """
+    tag, note = find_tag(field), find_notes(field).rebook
+    if not (tag and note and node_bytes == note.node_mib * MIB and (tag.is_cut or not tag.is_final)):
+        return None
+    return replace(tag, held_unit_bytes=note.unit_mib * MIB, state=tag.state if tag.is_cut else TagState.CUT)

@@ -12,5 +12,7 @@ class AgentSettings(Section):
     """The longest that an overdrawn job waits for memory, in all of its run, before it is evicted."""
     heartbeat_seconds: int = Field(default=60, ge=1)
     """How often an agent sends its news. With none, all agents together send some ten beats in this time."""
+    rebook_after_seconds: int = Field(default=3600, ge=0)
+    """From Slurm 26.05, the age at which a running job may first be rebooked to what it uses. 0 is never."""
     folder: str = Field(default="/run/jobfit-agent", pattern=r"^/[\w./-]+$")
     """Where the agent keeps its socket and what it knows of running jobs. Its unit allows only this one."""
