@@ -49,6 +49,11 @@ def test_an_expression_has_a_value_a_title_and_a_unit(text, value, title, unit):
         ("", "missing"),
         ("(" * 200 + "cpus", "too long"),
         ("-" * 5000 + "cpus", "too long"),
+        ("-" * 290 + "cpus", "nested too deeply"),
+        ("cpus(2)", "at character 5"),
+        ("cpus) + 1", "at character 5"),
+        ("cpus < 2", "at character 6"),
+        ("cpus if cpus else 1", "at character 6"),
     ],
 )
 def test_what_is_no_expression_is_refused_with_its_cause(text, cause):

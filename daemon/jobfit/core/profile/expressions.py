@@ -1,9 +1,11 @@
-"""Arithmetic on a job's metrics, such as `peak_memory / cpus`. Text is parsed here, and never run as code."""
+"""Arithmetic on a job's metrics, such as `peak_memory / cpus`. `ast` parses it; it is never run as code."""
 
+import ast
 import difflib
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -26,7 +28,9 @@ from jobfit.units import DAY, HOUR, KIB, MINUTE
 
 Columns = Mapping[str, Floats]  # By the name of a metric.
 
-_LONGEST_TEXT = 300  # It also bounds how deep the parser goes.
+_MAX_CHARACTERS = 300
+_MAX_BRACKETS = 30
+_MAX_DEPTH = 60
 _SUM, _PRODUCT, _ATOM = range(3)
 _OPERATIONS: dict[str, Callable[..., Any]] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 _COMPARISONS: dict[str, Callable[..., Any]] = {
@@ -37,8 +41,6 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
     "==": np.equal,
     "!=": np.not_equal,
 }
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_TOKEN = re.compile(rf"(?:[0-9]+:){{1,2}}[0-9]+|{_NUMBER}|[A-Za-z_][A-Za-z0-9_]*|[<>=!]=|\S")
 _TIMES = "\N{MULTIPLICATION SIGN}"
 _TYPOGRAPHY = str.maketrans(_TIMES + "\N{DIVISION SIGN}\N{MINUS SIGN}", "*/-")
 _UNITS: dict[str, tuple[float, Unit]] = {
@@ -57,6 +59,15 @@ _UNITS: dict[str, tuple[float, Unit]] = {
     },
     **{name: (size, WATTS) for name, size in {"w": 1, "kw": 1e3}.items()},
 }
+_TOKEN = re.compile(
+    r"(?P<clock>(?:[0-9]+:){1,2}[0-9]+)"
+    r"|(?P<digits>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)"
+    rf"(?:\s*(?P<unit>%|(?ai:{'|'.join(_UNITS)})\b))?"
+    r"|(?P<name>[A-Za-z_][A-Za-z0-9_]*)|[<>=!]=|\S"
+)
+# As much of a skeleton as alternates operands and operators. Python's own errors do not say where that ends.
+_IN_ORDER = re.compile(r"(?:[-(]*x\)*[-+*/<])*[-(]*(?:x\)*)?")
+_SYMBOLS: dict[type[ast.operator], str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 _SPELLINGS = {
     spelling.lower(): name
     for name, metric in METRICS.items()
@@ -110,152 +121,156 @@ class Condition:
 
 @lru_cache(maxsize=256)
 def parse_expression(text: str) -> Expression:
-    parser = _Parser(text)
-    found = parser.sum()
-    parser.finish(found.metrics)
+    with _reading(text):
+        (found,), _ = _parse(text, is_condition=False)
+        if not found.metrics:
+            raise ValueError("it names no metric")
     return found
 
 
 @lru_cache(maxsize=256)
 def parse_condition(text: str) -> Condition:
-    parser = _Parser(text)
-    left = parser.sum()
-    comparison = parser.take(*_COMPARISONS)
-    if not comparison:
-        raise parser.expected("a comparison, such as < or >=,")
-    found = Condition(left, comparison, parser.sum())
-    parser.finish(found.metrics)
-    parser.common_unit(left, found.right, "compare")
-    return found
+    with _reading(text):
+        (left, right), comparison = _parse(text, is_condition=True)
+        if not left.metrics and not right.metrics:
+            raise ValueError("it names no metric")
+        _common_unit(left, right, "compare")
+    return Condition(left, comparison, right)
 
 
 def parse_amount(text: str, unit: Unit) -> float:
     """A number, bare or with a unit that fits: 4G, 90min, 1:30:00, 10M/s, 50%."""
-    parser = _Parser(text)
-    found = parser.sum()
-    if found.metrics or parser.next:
-        raise parser.error("it is not an amount such as 100, 4G, 90min or 50%")
-    if found.unit not in (None, unit):
-        raise parser.error(f"it is {_in_unit(found.unit)}, and the values are {_in_unit(unit)}")
+    with _reading(text):
+        (found,), _ = _parse(text, is_condition=False)
+        if found.metrics:
+            raise ValueError("it is not an amount such as 100, 4G, 90min or 50%")
+        if found.unit not in (None, unit):
+            raise ValueError(f"it is {_in_unit(found.unit)}, and the values are {_in_unit(unit)}")
     return float(found.values({}))
+
+
+@contextmanager
+def _reading(text: str) -> Iterator[None]:
+    if len(text) > _MAX_CHARACTERS or text.count("(") > _MAX_BRACKETS:
+        raise JobfitError(f"cannot read {text[:30]!r}...: it is too long")
+    try:
+        yield
+    except ValueError as error:
+        raise JobfitError(f"cannot read {text!r}: {error}") from None
+
+
+def _parse(text: str, is_condition: bool) -> tuple[list[Expression], str]:
+    """The one side of an expression or the two of a condition, and the comparison between them.
+
+    Python has no 4G or 1:30:00, so `ast` is given a skeleton with a character for each token, such as
+    `x/(x*x)`. A node's column is then the number of its token.
+    """
+    tokens = list(_TOKEN.finditer(text.translate(_TYPOGRAPHY)))
+    skeleton = "".join(
+        "x" if token.lastgroup else "<" if token[0] in _COMPARISONS else token[0] for token in tokens
+    )
+
+    def expected(what: str, index: int) -> ValueError:
+        if index == len(tokens):
+            return ValueError(f"{what} is missing at its end")
+        token = tokens[index]
+        return ValueError(f"{what} should stand at character {token.start() + 1}, not {token[0]!r}")
+
+    end = match.end() if (match := _IN_ORDER.match(skeleton)) else 0
+    leaves = {index: _leaf(token) for index, token in enumerate(tokens[:end]) if token.lastgroup}
+    comparisons = [index for index in range(end) if skeleton[index] == "<"]
+    if len(comparisons) > is_condition:
+        raise expected("one of + - * /", comparisons[is_condition])
+    if not skeleton[:end].endswith(("x", ")")):
+        raise expected("a metric or a number", end)
+    if skeleton[:end].count("(") > skeleton[:end].count(")"):
+        raise expected("a closing bracket", end)
+    if is_condition and not comparisons:
+        raise expected("a comparison, such as < or >=,", end)
+    if end < len(tokens):
+        raise expected("one of + - * /", end)
+    try:
+        tree = ast.parse(skeleton, mode="eval").body
+    except SyntaxError as error:  # A bracket that closes none.
+        raise expected("one of + - * /", (error.offset or 1) - 1) from None
+    if not is_condition:
+        return [_build(tree, leaves)], ""
+    if not isinstance(tree, ast.Compare):
+        raise expected("a closing bracket", comparisons[0])
+    return [_build(side, leaves) for side in (tree.left, *tree.comparators)], tokens[comparisons[0]][0]
+
+
+def _build(node: ast.expr, leaves: Mapping[int, Expression], depth: int = 0) -> Expression:
+    if depth > _MAX_DEPTH:
+        raise ValueError("it is nested too deeply")
+    if isinstance(node, ast.BinOp):
+        left, right = (_build(side, leaves, depth + 1) for side in (node.left, node.right))
+        return _combine(left, _SYMBOLS[type(node.op)], right)
+    if isinstance(node, ast.UnaryOp):
+        inner, minus_one = _build(node.operand, leaves, depth + 1), Expression("-1", None, -1.0)
+        return Expression(f"-{_bracketed(inner, _ATOM)}", inner.unit, None, "*", (minus_one, inner))
+    return leaves[node.col_offset]
+
+
+def _combine(left: Expression, operator: str, right: Expression) -> Expression:
+    if operator in "+-":
+        unit = _common_unit(left, right, "add" if operator == "+" else "subtract")
+        title, binding = f"{left.title} {operator} {_bracketed(right, _PRODUCT)}", _SUM
+    else:
+        product = (left.unit or NO_UNIT).times(right.unit or NO_UNIT, 1 if operator == "*" else -1)
+        unit = None if left.unit is None and right.unit is None else product
+        title = f"{_bracketed(left, _PRODUCT)} {operator.replace('*', _TIMES)} {_bracketed(right, _ATOM)}"
+        binding = _PRODUCT
+    if operator == "/" and not right.metrics and right.values({}) == 0:
+        raise ValueError("it divides by zero")
+    combined = Expression(title, unit, None, operator, (left, right), binding)
+    if not combined.metrics and np.isnan(combined.values({})):
+        raise ValueError("a number in it is too large")
+    return combined
+
+
+def _common_unit(left: Expression, right: Expression, verb: str) -> Unit | None:
+    if None not in (left.unit, right.unit) and left.unit != right.unit:
+        sides = " and ".join(f"{side.title} ({_in_unit(side.unit)})" for side in (left, right))
+        raise ValueError(f"one cannot {verb} {sides}")
+    return right.unit if left.unit is None else left.unit
+
+
+def _leaf(token: re.Match[str]) -> Expression:
+    if token["name"]:
+        return _named(token["name"])
+    if token["unit"] == "m":
+        raise ValueError("write min for minutes, or M for MiB")
+    unit: Unit | None = SECONDS
+    if token["clock"]:
+        value = sum(float(part) * MINUTE**power for power, part in enumerate(token[0].split(":")[::-1]))
+    else:
+        size, unit = _UNITS[token["unit"].lower()] if token["unit"] else (1, None)
+        value = float(token["digits"]) * size
+    if not math.isfinite(value):
+        raise ValueError("a number in it is too large")
+    return Expression("".join(token[0].split()), unit, value)
+
+
+def _named(spelling: str) -> Expression:
+    word = spelling.lower()
+    if name := _SPELLINGS.get(word):
+        return Expression(METRICS[name].title, METRICS[name].unit, name)
+    if word in SHORTHANDS:
+        text, title = SHORTHANDS[word]
+        return replace(parse_expression(text), title=title, binding=_ATOM)
+    if word in _UNITS:  # The s of 10M/s.
+        size, unit = _UNITS[word]
+        return Expression(spelling, unit, float(size))
+    names = [*METRICS, *SHORTHANDS]
+    close = difflib.get_close_matches(word, names, 1)
+    hint = f"did you mean {close[0]}? " if close else ""
+    raise ValueError(f"there is no metric {spelling}; {hint}there are {', '.join(names)}")
 
 
 def _in_unit(unit: Unit | None) -> str:
     return f"in {unit.symbol}" if unit and unit.symbol else "without a unit"
 
 
-class _Parser:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        if len(text) > _LONGEST_TEXT or text.count("(") > _LONGEST_TEXT // 10:
-            raise JobfitError(f"cannot read {text[:30]!r}...: it is too long")
-        self._tokens = list(_TOKEN.finditer(text.translate(_TYPOGRAPHY)))[::-1]
-
-    @property
-    def next(self) -> str:
-        return self._tokens[-1][0] if self._tokens else ""
-
-    def take(self, *choices: str) -> str:
-        return self._tokens.pop()[0] if self.next in choices else ""
-
-    def error(self, cause: str) -> JobfitError:
-        return JobfitError(f"cannot read {self._text!r}: {cause}")
-
-    def expected(self, what: str) -> JobfitError:
-        if not self._tokens:
-            return self.error(f"{what} is missing at its end")
-        return self.error(
-            f"{what} should stand at character {self._tokens[-1].start() + 1}, not {self.next!r}"
-        )
-
-    def finish(self, metrics: tuple[str, ...]) -> None:
-        if self._tokens:
-            raise self.expected("one of + - * /")
-        if not metrics:
-            raise self.error("it names no metric")
-
-    def sum(self) -> Expression:
-        left = self._product()
-        while operator := self.take("+", "-"):
-            right = self._product()
-            unit = self.common_unit(left, right, "add" if operator == "+" else "subtract")
-            title = f"{left.title} {operator} {_within(right, _PRODUCT)}"
-            left = self._joined(Expression(title, unit, None, operator, (left, right), _SUM))
-        return left
-
-    def common_unit(self, left: Expression, right: Expression, verb: str) -> Unit | None:
-        if None not in (left.unit, right.unit) and left.unit != right.unit:
-            sides = " and ".join(f"{side.title} ({_in_unit(side.unit)})" for side in (left, right))
-            raise self.error(f"one cannot {verb} {sides}")
-        return right.unit if left.unit is None else left.unit
-
-    def _product(self) -> Expression:
-        left = self._atom()
-        while operator := self.take("*", "/"):
-            right = self._atom()
-            unit = (left.unit or NO_UNIT).times(right.unit or NO_UNIT, 1 if operator == "*" else -1)
-            is_bare = left.unit is None and right.unit is None
-            title = f"{_within(left, _PRODUCT)} {operator.replace('*', _TIMES)} {_within(right, _ATOM)}"
-            left = self._joined(
-                Expression(title, None if is_bare else unit, None, operator, (left, right), _PRODUCT)
-            )
-        return left
-
-    def _joined(self, joined: Expression) -> Expression:
-        right = joined.operands[1]
-        if joined.operator == "/" and not right.metrics and right.values({}) == 0:
-            raise self.error("it divides by zero")
-        if not joined.metrics and np.isnan(joined.values({})):
-            raise self.error("a number in it is too large")
-        return joined
-
-    def _atom(self) -> Expression:
-        if self.take("-"):
-            inner = self._atom()
-            minus_one = Expression("-1", None, -1.0)
-            return Expression(f"-{_within(inner, _ATOM)}", inner.unit, None, "*", (minus_one, inner))
-        if self.take("("):
-            inner = self.sum()
-            if not self.take(")"):
-                raise self.expected("a closing bracket")
-            return inner
-        if re.match(r"\.?[0-9]", self.next):
-            return self._number(self.take(self.next))
-        if re.match("[A-Za-z_]", self.next):
-            return self._name(self.take(self.next))
-        raise self.expected("a metric or a number")
-
-    def _number(self, digits: str) -> Expression:
-        unit: Unit | None = None
-        if ":" in digits:
-            value = sum(float(part) * MINUTE**place for place, part in enumerate(digits.split(":")[::-1]))
-            unit = SECONDS
-        elif self.next == "m":
-            raise self.error("write min for minutes, or M for MiB")
-        elif self.next.lower() in _UNITS:
-            size, unit = _UNITS[self.next.lower()]
-            value, digits = float(digits) * size, digits + self.take(self.next)
-        else:
-            value = float(digits)
-        if not math.isfinite(value):
-            raise self.error("a number in it is too large")
-        return Expression(digits, unit, value)
-
-    def _name(self, spelling: str) -> Expression:
-        word = spelling.lower()
-        if name := _SPELLINGS.get(word):
-            return Expression(METRICS[name].title, METRICS[name].unit, name)
-        if word in SHORTHANDS:
-            text, title = SHORTHANDS[word]
-            return replace(parse_expression(text), title=title, binding=_ATOM)
-        if word in _UNITS:  # The s of 10M/s.
-            size, unit = _UNITS[word]
-            return Expression(spelling, unit, float(size))
-        names = [*METRICS, *SHORTHANDS]
-        close = difflib.get_close_matches(word, names, 1)
-        hint = f"did you mean {close[0]}? " if close else ""
-        raise self.error(f"there is no metric {spelling}; {hint}there are {', '.join(names)}")
-
-
-def _within(expression: Expression, binding: int) -> str:
+def _bracketed(expression: Expression, binding: int) -> str:
     return expression.title if expression.binding >= binding else f"({expression.title})"
