@@ -1,5 +1,6 @@
 -- Unary gRPC calls over HTTP/2 (RFC 9113) on one kept connection. Every fault is raised as a string.
 -- A failed call ends with no message, so the reply's headers are never needed and HPACK is never decoded.
+-- It is our own because Debian packages no gRPC for Lua, and slurmctld must never wait past a deadline.
 local import = ...
 local socket = import("socket")
 

@@ -58,7 +58,7 @@ def test_calling_the_daemon_loads_only_grpc(tmp_path):
     assert modules & HEAVY == {"grpc"}
 
 
-def test_the_base_install_brings_no_torch_dask_or_charts():
+def test_the_base_install_brings_no_torch_dask_or_scikit_learn():
     waiting = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
     needed = set()
     while waiting:
@@ -67,7 +67,7 @@ def test_the_base_install_brings_no_torch_dask_or_charts():
             needed.add(each.name.lower())
             waiting += metadata.requires(each.name) or []
     assert "pygments" in needed  # Through rich, so the walk goes deep.
-    assert not needed & {"torch", "dask", "distributed", "matplotlib", "plotly", "altair", "scikit-learn"}
+    assert not needed & {"torch", "dask", "distributed", "plotly", "altair", "scikit-learn"}
 
 
 @pytest.fixture

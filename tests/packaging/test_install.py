@@ -176,7 +176,7 @@ def test_the_rpms_hold_what_the_debs_do(packages):
     assert all(word in about_rpm.read_text() for word in ("python3 >= 3.11", "lua-posix", "remove_agent"))
     about_daemon = next(packages.glob("jobfit-[0-9]*.txt")).read_text()
     assert all(word in about_daemon for word in ("/usr/bin/python3.", "libgomp", "useradd", "stop_for_good"))
-    assert not re.search(r"site-packages/(torch|dask|matplotlib|sklearn)/", about_daemon)
+    assert not re.search(r"site-packages/(torch|dask|sklearn)/", about_daemon)
 
 
 def test_installing_needs_no_network_and_starts_nothing(site):

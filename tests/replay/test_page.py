@@ -52,11 +52,11 @@ def test_figures_and_charts_show_the_findings(browser, findings):
     gain = findings.memory.gain
     enforced = gain.enforced_gib_hours / gain.fitted.wasted_gib_hours
     assert select(browser, ".figures b")[0].text == f"{enforced:.0%}"
-    (bar,), (piece,) = select(browser, "#saving .stack"), select(browser, "#saving .stack .enforced")
+    (bar,), piece = select(browser, "#saving .stack"), select(browser, "#saving .stack span")[0]
     assert piece.rect["width"] / bar.rect["width"] == pytest.approx(enforced, abs=0.01)
-    assert len(select(browser, "#budgets circle.enforced")) == len(BUDGETS)
-    assert len(select(browser, "#budgets circle.peer")) == len(findings.memory.peers)
-    assert len(select(browser, "#risk rect")) == len(findings.memory.periods)
+    assert len(select(browser, "#budgets #ours use")) == len(BUDGETS)
+    assert len(select(browser, "#budgets [id^=peer-] use")) == len(findings.memory.peers)
+    assert len(select(browser, "#risk [id^=period-]")) == len(findings.memory.periods)
 
 
 @pytest.mark.parametrize("width", [360, 1280])

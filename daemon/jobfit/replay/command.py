@@ -23,7 +23,7 @@ from jobfit.replay.easy import Order
 from jobfit.replay.report.data import summary, write_per_job
 from jobfit.replay.report.findings import Options, find
 from jobfit.replay.report.page import html_page
-from jobfit.replay.report.terminal import terminal_report
+from jobfit.replay.report.sections import terminal_report
 
 app = CommandApp()
 

@@ -63,9 +63,9 @@ def test_each_profile_shows_its_users_and_modules_as_text(browser):
 
 def test_projections_have_every_job_and_boxes_stand_in_the_order_of_the_runtimes(browser, found):
     projections = select(browser, "#projections svg")
-    dots = [sum(path.get_attribute("d").count("M") for path in select(one, ".dots")) for one in projections]
+    dots = [len(select(one, "[id^=dots] use")) for one in projections]
     assert dots == [len(RUNS)] * 4
-    lefts = [box.rect["x"] for box in select(select(browser, "#boxes svg")[0], ".box")]
+    lefts = [box.rect["x"] for box in select(select(browser, "#boxes svg")[0], "[id^=box-]")]
     kinds = [next(iter(one["users"])).partition("-")[0] for one in found["profiles"]]
     assert [kind for _, kind in sorted(zip(lefts, kinds, strict=True))] == [
         "test",

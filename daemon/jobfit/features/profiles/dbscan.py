@@ -1,5 +1,6 @@
-"""DBSCAN for many values of MinPts at once, without ever listing the neighbours of a crowded point.
+"""DBSCAN for many values of MinPts at once.
 
+It is not scikit-learn's, which lists every point's neighbours: among equal jobs that takes quadratic memory.
 Core points, their groups and the noise are exactly DBSCAN's. A border point that two groups reach, which
 DBSCAN gives to whichever comes first, goes to the one with the nearer core point.
 """

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from jobfit.features.profiles.page import html_page
 from jobfit.features.profiles.report.data import summary, write_per_job
-from jobfit.features.profiles.report.page import html_page
 from jobfit.features.profiles.report.sections import Findings, terminal_report
 from jobfit.options.common import JsonOption
 from jobfit.options.groups import OptionGroup

@@ -15,7 +15,7 @@ from jobfit.settings import Settings
 # With fewer jobs, a rate near 1% rests on fewer than ten mistakes.
 _ENOUGH_JOBS = 1000
 # Fewer would leave any cluster idle, and so seem to show that memory is no bottleneck.
-FEWEST_SIMULATED_JOBS = 100
+MIN_SIMULATED_JOBS = 100
 
 
 def gaps(
@@ -41,7 +41,7 @@ def gaps(
         found += _capacity_gaps(capacity)
     elif memory and has_nodes:
         found.append(
-            f"Waits are not simulated: that takes {FEWEST_SIMULATED_JOBS} jobs that have a submit time and "
+            f"Waits are not simulated: that takes {MIN_SIMULATED_JOBS} jobs that have a submit time and "
             "a runtime, and fit these nodes."
         )
     elif memory:

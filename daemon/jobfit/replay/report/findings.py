@@ -11,7 +11,7 @@ from jobfit.replay.capacity import Capacity, Scenario, simulate_capacity
 from jobfit.replay.driver import ReplayedJob, replay
 from jobfit.replay.easy import Order
 from jobfit.replay.estimates import Accuracy, Backfilling, Estimates, accuracy, backfilling, mean_of_last_two
-from jobfit.replay.report.caveats import FEWEST_SIMULATED_JOBS, assumptions, gaps
+from jobfit.replay.report.caveats import MIN_SIMULATED_JOBS, assumptions, gaps
 from jobfit.replay.report.memory import Gain, MemoryFindings, find_memory, gain_of
 from jobfit.settings import Settings
 
@@ -75,7 +75,7 @@ def find(
     if options.cluster and memory:
         tell = progress("Simulating nodes", len(Scenario))
         capacity = simulate_capacity(jobs, options.cluster, settings.agent.max_wait_seconds, tell)
-        if capacity and capacity.jobs < FEWEST_SIMULATED_JOBS:
+        if capacity and capacity.jobs < MIN_SIMULATED_JOBS:
             capacity = None
     estimators = _estimators(jobs, settings, options, progress)
     submit_times = [run.submit_time for run in runs if run.submit_time is not None]

@@ -10,8 +10,8 @@ from jobfit.replay.peers import PEERS
 from jobfit.replay.score import MemoryScore, enforced_grants, score_memory
 from jobfit.settings import Settings
 
-_MOST_PERIODS = 16
-_FEWEST_JOBS_IN_PERIOD = 200
+_MAX_PERIODS = 16
+_MIN_JOBS_IN_PERIOD = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,7 @@ def find_memory(jobs: Sequence[ReplayedJob], settings: Settings) -> MemoryFindin
 
 def _periods(jobs: list[ReplayedJob]) -> list[Period]:
     """Equal in jobs and not in time, so that each share is as certain as the next."""
-    count = max(1, min(_MOST_PERIODS, len(jobs) // _FEWEST_JOBS_IN_PERIOD))
+    count = max(1, min(_MAX_PERIODS, len(jobs) // _MIN_JOBS_IN_PERIOD))
     parts = (jobs[len(jobs) * n // count : len(jobs) * (n + 1) // count] for n in range(count))
     return [
         Period(

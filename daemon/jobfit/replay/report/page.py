@@ -1,55 +1,54 @@
-"""The report as one HTML page that needs no script, no other file and no network."""
+"""A replay's report as an HTML page."""
 
-from html import escape
-from importlib import metadata
+import math
 
-from jobfit.render.page import (
-    Part,
-    figures_html,
-    legend,
-    notes_html,
-    report_page,
-    section_html,
-    stacked_bar,
-)
+from markupsafe import Markup
+
+from jobfit.render.figures import COLOURS, GREY, chart_svg, new_chart
+from jobfit.render.page import BarPart, render_page
 from jobfit.render.wording import budget, change, date, percent, risk
 from jobfit.replay.capacity import Scenario
-from jobfit.replay.report import charts
-from jobfit.replay.report.charts import Column, Point
 from jobfit.replay.report.findings import Findings
-from jobfit.replay.report.memory import MemoryFindings
-from jobfit.replay.report.outline import ASSUMPTIONS_TITLE, GAPS_TITLE, scope, sections
-from jobfit.replay.report.queue_sections import bottleneck, node_hours_verdict
+from jobfit.replay.report.memory import Gain, MemoryFindings
+from jobfit.replay.report.sections import (
+    ASSUMPTIONS_TITLE,
+    GAPS_TITLE,
+    bottleneck,
+    node_hours_sentence,
+    scope,
+    sections,
+)
+from jobfit.replay.score import MemoryScore
 from jobfit.units import DAY, printable
 
-_MOST_USERS = 10
-_LEAST_SHARE_NAMED = 0.005  # Less would round to no whole percent.
-_TITLE = "What jobfit would have done"
+_USERS_ON_PAGE = 10
+_MIN_SHARE_NAMED = 0.005  # Less would round to no whole percent.
+_MAX_DATE_LABELS = 6
+_LABEL_WIDTH_SHARE = 0.05  # Of the axis.
 
 
 def html_page(findings: Findings, source: str) -> str:
-    drawn = _charts(findings, findings.memory) if findings.memory else {}
-    body = "\n".join(section_html(part, drawn.get(part.key, "")) for part in sections(findings, _MOST_USERS))
-    source = printable(source)
-    on_nodes = (
-        findings.capacity and f"{bottleneck(findings.capacity)} {node_hours_verdict(findings.capacity)}"
+    parts, memory, capacity = sections(findings, _USERS_ON_PAGE), findings.memory, findings.capacity
+    keys, charts = {part.key for part in parts}, {}
+    if memory and "risk" in keys:
+        charts["risk"] = _risk_chart(memory, findings.risk_budget)
+    if memory and "budgets" in keys:
+        charts["budgets"] = _budgets_chart(memory, findings.budgets)
+    return render_page(
+        "replay/report/page.html",
+        source=printable(source),
+        scope=scope(findings),
+        summary=_summary(findings),
+        figures=_figures(findings),
+        on_nodes=capacity and f"{bottleneck(capacity)} {node_hours_sentence(capacity)}",
+        sections=parts,
+        bars=_bars(memory.gain) if memory else {},
+        charts=charts,
+        notes=[("gaps", GAPS_TITLE, findings.gaps), ("assumptions", ASSUMPTIONS_TITLE, findings.assumptions)],
     )
-    main = f"""<header>
-<h1>{_TITLE}</h1>
-<p class="detail">A replay of {escape(source)}: {escape(scope(findings))}.</p>
-<p class="verdict">{escape(_verdict(findings))}</p>
-{_figures(findings)}
-{f'<p class="verdict">{escape(on_nodes)}</p>' if on_nodes else ""}
-</header>
-{body}
-{notes_html("gaps", GAPS_TITLE, findings.gaps)}
-{notes_html("assumptions", ASSUMPTIONS_TITLE, findings.assumptions)}
-<footer>Made by jobfit {metadata.version("jobfit")}, with its daemon's own engine. Dates are in UTC.</footer>
-"""
-    return report_page(f"{_TITLE}: {source}", main)
 
 
-def _verdict(findings: Findings) -> str:
+def _summary(findings: Findings) -> str:
     gain = findings.memory.gain if findings.memory else None
     if gain is None:
         return f"This history cannot show whether memory is wasted. {findings.gaps[0]}"
@@ -63,12 +62,12 @@ def _verdict(findings: Findings) -> str:
         )
     else:
         text += "Here it would have won back nothing by itself."
-    if (advised := gain.share_of_waste(gain.advised_gib_hours) or 0) >= _LEAST_SHARE_NAMED:
+    if (advised := gain.share_of_waste(gain.advised_gib_hours) or 0) >= _MIN_SHARE_NAMED:
         text += f" Advice on the jobs that it leaves alone could add {percent(advised)}."
     return text
 
 
-def _figures(findings: Findings) -> str:
+def _figures(findings: Findings) -> list[tuple[str, str]]:
     figures = []
     if findings.memory and (gain := findings.memory.gain).fitted.won_back_share is not None:
         score = gain.enforced
@@ -92,51 +91,60 @@ def _figures(findings: Findings) -> str:
             slowdowns = asked.backfilling.bounded_slowdown, ours.backfilling.bounded_slowdown
             figures.append((change(*waits), "mean wait, backfilling with these estimates"))
             figures.append((change(*slowdowns), "slowdown, which weighs short jobs most"))
-    return figures_html(figures)
+    return figures
 
 
-def _charts(findings: Findings, memory: MemoryFindings) -> dict[str, str]:
-    gain, score = memory.gain, memory.gain.fitted
-    drawn = {
-        "waste": stacked_bar(
-            [Part("Used", score.used_gib_hours, "used"), Part("Wasted", score.wasted_gib_hours, "wasted")]
-        ),
-        "risk": _calibration(memory, findings.risk_budget),
-    }
-    if min(gain.enforced_gib_hours, gain.advised_gib_hours) >= 0:
-        left = score.wasted_gib_hours - gain.enforced_gib_hours - gain.advised_gib_hours
-        drawn["saving"] = stacked_bar(
-            [
-                Part("Won by enforcing", gain.enforced_gib_hours, "enforced"),
-                Part("Needs advice", gain.advised_gib_hours, "advised"),
-                Part("Still wasted", left, "wasted"),
-            ]
-        )
-    if findings.budgets:
-        ours = {budget(share): other.fitted for share, other in findings.budgets.items()}
-        line, peers = (
-            [Point(label, s.over_booking_share or 0, s.won_back_share or 0) for label, s in scores.items()]
-            for scores in (ours, memory.peers)
-        )
-        drawn["budgets"] = charts.trade_off(
-            line, peers, "Jobs over their booking", "Waste won back"
-        ) + legend([("jobfit with every job fitted, by risk budget", "enforced"), ("Simpler rules", "peer")])
-    return drawn
+def _bars(gain: Gain) -> dict[str, list[BarPart]]:
+    used, wasted = gain.fitted.used_gib_hours, gain.fitted.wasted_gib_hours
+    enforced, advised = gain.enforced_gib_hours, gain.advised_gib_hours
+    bars = {"waste": [BarPart("Used", used, "var(--used)"), BarPart("Wasted", wasted, "var(--wasted)")]}
+    if min(enforced, advised) >= 0:
+        bars["saving"] = [
+            BarPart("Won by enforcing", enforced, "var(--enforced)"),
+            BarPart("Needs advice", advised, "var(--advised)"),
+            BarPart("Still wasted", wasted - enforced - advised, "var(--wasted)"),
+        ]
+    return bars
 
 
-def _calibration(memory: MemoryFindings, risk_budget: float) -> str:
-    periods = memory.periods
+def _risk_chart(memory: MemoryFindings, risk_budget: float) -> Markup:
+    periods, axes = memory.periods, new_chart(8.4, 3.3)
+    columns = range(len(periods))
+    happened = [100 * (period.score.over_booking_share or 0) for period in periods]
+    expected = [100 * period.expected_over_booking_share for period in periods]
+    for column, bar in enumerate(axes.bar(columns, happened, 0.7, color=COLOURS[5], label="What happened")):
+        bar.set_gid(f"period-{column}")
+    axes.plot(columns, expected, "o", color=GREY, label="What jobfit expected")
+    axes.axhline(100 * risk_budget, color=COLOURS[3], linestyle="--", label="The budget")
     form = "%Y-%m-%d" if periods[-1].end_time - periods[0].start_time > 20 * DAY else "%b %d %H:%M"
-    entries = [
-        Column(
-            date(period.start_time, form),
-            f"{date(period.start_time, form)} to {date(period.end_time, form)}: "
-            f"{period.score.over_booking_jobs:,} of {period.score.jobs:,} jobs over their booking, "
-            f"{percent(period.score.won_back_share)} of the waste won back",
-            period.score.over_booking_share or 0,
-            period.expected_over_booking_share,
-        )
-        for period in periods
-    ]
-    keys = [("What happened", "advised"), ("What jobfit expected", "expected"), ("The budget", "limit")]
-    return charts.columns(entries, risk_budget, "Submitted from", "Jobs over their booking") + legend(keys)
+    labelled = columns[:: 1 + (len(periods) - 1) // _MAX_DATE_LABELS]
+    axes.set_xticks(labelled, [date(periods[column].start_time, form) for column in labelled])
+    axes.yaxis.set_major_formatter("{x:g}%")
+    axes.set(xlabel="Submitted from", ylabel="Jobs over their booking")
+    axes.figure.legend(loc="outside lower center", ncols=3)
+    return chart_svg(axes)
+
+
+def _budgets_chart(memory: MemoryFindings, budgets: dict[float, Gain]) -> Markup:
+    def point(score: MemoryScore) -> tuple[float, float]:
+        return 100 * (score.over_booking_share or 0), 100 * (score.won_back_share or 0)
+
+    axes, ours = new_chart(8.4, 3.3), {share: point(gain.fitted) for share, gain in budgets.items()}
+    label = "jobfit with every job fitted, by risk budget"
+    axes.plot(*zip(*ours.values(), strict=True), "o-", label=label, gid="ours", clip_on=False)
+    for number, (name, score) in enumerate(memory.peers.items()):
+        axes.plot(*point(score), "sD^"[number % 3], label=name, gid=f"peer-{number}", clip_on=False)
+    axes.update_datalim([(0, 0)])
+    axes.margins(0.15)
+    axes.set_xlim(left=0)
+    axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
+    last_x = -math.inf
+    for share, (x, y) in ours.items():
+        if abs(x - last_x) > _LABEL_WIDTH_SHARE * axes.get_xlim()[1]:  # Labels must not overlap.
+            axes.annotate(budget(share), (x, y), (4, -13), textcoords="offset points", size=9)
+            last_x = x
+    axes.xaxis.set_major_formatter("{x:g}%")
+    axes.yaxis.set_major_formatter("{x:g}%")
+    axes.set(xlabel="Jobs over their booking", ylabel="Waste won back")
+    axes.figure.legend(loc="outside lower center", ncols=3)
+    return chart_svg(axes)
