@@ -113,6 +113,7 @@ class PrivateSlurm(PrivateServers):
         return (self.folder / f"{daemon}.log").read_text(errors="replace")
 
     def _make_database(self) -> None:
+        self.make_folder("mariadb-tmp", 0o777)
         self.run("mariadb-install-db", *mariadb_options(self.folder, self._own_user), "--skip-test-db")
         # slurmdbd would make its database after a failed connection, whose handle it then uses again.
         # Debian 13's libmariadb fails every query on such a handle.

@@ -110,6 +110,8 @@ def mariadb_options(folder: Path, user: str) -> list[str]:
     return [
         "--no-defaults",
         f"--datadir={folder}/mariadb",
+        # A server that starts deletes the temporary tables in this folder, those of other servers too.
+        f"--tmpdir={folder}/mariadb-tmp",
         f"--user={user}",
         "--innodb-log-file-size=8M",
         "--innodb-flush-log-at-trx-commit=2",

@@ -1,5 +1,6 @@
 """Jobs that are booked by hand, as the plugin would, so that the agent can be tested with no daemon."""
 
+import re
 import time
 
 from jobfit.core.tag import find_tag
@@ -19,6 +20,7 @@ case $group in */step_*/user/*)
     done
 esac
 """
+_STEP_NOTICE = re.compile(r"(?m)^srun: .*(step creation .*disabled|Step created).*\n")
 
 
 def write_node_files(cluster, **agent_settings):
@@ -81,7 +83,8 @@ def ended(cluster, job_id):
 
 
 def log_of(cluster, job_id):
-    return (cluster.work / f"slurm-{job_id}.out").read_text()
+    """Without srun's notices that it had to wait for the step before, which come only on a busy machine."""
+    return _STEP_NOTICE.sub("", (cluster.work / f"slurm-{job_id}.out").read_text())
 
 
 def tag_state(job):
