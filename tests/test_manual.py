@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -9,10 +11,13 @@ import pytest
 import typer
 
 from jobfit.cli.main import COMMANDS, load_app
+from jobfit.core.records.request import Trait
 from jobfit.settings import Settings
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 DOCS = CHECKOUT / "docs"
+PACKAGE = CHECKOUT / "daemon/jobfit"
+JOBFIT = Path(sys.executable).with_name("jobfit")
 README = CHECKOUT / "README.md"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
 WRITTEN_PAGES = [page for page in PAGES if not page.read_text().startswith("<!-- Made by")]
@@ -152,14 +157,34 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_resolve(page):
-    broken = [
-        f"{path.name}#{anchor}"
+def broken_links(pages):
+    return [
+        f"{page.name}: {path.name}#{anchor}"
+        for page in pages
         for path, anchor in links(page)
         if not path.exists() or (anchor and anchor not in anchors(path))
     ]
-    assert broken == []
+
+
+def test_links_resolve():
+    assert broken_links([*PAGES, CHECKOUT / "CHANGELOG.md"]) == []
+
+
+@pytest.mark.parametrize("package", ["jobfit", "jobfit-node"])
+def test_links_resolve_in_the_installed_manual(package, tmp_path):
+    """It has no source files beside it, so a page must name those and not link to them."""
+    subprocess.run([CHECKOUT / "packaging/install-manual", package, tmp_path], check=True)
+    pages = list(tmp_path.rglob("*.md"))
+    assert "agent.md" in {page.name for page in pages}
+    assert broken_links(pages) == []
+
+
+def test_the_pages_that_other_files_name_exist():
+    folders = ("benchmarks", "daemon/jobfit", "lmod", "packaging", "plugins", "proto", "rsyslog", "scripts")
+    files = [path for folder in folders for path in (CHECKOUT / folder).rglob("*") if path.is_file()]
+    text = b"\n".join(path.read_bytes() for path in files if path.suffix != ".pyc")
+    named = {name.decode() for name in re.findall(rb"\bdocs/(\w+\.md)", text)}
+    assert named - {page.name for page in PAGES} == set()
 
 
 def test_the_readme_links_to_every_page():
@@ -178,7 +203,26 @@ def test_the_api_page_names_every_method():
     assert set(re.findall(r"\brpc (\w+)\(", contract)) - named == set()
 
 
-def test_the_architecture_names_every_package():
-    layers = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]
-    packages = set(re.findall(r"\w+", " ".join(layers["layers"])))
-    assert packages - set(code_spans(DOCS / "architecture.md")) == set()
+def test_the_readme_groups_the_commands_as_the_help_does():
+    rows = re.findall(r"^\| ([\w ]+) \| (`.*?`) \|", README.read_text(), re.MULTILINE)
+    in_readme = [(group, name) for group, names in rows for name in re.findall(r"`(\w+)`", names)]
+    help_text = subprocess.run([JOBFIT, "--help"], capture_output=True, text=True, check=True).stdout
+    groups = re.findall(r"^([\w ]+):\n((?:  .*\n)+)", help_text, re.MULTILINE)
+    assert in_readme == [
+        (group, name) for group, lines in groups for name in re.findall(r"(?m)^  (\w+)", lines)
+    ]
+
+
+def test_the_policy_page_names_every_rule():
+    sources = [path.read_text() for path in PACKAGE.rglob("*.py")]
+    rules = set(re.findall(r'\bReason\(\s*"(\w+)"', "".join(sources)))
+    # Some exemptions take their names from traits.
+    exempting = "".join(source for source in sources if "def exemptions(" in source)
+    rules |= {Trait[name].value for name in re.findall(r"^ +Trait\.(\w+): ", exempting, re.MULTILINE)}
+    assert "interactive" in rules
+    assert rules - set(code_spans(DOCS / "policy.md")) == set()
+
+
+def test_the_layout_names_every_folder():
+    folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert folders - set(code_spans(DOCS / "developing.md")) == set()

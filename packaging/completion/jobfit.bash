@@ -29,7 +29,7 @@ _jobfit() {
     'plugin '*) commands='' options='--config --socket --json' valued='--config --socket' ;;
     'config '*) commands='' options='--check --json' valued='--check' ;;
     'doctor '*) commands='' options='--rehearse --wait --partition -r --account -A --qos -q --config --socket --json' valued='--wait --partition -r --account -A --qos -q --config --socket' ;;
-    'serve '*) commands='' options='--config --store --socket --metrics --mode' valued='--config --store --socket --metrics --mode (observe advise enforce)' ;;
+    'serve '*) commands='' options='--config --store --socket --metrics --mode' valued='--config --store --socket --metrics --mode (off observe advise enforce)' ;;
     'status '*) commands='' options='--config --socket --wait --json' valued='--config --socket' ;;
     'pause '*) commands='' options='--config --socket --json' valued='--config --socket' ;;
     'resume '*) commands='' options='--config --socket --json' valued='--config --socket' ;;

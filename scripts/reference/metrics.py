@@ -14,7 +14,8 @@ _HEAD = f"""\
 
 The daemon serves these at `daemon.metrics`, `http://127.0.0.1:9817/metrics` by default. No label names a
 user. Counters start at 0 with the daemon. A metric is absent while its value is unknown, or while its part of
-the daemon is off. [Monitoring](monitoring.md) has the alerts, the dashboard and the labels' values.
+the daemon is off. See also the [alerts](operating.md#alerts) and the
+[labels' values](output.md#metrics-labels).
 
 | metric | type | labels | meaning |
 |---|---|---|---|

@@ -1,4 +1,4 @@
-"""A store as each release wrote it opens whole in this one. docs/store.md says how to add the next."""
+"""A store as each release wrote it opens whole in this one. docs/developing.md says how to add the next."""
 
 import gc
 import sqlite3
