@@ -19,6 +19,7 @@ FOLDERS = (
     "schedulers.htcondor",
     "features.advise",
     "features.report",
+    "features.users",
     "features.modules",
     "features.profiles",
     "features.running",
@@ -66,6 +67,8 @@ class Capability:
     checks: str | None = None  # For `doctor`. Takes the settings, and gives a list of setup.check.Check.
     tasks: str | None = None  # Starts tasks in the daemon's worker. Takes a schedulers.tasks.TaskContext.
     processes: tuple[Process, ...] = ()
+    # Methods of user.proto, for a feature whose port users.listen shares. Takes a ProcessContext and a Store.
+    user_methods: str | None = None
     scheduler: str | None = None  # A schedulers.interface.Scheduler. daemon.scheduler names its folder.
 
 

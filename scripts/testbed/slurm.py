@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from testbed.isolation import add_user, free_port, wait_until
 from testbed.servers import PrivateServers
@@ -24,6 +25,13 @@ def slurm_version() -> tuple[int, int]:
     return int(year), int(month)
 
 
+def has_auth_slurm() -> bool:
+    """From 25.05, sackd can serve a socket that only one cluster's commands find."""
+    library = Path(shutil.which("slurmd") or "/").resolve().parents[1] / "lib"
+    plugins = (*library.glob("slurm/auth_slurm.so"), *library.glob("*/slurm-wlm/auth_slurm.so"))
+    return slurm_version() >= (25, 5) and bool(plugins) and os.getuid() == 0
+
+
 def hog(mib: int, seconds: float = 3) -> str:
     """A shell command that holds this much memory, for long enough that accounting sees it."""
     return f"perl -e 'vec($held, {mib} * 1048576 - 1, 8) = 1; select undef, undef, undef, {seconds}'"
@@ -35,7 +43,7 @@ class PrivateSlurm(PrivateServers):
     `conf` lines replace the defaults of the same key, and `{folder}` in them is the cluster's folder. Files
     such as job_submit.lua go into `folder`, between making the cluster and starting it. A `user` of None is
     whoever runs this, who is an administrator. `more_nodes` has the slurm.conf fields of each node beside
-    the first, by name.
+    the first, by name. Without `munge` it has auth/slurm, and a sackd.
     """
 
     quick_signal = signal.SIGKILL
@@ -48,8 +56,10 @@ class PrivateSlurm(PrivateServers):
         accounting: bool = True,
         name: str = "testbed",
         more_nodes: Mapping[str, str] | None = None,
+        munge: bool = True,
     ) -> None:
-        self.name = name
+        self.name = name if munge else f"{name}{free_port()}"  # sackd's socket is found by it.
+        self._authority = "munged" if munge else "sackd"
         self.users = tuple(users)
         self.accounting = accounting
         self._own_user = pwd.getpwuid(os.getuid()).pw_name
@@ -57,13 +67,15 @@ class PrivateSlurm(PrivateServers):
         self._more_nodes = dict(more_nodes or {})
         self._node_of = {"slurmd": NODE} | {f"slurmd-{node}": node for node in self._more_nodes}
         database = ("mariadb", "slurmdbd") if accounting else ()
-        super().__init__("slurm-", ("munged", *database, "slurmctld", *self._node_of))
-        self.ports = {daemon: free_port() for daemon in self.daemons if daemon != "munged"}
+        super().__init__("slurm-", (self._authority, *database, "slurmctld", *self._node_of))
+        self.ports = {daemon: free_port() for daemon in self.daemons if daemon != self._authority}
         self._has_associations = False
         inherited = {
             key: value for key, value in os.environ.items() if not key.startswith(("SLURM", "SBATCH"))
         }
         self.env = inherited | {"SLURM_CONF": str(self.folder / "slurm.conf")}
+        if not munge:
+            self.env["SLURM_SACK_SOCKET"] = f"/run/slurm-{self.name}/sack.socket"
         for user in (self.slurm_user, *users):
             add_user(user)
         self._lay_out()
@@ -73,16 +85,24 @@ class PrivateSlurm(PrivateServers):
         self.make_folder("spool")
         shutil.chown(self.make_folder("state"), self.slurm_user)
         self.write("munge.key", os.urandom(64).hex(), 0o600)
+        shutil.chown(self.write("slurm.key", os.urandom(64).hex(), 0o600), self.slurm_user)
         if slurm_version() >= (23, 11):
             self.write("cgroup.conf", "CgroupPlugin=disabled\n")
         if self.accounting:
-            path = self.write("slurmdbd.conf", slurmdbd_conf(self.folder, self.ports, self.slurm_user), 0o600)
-            shutil.chown(path, self.slurm_user)
+            text = slurmdbd_conf(self.folder, self.ports, self.slurm_user, self._auth_lines()[:2])
+            shutil.chown(self.write("slurmdbd.conf", text, 0o600), self.slurm_user)
+
+    def _auth_lines(self) -> list[str]:
+        if self._authority == "munged":
+            return ["AuthType=auth/munge", f"AuthInfo=socket={self.folder}/munge.sock,cred_expire=5"]
+        # The sockets of Slurm's other daemons have fixed names, where every other test would find them.
+        return ["AuthType=auth/slurm", "AuthInfo=disable_sack,cred_expire=5", "CredType=cred/slurm"]
 
     def configure(self, conf: Sequence[str]) -> None:
         """Write slurm.conf anew, and restart the daemons that have read it."""
         self.conf = [line.replace("{folder}", str(self.folder)) for line in conf]
-        lines = [*node_lines(self.folder, self._more_nodes, self.ports), *self.conf]
+        auth = [] if self._authority == "munged" else self._auth_lines()
+        lines = [*auth, *node_lines(self.folder, self._more_nodes, self.ports), *self.conf]
         text = slurm_conf(self.folder, self.name, self.ports, self.slurm_user, self._own_user, lines)
         self.write("slurm.conf", text)
         for daemon in ("slurmctld", *self._node_of):
@@ -91,7 +111,7 @@ class PrivateSlurm(PrivateServers):
 
     def close(self) -> None:
         try:
-            if all(self.is_running(daemon) for daemon in ("munged", "slurmctld", "slurmd")):
+            if all(self.is_running(daemon) for daemon in (self._authority, "slurmctld", "slurmd")):
                 self.cancel_all()
         finally:
             super().close()
@@ -99,7 +119,7 @@ class PrivateSlurm(PrivateServers):
     def start(self, daemon: str) -> None:
         if daemon == "mariadb" and not (self.folder / "mariadb").exists():
             self._make_database()
-        user = self.slurm_user if daemon in ("slurmdbd", "slurmctld") else None
+        user = self.slurm_user if daemon in ("sackd", "slurmdbd", "slurmctld") else None
         self._launch(daemon, self._command_line(daemon), user, self.env, self.folder / f"{daemon}.log")
         self._wait_for_start(daemon, lambda: self._answers(daemon))
         if daemon == "slurmdbd" and not self._has_associations:
@@ -131,6 +151,11 @@ class PrivateSlurm(PrivateServers):
         if daemon == "munged":
             files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
             return ["munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files]
+        if daemon == "sackd":
+            folder = Path(self.env["SLURM_SACK_SOCKET"]).parent
+            folder.mkdir(exist_ok=True)
+            shutil.chown(folder, self.slurm_user)
+            return ["env", f"RUNTIME_DIRECTORY={folder}", "sackd", "-D", "--disable-reconfig"]
         if daemon == "mariadb":
             where = ["--bind-address=127.0.0.1", f"--port={self.ports[daemon]}", f"--socket={folder}/db.sock"]
             return ["mariadbd", *mariadb_options(folder, self._own_user), *where, "--skip-grant-tables"]
@@ -141,6 +166,9 @@ class PrivateSlurm(PrivateServers):
     def _answers(self, daemon: str) -> bool:
         if daemon == "munged":
             return self.run("munge", "-n", "-S", self.folder / "munge.sock", check=False).returncode == 0
+        if daemon == "sackd":
+            with socket.socket(socket.AF_UNIX) as probe:
+                return probe.connect_ex(self.env["SLURM_SACK_SOCKET"]) == 0
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", self.ports[daemon])) != 0:
                 return False

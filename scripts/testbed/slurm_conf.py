@@ -90,9 +90,10 @@ def _key(line: str) -> str:
     return "defmempercpu" if key == "defmempernode" else key
 
 
-def slurmdbd_conf(folder: Path, ports: dict[str, int], slurm_user: str) -> str:
+def slurmdbd_conf(folder: Path, ports: dict[str, int], slurm_user: str, auth: Sequence[str]) -> str:
+    auth_lines = "\n".join(auth)
     return f"""\
-AuthInfo=socket={folder}/munge.sock
+{auth_lines}
 DbdHost=localhost
 DbdPort={ports["slurmdbd"]}
 SlurmUser={slurm_user}

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from jobfit.features.modules.settings import ModuleSettings
 from jobfit.history.filters import ClusterOption
 from jobfit.options.common import JsonOption, split_list
 from jobfit.options.groups import CommandApp
@@ -42,7 +41,7 @@ def explain(
     decision_id = None if clusters else _decision_id_in_queue(job_id, partition, settings)
     if address:
         request = ExplainRequest(job_id=job_id, clusters=split_list(clusters), decision_id=decision_id or "")
-        response = ask_daemon(settings.of(ModuleSettings), address, "Explain", request, ExplainResponse)
+        response = ask_daemon(settings, address, "Explain", request, ExplainResponse)
         lines, result = list(map(printable, response.lines)), json.loads(response.json)
     else:
         with storage.open_store() as store:

@@ -28,7 +28,7 @@ from jobfit.daemon.tasks import attempt
 from jobfit.daemon.trainer import Trainer
 from jobfit.daemon.worker.start import run_worker
 from jobfit.errors import JobfitError
-from jobfit.metrics import Metric
+from jobfit.metrics import Metric, merged
 from jobfit.schedulers.tasks import NodesRead
 from jobfit.settings import Settings
 
@@ -186,7 +186,7 @@ class Daemon:
 
     def _published_metrics(self) -> list[Metric]:
         published = (self._worker_metrics, *(feature.metrics for feature in self._features))
-        return [metric for metrics in published for metric in metrics.values()]
+        return merged(metric for metrics in published for metric in metrics.values())
 
     def _tell(self, event: Event) -> Decision | None:
         try:

@@ -12,7 +12,6 @@ import polars as pl
 import typer
 
 from jobfit.errors import JobfitError
-from jobfit.features.modules.settings import ModuleSettings
 from jobfit.formats.local_time import zone_named
 from jobfit.formats.run_frame import RUN_SCHEMA, frame_of_rows
 from jobfit.history import job_list
@@ -102,7 +101,5 @@ def _own_jobs(settings: Settings, address: str, wanted: RunFilter) -> Iterator[p
     from jobfit.rpc.sealed import ask_daemon
     from jobfit.v1.user_pb2 import JobsRequest, JobsResponse
 
-    response = ask_daemon(
-        settings.of(ModuleSettings), address, "Jobs", JobsRequest(**asdict(wanted)), JobsResponse
-    )
+    response = ask_daemon(settings, address, "Jobs", JobsRequest(**asdict(wanted)), JobsResponse)
     return iter([pl.read_ndjson(response.json_lines, schema=RUN_SCHEMA)] if response.json_lines else [])

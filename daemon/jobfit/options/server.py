@@ -7,15 +7,15 @@ from typing import Annotated
 import typer
 
 from jobfit.errors import JobfitError
-from jobfit.features.modules.settings import ModuleSettings
 from jobfit.section import split_address
 from jobfit.settings import Settings
+from jobfit.settings.users import local_address
 from jobfit.store.database import is_url
 
 ServerOption = Annotated[
     str | None,
     typer.Option(
-        "--server", metavar="HOST:PORT", help="Ask the daemon there, as yourself. Overrides modules.server."
+        "--server", metavar="HOST:PORT", help="Ask the daemon there, as yourself. Overrides users.server."
     ),
 ]
 
@@ -35,6 +35,5 @@ def server_to_ask(
     if has_source or os.access(usual_source, os.R_OK | os.W_OK):
         return None
     # Nothing tells whether a database would let this user in, so only a login node's own setting decides.
-    return settings.of(ModuleSettings).server or (
-        None if is_url(str(usual_source)) else settings.of(ModuleSettings).own_address
-    )
+    local = "" if is_url(str(usual_source)) else local_address(settings.users.listen)
+    return settings.users.server or local or None

@@ -31,7 +31,7 @@ def library() -> ctypes.CDLL:
     try:
         munge = ctypes.CDLL("libmunge.so.2")
     except OSError:
-        raise MungeError("calls between hosts need munge, and libmunge.so.2 is not installed") from None
+        raise MungeError("calls between hosts need munge or sackd, and this host has neither") from None
     munge.munge_ctx_create.restype = ctypes.c_void_p
     munge.munge_ctx_strerror.restype = munge.munge_strerror.restype = ctypes.c_char_p
     return munge
@@ -44,7 +44,6 @@ class Munge:
     """Safe to use from several threads."""
 
     def __init__(self, socket_path: Path) -> None:
-        self._library = library()
         self._socket_path = fsencode(socket_path)
 
     def seal(self, payload: bytes, reader_uid: int | None = None) -> bytes:
@@ -52,9 +51,9 @@ class Munge:
         credential = ctypes.c_char_p()
         with self._context() as context:
             if reader_uid is not None:
-                self._library.munge_ctx_set(context, _OPTION_UID_RESTRICTION, ctypes.c_uint(reader_uid))
-            if code := self._library.munge_encode(ctypes.byref(credential), context, payload, len(payload)):
-                raise MungeError(self._complaint(context, code))
+                library().munge_ctx_set(context, _OPTION_UID_RESTRICTION, ctypes.c_uint(reader_uid))
+            if code := library().munge_encode(ctypes.byref(credential), context, payload, len(payload)):
+                raise MungeError(self._describe(context, code))
         sealed = credential.value or b""
         _free(credential)
         return sealed
@@ -63,28 +62,28 @@ class Munge:
         """The uid that sealed it, and its payload."""
         payload, size, uid = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_uint()
         with self._context() as context:
-            code = self._library.munge_decode(
+            code = library().munge_decode(
                 credential, context, ctypes.byref(payload), ctypes.byref(size), ctypes.byref(uid), None
             )
             # A stale credential is opened too.
             opened = ctypes.string_at(payload, size.value) if payload else b""
             _free(payload)
             if code in _NO_MUNGED:
-                raise MungeError(self._complaint(context, code))
+                raise MungeError(self._describe(context, code))
             if code:
                 kind = StaleCredentialError if code in _STALE else BadCredentialError
-                raise kind(self._complaint(context, code))
+                raise kind(self._describe(context, code))
         return uid.value, opened
 
     @contextmanager
     def _context(self) -> Iterator[ctypes.c_void_p]:
-        context = ctypes.c_void_p(self._library.munge_ctx_create())
+        context = ctypes.c_void_p(library().munge_ctx_create())
         try:
-            self._library.munge_ctx_set(context, _OPTION_SOCKET, self._socket_path)
+            library().munge_ctx_set(context, _OPTION_SOCKET, self._socket_path)
             yield context
         finally:
-            self._library.munge_ctx_destroy(context)
+            library().munge_ctx_destroy(context)
 
-    def _complaint(self, context: ctypes.c_void_p, code: int) -> str:
-        text = self._library.munge_ctx_strerror(context) or self._library.munge_strerror(code)
+    def _describe(self, context: ctypes.c_void_p, code: int) -> str:
+        text = library().munge_ctx_strerror(context) or library().munge_strerror(code)
         return f"munge: {text.decode(errors='replace')}"

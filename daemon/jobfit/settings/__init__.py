@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import ValidationError, create_model
+from pydantic import ValidationError, create_model, model_validator
 
 from jobfit.errors import JobfitError
 from jobfit.registry import capabilities, load
@@ -18,6 +18,7 @@ from jobfit.settings.engine import LearningSettings, SizingSettings
 from jobfit.settings.history import HistorySettings
 from jobfit.settings.policy import PatternSettings, PolicySettings
 from jobfit.settings.profiles import ProfileSettings
+from jobfit.settings.users import UserSettings, with_keys_from_modules
 
 DEFAULT_PATH = Path("/etc/jobfit/jobfit.toml")
 
@@ -29,6 +30,7 @@ class _CommonTables(Section):
     learning: LearningSettings = LearningSettings()
     history: HistorySettings = HistorySettings()
     agent: AgentSettings = AgentSettings()
+    users: UserSettings = UserSettings()
     profiles: ProfileSettings = ProfileSettings()
     dask: DaskSettings = DaskSettings()
     patterns: PatternSettings = PatternSettings()
@@ -49,6 +51,11 @@ _Table = TypeVar("_Table", bound=Section)
 
 
 class Settings(_AllTables):
+    @model_validator(mode="before")
+    @classmethod
+    def _read_moved_keys(cls, tables: object) -> object:
+        return with_keys_from_modules(tables) if isinstance(tables, dict) else tables
+
     def of(self, kind: type[_Table]) -> _Table:
         """A table that a feature or a scheduler owns."""
         table: _Table = getattr(self, _OWN_TABLES[kind])

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14jobfit/v1/user.proto\x12\tjobfit.v1\"\x1c\n\x06Sealed\x12\x12\n\ncredential\x18\x01 \x01(\x0c\"\"\n\x0bSealedReply\x12\x13\n\x0b\x63redentials\x18\x01 \x03(\x0c\"\xa7\x01\n\nLoadReport\x12\x0c\n\x04user\x18\x01 \x01(\x0c\x12\x0e\n\x06job_id\x18\x02 \x01(\x0c\x12\x14\n\x0c\x61rray_job_id\x18\x03 \x01(\x0c\x12\x0c\n\x04host\x18\x04 \x01(\x0c\x12\x19\n\x11time_microseconds\x18\x05 \x01(\x04\x12\x12\n\nprocess_id\x18\x06 \x01(\r\x12(\n\x07modules\x18\x07 \x03(\x0b\x32\x17.jobfit.v1.LoadedModule\"J\n\x0cLoadedModule\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0f\n\x07version\x18\x02 \x01(\x0c\x12\x0c\n\x04path\x18\x03 \x01(\x0c\x12\r\n\x05\x61sked\x18\x04 \x01(\x08\"G\n\x0e\x45xplainRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x10\n\x08\x63lusters\x18\x02 \x03(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\".\n\x0f\x45xplainResponse\x12\r\n\x05lines\x18\x01 \x03(\t\x12\x0c\n\x04json\x18\x02 \x01(\t\"\xf3\x01\n\x0bJobsRequest\x12\x17\n\nstart_time\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x15\n\x08\x65nd_time\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\r\n\x05users\x18\x03 \x03(\t\x12\x10\n\x08\x61\x63\x63ounts\x18\x04 \x03(\t\x12\x12\n\npartitions\x18\x05 \x03(\t\x12\x0f\n\x07job_ids\x18\x06 \x03(\t\x12\x10\n\x08\x63lusters\x18\x07 \x03(\t\x12\x0e\n\x06states\x18\x08 \x03(\t\x12\x0b\n\x03qos\x18\t \x03(\t\x12\r\n\x05names\x18\n \x03(\t\x12\x14\n\x0conly_doubted\x18\x0b \x01(\x08\x42\r\n\x0b_start_timeB\x0b\n\t_end_time\"\"\n\x0cJobsResponse\x12\x12\n\njson_lines\x18\x01 \x01(\x0c\x32\xde\x01\n\x04User\x12\x38\n\x0bReportLoads\x12\x11.jobfit.v1.Sealed\x1a\x16.jobfit.v1.SealedReply\x12\x33\n\x06\x41\x64vise\x12\x11.jobfit.v1.Sealed\x1a\x16.jobfit.v1.SealedReply\x12\x34\n\x07\x45xplain\x12\x11.jobfit.v1.Sealed\x1a\x16.jobfit.v1.SealedReply\x12\x31\n\x04Jobs\x12\x11.jobfit.v1.Sealed\x1a\x16.jobfit.v1.SealedReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14jobfit/v1/user.proto\x12\tjobfit.v1\"=\n\x06Sealed\x12\x12\n\ncredential\x18\x01 \x01(\x0c\x12\x12\n\ndaemon_key\x18\x02 \x01(\x0c\x12\x0b\n\x03\x62ox\x18\x03 \x01(\x0c\"/\n\x0bSealedReply\x12\x13\n\x0b\x63redentials\x18\x01 \x03(\x0c\x12\x0b\n\x03\x62ox\x18\x02 \x01(\x0c\"\xa7\x01\n\nLoadReport\x12\x0c\n\x04user\x18\x01 \x01(\x0c\x12\x0e\n\x06job_id\x18\x02 \x01(\x0c\x12\x14\n\x0c\x61rray_job_id\x18\x03 \x01(\x0c\x12\x0c\n\x04host\x18\x04 \x01(\x0c\x12\x19\n\x11time_microseconds\x18\x05 \x01(\x04\x12\x12\n\nprocess_id\x18\x06 \x01(\r\x12(\n\x07modules\x18\x07 \x03(\x0b\x32\x17.jobfit.v1.LoadedModule\"J\n\x0cLoadedModule\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0f\n\x07version\x18\x02 \x01(\x0c\x12\x0c\n\x04path\x18\x03 \x01(\x0c\x12\r\n\x05\x61sked\x18\x04 \x01(\x08\"G\n\x0e\x45xplainRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x10\n\x08\x63lusters\x18\x02 \x03(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\".\n\x0f\x45xplainResponse\x12\r\n\x05lines\x18\x01 \x03(\t\x12\x0c\n\x04json\x18\x02 \x01(\t\"\xf3\x01\n\x0bJobsRequest\x12\x17\n\nstart_time\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x15\n\x08\x65nd_time\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\r\n\x05users\x18\x03 \x03(\t\x12\x10\n\x08\x61\x63\x63ounts\x18\x04 \x03(\t\x12\x12\n\npartitions\x18\x05 \x03(\t\x12\x0f\n\x07job_ids\x18\x06 \x03(\t\x12\x10\n\x08\x63lusters\x18\x07 \x03(\t\x12\x0e\n\x06states\x18\x08 \x03(\t\x12\x0b\n\x03qos\x18\t \x03(\t\x12\r\n\x05names\x18\n \x03(\t\x12\x14\n\x0conly_doubted\x18\x0b \x01(\x08\x42\r\n\x0b_start_timeB\x0b\n\t_end_time\"\"\n\x0cJobsResponse\x12\x12\n\njson_lines\x18\x01 \x01(\x0c\x32\x99\x02\n\x04User\x12\x38\n\x0bReportLoads\x12\x11.jobfit.v1.Sealed\x1a\x16.jobfit.v1.SealedReply\x12\x33\n\x06\x41\x64vise\x12\x11.jobfit.v1.Sealed\x1a\x16.jobfit.v1.SealedReply\x12\x34\n\x07\x45xplain\x12\x11.jobfit.v1.Sealed\x1a\x16.jobfit.v1.SealedReply\x12\x31\n\x04Jobs\x12\x11.jobfit.v1.Sealed\x1a\x16.jobfit.v1.SealedReply\x12\x39\n\x0c\x45xchangeKeys\x12\x11.jobfit.v1.Sealed\x1a\x16.jobfit.v1.SealedReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,21 +32,21 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'jobfit.v1.user_pb2', _globa
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SEALED']._serialized_start=35
-  _globals['_SEALED']._serialized_end=63
-  _globals['_SEALEDREPLY']._serialized_start=65
-  _globals['_SEALEDREPLY']._serialized_end=99
-  _globals['_LOADREPORT']._serialized_start=102
-  _globals['_LOADREPORT']._serialized_end=269
-  _globals['_LOADEDMODULE']._serialized_start=271
-  _globals['_LOADEDMODULE']._serialized_end=345
-  _globals['_EXPLAINREQUEST']._serialized_start=347
-  _globals['_EXPLAINREQUEST']._serialized_end=418
-  _globals['_EXPLAINRESPONSE']._serialized_start=420
-  _globals['_EXPLAINRESPONSE']._serialized_end=466
-  _globals['_JOBSREQUEST']._serialized_start=469
-  _globals['_JOBSREQUEST']._serialized_end=712
-  _globals['_JOBSRESPONSE']._serialized_start=714
-  _globals['_JOBSRESPONSE']._serialized_end=748
-  _globals['_USER']._serialized_start=751
-  _globals['_USER']._serialized_end=973
+  _globals['_SEALED']._serialized_end=96
+  _globals['_SEALEDREPLY']._serialized_start=98
+  _globals['_SEALEDREPLY']._serialized_end=145
+  _globals['_LOADREPORT']._serialized_start=148
+  _globals['_LOADREPORT']._serialized_end=315
+  _globals['_LOADEDMODULE']._serialized_start=317
+  _globals['_LOADEDMODULE']._serialized_end=391
+  _globals['_EXPLAINREQUEST']._serialized_start=393
+  _globals['_EXPLAINREQUEST']._serialized_end=464
+  _globals['_EXPLAINRESPONSE']._serialized_start=466
+  _globals['_EXPLAINRESPONSE']._serialized_end=512
+  _globals['_JOBSREQUEST']._serialized_start=515
+  _globals['_JOBSREQUEST']._serialized_end=758
+  _globals['_JOBSRESPONSE']._serialized_start=760
+  _globals['_JOBSRESPONSE']._serialized_end=794
+  _globals['_USER']._serialized_start=797
+  _globals['_USER']._serialized_end=1078
 # @@protoc_insertion_point(module_scope)

@@ -26,8 +26,9 @@ if _version_not_supported:
 
 
 class UserStub:
-    """A request is a munge credential. Its payload is the method's name, a newline, and the message named below.
-    A credential serves once. A refusal is UNAUTHENTICATED, INVALID_ARGUMENT or RESOURCE_EXHAUSTED.
+    """A request's payload is the method's name, a newline, and the message named below. It travels in a munge
+    credential or, under auth/slurm, in a box. Either serves once.
+    A refusal is UNAUTHENTICATED, INVALID_ARGUMENT or RESOURCE_EXHAUSTED.
     """
 
     def __init__(self, channel):
@@ -56,11 +57,17 @@ class UserStub:
                 request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
                 response_deserializer=jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
                 _registered_method=True)
+        self.ExchangeKeys = channel.unary_unary(
+                '/jobfit.v1.User/ExchangeKeys',
+                request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+                response_deserializer=jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+                _registered_method=True)
 
 
 class UserServicer:
-    """A request is a munge credential. Its payload is the method's name, a newline, and the message named below.
-    A credential serves once. A refusal is UNAUTHENTICATED, INVALID_ARGUMENT or RESOURCE_EXHAUSTED.
+    """A request's payload is the method's name, a newline, and the message named below. It travels in a munge
+    credential or, under auth/slurm, in a box. Either serves once.
+    A refusal is UNAUTHENTICATED, INVALID_ARGUMENT or RESOURCE_EXHAUSTED.
     """
 
     def ReportLoads(self, request, context):
@@ -91,6 +98,15 @@ class UserServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExchangeKeys(self, request, context):
+        """Under auth/slurm this goes before each call. Each side makes a new X25519 key, and has Slurm's SACK socket
+        sign it in a token for the other's uid. The request's credential is the token of "jobfit caller key\n" and
+        the caller's public key. The reply's is that of "jobfit daemon key\n", the caller's key and the daemon's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_UserServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -114,6 +130,11 @@ def add_UserServicer_to_server(servicer, server):
                     request_deserializer=jobfit_dot_v1_dot_user__pb2.Sealed.FromString,
                     response_serializer=jobfit_dot_v1_dot_user__pb2.SealedReply.SerializeToString,
             ),
+            'ExchangeKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExchangeKeys,
+                    request_deserializer=jobfit_dot_v1_dot_user__pb2.Sealed.FromString,
+                    response_serializer=jobfit_dot_v1_dot_user__pb2.SealedReply.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'jobfit.v1.User', rpc_method_handlers)
@@ -123,8 +144,9 @@ def add_UserServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class User:
-    """A request is a munge credential. Its payload is the method's name, a newline, and the message named below.
-    A credential serves once. A refusal is UNAUTHENTICATED, INVALID_ARGUMENT or RESOURCE_EXHAUSTED.
+    """A request's payload is the method's name, a newline, and the message named below. It travels in a munge
+    credential or, under auth/slurm, in a box. Either serves once.
+    A refusal is UNAUTHENTICATED, INVALID_ARGUMENT or RESOURCE_EXHAUSTED.
     """
 
     @staticmethod
@@ -223,6 +245,33 @@ class User:
             request,
             target,
             '/jobfit.v1.User/Jobs',
+            jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+            jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExchangeKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/jobfit.v1.User/ExchangeKeys',
             jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
             jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
             options,

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
 from jobfit.features.modules.collector_log import CollectorLog
-from jobfit.features.modules.hook_report import WHOLE, RefusedError, Report, parse_collector_line
+from jobfit.features.modules.hook_report import WHOLE, Report, parse_collector_line
 from jobfit.features.modules.intake import Intake
 from jobfit.features.modules.records import Module
+from jobfit.rpc.callers import RefusedError
 
 NOW = 1_700_000_000
 LINE = b"17 n1 uid=7 v=1 user=a job=5 array=4 host=n1 time=17000001 pid=2 part=0 asked=a,1,/a end"

@@ -135,12 +135,12 @@ def test_users_on_a_login_node_see_their_own_and_no_more(site):
 
 
 def test_naming_another_user_or_their_decision_gains_nothing(site):
-    settings = load_settings(site.login_config).modules
+    settings = load_settings(site.login_config)
     job_id, submissions = site.jobs["plotter"], site.daemon.status().submissions
     theirs = ExplainRequest(job_id=job_id, decision_id=tag_of(site.cluster, job_id).decision_id)
     with pytest.raises(JobfitError, match="you have no such job"):
-        ask_daemon(settings, settings.server, "Explain", theirs, ExplainResponse)
+        ask_daemon(settings, settings.users.server, "Explain", theirs, ExplainResponse)
     as_bob = FitRequest(user=b"bob", name=b"sim", dry_run=False)
-    response = ask_daemon(settings, settings.server, "Advise", as_bob, FitResponse)
+    response = ask_daemon(settings, settings.users.server, "Advise", as_bob, FitResponse)
     assert (response.tag, response.decision.family.partition("/")[0]) == ("", "root")
     assert site.daemon.status().submissions == submissions

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -16,8 +17,9 @@ from jobfit.core.records.run import Run, State
 from jobfit.errors import JobfitError
 from jobfit.features.modules.checks import module_checks
 from jobfit.features.modules.queries import LoadFilter, count_loads
+from jobfit.features.users.checks import user_checks
 from jobfit.rpc.munge import BadCredentialError, Munge
-from jobfit.rpc.sealed import SERVICE, ask_daemon, seal_reply, seal_request
+from jobfit.rpc.sealed import SERVICE, ask_daemon
 from jobfit.settings import load_settings
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
@@ -143,7 +145,8 @@ def test_the_sender_is_who_munge_or_the_kernel_says_and_only_their_own_job_count
 
 def test_bad_calls_are_refused_and_counted(site):
     def sealed(body, method="ReportLoads"):
-        return seal_request(site.munge, method, body)
+        payload = f"{method}\n".encode() + body.SerializeToString()
+        return Sealed(credential=site.munge.seal(payload)).SerializeToString()
 
     good = sealed(report("good"))
     assert call(site, good) == b""
@@ -195,8 +198,9 @@ def test_only_the_caller_can_open_an_answer(site):
 
 
 def test_an_answer_from_anyone_but_the_daemons_user_is_refused(site):
-    settings = load_settings(site.daemon.config).modules
-    replies = [seal_reply(site.munge, JobsResponse(json_lines=b"{}"), 0) for _ in range(2)] + [b""]
+    answer = zlib.compress(JobsResponse(json_lines=b"{}").SerializeToString())
+    replies = [SealedReply(credentials=[site.munge.seal(answer, 0)]).SerializeToString() for _ in range(2)]
+    replies.append(b"")
     handler = grpc.unary_unary_rpc_method_handler(lambda *_: replies.pop(0))
     server = grpc.server(
         ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(SERVICE, {"Jobs": handler})]
@@ -206,7 +210,7 @@ def test_an_answer_from_anyone_but_the_daemons_user_is_refused(site):
     server.start()
 
     def ask(daemon_user):
-        expecting = settings.model_copy(update={"daemon_user": daemon_user})
+        expecting = load_settings(site.daemon.config, {"users.daemon_user": daemon_user})
         return ask_daemon(expecting, address, "Jobs", JobsRequest(), JobsResponse)
 
     try:
@@ -263,7 +267,8 @@ def test_doctor_says_which_way_works(site, monkeypatch):
     def verdicts(env):
         for name, value in env.items():
             monkeypatch.setenv(name, value)
-        checks = module_checks(load_settings(site.daemon.config))
+        settings = load_settings(site.daemon.config)
+        checks = [*user_checks(settings), *module_checks(settings)]
         return [f"{check.name} {check.verdict}" for check in checks if check.name != "collector"]
 
     assert verdicts(site.hooks["both"].env) == ["listener ok", "lmod ok", "lmod ok"]
@@ -273,7 +278,7 @@ def test_doctor_says_which_way_works(site, monkeypatch):
 
 
 def test_one_user_cannot_keep_the_daemon_busy_with_questions(site):
-    settings = load_settings(site.daemon.config).modules
+    settings = load_settings(site.daemon.config)
     with pytest.raises(JobfitError, match="only your own jobs"):
         ask_daemon(settings, site.address, "Jobs", JobsRequest(users=["alice"]), JobsResponse)
     with pytest.raises(JobfitError, match="asked too much"):

@@ -11,7 +11,6 @@ from jobfit.errors import JobfitError
 from jobfit.features.advise.script_advice import script_advice, script_advice_lines
 from jobfit.features.advise.sizes import Workflow, advise_step, steps_of
 from jobfit.features.advise.workflow_files import advice_rows, nextflow_config, snakemake_profile
-from jobfit.features.modules.settings import ModuleSettings
 from jobfit.history.options import History, SizingHistory
 from jobfit.history.selection import load_runs
 from jobfit.options.common import JsonOption, SocketOption
@@ -77,7 +76,7 @@ def _advise_script(
     request: FitRequest, settings: Settings, server: str | None, socket: Path | None, as_json: bool
 ) -> None:
     if address := server_to_ask(settings, server, settings.daemon.socket, has_source=bool(socket)):
-        response = ask_daemon(settings.of(ModuleSettings), address, "Advise", request, FitResponse)
+        response = ask_daemon(settings, address, "Advise", request, FitResponse)
     else:
         request.user = os.fsencode(own_user_name())
         with Client(socket or settings.daemon.socket) as client:

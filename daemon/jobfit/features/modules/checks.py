@@ -6,13 +6,10 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobfit.errors import JobfitError
 from jobfit.features.modules.settings import ModuleSettings
-from jobfit.rpc.sealed import ask_daemon
 from jobfit.settings import Settings
 from jobfit.setup.check import Check, Severity
 from jobfit.setup.programs import find_lmod
-from jobfit.v1.user_pb2 import JobsRequest, JobsResponse
 
 _TIMEOUT_SECONDS = 30
 _INSTALL = "Run `jobfit setup lmod`, or on a node with no Python, lmod/install (docs/modules.md)."
@@ -23,22 +20,11 @@ _MENDS = {
 
 
 def module_checks(settings: Settings) -> list[Check]:
-    """Empty where the configuration has no part in modules."""
+    """A login node's configuration does not say whether the site uses the hook."""
     modules = settings.of(ModuleSettings)
-    if not (modules.enabled or modules.server):
-        return []
-    return [*_listener(modules), *_collector_log(modules), *_hook()]
-
-
-def _listener(settings: ModuleSettings) -> Iterator[Check]:
-    if address := settings.server or settings.own_address:
-        try:
-            ask_daemon(settings, address, "Jobs", JobsRequest(job_ids=["0"]), JobsResponse)
-        except JobfitError as error:
-            mend = "Start munged and the daemon; `jobfit status` shows why its listener failed."
-            yield Check("listener", Severity.FAULT, str(error), mend)
-        else:
-            yield Check("listener", Severity.OK, f"{address} takes this host's munge credentials")
+    if modules.enabled:
+        return [*_collector_log(modules), *_hook(is_expected=True)]
+    return list(_hook(is_expected=False)) if settings.users.server and find_lmod() else []
 
 
 def _collector_log(settings: ModuleSettings) -> Iterator[Check]:
@@ -58,7 +44,7 @@ def _collector_log(settings: ModuleSettings) -> Iterator[Check]:
         yield Check("collector", Severity.OK, f"{settings.log} can be read")
 
 
-def _hook() -> Iterator[Check]:
+def _hook(*, is_expected: bool) -> Iterator[Check]:
     """Lmod itself is asked, since only it knows which SitePackage.lua it runs."""
     lmod = find_lmod()
     if lmod is None:
@@ -77,7 +63,7 @@ def _hook() -> Iterator[Check]:
         yield Check("lmod", Severity.FAULT, f"cannot run Lmod: {error}", "See whether `module list` works.")
         return
     lines = re.findall(r"^jobfit: (ok|fault) (\w+): (.*)", printed, re.MULTILINE)
-    if not lines:
+    if is_expected and not lines:
         yield Check("lmod", Severity.FAULT, "Lmod's SitePackage.lua does not run the hook", _INSTALL)
     for verdict, way, text in lines:
         mend = None if verdict == "ok" else _MENDS.get(way, _INSTALL)

@@ -1,12 +1,13 @@
 """What the Lmod hook sends, checked, and the line in which the rsyslog collector writes it down."""
 
 import re
-from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from jobfit.features.modules.records import Module
+from jobfit.rpc.callers import Refusal, RefusedError
+from jobfit.v1.user_pb2 import LoadReport
 
 MOST_MODULES = 1000
 WHOLE = -1  # Every part of a command.
@@ -22,22 +23,6 @@ _MESSAGE = re.compile(
 _ASKED = {b"asked": True, b"pulled": False}
 
 
-class Refusal(StrEnum):
-    MALFORMED = "malformed"
-    OVERSIZED = "oversized"
-    REPLAYED = "replayed"
-    UNAUTHENTICATED = "unauthenticated"
-    OVER_QUOTA = "over_quota"
-    WRONG_JOB = "wrong_job"  # The load is kept, as outside any job.
-    UNAVAILABLE = "unavailable"
-
-
-class RefusedError(Exception):
-    def __init__(self, refusal: Refusal, detail: str = "") -> None:
-        super().__init__(detail or refusal.value)
-        self.refusal = refusal
-
-
 class Report(NamedTuple):
     """All of it is the sender's own word."""
 
@@ -48,6 +33,21 @@ class Report(NamedTuple):
     process_id: int
     parts: int  # A bit for each part of the command that this holds.
     modules: tuple[Module, ...]
+
+
+def parse_load_report(body: bytes) -> Report:
+    message = LoadReport.FromString(body)
+    if len(message.modules) > MOST_MODULES:
+        raise RefusedError(Refusal.OVERSIZED)
+    return Report(
+        checked_job_id(message.job_id),
+        checked_job_id(message.array_job_id),
+        checked_text(message.host),
+        message.time_microseconds,
+        message.process_id,
+        WHOLE,
+        tuple([checked_module(each.name, each.version, each.path, each.asked) for each in message.modules]),
+    )
 
 
 def parse_collector_line(line: bytes) -> tuple[int, int, Report]:

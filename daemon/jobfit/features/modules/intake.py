@@ -1,35 +1,19 @@
 """Takes in the hook's reports, once each, and holds them folded until they are stored."""
 
-import pwd
 import threading
 from collections import Counter
-from functools import lru_cache
 
 from jobfit.core.events import ModulesLoaded
-from jobfit.features.modules.hook_report import Refusal, RefusedError, Report
+from jobfit.features.modules.hook_report import Report
 from jobfit.features.modules.news import News
 from jobfit.features.modules.ownership import CLOCK_SLACK_SECONDS
 from jobfit.features.modules.records import ModuleLoad
 from jobfit.features.modules.tables import Fold, key_of, rows_of_set
-from jobfit.units import HOUR
+from jobfit.rpc.callers import Refusal, RefusedError
 
 _REPORTS_REMEMBERED = 100_000
 # While the store is down. Past this the hook is refused, and turns to rsyslog.
 _MOST_ROWS_HELD = 500_000
-
-
-def user_name(uid: int, now: float) -> str:
-    """As the job_submit plugin names a user."""
-    return _user_name(uid, int(now // HOUR))
-
-
-@lru_cache(maxsize=16_384)
-def _user_name(uid: int, hour: int) -> str:
-    """`hour` only makes the cache expire."""
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except (KeyError, OverflowError):
-        return str(uid)
 
 
 class Intake:

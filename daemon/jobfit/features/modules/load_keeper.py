@@ -6,10 +6,11 @@ from pathlib import Path
 
 from jobfit.daemon.feature_process import ProcessContext
 from jobfit.features.modules.collector_log import CollectorLog
-from jobfit.features.modules.hook_report import Refusal, RefusedError, parse_collector_line
-from jobfit.features.modules.intake import Intake, user_name
+from jobfit.features.modules.hook_report import parse_collector_line
+from jobfit.features.modules.intake import Intake
 from jobfit.features.modules.settings import ModuleSettings
 from jobfit.features.modules.tables import Fold, LoadWriter, LogMark, log_sizes
+from jobfit.rpc.callers import Refusal, RefusedError, user_name
 from jobfit.store.database import Store
 
 

@@ -12,6 +12,7 @@ import typer
 from jobfit.errors import JobfitError
 from jobfit.features.modules.settings import ModuleSettings
 from jobfit.options.common import ConfigOption, JsonOption
+from jobfit.rpc.sack import Sack
 from jobfit.schedulers.templates import templates
 from jobfit.section import split_address
 from jobfit.setup import lua_edit
@@ -26,6 +27,7 @@ PACKAGED_HOOK = Path("/usr/share/jobfit/lmod")  # jobfit-node's. Its config.lua 
 PROFILE_FOLDER = Path("/etc/profile.d")
 
 _DEFAULT_PORT = 9818
+_COLLECTOR_LOG = "/var/log/jobfit/modules.log"  # As rsyslog/collector.conf has it.
 _NODE_SYSLOG_SOCKET = "/run/jobfit-modules/log"  # As rsyslog/node.conf has it.
 
 
@@ -39,13 +41,11 @@ def plan_lmod(
     site_package = site_package.absolute() if site_package else _site_package_in_use()
     folder = (folder or _usual_folder(site_package)).absolute()
     plan = Plan()
-    host, port = _choose_address(config, address)
-    texts = _hook_texts(
-        folder, f"{host}:{port}", daemon_user(user_name).pw_uid, config.settings.of(ModuleSettings)
-    )
+    options = _choose_ways(plan, config, address, user_name)
+    texts = _hook_texts(folder, options)
     hook_config = texts.pop("config.lua")
-    if re.search(r'host = "(127\.|::1")', hook_config):
-        plan.notes.append(f"{host} is a loopback address here. For other hosts, give --daemon HOST:PORT.")
+    if loopback := re.search(r'^ *daemon = . host = "(127\.[\d.]+|::1)"', hook_config, re.MULTILINE):
+        plan.notes.append(f"{loopback[1]} is a loopback address. For other hosts, give --daemon HOST:PORT.")
     plan.write(folder / "config.lua", hook_config)
     if folder != PACKAGED_HOOK:
         for name, text in texts.items():
@@ -89,6 +89,26 @@ def _hook_source(name: str) -> Path:
     return templates().parent / "lmod" / name
 
 
+def _choose_ways(plan: Plan, config: OwnConfig, address: str | None, user_name: str | None) -> list[str]:
+    """The options of lmod/install."""
+    modules = config.settings.of(ModuleSettings)
+    by_syslog = ["--syslog-socket", _NODE_SYSLOG_SOCKET]
+    if not (address or modules.listen) and Sack(config.settings.daemon.cluster).is_served():
+        if not modules.log:
+            config.set({"modules.log": _COLLECTOR_LOG})
+            plan.next_steps.append(
+                "This site has auth/slurm in place of munge, so the hook reports through rsyslog alone. "
+                "Set that up on this host and on the nodes (docs/modules.md)."
+            )
+        return ["--no-daemon", *by_syslog]
+    host, port = _choose_address(config, address)
+    return [
+        *("--daemon", f"{host}:{port}", "--daemon-uid", str(daemon_user(user_name).pw_uid)),
+        *("--munge-socket", str(config.settings.users.munge_socket)),
+        *(by_syslog if modules.log else ["--no-syslog"]),
+    ]
+
+
 def _choose_address(config: OwnConfig, address: str | None) -> tuple[str, int]:
     """Where nodes reach the daemon. A daemon that has no listener is given one there."""
     listen = config.settings.of(ModuleSettings).listen
@@ -98,15 +118,13 @@ def _choose_address(config: OwnConfig, address: str | None) -> tuple[str, int]:
         raise JobfitError(f"--daemon: {error}") from None
     if not listen:
         bound = f"[{host}]" if ":" in host else host
-        config.set({"modules.listen": f"{bound}:{port}"})
+        # users.listen would otherwise follow it.
+        config.set({"modules.listen": f"{bound}:{port}", "users.listen": config.settings.users.listen})
     return (socket.gethostname() if host in ("0.0.0.0", "::") else host), port
 
 
-def _hook_texts(folder: Path, address: str, daemon_uid: int, settings: ModuleSettings) -> dict[str, str]:
+def _hook_texts(folder: Path, options: list[str]) -> dict[str, str]:
     """What lmod/install would leave in `folder`, by name."""
-    options = ["--daemon", address, "--daemon-uid", str(daemon_uid)]
-    options += ["--munge-socket", str(settings.munge_socket)]
-    options += ["--syslog-socket", _NODE_SYSLOG_SOCKET] if settings.log else ["--no-syslog"]
     with tempfile.TemporaryDirectory() as scratch:
         if (present := read_text(folder / "config.lua")) is not None:
             Path(scratch, "config.lua").write_bytes(present.encode(errors="surrogateescape"))

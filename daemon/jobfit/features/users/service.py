@@ -1,140 +1,138 @@
-"""The network listener. It has the methods of user.proto and no others: no Fit, and nothing for admins."""
+"""Answers users on other hosts, each only about their own jobs, and none at the cost of the others."""
 
 import asyncio
+import json
 import logging
+import os
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-import grpc
 from google.protobuf.message import Message
 
+from jobfit.core.records.run import State
+from jobfit.daemon.feature_process import ProcessContext
+from jobfit.daemon.network import LISTEN_AGAIN_SECONDS, listen, refusals_metric
 from jobfit.errors import JobfitError
-from jobfit.features.modules.hook_report import Refusal, RefusedError
-from jobfit.features.modules.intake import Intake, user_name
-from jobfit.features.users.answers import Answers
-from jobfit.rpc.channels import SMALL_CALL_OPTIONS
-from jobfit.rpc.munge import Munge, MungeError
-from jobfit.rpc.sealed import LONGEST_REQUEST_BYTES, SERVICE, open_request, seal_reply, to_report
-from jobfit.store.database import StoreError
-from jobfit.v1.fit_pb2 import FitRequest
-from jobfit.v1.user_pb2 import ExplainRequest, JobsRequest, LoadReport
+from jobfit.rpc.callers import Refusal, RefusedError, user_name
+from jobfit.rpc.client import Client
+from jobfit.rpc.listener import Call, Method
+from jobfit.store.database import Store, StoreError
+from jobfit.store.job_story import find_story
+from jobfit.store.runs import RunFilter, find_frames
+from jobfit.v1.fit_pb2 import FitRequest, FitResponse
+from jobfit.v1.user_pb2 import ExplainRequest, ExplainResponse, JobsRequest, JobsResponse, SealedReply
 
 log = logging.getLogger(__name__)
 
-_OPTIONS = (
-    ("grpc.so_reuseport", 0),
-    ("grpc.max_receive_message_length", LONGEST_REQUEST_BYTES),
-    *SMALL_CALL_OPTIONS,
-    # A caller that says nothing must not hold a descriptor for ever.
-    ("grpc.server_handshake_timeout_ms", 10_000),
-    ("grpc.max_connection_age_ms", 60_000),
-    ("grpc.max_connection_age_grace_ms", 60_000),
-    ("grpc.max_concurrent_streams", 16),
-)
-_CODES = {
-    Refusal.MALFORMED: grpc.StatusCode.INVALID_ARGUMENT,
-    Refusal.REPLAYED: grpc.StatusCode.UNAUTHENTICATED,
-    Refusal.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
-}
+_NICENESS = 5  # Where cores are short, Fit goes first.
+_MAX_RUNS = 50_000
+_MAX_LIST_ENTRIES = 1000
+_LISTS = ("accounts", "partitions", "job_ids", "clusters", "qos", "names")
 # A user may ask a burst of questions and then one a second. A slow one counts as many.
 _BURST_QUESTIONS = 60
-_QUESTIONS_IN_A_SECOND_OF_WORK = 5
+_QUESTIONS_PER_SECOND_OF_WORK = 5
+_WORKERS = ThreadPoolExecutor(max_workers=2)
 
 
-async def serve(
-    address: str,
-    munge_socket: Path,
-    intake: Intake,
-    answers: Answers,
-    on_listening: Callable[[], None],
-    goes_on: Callable[[], bool],
-) -> None:
-    server = grpc.aio.server(options=_OPTIONS)
-    with ThreadPoolExecutor(max_workers=2) as workers:
-        server.add_generic_rpc_handlers([_Service(Munge(munge_socket), intake, answers, workers).handler()])
-        try:
-            server.add_insecure_port(address)
-        except RuntimeError:
-            raise JobfitError(f"modules.listen: cannot listen on {address}; is the port taken?") from None
-        await server.start()
-        while goes_on():
-            on_listening()
-            await asyncio.sleep(0.5)
-        await server.stop(grace=0.5)
+def run(context: ProcessContext) -> None:
+    os.nice(_NICENESS)
+    store = Store.open(context.settings.daemon.store, create=True)
+    refusals: Counter[tuple[str, str]] = Counter()
+
+    def count(refusal: Refusal) -> None:
+        refusals["users", refusal.value] += 1
+
+    serve = partial(listen, context, "user_listener", "users", partial(user_methods, context, store), count)
+    context.repeat("user_listener", serve, lambda: LISTEN_AGAIN_SECONDS)
+    while not context.stopping.wait(1):
+        context.publish(refusals_metric(dict(refusals)))
 
 
-class _Service:
-    def __init__(self, munge: Munge, intake: Intake, answers: Answers, workers: ThreadPoolExecutor) -> None:
-        self._munge = munge
-        self._intake = intake
-        self._answers = answers
-        self._workers = workers
+def user_methods(context: ProcessContext, store: Store) -> dict[str, Method]:
+    turns = _Turns()
+    return {
+        "Advise": partial(turns.answer, partial(_advise, context)),
+        "Explain": partial(turns.answer, partial(_explain, context, store)),
+        "Jobs": partial(turns.answer, partial(_jobs, store)),
+    }
+
+
+class _Turns:
+    """Shares the workers between users."""
+
+    def __init__(self) -> None:
         self._paid_until: dict[int, float] = {}
-        self._turns: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def handler(self) -> grpc.GenericRpcHandler:
-        methods: dict[str, Callable[[bytes], Awaitable[bytes]]] = {
-            "ReportLoads": self._report_loads,
-            "Advise": partial(self._answer, "Advise", FitRequest, self._answers.advise),
-            "Explain": partial(self._answer, "Explain", ExplainRequest, self._answers.explain),
-            "Jobs": partial(self._answer, "Jobs", JobsRequest, self._answers.jobs),
-        }
-        # Read as a stream, since gRPC would refuse an oversized unary request before it could be counted.
-        handlers: dict[str, Any] = {
-            name: grpc.stream_unary_rpc_method_handler(self._guarded(method))
-            for name, method in methods.items()
-        }
-        return grpc.method_handlers_generic_handler(SERVICE, handlers)
-
-    def _guarded(self, method: Callable[[bytes], Awaitable[bytes]]) -> Any:
-        async def handle(_: object, context: Any) -> bytes:
-            try:
-                request = await context.read()
-                if not isinstance(request, bytes):
-                    raise RefusedError(Refusal.OVERSIZED, "no whole message of a fitting size came")
-                return await method(request)
-            except RefusedError as error:
-                refusal, text = error.refusal, str(error)
-            except (MungeError, StoreError) as error:
-                log.debug("a user's call failed: %s", error)
-                refusal = Refusal.UNAVAILABLE
-                text = "its munged failed" if isinstance(error, MungeError) else "its store failed"
-            except JobfitError as error:
-                await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-            self._intake.refuse("grpc", refusal)
-            await context.abort(_CODES.get(refusal, grpc.StatusCode.RESOURCE_EXHAUSTED), text)
-            return b""
-
-        return handle
-
-    async def _report_loads(self, request: bytes) -> bytes:
-        uid, message = open_request(self._munge, "ReportLoads", request, LoadReport)
-        now = time.time()
-        self._intake.accept(to_report(message), user_name(uid, now), now, "grpc")
-        return b""
-
-    async def _answer(
-        self, method: str, kind: type[Message], answer: Callable[[str, Any], Message], request: bytes
-    ) -> bytes:
-        uid, message = open_request(self._munge, method, request, kind)
-        now = time.monotonic()
+    async def answer(self, answer: Callable[[str, bytes], Message], call: Call) -> SealedReply:
+        uid, now = call.uid, time.monotonic()
         paid_until = max(self._paid_until.get(uid, now), now)
         if paid_until > now + _BURST_QUESTIONS:
             raise RefusedError(Refusal.OVER_QUOTA, "you have asked too much at once; try again in a minute")
         self._paid_until[uid] = paid_until + 1
 
-        def work() -> bytes:
+        def work() -> SealedReply:
             started = time.thread_time()
             try:
-                return seal_reply(self._munge, answer(user_name(uid, time.time()), message), uid)
+                return call.reply(answer(user_name(uid, time.time()), call.body))
+            except StoreError as error:
+                log.debug("a user's call failed: %s", error)
+                raise RefusedError(Refusal.UNAVAILABLE, "its store failed") from None
             finally:
-                self._paid_until[uid] += (time.thread_time() - started) * _QUESTIONS_IN_A_SECOND_OF_WORK
+                self._paid_until[uid] += (time.thread_time() - started) * _QUESTIONS_PER_SECOND_OF_WORK
 
         # One at a time, so that a user's burst leaves a worker for the others.
-        async with self._turns[uid]:
-            return await asyncio.get_running_loop().run_in_executor(self._workers, work)
+        async with self._locks[uid]:
+            return await asyncio.get_running_loop().run_in_executor(_WORKERS, work)
+
+
+def _advise(context: ProcessContext, user: str, body: bytes) -> FitResponse:
+    request = FitRequest.FromString(body)
+    request.user = user.encode(errors="replace")
+    request.dry_run = True
+    with Client(context.settings.daemon.socket) as client:
+        return client.fit(request)
+
+
+def _explain(context: ProcessContext, store: Store, user: str, body: bytes) -> ExplainResponse:
+    request = ExplainRequest.FromString(body)
+    clusters = _checked(list(request.clusters)) or tuple(filter(None, [context.settings.daemon.cluster]))
+    job_id, decision_id = _checked([request.job_id, request.decision_id])
+    story = find_story(store, job_id, () if clusters == ("all",) else clusters, decision_id, user)
+    return ExplainResponse(lines=story.lines(), json=json.dumps(story.as_object()))
+
+
+def _jobs(store: Store, user: str, body: bytes) -> JobsResponse:
+    request = JobsRequest.FromString(body)
+    if set(request.users) - {user}:
+        raise JobfitError(f"from here you can see only your own jobs, which are {user}'s")
+    if not set(request.states) <= set(State):
+        raise RefusedError(Refusal.MALFORMED)
+    wanted = RunFilter(
+        start_time=request.start_time if request.HasField("start_time") else None,
+        end_time=request.end_time if request.HasField("end_time") else None,
+        users=(user,),
+        states=tuple(map(State, set(request.states))),
+        only_doubted=request.only_doubted,
+        **{name: _checked(list(getattr(request, name))) for name in _LISTS},
+    )
+    parts, runs = [], 0
+    with closing(find_frames(store, wanted)) as frames:
+        for frame in frames:
+            runs += frame.height
+            if runs > _MAX_RUNS:
+                raise JobfitError(f"you have over {_MAX_RUNS:,} such jobs; ask for fewer with -S and -E")
+            parts.append(frame.write_ndjson().encode())
+    return JobsResponse(json_lines=b"".join(parts))
+
+
+def _checked(texts: list[str]) -> tuple[str, ...]:
+    if len(texts) > _MAX_LIST_ENTRIES:
+        raise RefusedError(Refusal.OVERSIZED, f"a list may have {_MAX_LIST_ENTRIES:,} entries")
+    if any("\0" in text for text in texts):
+        raise RefusedError(Refusal.MALFORMED)
+    return tuple(texts)

@@ -5,7 +5,6 @@ import pwd
 from pathlib import Path
 
 from jobfit.errors import JobfitError
-from jobfit.features.modules.settings import ModuleSettings
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.doctor.accounting import tag_field_check
 from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, setting_in
@@ -40,13 +39,18 @@ def plan_slurm(config: OwnConfig, user_name: str | None, *, files_are_copied: bo
         _give_rights(plan, config, running, user.pw_name)
     _choose_sampling(plan, config, user.pw_name, slurm_user.pw_name)
     _hook_into_slurm(plan, config, conf, running, files_are_copied=files_are_copied)
+    if running.plugin("AuthType") == "slurm" or config.settings.users.daemon_user:
+        config.set({"users.daemon_user": user.pw_name})
     config_changed = config.add_to(plan)
     # Last, so that slurm.conf never names a file that is not there.
     conf_changed = conf.add_to(plan)
 
     plan.next_steps[:0] = _steps_to_restart(running, conf, conf_changed=conf_changed)
-    if config.settings.of(ModuleSettings).listen and user_in_service() not in (None, user.pw_name):
-        plan.next_steps.append("Run `jobfit setup lmod --apply`, since the hook seals reports for one uid.")
+    if user_in_service() not in (None, user.pw_name):
+        plan.next_steps.append(
+            "Calls from other hosts are sealed for the daemon's user. If you use them, change "
+            "users.daemon_user on the login nodes, and run `jobfit setup lmod --apply`."
+        )
     lines = [
         f"SupplementaryGroups={config.settings.daemon.socket_group}",
         *environment_lines(config.path, "scontrol", "SLURM_CONF"),
