@@ -17,9 +17,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from jobfit.agent.config import load_config
 from jobfit.agent.jobs import Booking, Job
-from jobfit.agent.node import Node
+from jobfit.agent.slurm.config import load_config
+from jobfit.agent.slurm.node import SlurmNode
 from testbed.agent import PrivateAgent
 from testbed.isolation import isolate
 from testbed.slurm import PrivateSlurm
@@ -85,7 +85,7 @@ async def busiest_second(cluster, nodes):
     """The calls in the busiest second, when the same job starts on so many agents. No squeue is run."""
     logging.disable()  # Each would say that the controller does not know the job.
     os.environ["SLURM_CONF"] = cluster.env["SLURM_CONF"]
-    agents, times = [Node(load_config(f"n{number}")) for number in range(nodes)], []
+    agents, times = [SlurmNode(load_config(f"n{number}")) for number in range(nodes)], []
 
     async def note_call(_):
         times.append(time.monotonic())

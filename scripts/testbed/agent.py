@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from jobfit.agent.heartbeat import find_heartbeat
+from jobfit.agent.slurm.heartbeat import find_heartbeat
 from testbed.isolation import wait_until
 from testbed.slurm_conf import NODE
 

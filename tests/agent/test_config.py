@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.agent.config import load_config
 from jobfit.agent.errors import AgentError
-from jobfit.agent.heartbeat import Heartbeat, find_heartbeat, put_heartbeat
-from jobfit.agent.setup import lifted, restored, set_up
+from jobfit.agent.slurm.config import load_config
+from jobfit.agent.slurm.heartbeat import Heartbeat, find_heartbeat, put_heartbeat
+from jobfit.agent.slurm.setup import lifted, restored, set_up
 from jobfit.schedulers.slurm.setup.plugin_files import write_plugin_files
 from jobfit.settings import load_settings
 from jobfit.units import GIB
@@ -99,5 +99,5 @@ def test_a_heartbeat_leaves_the_sites_comment_as_it_was(comment):
 
 
 def test_the_agent_needs_only_the_standard_library():
-    program = "import sys; sys.path.append('daemon'); import jobfit.agent.service, jobfit.agent.setup"
+    program = "import sys; sys.path.append('daemon'); from jobfit.agent.slurm import service, setup"
     subprocess.run([sys.executable, "-IS", "-c", program], check=True)

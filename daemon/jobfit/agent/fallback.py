@@ -1,21 +1,17 @@
-"""A child that outlives the agent, and if that does not come back, frees its jobs and tells the controller.
+"""A child that outlives the agent, and if that does not come back, frees its jobs and tells the scheduler.
 
 A restart or an upgrade takes seconds, in which waiting jobs are best left waiting. After that the kernel has
 the last word, and it kills a borrower.
 """
 
-import asyncio
-import contextlib
 import logging
 import os
 import secrets
 import signal
 import time
+from collections.abc import Callable
 
-from jobfit.agent.config import NodeConfig
-from jobfit.agent.controller import Controller
-from jobfit.agent.errors import AgentError
-from jobfit.agent.node import Node
+from jobfit.agent.node import AgentConfig
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +19,7 @@ PATIENCE_SECONDS = 20
 
 
 class Pulse:
-    def __init__(self, config: NodeConfig) -> None:
-        self._config = config
+    def __init__(self, config: AgentConfig) -> None:
         self._path = config.path("pulse")
         self._token = secrets.token_hex(8)
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -38,7 +33,7 @@ class Pulse:
     def silent_seconds(self) -> float:
         return time.monotonic() - self._time
 
-    def start_fallback(self, lock: int) -> None:
+    def start_fallback(self, lock: int, give_up: Callable[[], None]) -> None:
         agent_pid = os.getpid()
         if os.fork():
             return
@@ -46,11 +41,11 @@ class Pulse:
             os.close(lock)
             os.setsid()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            self._watch(agent_pid)
+            self._watch(agent_pid, give_up)
         finally:
             os._exit(0)
 
-    def _watch(self, agent_pid: int) -> None:
+    def _watch(self, agent_pid: int, give_up: Callable[[], None]) -> None:
         while os.getppid() == agent_pid and not self._read():
             time.sleep(1)
         last, silent_seconds = "", 0
@@ -60,9 +55,7 @@ class Pulse:
                 log.warning(
                     "the agent has been silent for %d s, so no job is held any more", PATIENCE_SECONDS
                 )
-                release(self._config)
-                with contextlib.suppress(AgentError):
-                    asyncio.run(_sign_off(self._config))
+                give_up()
             if silent_seconds >= PATIENCE_SECONDS and os.getppid() != agent_pid:
                 return
             time.sleep(1)
@@ -71,25 +64,3 @@ class Pulse:
         """Empty unless the last beat was this agent's."""
         pulse = self._path.read_text() if self._path.exists() else ""
         return pulse if pulse.startswith(self._token) else ""
-
-
-async def _sign_off(config: NodeConfig) -> None:
-    controller = Controller(config)
-    await controller.withdraw()
-    await controller.open_node()
-
-
-def release(config: NodeConfig) -> None:
-    """Lets every job use its whole request, and no task wait for the agent."""
-    with contextlib.suppress(OSError):
-        config.path("sock").unlink()
-    node = Node(config)
-    running = node.enforcer.find_jobs()
-    for job in node.jobs.values():
-        if running.get(job.name) == job.run_id and job.is_evicted:
-            with contextlib.suppress(OSError):
-                node.enforcer.kill(job)
-        elif running.get(job.name) == job.run_id:
-            job.allowance_bytes, job.unconfirmed_bytes, job.is_waiting = None, None, False
-            node.apply(job)
-            node.files.save(job)

@@ -1,19 +1,15 @@
 """The guard: it looks at the jobs, asks the rule for a shortage, and carries out the plan."""
 
-import asyncio
 import contextlib
 import logging
 import time
+from dataclasses import dataclass
 
-from jobfit.agent import eviction
-from jobfit.agent.errors import AgentError
 from jobfit.agent.jobs import Job
-from jobfit.agent.kernel import node_memory, read_process
+from jobfit.agent.kernel import MAX_OOM_SCORE, node_memory
 from jobfit.agent.node import Node
 from jobfit.agent.shortage import JobMemory, NodePlan, plan_node
-from jobfit.agent.tasks import MAX_OOM_SCORE
-from jobfit.core.tag import TagState
-from jobfit.units import GIB, MIB, show_bytes
+from jobfit.units import GIB, MIB, show_bytes, show_seconds
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +19,13 @@ _MAX_BUSY_SHARE = 0.05
 # With less available than this, the kernel thrashes, for long before its OOM killer acts.
 _KERNEL_RESERVE_SHARE, _MIN_KERNEL_RESERVE_BYTES = 0.01, 128 * MIB
 _LOW_IN_RESERVES = 3
-_STOPPED_RECHECK_SECONDS = 10
 _EVICTION_SECONDS = 60  # A process that cannot die must not put off other evictions for ever.
+
+
+@dataclass(slots=True)
+class _Watch:
+    overdrawn_bytes: int = 0  # What the job used when it was last overdrawn.
+    eviction_time: float | None = None
 
 
 class Guard:
@@ -34,22 +35,20 @@ class Guard:
         self.waiting_jobs = 0
         self._node = node
         self._look_time = time.monotonic()
-        self._wait_reports: dict[str, asyncio.Task[None]] = {}
-        self._eviction_times: dict[str, float] = {}
-        self._overdrawn: dict[str, int] = {}  # What each used when it last was.
-        self._asked_times: dict[str, float] = {}
+        self._watches: dict[str, _Watch] = {}
 
     def look(self) -> float:
         """Gives the seconds until the next look."""
         node, now, busy_since = self._node, time.monotonic(), time.process_time()
         passed_seconds, self._look_time = now - self._look_time, now
         node.find_jobs()
+        self._watches = {name: self._watches.get(name) or _Watch() for name in node.jobs}
         usage = self._measure(now, passed_seconds) if any(job.booking for job in node.jobs.values()) else []
         _, available_bytes = node_memory()
         used_bytes = sum(each.used_bytes for each in usage)
         reserve_bytes = max(_MIN_KERNEL_RESERVE_BYTES, int(_KERNEL_RESERVE_SHARE * node.memory_bytes))
         physical_bytes = used_bytes + available_bytes - reserve_bytes
-        scheduled_bytes = node.controller.facts.scheduled_bytes
+        scheduled_bytes = node.scheduled_bytes
         max_wait_seconds = node.config.max_wait_seconds
         plan = plan_node(
             usage, scheduled_bytes, physical_bytes, self.is_closed, max_wait_seconds, reserve_bytes
@@ -59,15 +58,17 @@ class Guard:
         self.overdraft_bytes = sum(each.overdraft_bytes for each in usage)
         self.waiting_jobs = len(plan.waiting)
         # The memory of a job that is being evicted may be all that is missing.
-        is_evicting = any(now - since < _EVICTION_SECONDS for since in self._eviction_times.values())
+        eviction_times = filter(None, (watch.eviction_time for watch in self._watches.values()))
+        is_evicting = any(now - since < _EVICTION_SECONDS for since in eviction_times)
         for each in usage:
             job = node.jobs[str(each.key)]
             if job.booking and not job.is_evicted:
                 self._rank_for_kernel(job, each, available_bytes < _LOW_IN_RESERVES * reserve_bytes)
                 self._carry_out(job, each, plan, may_evict=not is_evicting)
-            elif job.is_evicted and job.name not in self._eviction_times:
-                self._evict(job, each.used_bytes)  # The agent was restarted in the middle of it.
-        self._forget_ended()
+                if not job.is_evicted:
+                    node.job_checked(job)
+            elif job.is_evicted and self._watches[job.name].eviction_time is None:
+                self._evict(job, each.used_bytes)  # Begun on another node, or before a restart.
 
         may_fill = not node.enforcer.is_held_by_kernel and bool(plan.allowances)
         if not (self.overdraft_bytes or may_fill):
@@ -105,17 +106,15 @@ class Guard:
             self._node.adjust_processes(job)
 
     def _carry_out(self, job: Job, memory: JobMemory, plan: NodePlan, may_evict: bool) -> None:
-        node = self._node
+        node, watch = self._node, self._watches[job.name]
         allowance, is_waiting = plan.allowances.get(job.name), job.name in plan.waiting
         if may_evict and job.name in plan.evictions:
             return self._evict(job, memory.used_bytes)
         with contextlib.suppress(OSError):
-            if job.name in self._overdrawn and node.enforcer.was_killed_by_kernel(job):
-                return self._evict(job, max(memory.used_bytes, self._overdrawn[job.name]))
-            if job.nodes > 1:
-                self._follow_other_nodes(job)
+            if watch.overdrawn_bytes and node.enforcer.was_killed_by_kernel(job):
+                return self._evict(job, max(memory.used_bytes, watch.overdrawn_bytes))
         if memory.overdraft_bytes:
-            self._overdrawn[job.name] = memory.used_bytes
+            watch.overdrawn_bytes = memory.used_bytes
 
         before = job.allowance_bytes
         if is_waiting != job.is_waiting:
@@ -128,11 +127,6 @@ class Guard:
         if is_new or is_waiting:
             node.files.save(job)
         node.apply(job)
-        report = self._wait_reports.get(job.name)
-        if is_waiting and (report is None or report.done()):
-            self._wait_reports[job.name] = node.spawn(
-                eviction.report_wait(job, node.controller, node.files.save)
-            )
         return None
 
     def _evict(self, job: Job, used_bytes: int) -> None:
@@ -141,33 +135,16 @@ class Guard:
         node.apply(job)
         job.is_evicted = True
         node.files.save(job)
-        self._eviction_times[job.name] = time.monotonic()
-        node.spawn(eviction.evict(job, used_bytes, node.config.node, node.controller, node.enforcer))
-
-    def _follow_other_nodes(self, job: Job) -> None:
-        """An agent that evicts a job on another node stops its script, which is for us to end."""
-        script = self._node.enforcer.pids(job).get("batch", ())
-        now = time.monotonic()
-        is_due = now - self._asked_times.get(job.name, -_STOPPED_RECHECK_SECONDS) >= _STOPPED_RECHECK_SECONDS
-        if is_due and any(read_process(pid).state == "T" for pid in script):
-            self._asked_times[job.name] = now
-            self._node.spawn(self._end_if_evicted(job))
-
-    async def _end_if_evicted(self, job: Job) -> None:
-        with contextlib.suppress(AgentError, OSError):
-            record = await self._node.controller.job(job.name)
-            if record and record.tag and record.tag.state is TagState.EVICTED:
-                log.warning("job %s was evicted on another node", job.name)
-                job.is_evicted, self._eviction_times[job.name] = True, time.monotonic()
-                self._node.enforcer.kill(job)
-
-    def _forget_ended(self) -> None:
-        jobs = self._node.jobs
-        for name in self._wait_reports.keys() - jobs.keys():
-            self._wait_reports.pop(name).cancel()
-        for known in (self._eviction_times, self._asked_times, self._overdrawn):
-            for name in known.keys() - jobs.keys():
-                del known[name]
+        self._watches[job.name].eviction_time = time.monotonic()
+        waited = f", and had waited {show_seconds(job.waited_seconds)}" if job.waited_seconds >= 1 else ""
+        why = (
+            f"jobfit: out of memory: evicted because {node.config.node} ran short. The job was using"
+            f" {show_bytes(used_bytes)} against a booking of {show_bytes(job.booked_bytes)}{waited}."
+            f" That is no fault of the job's: it asked for {show_bytes(job.request_bytes)},"
+            " and its next try is booked in full."
+        )
+        log.warning("job %s: %s", job.name, why)
+        node.spawn(node.evict(job, why))
 
 
 def _is_small_change(job: Job, allowance_bytes: int | None, used_bytes: int) -> bool:

@@ -46,7 +46,7 @@ class Step:
 
 @dataclass(slots=True, kw_only=True)
 class Job:
-    name: str  # Its id, or from Slurm 26.05 its SLUID.
+    name: str  # Its id, or from Slurm 26.05 its SLUID. On HTCondor, the name of its cgroup.
     run_id: int  # Tells a requeued job's runs apart.
     start_time: float  # By the monotonic clock.
     booked_bytes: int = 0  # 0 until it is known.
@@ -98,7 +98,7 @@ class JobFiles:
                 )
             except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
                 log.warning(
-                    "%s cannot be read (%s); the controller is asked about that job again", path, error
+                    "%s cannot be read (%s); the scheduler is asked about that job again", path, error
                 )
         return jobs
 
@@ -115,7 +115,7 @@ class JobFiles:
 
 
 class Enforcer(Protocol):
-    """How jobs are found, measured and held: by cgroups, or else by processes.
+    """How jobs are found, measured and slowed.
 
     A job can end at any moment, so any call about one may raise OSError.
     """
@@ -125,12 +125,6 @@ class Enforcer(Protocol):
     def find_jobs(self) -> dict[str, int]:
         """Each job's run id, by its name."""
         ...
-
-    def locate(self, pid: int) -> tuple[str, str] | None:
-        """The job and the step of a process."""
-        ...
-
-    def has_batch_step(self, job: Job) -> bool: ...
 
     def apply(self, job: Job) -> bool:
         """Brings the job's limits in line with what is known of it. False while a step is still starting."""

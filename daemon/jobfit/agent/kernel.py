@@ -1,9 +1,20 @@
-"""Reading the kernel's small files, many times a second."""
+"""The kernel's interfaces: /proc, which is read many times a second, and inotify."""
 
+import contextlib
+import ctypes
 import os
+import struct
+from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from jobfit.units import KIB
+
+MAX_OOM_SCORE = 1000
+IN_CLOSE_WRITE, IN_CREATE = 0x8, 0x100
+
+_EVENT = struct.Struct("iIII")
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Process(NamedTuple):
@@ -36,3 +47,45 @@ def node_memory() -> tuple[int, int]:
     """The bytes in all, and those available."""
     text = read_file("/proc/meminfo")
     return count_in(text, b"MemTotal:") * KIB, count_in(text, b"MemAvailable:") * KIB
+
+
+def set_oom_score(pids: Iterable[int], score: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{pid}/oom_score_adj").write_text(str(score))
+
+
+class Watches:
+    """inotify, which the standard library lacks. An event tells only the owner of its watch."""
+
+    def __init__(self) -> None:
+        self.descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self._owners: dict[int, str] = {}
+
+    def add(self, path: Path, events: int, owner: str) -> None:
+        self._owners[_checked(_libc.inotify_add_watch(self.descriptor, os.fsencode(path), events))] = owner
+
+    def remove(self, owner: str) -> None:
+        # The kernel does not drop the watches of a cgroup that is removed.
+        for watch in [watch for watch, its_owner in self._owners.items() if its_owner == owner]:
+            _libc.inotify_rm_watch(self.descriptor, watch)
+            del self._owners[watch]
+
+    def read(self) -> set[str]:
+        """The owners that had an event, or all of them if the kernel's queue overflowed."""
+        watches = set()
+        with contextlib.suppress(BlockingIOError):
+            data, offset = os.read(self.descriptor, 65536), 0
+            while offset < len(data):
+                watch, _, _, name_size = _EVENT.unpack_from(data, offset)
+                watches.add(watch)
+                offset += _EVENT.size + name_size
+        if -1 in watches:
+            return set(self._owners.values())
+        return {self._owners[watch] for watch in watches if watch in self._owners}
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

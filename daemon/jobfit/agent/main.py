@@ -5,7 +5,6 @@ import logging
 import re
 import sys
 
-from jobfit.agent.controller import own_node_name
 from jobfit.agent.errors import AgentError
 
 _COMMANDS = {
@@ -27,11 +26,11 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     try:
         if arguments.command == "run":
-            from jobfit.agent.service import run
+            from jobfit.agent.slurm.service import run
 
-            run(arguments.node or own_node_name())
+            run(arguments.node)
         else:
-            from jobfit.agent.setup import remove, set_up
+            from jobfit.agent.slurm.setup import remove, set_up
 
             (set_up if arguments.command == "setup" else remove)(arguments.node, arguments.apply)
     except AgentError as error:

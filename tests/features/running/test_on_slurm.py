@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from jobfit.agent.heartbeat import Heartbeat
+from jobfit.agent.slurm.heartbeat import Heartbeat
 from jobfit.features.running.tables import find_watched
 from jobfit.schedulers.slurm.sampling import SlurmSampler
 from jobfit.schedulers.slurm.steps import parse_steps

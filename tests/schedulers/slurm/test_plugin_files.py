@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jobfit.agent.config import load_config
+from jobfit.agent.slurm.config import load_config
 from jobfit.schedulers.slurm.hooks import setting_in
 from tests.plugins.lua_process import Lua
 

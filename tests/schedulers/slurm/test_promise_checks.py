@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from jobfit.agent.heartbeat import Heartbeat
+from jobfit.agent.slurm.heartbeat import Heartbeat
 from jobfit.schedulers.slurm.checks import promise_checks
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.doctor.agents import agent_checks

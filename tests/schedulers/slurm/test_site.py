@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.agent.heartbeat import Heartbeat
+from jobfit.agent.slurm.heartbeat import Heartbeat
 from jobfit.core.records.site import Partition
 from jobfit.core.tag import TagState
 from jobfit.schedulers.interface import SchedulerError, Update

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from jobfit.agent.heartbeat import FAULTS, RESERVATION_PREFIX, Heartbeat, find_heartbeat
+from jobfit.agent.slurm.heartbeat import FAULTS, RESERVATION_PREFIX, Heartbeat, find_heartbeat
 from jobfit.core.records.site import Site
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import new_separator, run_command, show_records

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from jobfit.agent.heartbeat import RESERVATION_PREFIX
+from jobfit.agent.slurm.heartbeat import RESERVATION_PREFIX
 from jobfit.core.records.destination import NodeKind
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.records.site import Partition, Reservation, Site

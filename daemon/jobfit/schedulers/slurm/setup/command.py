@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from jobfit.agent import setup as agent_setup
 from jobfit.agent.errors import AgentError
+from jobfit.agent.slurm import setup as agent_setup
 from jobfit.errors import JobfitError
 from jobfit.options.common import ConfigOption, JsonOption
 from jobfit.options.terminal import print_json, tell

@@ -1,16 +1,13 @@
-"""What a job's processes carry themselves: `ulimit -m`, and their standing with the OOM killer."""
+"""What a job's processes carry themselves: `ulimit -m`, which Slurm sets to the booking."""
 
 import contextlib
 import ctypes
 import os
 import resource
 import signal
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable
 
 from jobfit.agent.kernel import read_file, read_process
-
-MAX_OOM_SCORE = 1000
 
 _PTRACE_CONT, _PTRACE_DETACH, _PTRACE_SEIZE = 7, 17, 0x4206
 _OPTION_TRACE_EXEC, _EVENT_EXEC = 0x10, 4
@@ -23,21 +20,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = (ctypes.c_long,) * 4
 
 
-def resting_oom_score(booked_bytes: int, node_bytes: int) -> int:
-    """The kernel adds this share of the node to a process's size, and so ranks by overdraft."""
-    return max(0, round(MAX_OOM_SCORE * (1 - booked_bytes / node_bytes)))
-
-
 def may_raise_limits() -> bool:
     """Root in a container often may not."""
     capabilities = read_file("/proc/self/status").partition(b"CapEff:")[2].split()[0]
     return bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1)
-
-
-def set_oom_score(pids: Iterable[int], score: int) -> None:
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            Path(f"/proc/{pid}/oom_score_adj").write_text(str(score))
 
 
 def raise_rss_limit(pid: int, wanted_bytes: Callable[[int], int]) -> None:

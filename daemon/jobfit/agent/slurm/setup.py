@@ -1,23 +1,17 @@
 """The one change that a node needs, and taking it back: AllowedRAMSpace in its cgroup.conf."""
 
 import asyncio
-import contextlib
-import difflib
-import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
-from jobfit.agent import fallback
-from jobfit.agent.config import LIFTED_RAM_PERCENT, SITE_LINE_PREFIX, NodeConfig, load_config, read_text
-from jobfit.agent.controller import Controller, own_node_name
+from jobfit.agent.changes import change_file, start_unit, stop_unit
 from jobfit.agent.errors import AgentError, BookedJobsError
-from jobfit.agent.heartbeat import FAULTS
-from jobfit.agent.node import Node
+from jobfit.agent.slurm.config import LIFTED_RAM_PERCENT, SITE_LINE_PREFIX, load_config, read_text
+from jobfit.agent.slurm.controller import Controller, own_node_name
+from jobfit.agent.slurm.heartbeat import FAULTS
+from jobfit.agent.slurm.node import SlurmNode
 from jobfit.units import listed
 
-_UNIT = "jobfit-agent.service"
 _OUR_LINE = (
     f"AllowedRAMSpace={LIFTED_RAM_PERCENT} # jobfit-agent sets the limits; `jobfit-agent remove` undoes this."
 )
@@ -58,11 +52,7 @@ def set_up(node: str | None, apply: bool) -> None:
                 f"AllowedRAMSpace is in a file that {config.cgroup_conf} includes; move it there"
             )
         is_changed = _change(config.cgroup_conf, lifted(text), apply)
-    if not _has_unit():
-        print("There is no systemd unit here: run `jobfit-agent run` as root, before slurmd.")
-    else:
-        _systemctl(apply, "enable", _UNIT)
-        _systemctl(apply, "restart", _UNIT)
+    start_unit(apply, "slurmd")
     if not apply:
         print("Nothing was changed. Add --apply to make these changes.")
     elif is_changed:
@@ -73,8 +63,9 @@ def set_up(node: str | None, apply: bool) -> None:
 
 def remove(node: str | None, apply: bool) -> None:
     config = load_config(node or own_node_name())
-    has_run = config.path("jobs").is_dir()
-    if has_run and config.cgroups and (booked := _booked_jobs(config)):
+    own_node = SlurmNode(config) if config.path("jobs").is_dir() else None
+    booked = sorted(job.name for job in own_node.running_jobs() if job.booking) if own_node else []
+    if config.cgroups and booked:
         raise BookedJobsError(
             f"booked jobs still run here, and Slurm's own limits would kill them: {listed(booked, 20)}."
             " Run `jobfit undo` on the controller, and try again when they have ended"
@@ -82,22 +73,15 @@ def remove(node: str | None, apply: bool) -> None:
     is_changed = config.cgroup_conf.exists() and _change(
         config.cgroup_conf, restored(read_text(config.cgroup_conf)), apply
     )
-    if _has_unit():
-        _systemctl(apply, "disable", "--now", _UNIT)
+    stop_unit(apply)
     if not apply:
         print("Nothing was changed. Add --apply to make these changes.")
         return
-    if has_run:
-        fallback.release(config)
+    if own_node:
+        own_node.release()
     asyncio.run(_tell_controller(Controller(config)))
     if is_changed:
         print("Once `jobfit undo` has restored the waiting jobs, restart slurmd for Slurm's own limits.")
-
-
-def _booked_jobs(config: NodeConfig) -> list[str]:
-    node = Node(config)
-    running = node.enforcer.find_jobs()
-    return sorted(name for name, job in node.jobs.items() if job.booking and running.get(name) == job.run_id)
 
 
 async def _tell_controller(controller: Controller) -> None:
@@ -109,38 +93,8 @@ async def _tell_controller(controller: Controller) -> None:
 
 
 def _change(path: Path, text: str, apply: bool) -> bool:
-    before = read_text(path)
-    if before == text:
-        return False
-    diff = difflib.unified_diff(
-        before.splitlines(), text.splitlines(), str(path), str(path), lineterm="", n=1
-    )
-    print("\n".join(diff).encode(errors="replace").decode())
-    target = path.resolve()
-    if target.parent.name == "conf-cache":
+    is_configless = path.resolve().parent.name == "conf-cache"
+    is_changed = change_file(path, read_text(path), text, apply and not is_configless)
+    if is_changed and is_configless:
         print("This node is configless. Make that change in the controller's cgroup.conf, and reconfigure.")
-        return False
-    if apply:
-        part = target.with_name(f".{target.name}.jobfit")
-        try:
-            part.write_bytes(text.encode(errors="surrogateescape"))
-            shutil.copymode(target, part)
-            os.chown(part, target.stat().st_uid, target.stat().st_gid)
-            part.replace(target)
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                part.unlink()
-            raise AgentError(f"cannot write {path}: {error.strerror}") from None
-    return True
-
-
-def _has_unit() -> bool:
-    if not Path("/run/systemd/system").is_dir():
-        return False
-    return subprocess.run(["systemctl", "cat", _UNIT], capture_output=True).returncode == 0
-
-
-def _systemctl(apply: bool, *words: str) -> None:
-    print("systemctl", *words, flush=True)
-    if apply and subprocess.run(["systemctl", "--quiet", *words]).returncode:
-        raise AgentError(f"`systemctl {' '.join(words)}` failed; see `journalctl -u {_UNIT}`")
+    return is_changed and not is_configless

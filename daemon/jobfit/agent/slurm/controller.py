@@ -10,11 +10,12 @@ import subprocess
 from dataclasses import dataclass
 from functools import cache
 
-from jobfit.agent.config import NodeConfig
+from jobfit.agent.commands import run_command
 from jobfit.agent.errors import AgentError
-from jobfit.agent.heartbeat import RESERVATION_PREFIX, Heartbeat, find_heartbeat, put_heartbeat
 from jobfit.agent.jobs import Booking
 from jobfit.agent.kernel import node_memory
+from jobfit.agent.slurm.config import NodeConfig
+from jobfit.agent.slurm.heartbeat import RESERVATION_PREFIX, Heartbeat, find_heartbeat, put_heartbeat
 from jobfit.core.records.request import MemoryKind
 from jobfit.core.tag import Tag, find_tag
 from jobfit.units import MIB
@@ -23,7 +24,6 @@ from jobfit.units import MIB
 # change to a reservation makes backfill start again.
 CLOSED_SECONDS = 1800
 
-_COMMAND_SECONDS = 30
 _COMMANDS_AT_ONCE = 4
 _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "State", "MinMemory", "NumNodes", "tres-alloc", "Requeue"),
@@ -124,28 +124,8 @@ class Controller:
         self._turns = asyncio.Semaphore(_COMMANDS_AT_ONCE)
 
     async def run(self, *argv: str) -> str:
-        """Not by asyncio's subprocesses, which cannot be cancelled cleanly while they start."""
-        environment = _environment() | {"SLURMD_NODENAME": self._node}
-        try:
-            async with self._turns, asyncio.timeout(_COMMAND_SECONDS):
-                with (
-                    os.fdopen(os.memfd_create("stdout"), "w+b") as stdout,
-                    os.fdopen(os.memfd_create("stderr"), "w+b") as stderr,
-                    subprocess.Popen(
-                        argv, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=environment
-                    ) as process,
-                ):
-                    await _wait_or_kill(process)
-                    stdout.seek(0)
-                    stderr.seek(0)
-                    printed, complaint = stdout.read(), stderr.read()
-        except OSError as error:  # A time-out is one too.
-            raise AgentError(f"{argv[0]}: {error.strerror or 'no answer'}") from None
-        if process.returncode:
-            raise AgentError(
-                f"{argv[0]}: {' '.join((complaint or printed).decode(errors='replace').split())}"
-            )
-        return os.fsdecode(printed)
+        async with self._turns:
+            return await run_command(argv, _environment() | {"SLURMD_NODENAME": self._node})
 
     async def job(self, name: str) -> JobRecord | None:
         """None if the controller has no such job."""
@@ -218,16 +198,6 @@ class Controller:
         except AgentError as error:
             if "reservation is invalid" not in str(error):
                 raise
-
-
-async def _wait_or_kill(process: subprocess.Popen[bytes]) -> None:
-    pause_seconds = 0.003
-    try:
-        while process.poll() is None:
-            await asyncio.sleep(pause_seconds)
-            pause_seconds = min(0.1, 1.3 * pause_seconds)
-    finally:
-        process.kill()
 
 
 def _record(row: list[str]) -> JobRecord:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobfit.agent.errors import AgentError
+from jobfit.agent.node import AgentConfig
 from jobfit.units import MIB
 
 # With this, Slurm's own limit is out of the way, and with no agent a job is only slowed at its booking.
@@ -61,20 +62,12 @@ class CgroupRules:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class NodeConfig:
-    node: str
+class NodeConfig(AgentConfig):
     cgroup_conf: Path
     spool: Path
     cgroups: CgroupRules | None  # None where Slurm sets no limit.
     fault: str | None  # One of heartbeat.FAULTS.
-
     tag_field: str
-    folder: Path
-    max_wait_seconds: int
-    heartbeat_seconds: int
-
-    def path(self, suffix: str) -> Path:
-        return self.folder / f"{self.node}.{suffix}"
 
 
 def find_slurm_conf() -> Path:

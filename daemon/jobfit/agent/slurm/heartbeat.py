@@ -17,7 +17,7 @@ RESERVATION_PREFIX = "jobfit-"
 # The states in which the promise is kept.
 BY_CGROUPS = "cgroups"
 BY_PROCESSES = "processes"  # Slurm enforces no limit, so the agent only guards.
-# Every other state is a fault: what is wrong, and how to mend it.
+# Every other state is a fault: what is wrong, and how to fix it.
 _SETUP = "Run `jobfit-agent setup --apply` on the node."
 FAULTS = {
     "cgroup_v1": ("it limits memory by cgroup v1", "Boot it with cgroup v2."),

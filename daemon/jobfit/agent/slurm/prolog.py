@@ -14,10 +14,11 @@ import struct
 import time
 from collections import Counter
 
-from jobfit.agent import tasks
 from jobfit.agent.errors import AgentError
 from jobfit.agent.jobs import Job, Step, parse_booking
-from jobfit.agent.node import Node
+from jobfit.agent.kernel import set_oom_score
+from jobfit.agent.slurm import tasks
+from jobfit.agent.slurm.node import SlurmNode
 from jobfit.units import MIB
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ _UNDER_DEBUGGER = ":debugged"
 
 
 class PrologServer:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: SlurmNode) -> None:
         self._node = node
         self._tracer = tasks.ExecTracer()
         self._may_raise_limits = tasks.may_raise_limits()
@@ -94,7 +95,7 @@ class PrologServer:
         self, job: Job, step_name: str, pid: int, claim: str, nodes: str, requeue: str, asked: str, cpus: str
     ) -> None:
         node = self._node
-        node.apply(job)
+        node.enforcer.read_allocations(job)
         node.claim(job, parse_booking(claim), max(1, int(nodes)), has_spoken=claim != "-")
         step_booking = parse_booking(asked.removesuffix(_UNDER_DEBUGGER))
         asked_bytes = None
@@ -104,9 +105,8 @@ class PrologServer:
             asked_bytes = step_booking.request_mib * MIB
         step, rules = job.steps.get(step_name), node.config.cgroups
         if step and step_booking and rules and step.allocated_bytes > rules.min_ram_bytes:
-            asked_bytes = step_booking.request_bytes(
-                step.allocated_bytes
-            )  # Slurm may count threads or cores.
+            # Slurm may count threads or cores.
+            asked_bytes = step_booking.request_bytes(step.allocated_bytes)
         if (step and step.asked_bytes is None and asked_bytes) or (requeue == "1" and not job.asks_requeue):
             job.asks_requeue |= requeue == "1"
             if step:
@@ -117,7 +117,7 @@ class PrologServer:
         booking = job.booking
         if booking is None or (task := tasks.task_of_prolog(pid)) is None:
             return
-        tasks.set_oom_score([task], node.oom_score(job))
+        set_oom_score([task], node.oom_score(job))
         if not self._may_raise_limits:
             return
 

@@ -85,6 +85,9 @@ class Processes:
     def has_batch_step(self, job: Job) -> bool:
         return (job.name, "batch") in self._stepds.values()
 
+    def read_allocations(self, job: Job) -> None:
+        """Only the controller knows them."""
+
     def apply(self, job: Job) -> bool:
         if job.is_waiting:
             # Each is stopped only once, so that Slurm can wake a job to cancel it.

@@ -10,13 +10,14 @@ import logging
 import random
 import time
 
-from jobfit.agent import heartbeat
-from jobfit.agent.cgroups import Cgroups
-from jobfit.agent.controller import CLOSED_SECONDS
+from jobfit.agent.commands import wait_for_event
 from jobfit.agent.errors import AgentError
 from jobfit.agent.guard import Guard
-from jobfit.agent.heartbeat import Heartbeat, find_heartbeat
-from jobfit.agent.node import Node
+from jobfit.agent.slurm import heartbeat
+from jobfit.agent.slurm.cgroups import Cgroups
+from jobfit.agent.slurm.controller import CLOSED_SECONDS
+from jobfit.agent.slurm.heartbeat import Heartbeat, find_heartbeat
+from jobfit.agent.slurm.node import SlurmNode
 from jobfit.units import MIB
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ _NEWSWORTHY_OVERDRAFT = 0.02  # A change by this share of the node.
 
 
 class Reporter:
-    def __init__(self, node: Node, guard: Guard) -> None:
+    def __init__(self, node: SlurmNode, guard: Guard) -> None:
         self.config_error: str | None = None
         self._node = node
         self._guard = guard
@@ -142,15 +143,9 @@ class Reporter:
     def _log_state(self, state: str) -> None:
         name = self._node.config.node
         if state in heartbeat.FAULTS:
-            fault, mend = heartbeat.FAULTS[state]
+            fault, fix = heartbeat.FAULTS[state]
             log.warning(
-                "jobs that could land on %s are not booked: %s. %s", name, fault, self.config_error or mend
+                "jobs that could land on %s are not booked: %s. %s", name, fault, self.config_error or fix
             )
         else:
             log.info("guarding %s by %s", name, state)
-
-
-async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

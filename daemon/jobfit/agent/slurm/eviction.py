@@ -8,11 +8,13 @@ import random
 from collections.abc import Callable
 from dataclasses import replace
 
-from jobfit.agent.controller import Controller, JobRecord
 from jobfit.agent.errors import AgentError
-from jobfit.agent.jobs import Enforcer, Job
+from jobfit.agent.jobs import Job
+from jobfit.agent.slurm.cgroups import Cgroups
+from jobfit.agent.slurm.controller import Controller, JobRecord
+from jobfit.agent.slurm.processes import Processes
 from jobfit.core.tag import TagState, put_tag, put_wait
-from jobfit.units import MIB, MINUTE, show_bytes, show_seconds
+from jobfit.units import MIB, MINUTE
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +57,8 @@ async def report_wait(job: Job, controller: Controller, save: Callable[[Job], No
                 break
 
 
-async def evict(job: Job, used_bytes: int, node: str, controller: Controller, enforcer: Enforcer) -> None:
+async def evict(job: Job, why: str, controller: Controller, enforcer: Cgroups | Processes) -> None:
     """The job is held still, and is marked before it is killed, as accounting takes the tag at its end."""
-    waited = f", and had waited {show_seconds(job.waited_seconds)}" if job.waited_seconds >= 1 else ""
-    why = (
-        f"jobfit: out of memory: evicted because {node} ran short. The job was using {show_bytes(used_bytes)}"
-        f" against a booking of {show_bytes(job.booked_bytes)}{waited}. That is no fault of the job's:"
-        f" it asked for {show_bytes(job.request_bytes)}, and its next try is booked in full."
-    )
-    log.warning("job %s: %s", job.name, why)
     record, is_requeued = None, False
     try:
         async with asyncio.timeout(_ANNOUNCE_SECONDS):

@@ -5,38 +5,30 @@ answered with the limits of the request. Only `user` is ever slowed or killed, a
 """
 
 import contextlib
-import errno
 import math
 import os
 import re
-import signal
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from jobfit.agent import inotify
-from jobfit.agent.config import CgroupRules, Limits
-from jobfit.agent.controller import NodeFacts
+from jobfit.agent import cgroup
 from jobfit.agent.jobs import Job, JobFiles, Step
-from jobfit.agent.kernel import count_in, read_file
+from jobfit.agent.kernel import IN_CLOSE_WRITE, IN_CREATE, Watches, read_file
+from jobfit.agent.slurm.config import CgroupRules, Limits
+from jobfit.agent.slurm.controller import NodeFacts
 from jobfit.units import MIB
 
 SCOPE_OWNER = ""  # Of the watch for new jobs.
 
 _JOB_FOLDER = re.compile(r"job_(\d+)|(s[0-9A-Z]{13})")
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-# The kernel slows a cgroup by how far it is over memory.high, and most from a fifth over.
-_WAITING_SHARE = 0.8
-_MIN_HIGH_BYTES = 8 * MIB
-_RECLAIM_SECONDS = 0.01
-_KILL_SECONDS = 1.0
 
 
 class Cgroups:
     is_held_by_kernel = True
 
     def __init__(self, node: str, rules: CgroupRules, facts: NodeFacts, files: JobFiles) -> None:
-        self.watches = inotify.Watches()
+        self.watches = Watches()
         self.scope: Path | None = None
         # Whether the latest job came with lifted limits, which shows what slurmd has read. None before any.
         self.is_slurmd_lifted: bool | None = None
@@ -47,7 +39,6 @@ class Cgroups:
         self._files = files
         self._scope_inode = 0
         self._folders: dict[str, str] = {}
-        signal.signal(signal.SIGALRM, lambda *_: None)
 
     def find_jobs(self) -> dict[str, int]:
         self._find_scope()
@@ -70,7 +61,7 @@ class Cgroups:
         )
         if self.scope:
             self._scope_inode = self.scope.stat().st_ino
-            self.watches.add(self.scope, inotify.CREATED, SCOPE_OWNER)
+            self.watches.add(self.scope, IN_CREATE, SCOPE_OWNER)
 
     def locate(self, pid: int) -> tuple[str, str] | None:
         self._find_scope()
@@ -87,35 +78,39 @@ class Cgroups:
 
     def apply(self, job: Job) -> bool:
         folder = self._folders[job.name]
-        self.watches.add(Path(folder), inotify.CREATED, job.name)
-        self.watches.add(Path(folder, "memory.high"), inotify.WRITTEN, job.name)
+        self.watches.add(Path(folder), IN_CREATE, job.name)
+        self.watches.add(Path(folder, "memory.high"), IN_CLOSE_WRITE, job.name)
         steps = dict(self._steps(job))
         if "extern" in steps:
             with contextlib.suppress(FileNotFoundError):  # An ssh session is adopted by a write to this.
                 adopted = Path(steps["extern"], "task_special/cgroup.procs")
-                self.watches.add(adopted, inotify.WRITTEN, job.name)
+                self.watches.add(adopted, IN_CLOSE_WRITE, job.name)
         is_settled = self._read_allocations(job, folder, steps)
         is_known = job.booked_bytes and (job.is_claimed or job.is_confirmed)
         if not is_known or job.is_evicted or (job.has_own_limits and job.booking is None):
             return is_settled
         _set_limits(folder, self._limits(job.request_bytes))
         cap = min(filter(None, (job.allowance_bytes, job.unconfirmed_bytes)), default=None)
-        job.outside_bytes = job_used = _used_bytes(folder) if cap else 0
+        job.outside_bytes = job_used = cgroup.used_bytes(folder) if cap else 0
         for name, step in job.steps.items():
-            with _unless_gone():
+            with cgroup.unless_gone():
                 limits = self._limits(job.step_request_bytes(step))
                 if cap:
-                    used = _used_bytes(steps[name])
-                    high = int(_WAITING_SHARE * used) if job.is_waiting else used + cap - job_used
+                    used = cgroup.used_bytes(steps[name])
+                    high = cgroup.high_bytes(used, used + cap - job_used, job.is_waiting)
                     job.outside_bytes = min(job.outside_bytes, max(0, job_used - used))
-                    limits = replace(limits, high_bytes=min(limits.high_bytes, max(_MIN_HIGH_BYTES, high)))
+                    limits = replace(limits, high_bytes=min(limits.high_bytes, high))
                 _set_limits(steps[name], limits)
         return is_settled
+
+    def read_allocations(self, job: Job) -> None:
+        with cgroup.unless_gone():
+            self._read_allocations(job, self._folders[job.name], dict(self._steps(job)))
 
     def _read_allocations(self, job: Job, folder: str, steps: dict[str, str]) -> bool:
         """Notes what Slurm has written, before it is written over. False while more is to come."""
         before = (job.booked_bytes, list(job.steps))
-        high = _read_limit(f"{folder}/memory.high")
+        high = cgroup.read_limit(f"{folder}/memory.high")
         if high and not job.booked_bytes:
             job.booked_bytes = high
             self._note_whether_lifted(job, folder)
@@ -125,15 +120,15 @@ class Cgroups:
             job.steps = {name: Step(min(high, step.allocated_bytes)) for name, step in job.steps.items()}
         job.steps = {name: step for name, step in job.steps.items() if name in steps}
         for name in steps.keys() - job.steps.keys():
-            with _unless_gone():
-                if high := _read_limit(f"{steps[name]}/memory.high"):
+            with cgroup.unless_gone():
+                if high := cgroup.read_limit(f"{steps[name]}/memory.high"):
                     job.steps[name] = Step(high)
         if (job.booked_bytes, list(job.steps)) != before:
             self._files.save(job)
         return bool(steps) and len(job.steps) == len(steps)
 
     def _note_whether_lifted(self, job: Job, folder: str) -> None:
-        hard = _read_limit(f"{folder}/memory.max") or math.inf
+        hard = cgroup.read_limit(f"{folder}/memory.max") or math.inf
         job.has_own_limits = hard <= 1.01 * job.booked_bytes * max(1, self._rules.allowed_ram_percent / 100)
         # A job that fills the node has the same limit either way, and shows nothing of slurmd.
         is_small = hard < self._rules.max_ram_bytes(self._facts.scheduled_bytes) / 2
@@ -151,78 +146,27 @@ class Cgroups:
                 yield entry.name.removeprefix("step_"), f"{entry.path}/user"
 
     def used_bytes(self, job: Job) -> int:
-        return _used_bytes(self._folders[job.name])
+        return cgroup.used_bytes(self._folders[job.name])
 
     def pids(self, job: Job) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for name, user in self._steps(job):
-            for folder, _, _ in os.walk(user):
-                with _unless_gone():
-                    found.setdefault(name, []).extend(
-                        map(int, Path(folder, "cgroup.procs").read_bytes().split())
-                    )
-        return found
+        return {name: cgroup.pids(user) for name, user in self._steps(job)}
 
     def was_killed_by_kernel(self, job: Job) -> bool:
-        events = read_file(f"{self._folders[job.name]}/memory.events")
-        return count_in(events, b"oom_kill ") > 0 and count_in(events, b"oom ") == 0
+        return cgroup.was_killed_by_node(self._folders[job.name])
 
     def kill(self, job: Job) -> None:
         """By the kernel's OOM killer, since Slurm's OUT_OF_MEMORY comes from its count."""
         # The script goes first, so that it cannot carry on after a step.
         for _, user in sorted(self._steps(job), key=lambda step: step[0] != "batch"):
-            with contextlib.suppress(FileNotFoundError):
-                _write(f"{user}/memory.swap.max", 0)
-            with _unless_gone():
-                _write(f"{user}/memory.oom.group", 1)
-                _write(f"{user}/memory.max", 0, _KILL_SECONDS)
+            cgroup.kill_as_out_of_memory(user)
 
     def forget(self, job: Job) -> None:
         self.watches.remove(job.name)
 
 
-def _used_bytes(folder: str) -> int:
-    stat = read_file(f"{folder}/memory.stat")
-    # tmpfs and locked pages are on neither list of file pages, so they count.
-    reclaimable = sum(
-        count_in(stat, key) for key in (b"active_file ", b"inactive_file ", b"slab_reclaimable ")
-    )
-    return max(0, int(read_file(f"{folder}/memory.current")) - reclaimable)
-
-
-def _read_limit(path: str) -> int | None:
-    text = read_file(path)
-    return None if text == b"max\n" else int(text)
-
-
-def _in_pages(size_bytes: int) -> int:
-    return size_bytes - size_bytes % _PAGE_BYTES
-
-
 def _set_limits(folder: str, limits: Limits) -> None:
     wanted = {"high": limits.high_bytes, "max": limits.max_bytes, "swap.max": limits.swap_bytes}
     for name, size_bytes in wanted.items():
-        path = f"{folder}/memory.{name}"
         with contextlib.suppress(FileNotFoundError):  # A kernel may not count swap.
-            if size_bytes is not None and _read_limit(path) != _in_pages(size_bytes):
-                _write(path, size_bytes)
-
-
-def _write(path: str, value: int, seconds: float = _RECLAIM_SECONDS) -> None:
-    """Whoever lowers a limit is made to reclaim down to it, which can take minutes. A signal ends that."""
-    descriptor = os.open(path, os.O_WRONLY)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
-        os.write(descriptor, b"%d" % value)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _unless_gone() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENODEV):
-            raise
+            if size_bytes is not None:
+                cgroup.set_limit(f"{folder}/memory.{name}", size_bytes)

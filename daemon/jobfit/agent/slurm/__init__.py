@@ -1,0 +1,1 @@
+"""The agent on a Slurm node, where it also sets every job's limits."""
