@@ -10,10 +10,9 @@ import numpy as np
 
 from jobfit.lab.coflow.comparison import Estimate
 from jobfit.lab.coflow.fabric import completion_seconds
-from jobfit.lab.coflow.learned import Learned
-from jobfit.lab.coflow.network import Network, load_network
+from jobfit.lab.coflow.learned import Learned, Network, load_network
 from jobfit.lab.coflow.policies import Fair, Varys
-from jobfit.lab.coflow.workload import draw_workload
+from jobfit.lab.coflow.trace import draw_workload
 
 COFLOWS = 300
 POLICIES = {

@@ -16,10 +16,9 @@ from sklearn.cluster import DBSCAN
 
 from benchmarks.profile_quality import trace_jobs
 from jobfit.core.profile.match import coordinates
+from jobfit.features.profiles.clustering import SILHOUETTE_JOBS, distances_among, sample_indices, silhouette
 from jobfit.features.profiles.discover import Method, discover
 from jobfit.features.profiles.jobs import Jobs
-from jobfit.features.profiles.points import some_of
-from jobfit.features.profiles.scores import SILHOUETTE_JOBS, distances_among, silhouette
 
 GOAL = 10
 JOBS = 100_000
@@ -41,7 +40,7 @@ def main():
     default = timed(discover, jobs)[1]
     grouping = found.grouping
     points = coordinates(grouping.axes, jobs.columns)
-    scored = some_of(len(points), SILHOUETTE_JOBS)
+    scored = sample_indices(len(points), SILHOUETTE_JOBS)
     distances = distances_among(points[scored])
 
     def peer(min_points):

@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks.profile_quality import trace_jobs
 from jobfit.core.family import name_family
 from jobfit.core.profile.match import coordinates, learned_labels
-from jobfit.features.profiles.examples import fit_bayes, fit_example_trees, learn_examples
-from jobfit.features.profiles.scores import macro_f1
+from jobfit.features.profiles.clustering import macro_f1
+from jobfit.features.profiles.define import fit_bayes, fit_example_trees, learn_examples
 
 TRACES = ("mason", "sandia-ross", "nextflow-mag", "nextflow-rnaseq")
 CLASSES, ROUNDS = 6, 3

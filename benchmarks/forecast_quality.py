@@ -14,9 +14,10 @@ import polars as pl
 from benchmarks.support.workloads import GOAL_TRACES, Imitator, arrivals, known_at, read_frame
 from jobfit.features.forecast.backtest import backtest, rolling_origins
 from jobfit.features.forecast.demand import HISTORY_SECONDS, Measure, Timeline, hour_start
-from jobfit.features.forecast.lstm import learn_lstm
-from jobfit.features.forecast.outlook import DEFAULT_MODEL, MODELS, Model, outlook
+from jobfit.features.forecast.forecast import make_forecast
+from jobfit.features.forecast.models import DEFAULT_MODEL, MODELS, Model
 from jobfit.formats.local_time import WEEK
+from jobfit.lab.lstm.model import learn_lstm
 from jobfit.units import HOUR
 
 SYNTHETIC_SETS = 5
@@ -51,7 +52,7 @@ def window(name, runs, zone):
     origins = all_origins(jobs, zone)
     inside = average = 0
     for origin in range(origins[0], origins[-1] - WEEK, WEEK):
-        found = outlook(Timeline(jobs, origin, zone), jobs, 168, MODELS[DEFAULT_MODEL])
+        found = make_forecast(Timeline(jobs, origin, zone), jobs, 168, MODELS[DEFAULT_MODEL])
         start = int(found.times[found.quietest(4)][0])
         inside += len(jobs.between(start, start + 4 * HOUR).submit_time)
         average += len(jobs.between(origin, origin + WEEK).submit_time) * 4 / 168

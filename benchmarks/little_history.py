@@ -13,12 +13,12 @@ from benchmarks.forecast_quality import learn_with_synthetic
 from benchmarks.memory_fit import cell, play
 from benchmarks.support.traces import WITH_MEMORY
 from benchmarks.support.workloads import GOAL_TRACES, Imitator, arrivals, known_at, read_frame
-from jobfit.features.forecast.backtest import YARDSTICK, backtest
+from jobfit.features.forecast.backtest import BASELINE, backtest
 from jobfit.features.forecast.demand import Measure, hour_start
-from jobfit.features.forecast.lstm import learn_lstm
-from jobfit.features.forecast.outlook import DEFAULT_MODEL, MODELS, Model
+from jobfit.features.forecast.models import DEFAULT_MODEL, MODELS, Model
 from jobfit.formats.local_time import WEEK
 from jobfit.formats.run_frame import runs_in
+from jobfit.lab.lstm.model import learn_lstm
 from jobfit.replay.score import score_memory
 from jobfit.units import HOUR
 
@@ -53,7 +53,7 @@ def forecast():
                 if score.hours_ahead == 24
             }
             errors.update(found)
-        yardstick = errors.pop(YARDSTICK)
+        yardstick = errors.pop(BASELINE)
         print(
             f"{name}, under last week's:",
             "; ".join(f"{key} {1 - error / yardstick:.1%}" for key, error in errors.items()),

@@ -3,10 +3,9 @@
 import argparse
 
 from benchmarks.support.traces import read_trace
-from jobfit.features.profiles.comparison import standing_of
-from jobfit.features.profiles.discover import Method, discover
+from jobfit.features.profiles.discover import Method, discover, score_method
 from jobfit.features.profiles.jobs import Jobs
-from jobfit.features.profiles.report.sections import comparison_section, score
+from jobfit.features.profiles.report import comparison_section, score
 from jobfit.parallel import HERE
 from jobfit.render.sections import terminal_text
 from jobfit.replay.history import peaks_repeat_requests
@@ -24,7 +23,7 @@ def main():
     for name in parser.parse_args().traces:
         jobs = trace_jobs(name)
         found = [discover(jobs, method) for method in Method]
-        section = comparison_section([standing_of(jobs, one, HERE) for one in found])
+        section = comparison_section([score_method(jobs, one, HERE) for one in found])
         print(terminal_text(f"{name}: {len(jobs):,} jobs", [section], {}, 110))
         print(f"  DBSCAN's silhouette as the study counts it: {score(found[1].grouping.chosen.silhouette)}")
         print(f"  The default's profiles: {', '.join(found[0].profiles.names)}\n", flush=True)

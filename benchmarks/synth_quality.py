@@ -11,10 +11,8 @@ import time
 import numpy as np
 
 from benchmarks.support.workloads import GOAL_TRACES, Imitator, read_frame
-from jobfit.lab.synth.comparison import compare, nearest
-from jobfit.lab.synth.detective import area_under_curve
-from jobfit.lab.synth.table import core_hours, floats, job_table
-from jobfit.lab.synth.timing import Bursts, Calendar
+from jobfit.lab.synth.comparison import area_under_curve, compare, nearest
+from jobfit.lab.synth.table import Bursts, Calendar, core_hours, floats, job_table
 
 
 def errors(real, synthetic):

@@ -9,12 +9,9 @@ from jobfit.features.forecast.demand import Arrivals, arrival_columns
 from jobfit.formats.local_time import WEEK
 from jobfit.formats.run_frame import RUN_SCHEMA, frames_of
 from jobfit.history.selection import swf_header
-from jobfit.lab.synth.adversaries import STEPS
-from jobfit.lab.synth.bursts import BurstGenerator
-from jobfit.lab.synth.gan import GanGenerator
-from jobfit.lab.synth.table import job_table
-from jobfit.lab.synth.timing import Calendar
-from jobfit.lab.synth.workload import parts, plan_workload
+from jobfit.lab.synth.gan import STEPS, GanGenerator
+from jobfit.lab.synth.table import Calendar, job_table
+from jobfit.lab.synth.workload import BurstGenerator, parts, plan_workload
 
 GOAL_TRACES = ("kth-sp2", "ctc-sp2", "hpc2n")
 _c = pl.col

@@ -26,6 +26,7 @@ FOLDERS = (
     "features.forecast",
     "lab.synth",
     "lab.coflow",
+    "lab.lstm",
 )
 
 
@@ -69,6 +70,8 @@ class Capability:
     processes: tuple[Process, ...] = ()
     # Methods of user.proto, for a feature whose port users.listen shares. Takes a ProcessContext and a Store.
     user_methods: str | None = None
+    forecast_models: Mapping[str, str] = field(default_factory=dict)  # A learner, by NAME in `--model NAME`.
+    job_modules: str | None = None  # Takes a store and a cluster. Gives a frame of job_id, user and module.
     scheduler: str | None = None  # A schedulers.interface.Scheduler. daemon.scheduler names its folder.
 
 

@@ -1,7 +1,6 @@
 import numpy as np
 
-from jobfit.features.profiles.census import BUILT_IN_PROFILES, take_census
-from jobfit.features.profiles.jobs import Jobs
+from jobfit.features.profiles.jobs import BUILT_IN_PROFILES, Jobs, take_census
 from tests.support.made_up_jobs import made_up_runs
 
 

@@ -5,8 +5,8 @@ import pytest
 from sklearn import metrics
 from sklearn.cluster import DBSCAN
 
-from jobfit.features.profiles.dbscan import Cloud, with_borders
-from jobfit.features.profiles.scores import distances_among
+from jobfit.features.profiles.clustering import distances_among
+from jobfit.features.profiles.dbscan import PointSet, with_borders
 
 
 def cloud_of(seed):
@@ -20,13 +20,13 @@ def cloud_of(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_sweep_finds_the_cores_groups_and_noise_of_dbscan(seed):
     points = cloud_of(seed)
-    cloud = Cloud(points)
+    cloud = PointSet(points)
     epsilon = cloud.epsilon() / (1 + seed // 4)
     for min_points, core_groups in cloud.groups(epsilon, [2, 3, 5, 12, 30, 2000][: 3 + seed % 4]):
         theirs = DBSCAN(eps=epsilon, min_samples=min_points).fit(points)
-        ours = with_borders(cloud.points, core_groups, epsilon)[cloud.place_of_job]
+        ours = with_borders(cloud.points, core_groups, epsilon)[cloud.point_of_job]
         cores = theirs.core_sample_indices_
-        assert np.flatnonzero(core_groups[cloud.place_of_job] >= 0).tolist() == cores.tolist()
+        assert np.flatnonzero(core_groups[cloud.point_of_job] >= 0).tolist() == cores.tolist()
         assert ((ours < 0) == (theirs.labels_ < 0)).all()
         assert metrics.adjusted_rand_score(ours[cores], theirs.labels_[cores]) == 1
 
@@ -34,7 +34,7 @@ def test_the_sweep_finds_the_cores_groups_and_noise_of_dbscan(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_epsilon_and_min_points_are_those_that_95_percent_of_jobs_meet(seed):
     points = cloud_of(seed)
-    distances, cloud = distances_among(points), Cloud(points)
+    distances, cloud = distances_among(points), PointSet(points)
     epsilon = cloud.epsilon()
     assert epsilon == pytest.approx(np.quantile(np.sort(distances)[:, 1], 0.95))
     radii = [epsilon * multiple for multiple in range(1, 31)]
@@ -44,4 +44,4 @@ def test_epsilon_and_min_points_are_those_that_95_percent_of_jobs_meet(seed):
 
 
 def test_epsilon_is_not_zero_where_every_job_has_a_twin():
-    assert Cloud(np.repeat(cloud_of(1), 2, axis=0)).epsilon() > 0
+    assert PointSet(np.repeat(cloud_of(1), 2, axis=0)).epsilon() > 0

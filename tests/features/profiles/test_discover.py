@@ -7,8 +7,8 @@ from jobfit.core.profile.match import NO_PROFILE, UNMEASURED, ProfileMatcher
 from jobfit.core.records.profile import ProfileSet
 from jobfit.core.records.run import State
 from jobfit.errors import JobfitError
-from jobfit.features.profiles import dbscan_method
-from jobfit.features.profiles.dbscan_method import choose_axes
+from jobfit.features.profiles import dbscan
+from jobfit.features.profiles.dbscan import dbscan_axes
 from jobfit.features.profiles.discover import Method, discover
 from jobfit.features.profiles.jobs import Jobs
 from jobfit.history.read import read_frames
@@ -86,7 +86,7 @@ def test_few_kinds_are_not_split_to_make_more(count):
 
 def test_pca_drops_a_variable_that_another_explains():
     runs = [replace(run, energy_joules=run.cpu_seconds * 9) for run in RUNS]
-    axes, shares, notes = choose_axes(Jobs.of_runs(runs).columns)
+    axes, shares, notes = dbscan_axes(Jobs.of_runs(runs).columns)
     assert "energy" not in [axis.expression for axis in axes] and sum(shares) == pytest.approx(1)
     assert "Left out energy: PCA shows that the other variables explain it." in notes
 
@@ -118,7 +118,7 @@ def test_on_a_real_trace_the_default_leaves_less_noise_than_the_studys_method(sh
 
 
 def test_dbscan_finds_groups_in_a_sample_of_a_long_history_and_places_the_rest(monkeypatch):
-    monkeypatch.setattr(dbscan_method, "MOST_SWEPT_JOBS", len(RUNS) // 2)
+    monkeypatch.setattr(dbscan, "MOST_SWEPT_JOBS", len(RUNS) // 2)
     found = discover(Jobs.of_runs(RUNS), Method.DBSCAN)
     assert f"on {len(RUNS) // 2:,} jobs drawn at random" in " ".join(found.notes)
     assert np.mean(found.labels >= 0) > 0.5

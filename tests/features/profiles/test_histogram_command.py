@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 
 from jobfit.core.profile.expressions import parse_expression
 from jobfit.errors import JobfitError
-from jobfit.features.profiles.bins import Binning
-from jobfit.features.profiles.histogram import histogram_of
+from jobfit.features.profiles.histogram import Binning, histogram_of
 from jobfit.features.profiles.histogram_command import app
-from jobfit.features.profiles.report.histogram import histogram_text
+from jobfit.features.profiles.histogram_report import histogram_text
 from jobfit.units import GIB
 from tests.support.made_up_jobs import printed, printed_json
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from jobfit.core.profile.match import NO_PROFILE
-from jobfit.features.profiles.naming import inherited_names, name_groups
+from jobfit.features.profiles.discover import inherited_names, name_groups
 from jobfit.features.profiles.traits import TRAITS
 
 ELAPSED_AND_CPUS = TRAITS[:2]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from jobfit.features.profiles.scores import agreement, distances_among, macro_f1, silhouette
+from jobfit.features.profiles.clustering import agreement, distances_among, macro_f1, silhouette
 
 
 def test_the_scores_are_the_usual_ones():

@@ -5,15 +5,21 @@ import numpy as np
 import pytest
 
 from jobfit.errors import JobfitError
-from jobfit.lab.coflow import training
+from jobfit.lab.coflow import learned
 from jobfit.lab.coflow.comparison import Estimate
 from jobfit.lab.coflow.fabric import completion_seconds
-from jobfit.lab.coflow.learned import Learned
-from jobfit.lab.coflow.network import SHIPPED, Network, dump_network, load_network
+from jobfit.lab.coflow.learned import (
+    SHIPPED,
+    Learned,
+    Network,
+    Plan,
+    discounted_returns,
+    dump_network,
+    load_network,
+    train,
+)
 from jobfit.lab.coflow.policies import Fair, Varys
-from jobfit.lab.coflow.trace import GIGABIT_BYTES
-from jobfit.lab.coflow.training import Plan, discounted_returns, train
-from jobfit.lab.coflow.workload import Purpose, draw_workload
+from jobfit.lab.coflow.trace import GIGABIT_BYTES, Purpose, draw_workload
 
 
 def learned_times(network, trace):
@@ -76,7 +82,7 @@ def test_training_finds_an_order_that_smallest_first_misses(monkeypatch):
         size_bytes=np.repeat([0.1, 0.13], 3) * GIGABIT_BYTES,
         arrival_seconds=np.zeros(6),
     )
-    monkeypatch.setattr(training, "draw_workload", lambda *arguments, **options: trace)
+    monkeypatch.setattr(learned, "draw_workload", lambda *arguments, **options: trace)
     untrained = Network.untrained(np.random.default_rng(0))
     assert learned_times(untrained, trace) == pytest.approx([0.1, 0.23, 0.23, 0.23])
     assert learned_times(train(Plan(iterations=40)), trace) == pytest.approx([0.23, 0.13, 0.13, 0.13])

@@ -9,15 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobfit.lab.coflow import fabric as fabric_module
-from jobfit.lab.coflow.bound import lower_bound_seconds
 from jobfit.lab.coflow.comparison import PolicyName, new_policy
 from jobfit.lab.coflow.fabric import Fabric, completion_seconds
-from jobfit.lab.coflow.network import load_network
-from jobfit.lab.coflow.policies import sincronia_order
-from jobfit.lab.coflow.schedule import schedule_frames
-from jobfit.lab.coflow.sharing import first_come
-from jobfit.lab.coflow.trace import Trace
-from jobfit.lab.coflow.workload import draw_workload
+from jobfit.lab.coflow.learned import load_network
+from jobfit.lab.coflow.policies import first_come, sincronia_order
+from jobfit.lab.coflow.report import schedule_frames
+from jobfit.lab.coflow.trace import Trace, draw_workload, lower_bound_seconds
 
 NETWORK = load_network()
 every_policy = pytest.mark.parametrize("name", list(PolicyName))

@@ -7,13 +7,10 @@ import pytest
 from jobfit.core.records.run import State
 from jobfit.formats.local_time import WEEK
 from jobfit.lab.synth import workload
-from jobfit.lab.synth.bursts import BurstGenerator
 from jobfit.lab.synth.comparison import compare, week_shares
-from jobfit.lab.synth.gan import GanGenerator
-from jobfit.lab.synth.modes import Modes
-from jobfit.lab.synth.table import job_table
-from jobfit.lab.synth.timing import Calendar
-from jobfit.lab.synth.workload import parts, plan_workload
+from jobfit.lab.synth.gan import GanGenerator, Modes
+from jobfit.lab.synth.table import Calendar, job_table
+from jobfit.lab.synth.workload import BurstGenerator, parts, plan_workload
 from jobfit.units import DAY, HOUR
 from tests.support.made_up_site import OSLO, frame_of, site_runs
 

@@ -11,19 +11,17 @@ import polars as pl
 import typer
 
 from jobfit.errors import JobfitError
-from jobfit.extras import require
-from jobfit.features.forecast import lstm, report
 from jobfit.features.forecast.backtest import backtest, rolling_origins
-from jobfit.features.forecast.demand import WEEK_HOURS, Arrivals, Predict, Series, arrival_columns, hour_start
-from jobfit.features.forecast.outlook import (
-    MODELS,
-    Model,
+from jobfit.features.forecast.demand import WEEK_HOURS, Arrivals, arrival_columns, hour_start
+from jobfit.features.forecast.forecast import (
     by_partition,
     forecast_start,
+    make_forecast,
     measures_of,
-    outlook,
     timeline_of,
 )
+from jobfit.features.forecast.models import MODELS, Model
+from jobfit.features.forecast.report import Report, backtest_text, forecast_figure, forecast_text, hour_frames
 from jobfit.features.forecast.settings import ForecastSettings
 from jobfit.history.filters import end_flag
 from jobfit.history.options import Workload
@@ -32,22 +30,23 @@ from jobfit.options.common import JsonOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.outputs import check_outputs
 from jobfit.options.terminal import print_json, progress_bar
+from jobfit.registry import hooks
 from jobfit.render.export import write_json
 from jobfit.render.figures import check_figure_path, save_figure
 from jobfit.units import DAY
 
 app = CommandApp()
 
-_MOST_YEARS_AFTER = 100  # Each hour up to -E is held in memory.
+_MAX_YEARS_AFTER = 100  # Each hour up to -E is held in memory.
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Past(Workload):
+class _History(Workload):
     end: Annotated[str | None, end_flag("Forecast from then, with what was known by then.")] = None
 
 
-@app.command()
-def forecast(
+@app.command("forecast")
+def forecast_command(
     *,
     hours: Annotated[int, typer.Option(min=1, max=WEEK_HOURS, help="How far ahead.")] = WEEK_HOURS,
     per_partition: Annotated[bool, typer.Option("--by-partition", help="Forecast each partition.")] = False,
@@ -66,7 +65,7 @@ def forecast(
     is_backtest: Annotated[
         bool, typer.Option("--backtest", help="Instead, score the models on this history's last weeks.")
     ] = False,
-    history: _Past,
+    history: _History,
 ) -> None:
     """Forecast submissions and core-hours by the hour, and name the quietest window for maintenance.
 
@@ -80,16 +79,15 @@ def forecast(
     check_figure_path(plot)
     check_outputs([plot], history.inputs())
     models = dict(MODELS)
-    if model_name == "lstm":
-        require("torch", "deep")
-        models["lstm"] = Model(lstm.learn_lstm if is_backtest else _learn_lstm_with_bar)
+    if model_name not in models:
+        models[model_name] = _registered_model(model_name)
 
     table = pl.concat(map(arrival_columns, submitted_frames(history)))
     zone = site_zone(history, swf_header(history.files))
     end_time = forecast_start(table, zone, None if history.files else int(time.time()))
     if history.wanted.end_time is not None:
-        if history.wanted.end_time > end_time + _MOST_YEARS_AFTER * 365 * DAY:
-            raise JobfitError(f"-E {history.end} is over {_MOST_YEARS_AFTER} years after the history's end")
+        if history.wanted.end_time > end_time + _MAX_YEARS_AFTER * 365 * DAY:
+            raise JobfitError(f"-E {history.end} is over {_MAX_YEARS_AFTER} years after the history's end")
         end_time = hour_start(history.wanted.end_time + 1, zone)  # sacct's users end a day at 23:59:59.
     jobs = Arrivals.of(table)
     if is_backtest:
@@ -98,19 +96,23 @@ def forecast(
 
     timeline = timeline_of(jobs, end_time, zone)
     parts = by_partition(table, timeline) if per_partition else {None: jobs}
-    outlooks = {name: outlook(timeline, part, hours, models[model_name]) for name, part in parts.items()}
-    shown = report.Shown(outlooks, per_partition, window_hours, timeline)
+    with progress_bar("Forecasting", None):
+        forecasts = {
+            name: make_forecast(timeline, part, hours, models[model_name]) for name, part in parts.items()
+        }
+    report = Report(forecasts, per_partition, window_hours, timeline)
     if plot:
-        save_figure(report.forecast_figure(shown), plot, "Forecast of demand")
+        save_figure(forecast_figure(report), plot, "Forecast of demand")
     if as_json:
-        write_json(report.hour_frames(shown), sys.stdout.buffer)
+        write_json(hour_frames(report), sys.stdout.buffer)
     else:
-        print(report.forecast_text(shown))
+        print(forecast_text(report))
 
 
-def _learn_lstm_with_bar(series: Series) -> Predict:
-    with progress_bar("Training the LSTM", lstm.STEPS) as advance:
-        return lstm.learn_lstm(series, advance=advance)
+def _registered_model(name: str) -> Model:
+    for learn in hooks(lambda each: each.forecast_models.get(name)):
+        return Model(learn)
+    raise JobfitError(f"this build of jobfit has no model {name}")
 
 
 def _backtest(
@@ -122,4 +124,4 @@ def _backtest(
     if as_json:
         print_json([asdict(score) for score in scores])
     else:
-        print(report.backtest_text(scores))
+        print(backtest_text(scores))

@@ -1,4 +1,4 @@
-"""A history as series by the hour: what was submitted, as it was known at a given moment."""
+"""A history as series by the hour: what was submitted, as it was known at a given time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -16,16 +16,16 @@ from jobfit.formats.run_frame import IS_UNFINISHED, trusted
 from jobfit.units import DAY, HOUR
 
 WEEK_HOURS = 168
-# Older habits say little, and this bounds the work.
+# Older history says little, and this bounds the work.
 HISTORY_SECONDS = 52 * WEEK
 
 _c = pl.col
 _HALF_LIFE_HOURS = 26 * WEEK_HOURS
 # A silence is an outage if it took the place of this many hours that would have had a job,
-_LEAST_HOURS_MISSED = 8
+_MIN_HOURS_MISSED = 8
 # and of so many times more than nine in ten of this history's silences did.
 _TIMES_USUAL_SILENCE = 4
-_FEWEST_SILENCES = 10  # With fewer, none is usual.
+_MIN_SILENCES = 10  # With fewer, none is usual.
 _USER_BITS = 32  # Of the hash that stands for a user, so that it and an hour fit in one integer.
 
 
@@ -144,15 +144,15 @@ class Timeline:
         self.times = np.arange(end_time - HOUR, first_time - HOUR, -HOUR)[::-1]  # The start of each hour.
         walls = wall_seconds(np.append(self.times, end_time), zone) // HOUR
         self.first_hour = int(walls[0] - (walls[0] + FROM_MONDAY_SECONDS // HOUR) % WEEK_HOURS)
-        self._places = walls[:-1] - self.first_hour
+        self._indices = walls[:-1] - self.first_hour
         self._length = int(walls[-1]) - self.first_hour
-        self.is_outage = _outages(self._counts(jobs.submit_time) > 0, self._places % WEEK_HOURS)
+        self.is_outage = _outages(self._counts(jobs.submit_time) > 0, self._indices % WEEK_HOURS)
 
     @property
     def observed_hours(self) -> int:
         return int((~self.is_outage).sum())
 
-    def places(self, times: Integers) -> Integers:
+    def indices(self, times: Integers) -> Integers:
         """Where in a series these instants fall."""
         return wall_seconds(times, self.zone) // HOUR - self.first_hour
 
@@ -179,8 +179,8 @@ class Timeline:
 
     def _on_wall(self, hourly: NDArray[Any]) -> Floats:
         """The hour that autumn repeats gets the mean of the two."""
-        totals, places = hourly[~self.is_outage], self._places[~self.is_outage]
-        sums, counts = (np.bincount(places, part, self._length)[: self._length] for part in (totals, None))
+        totals, indices = hourly[~self.is_outage], self._indices[~self.is_outage]
+        sums, counts = (np.bincount(indices, part, self._length)[: self._length] for part in (totals, None))
         return np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
 
 
@@ -193,6 +193,6 @@ def _outages(has_jobs: Mask, hours_of_week: Integers) -> Mask:
     chance_of_a_job = (active / np.maximum(seen, 1))[hours_of_week]
     missed = np.bincount(silence, chance_of_a_job * ~has_jobs)
     misses = missed[missed > 0]
-    usual = np.quantile(misses, 0.9, method="lower") if len(misses) >= _FEWEST_SILENCES else 0
-    is_outage: Mask = missed > max(_LEAST_HOURS_MISSED, _TIMES_USUAL_SILENCE * usual)
+    usual = np.quantile(misses, 0.9, method="lower") if len(misses) >= _MIN_SILENCES else 0
+    is_outage: Mask = missed > max(_MIN_HOURS_MISSED, _TIMES_USUAL_SILENCE * usual)
     return is_outage[silence] & ~has_jobs

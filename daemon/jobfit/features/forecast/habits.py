@@ -16,9 +16,9 @@ _LEVEL_HALF_LIVES_HOURS = (0.7, 4, 24, 120)
 _SAME_HOUR_HALF_LIFE_DAYS = 3
 _HOLIDAY_HALF_LIFE_HOURS = 12
 _QUEUE_HALF_LIFE_HOURS = 200
-# How far ahead a surprise still tells. The regression weighs the three.
+# How far ahead a residual still matters. The regression weighs the three.
 _FADING_HOURS = (2, 12, 2 * WEEK_HOURS)
-_WEIGHT_OF_NO_NEWS = 0.3
+_PRIOR_WEIGHT = 0.3
 _TINY = 1e-9
 
 
@@ -58,7 +58,7 @@ def learn_habits(series: Series) -> Predict:
     penalties[:_UNSHRUNK_FEATURES] = 0
     effects = np.linalg.solve(
         weighted.T @ rows + np.diag(penalties + 1e-3),
-        weighted.T @ _tamed(series.values / unit)[origins + leads],
+        weighted.T @ _capped_log(series.values / unit)[origins + leads],
     )
     return partial(_predict, unit, effects)
 
@@ -68,18 +68,18 @@ def _predict(unit: float, effects: Floats, series: Series, origins: Integers, le
     return values
 
 
-def _tamed(values: Floats) -> Floats:
+def _capped_log(values: Floats) -> Floats:
     """The cap makes room for a site that has lately grown, and for one that is nearly always idle."""
     known = values[~np.isnan(values)]
     busy = np.median(known[known > 0]) if known.any() else 0
     cap = max(np.quantile(known, 0.95), np.quantile(known[-WEEK_HOURS:], 0.75), busy)
-    tamed: Floats = np.log1p(np.minimum(values, cap))
-    return tamed
+    logs: Floats = np.log1p(np.minimum(values, cap))
+    return logs
 
 
 def _features(series: Series, unit: float, origins: Integers, leads: Integers) -> Floats:
-    demand = _signals(_tamed(series.values / unit), origins, leads)
-    users = _signals(_tamed(series.users), origins, leads)
+    demand = _signals(_capped_log(series.values / unit), origins, leads)
+    users = _signals(_capped_log(series.users), origins, leads)
     queue = np.log1p(series.queue)
     queue_levels = np.nan_to_num(queue - _recent_mean(queue, _QUEUE_HALF_LIFE_HOURS))[origins - 1]
     levels = np.column_stack([*demand.levels, *users.levels, queue_levels])
@@ -105,18 +105,18 @@ def _signals(values: Floats, origins: Integers, leads: Integers) -> _Signals:
     shapes = _shapes(weekdays, _USUAL)
     expected = shapes[hours // 24, hours % WEEK_HOURS]
     first_known = np.argmax(~np.isnan(values))
-    surprise = np.where(hours >= first_known + 24, values - expected, np.nan)
+    residual = np.where(hours >= first_known + 24, values - expected, np.nan)
 
     cell = origins // 24, targets % WEEK_HOURS
     corrections = [_shapes(weekdays, other)[cell] - shapes[cell] for other in _OTHER_AVERAGINGS]
     same_hour_before_origin = targets - 24 * (leads // 24 + 1)
-    daily_surprise = _recent_mean(_by_day(surprise), _SAME_HOUR_HALF_LIFE_DAYS).ravel()
-    corrections.append(daily_surprise[same_hour_before_origin])
+    daily_residual = _recent_mean(_by_day(residual), _SAME_HOUR_HALF_LIFE_DAYS).ravel()
+    corrections.append(daily_residual[same_hour_before_origin])
 
-    levels = [_recent_mean(surprise, half_life) for half_life in _LEVEL_HALF_LIVES_HOURS]
-    # A holiday shows in the hours that are usually busy: this is the slope of the surprise on the usual.
+    levels = [_recent_mean(residual, half_life) for half_life in _LEVEL_HALF_LIVES_HOURS]
+    # A holiday shows in the hours that are usually busy: this is the slope of the residual on the usual.
     spread = _recent_mean(expected**2, _HOLIDAY_HALF_LIFE_HOURS) + 0.1 * _recent_mean(values, WEEK_HOURS) ** 2
-    levels.append(_recent_mean(surprise * expected, _HOLIDAY_HALF_LIFE_HOURS) / (spread + _TINY))
+    levels.append(_recent_mean(residual * expected, _HOLIDAY_HALF_LIFE_HOURS) / (spread + _TINY))
     return _Signals(shapes[cell], corrections, [level[origins - 1] for level in levels])
 
 
@@ -140,12 +140,12 @@ def _shapes(weekdays: Floats, averaging: _Averaging) -> Floats:
     # Weekdays are alike where they are about as busy: the weekend is not the same days everywhere.
     level = sums.sum(axis=2) / (weights.sum(axis=2) + _TINY)
     apart = (level[:, :, None] - level[:, None, :]) / (level.std(axis=1)[:, None, None] + _TINY)
-    likeness = pooling * np.exp(-(apart**2) / 2) + (1 - pooling) * np.eye(7) + 1e-3
+    similarity = pooling * np.exp(-(apart**2) / 2) + (1 - pooling) * np.eye(7) + 1e-3
 
     def pooled(table: Floats) -> Floats:
         weeks = table.reshape(-1, WEEK_HOURS)
         weeks = weeks + smoothing * (np.roll(weeks, 1, axis=1) + np.roll(weeks, -1, axis=1))
-        mixed: Floats = likeness @ weeks.reshape(table.shape)
+        mixed: Floats = similarity @ weeks.reshape(table.shape)
         return mixed.reshape(-1, WEEK_HOURS)
 
     shapes: Floats = pooled(sums) / (pooled(weights) + _TINY)
@@ -153,9 +153,9 @@ def _shapes(weekdays: Floats, averaging: _Averaging) -> Floats:
 
 
 def _recent_mean(values: Floats, half_life: float) -> Floats:
-    """It falls to zero through an outage, so that old news is not taken for the latest."""
+    """It falls to zero through an outage, so that old values are not taken for recent ones."""
     sums, weights = _fading_sums(values, half_life)
-    means: Floats = sums / (weights + _WEIGHT_OF_NO_NEWS)
+    means: Floats = sums / (weights + _PRIOR_WEIGHT)
     return means
 
 

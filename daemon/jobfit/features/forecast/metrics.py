@@ -6,16 +6,15 @@ from itertools import islice
 import polars as pl
 
 from jobfit.features.forecast.demand import HISTORY_SECONDS, WEEK_HOURS, Arrivals, Measure, arrival_columns
-from jobfit.features.forecast.outlook import (
-    DEFAULT_MODEL,
-    MODELS,
-    Outlook,
+from jobfit.features.forecast.forecast import (
+    Forecast,
     ShortHistoryError,
     by_partition,
     forecast_start,
-    outlook,
+    make_forecast,
     timeline_of,
 )
+from jobfit.features.forecast.models import DEFAULT_MODEL, MODELS
 from jobfit.features.forecast.settings import ForecastSettings
 from jobfit.formats.local_time import zone_named
 from jobfit.formats.run_frame import frame_of_rows
@@ -25,7 +24,7 @@ from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, find_frames, last_submit_time
 from jobfit.units import HOUR
 
-_MOST_PARTITIONS = 10
+_MAX_PARTITIONS = 10
 _STATISTICS = ("median", "low", "high", "mean")
 _NOUNS = {Measure.SUBMISSIONS: "Jobs", Measure.CORE_HOURS: "Core-hours of the jobs"}
 
@@ -38,10 +37,11 @@ def forecast_figures(settings: Settings, now: int) -> tuple[int, list[Metric]] |
         timeline = timeline_of(jobs, forecast_start(table, zone, now), zone)
     except ShortHistoryError as error:
         return str(error)
-    overall = outlook(timeline, jobs, WEEK_HOURS, model)
+    overall = make_forecast(timeline, jobs, WEEK_HOURS, model)
     named = ((name, part) for name, part in by_partition(table, timeline).items() if name)
     partitions = {
-        name: outlook(timeline, part, WEEK_HOURS, model) for name, part in islice(named, _MOST_PARTITIONS)
+        name: make_forecast(timeline, part, WEEK_HOURS, model)
+        for name, part in islice(named, _MAX_PARTITIONS)
     }
     window = overall.times[overall.quietest(settings.of(ForecastSettings).window_hours)]
     figures = [
@@ -92,11 +92,11 @@ def _last_year(settings: Settings, now: int) -> pl.DataFrame:
             return pl.concat([arrival_columns(frame_of_rows([])), *map(arrival_columns, frames)])
 
 
-def _hourly(found: Outlook, measure: Measure) -> dict[tuple[int, str], float]:
+def _hourly(found: Forecast, measure: Measure) -> dict[tuple[int, str], float]:
     columns = zip(_STATISTICS, found.bands.get(measure, ()), strict=False)
     return {(hour, name): round(float(column[hour]), 2) for name, column in columns for hour in range(24)}
 
 
-def _daily(found: Outlook, measure: Measure) -> dict[int, float]:
+def _daily(found: Forecast, measure: Measure) -> dict[int, float]:
     band = found.bands.get(measure)
     return dict(enumerate(band.mean.reshape(-1, 24).sum(axis=1).round(2).tolist())) if band else {}

@@ -6,6 +6,7 @@ CAPABILITY = Capability(
     commands=(
         Command("modules", Group.CLUSTER, "command", "Show who loads which modules, and which nobody does."),
     ),
+    job_modules="queries:job_modules",
     settings={"modules": "settings:ModuleSettings"},
     setup_commands={"lmod": "setup:lmod"},
     checks="checks:module_checks",

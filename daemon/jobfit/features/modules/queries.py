@@ -87,6 +87,15 @@ def count_loads(store: Store, keys: Sequence[str], wanted: LoadFilter) -> pl.Dat
     return pl.DataFrame(rows, schema, orient="row")
 
 
+def job_modules(store: Store, cluster: str) -> pl.DataFrame:
+    """A row for each module that a job loaded by name."""
+    keys, wanted = (
+        ("job_id", "user", "module"),
+        LoadFilter(clusters=(cluster,) if cluster else (), only_asked=True),
+    )
+    return count_loads(store, keys, wanted).select(keys)
+
+
 def _conditions(store: Store, wanted: LoadFilter) -> Iterator[ColumnElement[bool]]:
     if wanted.start_time is not None:
         yield LOADS.c.last_time >= wanted.start_time

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import polars as pl
 import typer
 from typer.core import TyperGroup
 
@@ -12,34 +14,120 @@ from jobfit.core.profile.built_in import PROFILES
 from jobfit.core.profile.match import ProfileMatcher
 from jobfit.core.records.profile import MOST_ADOPTED_PROFILES, ProfileSet
 from jobfit.errors import JobfitError
-from jobfit.features.profiles.census import BUILT_IN_PROFILES, built_in_labels, take_census
-from jobfit.features.profiles.comparison import Standing, standing_of
 from jobfit.features.profiles.define import define, rules_of
-from jobfit.features.profiles.discover import Discovery, Method, discover
-from jobfit.features.profiles.inputs import read_set, read_stored
-from jobfit.features.profiles.job_columns import load_jobs
-from jobfit.features.profiles.jobs import Jobs
-from jobfit.features.profiles.outputs import Keeping, Outputs
+from jobfit.features.profiles.discover import Discovery, Method, MethodScore, discover, score_method
+from jobfit.features.profiles.jobs import BUILT_IN_PROFILES, Jobs, built_in_labels, load_jobs, take_census
+from jobfit.features.profiles.page import html_page
 from jobfit.features.profiles.placement import suggest_partitions
-from jobfit.features.profiles.report.sections import Findings, idle_rule_notes
+from jobfit.features.profiles.report import (
+    Findings,
+    summary,
+    terminal_report,
+    unused_rule_notes,
+    write_per_job,
+)
 from jobfit.features.profiles.site_classes import read_classes
-from jobfit.features.profiles.tables import adopt_profiles, drop_adopted_profiles
-from jobfit.history.options import History
+from jobfit.features.profiles.tables import adopt_profiles, adopted_profiles, drop_adopted_profiles
+from jobfit.formats.source import text_lines
+from jobfit.history.options import History, Sources
 from jobfit.history.selection import why_no_jobs
 from jobfit.options.common import DaskOption, JsonOption
-from jobfit.options.groups import CommandApp
+from jobfit.options.groups import CommandApp, OptionGroup
 from jobfit.options.outputs import check_outputs
 from jobfit.options.store import StoreOptions
-from jobfit.options.terminal import print_json, print_lines, progress_bar, tell
+from jobfit.options.terminal import print_json, print_lines, progress_bar, tell, text_width
 from jobfit.parallel import Runner, open_runner
-from jobfit.render.files import write_text
+from jobfit.paths import exists
+from jobfit.registry import hooks
+from jobfit.render.files import replacing, write_text
 from jobfit.render.wording import counted
 from jobfit.settings import Settings
+from jobfit.store.database import StoreError
 
+HtmlOption = Annotated[
+    Path | None, typer.Option("--html", metavar="OUT", help="Also write a page with charts.")
+]
+PerJobOption = Annotated[
+    Path | None, typer.Option("--per-job", metavar="OUT.csv", help="Also write each job's profile.")
+]
+SaveOption = Annotated[
+    Path | None, typer.Option("--save", metavar="SET.json", help="Also write the set, for `profiles adopt`.")
+]
+AdoptOption = Annotated[
+    bool, typer.Option("--adopt", help="Put the set in the store, for the daemon to use.")
+]
 app = CommandApp()
 
 _ADOPTED = "Adopted. A running daemon takes them up by itself."
 _NOT_ADOPTED = "Nothing has changed yet: --adopt puts these profiles to use."
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    exists: bool = False
+    profiles: ProfileSet | None = None
+    modules: pl.DataFrame | None = None
+
+
+def read_stored(sources: Sources, *, with_profiles: bool = True, will_adopt: bool = False) -> Stored:
+    """Beside history files, a store that was not named and cannot be read is done without."""
+    path, cluster = sources.store_path(), sources.settings.daemon.cluster
+    is_needed = bool(will_adopt or sources.store or not sources.files)
+    try:
+        if path and not exists(path):
+            return Stored()
+    except PermissionError:
+        if not is_needed:  # As for any user but the admin, so it is worth no remark.
+            return Stored()
+    try:
+        with sources.open_store() as store:
+            frames = [read(store, cluster) for read in hooks(lambda each: each.job_modules)]
+            profiles = adopted_profiles(store, cluster) if with_profiles else None
+    except StoreError as error:
+        if is_needed:
+            raise
+        tell(f"going on without adopted profiles or modules: {error}")
+        return Stored()
+    return Stored(exists=True, profiles=profiles, modules=next((one for one in frames if one.height), None))
+
+
+def read_set(path: Path) -> ProfileSet:
+    text = "\n".join(text_lines(path))
+    try:
+        return ProfileMatcher(ProfileSet.from_json(text)).profiles
+    except JobfitError as error:
+        raise JobfitError(f"{path}: {error}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outputs(OptionGroup):
+    html: HtmlOption = None
+    per_job: PerJobOption = None
+    as_json: JsonOption = False
+
+    def paths(self) -> list[Path | None]:
+        return [self.html, self.per_job]
+
+    def write_files(self, findings: Findings, source: str) -> None:
+        if self.per_job:
+            with replacing(self.per_job) as file:
+                write_per_job(findings, file)
+        if self.html:
+            write_text(html_page(findings, source), self.html)
+
+    def show(self, findings: Findings, last_line: str, *, is_adopted: bool) -> None:
+        if self.as_json:
+            print_json(summary(findings, is_adopted))
+        else:
+            print(f"{terminal_report(findings, text_width())}\n\n{last_line}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaveOptions(OptionGroup):
+    """What becomes of a new set."""
+
+    is_adopted: AdoptOption = False
+    save: SaveOption = None
 
 
 class _ListingByDefault(TyperGroup):
@@ -65,7 +153,7 @@ def list_profiles(outputs: Outputs, history: History) -> None:
     jobs = load_jobs(history, wanted)
     adopted = stored.profiles
     labels = jobs.labels(ProfileMatcher(adopted)) if adopted else built_in_labels(jobs)
-    notes = idle_rule_notes(settings.profiles, adopted.names if adopted else PROFILES)
+    notes = unused_rule_notes(settings.profiles, adopted.names if adopted else PROFILES)
     findings = Findings(
         jobs=jobs,
         labels=labels,
@@ -98,7 +186,7 @@ def discover_profiles(
         typer.Option("--previous", metavar="SET.json", help="Keep this set's names, not the adopted one's."),
     ] = None,
     afresh: Annotated[bool, typer.Option("--afresh", help="Take no notice of any previous set.")] = False,
-    keeping: Keeping,
+    saving: SaveOptions,
     outputs: Outputs,
     dask: DaskOption = None,
     history: History,
@@ -109,8 +197,8 @@ def discover_profiles(
     if afresh and previous_path:
         raise JobfitError("give --previous or --afresh, not both")
     settings, wanted = history.settings, history.wanted
-    check_outputs([*outputs.paths(), keeping.save], history.inputs())
-    stored = read_stored(history, with_profiles=not (afresh or previous_path), will_adopt=keeping.is_adopted)
+    check_outputs([*outputs.paths(), saving.save], history.inputs())
+    stored = read_stored(history, with_profiles=not (afresh or previous_path), will_adopt=saving.is_adopted)
     previous = read_set(previous_path) if previous_path else stored.profiles
     with open_runner(dask or settings.dask.scheduler, settings.dask.wait_seconds) as runner:
         jobs = load_jobs(history, wanted)
@@ -118,26 +206,26 @@ def discover_profiles(
             raise JobfitError(why_no_jobs(wanted))
         with progress_bar("Discovering", 1) as advance:
             found = discover(jobs, method, count=count, previous=previous, runner=runner, advance=advance)
-        standings = list(_standings(jobs, found, runner)) if compare else []
+        method_scores = list(_method_scores(jobs, found, runner)) if compare else []
     findings = Findings(
         jobs=jobs,
         labels=found.labels,
         census=take_census(jobs, found.labels, found.profiles.profiles, stored.modules),
         origin=found.profiles.origin,
-        notes=found.notes + idle_rule_notes(settings.profiles, found.profiles.names),
+        notes=found.notes + unused_rule_notes(settings.profiles, found.profiles.names),
         discovery=found,
-        standings=standings,
+        method_scores=method_scores,
     )
-    _conclude(findings, found.profiles, keeping, outputs, history)
+    _write_and_adopt(findings, found.profiles, saving, outputs, history)
 
 
-def _standings(jobs: Jobs, found: Discovery, runner: Runner) -> Iterator[Standing]:
+def _method_scores(jobs: Jobs, found: Discovery, runner: Runner) -> Iterator[MethodScore]:
     for method in Method:
         try:
             with progress_bar(f"Scoring {method}", 1) as advance:
                 is_found = found.profiles.origin == method.value
                 scored = found if is_found else discover(jobs, method, runner=runner)
-                yield standing_of(jobs, scored, runner, advance)
+                yield score_method(jobs, scored, runner, advance)
         except JobfitError as error:
             tell(f"{method} is left out of the comparison: {error}")
 
@@ -148,16 +236,16 @@ def define_profiles(
         Path,
         typer.Argument(metavar="CLASSES", help="TOML of rules and examples, or CSV of job_id and profile."),
     ],
-    keeping: Keeping,
+    saving: SaveOptions,
     outputs: Outputs,
     history: History,
 ) -> None:
     """Make profiles of the site's own rules or example jobs. With no FILE, the history is the store's."""
     wanted = history.wanted
-    check_outputs([*outputs.paths(), keeping.save], [classes_path, *history.inputs()])
+    check_outputs([*outputs.paths(), saving.save], [classes_path, *history.inputs()])
     classes = read_classes(classes_path)
     rules_of(classes)  # A wrong rule is refused before the history is read.
-    stored = read_stored(history, with_profiles=False, will_adopt=keeping.is_adopted)
+    stored = read_stored(history, with_profiles=False, will_adopt=saving.is_adopted)
     # Rules need no history, so a new site can adopt them at once.
     has_history = history.files or stored.exists or any(one.examples for one in classes)
     jobs = load_jobs(history, wanted) if has_history else Jobs.of_runs([])
@@ -169,21 +257,21 @@ def define_profiles(
         labels=labels,
         census=take_census(jobs, labels, defined.profiles.profiles, stored.modules),
         origin=defined.profiles.origin,
-        notes=defined.notes + idle_rule_notes(history.settings.profiles, defined.profiles.names),
-        contest=defined.contest,
+        notes=defined.notes + unused_rule_notes(history.settings.profiles, defined.profiles.names),
+        validation=defined.validation,
     )
-    _conclude(findings, defined.profiles, keeping, outputs, history)
+    _write_and_adopt(findings, defined.profiles, saving, outputs, history)
 
 
-def _conclude(
-    findings: Findings, profiles: ProfileSet, keeping: Keeping, outputs: Outputs, history: History
+def _write_and_adopt(
+    findings: Findings, profiles: ProfileSet, saving: SaveOptions, outputs: Outputs, history: History
 ) -> None:
     outputs.write_files(findings, history.title())
-    if keeping.save:
-        write_text(f"{profiles.to_json()}\n", keeping.save)
-    if keeping.is_adopted:
+    if saving.save:
+        write_text(f"{profiles.to_json()}\n", saving.save)
+    if saving.is_adopted:
         _adopt(profiles, history)
-    outputs.show(findings, _ADOPTED if keeping.is_adopted else _NOT_ADOPTED, is_adopted=keeping.is_adopted)
+    outputs.show(findings, _ADOPTED if saving.is_adopted else _NOT_ADOPTED, is_adopted=saving.is_adopted)
 
 
 @app.command("adopt")
@@ -214,7 +302,7 @@ def _adopt(profiles: ProfileSet, storage: StoreOptions) -> None:
 
 
 def _show_in_use(settings: Settings, names: tuple[str, ...], done: str, as_json: bool) -> None:
-    notes = idle_rule_notes(settings.profiles, names)
+    notes = unused_rule_notes(settings.profiles, names)
     if as_json:
         print_json({"profiles": [{"name": name} for name in names], "notes": notes})
     else:

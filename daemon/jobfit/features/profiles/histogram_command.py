@@ -10,20 +10,18 @@ from typing import Annotated, Any
 import polars as pl
 import typer
 
-from jobfit.core.profile.expressions import Expression, parse_expression
-from jobfit.core.profile.job_metrics import METRICS, NO_UNIT, SECONDS, SHORTHANDS
+from jobfit.core.profile.expressions import Expression, parse_amount, parse_expression
+from jobfit.core.profile.job_metrics import METRICS, NO_UNIT, SECONDS, SHORTHANDS, Unit
 from jobfit.core.records.run import State
 from jobfit.errors import JobfitError
-from jobfit.features.profiles.bin_options import Bins, amount_of
-from jobfit.features.profiles.histogram import histogram_of, why_left_out
-from jobfit.features.profiles.job_columns import load_jobs
-from jobfit.features.profiles.jobs import Jobs
-from jobfit.features.profiles.report.histogram import histogram_data, histogram_figure, histogram_text
+from jobfit.features.profiles.histogram import MAX_BINS, Binning, histogram_of, why_left_out
+from jobfit.features.profiles.histogram_report import histogram_data, histogram_figure, histogram_text
+from jobfit.features.profiles.jobs import Jobs, load_jobs
 from jobfit.history.filters import Filters, NameOption, QosOption, parse_states
 from jobfit.history.options import Sources
 from jobfit.history.selection import why_no_jobs
 from jobfit.options.common import JsonOption, split_list
-from jobfit.options.groups import CommandApp
+from jobfit.options.groups import CommandApp, OptionGroup
 from jobfit.options.outputs import check_outputs
 from jobfit.options.terminal import print_json, text_width
 from jobfit.render.figures import check_figure_path, save_figure
@@ -34,6 +32,51 @@ app = CommandApp()
 _NAMES = ", ".join([*METRICS, *SHORTHANDS])
 # Standard input, a start such as ./ or an end such as .csv.
 _LIKE_A_PATH = re.compile(r"^-$|^\.{0,2}/|\w\.[a-z]\w*$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bins(OptionGroup):
+    width: Annotated[
+        str | None,
+        typer.Option("--bin-width", metavar="AMOUNT", help="Such as 4G, 30min or 5%. With --log, a factor."),
+    ] = None
+    count: Annotated[int | None, typer.Option("--bins", min=1, max=MAX_BINS, help="Or this many bins.")] = (
+        None
+    )
+    low: Annotated[str | None, typer.Option("--min", metavar="AMOUNT", help="Leave out lower values.")] = None
+    high: Annotated[str | None, typer.Option("--max", metavar="AMOUNT", help="Leave out higher values.")] = (
+        None
+    )
+    is_log: Annotated[bool, typer.Option("--log", help="Put the values on a log scale.")] = False
+
+    def binning(self, unit: Unit) -> Binning:
+        low, high = amount_of("--min", self.low, unit), amount_of("--max", self.high, unit)
+        if low is not None and high is not None and low >= high:
+            raise JobfitError(f"--min {self.low} is not below --max {self.high}")
+        if self.is_log and low is not None and low <= 0:
+            raise JobfitError("with --log, --min must be above 0")
+        return Binning(low=low, high=high, width=self._width(unit), count=self.count, is_log=self.is_log)
+
+    def _width(self, unit: Unit) -> float | None:
+        if self.width is None:
+            return None
+        if self.count:
+            raise JobfitError("give --bin-width or --bins, not both")
+        if self.is_log and not re.fullmatch(r"[0-9.]+", self.width):
+            raise JobfitError(f"--bin-width {self.width}: with --log it is a factor, such as 2")
+        width = amount_of("--bin-width", self.width, unit) or 0
+        if self.is_log and width <= 1:
+            raise JobfitError("--bin-width must be above 1, since with --log it is a factor")
+        if width <= 0:
+            raise JobfitError("--bin-width must be above 0")
+        return width
+
+
+def amount_of(flag: str, text: str | None, unit: Unit) -> float | None:
+    try:
+        return None if text is None else parse_amount(text, unit)
+    except JobfitError as error:
+        raise JobfitError(f"{flag}: {error}") from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +122,7 @@ def histogram(
     fileless: _Sources,
 ) -> None:
     """Count jobs by the value of each expression. With no FILE, the store's jobs."""
-    expressions, files = _sorted_out(arguments)
+    expressions, files = _split_arguments(arguments)
     if title and len(expressions) > 1:
         raise JobfitError("--title is for one expression")
     binnings = [bins.binning(expression.unit or NO_UNIT) for expression in expressions.values()]
@@ -113,7 +156,7 @@ def histogram(
         print("\n\n".join(histogram_text(one, title, log_counts, text_width(), is_unicode) for one in drawn))
 
 
-def _sorted_out(arguments: list[str]) -> tuple[dict[str, Expression], list[Path]]:
+def _split_arguments(arguments: list[str]) -> tuple[dict[str, Expression], list[Path]]:
     """What reads as an expression is one. A file of such a name is written ./name."""
     expressions, files = {}, []
     for argument in arguments:

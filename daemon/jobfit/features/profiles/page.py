@@ -10,8 +10,8 @@ from jobfit.arrays import Floats, Indices
 from jobfit.core.profile.expressions import Columns, parse_expression
 from jobfit.core.profile.job_metrics import BYTES, SECONDS
 from jobfit.core.profile.match import Labels, coordinates
-from jobfit.features.profiles.points import some_of
-from jobfit.features.profiles.report.sections import (
+from jobfit.features.profiles.clustering import sample_indices
+from jobfit.features.profiles.report import (
     Findings,
     findings_sections,
     score,
@@ -57,9 +57,9 @@ def html_page(findings: Findings, source: str) -> str:
         sections[0] = replace(sections[0], table=sweep_table(discovery))
 
     rows = np.flatnonzero(findings.jobs.has_run)
-    rows = rows[some_of(len(rows), _MAX_CHARTED_JOBS)]
+    rows = rows[sample_indices(len(rows), _MAX_CHARTED_JOBS)]
     columns = {name: values[rows] for name, values in findings.jobs.columns.items()}
-    labels, traits, dots = findings.labels[rows], traits_of(columns)[0], some_of(len(rows), _MAX_DOTS)
+    labels, traits, dots = findings.labels[rows], traits_of(columns)[0], sample_indices(len(rows), _MAX_DOTS)
     scales = [_trait_scale(trait, columns) for trait in traits]
     pairs = [[scales[0], other] for other in scales[1:]]
     if len(scales) > 2:

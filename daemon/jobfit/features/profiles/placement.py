@@ -1,4 +1,4 @@
-"""Where each profile's jobs ran best, from like jobs that ran in two partitions."""
+"""Where each profile's jobs ran best, from similar jobs that ran in two partitions."""
 
 import math
 from collections.abc import Iterator
@@ -16,22 +16,22 @@ from jobfit.features.profiles.jobs import Jobs
 
 MEASURES = ("elapsed", "energy")
 _c = pl.col
-# Like jobs share all of these, or a debug partition would look fast for running small tests.
-_LIKENESS = ("cluster", "user", "family", "cpus", "nodes", "gpus", "time_limit", "requested_memory")
-_FEWEST_JOBS = 5  # In each of the two partitions.
-_MOST_PARTITIONS = 8
-_LEAST_GAIN = 0.05
+# Similar jobs share all of these, or a debug partition would look fast for running small tests.
+_SIMILARITY_KEYS = ("cluster", "user", "family", "cpus", "nodes", "gpus", "time_limit", "requested_memory")
+_MIN_JOBS = 5  # In each of the two partitions.
+_MAX_PARTITIONS = 8
+_MIN_GAIN = 0.05
 _STRONG_KINDS, _STRONG_USERS = 5, 3
-_FEWEST_KINDS_FOR_SPREAD = 4
+_MIN_KINDS_FOR_SPREAD = 4
 _CHANCE_OF_ERROR = 0.05
 # A kind counts for more with more jobs, but 1,000 siblings are not 1,000 experiments.
-_LEAST_VARIANCE_OF_A_KIND = 0.2  # As a multiple of one job's.
-_WIDEST_LOG_MARGIN = 20  # Wider says no more, and would overflow.
+_MIN_VARIANCE_OF_A_KIND = 0.2  # As a multiple of one job's.
+_MAX_LOG_MARGIN = 20  # Wider says no more, and would overflow.
 
 
 class Strength(IntEnum):
     WEAK = 0  # Chance could explain it, or nothing says that the jobs were alike.
-    MODERATE = 1  # Chance could hardly, but it rests on few kinds of job.
+    MODERATE = 1  # Unlikely to be chance, but it rests on few kinds of job.
     STRONG = 2
 
 
@@ -42,7 +42,7 @@ class Ratio:
     value: float
     low: float
     high: float
-    kinds: int  # Of like jobs that ran in both.
+    kinds: int  # Of similar jobs that ran in both.
     users: int
     jobs_there: int
     jobs_here: int
@@ -95,7 +95,7 @@ def _kinds(frame: pl.DataFrame) -> pl.DataFrame:
         "partition",
         "label",
         *(pl.when(_c(measure) > 0).then(_c(measure).log()) for measure in MEASURES),
-        kind=pl.struct(_LIKENESS).rank("dense"),
+        kind=pl.struct(_SIMILARITY_KEYS).rank("dense"),
     )
     labels = frame.filter(_c("label") >= 0).group_by("kind").agg(_c("label").mode().min())
     logs = _c(*MEASURES)
@@ -119,16 +119,16 @@ def _best(profile: int, kinds: pl.DataFrame) -> Suggestion | None:
     beaten = {one.instead_of for one in candidates if one.strength > Strength.WEAK}
     unbeaten = [one for one in candidates if one.partition not in beaten]
 
-    def merit(one: Suggestion) -> tuple[int, bool, float]:
+    def rank(one: Suggestion) -> tuple[int, bool, float]:
         ratio = one.ratios[one.measure]
         return one.strength, one.measure == "elapsed", (1 - ratio.value) * ratio.jobs_here
 
-    return max(unbeaten, key=merit, default=None)
+    return max(unbeaten, key=rank, default=None)
 
 
 def _candidates(profile: int, kinds: pl.DataFrame) -> Iterator[Suggestion]:
     sizes = kinds.group_by("partition").agg(jobs=pl.max_horizontal(_c("elapsed_jobs", "energy_jobs").sum()))
-    busiest = sizes.sort("jobs", "partition", descending=True)["partition"][:_MOST_PARTITIONS]
+    busiest = sizes.sort("jobs", "partition", descending=True)["partition"][:_MAX_PARTITIONS]
     by_partition = {name: kinds.filter(partition=name) for name in busiest}
     pairs = [
         (a, b)
@@ -144,9 +144,9 @@ def _candidates(profile: int, kinds: pl.DataFrame) -> Iterator[Suggestion]:
             )
             ratios = {measure: ratio for measure in MEASURES if (ratio := _ratio(both, measure, tests))}
             runtime = ratios.get("elapsed")
-            is_slower = runtime and runtime.strength > Strength.WEAK and runtime.value > 1 + _LEAST_GAIN
+            is_slower = runtime and runtime.strength > Strength.WEAK and runtime.value > 1 + _MIN_GAIN
             for measure, ratio in ratios.items():
-                if ratio.value <= 1 - _LEAST_GAIN and not is_slower:
+                if ratio.value <= 1 - _MIN_GAIN and not is_slower:
                     yield Suggestion(
                         profile=profile, partition=there, instead_of=here, measure=measure, ratios=ratios
                     )
@@ -155,14 +155,14 @@ def _candidates(profile: int, kinds: pl.DataFrame) -> Iterator[Suggestion]:
 def _ratio(both: pl.DataFrame, measure: str, tests: int) -> Ratio | None:
     both = both.drop_nulls([measure, f"{measure}_here"])
     jobs = both.select(f"{measure}_jobs", f"{measure}_jobs_here").to_numpy().astype(float)
-    if not len(jobs) or jobs.sum(axis=0).min() < _FEWEST_JOBS:
+    if not len(jobs) or jobs.sum(axis=0).min() < _MIN_JOBS:
         return None
     differences = (both[measure] - both[f"{measure}_here"]).to_numpy()
     kinds, rarities = len(differences), (1 / jobs).sum(axis=1)
-    weights = 1 / (rarities + _LEAST_VARIANCE_OF_A_KIND)
+    weights = 1 / (rarities + _MIN_VARIANCE_OF_A_KIND)
     weights /= weights.sum()
     mean = float(weights @ differences)
-    if kinds >= _FEWEST_KINDS_FOR_SPREAD:
+    if kinds >= _MIN_KINDS_FOR_SPREAD:
         freedom = 1 / (weights**2).sum() - 1
         variance = float(weights @ (differences - mean) ** 2) / freedom
     else:
@@ -170,10 +170,10 @@ def _ratio(both: pl.DataFrame, measure: str, tests: int) -> Ratio | None:
         freedom = (jobs - 1).sum()
         variance = float((variances * (jobs - 1)).sum() / freedom * (weights**2 @ rarities))
     margin = float(stdtrit(freedom, 1 - _CHANCE_OF_ERROR / tests / 2)) * math.sqrt(variance)
-    margin = min(margin, _WIDEST_LOG_MARGIN)
+    margin = min(margin, _MAX_LOG_MARGIN)
     low, high = mean - margin, mean + margin
     # Kinds that disagree are no evidence, however many jobs each has.
-    if kinds < _FEWEST_KINDS_FOR_SPREAD and differences.min() < 0 < differences.max():
+    if kinds < _MIN_KINDS_FOR_SPREAD and differences.min() < 0 < differences.max():
         low, high = min(low, differences.min()), max(high, differences.max())
     return Ratio(
         value=math.exp(mean),

@@ -1,19 +1,23 @@
-"""The traits by which jobs are grouped and groups are named."""
+"""The traits by which jobs are grouped and groups are named, and which of them a history supports."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jobfit.core.profile.expressions import Columns
+from jobfit.core.profile.expressions import Columns, parse_expression
+from jobfit.core.profile.job_metrics import METRICS
 from jobfit.core.profile.match import coordinates
 from jobfit.core.records.profile import Axis
-from jobfit.features.profiles.usable import LEAST_KNOWN_SHARE, why_unusable
+from jobfit.errors import JobfitError
 from jobfit.units import DAY, GIB, HOUR, KIB, MIB, MINUTE, show_bytes, show_seconds
 
-_LEAST_SCALE = 0.2  # So that a metric that hardly varies is not blown up to part jobs that are alike.
+_MIN_SCALE = 0.2  # So that a metric that hardly varies is not blown up to part jobs that are alike.
 _WATT_HOUR_JOULES = 3600
+# A metric that fewer jobs have would group jobs by whether they were measured.
+MIN_KNOWN_SHARE = 0.3
+_ABSENT = "the history lacks it"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +29,7 @@ class Trait:
     words: tuple[str, ...]
     bounds: tuple[float, ...]
     stands_in_for: str | None = None  # It is used only where the trait of this title cannot be.
-    least_known_share: float = LEAST_KNOWN_SHARE
+    least_known_share: float = MIN_KNOWN_SHARE
 
     def word(self, value: float) -> str:
         return self.words[bisect_right(self.bounds, value)]
@@ -49,6 +53,8 @@ def _watt_hours(joules: float) -> str:
 
 
 _MEMORY_WORDS = ("lowmem", "midmem", "highmem", "hugemem"), (512 * MIB, 8 * GIB, 128 * GIB)
+
+
 TRAITS = (
     Trait(
         "elapsed time",
@@ -111,4 +117,32 @@ def traits_of(columns: Columns) -> tuple[list[Trait], dict[str, str]]:
 def scaled(axis: Axis, columns: Columns) -> Axis:
     """Standardised on these jobs."""
     values = coordinates([axis], columns)
-    return replace(axis, centre=float(np.nanmean(values)), scale=max(float(np.nanstd(values)), _LEAST_SCALE))
+    return replace(axis, centre=float(np.nanmean(values)), scale=max(float(np.nanstd(values)), _MIN_SCALE))
+
+
+def lacking(metrics: Iterable[str], columns: Columns) -> str | None:
+    """Those that no job has, as in "no energy and no GPUs"."""
+    absent = [f"no {METRICS[name].title}" for name in metrics if np.isnan(columns[name]).all()]
+    return " and ".join(absent) or None
+
+
+def why_unusable(expression: str, columns: Columns, least_share: float = MIN_KNOWN_SHARE) -> str | None:
+    parsed = parse_expression(expression)
+    if lacking(parsed.metrics, columns):
+        return _ABSENT
+    values = parsed.values(columns)
+    known = values[~np.isnan(values)]
+    if len(known) < least_share * len(values) or not len(known):
+        return f"only {len(known):,} of {len(values):,} jobs have it"
+    return "it is the same for every job" if known.min() == known.max() else None
+
+
+def omissions(reasons: Mapping[str, str]) -> list[str]:
+    """From why each title is left out."""
+    absent = [title for title, reason in reasons.items() if reason == _ABSENT]
+    notes = [f"Left out, since the history lacks them: {', '.join(absent)}."] if absent else []
+    return notes + [f"Left out {title}: {reason}." for title, reason in reasons.items() if reason != _ABSENT]
+
+
+def nothing_varies(reasons: Mapping[str, str]) -> JobfitError:
+    return JobfitError(f"no metric tells these jobs apart. {' '.join(omissions(reasons))}")

@@ -10,16 +10,12 @@ from typing import Annotated
 import typer
 
 from jobfit.errors import JobfitError
-from jobfit.lab.coflow import training
-from jobfit.lab.coflow.comparison import DEFAULT_POLICY, PolicyName
-from jobfit.lab.coflow.experiment import Experiment, TracesByLoad
+from jobfit.lab.coflow.comparison import DEFAULT_POLICY, Experiment, PolicyName, TracesByLoad
 from jobfit.lab.coflow.fabric import TICK_SHARE, Step
-from jobfit.lab.coflow.network import SHIPPED, dump_network, load_network
+from jobfit.lab.coflow.learned import SHIPPED, Plan, dump_network, load_network, train
 from jobfit.lab.coflow.read import CSV_HEADER, read_trace
-from jobfit.lab.coflow.report import score_lines, scores_figure, scores_object
-from jobfit.lab.coflow.schedule import schedule_frames
-from jobfit.lab.coflow.trace import GIGABIT_BYTES, Trace
-from jobfit.lab.coflow.workload import HOSTS, LOADS, draw_workload
+from jobfit.lab.coflow.report import schedule_frames, score_lines, scores_figure, scores_object
+from jobfit.lab.coflow.trace import GIGABIT_BYTES, HOSTS, LOADS, Trace, draw_workload
 from jobfit.options.common import JsonOption, split_list
 from jobfit.options.groups import CommandApp, OptionGroup
 from jobfit.options.outputs import check_outputs
@@ -31,9 +27,9 @@ from jobfit.units import printable
 
 app = CommandApp()
 
-_PLAN = training.Plan()
+_PLAN = Plan()
 _COFLOWS, _SEEDS = 300, 3
-_LEAST_LOAD, _MOST_LOAD = 0.001, 2
+_MIN_LOAD, _MAX_LOAD = 0.001, 2
 
 
 @app.callback()
@@ -41,8 +37,8 @@ def coflow_commands() -> None:
     """See what scheduling whole transfers (coflows) would gain. Nothing on the network is changed."""
 
 
-def _workload_option(help_text: str, least: int, most: int) -> object:
-    return typer.Option(min=least, max=most, metavar="N", help=f"With no FILE: {help_text}")
+def _workload_option(help_text: str, low: int, high: int) -> object:
+    return typer.Option(min=low, max=high, metavar="N", help=f"With no FILE: {help_text}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +63,7 @@ class _Traffic(OptionGroup):
     seed: Annotated[int | None, _workload_option("the first seed. Default: 0.", 0, 2**32)] = None
 
     def traces(self) -> tuple[TracesByLoad, str]:
-        """With words for them."""
+        """The traces, and a title that describes them."""
         _check_range("--port-gbps", self.port_gbps, 1e-6, 1e6)
         traces, title = self._read(self.file) if self.file else self._draw()
         return traces, f"{title} at {self.port_gbps:g} Gbit/s"
@@ -162,19 +158,19 @@ def _loads(texts: Sequence[str] | None) -> list[float]:
     given = ",".join(texts or ())
     with suppress(ValueError):
         loads = sorted({float(text) for text in split_list(given)} or LOADS)
-        if all(_LEAST_LOAD <= load <= _MOST_LOAD for load in loads):
+        if all(_MIN_LOAD <= load <= _MAX_LOAD for load in loads):
             return loads
-    raise JobfitError(f"--load {given!r} is not a list such as 0.2,0.8, from {_LEAST_LOAD} to {_MOST_LOAD}")
+    raise JobfitError(f"--load {given!r} is not a list such as 0.2,0.8, from {_MIN_LOAD} to {_MAX_LOAD}")
 
 
-def _check_range(option: str, value: float, least: float, most: float) -> None:
+def _check_range(option: str, value: float, low: float, high: float) -> None:
     """Typer's own ranges let nan through."""
-    if not least <= value <= most:
-        raise JobfitError(f"{option} {value:g} is not from {least:g} to {most:g}")
+    if not low <= value <= high:
+        raise JobfitError(f"{option} {value:g} is not from {low:g} to {high:g}")
 
 
-@app.command()
-def train(
+@app.command("train")
+def train_policy(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.json", help="The policy's file.")],
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Decides the whole run.")] = _PLAN.seed,
     iterations: Annotated[
@@ -186,10 +182,10 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Learn a policy on the DeepCS workload, by policy gradient. The defaults give the shipped one."""
-    plan = training.Plan(seed=seed, iterations=iterations, hosts=hosts)
+    plan = Plan(seed=seed, iterations=iterations, hosts=hosts)
     check_outputs([output])
     with replacing(output) as file, progress_bar("Training", iterations) as advance:
-        file.write(dump_network(training.train(plan, advance), asdict(plan)).encode())
+        file.write(dump_network(train(plan, advance), asdict(plan)).encode())
     if as_json:
         print_json({"model": str(output), **asdict(plan)})
     else:

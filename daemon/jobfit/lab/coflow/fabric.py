@@ -16,7 +16,7 @@ TICK_SHARE = 0.05
 # crowded fabric a wide coflow's flows are replaced only at its ticks.
 CROWDED_FLOWS = 1000
 WIDE_FLOWS = 50
-_SHORTEST_TICK_SHARE = 0.25  # Of a usual tick.
+_MIN_TICK_SHARE = 0.25  # Of a usual tick.
 # Flows that should end together, and a tick that is due, miss it by this share in floating point.
 _ROUNDING, _CLOCK_ROUNDING = 1e-9, 1e-13
 
@@ -124,13 +124,13 @@ class Fabric:
     def run(self, policy: Policy) -> Iterator[Step]:
         coming = np.flatnonzero(self.remaining > 0)
         coming = coming[np.argsort(self._arrival[coming], kind="stable")]
-        moments, firsts = np.unique(self._arrival[coming], return_index=True)
-        next_moments = [*moments.tolist(), np.inf][1:]
-        for flows, until in zip(np.split(coming, firsts)[1:], next_moments, strict=True):
+        times, firsts = np.unique(self._arrival[coming], return_index=True)
+        next_times = [*times.tolist(), np.inf][1:]
+        for flows, until in zip(np.split(coming, firsts)[1:], next_times, strict=True):
             self._admit(flows)
             while self._present_flows and self._now < until:
                 if len(self._wide):
-                    self._wind_ticks()
+                    self._schedule_ticks()
                 yield self._advance(policy.rates(self), until)
 
     def _admit(self, flows: Indices) -> None:
@@ -140,7 +140,7 @@ class Fabric:
         self._present_flows += len(flows)
         self.revision += 1
 
-    def _wind_ticks(self) -> None:
+    def _schedule_ticks(self) -> None:
         wide = self._wide[self._present[self._wide] > 0]
         self._is_ticking = self._present_flows > CROWDED_FLOWS and len(wide) > 0
         due = wide[self._tick[wide] <= self._now * (1 + _CLOCK_ROUNDING)]
@@ -151,7 +151,7 @@ class Fabric:
             # Its last flows would otherwise be drawn out over a whole tick.
             demand = self.demand()
             left = demand.bottlenecks[np.searchsorted(demand.coflows, due)]
-            self._tick[due] = self._now + np.clip(left, seconds * _SHORTEST_TICK_SHARE, seconds)
+            self._tick[due] = self._now + np.clip(left, seconds * _MIN_TICK_SHARE, seconds)
             self.revision += 1
 
     def _advance(self, rates: Rates, until: float) -> Step:

@@ -17,7 +17,7 @@ from jobfit.lab.coflow.trace import GIGABIT_BYTES, MEGABYTE, Trace
 
 MAX_FLOWS = 20_000_000
 _SIZE_RANGE_BYTES = (1e-3, 1e18)
-_LATEST_SECONDS = 1e11
+_MAX_SECONDS = 1e11
 _LINES_ABOVE_HEADER = 20
 _DELIMITERS = ",;\t|"
 # The spellings of each column, the usual one first. Those of a quantity give its unit.
@@ -167,20 +167,20 @@ def _counted(words: Iterator[str], what: str) -> list[str]:
 
 
 def _read_csv(lines: _Lines, delimiter: str, names: list[str], hosts: int | None) -> _Flows:
-    places, units = [], {}
+    indices, units = [], {}
     for column, spellings in _COLUMNS.items():
-        found = [place for place, name in enumerate(names) if name in spellings]
+        found = [index for index, name in enumerate(names) if name in spellings]
         if len(found) != 1:
             amount = "more than one column" if found else "no column"
             raise _BadLineError(f"the header has {amount} named {' or '.join(spellings)}")
-        places += found
+        indices += found
         units[column] = spellings[names[found[0]]]
 
     flows = _Flows(hosts)
     for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-        if len(row) <= max(places) or any(cell.strip() for cell in row[len(names) :]):
+        if len(row) <= max(indices) or any(cell.strip() for cell in row[len(names) :]):
             raise _BadLineError(f"the row has {len(row)} values, and the header {len(names)}")
-        cells = [row[place].strip() for place in places]
+        cells = [row[index].strip() for index in indices]
         if not all(cells):
             raise _BadLineError(f"the {list(_COLUMNS)[cells.index('')]} is empty")
         name, arrival, source, destination, size = cells
@@ -214,14 +214,14 @@ def _quantity(text: str, what: str) -> float:
 
 def _size_bytes(text: str, unit_bytes: float) -> float:
     size_bytes = _quantity(text, "size") * unit_bytes
-    least, most = _SIZE_RANGE_BYTES
-    if size_bytes and not least <= size_bytes <= most:
-        raise _BadLineError(f"size {quoted(text)} is neither 0 nor from {least:g} to {most:g} bytes")
+    low, high = _SIZE_RANGE_BYTES
+    if size_bytes and not low <= size_bytes <= high:
+        raise _BadLineError(f"size {quoted(text)} is neither 0 nor from {low:g} to {high:g} bytes")
     return size_bytes
 
 
 def _arrival_seconds(text: str, unit_seconds: float) -> float:
     seconds = _quantity(text, "arrival time") * unit_seconds
-    if seconds > _LATEST_SECONDS:
-        raise _BadLineError(f"arrival time {quoted(text)} is over {_LATEST_SECONDS:g} s; check its unit")
+    if seconds > _MAX_SECONDS:
+        raise _BadLineError(f"arrival time {quoted(text)} is over {_MAX_SECONDS:g} s; check its unit")
     return seconds

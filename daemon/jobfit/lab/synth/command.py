@@ -15,14 +15,11 @@ from jobfit.extras import require
 from jobfit.formats.local_time import zone_named
 from jobfit.history.options import Workload
 from jobfit.history.selection import site_zone, submitted_frames, swf_header
-from jobfit.lab.synth import adversaries, comparison, report
-from jobfit.lab.synth.bursts import BurstGenerator
-from jobfit.lab.synth.disguise import Disguise
-from jobfit.lab.synth.gan import GanGenerator
-from jobfit.lab.synth.output import Form, Writer
-from jobfit.lab.synth.table import job_table
-from jobfit.lab.synth.timing import Calendar
-from jobfit.lab.synth.workload import Generator, Plan, parts, plan_workload, private_seed
+from jobfit.lab.synth import comparison, report
+from jobfit.lab.synth.gan import STEPS, GanGenerator
+from jobfit.lab.synth.output import Format, Pseudonyms, Writer
+from jobfit.lab.synth.table import Calendar, job_table
+from jobfit.lab.synth.workload import BurstGenerator, Generator, Plan, parts, plan_workload, private_seed
 from jobfit.options.common import JsonOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.outputs import check_outputs
@@ -53,7 +50,7 @@ def synth(
         float, typer.Option(help="As a multiple of the history's: at 1.5, half as much again.")
     ] = 1,
     form: Annotated[
-        Form | None, typer.Option("--format", help="Default: swf if OUT is named so, and else sacct.")
+        Format | None, typer.Option("--format", help="Default: swf if OUT is named so, and else sacct.")
     ] = None,
     generator_name: Annotated[
         Literal["bursts", "gan"], typer.Option("--generator", help="gan needs the extra `deep`.")
@@ -76,8 +73,8 @@ def synth(
         raise JobfitError(f"--load {load:g} is not a multiple above 0, such as 0.5 or 2")
     check_outputs([output, picture], history.inputs())
     check_figure_path(picture)
-    if picture and jobs is not None and jobs < comparison.LEAST_JOBS:
-        raise JobfitError(f"--report needs {comparison.LEAST_JOBS} synthetic jobs or more")
+    if picture and jobs is not None and jobs < comparison.MIN_COMPARED_JOBS:
+        raise JobfitError(f"--report needs {comparison.MIN_COMPARED_JOBS} synthetic jobs or more")
     if generator_name == "gan":
         require("torch", "deep")
 
@@ -94,11 +91,11 @@ def synth(
         _trained_gan(real, calendar, seed) if generator_name == "gan" else BurstGenerator(real, calendar)
     )
     zone = zone_named(history.settings.history.time_zone)
-    writer = Writer(form or _form_named_by(output), Disguise(real, seed), calendar, zone)
+    writer = Writer(form or _form_named_by(output), Pseudonyms(real, seed), calendar, zone)
     first_part = _write(generator, plan, seed, writer, header.processors, output)
 
     found = None
-    if (output or picture) and plan.jobs >= comparison.LEAST_JOBS:
+    if (output or picture) and plan.jobs >= comparison.MIN_COMPARED_JOBS:
         found = comparison.compare(real, first_part, calendar)
     if picture and found:
         figure = report.comparison_figure(real, first_part, found, calendar)
@@ -110,12 +107,12 @@ def synth(
 
 
 def _trained_gan(real: pl.DataFrame, calendar: Calendar, seed: int) -> Generator:
-    with progress_bar("Training the GAN", adversaries.STEPS) as advance:
+    with progress_bar("Training the GAN", STEPS) as advance:
         return GanGenerator(real, calendar, seed, advance)
 
 
-def _form_named_by(output: Path | None) -> Form:
-    return Form.SWF if output and output.name.lower().removesuffix(".gz").endswith(".swf") else Form.SACCT
+def _form_named_by(output: Path | None) -> Format:
+    return Format.SWF if output and output.name.lower().removesuffix(".gz").endswith(".swf") else Format.SACCT
 
 
 def _write(

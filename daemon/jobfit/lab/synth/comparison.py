@@ -9,13 +9,12 @@ import polars as pl
 from scipy.spatial import KDTree
 
 from jobfit.arrays import Floats
+from jobfit.core.trees import Trees, fit_trees
 from jobfit.formats.local_time import FROM_MONDAY_SECONDS, WEEK, wall_seconds
-from jobfit.lab.synth.detective import Detective, area_under_curve
-from jobfit.lab.synth.table import core_hours, floats
-from jobfit.lab.synth.timing import Bursts, Calendar
+from jobfit.lab.synth.table import Bursts, Calendar, core_hours, floats
 from jobfit.units import DAY, HOUR, MINUTE
 
-LEAST_JOBS = 100
+MIN_COMPARED_JOBS = 100
 
 _FINGERPRINT = (
     "cpus",
@@ -28,7 +27,9 @@ _FIELDS = (*_FINGERPRINT, "cpu_share", "wait_seconds")
 _SAMPLE_JOBS = 20_000
 _NEAR_SAMPLE_JOBS = 5000
 _ONE_HELD_OUT_IN = 10
-_MOST_JOBS_OF_A_PIECE = 20
+_MAX_JOBS_OF_A_PIECE = 20
+_PARAMS = {"objective": "binary", "num_leaves": 31, "learning_rate": 0.1}
+_ROUNDS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,7 @@ class Distribution:
 
 
 @dataclass(frozen=True, slots=True)
-class Nearness:
+class NearestJob:
     """From a job to the nearest real one. For a real job: the nearest outside its own part of a burst."""
 
     median_distance: Pair
@@ -63,7 +64,7 @@ class Comparison:
     within_a_minute_share: Pair  # Of submissions, after the one before.
     hourly_dispersion: Pair  # Variance over mean of submissions an hour. It is 1 without bursts or rhythm.
     classifier_auc: float
-    nearest_real_job: Nearness
+    nearest_real_job: NearestJob
 
 
 def compare(real: pl.DataFrame, synthetic: pl.DataFrame, calendar: Calendar) -> Comparison:
@@ -88,7 +89,7 @@ def compare(real: pl.DataFrame, synthetic: pl.DataFrame, calendar: Calendar) -> 
         within_a_minute_share=Pair(*(float((np.diff(each) <= MINUTE).mean()) for each in times)),
         hourly_dispersion=Pair(*(float(counts.var() / counts.mean()) for counts in hourly)),
         classifier_auc=_classifier_auc(samples, fields, calendar.zone),
-        nearest_real_job=_nearness(real, samples[1].head(_NEAR_SAMPLE_JOBS), calendar),
+        nearest_real_job=_nearest_job(real, samples[1].head(_NEAR_SAMPLE_JOBS), calendar),
     )
 
 
@@ -125,8 +126,8 @@ def _classifier_auc(samples: list[pl.DataFrame], fields: list[str], zone: tzinfo
         rows.append(
             np.column_stack([*(floats(jobs[name]) for name in fields), times % DAY // HOUR, times // DAY])
         )
-    detective = Detective(rows[0][::2], rows[1][::2])
-    return area_under_curve(*(detective.suspicion(each[1::2]) for each in rows))
+    discriminator = Discriminator(rows[0][::2], rows[1][::2])
+    return area_under_curve(*(discriminator.log_odds(each[1::2]) for each in rows))
 
 
 def nearest(jobs: pl.DataFrame, among: pl.DataFrame) -> tuple[Floats, pl.DataFrame]:
@@ -140,9 +141,9 @@ def nearest(jobs: pl.DataFrame, among: pl.DataFrame) -> tuple[Floats, pl.DataFra
     return distances, among[rows]
 
 
-def _nearness(real: pl.DataFrame, synthetic: pl.DataFrame, calendar: Calendar) -> Nearness:
+def _nearest_job(real: pl.DataFrame, synthetic: pl.DataFrame, calendar: Calendar) -> NearestJob:
     bursts = Bursts.of(real, calendar)
-    pieces = bursts.pieces(_MOST_JOBS_OF_A_PIECE)
+    pieces = bursts.pieces(_MAX_JOBS_OF_A_PIECE)
     is_held_out = np.random.default_rng(0).permutation(pieces[-1] + 1)[pieces] % _ONE_HELD_OUT_IN == 0
     held_out = real[bursts.rows[is_held_out]]
     held_out = held_out.sample(min(_NEAR_SAMPLE_JOBS, held_out.height), seed=0)
@@ -151,4 +152,24 @@ def _nearness(real: pl.DataFrame, synthetic: pl.DataFrame, calendar: Calendar) -
         distances, found = nearest(jobs, among)
         is_same_user = jobs["user"].eq_missing(found["user"]).to_numpy()
         figures.append((np.median(distances), (distances == 0).mean(), is_same_user.mean()))
-    return Nearness(*(Pair(float(ours), float(theirs)) for ours, theirs in zip(*figures, strict=True)))
+    return NearestJob(*(Pair(float(ours), float(theirs)) for ours, theirs in zip(*figures, strict=True)))
+
+
+class Discriminator:
+    """A classifier that tells synthetic rows from real ones."""
+
+    def __init__(self, real: Floats, synthetic: Floats) -> None:
+        names = [f"column_{number}" for number in range(real.shape[1])]
+        labels = np.repeat([0, 1], [len(real), len(synthetic)])
+        self._trees = Trees(fit_trees(np.vstack([real, synthetic]), labels, names, _PARAMS, _ROUNDS), names)
+
+    def log_odds(self, rows: Floats) -> Floats:
+        """The logarithm of the odds that each is synthetic."""
+        return self._trees.predict_many(rows)
+
+
+def area_under_curve(lower: Floats, higher: Floats) -> float:
+    """How often one of `higher` is above one of `lower`. A half is chance."""
+    lower = np.sort(lower)
+    below = np.searchsorted(lower, higher) + np.searchsorted(lower, higher, "right")
+    return float(below.mean() / 2 / len(lower))

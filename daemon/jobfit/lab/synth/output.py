@@ -1,38 +1,68 @@
 """Synthetic jobs as SWF or sacct's text, under made-up names."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
 from enum import StrEnum
+from itertools import count, islice
+from string import ascii_lowercase, digits
 
+import numpy as np
 import polars as pl
 
 from jobfit.core.records.request import MemoryKind
 from jobfit.core.records.run import State
 from jobfit.formats.local_time import wall_seconds
-from jobfit.lab.synth.disguise import Disguise, in_letters
-from jobfit.lab.synth.timing import Calendar
+from jobfit.lab.synth.table import NAMES, Calendar
 from jobfit.units import DAY, HOUR, KIB, MIB, MINUTE
 
 _c = pl.col
 _JOBS_AT_ONCE = 50_000
 _CPUS = _c("cpus").fill_null(1)
+_FIRST_NUMBER = 100_001
+_LETTER_OF_DIGIT = dict(zip(digits, ascii_lowercase, strict=False))
 
 
-class Form(StrEnum):
+class Format(StrEnum):
     SWF = "swf"
     SACCT = "sacct"
 
 
+class Pseudonyms:
+    """A number for each user, account, partition and family. No real name holds it, even in letters."""
+
+    def __init__(self, real: pl.DataFrame, seed: int) -> None:
+        names = {
+            column: real[column].drop_nulls().unique(maintain_order=True).cast(pl.String) for column in NAMES
+        }
+        text = " ".join(name for column in names.values() for name in column)
+        taken = set(re.findall(r"[0-9]+|[a-j]+", text))
+        free = (number for number in count(_FIRST_NUMBER) if not _spellings(number) & taken)
+        random = np.random.default_rng(seed).spawn(1)[0]
+        self._numbers = {
+            column: (each, random.permutation(list(islice(free, len(each)))).astype(np.int64))
+            for column, each in names.items()
+        }
+
+    def __call__(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        return jobs.with_columns(
+            pl.col(column)
+            .cast(pl.String)
+            .replace_strict(names, pl.Series(numbers), default=None, return_dtype=pl.Int64)
+            for column, (names, numbers) in self._numbers.items()
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Writer:
-    form: Form
-    disguise: Disguise
+    form: Format
+    pseudonyms: Pseudonyms
     calendar: Calendar
     clock_zone: tzinfo | None  # sacct's times name no zone, so they are written in the one they are read in.
 
     def header(self, jobs: int, processors: int | None) -> bytes:
-        if self.form is Form.SACCT:
+        if self.form is Format.SACCT:
             return f"{'|'.join(_SACCT_COLUMNS)}\n".encode()
         fields = {
             "Version": "2.2",
@@ -48,8 +78,8 @@ class Writer:
     def text(self, jobs: pl.DataFrame, first_id: int) -> Iterator[tuple[int, bytes]]:
         """In pieces, each with its count of jobs."""
         for part in jobs.with_row_index("id", first_id).iter_slices(_JOBS_AT_ONCE):
-            part = self.disguise(part).with_columns(_c("state", "memory_kind").cast(pl.String))
-            if self.form is Form.SWF:
+            part = self.pseudonyms(part).with_columns(_c("state", "memory_kind").cast(pl.String))
+            if self.form is Format.SWF:
                 rows, separator = _swf_rows(part, self.calendar.start_time), " "
             else:
                 rows, separator = _sacct_rows(part, self.clock_zone), "|"
@@ -101,7 +131,7 @@ def _duration(seconds: pl.Expr) -> pl.Expr:
 
 
 def _sacct_rows(jobs: pl.DataFrame, zone: tzinfo | None) -> pl.DataFrame:
-    def moment(time: pl.Expr) -> pl.Expr:
+    def timestamp(time: pl.Expr) -> pl.Expr:
         times = jobs.select(time).to_series()
         walls = pl.Series(wall_seconds(times.fill_null(jobs["submit_time"]).to_numpy(), zone))
         text = pl.from_epoch(walls).dt.strftime("%Y-%m-%dT%H:%M:%S")
@@ -129,9 +159,9 @@ def _sacct_rows(jobs: pl.DataFrame, zone: tzinfo | None) -> pl.DataFrame:
         Partition=pl.format("p{}", "partition"),
         JobName=pl.format("j{}", in_letters(_c("name"))),
         State=_c("state").str.to_uppercase(),
-        Submit=moment(_c("submit_time")),
-        Start=moment(start),
-        End=moment(start + _c("elapsed_seconds")),
+        Submit=timestamp(_c("submit_time")),
+        Start=timestamp(start),
+        End=timestamp(start + _c("elapsed_seconds")),
         Elapsed=_duration(_c("elapsed_seconds")),
         Timelimit=_duration(_c("time_limit_seconds")).fill_null("UNLIMITED"),
         NNodes="nodes",
@@ -156,3 +186,12 @@ def _with_steps(rows: pl.DataFrame) -> pl.DataFrame:
     )
     both = pl.concat([rows.drop(on_steps), steps], how="diagonal")
     return both.sort("id", maintain_order=True).select(_SACCT_COLUMNS)
+
+
+def in_letters(number: pl.Expr) -> pl.Expr:
+    """For job names, since those that differ only in digits are one family."""
+    return number.cast(pl.String).str.replace_many(_LETTER_OF_DIGIT)
+
+
+def _spellings(number: int) -> set[str]:
+    return {str(number), "".join(_LETTER_OF_DIGIT[digit] for digit in str(number))}

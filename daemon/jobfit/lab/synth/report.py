@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jobfit.lab.synth.comparison import LEAST_JOBS, Comparison, Pair, week_shares
-from jobfit.lab.synth.table import floats
-from jobfit.lab.synth.timing import Calendar
+from jobfit.lab.synth.comparison import MIN_COMPARED_JOBS, Comparison, Pair, week_shares
+from jobfit.lab.synth.table import Calendar, floats
 from jobfit.lab.synth.workload import Plan
 from jobfit.render.figures import COLOURS, new_figure, use_log_scale
 from jobfit.render.table import aligned
@@ -47,7 +46,7 @@ def comparison_text(plan: Plan, found: Comparison | None) -> str:
         f"at {plan.load:.2f} times the history's load."
     )
     if found is None:
-        return f"{wrote} A comparison needs {LEAST_JOBS} jobs.\n{_WARNING}"
+        return f"{wrote} A comparison needs {MIN_COMPARED_JOBS} jobs.\n{_WARNING}"
     rows = []
     for name, each in found.distributions.items():
         title, show, _, _ = _FIELDS[name]

@@ -1,26 +1,36 @@
-"""The table that generators learn from and give back: a row for each finished job, by submit time."""
+"""The table of jobs that generators learn from and return, and the bursts in which those jobs arrive."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from jobfit.arrays import Floats, Integers
+from jobfit.arrays import Floats, Integers, Mask
 from jobfit.core.family import name_family
 from jobfit.core.records.run import State
 from jobfit.errors import JobfitError
+from jobfit.formats.local_time import WEEK, instants, wall_seconds
 from jobfit.formats.run_frame import IS_UNFINISHED, frame_of_rows, trusted
-from jobfit.units import HOUR, MINUTE
+from jobfit.units import DAY, HOUR, MINUTE
 
-LEAST_JOBS = 200
+MIN_JOBS = 200
 NAMES = ("user", "account", "partition", "name")
-# Fewer jobs than this are no crowd to hide in.
-CROWD = 5
+# A value that fewer jobs share could identify them.
+MIN_CROWD_JOBS = 5
 
 _c = pl.col
 # A scheduler kills a job only some time after its limit.
 _GRACE_SECONDS = 5 * MINUTE
 _GRACE_SHARE = 0.05
+_BURST_GAP_SECONDS = 30 * MINUTE
+# A longer silence is a hole in the records, not part of the load.
+_MAX_SILENCE_SECONDS = 8 * WEEK
+_SHIFT_SECONDS = 10 * MINUTE
+_GAP_NOISE = 0.4
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def job_table(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -30,9 +40,9 @@ def job_table(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     for name in ("cpus", "elapsed_seconds"):
         if jobs[name].null_count() * 2 < jobs.height:
             jobs = jobs.drop_nulls(name)
-    if jobs.height < LEAST_JOBS:
+    if jobs.height < MIN_JOBS:
         raise JobfitError(
-            f"learning a history needs {LEAST_JOBS} finished jobs with submit times; this has {jobs.height}"
+            f"learning a history needs {MIN_JOBS} finished jobs with submit times; this has {jobs.height}"
         )
     return jobs.sort("submit_time", maintain_order=True)
 
@@ -89,7 +99,7 @@ def without_rare_requests(jobs: pl.DataFrame) -> pl.DataFrame:
     for name in ("time_limit_seconds", "requested_memory_bytes"):
         asked = floats(jobs[name])
         values, counts = np.unique(asked[~np.isnan(asked)], return_counts=True)
-        usual = np.append(values[counts >= CROWD], np.inf)
+        usual = np.append(values[counts >= MIN_CROWD_JOBS], np.inf)
         above = usual[np.searchsorted(usual, np.nan_to_num(asked))]
         # With no usual value near, the next power of two of hours or bytes, if the site allows as much.
         unit = HOUR if name == "time_limit_seconds" else 1
@@ -106,3 +116,86 @@ def failing_early(jobs: pl.DataFrame) -> pl.DataFrame:
     return jobs.with_columns(
         state=pl.when((_c("state") == State.TIMEOUT.value) & is_early).then(failed).otherwise("state")
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Calendar:
+    """Times are held as seconds on the wall clock since `start_time`, so rhythms survive daylight saving."""
+
+    start_time: int
+    span_seconds: int
+    zone: tzinfo | None
+
+    @classmethod
+    def of(cls, jobs: pl.DataFrame, zone: tzinfo | None) -> Self:
+        times = jobs["submit_time"].to_numpy()
+        span_seconds = int(np.diff(times).clip(max=_MAX_SILENCE_SECONDS).sum())
+        return cls(int(times[0]), max(DAY, span_seconds), zone)
+
+    @property
+    def period_seconds(self) -> int:
+        return WEEK if self.span_seconds >= WEEK else DAY
+
+    @property
+    def _start_wall(self) -> int:
+        return int(wall_seconds(np.array([self.start_time]), self.zone)[0])
+
+    def offsets(self, jobs: pl.DataFrame) -> Integers:
+        return wall_seconds(jobs["submit_time"].to_numpy(), self.zone) - self._start_wall
+
+    def times(self, offsets: Integers) -> Integers:
+        return np.maximum(self.start_time, instants(offsets + self._start_wall, self.zone))
+
+
+@dataclass(frozen=True, slots=True)
+class Bursts:
+    """Jobs in order of user and time. A block is one user's week, and moves as one."""
+
+    rows: Integers  # Of the table.
+    offsets: Integers
+    block: Integers
+    burst: Integers
+
+    @classmethod
+    def of(cls, jobs: pl.DataFrame, calendar: Calendar) -> Self:
+        users, offsets = group_numbers(jobs, "user"), calendar.offsets(jobs)
+        rows = np.lexsort((offsets, users))
+        users, offsets = users[rows], offsets[rows]
+        starts_block = are_firsts(users) | are_firsts(offsets // calendar.period_seconds)
+        starts_burst = starts_block | (np.diff(offsets, prepend=0) > _BURST_GAP_SECONDS)
+        return cls(rows, offsets, np.cumsum(starts_block) - 1, np.cumsum(starts_burst) - 1)
+
+    def pieces(self, most_jobs: int) -> Integers:
+        """A number for each burst, or for each part of a long one."""
+        indices = np.arange(len(self.rows)) - run_starts(self.burst)
+        pieces: Integers = np.cumsum(indices % most_jobs == 0) - 1
+        return pieces
+
+
+def are_firsts(numbers: Integers) -> Mask:
+    return np.append(True, numbers[1:] != numbers[:-1])
+
+
+def run_starts(numbers: Integers) -> Integers:
+    """For each index, where its run of equal numbers begins."""
+    return np.maximum.accumulate(np.arange(len(numbers)) * are_firsts(numbers))
+
+
+def submit_times(
+    bursts: Bursts, work: Floats, calendar: Calendar, days: range, random: np.random.Generator
+) -> Integers:
+    """Submit times within these days. Each block moves by whole weeks, and each burst by some minutes."""
+    burst, block = (np.cumsum(are_firsts(numbers)) - 1 for numbers in (bursts.burst, bursts.block))
+    gaps = np.diff(bursts.offsets, prepend=0).clip(0, _BURST_GAP_SECONDS)
+    drift = np.cumsum(gaps * random.uniform(-_GAP_NOISE, _GAP_NOISE, len(gaps)))
+    shifts = random.normal(0, _SHIFT_SECONDS, burst[-1] + 1)[burst]
+    offsets = bursts.offsets + (drift - drift[run_starts(burst)] + shifts).round().astype(np.int64)
+
+    # Steps of the golden ratio keep the heavy blocks apart. Left to chance they would pile up, as real
+    # users' work does not: people hold back while the queue is long.
+    heaviness = np.bincount(block, work + 1) * random.lognormal(0, 0.5, block[-1] + 1)
+    shares = (random.random() + _GOLDEN * heaviness.argsort().argsort()) % 1
+    first, span, period = days.start * DAY, len(days) * DAY, calendar.period_seconds
+    middles = np.bincount(block, offsets) / np.bincount(block)
+    moves = ((first + shares * span - middles) / period).round().astype(np.int64) * period
+    return calendar.times(first + (offsets + moves[block] - first) % span)

@@ -3,21 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from jobfit.arrays import Floats, Integers
 from jobfit.errors import JobfitError
-from jobfit.features.forecast import baselines
-from jobfit.features.forecast.demand import WEEK_HOURS, Arrivals, Learn, Measure, Series, Timeline, hour_start
-from jobfit.features.forecast.habits import learn_habits
-from jobfit.features.forecast.spread import Band, Spread
+from jobfit.features.forecast.demand import WEEK_HOURS, Arrivals, Measure, Timeline, hour_start
+from jobfit.features.forecast.models import (
+    Band,
+    Forecaster,
+    Model,
+)
 from jobfit.formats.local_time import WEEK, local_moment
 from jobfit.units import HOUR
 
-LEAST_DAYS = 14
+MIN_DAYS = 14
 
 _CURRENT_SECONDS = 4 * WEEK  # A store that has been silent for longer is an archive.
 
@@ -26,42 +27,8 @@ class ShortHistoryError(JobfitError):
     pass
 
 
-class Model(NamedTuple):
-    learn: Learn
-    gives_own_value: bool = True  # Or else only a score, and the value is the median of what followed it.
-
-
-DEFAULT_MODEL = "habits"
-MODELS = {
-    DEFAULT_MODEL: Model(learn_habits, gives_own_value=False),
-    "last-week": Model(lambda series: baselines.last_week),
-    "week-mean": Model(lambda series: baselines.week_mean),
-    "lightgbm": Model(baselines.learn_lightgbm),
-}
-
-
-class Forecaster:
-    """A model trained on one measure, with the spread of its past errors."""
-
-    def __init__(self, model: Model, series: Series, measure: Measure) -> None:
-        self._model = model
-        self._predict = model.learn(series)
-        origins, leads = series.examples()
-        targets = origins + leads
-        said = self._predict(series, origins, leads)
-        came, weights = series.values[targets], series.weights(targets)
-        self._spread = Spread.of(said, came, weights, len(np.unique(targets)), measure is Measure.SUBMISSIONS)
-
-    def band(self, series: Series, places: Integers) -> Band:
-        origins = np.full(len(places), len(series.values))
-        said = self._predict(series, origins, (places - origins).clip(0))
-        value, low, high, mean = self._spread.band(said)
-        value = said if self._model.gives_own_value else value
-        return Band(value, np.minimum(low, value), np.maximum(high, value), mean)
-
-
 @dataclass(frozen=True, slots=True)
-class Outlook:
+class Forecast:
     times: Integers  # The start of each hour.
     bands: Mapping[Measure, Band]  # Without core-hours where no job's runtime is known.
     past: Mapping[Measure, Floats]  # The hours just before, up to a week of them.
@@ -76,7 +43,7 @@ class Outlook:
 def forecast_start(jobs: pl.DataFrame, zone: tzinfo | None, now: int | None = None) -> int:
     """The hour of `now` if the history is current, and else the one after its last submission."""
     if jobs.is_empty():
-        raise ShortHistoryError(f"no job has a submit time, and a forecast needs {LEAST_DAYS} days of them")
+        raise ShortHistoryError(f"no job has a submit time, and a forecast needs {MIN_DAYS} days of them")
     last = int(jobs["submit_time"].to_numpy().max())
     if now is not None and now - last < _CURRENT_SECONDS:
         return hour_start(now, zone)
@@ -85,11 +52,11 @@ def forecast_start(jobs: pl.DataFrame, zone: tzinfo | None, now: int | None = No
 
 def timeline_of(jobs: Arrivals, end_time: int, zone: tzinfo | None) -> Timeline:
     timeline = Timeline(jobs, end_time, zone)
-    if timeline.observed_hours < LEAST_DAYS * 24:
+    if timeline.observed_hours < MIN_DAYS * 24:
         days = timeline.observed_hours * 10 // 24 / 10  # Rounded down, so that it never reads as enough.
         outages = ", outages aside" if timeline.is_outage.any() else ""
         raise ShortHistoryError(
-            f"a forecast needs {LEAST_DAYS} days of history. The year before "
+            f"a forecast needs {MIN_DAYS} days of history. The year before "
             f"{local_moment(end_time, zone):%Y-%m-%d %H:%M} has {days:g}{outages}"
         )
     return timeline
@@ -100,17 +67,17 @@ def measures_of(jobs: Arrivals) -> list[Measure]:
     return list(Measure) if has_work else [Measure.SUBMISSIONS]
 
 
-def outlook(timeline: Timeline, jobs: Arrivals, hours: int, model: Model) -> Outlook:
+def make_forecast(timeline: Timeline, jobs: Arrivals, hours: int, model: Model) -> Forecast:
     """`jobs` may be a part of the timeline's: a partition that falls silent is no outage."""
     times = timeline.end_time + HOUR * np.arange(hours)
     bands, past = {}, {}
     for measure in measures_of(jobs):
         series = timeline.series(jobs, measure)
-        bands[measure] = Forecaster(model, series, measure).band(series, timeline.places(times))
+        bands[measure] = Forecaster(model, series, measure).band(series, timeline.indices(times))
         # If the forecast starts in the hour that autumn repeats, the hour before it has no place of its own.
-        last_week = timeline.places(timeline.times[-WEEK_HOURS:]).clip(max=len(series.values) - 1)
-        past[measure] = series.values[last_week]
-    return Outlook(times, bands, past)
+        recent = timeline.indices(timeline.times[-WEEK_HOURS:]).clip(max=len(series.values) - 1)
+        past[measure] = series.values[recent]
+    return Forecast(times, bands, past)
 
 
 def by_partition(jobs: pl.DataFrame, timeline: Timeline) -> dict[str | None, Arrivals]:

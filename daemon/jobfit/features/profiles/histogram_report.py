@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from jobfit.features.profiles.bins import scale_for
-from jobfit.features.profiles.histogram import Histogram, why_left_out
+from jobfit.features.profiles.histogram import Histogram, scale_for, why_left_out
 from jobfit.render.figures import new_figure, use_log_scale
 from jobfit.render.wording import counted, percent
 from jobfit.units import printable
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _CROWDED_SHARE = 0.8
-_MOST_TICKS = 10
+_MAX_TICKS = 10
 
 
 def _number(value: float, digits: int = 3) -> str:
@@ -74,12 +73,12 @@ def _footer(histogram: Histogram) -> str:
 def histogram_text(
     histogram: Histogram, title: str | None, log_counts: bool, width: int, is_unicode: bool
 ) -> str:
-    labels, jobs, most = _bin_labels(histogram), sum(histogram.counts), max(histogram.counts)
-    label_width, count_width = max(map(len, labels)), len(f"{most:,}")
+    labels, jobs, tallest = _bin_labels(histogram), sum(histogram.counts), max(histogram.counts)
+    label_width, count_width = max(map(len, labels)), len(f"{tallest:,}")
     room = max(10, width - label_width - count_width - 12)
     lines = [printable(title) if title else _heading(histogram)]
     for label, count in zip(labels, histogram.counts, strict=True):
-        share = math.log1p(count) / math.log1p(most) if log_counts else count / most
+        share = math.log1p(count) / math.log1p(tallest) if log_counts else count / tallest
         eighths = max(round(share * room * 8), count > 0)
         bar = "█" * (eighths // 8) + _EIGHTHS[eighths % 8] if is_unicode else "#" * math.ceil(eighths / 8)
         lines.append(
@@ -111,7 +110,7 @@ def histogram_figure(histograms: Sequence[Histogram], title: str | None, log_cou
         )
         if histogram.is_log:
             use_log_scale(axes, "x")
-            every = math.ceil(len(edges) / _MOST_TICKS)
+            every = math.ceil(len(edges) / _MAX_TICKS)
             axes.set_xticks(edges[::every], _edge_labels(histogram)[::every])
             axes.set_xticks([], minor=True)
         elif histogram.is_whole_numbers:

@@ -8,15 +8,9 @@ import pytest
 from jobfit.core.records.run import State
 from jobfit.features.forecast.backtest import backtest
 from jobfit.features.forecast.demand import Arrivals, Measure, arrival_columns, hour_start
-from jobfit.features.forecast.lstm import learn_lstm
-from jobfit.features.forecast.outlook import (
-    DEFAULT_MODEL,
-    MODELS,
-    Model,
-    ShortHistoryError,
-    outlook,
-    timeline_of,
-)
+from jobfit.features.forecast.forecast import ShortHistoryError, make_forecast, timeline_of
+from jobfit.features.forecast.models import DEFAULT_MODEL, MODELS, Model
+from jobfit.lab.lstm.model import learn_lstm
 from jobfit.units import HOUR
 from tests.support.history_files import a_run
 from tests.support.made_up_site import MONDAY, OSLO, at, bursts_an_hour, frame_of, site_runs
@@ -35,7 +29,7 @@ def arrivals(runs):
 
 def forecast(runs, end_time, model=DEFAULT, zone=OSLO, hours=168):
     jobs = arrivals(runs)
-    return outlook(timeline_of(jobs, end_time, zone), jobs, hours, model)
+    return make_forecast(timeline_of(jobs, end_time, zone), jobs, hours, model)
 
 
 def busy_hours(found, zone=OSLO):
@@ -141,7 +135,7 @@ def test_the_quietest_window_is_when_nobody_works(runs):
 
 
 def test_a_partition_with_one_job_is_forecast_as_idle(runs):
-    found = outlook(timeline_of(arrivals(runs), at(56), OSLO), arrivals(runs[2000:2001]), 168, DEFAULT)
+    found = make_forecast(timeline_of(arrivals(runs), at(56), OSLO), arrivals(runs[2000:2001]), 168, DEFAULT)
     assert not found.bands[Measure.SUBMISSIONS].high.any()
     assert np.isfinite(found.bands[Measure.CORE_HOURS]).all()
 

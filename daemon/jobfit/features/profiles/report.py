@@ -1,26 +1,29 @@
-"""What is said of a set of profiles, in words that the terminal and the page share."""
+"""Profiles as text, as sections of the page, as JSON and as CSV."""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import IO
+
+import polars as pl
 
 from jobfit.core.profile.expressions import parse_expression
 from jobfit.core.profile.match import Labels
 from jobfit.core.records.profile import Origin
-from jobfit.features.profiles.census import Census, Members
-from jobfit.features.profiles.comparison import Standing
-from jobfit.features.profiles.discover import Discovery
-from jobfit.features.profiles.examples import Contest
-from jobfit.features.profiles.jobs import Jobs
+from jobfit.features.profiles.define import CrossValidation
+from jobfit.features.profiles.discover import Discovery, MethodScore
+from jobfit.features.profiles.jobs import Census, Jobs, ProfileStats
 from jobfit.features.profiles.placement import Ratio, Strength, Suggestion
+from jobfit.render.export import write_csv
 from jobfit.render.sections import Section, Table, terminal_text
 from jobfit.render.wording import UNKNOWN, counted, percent
 from jobfit.settings.profiles import ProfileSettings
 from jobfit.units import printable
 
 NOTES_TITLE = "Notes"
-_MOST_ROWS = 32
+_MAX_ROWS = 32
 _MEASURE_WORDS = {"elapsed": "runtime", "energy": "energy"}
+_ROWS_AT_A_TIME = 100_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,8 +34,8 @@ class Findings:
     origin: Origin | None  # None for the built-in profiles.
     notes: list[str]
     discovery: Discovery | None = None
-    standings: Sequence[Standing] = ()
-    contest: Contest | None = None
+    method_scores: Sequence[MethodScore] = ()
+    validation: CrossValidation | None = None
     suggestions: Sequence[Suggestion] | None = None
     steered: Mapping[str, str | None] = field(default_factory=dict)  # By profile, its rule's partition.
 
@@ -56,7 +59,7 @@ def score(value: float | None) -> str:
 
 def shares_section(findings: Findings) -> Section:
     census = findings.census
-    shown, rest = census.members[:_MOST_ROWS], census.members[_MOST_ROWS:]
+    shown, rest = census.members[:_MAX_ROWS], census.members[_MAX_ROWS:]
     rows = [
         [
             one.profile.name,
@@ -85,8 +88,8 @@ def shares_section(findings: Findings) -> Section:
     return Section("shares", "Shares", "CPU-hours count the CPUs that jobs held, whether used or not.", table)
 
 
-def _descriptions(members: Sequence[Members]) -> list[str]:
-    return [f"{one.profile.name}: {printable(one.profile.description)}" for one in members[:_MOST_ROWS]]
+def _descriptions(members: Sequence[ProfileStats]) -> list[str]:
+    return [f"{one.profile.name}: {printable(one.profile.description)}" for one in members[:_MAX_ROWS]]
 
 
 def _method_section(discovery: Discovery) -> Section:
@@ -129,41 +132,43 @@ def sweep_table(discovery: Discovery) -> Table:
     return Table(headings, rows, text_columns=0, marked_row=marked)
 
 
-def comparison_section(standings: Sequence[Standing]) -> Section:
+def comparison_section(method_scores: Sequence[MethodScore]) -> Section:
     rows = [
-        ["Profiles", *(f"{one.profiles:,}" for one in standings)],
-        ["Noise", *(percent(one.noise_share, 1) for one in standings)],
-        ["Silhouette on logs and ratios", *(score(one.log_silhouette) for one in standings)],
-        ["Silhouette on raw values", *(score(one.raw_silhouette) for one in standings)],
-        ["Pairs of months", *(str(one.month_pairs) for one in standings)],
-        ["Agreement, each month afresh", *(score(one.agreement_afresh) for one in standings)],
-        ["Agreement, given the month before", *(score(one.agreement_carried_on) for one in standings)],
-        ["Names kept a month later", *(percent(one.names_kept_share) for one in standings)],
+        ["Profiles", *(f"{one.profiles:,}" for one in method_scores)],
+        ["Noise", *(percent(one.noise_share, 1) for one in method_scores)],
+        ["Silhouette on logs and ratios", *(score(one.log_silhouette) for one in method_scores)],
+        ["Silhouette on raw values", *(score(one.raw_silhouette) for one in method_scores)],
+        ["Pairs of months", *(str(one.month_pairs) for one in method_scores)],
+        ["Agreement, each month afresh", *(score(one.agreement_afresh) for one in method_scores)],
+        ["Agreement, given the month before", *(score(one.agreement_carried_on) for one in method_scores)],
+        ["Names kept a month later", *(percent(one.names_kept_share) for one in method_scores)],
     ]
     lead = (
         "Silhouettes leave out the noise; k-means works on logs and ratios, and DBSCAN on raw values. "
         "Agreement is the adjusted Rand index of a month's jobs under its own and the last month's profiles."
     )
     return Section(
-        "comparison", "The methods side by side", lead, Table(["", *(one.method for one in standings)], rows)
+        "comparison",
+        "The methods side by side",
+        lead,
+        Table(["", *(one.method for one in method_scores)], rows),
     )
 
 
-def _contest_section(contest: Contest) -> Section:
-    rows = [["naive Bayes", score(contest.bayes_f1)], ["boosted trees", score(contest.trees_f1)]]
-    lead = (
-        f"Each of {counted(contest.examples, 'example')} was held out in turn, and classed from the others. "
-        + (
-            "The trees do better, and are used."
-            if contest.trees_win
-            else "Naive Bayes does as well, and is used."
-        )
+def _validation_section(validation: CrossValidation) -> Section:
+    rows = [["naive Bayes", score(validation.bayes_f1)], ["boosted trees", score(validation.trees_f1)]]
+    used = (
+        "The trees do better, and are used."
+        if validation.trees_win
+        else "Naive Bayes does as well, and is used."
     )
+    examples = counted(validation.examples, "example")
+    lead = f"Each of {examples} was held out in turn, and classified from the others. {used}"
     return Section(
         "examples",
         "Learned from examples",
         lead,
-        Table(["Model", "Macro-F1"], rows, marked_row=int(contest.trees_win)),
+        Table(["Model", "Macro-F1"], rows, marked_row=int(validation.trees_win)),
     )
 
 
@@ -179,8 +184,8 @@ def _suggestions_section(findings: Findings, suggestions: Sequence[Suggestion]) 
     title = "Where they run best"
     if not suggestions:
         lead = (
-            "This history shows no partition to be better than another for any profile. That takes like "
-            "jobs (one user, name and request) that completed in two partitions."
+            "This history shows no partition to be better than another for any profile. That takes "
+            "similar jobs (one user, name and request) that completed in two partitions."
         )
         return Section("suggestions", title, lead)
     rows = [
@@ -193,7 +198,7 @@ def _suggestions_section(findings: Findings, suggestions: Sequence[Suggestion]) 
         ]
         for one in suggestions
     ]
-    lead = "From like jobs (one user, name and request) that completed in both, with 95% intervals."
+    lead = "From similar jobs (one user, name and request) completed in both, with 95% intervals."
     headings = ["Profile", "Better in", "Than in", "Evidence", "Runtime", "Energy"]
     return Section("suggestions", title, lead, Table(headings, rows, text_columns=4))
 
@@ -219,7 +224,7 @@ def steering_rules(findings: Findings, suggestions: Sequence[Suggestion]) -> str
     return "\n\n".join(blocks)
 
 
-def idle_rule_notes(settings: ProfileSettings, names: Sequence[str]) -> list[str]:
+def unused_rule_notes(settings: ProfileSettings, names: Sequence[str]) -> list[str]:
     return [
         f"The rule [profiles.steer.{name}] names none of these profiles, so it would steer nothing."
         for name in settings.steer
@@ -230,10 +235,10 @@ def idle_rule_notes(settings: ProfileSettings, names: Sequence[str]) -> list[str
 def findings_sections(findings: Findings) -> list[Section]:
     """All but the shares."""
     found = [_method_section(findings.discovery)] if findings.discovery else []
-    if findings.standings:
-        found.append(comparison_section(findings.standings))
-    if findings.contest:
-        found.append(_contest_section(findings.contest))
+    if findings.method_scores:
+        found.append(comparison_section(findings.method_scores))
+    if findings.validation:
+        found.append(_validation_section(findings.validation))
     if findings.suggestions is not None:
         found.append(_suggestions_section(findings, findings.suggestions))
     return found
@@ -247,3 +252,79 @@ def terminal_report(findings: Findings, width: int) -> str:
     if findings.suggestions:
         text += f"\n\n{steering_rules(findings, findings.suggestions)}"
     return terminal_text(text, [], {NOTES_TITLE: list(map(printable, findings.notes))}, width)
+
+
+def summary(findings: Findings, is_adopted: bool) -> dict[str, object]:
+    census, validation = findings.census, findings.validation
+    found: dict[str, object] = {
+        "origin": findings.origin or "built_in",
+        "adopted": is_adopted,
+        "jobs": census.jobs,
+        "noise_jobs": census.noise_jobs,
+        "noise_share": share(census.noise_jobs, census.jobs),
+        "unmeasured_jobs": census.unmeasured_jobs,
+        "profiles": [
+            {
+                "name": one.profile.name,
+                "description": one.profile.description,
+                "jobs": one.jobs,
+                "share": share(one.jobs, census.jobs),
+                "cpu_hours": one.cpu_hours,
+                "user_count": one.user_count,
+                "users": dict(one.users),
+                "partitions": dict(one.partitions),
+                "modules": dict(one.modules),
+            }
+            for one in census.members
+        ],
+    }
+    if findings.discovery:
+        found |= _discovery(findings.discovery)
+    if findings.method_scores:
+        found["comparison"] = list(map(asdict, findings.method_scores))
+    if validation:
+        found["examples"] = {
+            "jobs": validation.examples,
+            "macro_f1": {"naive_bayes": validation.bayes_f1, "trees": validation.trees_f1},
+            "model": "trees" if validation.trees_win else "naive_bayes",
+        }
+    if findings.suggestions is not None:
+        found["suggestions"] = [_suggestion(findings, one) for one in findings.suggestions]
+    return found | {"notes": findings.notes}
+
+
+def _discovery(discovery: Discovery) -> dict[str, object]:
+    grouping = discovery.grouping
+    found = {
+        "silhouette": grouping.chosen.silhouette,
+        "variables": [axis.expression for axis in grouping.axes],
+        "kept_names": discovery.kept_names,
+        "gone_names": discovery.gone_names,
+        "sweep": list(map(asdict, grouping.trials)),
+    }
+    if grouping.epsilon is None:
+        return dict(found)
+    return {
+        **found,
+        "epsilon": grouping.epsilon,
+        "min_points": grouping.chosen.setting,
+        "variance_shares": grouping.variance_shares,
+    }
+
+
+def _suggestion(findings: Findings, one: Suggestion) -> dict[str, object]:
+    return {
+        "profile": findings.name_of(one.profile),
+        "partition": one.partition,
+        "instead_of": one.instead_of,
+        "strength": one.strength.name.lower(),
+        "measure": one.measure,
+        "ratios": {measure: asdict(ratio) for measure, ratio in one.ratios.items()},
+    }
+
+
+def write_per_job(findings: Findings, file: IO[bytes]) -> None:
+    names = {label: one.profile.name for label, one in enumerate(findings.census.members)}
+    profiles = pl.Series(findings.labels).replace_strict(names, default=None, return_dtype=pl.String)
+    rows = findings.jobs.frame.select("job_id").with_columns(profile=profiles)
+    write_csv(rows.iter_slices(_ROWS_AT_A_TIME) if rows.height else [rows], file)

@@ -2,14 +2,13 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jobfit.arrays import Floats, Integers
 from jobfit.extras import seeded_torch
-from jobfit.features.forecast.demand import Predict, Series
 
 STEPS = 1500
 
@@ -22,6 +21,15 @@ _STEPS_A_CHECK = 50
 _PATIENCE_CHECKS = 10
 _LEARNING_RATE = 0.003
 _HELD_OUT_SHARE = 0.15
+
+
+class Series(Protocol):
+    """A value for each hour from `first_hour` on. NaN is unknown."""
+
+    @property
+    def first_hour(self) -> int: ...
+    @property
+    def values(self) -> Floats: ...
 
 
 class _Windows(NamedTuple):
@@ -46,17 +54,16 @@ def learn_lstm(
     *,
     absolute_loss: bool = False,
     steps: int = STEPS,
-    advance: Callable[[int], None] = lambda steps: None,
-) -> Predict:
+) -> Callable[[Series, Integers, Integers], Floats]:
     """The study's loss is the squared error. Training stops when the latest real hours no longer gain."""
     real = _Windows.of(series)
     split = round(len(real.values) * (1 - _HELD_OUT_SHARE))
     parts = [real.part(slice(split)), *map(_Windows.of, synthetic)]
-    taught = _Windows(
+    training = _Windows(
         np.concatenate([part.values for part in parts]), np.concatenate([part.first_hours for part in parts])
     )
     lstm = _Lstm(series, absolute_loss)
-    lstm.train(taught, real.part(slice(split, None)), steps, advance)
+    lstm.train(training, real.part(slice(split, None)), steps)
     return lstm.predict
 
 
@@ -69,18 +76,17 @@ class _Lstm:
         self._dense = torch.nn.Linear(_HIDDEN, _WINDOW)
         self._loss = torch.nn.functional.l1_loss if absolute_loss else torch.nn.functional.mse_loss
 
-    def train(self, taught: _Windows, held_out: _Windows, steps: int, advance: Callable[[int], None]) -> None:
+    def train(self, training: _Windows, held_out: _Windows, steps: int) -> None:
         network = self._torch.nn.ModuleList([self._recurrent, self._dense])
         optimizer = self._torch.optim.Adam(network.parameters(), lr=_LEARNING_RATE)
         random = np.random.default_rng(0)
         errors: list[float] = []
         best = network.state_dict()
         for _ in range(steps // _STEPS_A_CHECK):
-            for batch in random.integers(len(taught.values), size=(_STEPS_A_CHECK, _BATCH)):
+            for batch in random.integers(len(training.values), size=(_STEPS_A_CHECK, _BATCH)):
                 optimizer.zero_grad()
-                self._error(taught.part(batch)).backward()
+                self._error(training.part(batch)).backward()
                 optimizer.step()
-            advance(_STEPS_A_CHECK)
             with self._torch.no_grad():
                 errors.append(float(self._error(held_out)))
             if errors[-1] == min(errors):
@@ -101,9 +107,9 @@ class _Lstm:
 
     def _error(self, windows: _Windows) -> Any:
         scaled = self._scaled(windows.values)
-        said, came = self._next_day(scaled[:, :_WINDOW], windows.first_hours), scaled[:, _WINDOW:]
+        predicted, actual = self._next_day(scaled[:, :_WINDOW], windows.first_hours), scaled[:, _WINDOW:]
         is_known = self._torch.tensor(~np.isnan(windows.values[:, _WINDOW:]))
-        return self._loss(said[is_known], came[is_known])
+        return self._loss(predicted[is_known], actual[is_known])
 
     def _next_day(self, past: Any, first_hours: Integers) -> Any:
         hours = first_hours[:, None] + np.arange(_WINDOW)

@@ -1,1 +1,0 @@
-"""Profiles for people: in a terminal, as a page and as data."""
