@@ -45,7 +45,7 @@ class Group(Enum):
 class Command:
     name: str
     group: Group
-    module: str  # In the same folder. Its `app` is the command.
+    module: str  # In the same folder. Its `app` is the command, unless another is named as "module:app".
     summary: str
 
 

@@ -1,6 +1,7 @@
 """The base of every table in the configuration file, and the kinds of value that several take."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
@@ -13,6 +14,8 @@ class Section(BaseModel):
 
     # Keys of an earlier release. Its stores and sites' files hold them, so they are passed over, not refused.
     retired_keys: ClassVar[frozenset[str]] = frozenset()
+    # Keys that list names which the cluster must have, each with their kind: partition, qos or account.
+    cluster_names: ClassVar[Mapping[str, str]] = {}
 
     @model_validator(mode="before")
     @classmethod

@@ -71,7 +71,10 @@ PATHS = {
     "plugin folder": ([UNWRITABLE, HIDDEN], ""),
     "--socket": (CALLS, ""),
     "--store": ([NO_STORE, *BAD_STORES], ""),
+    # With no daemon, these turn to the store.
+    **dict.fromkeys(["pause --socket", "resume --socket"], (CALLS[1:], "")),
     # These need no store yet.
+    "pause --store": (BAD_STORES, ""),
     **dict.fromkeys(
         ["import --store", "profiles adopt --store", "profiles define --store"], (BAD_STORES, "")
     ),

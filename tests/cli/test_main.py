@@ -53,7 +53,7 @@ def test_the_written_help_is_the_command_s_own(words, monkeypatch):
 
 
 def test_calling_the_daemon_loads_only_grpc(tmp_path):
-    calls = [f"{name} --socket {tmp_path}/gone" for name in ("status", "pause", "resume", "fit")]
+    calls = [f"{name} --socket {tmp_path}/gone" for name in ("status", "fit")]
     modules, _ = loaded_by(*calls)
     assert modules & HEAVY == {"grpc"}
 

@@ -14,7 +14,7 @@ from jobfit.core.tag import TagState
 from jobfit.daemon.worker.recorder import Recorder
 from jobfit.features.report import command as report
 from jobfit.render.explanation import describe_change
-from jobfit.store.audit import record_changes
+from jobfit.store.audit import changes_of, record_changes
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, add_decisions, claim_decisions
 from jobfit.store.runs import add_runs
@@ -76,15 +76,16 @@ def test_report(ask):
 
 @pytest.mark.parametrize("is_booking, action", [(True, Action.EVICT), (False, Action.RESCUE)])
 def test_a_rerun_by_the_first_release_is_not_taken_for_an_eviction(tmp_path, is_booking, action):
-    decision, audited = replace(Story().teach().submit(), is_booking=is_booking), []
+    decision = replace(Story().teach().submit(), is_booking=is_booking)
     tag = tag_for(decision).restored(TagState.RESCUED)
     seen = Change(
         time=1, action=Action.EVICT, job_id="7", decision_id=tag.decision_id, user="ada", tag_after=str(tag)
     )
     with Store.open(str(tmp_path / "jobfit.db"), create=True) as store:
-        recorder = Recorder(store, "", audited.extend)
+        recorder = Recorder(store, "", [].append)
         recorder.add_decision(decision)
         recorder.add_change(seen)
         recorder.write(is_last=True)
+        audited = changes_of(store, tag.decision_id)
     assert [change.action for change in audited] == [action]
     assert "requeued as first requested" in describe_change(audited[0])

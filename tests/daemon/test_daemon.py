@@ -9,7 +9,7 @@ import stat
 import subprocess
 import tempfile
 import urllib.request
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import grpc
@@ -23,7 +23,7 @@ from jobfit.rpc.client import Client
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from jobfit.units import MIB
-from jobfit.v1.fit_pb2 import FitRequest
+from jobfit.v1.fit_pb2 import FitRequest, FitResponse
 from testbed.daemon import PrivateDaemon
 from testbed.isolation import free_port, is_isolated, wait_until
 from testbed.past import ASKED_MIB, OPTIONS, past_runs, teach
@@ -34,6 +34,7 @@ pytestmark = pytest.mark.skipif(not is_isolated(), reason="needs scripts/isolate
 
 def new_daemon():
     settings = {"policy.mode": "advise", "daemon.snapshot_events": 100}
+    settings |= {"policy.qos_modes.urgent": "off", "policy.user_modes.watched": "observe"}
     with tempfile.TemporaryDirectory(prefix="jobfit-") as folder, PrivateDaemon(folder, settings) as daemon:
         teach(daemon, [("alice", "sim")])
         yield daemon.start()
@@ -71,6 +72,23 @@ def test_advice_changes_nothing(daemon):
     reply = fit(daemon)
     assert "--mem=" in reply.message
     assert find_tag(reply.tag).state is TagState.KEPT
+
+
+def test_an_unknown_word_gets_a_line_in_any_mode_but_off(daemon):
+    for user in (b"alice", b"watched"):
+        assert "unknown word 'of'" in fit(daemon, user=user, script=b"#JOBFIT of\n").message
+    assert "unknown_word" in daemon.json("fit", "--comment=jobfit=of")["rules"]
+    assert "\x1b" not in fit(daemon, user_choice=b"\x1b[2J").message
+    assert "unknown" not in fit(daemon, script=b"#jobfit never cuts this one\n").message
+    assert fit(daemon, dry_run=True).decision.enforceable
+
+
+def test_in_mode_off_a_job_is_neither_tagged_nor_recorded(daemon):
+    before = daemon.status().open_decisions
+    assert fit(daemon, qos=b"urgent", user_choice=b"of") == FitResponse()
+    assert daemon.status().open_decisions == before
+    answer = daemon.json("fit", "-u", "alice", "-J", "sim", "-q", "urgent", *OPTIONS)
+    assert (answer["mode"], answer["applied"]) == ("off", False)
 
 
 def test_odd_text_is_decided_and_no_script_is_stored(daemon):
@@ -193,6 +211,48 @@ def test_a_restart_decides_as_an_unbroken_run_would(own_daemon, stop):
     assert fit(daemon, dry_run=True) == answer
     assert not fit(daemon, user=b"bob", dry_run=True).decision.enforceable
     assert not daemon.json("resume")["paused"]
+
+
+def test_an_opt_out_is_acknowledged_only_once_it_would_survive_a_kill(own_daemon):
+    daemon = own_daemon
+
+    def say(word, user=b"bob"):
+        return fit(daemon, user=user, user_choice=word).message
+
+    def opts_out(user):
+        return "opted_out" in [
+            reason.rule for reason in fit(daemon, user=user, dry_run=True).decision.reasons
+        ]
+
+    with closing(sqlite3.connect(daemon.store, timeout=60)) as store:
+        store.execute("BEGIN IMMEDIATE")
+        assert (
+            "not stored yet"
+            in fit(daemon, user=b"bob", user_choice=b"never", tag_field="admin_comment").message
+        )
+        assert opts_out(b"bob")
+    wait_until(lambda: "from now on" in say(b"never"), "the first to be stored")
+    assert say(b"never") == ""
+
+    wait_until(lambda: "from now on" in say(b"never", b"carol"), "the second to be stored")
+    for process_id in daemon.process_ids()[::-1]:  # The worker first, so that it cannot finish a write.
+        with suppress(ProcessLookupError):
+            os.kill(process_id, signal.SIGKILL)
+    daemon.stop()
+    daemon.start()
+    assert opts_out(b"bob") and opts_out(b"carol")
+    wait_until(lambda: "fitted again" in say(b"on"), "the opt-out to be taken back")
+    assert not opts_out(b"bob")
+
+
+def test_a_pause_with_the_daemon_down_or_stuck_holds(own_daemon):
+    daemon = own_daemon
+    daemon.stop()
+    assert "It holds when one starts" in daemon.run("pause").stdout
+    assert "paused" in [hold.rule for hold in daemon.start().status().holds]
+    # As when the daemon starts between the failed call and the write.
+    assert not daemon.json("resume", "--socket", daemon.folder / "other.sock")["paused"]
+    daemon.wait_for(lambda status: "paused" not in [hold.rule for hold in status.holds], "it to resume")
 
 
 def test_a_long_journal_is_folded_into_the_snapshot(own_daemon):

@@ -71,14 +71,14 @@ def test_every_waiting_job_is_restored_from_its_tag_alone(cluster, scheduler, jo
     result = jobfit.run("undo")
     assert "500 MiB -> 3.9 GiB per node, time_min cleared" in result.stdout
     assert "Restored 505 waiting jobs" in result.stdout
-    assert "no daemon" in result.stderr
-    assert "not in the audit log" in result.stderr
+    assert len(jobfit.json("audit")) == len(tags)
     for name, tag in tags.items():
         job = record_of(scheduler, ids[name])
         assert (job.memory, job.time_min_minutes, job.tag) == (tag.original, 0, tag.restored(TagState.UNDONE))
     changed = set(scheduler.queue()) - set(before)
     assert {job.array_job_id or job.job_id for job in changed} == set(ids.values())
     assert jobfit.json("undo")["jobs"] == []
+    assert jobfit.start().status().paused
 
 
 def test_what_a_user_changed_stands(cluster, scheduler, jobfit):
@@ -109,7 +109,8 @@ def test_filters(cluster, scheduler, jobfit):
 
     assert chosen("-u", "bob,carol", "-A", "science", "-r", "main") == {bobs}
     assert chosen("-j", f"{alices},{array}") == {alices, f"{array}_[1-4]"}
-    assert chosen("-r", "gpu") == set()
+    assert chosen("-r", "gpu") == chosen("-q", "urgent") == set()
+    assert chosen("-q", "normal", "-u", "bob") == {bobs}
     jobfit.run("undo", "-j", f"{array}_3")
     found = {key: job.memory for key, job in records_of(scheduler, array).items()}
     assert found == {f"{array}_3": per_node(4000), f"{array}_[1-2,4]": per_node(500)}
@@ -137,7 +138,8 @@ def test_it_works_with_slurmdbd_down_and_a_corrupt_store(cluster, scheduler, job
     (jobfit.folder / "jobfit.db").write_bytes(b"garbage" * 1000)
     cluster.stop("slurmdbd")
     try:
-        assert "not in the audit log" in jobfit.run("undo").stderr
+        complaints = jobfit.run("undo").stderr
+        assert "not in the audit log" in complaints and "NOT paused" in complaints
     finally:
         cluster.start("slurmdbd")
     job = record_of(scheduler, job_id)
@@ -149,7 +151,32 @@ def test_a_live_daemon_is_paused_and_the_audit_log_is_written(cluster, scheduler
     job_id = submit_tagged(cluster, new_tag())
     assert not jobfit.json("undo", "--dry-run")["paused"]
     assert not jobfit.json("undo", "--no-pause", "-u", "nobody")["paused"]
+    unbooked = submit_tagged(cluster, new_tag(held_mib=4000, state=TagState.KEPT))
+    assert not jobfit.json("undo", "-j", unbooked)["paused"]
+    assert record_of(scheduler, unbooked).tag.state is TagState.UNDONE
     assert not jobfit.status().paused
     assert jobfit.json("undo")["paused"]
     assert jobfit.status().paused
-    assert [(entry["action"], entry["job_id"]) for entry in jobfit.json("audit")] == [("undo", job_id)]
+    assert [(entry["action"], entry["job_id"]) for entry in jobfit.json("audit")] == [
+        ("undo", unbooked),
+        ("undo", job_id),
+    ]
+
+
+def test_a_name_that_the_cluster_lacks_is_a_fault_in_doctor_and_status(jobfit):
+    modes = {"partition_modes.main": "advise", "partition_modes.mainn": "off", "qos_modes.Normal": "observe"}
+    modes |= {"qos_modes.urgent": "off", "account_modes.science": "advise", "account_modes.arts": "off"}
+    jobfit.configure({"daemon.scheduler": "slurm", **{f"policy.{key}": mode for key, mode in modes.items()}})
+    faults = [
+        "policy.partition_modes: the cluster has no partition 'mainn' (it has 'main')",
+        "policy.qos_modes: the cluster has no QOS 'urgent'",
+        "policy.account_modes: the cluster has no account 'arts'",
+    ]
+    status = jobfit.start().wait_for(lambda status: status.faults, "the names to be checked")
+    assert [fault.text for fault in status.faults] == faults
+    assert faults[0] in jobfit.run("status").stdout
+    jobfit.stop()
+    checks = json.loads(jobfit.run("doctor", "--json", check=False).stdout)["checks"]
+    assert [
+        each["text"] for each in checks if (each["name"], each["verdict"]) == ("settings", "fault")
+    ] == faults

@@ -54,6 +54,8 @@ def _health(status: StatusResponse, settings: Settings) -> Iterator[Check]:
         if task.error:
             text = f"the daemon's {task.name} task is failing: {task.error}"
             yield Check("daemon", Severity.FAULT, text, "Mend that cause; the daemon tries again by itself.")
+    for fault in status.faults:
+        yield Check("daemon", Severity.FAULT, fault.text, "Put that right, and reload the daemon.")
     for hold in status.holds:
         # The daemon judges with its own rights and PATH, which need not be ours.
         if hold.rule in _BROKEN_HOLDS:

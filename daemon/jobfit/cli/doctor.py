@@ -14,13 +14,14 @@ from jobfit.options.common import ConfigOption, JsonOption, SocketOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.terminal import print_json, spinner
 from jobfit.registry import hooks
-from jobfit.schedulers.interface import Trial, scheduler_of
+from jobfit.schedulers.interface import Trial, scheduler_of, unknown_names
 from jobfit.settings import Settings, load_settings
 from jobfit.setup.check import Check, Severity
 from jobfit.units import printable
 
 app = CommandApp()
 
+_RENAME = "Correct or remove that name in the configuration, and reload the daemon."
 _STYLES = {Severity.OK: "green", Severity.NOTE: "yellow", Severity.FAULT: "bold red"}
 # In a pipe or a log, a line that is not wrapped can be searched for.
 _UNWRAPPED_COLUMNS = 10_000
@@ -62,6 +63,7 @@ def doctor(
 def examine(settings: Settings, trial: Trial, tell: Callable[[str], None]) -> list[Check]:
     """`tell` is told what is waited for."""
     scheduler = scheduler_of(settings).checks(trial)
+    scheduler += [Check("settings", Severity.FAULT, text, _RENAME) for text in unknown_names(settings)]
     faults = tuple(check.text for check in scheduler if check.is_fault)
     daemon = daemon_checks(settings, is_rest_sound=not faults, tell=tell)
     # A fault that the daemon sees too is told once, where its remedy is known.

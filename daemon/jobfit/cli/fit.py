@@ -8,8 +8,7 @@ import typer
 
 from jobfit.cli.fit_text import dry_run_lines, dry_run_object
 from jobfit.options.common import JsonOption
-from jobfit.options.daemon import DaemonOptions
-from jobfit.options.daemon_calls import own_user_name, wait_while_learning
+from jobfit.options.daemon import DaemonOptions, own_user_name, wait_while_learning
 from jobfit.options.groups import CommandApp
 from jobfit.options.terminal import print_json, print_lines
 from jobfit.schedulers.interface import script_request

@@ -3,7 +3,7 @@
 from typing import Any
 
 from jobfit.render.wording import show_energy, show_profile
-from jobfit.rpc.plain import plain
+from jobfit.rpc.client import plain
 from jobfit.units import printable, show_bytes, show_seconds
 from jobfit.v1.fit_pb2 import Decision, FitResponse
 

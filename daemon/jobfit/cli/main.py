@@ -87,7 +87,7 @@ def run(arguments: list[str]) -> int:
 
 def load_app(name: str) -> "typer.Typer":
     folder, command = COMMANDS[name]
-    module = f"jobfit.{folder}.{command.module}"
+    module, _, attribute = f"jobfit.{folder}.{command.module}".partition(":")
     if module not in sys.modules:
         # Libraries last as long as the command, and collecting among them slows the start and the exit.
         gc.disable()
@@ -96,7 +96,7 @@ def load_app(name: str) -> "typer.Typer":
         finally:
             gc.freeze()
             gc.enable()
-    app: typer.Typer = sys.modules[module].app
+    app: typer.Typer = getattr(sys.modules[module], attribute or "app")
     return app
 
 

@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
+from jobfit.cli.status import store_pause
 from jobfit.cli.undo_text import undo_lines, undo_object
 from jobfit.core.records.change import Change
 from jobfit.errors import JobfitError
 from jobfit.options.common import ConfigOption, JsonOption, SocketOption, StoreOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.terminal import print_json, print_lines, spinner, tell
-from jobfit.rpc.client import Client, NoDaemonError
+from jobfit.rpc.client import Client
 from jobfit.schedulers.interface import scheduler_of
 from jobfit.schedulers.restoration import Restoration
 from jobfit.schedulers.undo import Selection
@@ -32,8 +33,12 @@ def undo(
     partitions: Annotated[
         _Names, typer.Option("--partition", "-r", metavar="LIST", help="Only in these partitions or schedds.")
     ] = None,
+    qos: Annotated[_Names, typer.Option("--qos", "-q", metavar="LIST", help="Only in these QOS.")] = None,
     job_ids: Annotated[
-        _Names, typer.Option("--jobs", "-j", metavar="LIST", help="Only these jobs, arrays or tasks.")
+        _Names,
+        typer.Option(
+            "--jobs", "-j", metavar="LIST", help="Only these jobs, arrays or tasks. It pauses nothing."
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done.")] = False,
     no_pause: Annotated[
@@ -50,11 +55,16 @@ def undo(
     """
     settings = load_settings(config, {"daemon.socket": socket, "daemon.store": store})
     selection = Selection(
-        users=_names(users), accounts=_names(accounts), partitions=_names(partitions), job_ids=_names(job_ids)
+        users=_names(users),
+        accounts=_names(accounts),
+        partitions=_names(partitions),
+        qos=_names(qos),
+        job_ids=_names(job_ids),
     )
     if wrong := sorted(job_id for job_id in selection.job_ids if not _JOB_ID.fullmatch(job_id)):
         raise JobfitError(f"--jobs: {wrong[0]!r} is not a job id, such as 1234 or 1234_7")
-    paused = not (dry_run or no_pause) and _pause(settings)
+    pauses = not (dry_run or no_pause or job_ids)
+    paused = pauses and _pause_daemon(settings)
 
     restoration = Restoration(selection, dry_run=dry_run)
     try:
@@ -62,6 +72,7 @@ def undo(
             restoration.run(queues, lambda done, left: show(f"{done:,} restored, {left:,} to go"))
     finally:
         # Last, so that a locked or broken store holds up no job.
+        paused = paused or (pauses and _pause_in_store(settings))
         _audit(restoration.changes, settings)
 
     outcomes, errors = restoration.outcomes, restoration.errors
@@ -84,17 +95,24 @@ def _names(lists: _Names) -> frozenset[str]:
     return names
 
 
-def _pause(settings: Settings) -> bool:
+def _pause_daemon(settings: Settings) -> bool:
     try:
         with Client(settings.daemon.socket) as client:
             client.set_paused(True)
-    except NoDaemonError:
-        tell(f"no daemon at {settings.daemon.socket} to pause; one that starts later will fit new jobs")
+    except JobfitError:
+        return False
+    return True
+
+
+def _pause_in_store(settings: Settings) -> bool:
+    try:
+        store_pause(True, settings)
     except JobfitError as error:
-        tell(f"the daemon was not paused, and may go on fitting new jobs: {error}")
-    else:
-        return True
-    return False
+        tell(
+            f"NOT paused, so new jobs may be booked: no daemon took it at {settings.daemon.socket}, and {error}"
+        )
+        return False
+    return True
 
 
 def _audit(changes: list[Change], settings: Settings) -> None:

@@ -24,7 +24,7 @@ def undo_lines(outcomes: list[Outcome], *, dry_run: bool, paused: bool) -> Itera
         summary += f"; the scheduler refused {refused:,}"
     yield f"{summary}. Running jobs go on as they are."
     if paused:
-        yield "The daemon is paused until `jobfit resume`."
+        yield "jobfit is paused until `jobfit resume`."
 
 
 def _job_object(outcome: Outcome) -> dict[str, object]:

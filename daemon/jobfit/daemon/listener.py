@@ -12,7 +12,8 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from jobfit.daemon.services import Admin, Fitter
+from jobfit.daemon.status import Admin
+from jobfit.daemon.submissions import Submissions
 from jobfit.errors import JobfitError
 from jobfit.rpc.channels import SMALL_CALL_OPTIONS, socket_address
 from jobfit.settings.daemon import DaemonSettings
@@ -34,7 +35,7 @@ def new_server() -> grpc.Server:
 
 
 @contextmanager
-def listening(settings: DaemonSettings, fitter: Fitter, admin: Admin, checks: Health) -> Iterator[None]:
+def listening(settings: DaemonSettings, fitter: Submissions, admin: Admin, checks: Health) -> Iterator[None]:
     path, address = settings.socket.absolute(), socket_address(settings.socket)
     server = new_server()
     fit_pb2_grpc.add_FitterServicer_to_server(fitter, server)

@@ -63,11 +63,14 @@ class OptedOut:
     opted_out: bool
 
 
+Choice = Paused | OptedOut
+
+
 class Stop:
     pass
 
 
-ToChild = Settings | Record | Resumption | Decided | Paused | OptedOut | Stop
+ToChild = Settings | Record | Resumption | Decided | Choice | Stop
 
 # From the worker, and some from features' processes.
 
@@ -76,8 +79,24 @@ ToChild = Settings | Record | Resumption | Decided | Paused | OptedOut | Stop
 class Restore:
     snapshot: bytes
     journal: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class ChoicesRead:
+    """What the store holds. It comes before Restore, after each choice, and when another has changed it."""
+
     paused: bool
     opted_out_users: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class NamesChecked:
+    faults: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    is_full: bool  # So many records wait for the store that nothing more may be decided.
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +150,9 @@ class Published:
 
 FromChild = (
     Restore
+    | ChoicesRead
+    | NamesChecked
+    | Backlog
     | Happened
     | Reconsider
     | Arrived

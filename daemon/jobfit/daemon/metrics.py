@@ -101,6 +101,7 @@ class Metrics(Collector):
             yield _gauge(
                 "model_timestamp_seconds", "When the models were trained.", status.model_trained_time
             )
+        yield _gauge("faults", "What `jobfit status` lists as a fault.", len(status.faults))
         yield _gauge("runs_learned", "Ended runs that the engine has learned from.", status.runs_learned)
         yield _gauge("families", "Families of jobs that the engine remembers.", status.families)
         yield _gauge("open_decisions", "Decisions whose jobs have not ended.", status.open_decisions)
@@ -132,7 +133,9 @@ class Metrics(Collector):
         changes = {action: activity.job_changes[action] for action in Action}
         yield _counter("job_changes", "Entries written to the audit log.", changes, "action")
         yield _counter(
-            "dropped_messages", "Records dropped as the worker fell behind.", activity.dropped_messages
+            "dropped_messages",
+            "Features' news for the engine that was dropped as the store fell behind.",
+            activity.dropped_messages,
         )
         yield _counter(
             "worker_restarts", "Times that the worker process was replaced.", activity.worker_restarts

@@ -19,8 +19,7 @@ from jobfit.daemon.host import EngineHost
 from jobfit.daemon.journal import FedUpTo
 from jobfit.daemon.listener import Health, listening
 from jobfit.daemon.metrics import Metrics
-from jobfit.daemon.services import Admin, Fitter
-from jobfit.daemon.status import why_not_ready
+from jobfit.daemon.status import Admin
 from jobfit.daemon.submissions import Submissions
 from jobfit.daemon.supervisor import Exit, Supervisor
 from jobfit.daemon.systemd import reporting_to_systemd
@@ -44,8 +43,8 @@ class Daemon:
         self._activity = Activity()
         self._trainer = Trainer(self._tell, self._activity.note, lambda: self._host.settings.dask)
         self._worker = Supervisor(run_worker, self._receive, self._drop_engine, self._note_worker_exit)
-        self._host = EngineHost(load_settings(), self._worker.send, self._trainer.start)
-        self._features = feature_processes(self._tell, self._activity.note)
+        self._host = EngineHost(load_settings(), self._worker, self._trainer.start)
+        self._features = feature_processes(self._tell_unless_behind, self._activity.note)
         self._features_lock = threading.Lock()
         self._worker_metrics: dict[str, Metric] = {}
         self._metrics = Metrics(self._host, self._activity, self._published_metrics)
@@ -63,13 +62,12 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._orders.put(received))
         settings = self._host.settings.daemon
-        fitter = Fitter(self._host, self._activity, self._submissions)
-        admin = Admin(self._host, self._activity, self._worker.flush)
+        admin = Admin(self._host, self._activity)
         self._health.set_ready(False)
         try:
             with (
                 self._metrics.serving(settings.metrics),
-                listening(settings, fitter, admin, self._health),
+                listening(settings, self._submissions, admin, self._health),
                 reporting_to_systemd(settings.socket, lambda: self._store_has_opened),
             ):
                 self._worker.configure(self._host.settings)
@@ -132,19 +130,17 @@ class Daemon:
                     for event in events:
                         self._tell(event)
                         if isinstance(event, Ended):
-                            self._activity.count_ended(event.run)
+                            self._activity.count_ended(event.run, self._host.settings.policy)
                     if cursor is not None and self._host.engine:
                         self._worker.send(messages.Record(FedUpTo(cursor)))
             case messages.Reconsider(ticket, jobs):
-                decisions = None if self._host.paused else list(filter(None, map(self._tell, jobs)))
+                decisions = None if self._host.choices.paused else list(filter(None, map(self._tell, jobs)))
                 if self._host.engine:  # Else we are stopping, and silence must not read as "not known".
-                    self._worker.send(messages.Decided(ticket, decisions))
-                    self._worker.flush()
+                    self._worker.send_now(messages.Decided(ticket, decisions))
             case messages.Arrived():
                 answer = self._submissions.answer_arrivals(message)
                 if self._host.engine:
-                    self._worker.send(answer)
-                    self._worker.flush()
+                    self._worker.send_now(answer)
             case messages.Published(metrics):
                 self._worker_metrics = self._worker_metrics | {metric.name: metric for metric in metrics}
             case NodesRead():
@@ -153,6 +149,13 @@ class Daemon:
                 self._activity.note(message)
             case messages.Audited(actions):
                 self._activity.job_changes.update(actions)
+            case messages.ChoicesRead():
+                self._host.choices.note_stored(message)
+                self._host.follow_pause()
+            case messages.NamesChecked(faults):
+                self._activity.unknown_names = faults
+            case messages.Backlog(is_full):
+                self._host.is_store_behind = is_full
             case messages.Restore():
                 self._restore(message)
             case messages.Opened(standby):
@@ -160,8 +163,10 @@ class Daemon:
                 self._activity.standby = standby
                 if standby:
                     self._activity.nodes = None
-                    self._host.admin_paused = None  # The daemon that acts has the last word.
-                    log.warning("on standby: %s", why_not_ready(self._activity).text)
+                    self._host.choices.forget_pause()
+                    log.warning("on standby: %s", self._activity.why_not_ready.text)
+                else:
+                    self._host.choices.send_again()
             case messages.Unusable(error) if self._store_has_opened:
                 self._activity.note(messages.TaskReport("storage", time.time(), 0, error))
             case messages.Unusable(error):
@@ -169,8 +174,7 @@ class Daemon:
 
     def _restore(self, stored: messages.Restore) -> None:
         resumption = self._host.restore(stored)
-        self._worker.send(resumption)
-        self._worker.flush()
+        self._worker.send_now(resumption)
         if resumption.error is None:
             self._worker.was_healthy = True
             self._health.set_ready(True)
@@ -187,6 +191,12 @@ class Daemon:
     def _published_metrics(self) -> list[Metric]:
         published = (self._worker_metrics, *(feature.metrics for feature in self._features))
         return merged(metric for metrics in published for metric in metrics.values())
+
+    def _tell_unless_behind(self, event: Event) -> None:
+        if self._host.can_record():
+            self._tell(event)
+        else:
+            self._activity.dropped_messages += 1
 
     def _tell(self, event: Event) -> Decision | None:
         try:

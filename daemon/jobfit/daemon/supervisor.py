@@ -49,8 +49,7 @@ class Supervisor:
         """Starts the child, or gives it new settings. None stops it."""
         with self._changed:
             self._settings = settings
-            self.send(settings or messages.Stop())
-            self.flush()
+            self.send_now(settings or messages.Stop())
             self._changed.notify()
 
     def send(self, message: messages.ToChild) -> None:
@@ -58,9 +57,9 @@ class Supervisor:
         if link := self._link:
             link.send(message)
 
-    def flush(self) -> None:
+    def send_now(self, message: messages.ToChild) -> None:
         if link := self._link:
-            link.flush()
+            link.send_now(message)
 
     @property
     def backlog(self) -> int:

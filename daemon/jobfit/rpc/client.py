@@ -1,11 +1,12 @@
-"""Calls to a running daemon."""
+"""Calls to a running daemon, and its answers as plain data."""
 
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.channels import socket_channel
@@ -15,7 +16,7 @@ Reply = TypeVar("Reply")
 
 
 class NoDaemonError(JobfitError):
-    """Nothing listens on the socket."""
+    """Nothing listens on the socket, or what does is stuck."""
 
 
 class Client:
@@ -48,7 +49,7 @@ class Client:
             if error.code() is grpc.StatusCode.UNAVAILABLE:
                 raise self._why_unavailable() from None
             if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-                raise JobfitError(
+                raise NoDaemonError(
                     f"the daemon at {self._path} did not answer in {self._timeout_seconds:g} s; restart it"
                 ) from None
             raise JobfitError(f"the daemon at {self._path} refused: {error.details()}") from None
@@ -66,3 +67,17 @@ class Client:
                     f"no daemon at {self._path}; start `jobfit serve` or its service, or give --socket"
                 )
         return JobfitError(f"what listens at {self._path} does not answer as jobfit; restart the daemon")
+
+
+def plain(message: Message) -> dict[str, Any]:
+    """Unlike protobuf's own JSON, sizes stay numbers and an absent field is null."""
+    result: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.is_repeated:
+            result[field.name] = [plain(item) if field.message_type else item for item in value]
+        elif field.has_presence and not message.HasField(field.name):
+            result[field.name] = None
+        else:
+            result[field.name] = plain(value) if field.message_type else value
+    return result

@@ -1,4 +1,4 @@
-"""Turns what the hook saw into a request, applying the defaults that Slurm will apply after the hook."""
+"""From a FitRequest to a request, with the defaults that apply after the hook; and back from a decision."""
 
 import re
 from contextlib import suppress
@@ -11,13 +11,16 @@ from jobfit.core.policy.opt_out import (
     word_in_variable,
 )
 from jobfit.core.policy.traits import script_digest, text_traits
+from jobfit.core.records.decision import Decision
 from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.core.records.site import Partition, Site
 from jobfit.core.script_modules import MOST_MODULES, script_modules
 from jobfit.formats.values import parse_array
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import MIB, MINUTE
+from jobfit.v1.fit_pb2 import Decision as DecisionMessage
 from jobfit.v1.fit_pb2 import FitRequest
+from jobfit.v1.fit_pb2 import Reason as ReasonMessage
 
 SCRIPT_LIMIT_BYTES = 16 * 1024
 UNLIMITED_MINUTES = 0xFFFFFFFF
@@ -162,3 +165,22 @@ def _time_limit_seconds(message: FitRequest, defaults: list[Partition]) -> int |
     # Not MaxTime: Slurm applies that only as the job starts, and a soft limit would displace it.
     choices = {each.default_time_seconds for each in defaults}
     return choices.pop() if len(choices) == 1 else None
+
+
+def to_message(decision: Decision) -> DecisionMessage:
+    reasons = (*decision.reasons, *decision.warnings, *decision.advice, *decision.exemptions, *decision.holds)
+    return DecisionMessage(
+        mode=decision.mode,
+        family=decision.family,
+        requested_memory_bytes=decision.request.memory_bytes,
+        memory_bytes=decision.memory_bytes,
+        enforceable=decision.enforceable,
+        applied=decision.resize is not None,
+        is_booking=decision.is_booking,
+        estimate_seconds=decision.estimate_seconds,
+        risk=decision.risk,
+        profile_confidence=decision.profile_confidence,
+        energy_joules=decision.energy_joules,
+        steered_to=str(decision.placement) if decision.placement else None,
+        reasons=[ReasonMessage(rule=reason.rule, text=reason.text) for reason in reasons],
+    )

@@ -3,9 +3,10 @@
 A scheduler's folder subclasses `Scheduler`, and names the class in its `CAPABILITY`. Nothing else names it.
 """
 
+import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -198,6 +199,11 @@ class Scheduler(ABC):
         """The job field in which a submit plugin is to write the tag. Empty where no plugin does."""
         return ""
 
+    @property
+    def submit_deadline_seconds(self) -> float:
+        """How long that plugin waits for the daemon."""
+        return 0
+
     @abstractmethod
     def start_tasks(self, context: "TaskContext") -> None:
         """In the daemon's worker: follow the site's configuration, its ended jobs and its queues."""
@@ -212,6 +218,10 @@ class Scheduler(ABC):
 
     @abstractmethod
     def site(self) -> Site: ...
+
+    @abstractmethod
+    def names(self, kind: str) -> set[str] | None:
+        """Every partition, qos or account that it has. None where a job may name any."""
 
     @abstractmethod
     def steering_faults(self) -> list[str]:
@@ -277,3 +287,35 @@ def check_steering(settings: Settings) -> Settings:
     if is_checked and (faults := scheduler_of(settings).steering_faults()):
         raise JobfitError("; ".join(faults))
     return settings
+
+
+def unknown_names(settings: Settings) -> list[str]:
+    """A fault for each partition, QOS or account in the configuration that the cluster does not have."""
+    named, faults = list(_configured_names(settings)), []
+    for kind in dict.fromkeys(kind for _, kind, _ in named) if settings.daemon.scheduler != "none" else ():
+        with suppress(SchedulerError):  # That is a fault of its own, and other checks find it.
+            if (real := scheduler_of(settings).names(kind)) is not None:
+                fold = str if kind == "partition" else str.lower
+                known = set(map(fold, real))
+                faults += [
+                    _no_such(key, kind, name, real)
+                    for key, its_kind, name in named
+                    if its_kind == kind and fold(name) not in known
+                ]
+    return faults
+
+
+def _configured_names(settings: Settings) -> Iterator[tuple[str, str, str]]:
+    """Each with its key and its kind."""
+    for table, section in settings:
+        for key, kind in section.cluster_names.items():
+            yield from ((f"{table}.{key}", kind, name) for name in getattr(section, key))
+    for profile, rule in settings.profiles.steer.items():
+        if rule.partition:
+            yield f"profiles.steer.{profile}", "partition", rule.partition
+
+
+def _no_such(key: str, kind: str, name: str, real: set[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), real, n=1)
+    hint = f" (it has {close[0]!r})" if close else ""
+    return f"{key}: the cluster has no {'QOS' if kind == 'qos' else kind} {name!r}{hint}"

@@ -21,6 +21,7 @@ class Selection:
     users: frozenset[str] = frozenset()
     accounts: frozenset[str] = frozenset()
     partitions: frozenset[str] = frozenset()
+    qos: frozenset[str] = frozenset()
     job_ids: frozenset[str] = frozenset()  # An array's id selects all its tasks.
 
     def parts_of(self, job: QueuedJob) -> list[QueuedJob]:
@@ -28,6 +29,7 @@ class Selection:
         pairs = (
             (self.users, [job.user]),
             (self.accounts, [job.account]),
+            (self.qos, (job.qos or "").split(",")),
             (self.partitions, (job.partition or "").split(",")),
         )
         if any(wanted and wanted.isdisjoint(values) for wanted, values in pairs):
@@ -57,11 +59,12 @@ def undoing(job: QueuedJob, tag: Tag) -> Update:
 
 
 def plan_undo(jobs: list[QueuedJob], selection: Selection) -> list[Update]:
-    """Those that may start soonest come first."""
+    """Those that may start soonest come first. A job that is named is also kept from a later booking."""
     return [
         undoing(part, job.tag)
         for job in sorted(jobs, key=lambda job: -job.priority)
-        if job.state is State.PENDING and job.tag and job.bears_a_change
+        if job.state is State.PENDING and job.tag
+        if job.bears_a_change or (selection.job_ids and not job.tag.is_final)
         for part in selection.parts_of(job)
     ]
 

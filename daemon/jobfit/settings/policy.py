@@ -1,5 +1,7 @@
 """What jobfit may do, and to whom."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from jobfit.core.records.decision import Mode
@@ -12,6 +14,7 @@ class PolicySettings(Section):
     """What jobfit may do, and to whom. Modes rank by user, then account, QOS and partition."""
 
     retired_keys = frozenset({"max_core_hours"})
+    cluster_names: ClassVar = {"partition_modes": "partition", "qos_modes": "qos", "account_modes": "account"}
 
     mode: Mode = Mode.OBSERVE
     """off does nothing, observe records, advise also tells the submitter, enforce also changes the job."""
@@ -27,6 +30,16 @@ class PolicySettings(Section):
     """The share of jobs in enforce mode that may be changed. The rest are the control group."""
     book_notebooks: bool = False
     """Also book notebooks and desktops that run as batch jobs. An eviction loses their work."""
+
+    @property
+    def overrides(self) -> dict[str, dict[str, Mode]]:
+        """By the kind of name, the highest in rank first."""
+        return {
+            "user": self.user_modes,
+            "account": self.account_modes,
+            "qos": self.qos_modes,
+            "partition": self.partition_modes,
+        }
 
 
 class PatternSettings(Section):

@@ -1,5 +1,6 @@
 """Decisions with their reasons, and the jobs that claimed them."""
 
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from jobfit.core.records.change import Action, Change
 from jobfit.core.records.decision import Decision, Mode
 from jobfit.core.records.request import Memory
 from jobfit.core.records.run import Run, State
-from jobfit.core.tag import TagState, find_tag
+from jobfit.core.tag import Tag, TagState, find_tag
 from jobfit.store.audit import add_change, was_evicted, was_rescued
 from jobfit.store.database import Store
 from jobfit.store.lists import is_one_of
@@ -30,6 +31,7 @@ class Claim:
     decision_id: str
     job_id: str  # The array's, for a task.
     user: str
+    tag: Tag | None = None  # As the job bears it.
 
 
 def add_decisions(store: Store, cluster: str, decisions: list[Decision]) -> None:
@@ -63,9 +65,12 @@ def claim_decisions(store: Store, cluster: str, claims: list[Claim]) -> list[Cha
                 continue
             connection.execute(update(DECISIONS).filter_by(id=row.id).values(job_id=claim.job_id))
             if row.arm == ENFORCED and (change := _change_at_submit(_BODY.validate_json(row.body), claim)):
-                add_change(connection, cluster, change)
                 changes.append(change)
-    return changes
+        # A daemon that was killed may have booked a job and not yet stored the decision.
+        for claim in claim_of.values():
+            if claim.tag and claim.tag.bears_a_change and claim.decision_id not in first_rows:
+                changes.append(_change_in_tag(claim.tag, claim))
+        return [change for change in changes if add_change(connection, cluster, change)]
 
 
 def expire_unclaimed(store: Store, cluster: str, before_time: float) -> None:
@@ -164,4 +169,17 @@ def _change_at_submit(decision: Decision, claim: Claim) -> Change | None:
         tag_before=str(untouched),
         tag_after=str(tag),
         detail=f"steered to {decision.placement}" if decision.placement else "",
+    )
+
+
+def _change_in_tag(tag: Tag, claim: Claim) -> Change:
+    return Change(
+        time=time.time(),
+        action=Action.FIT,
+        job_id=claim.job_id,
+        decision_id=claim.decision_id,
+        user=claim.user,
+        tag_before=str(tag.restored(TagState.KEPT)),
+        tag_after=str(tag),
+        detail="read from its tag, as its decision is not stored",
     )

@@ -6,10 +6,10 @@ import pytest
 
 from jobfit.cli.fit_text import dry_run_lines
 from jobfit.core.records.run import State
-from jobfit.daemon.submit_line import submit_line
 from jobfit.render.explanation import explanation_lines
+from jobfit.render.submit_line import submit_line
 from jobfit.replay.learn import learn_history
-from jobfit.rpc.decision import to_message
+from jobfit.rpc.submission import to_message
 from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR
 from jobfit.v1.fit_pb2 import FitResponse

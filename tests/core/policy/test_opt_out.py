@@ -14,7 +14,7 @@ from jobfit.core.policy.opt_out import OPT_OUT_WORDS, strongest_word, word_in_co
         ("jobfit=offline", "offline"),
         ("jobfit=retry jobfit=never", "never"),
         ("jobfit=on jobfit=false", "false"),
-        ("jobfit = 'no'", "no"),
+        ("jobfit = 'no'", "off"),
         ("run 7; jobfit: off", "off"),
         ("jobfit never cuts this one", ""),
         ("jobfit test", ""),

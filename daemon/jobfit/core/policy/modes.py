@@ -13,10 +13,10 @@ _STOCK_QOS = "normal"
 
 
 class Placed(Protocol):
-    """A request, or a job as the queue shows it. Several partitions or QOS are joined by commas."""
+    """A request, a run, or a job as the queue shows it. Several partitions or QOS are joined by commas."""
 
     @property
-    def user(self) -> str: ...
+    def user(self) -> str | None: ...
     @property
     def account(self) -> str | None: ...
     @property
@@ -32,7 +32,7 @@ def mode_for(request: Request, settings: PolicySettings) -> Mode:
 
 def configured_mode(job: Placed, settings: PolicySettings) -> Mode:
     """A job that may end up in several partitions or QOS gets the mildest of their modes."""
-    if chosen := settings.user_modes.get(job.user) or _in_any_case(settings.account_modes, job.account):
+    if chosen := settings.user_modes.get(job.user or "") or _in_any_case(settings.account_modes, job.account):
         return chosen
     if not (settings.partition_modes or settings.qos_modes):
         return settings.mode

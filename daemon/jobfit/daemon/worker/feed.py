@@ -13,6 +13,7 @@ from jobfit.schedulers.tasks import BATCH
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, recover_tags
 from jobfit.store.runs import RunFilter, ended_since, find_runs
+from jobfit.units import DAY
 
 # Past this, learning afresh in another process is quicker than telling the daemon run by run.
 _LONGEST_BACKLOG = 20_000
@@ -67,7 +68,11 @@ class Feed:
             return events
         if tag.decision_id == REHEARSAL_ID:
             return []
-        self._recorder.add_claim(Claim(tag.decision_id, run.array_job_id or run.job_id, run.user or ""))
+        # An old run comes from an import, and its tag is not this daemon's to audit.
+        own_tag = tag if (run.end_time or now) > now - DAY else None
+        self._recorder.add_claim(
+            Claim(tag.decision_id, run.array_job_id or run.job_id, run.user or "", own_tag)
+        )
         if tag.state in (TagState.EVICTED, TagState.RESCUED):
             events.insert(0, Evicted(run.end_time or now, now, tag.decision_id, run.job_id))
             self._recorder.add_change(

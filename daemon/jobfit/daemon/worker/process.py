@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from jobfit.core.events import Event
+from jobfit.core.policy.opt_out import LASTING_WORDS
 from jobfit.core.records.change import Change
 from jobfit.core.records.decision import Decision
 from jobfit.daemon import messages
@@ -25,10 +26,9 @@ from jobfit.daemon.worker.stored_engine import StoredEngine
 from jobfit.errors import JobfitError
 from jobfit.metrics import Metric
 from jobfit.registry import hooks
-from jobfit.schedulers.interface import scheduler_of
+from jobfit.schedulers.interface import scheduler_of, unknown_names
 from jobfit.schedulers.tasks import Arrival, NodesRead, Refitter
 from jobfit.settings import Settings
-from jobfit.store.choices import OPTED_OUT, PAUSED, Choice, read_choices
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, expire_unclaimed
 from jobfit.store.lease import Lease
@@ -53,7 +53,11 @@ class Worker:
         self._cluster = settings.daemon.cluster
         self._done = threading.Event()
         self._resumptions: queue.Queue[messages.Resumption] = queue.Queue()
-        self._opted_out_users: set[str] = set()
+        self._unknown_names: list[str] = []
+        self._storing = PeriodicTask("storage", self._write, lambda: _WRITE_SECONDS, self._line.send)
+        self._checking_names = PeriodicTask(
+            "names", self._check_names, lambda: self._settings.daemon.site_seconds, self._line.send
+        )
         self._read_up_to = 0.0
 
     def run(self) -> None:
@@ -64,14 +68,15 @@ class Worker:
         except JobfitError as error:
             self._line.send(messages.Unusable(str(error)))
         else:
-            self._recorder = Recorder(self.store, self._cluster, self._count_audited)
+            self._recorder = Recorder(self.store, self._cluster, self._line.send)
             self._stored_engine = StoredEngine(self.store, self._cluster)
             self._lease = Lease(self.store, f"daemon-{self._cluster}" if self._cluster else "daemon")
             for name, work in (("listening", self._receive), ("startup", self._take_over)):
                 threading.Thread(target=self._run_or_end, args=(name, work), daemon=True).start()
             self._done.wait()
-            if error_text := attempt("storage", partial(self._write, is_last=True)).error:
-                log.warning("the last records could not be stored: %s", error_text)
+            cause = attempt("storage", partial(self._write, is_last=True)).error or "the lease is lost"
+            if unstored := self._recorder.backlog:
+                log.warning("the last %d records could not be stored: %s", unstored, cause)
         self._link.finish(1)
 
     def _receive(self) -> None:
@@ -83,18 +88,14 @@ class Worker:
                         self._recorder.add_decision(decision)
                 case Settings():
                     self._settings = message
+                    self._checking_names.wake()
                 case messages.Resumption():
                     self._resumptions.put(message)
                 case messages.Decided():
                     self._line.hear(message)
-                case messages.Paused(paused):
-                    self._recorder.set_choice(PAUSED, paused)
-                case messages.OptedOut(user, opted_out):
-                    self._recorder.set_choice(Choice(OPTED_OUT, user), opted_out)
-                    if opted_out:
-                        self._opted_out_users.add(user)
-                    else:
-                        self._opted_out_users.discard(user)
+                case messages.Paused() | messages.OptedOut():
+                    self._recorder.add_choice(message)
+                    self._storing.wake()
                 case messages.Stop():
                     break
         self._done.set()
@@ -111,7 +112,7 @@ class Worker:
             while not self._lease.acquire():
                 time.sleep(_WRITE_SECONDS)
         self._line.send(messages.Opened(standby=False))
-        self._repeat("storage", self._write, lambda: _WRITE_SECONDS)
+        self._storing.start()
 
         resumption = self._restore()
         if resumption.error:
@@ -142,15 +143,14 @@ class Worker:
         # Loaded only now, so that a restart decides again without waiting for them.
         if self._settings.daemon.scheduler != "none":
             scheduler_of(self._settings).start_tasks(self)
+            self._checking_names.start()
         for start in hooks(lambda each: each.tasks):
             start(self)
 
     def _restore(self) -> messages.Resumption:
         state = self._stored_engine.load_or_learn(self._settings)
-        choices = read_choices(self.store, self._cluster)
-        opted_out_users = frozenset(choice.user for choice in choices if choice.name == OPTED_OUT)
-        self._opted_out_users.update(opted_out_users)
-        self._line.send(messages.Restore(state.snapshot, state.lines, PAUSED in choices, opted_out_users))
+        self._recorder.read_choices()
+        self._line.send(messages.Restore(state.snapshot, state.lines))
         return self._resumptions.get()
 
     def _repeat(self, name: str, work: Callable[[], object], seconds: Callable[[], float]) -> PeriodicTask:
@@ -167,7 +167,7 @@ class Worker:
             self._done.set()
 
     def _feed_engine(self) -> None:
-        if not self._feed.catch_up(self._read_up_to):
+        if not self._recorder.is_full and not self._feed.catch_up(self._read_up_to):
             log.info("a long history has arrived; learning afresh from it")
             self._stored_engine.learn_afresh(self._settings)
             self._done.set()
@@ -177,9 +177,13 @@ class Worker:
             log.warning("the stored engine is gone or unusable; learning afresh from the history")
             self._done.set()
 
-    def _count_audited(self, changes: list[Change]) -> None:
-        if changes:
-            self._line.send(messages.Audited([change.action for change in changes]))
+    def _check_names(self) -> None:
+        faults = unknown_names(self._settings)
+        for fault in faults:
+            if fault not in self._unknown_names:
+                log.warning("%s", fault)
+        self._unknown_names = faults
+        self._line.send(messages.NamesChecked(faults))
 
     # What tasks are handed.
 
@@ -193,12 +197,16 @@ class Worker:
         self._line.tell(events)
 
     def decide(self, arrivals: list[Arrival]) -> list[Decision]:
-        return self._line.decide(arrivals)
+        decisions = self._line.decide(arrivals)
+        if any(arrival.user_word in LASTING_WORDS for arrival in arrivals):
+            with contextlib.suppress(JobfitError):  # The storage task tries again, and reports it.
+                self._recorder.write_choices()
+        return decisions
 
     def new_refitter(self, open_decision_ids: Iterable[str]) -> Refitter:
         return QueueKeeper(
             open_decision_ids,
-            self._opted_out_users,
+            self._recorder.opted_out_users,
             self._recorder,
             self._line.tell,
             self._line.reconsider,

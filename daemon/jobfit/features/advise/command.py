@@ -14,7 +14,7 @@ from jobfit.features.advise.workflow_files import advice_rows, nextflow_config, 
 from jobfit.history.options import History, SizingHistory
 from jobfit.history.selection import load_runs
 from jobfit.options.common import JsonOption, SocketOption
-from jobfit.options.daemon_calls import own_user_name
+from jobfit.options.daemon import own_user_name
 from jobfit.options.groups import CommandApp
 from jobfit.options.server import ServerOption, server_to_ask
 from jobfit.options.terminal import print_json, print_lines, progress_bar, tell

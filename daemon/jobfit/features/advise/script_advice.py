@@ -5,7 +5,7 @@ from typing import Any
 from jobfit.cli.fit_text import dry_run_object
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.records.site import Site
-from jobfit.daemon.submit_line import as_sbatch_option
+from jobfit.render.submit_line import as_sbatch_option
 from jobfit.render.wording import show_profile
 from jobfit.rpc.submission import to_request
 from jobfit.settings.policy import PatternSettings

@@ -1,7 +1,7 @@
 """Sampling running jobs, and what is done about zombies."""
 
 import re
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
@@ -11,6 +11,8 @@ from jobfit.section import Pattern, Section
 
 class RunningSettings(Section):
     """Sampling running jobs, and what is done about zombies."""
+
+    cluster_names: ClassVar = {"exempt_accounts": "account", "exempt_partitions": "partition"}
 
     enabled: bool = True
     """Sample running jobs. Slurm shows their use only to root and to SlurmUser."""

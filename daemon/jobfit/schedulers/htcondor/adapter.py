@@ -42,6 +42,14 @@ class HTCondorAdapter(Scheduler):
     def site(self) -> Site:
         return Site()  # A pool has no billing weights.
 
+    def names(self, kind: str) -> set[str] | None:
+        """A schedd stands for a partition, and a job may name any accounting group."""
+        if kind != "partition":
+            return set() if kind == "qos" else None
+        schedds = schedds_of(self.settings.of(HTCondorSettings))
+        with ExitStack() as stack:
+            return {stack.enter_context(schedd).name() for schedd in schedds}
+
     def steering_faults(self) -> list[str]:
         faults = []
         for profile, rule in self.settings.profiles.steer.items():

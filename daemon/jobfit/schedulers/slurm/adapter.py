@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from jobfit.core.records.site import Site
 from jobfit.options.terminal import progress_bar
 from jobfit.schedulers.interface import LiveImport, Queue, Sampler, Scheduler, SchedulerError, Trial
-from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.schedulers.slurm.settings import PluginSettings, SlurmSettings
 from jobfit.schedulers.tasks import TaskContext
 from jobfit.settings import Settings
 from jobfit.setup.check import Check
@@ -26,6 +26,10 @@ class SlurmAdapter(Scheduler):
     @property
     def tag_field(self) -> str:
         return self.settings.of(SlurmSettings).tag_field
+
+    @property
+    def submit_deadline_seconds(self) -> float:
+        return self.settings.of(PluginSettings).deadline_milliseconds / 1000
 
     def start_tasks(self, context: TaskContext) -> None:
         from jobfit.schedulers.slurm.tasks import SlurmTasks
@@ -49,6 +53,22 @@ class SlurmAdapter(Scheduler):
         from jobfit.schedulers.slurm.site import read_site
 
         return read_site(self.settings.of(SlurmSettings))
+
+    def names(self, kind: str) -> set[str] | None:
+        from jobfit.schedulers.slurm.commands import show_records
+        from jobfit.schedulers.slurm.configuration import Configuration
+        from jobfit.schedulers.slurm.limits import show_rows
+
+        slurm = self.settings.of(SlurmSettings)
+        if kind == "partition":
+            return {fields["PartitionName"] for fields in show_records("partition", "PartitionName", slurm)}
+        configuration = Configuration.read(slurm)
+        if not configuration.has_accounting:
+            return set() if kind == "qos" else None
+        if kind == "qos":
+            return {row["Name"] for row in show_rows("qos", ("Name",), slurm)}
+        own = [f"cluster={configuration.text('ClusterName')}"]
+        return {row["Account"] for row in show_rows("association", ("Account",), slurm, own)}
 
     def steering_faults(self) -> list[str]:
         from jobfit.core.policy.steering import unreal_targets

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from jobfit.cli.fit_text import dry_run_lines
 from jobfit.core.records.decision import Decision, Mode, Placement, Reason
 from jobfit.core.records.request import Memory, MemoryKind, Trait
-from jobfit.daemon.submit_line import submit_line
-from jobfit.rpc.decision import to_message
+from jobfit.render.submit_line import submit_line
+from jobfit.rpc.submission import to_message
 from jobfit.units import GIB, HOUR, MIB
 from jobfit.v1.fit_pb2 import FitResponse
 from tests.support.engine_story import Story, request

@@ -9,6 +9,8 @@ from jobfit.units import GIB, MIB, show_seconds
 
 MAX_LINE_LENGTH = 100 - len("sbatch: ")  # Slurm puts the command's name in front.
 
+UNKNOWN_WORD = "unknown_word"  # The rule of the warning about a word such as `jobfit=of`.
+
 _EVEN_ODDS = 0.5
 # A smaller saving is not worth editing a script for.
 _MIN_ADVISED_SHARE = 0.25
@@ -19,15 +21,13 @@ _Point = tuple[str, str]  # One thing to say: in full, and in short.
 
 
 def submit_line(decision: Decision) -> str:
-    """Empty where there is nothing to say. It holds none of the user's own text."""
-    # Workflow engines parse what sbatch prints, some of them its standard error too. The control group
-    # must behave as it would without us.
-    if (
-        decision.mode in (Mode.OFF, Mode.OBSERVE)
-        or decision.control_group
-        or Trait.WORKFLOW in decision.request.traits
-    ):
+    """Empty where there is nothing to say."""
+    # Workflow engines parse what sbatch prints, some of them its standard error too.
+    if decision.mode is Mode.OFF or Trait.WORKFLOW in decision.request.traits:
         return ""
+    # The control group must behave as it would without us.
+    if decision.mode is Mode.OBSERVE or decision.control_group:
+        return next((_line([each.text]) for each in decision.warnings if each.rule == UNKNOWN_WORD), "")
     # As many points as fit in short; then as many of those in full; then the forecast, if there is room.
     points: list[_Point] = []
     parts: list[str] = []

@@ -1,10 +1,12 @@
 import time
+from unittest.mock import Mock
 
 import pytest
 
-from jobfit.cli.status_text import status_lines
+from jobfit.cli.status import status_lines
 from jobfit.core.policy.tagging import tag_for
 from jobfit.core.records.change import Action
+from jobfit.core.records.request import Trait
 from jobfit.core.records.site import Partition, Site
 from jobfit.daemon.activity import Activity
 from jobfit.daemon.host import EngineHost
@@ -17,7 +19,7 @@ from tests.support.engine_story import Story, request
 
 
 def host_of(story, **settings):
-    host = EngineHost(Settings.model_validate(settings), [].append, [].append)
+    host = EngineHost(Settings.model_validate(settings), Mock(backlog=0), [].append)
     host.engine = story.engine
     return host
 
@@ -31,8 +33,8 @@ def test_bookings_overdrafts_waits_and_evictions_are_in_the_status_and_the_metri
     decision, activity = story.submit(), Activity(start_time=story.now)
     booked = request(memory=decision.resize)
     for peak_bytes in (GIB, booked.memory_bytes + 3 * GIB, None):
-        activity.count_ended(story.run(booked, peak_bytes, tag=str(tag_for(decision))))
-    activity.count_ended(story.run(request(), GIB))
+        activity.count_ended(story.run(booked, peak_bytes, tag=str(tag_for(decision))), Settings().policy)
+    activity.count_ended(story.run(request(), GIB), Settings().policy)
     activity.job_changes.update([Action.MEMORY_WAIT, Action.MEMORY_WAIT, Action.EVICT])
     agents = {"live": 16, "dead": 2}
     activity.nodes = NodesRead(agents=agents, closed_nodes=1, overdraft_bytes=6 * GIB, waiting_jobs=1)
@@ -66,3 +68,40 @@ def test_a_missing_agent_is_a_hold_only_where_jobs_would_be_booked(policy, where
     story = Story(Site(partitions={"trial": Partition(), "main": bare, "gpu": bare}))
     holds = {line for line in shown(host_of(story, policy=policy), Activity()) if "[no_agent]" in line}
     assert holds == ({f"not booking in {where}: n7 has no agent [no_agent]"} if where else set())
+
+
+def test_the_overrides_in_force_are_listed():
+    policy = {"partition_modes": {"gpu": "observe", "debug": "enforce"}, "qos_modes": {"urgent": "off"}}
+    assert shown(host_of(Story(), policy={**policy, "enforce_share": 0.5}), Activity()) >= {
+        "override partition debug: enforce, gpu: observe",
+        "override qos urgent: off",
+        "override 50% of jobs under enforce mode may be changed",
+    }
+
+
+def test_enforce_says_why_it_books_nothing_or_little():
+    story, activity = Story(), Activity()
+
+    def causes(mode="enforce"):
+        return [
+            cause.rule
+            for cause in status_of(host_of(story, policy={"mode": mode}), activity).why_few_bookings
+        ]
+
+    def submit(**fields):
+        activity.submissions += 1
+        activity.count(story.submit(request(**fields)), is_enforced=True)
+
+    assert causes("advise") == []
+    assert causes() == ["nothing_learned", "no_submissions"]
+    submit()
+    story.teach()
+    for _ in range(3):
+        submit(traits=frozenset({Trait.INTERACTIVE}))
+    assert causes() == ["few_booked", "interactive", "no_history"]
+    assert "books little 3 of them: it is an interactive job [interactive]" in shown(
+        host_of(story, policy={"mode": "enforce"}), activity
+    )
+    activity.recently_enforced.clear()
+    submit()
+    assert causes() == []
