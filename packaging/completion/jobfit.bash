@@ -31,9 +31,9 @@ _jobfit() {
     'doctor '*) commands='' options='--rehearse --wait --partition -r --account -A --qos -q --config --socket --json' valued='--wait --partition -r --account -A --qos -q --config --socket' ;;
     'serve '*) commands='' options='--config --store --socket --metrics --mode' valued='--config --store --socket --metrics --mode (off observe advise enforce)' ;;
     'status '*) commands='' options='--config --socket --wait --json' valued='--config --socket' ;;
-    'pause '*) commands='' options='--config --socket --json' valued='--config --socket' ;;
-    'resume '*) commands='' options='--config --socket --json' valued='--config --socket' ;;
-    'undo '*) commands='' options='--user -u --accounts -A --partition -r --jobs -j --dry-run --no-pause --config --socket --store --json' valued='--user -u --accounts -A --partition -r --jobs -j --config --socket --store' ;;
+    'pause '*) commands='' options='--config --socket --store --json' valued='--config --socket --store' ;;
+    'resume '*) commands='' options='--config --socket --store --json' valued='--config --socket --store' ;;
+    'undo '*) commands='' options='--user -u --accounts -A --partition -r --qos -q --jobs -j --dry-run --no-pause --config --socket --store --json' valued='--user -u --accounts -A --partition -r --qos -q --jobs -j --config --socket --store' ;;
     'audit '*) commands='' options='-S --starttime -E --endtime -u --user -j --jobs -M --clusters --cluster --store --config --json' valued='-S --starttime -E --endtime -u --user -j --jobs -M --clusters --cluster --store --config' ;;
     'store '*) commands='prune erase backup copy' options='' valued='' ;;
     'report '*) commands='' options='-S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --store --config --json' valued='-S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --store --config' ;;

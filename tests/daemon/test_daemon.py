@@ -9,7 +9,7 @@ import stat
 import subprocess
 import tempfile
 import urllib.request
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import grpc
@@ -215,6 +215,8 @@ def test_a_restart_decides_as_an_unbroken_run_would(own_daemon, stop):
 
 def test_an_opt_out_is_acknowledged_only_once_it_would_survive_a_kill(own_daemon):
     daemon = own_daemon
+    daemon.stop()
+    daemon.start(prefix=["setsid"])
 
     def say(word, user=b"bob"):
         return fit(daemon, user=user, user_choice=word).message
@@ -235,9 +237,7 @@ def test_an_opt_out_is_acknowledged_only_once_it_would_survive_a_kill(own_daemon
     assert say(b"never") == ""
 
     wait_until(lambda: "from now on" in say(b"never", b"carol"), "the second to be stored")
-    for process_id in daemon.process_ids()[::-1]:  # The worker first, so that it cannot finish a write.
-        with suppress(ProcessLookupError):
-            os.kill(process_id, signal.SIGKILL)
+    os.killpg(daemon.process.pid, signal.SIGKILL)  # With the worker, so that it cannot finish a write.
     daemon.stop()
     daemon.start()
     assert opts_out(b"bob") and opts_out(b"carol")

@@ -108,9 +108,7 @@ def _pause_in_store(settings: Settings) -> bool:
     try:
         store_pause(True, settings)
     except JobfitError as error:
-        tell(
-            f"NOT paused, so new jobs may be booked: no daemon took it at {settings.daemon.socket}, and {error}"
-        )
+        tell(f"NOT paused, so new jobs may be booked: the daemon did not take it, and {error}")
         return False
     return True
 

@@ -1,13 +1,22 @@
 """What jobfit may do, and to whom."""
 
+from enum import StrEnum
 from typing import ClassVar
 
 from pydantic import Field
 
-from jobfit.core.records.decision import Mode
 from jobfit.section import Pattern, Section
 
 Patterns = tuple[Pattern, ...]
+
+
+class Mode(StrEnum):
+    """The mildest first."""
+
+    OFF = "off"
+    OBSERVE = "observe"
+    ADVISE = "advise"
+    ENFORCE = "enforce"
 
 
 class PolicySettings(Section):

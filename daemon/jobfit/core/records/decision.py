@@ -1,16 +1,9 @@
 """A decision: what we expect of a job, what we do about it, and why."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 from jobfit.core.records.request import Memory, Request
-
-
-class Mode(StrEnum):
-    OFF = "off"
-    OBSERVE = "observe"
-    ADVISE = "advise"
-    ENFORCE = "enforce"
+from jobfit.settings.policy import Mode as Mode
 
 
 @dataclass(frozen=True, slots=True)
