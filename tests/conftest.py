@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from jobfit.store.database import Store
 from testbed.isolation import is_isolated
 from testbed.slurm import PrivateSlurm
+from tests.support.postgresql import PrivatePostgresql
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -54,6 +56,27 @@ def start_slurm():
 def slurm(start_slurm):
     """A plain cluster with accounting, and the users alice and bob in the account science."""
     return start_slurm()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    server = PrivatePostgresql()
+    yield server
+    server.close()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    """Where an empty store can be made. Each test that uses it runs on both databases."""
+    if request.param == "sqlite":
+        return str(tmp_path / "jobfit.db")
+    return request.getfixturevalue("postgresql").new_database()
+
+
+@pytest.fixture
+def store(location):
+    with Store.open(location, create=True) as opened:
+        yield opened
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -32,11 +32,9 @@ def test_promtool_passes_the_alerts_and_each_is_seen_to_fire():
 
 
 def test_the_alerts_name_only_holds_that_the_code_has():
-    package = PACKAGING.parent / "daemon/jobfit"
-    files = (path for layer in ("policy", "engine") for path in (package / layer).rglob("*.py"))
-    source = "".join(path.read_text() for path in files)
+    source = "".join(path.read_text() for path in (PACKAGING.parent / "daemon/jobfit/core").rglob("*.py"))
     for rule in "|".join(re.findall(r'rule=~?"([\w|]+)"', ALERTS.read_text())).split("|"):
-        assert f'"{rule}"' in source.replace('f"{scope.name}', '"cluster')
+        assert f'"{rule}"' in source
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,7 @@ def test_the_man_page_formats_without_a_warning():
 @pytest.mark.parametrize(
     ("words", "offered"),
     [
-        (["se"], ["serve", "setup"]),
+        (["se"], ["setup", "serve"]),
         (["setup", ""], ["slurm", "node", "htcondor", "lmod"]),
         (["setup", "slurm", "--a"], ["--apply"]),
         (["serve", "--mode", ""], ["observe", "advise", "enforce"]),
