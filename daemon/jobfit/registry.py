@@ -72,6 +72,8 @@ class Capability:
     user_methods: str | None = None
     forecast_models: Mapping[str, str] = field(default_factory=dict)  # A learner, by NAME in `--model NAME`.
     job_modules: str | None = None  # Takes a store and a cluster. Gives a frame of job_id, user and module.
+    # Its table of settings, if it samples running jobs. `setup` sets `enabled` there by the daemon's rights.
+    sampling_table: str | None = None
     scheduler: str | None = None  # A schedulers.interface.Scheduler. daemon.scheduler names its folder.
 
 
@@ -88,6 +90,10 @@ def load(folder: str, name: str) -> Any:
 def hooks(pick: Callable[[Capability], str | None]) -> list[Any]:
     """One field of every capability that has it, loaded: `hooks(lambda each: each.checks)`."""
     return [load(folder, name) for folder, capability in capabilities() if (name := pick(capability))]
+
+
+def sampling_tables() -> list[str]:
+    return [capability.sampling_table for _, capability in capabilities() if capability.sampling_table]
 
 
 def scheduler_names() -> list[str]:

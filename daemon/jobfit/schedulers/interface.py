@@ -105,6 +105,7 @@ class RunningJob:
     user: str
     account: str | None = None
     partition: str | None = None
+    qos: str | None = None
     name: str = ""
     comment: str | None = None
     decision_id: str | None = None
@@ -152,6 +153,13 @@ class Queue(Protocol):
     def update(self, updates: Sequence[Update]) -> list[str | None]:
         """For each update, None if it was made, else why not. A refused update changes nothing."""
         ...
+
+
+class SamplingLimits(Protocol):
+    @property
+    def jobs_per_second(self) -> float: ...
+    @property
+    def stale_seconds(self) -> float: ...
 
 
 class Sampler(Protocol):
@@ -243,7 +251,7 @@ class Scheduler(ABC):
     def import_history(self, wanted: LiveImport) -> "Added": ...
 
     @abstractmethod
-    def sampler(self, settings: Callable[[], Settings]) -> Sampler: ...
+    def sampler(self, settings: Callable[[], Settings], limits: Callable[[], SamplingLimits]) -> Sampler: ...
 
     def is_batch_script(self, path: Path) -> bool:
         return False

@@ -118,7 +118,7 @@ def test_on_a_real_trace_the_default_leaves_less_noise_than_the_studys_method(sh
 
 
 def test_dbscan_finds_groups_in_a_sample_of_a_long_history_and_places_the_rest(monkeypatch):
-    monkeypatch.setattr(dbscan, "MOST_SWEPT_JOBS", len(RUNS) // 2)
+    monkeypatch.setattr(dbscan, "MAX_SWEPT_JOBS", len(RUNS) // 2)
     found = discover(Jobs.of_runs(RUNS), Method.DBSCAN)
     assert f"on {len(RUNS) // 2:,} jobs drawn at random" in " ".join(found.notes)
     assert np.mean(found.labels >= 0) > 0.5

@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 
 from jobfit.core.records.request import Trait
+from jobfit.features.running.settings import RunningSettings
 from jobfit.schedulers.htcondor.sampling import HTCondorSampler
 from jobfit.settings import Settings
 from testbed.daemon import PrivateDaemon
@@ -38,7 +39,7 @@ def test_a_hung_job_is_held_and_a_busy_and_a_writing_one_are_not(pool, tmp_path)
 def test_an_opt_out_is_read_live_and_a_held_job_loses_its_cut(pool):
     job_id = pool.submit('+Jobfit = "off"', "+JobfitGrant = [Memory = 128; MemoryFrom = 4096]", script=HUNG)
     with mock.patch.dict(os.environ, pool.env):
-        sampler = HTCondorSampler(Settings)
+        sampler = HTCondorSampler(Settings, RunningSettings)
         job = wait_until(lambda: next((j for j in sampler.sweep().jobs if j.job == job_id), None), "a sample")
         assert (Trait.OPTED_OUT in job.traits, job.is_cut) == (True, True)
         assert sampler.stop(job, "hold") is None
@@ -54,7 +55,7 @@ def test_a_restart_is_another_run_and_a_silent_schedd_ends_no_job(pool):
     settings = Settings()
     job_id = pool.submit("request_memory = 256", script=HUNG)
     with mock.patch.dict(os.environ, pool.env):
-        sampler = HTCondorSampler(lambda: settings)
+        sampler = HTCondorSampler(lambda: settings, lambda: settings.running)
 
         def sampled(condition):
             return wait_until(lambda: next(filter(condition, sampler.sweep().jobs), None), "such a sample")
@@ -79,6 +80,6 @@ def test_a_restart_is_another_run_and_a_silent_schedd_ends_no_job(pool):
         sampler.close()
 
         pool.send("ap1", signal.SIGSTOP)
-        sweep = HTCondorSampler(lambda: Settings(htcondor={"timeout_seconds": 1})).sweep()
+        sweep = HTCondorSampler(lambda: Settings(htcondor={"timeout_seconds": 1}), RunningSettings).sweep()
         pool.send("ap1", signal.SIGCONT)
         assert (sweep.unreachable, len(sweep.faults)) == ({first.source}, 1)

@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 
 from jobfit.agent.slurm.heartbeat import Heartbeat
+from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.tables import find_watched
 from jobfit.schedulers.slurm.sampling import SlurmSampler
 from jobfit.schedulers.slurm.steps import parse_steps
@@ -27,7 +28,7 @@ def cluster(start_slurm):
 @pytest.fixture
 def sampler(cluster):
     with mock.patch.dict(os.environ, cluster.env):
-        yield SlurmSampler(Settings)
+        yield SlurmSampler(Settings, RunningSettings)
     cluster.cancel_all()
 
 

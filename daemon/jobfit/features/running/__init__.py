@@ -18,6 +18,7 @@ CAPABILITY = Capability(
         ),
     ),
     settings={"running": "settings:RunningSettings"},
+    sampling_table="running",
     processes=(
         Process(
             "running",

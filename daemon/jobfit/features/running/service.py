@@ -23,7 +23,9 @@ class _Watcher:
         self._context = context
         self._store = store
         self._cluster = context.settings.daemon.cluster
-        self._sampler = scheduler_of(context.settings).sampler(lambda: context.settings)
+        self._sampler = scheduler_of(context.settings).sampler(
+            lambda: context.settings, lambda: context.settings.of(RunningSettings)
+        )
         self._watch: Watch | None = None
         self._actions = Counter(dict.fromkeys(_ACTIONS, 0))
         self._started = 0.0

@@ -11,7 +11,7 @@ from jobfit.extras import require
 from jobfit.options.terminal import progress_bar
 from jobfit.schedulers.htcondor.schedd import schedds_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
-from jobfit.schedulers.interface import LiveImport, Queue, Sampler, Scheduler, Trial
+from jobfit.schedulers.interface import LiveImport, Queue, Sampler, SamplingLimits, Scheduler, Trial
 from jobfit.schedulers.tasks import TaskContext
 from jobfit.settings import Settings
 from jobfit.setup.check import Check
@@ -93,10 +93,10 @@ class HTCondorAdapter(Scheduler):
                 advance(1)
         return added
 
-    def sampler(self, settings: Callable[[], Settings]) -> Sampler:
+    def sampler(self, settings: Callable[[], Settings], limits: Callable[[], SamplingLimits]) -> Sampler:
         from jobfit.schedulers.htcondor.sampling import HTCondorSampler
 
-        return HTCondorSampler(settings)
+        return HTCondorSampler(settings, limits)
 
 
 def _is_expression(text: str) -> bool:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from jobfit.features.running.settings import RunningSettings
 from jobfit.schedulers.htcondor.formats import jobs as ads
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.schedulers.htcondor.formats.classad_syntax import literal
@@ -13,7 +12,7 @@ from jobfit.schedulers.htcondor.groups import constraint_of
 from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, VANILLA, changeable_traits
 from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused, schedds_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
-from jobfit.schedulers.interface import RunKey, RunningJob, SchedulerError, Stop, Sweep
+from jobfit.schedulers.interface import RunKey, RunningJob, SamplingLimits, SchedulerError, Stop, Sweep
 from jobfit.settings import Settings
 from jobfit.units import KIB, MIB
 
@@ -44,8 +43,8 @@ _SILENCE = 1.5
 class HTCondorSampler:
     may_be_stale = True
 
-    def __init__(self, settings: Callable[[], Settings]) -> None:
-        self._settings = settings
+    def __init__(self, settings: Callable[[], Settings], limits: Callable[[], SamplingLimits]) -> None:
+        self._limits = limits
         self._schedds = {schedd.label: schedd for schedd in schedds_of(settings().of(HTCondorSettings))}
         # For each run: its starter's clock, and when that was first seen.
         self._heard: dict[RunKey, tuple[int | None, float]] = {}
@@ -97,7 +96,7 @@ class HTCondorSampler:
         if starter_seconds is None or starter_seconds != before:
             self._heard[job.key] = (starter_seconds, now)
             return False
-        return now - since > _SILENCE * self._settings().of(RunningSettings).stale_seconds
+        return now - since > _SILENCE * self._limits().stale_seconds
 
 
 def _take_back_cut(schedd: Schedd, job: RunningJob) -> None:

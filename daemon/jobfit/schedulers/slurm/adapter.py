@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 
 from jobfit.core.records.site import Site
 from jobfit.options.terminal import progress_bar
-from jobfit.schedulers.interface import LiveImport, Queue, Sampler, Scheduler, SchedulerError, Trial
+from jobfit.schedulers.interface import (
+    LiveImport,
+    Queue,
+    Sampler,
+    SamplingLimits,
+    Scheduler,
+    SchedulerError,
+    Trial,
+)
 from jobfit.schedulers.slurm.settings import PluginSettings, SlurmSettings
 from jobfit.schedulers.tasks import TaskContext
 from jobfit.settings import Settings
@@ -109,10 +117,10 @@ class SlurmAdapter(Scheduler):
             store, history = wanted.open_store(), self.settings.history
             return backfill(store, read, name, span, history, again=wanted.again, on_progress=advance)
 
-    def sampler(self, settings: Callable[[], Settings]) -> Sampler:
+    def sampler(self, settings: Callable[[], Settings], limits: Callable[[], SamplingLimits]) -> Sampler:
         from jobfit.schedulers.slurm.sampling import SlurmSampler
 
-        return SlurmSampler(settings)
+        return SlurmSampler(settings, limits)
 
     def is_batch_script(self, path: Path) -> bool:
         from jobfit.schedulers.slurm.batch_script import read_batch_script

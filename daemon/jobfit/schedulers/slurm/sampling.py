@@ -7,7 +7,6 @@ from functools import cache
 from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_comment
 from jobfit.core.records.request import Trait
 from jobfit.core.tag import find_tag
-from jobfit.features.running.settings import RunningSettings
 from jobfit.formats.values import (
     count_gpus,
     parse_count,
@@ -15,7 +14,7 @@ from jobfit.formats.values import (
     parse_size_bytes,
     parse_tres,
 )
-from jobfit.schedulers.interface import RunKey, RunningJob, SchedulerError, Stop, Sweep
+from jobfit.schedulers.interface import RunKey, RunningJob, SamplingLimits, SchedulerError, Stop, Sweep
 from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
 from jobfit.schedulers.slurm.settings import SlurmSettings
@@ -24,17 +23,8 @@ from jobfit.settings import Settings
 
 _JOB_FIELDS = (
     *("Cluster", "JobID", "JobArrayID", "State", "StartTime", "TimeUsed", "TimeLimit", "tres-alloc"),
-    *(
-        "UserName",
-        "Account",
-        "Partition",
-        "BatchFlag",
-        "NodeList",
-        "MinMemory",
-        "Name",
-        "comment",
-        "admin_comment",
-    ),
+    *("UserName", "Account", "Partition", "QOS", "BatchFlag", "NodeList", "MinMemory"),
+    *("Name", "comment", "admin_comment"),
 )
 _LARGEST_BATCH = 100
 # More calls than this in a row that time out, and the controller is left in peace until the next sweep.
@@ -44,8 +34,9 @@ _MOST_FAILURES = 3
 class SlurmSampler:
     may_be_stale = False
 
-    def __init__(self, settings: Callable[[], Settings]) -> None:
+    def __init__(self, settings: Callable[[], Settings], limits: Callable[[], SamplingLimits]) -> None:
         self._settings = settings
+        self._limits = limits
         self._totals: dict[RunKey, Totals] = {}
         self._next_call_time = 0.0
 
@@ -53,7 +44,7 @@ class SlurmSampler:
         sweep = Sweep(self._list())
         self._totals = {job.key: self._totals.get(job.key) or Totals() for job in sweep.jobs}
         running = [job for job in sweep.jobs if not job.suspended]
-        size = max(1, min(_LARGEST_BATCH, int(self._settings().of(RunningSettings).jobs_per_second)))
+        size = max(1, min(_LARGEST_BATCH, int(self._limits().jobs_per_second)))
         failures = 0
         for start in range(0, len(running), size):
             try:
@@ -129,6 +120,7 @@ class SlurmSampler:
             user=fields["UserName"],
             account=fields["Account"] or None,
             partition=fields["Partition"] or None,
+            qos=fields["QOS"] or None,
             name=fields["Name"],
             comment=fields["comment"] or None,
             decision_id=tag.decision_id if tag else None,
@@ -155,7 +147,7 @@ class SlurmSampler:
                 settings.of(SlurmSettings),
             )
         finally:
-            self._next_call_time = started + len(jobs) / settings.of(RunningSettings).jobs_per_second
+            self._next_call_time = started + len(jobs) / self._limits().jobs_per_second
         steps = parse_steps(result.stdout.decode(errors="replace"))
         now = time.time()
         for job in jobs:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from jobfit.features.running.settings import RunningSettings
+from jobfit.registry import sampling_tables
 from jobfit.schedulers.slurm import pyslurm_client
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.settings import SlurmSettings
@@ -15,7 +15,7 @@ def configuration_checks(configuration: Configuration, settings: Settings) -> It
     yield _memory_enforcement(configuration)
     yield _page_cache(configuration)
     yield _soft_limit(configuration)
-    yield _sampling(configuration, settings)
+    yield from (_sampling(configuration, settings, table) for table in sampling_tables())
     yield _client(configuration, settings.of(SlurmSettings))
 
 
@@ -76,14 +76,14 @@ def _soft_limit(configuration: Configuration) -> Check:
     )
 
 
-def _sampling(configuration: Configuration, settings: Settings) -> Check:
-    if settings.of(RunningSettings).enabled:
-        return Check("sampling", Severity.OK, "running.enabled is on, for zombies and phases")
+def _sampling(configuration: Configuration, settings: Settings, table: str) -> Check:
+    if getattr(settings, table).enabled:
+        return Check("sampling", Severity.OK, f"{table}.enabled is on, for zombies and phases")
     slurm_user = configuration.text("SlurmUser").partition("(")[0]
     return Check(
         "sampling",
         Severity.NOTE,
-        "running.enabled is off, so running jobs are not watched for zombies and phases",
+        f"{table}.enabled is off, so running jobs are not watched for zombies and phases",
         f"It needs the daemon to be SlurmUser: `jobfit setup slurm --daemon-user {slurm_user} --apply`.",
     )
 

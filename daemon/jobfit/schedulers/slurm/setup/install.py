@@ -5,6 +5,7 @@ import pwd
 from pathlib import Path
 
 from jobfit.errors import JobfitError
+from jobfit.registry import sampling_tables
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.doctor.accounting import tag_field_check
 from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, setting_in
@@ -37,7 +38,8 @@ def plan_slurm(config: OwnConfig, user_name: str | None, *, files_are_copied: bo
     _choose_tag_field(plan, config, conf)
     if not running.is_slurm_user(user.pw_uid):
         _give_rights(plan, config, running, user.pw_name)
-    _choose_sampling(plan, config, user.pw_name, slurm_user.pw_name)
+    for table in sampling_tables():
+        _choose_sampling(plan, config, table, user.pw_name, slurm_user.pw_name)
     _hook_into_slurm(plan, config, conf, running, files_are_copied=files_are_copied)
     if running.plugin("AuthType") == "slurm" or config.settings.users.daemon_user:
         config.set({"users.daemon_user": user.pw_name})
@@ -124,11 +126,11 @@ def _give_rights(plan: Plan, config: OwnConfig, running: Configuration, name: st
         config.set({"plugin.trusted_users": (*settings.of(PluginSettings).trusted_users, name)})
 
 
-def _choose_sampling(plan: Plan, config: OwnConfig, user: str, slurm_user: str) -> None:
+def _choose_sampling(plan: Plan, config: OwnConfig, table: str, user: str, slurm_user: str) -> None:
     """slurmd answers sstat about other people's jobs only for root and SlurmUser, whatever the AdminLevel."""
     may_sample = ("root", slurm_user)
     if user not in may_sample:
-        config.set({"running.enabled": False})
+        config.set({f"{table}.enabled": False})
         plan.notes.append(
             f"Running jobs are not watched for zombies and phases: Slurm shows their use to {slurm_user}, "
             f"but not to {user}. Booking does not need that. "
@@ -136,7 +138,7 @@ def _choose_sampling(plan: Plan, config: OwnConfig, user: str, slurm_user: str) 
         )
     elif user_in_service() not in (None, *may_sample):
         # The last set-up turned it off, so that was not the admin's choice.
-        config.set({"running.enabled": True})
+        config.set({f"{table}.enabled": True})
 
 
 def _hook_into_slurm(
