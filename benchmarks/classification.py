@@ -16,13 +16,13 @@ from benchmarks.support.traces import read_trace
 from jobfit.core import events
 from jobfit.core.engine.engine import Engine
 from jobfit.core.engine.training import train
-from jobfit.core.family import kinship
-from jobfit.core.policy.idle import enough_for
+from jobfit.core.family import group_keys
+from jobfit.core.groups import busy_cpus
+from jobfit.core.policy.advice import enough_for
 from jobfit.core.profile.built_in import PROFILES
-from jobfit.core.profile.classifier import NO_PHASES, Setting
+from jobfit.core.profile.classifier import Context
 from jobfit.core.records.decision import Mode
 from jobfit.core.records.run import FAILED_STATES
-from jobfit.core.use import busy_cpus
 from jobfit.features.profiles.discover import discover
 from jobfit.features.profiles.jobs import Jobs
 from jobfit.replay.driver import Driver, with_mode
@@ -36,13 +36,13 @@ UNKNOWN = -1
 
 class Known(NamedTuple):
     users_last: int
-    likes_last: int
+    familys_last: int
     without_trees: int
     ended_jobs: int
-    most_busy_cpus: float
+    max_busy_cpus: float
 
 
-class Witness(Engine):
+class RecordingEngine(Engine):
     """Notes each decision at submit, with what the baselines could have known at that moment."""
 
     def __init__(self, adopted):
@@ -54,43 +54,43 @@ class Witness(Engine):
     def handle(self, event):
         actions = super().handle(event)
         if isinstance(event, events.Submitted):
-            kin = kinship(event.request)
-            of_user = self._last.get(kin.user, UNKNOWN)
-            of_like = self._last.get(kin.shape, self._last.get(kin.name, of_user))
-            record, like = (
-                self.state.learned.profiling.profiles.record,
-                self.state.learned.record.find(kin).like,
+            keys = group_keys(event.request)
+            of_user = self._last.get(keys.user, UNKNOWN)
+            of_family = self._last.get(keys.shape, self._last.get(keys.name, of_user))
+            classifier, group = (
+                self.state.predictor.profiler.model.classifier,
+                self.state.predictor.history.find(keys).same_name,
             )
-            bare = record.guess(event.request, kin, (), Setting(0, 0, 0, 0, 0), NO_PHASES, None)
-            most_busy = max(like.busy_cpus, default=0) if like else 0
+            bare = classifier.guess(event.request, keys, (), Context(0, 0, 0, 0, 0), None)
+            max_busy = max(group.busy_cpus, default=0) if group else 0
             self.decisions.append(actions[0])
             self.baselines.append(
-                Known(of_user, of_like, bare.place if bare else UNKNOWN, len(self.ended), most_busy)
+                Known(of_user, of_family, bare.label if bare else UNKNOWN, len(self.ended), max_busy)
             )
         elif isinstance(event, events.Ended):
-            number, place = int(event.run.tag.split(":")[1], 16), self.knowledge.profiler.place_of(event.run)
+            number, place = int(event.run.tag.split(":")[1], 16), self.knowledge.profiler.label_of(event.run)
             self.runs[number] = event.run
             if place is not None:
                 self.truth[number] = place
                 self.ended.append(number)
-                self._last.update(dict.fromkeys(kinship(self.decisions[number].request), place))
+                self._last.update(dict.fromkeys(group_keys(self.decisions[number].request), place))
         return actions
 
 
-def naive_bayes(witness, later):
+def naive_bayes(engine, later):
     """Over the job's and the hardware's variables, fitted afresh on all that had ended."""
-    requests = [decision.request for decision in witness.decisions]
+    requests = [decision.request for decision in engine.decisions]
     rows = [
-        [*map(str, (r.user, r.account, r.partition, kinship(r).name, r.cpus, r.nodes, r.gpus))]
+        [*map(str, (r.user, r.account, r.partition, group_keys(r).name, r.cpus, r.nodes, r.gpus))]
         + [str(round(2 * np.log2(amount or 1))) for amount in (r.memory_bytes, r.time_limit_seconds)]
         for r in requests
     ]
     table = OrdinalEncoder(dtype=int).fit_transform(rows)
     guesses = []
     for part in np.array_split(later, BAYES_REFITS):
-        known = witness.ended[: witness.baselines[part[0]].ended_jobs]
+        known = engine.ended[: engine.baselines[part[0]].ended_jobs]
         model = CategoricalNB(min_categories=table.max(axis=0) + 1)
-        guesses += [*model.fit(table[known], [witness.truth[n] for n in known]).predict(table[part])]
+        guesses += [*model.fit(table[known], [engine.truth[n] for n in known]).predict(table[part])]
     return np.array(guesses)
 
 
@@ -102,18 +102,18 @@ def measure(name, jobs, built_in):
     earlier = [run for run in runs[:half] if (run.end_time or np.inf) < submit_time(runs[half])]
     adopted = None if built_in else discover(Jobs.of_runs(earlier)).profiles
     names = (*adopted.names, None) if adopted else PROFILES
-    witness = Witness(adopted)
-    Driver(witness, SETTINGS, lambda retrain: train(replace(retrain, memory=None))).play(runs)
+    engine = RecordingEngine(adopted)
+    Driver(engine, SETTINGS, lambda retrain: train(replace(retrain, memory=None))).play(runs)
 
-    later = np.array(sorted(number for number in witness.truth if number >= half))
-    truth = np.array([witness.truth[number] for number in later])
-    decisions = [witness.decisions[number] for number in later]
+    later = np.array(sorted(number for number in engine.truth if number >= half))
+    truth = np.array([engine.truth[number] for number in later])
+    decisions = [engine.decisions[number] for number in later]
     guesses = {
         "jobfit": np.array([names.index(d.profile) if d.profile else UNKNOWN for d in decisions]),
-        "without trees": np.array([witness.baselines[number].without_trees for number in later]),
-        "user's last job": np.array([witness.baselines[number].users_last for number in later]),
-        "last job of its like": np.array([witness.baselines[number].likes_last for number in later]),
-        "naive Bayes": naive_bayes(witness, later),
+        "without trees": np.array([engine.baselines[number].without_trees for number in later]),
+        "user's last job": np.array([engine.baselines[number].users_last for number in later]),
+        "last job of its family": np.array([engine.baselines[number].familys_last for number in later]),
+        "naive Bayes": naive_bayes(engine, later),
     }
     # "Like none of them" is no profile: it earns no score, and naming a profile for such a job is an error.
     named = [place for place in np.unique(truth) if names[place]]
@@ -121,7 +121,7 @@ def measure(name, jobs, built_in):
     print(f"{name}: {len(later):,} later jobs, {len(named)} profiles; macro-F1", end=" ")
     print(", ".join(f"{who} {score:.3f}" for who, score in scores.items()))
     report_confidence(decisions, guesses["jobfit"] == truth)
-    report_advice(witness, half)
+    report_advice(engine, half)
 
 
 def profiles_f1(truth, guesses, places):
@@ -144,10 +144,10 @@ def report_confidence(decisions, is_right):
     )
 
 
-def report_advice(witness, half):
+def report_advice(engine, half):
     jobs = [
-        (witness.decisions[n], run, witness.baselines[n].most_busy_cpus)
-        for n, run in witness.runs.items()
+        (engine.decisions[n], run, engine.baselines[n].max_busy_cpus)
+        for n, run in engine.runs.items()
         if n >= half
     ]
     failed = np.array([run.state in FAILED_STATES for _, run, _ in jobs])

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.support.traces import WITH_MEMORY, read_trace
 from jobfit.core.engine.engine import Engine
 from jobfit.core.engine.training import train
-from jobfit.core.memory.training import examples_of, log_loss
+from jobfit.core.memory import examples_of, log_loss
 from jobfit.core.records.decision import Mode
 from jobfit.replay.driver import Driver, with_mode
 from jobfit.settings import Settings
@@ -23,9 +23,9 @@ def measure(name):
 
     def score_then_train(retrain):
         # The held-out rows are of jobs that ended after the model in use was trained.
-        if (lesson := retrain.memory) and lesson.current:
-            examples = examples_of(lesson.rows.array()[-lesson.held_out :])
-            losses.append((log_loss(lesson.current, examples), log_loss(None, examples), lesson.held_out))
+        if (data := retrain.memory) and data.current:
+            examples = examples_of(data.rows.array()[-data.held_out :])
+            losses.append((log_loss(data.current, examples), log_loss(None, examples), data.held_out))
         return train(replace(retrain, profile=None, runtime=None))
 
     Driver(engine, SETTINGS, score_then_train).play(runs)

@@ -19,8 +19,8 @@ from dataclasses import dataclass, replace
 from jobfit.core import events
 from jobfit.core.engine.engine import Engine
 from jobfit.core.engine.training import Retrain, train
-from jobfit.core.policy.tagging import tag_for
 from jobfit.core.profile.built_in import PROFILES, profile_of
+from jobfit.core.records.decision import tag_for
 from jobfit.core.records.run import Run, State
 from jobfit.core.records.site import Site
 from jobfit.rpc.submission import to_request

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.support.fit_calls import call, write_requests
 from benchmarks.support.traces import HISTORY, read_trace
-from jobfit.core.engine.requests import request_of
+from jobfit.core.engine.endings import request_of
 from jobfit.core.engine.snapshot import dump_engine, load_engine
 from jobfit.core.events import Submitted
 from jobfit.replay.driver import replay

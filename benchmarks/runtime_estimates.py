@@ -15,8 +15,7 @@ from benchmarks.support.traces import HISTORY, runs_in_file
 from jobfit.core.engine.engine import Engine
 from jobfit.core.records.decision import Mode
 from jobfit.core.records.request import Request
-from jobfit.core.runtime.features import USUAL
-from jobfit.core.runtime.predictor import RuntimePredictor
+from jobfit.core.runtime import USUAL, RuntimePredictor
 from jobfit.formats.source import text_lines
 from jobfit.formats.swf import read_swf_header
 from jobfit.replay.driver import Driver, with_mode

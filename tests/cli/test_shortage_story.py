@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from jobfit.cli import audit, explain
-from jobfit.core.policy.tagging import tag_for
 from jobfit.core.records.change import Action, Change
+from jobfit.core.records.decision import tag_for
 from jobfit.core.records.run import State
 from jobfit.core.tag import TagState
 from jobfit.daemon.worker.recorder import Recorder

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.core.family import kinship, name_family
+from jobfit.core.family import group_keys, name_family
 from jobfit.core.records.request import Request
 
 RUN_A, RUN_B = "0a1b2c3d-1111-4222-8333-abcdefabcdef", "ffffffff-aaaa-4bbb-8ccc-012345678901"
@@ -28,6 +28,8 @@ def test_siblings_share_a_name_family(one, other, alike):
 
 @given(st.text(), st.none() | st.text())
 def test_keys_are_short_and_never_shared_between_users(name, comment):
-    ours, theirs = (kinship(Request(user=user, name=name * 300, comment=comment)) for user in ("ada", "bo"))
+    ours, theirs = (
+        group_keys(Request(user=user, name=name * 300, comment=comment)) for user in ("ada", "bo")
+    )
     assert not set(ours) & set(theirs)
     assert max(map(len, ours)) < 250

@@ -4,10 +4,17 @@ import random
 import numpy as np
 import pytest
 
-from jobfit.core.memory.outlook import FEATURES, JOB_FEATURES, LADDER
-from jobfit.core.memory.peaks import PeakWindow
-from jobfit.core.memory.training import examples_of, log_loss, train_memory
-from jobfit.core.trees import parse_trees
+from jobfit.core.groups import PeakWindow
+from jobfit.core.memory import (
+    FEATURES,
+    JOB_FEATURES,
+    LADDER,
+    chances_above,
+    examples_of,
+    log_loss,
+    train_memory,
+)
+from jobfit.trees import parse_trees
 
 
 @pytest.mark.parametrize("count", [5, 20, 80])
@@ -18,7 +25,7 @@ def test_the_rule_is_about_as_often_wrong_as_it_says(count):
         for time in range(count):
             window.add(time, chance.gauss(0, 0.3), 0)
         size = window.by_size[-1] + 0.02
-        said += window.chances_above([size], 0, [0.1])[0]
+        said += chances_above(window, [size], 0, [0.1])[0]
         wrong += chance.gauss(0, 0.3) > size
     assert 0.7 < wrong / said < 1.4
 
@@ -27,7 +34,7 @@ def test_overdue_siblings_widen_the_tail():
     window = PeakWindow()
     for time in range(3):
         window.add(time, 1.0, 0)
-    assert window.chances_above([1.3], 30, [0.1])[0] > 5 * window.chances_above([1.3], 0, [0.1])[0]
+    assert chances_above(window, [1.3], 30, [0.1])[0] > 5 * chances_above(window, [1.3], 0, [0.1])[0]
 
 
 def rows(count, outgrows, seed=0):

@@ -2,11 +2,10 @@ import random
 
 import pytest
 
-from jobfit.core.family import kinship
+from jobfit.core.family import group_keys
 from jobfit.core.records.request import Request, Trait
 from jobfit.core.records.run import Run
-from jobfit.core.runtime.predictor import RuntimePredictor
-from jobfit.core.runtime.training import train_runtime
+from jobfit.core.runtime import RuntimePredictor, train_runtime
 from jobfit.errors import JobfitError
 from jobfit.units import DAY, HOUR
 
@@ -18,13 +17,13 @@ def request(name="align", limit=8 * HOUR, user="ann", **fields):
 
 
 def estimate(predictor, asked, now=NOW):
-    return predictor.estimate(asked, predictor.features(asked, kinship(asked), now))
+    return predictor.estimate(asked, predictor.features(asked, group_keys(asked), now))
 
 
 def finish(predictor, asked, seconds, now=NOW, **fields):
-    features = predictor.features(asked, kinship(asked), now)
+    features = predictor.features(asked, group_keys(asked), now)
     run = Run(job_id="1", raw_job_id="1", elapsed_seconds=seconds, end_time=now, **fields)
-    predictor.ended(asked, kinship(asked), run, features)
+    predictor.ended(asked, group_keys(asked), run, features)
 
 
 def alternate(predictor, count):
@@ -63,7 +62,7 @@ def test_old_history_that_comes_late_displaces_nothing():
 def test_learning_goes_on_after_a_clock_has_jumped_ahead_and_back():
     predictor = RuntimePredictor()
     finish(predictor, request(), 5, now=NOW + 900 * DAY)
-    predictor.submitted(request(), kinship(request()), NOW)
+    predictor.submitted(request(), group_keys(request()), NOW)
     for _ in range(2):
         finish(predictor, request(), 3000)
     assert estimate(predictor, request()) == 3000

@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 from jobfit.core.events import AccountingRead, Evicted
-from jobfit.core.policy.tagging import tag_for
-from jobfit.core.records.decision import Decision, Mode
+from jobfit.core.records.decision import Decision, Mode, tag_for
 from jobfit.core.records.request import Request
 from jobfit.core.records.run import State
 from jobfit.core.tag import TagState

@@ -4,8 +4,8 @@ from unittest.mock import Mock
 import pytest
 
 from jobfit.cli.status import status_lines
-from jobfit.core.policy.tagging import tag_for
 from jobfit.core.records.change import Action
+from jobfit.core.records.decision import tag_for
 from jobfit.core.records.request import Trait
 from jobfit.core.records.site import Partition, Site
 from jobfit.daemon.activity import Activity

@@ -1,6 +1,6 @@
 import pytest
 
-from jobfit.core.engine.requests import request_of
+from jobfit.core.engine.endings import request_of
 from jobfit.core.records.run import Run, State
 from jobfit.formats.nodes import NodeGroup
 from jobfit.replay.capacity import Scenario, simulate_capacity

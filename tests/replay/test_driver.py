@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from jobfit.core import events
+from jobfit.core.engine.endings import request_of
 from jobfit.core.engine.engine import Engine
-from jobfit.core.engine.requests import request_of
 from jobfit.core.engine.snapshot import dump_engine, load_engine
 from jobfit.core.profile.built_in import PROFILES
 from jobfit.core.records.decision import Decision, Mode
@@ -30,9 +30,12 @@ class Recorder(Engine):
     def __init__(self):
         super().__init__(SETTINGS)
         self.journal = []
+        self.jobs_over_booking = 0
 
     def handle(self, event):
+        mistakes = self.state.policy.risk.recent_mistakes
         actions = super().handle(event)
+        self.jobs_over_booking += self.state.policy.risk.recent_mistakes > mistakes
         self.journal.append((event, decisions(actions)))
         return actions
 
@@ -58,7 +61,7 @@ def played():
 def test_the_sample_has_every_profile_and_jobfit_beats_the_rules_on_it(played):
     engine, jobs = played
     assert {job.profile for job in jobs} == {*PROFILES, None}
-    assert engine.status().models_accepted > 0
+    assert engine.status().model_trained_time
     ours = score_memory(jobs)
     assert 0 < ours.over_booking_share <= 0.015  # The budget, and two standard errors.
     for rule in PEERS.values():
@@ -130,10 +133,10 @@ def test_events_come_in_order_and_leave_nothing_open(played):
     engine = played[0]
     times = [event.learned for event, _ in engine.journal]
     assert times == sorted(times)
-    status, ledger = engine.status(), engine.state.ledger
-    assert (status.open_decisions, ledger.budget.open_jobs) == (0, 0)
-    assert not any(ramp.cuts_out for ramp in ledger.ramps.entries.values())
-    assert status.cuts_too_far == score_memory(played[1]).over_booking_jobs
+    status, policy = engine.status(), engine.state.policy
+    assert (status.open_decisions, policy.risk.open_jobs) == (0, 0)
+    assert not policy.booked_tasks
+    assert engine.jobs_over_booking == score_memory(played[1]).over_booking_jobs
 
 
 def test_the_first_start_can_book_at_once():

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from jobfit.core.engine.requests import request_of
+from jobfit.core.engine.endings import request_of
 from jobfit.core.records.run import Run, State
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.peers import peak_plus, rule_grants

@@ -118,7 +118,7 @@ def test_its_engine_resumes_or_is_known_to_be_of_another_version(released):
         gc.unfreeze()
     ((_, waiting),) = claimed_by(released, ["7"], ())
     assert resumed.cursor == 3
-    assert waiting.decision_id in resumed.engine.state.ledger.open
+    assert waiting.decision_id in resumed.engine.state.open
     now = find_runs(released, RunFilter())[-1].end_time
     (decision,) = resumed.engine.handle(events.Submitted(now, now, "f" * 16, request()))
     assert 2 * GIB < decision.resize.unit_bytes < 8 * GIB

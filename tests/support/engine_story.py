@@ -82,7 +82,7 @@ class Story:
         return decision
 
     def refit(self, decision, **named):
-        return self.tell(events.Waiting, decision.decision_id, decision.resize, **named)[0]
+        return self.tell(events.Waiting, decision.decision_id, **named)[0]
 
     def end(self, decision, peak_bytes=2 * GIB, tag_state=None, **changes):
         asked = decision.request

@@ -39,7 +39,6 @@ class Waiting(_Timed):
     """The job still waits, and may be re-fitted: answered with a fresh decision."""
 
     decision_id: str
-    held: Memory | None  # What it has now. A resize that we asked for may not have been made.
     waiting_tasks: int = 1
     new_traits: frozenset[Trait] = frozenset()
 
@@ -98,13 +97,13 @@ class ProfilesAdopted(_Timed):
     """Jobs are classified into this set from now on. None goes back to the built-in profiles."""
 
     profiles: ProfileSet | None
-    # What the history teaches about them, as data. Without it, they are learned from the runs to come.
-    lessons: str | None = None
+    # What the history teaches about them, as JSON. Without it, they are learned from the runs to come.
+    state: str | None = None
 
 
 @dataclass(slots=True)
 class PauseChanged(_Timed):
-    """An admin paused or resumed jobfit. Resuming also clears the stops that the engine set itself."""
+    """An admin paused or resumed jobfit. Resuming also clears a pause that evictions caused."""
 
     paused: bool
 
@@ -118,7 +117,7 @@ class Trained(_Timed):
 
 @dataclass(slots=True)
 class Tick(_Timed):
-    pass
+    """Time has passed, so decisions that no job claimed may expire."""
 
 
 Event = (

@@ -1,4 +1,4 @@
-"""Which earlier jobs are the like of this one."""
+"""Which earlier jobs are similar to this one."""
 
 import math
 import re
@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jobfit.core.records.request import Memory, MemoryKind, Request
+from jobfit.core.records.run import Run
 from jobfit.units import MIB, MINUTE
 
 # Keys are kept for long, so a user cannot make them large.
-_LONGEST_NAME = 160
+_MAX_NAME_LENGTH = 160
 _CONTEXT_CODES = 4096
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RUN_NAME = re.compile(rf"(?:.*_)?{_UUID}")
@@ -20,8 +21,8 @@ _NUMBERED_PROGRAM = re.compile(r"executable-\d+")  # SWF has only a number for a
 _SERIAL = re.compile(rf"{_UUID}|(?<![0-9a-z])(?=[a-f]*[0-9])[0-9a-f]{{8,}}(?![0-9a-z])|[0-9]+")
 
 
-class Kinship(NamedTuple):
-    """Keys of ever wider circles of one user's jobs."""
+class GroupKeys(NamedTuple):
+    """Keys of ever wider groups of one user's jobs."""
 
     family: str  # Name, request and script. The same as `shape` where there is no script.
     shape: str  # Name and request: all that imported history can match.
@@ -30,7 +31,7 @@ class Kinship(NamedTuple):
     request: str  # The same request under any name.
 
 
-def kinship(request: Request) -> Kinship:
+def group_keys(request: Request) -> GroupKeys:
     user = request.user
     name = f"{user}/{name_family(request.name, request.comment)}"
     memory = request.memory
@@ -39,12 +40,19 @@ def kinship(request: Request) -> Kinship:
     size = f"|{request.cpus}c,{request.gpus}g,{memory_mib}M,{minutes}m"
     shape = name + size
     family = f"{shape}|{request.script_digest}" if request.script_digest else shape
-    return Kinship(family, shape, name, user, user + size)
+    return GroupKeys(family, shape, name, user, user + size)
 
 
 def limit_bytes(memory: Memory, cpus: int) -> int:
     """The amount that is sized: one node's for a request per node, all CPUs' for one per CPU."""
     return memory.unit_bytes if memory.kind is MemoryKind.PER_NODE else memory.unit_bytes * cpus
+
+
+def need_bytes(run: Run, kind: MemoryKind | None) -> int | None:
+    """The least limit, as `limit_bytes` counts it, under which the run's heaviest node fits."""
+    if run.peak_node_memory_bytes and "peak_node_memory_bytes" not in run.doubted:
+        return run.peak_node_memory_bytes * ((run.nodes or 1) if kind is MemoryKind.PER_CPU else 1)
+    return run.trusted_peak_memory_bytes or None
 
 
 @lru_cache(maxsize=4096)
@@ -59,8 +67,8 @@ def context_codes(account: str | None, partition: str | None, modules: tuple[str
 def name_family(name: str, comment: str | None = None) -> str:
     """A job's name without what varies from one sibling to the next."""
     if comment and _RUN_NAME.fullmatch(name) and (rule := _SNAKEMAKE_RULE.search(comment)):
-        return f"rule_{rule[1][:_LONGEST_NAME]}"
-    return _without_serials(name[:_LONGEST_NAME])
+        return f"rule_{rule[1][:_MAX_NAME_LENGTH]}"
+    return _without_serials(name[:_MAX_NAME_LENGTH])
 
 
 @lru_cache(maxsize=4096)

@@ -1,27 +1,66 @@
-"""How each circle of jobs has gone: the statistics that every finished run updates at once."""
+"""What similar jobs did: the statistics that every finished run updates at once."""
 
 import math
+from bisect import bisect_right, insort
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import NamedTuple
 
-from jobfit.core.family import Kinship
-from jobfit.core.memory.peaks import PeakWindow
+from jobfit.core.family import GroupKeys
 from jobfit.core.recent import Recent
 from jobfit.core.records.decision import Precedent
-from jobfit.core.records.run import FAILED_STATES, Run
-from jobfit.core.use import busy_cpus, busy_gpus
+from jobfit.core.records.request import Request
+from jobfit.core.records.run import FAILED_STATES, Run, State
+from jobfit.units import GIB, MINUTE
 
-_MOST_CIRCLES = 30_000
+_MAX_GROUPS = 30_000
+_MAX_SMALL_GROUPS = 20_000  # Of those kept for energy, and for disk.
 _AVERAGED_RUNS = 12
 _AVERAGED_USER_RUNS = 100
+_AVERAGED_LIMITS = 12
+_KEPT_PEAKS = 100
+_KEPT_ENERGY_RUNS = 3
 _LATEST_PRECEDENTS = 4
 _LATEST_USES = 8
-# The circles that span names stand in for a family that is new, so their peaks are those of first runs.
+# The groups that span names stand in for a family that is new, so their peaks are those of first runs.
 _FIRST_RUNS = 3
+_MIN_TELLING_SECONDS = 2 * MINUTE  # A shorter run is mostly start-up.
+_MIN_TRACKED_DISK_BYTES = 2 * GIB
 
 
 @dataclass(slots=True)
-class Circle:
+class PeakWindow:
+    """A group's latest memory peaks, as natural logarithms, so that a margin is a difference."""
+
+    end_times: list[int] = field(default_factory=list)
+    by_time: list[float] = field(default_factory=list)
+    by_size: list[float] = field(default_factory=list)
+    seen: int = 0
+    mean_limit: float = 0.0
+
+    def add(self, end_time: int, peak: float, limit: float) -> None:
+        """Old history that arrives late takes its place in time, and displaces nothing newer."""
+        place = bisect_right(self.end_times, end_time)
+        self.end_times.insert(place, end_time)
+        self.by_time.insert(place, peak)
+        insort(self.by_size, peak)
+        self.seen += 1
+        self.mean_limit += (limit - self.mean_limit) / min(self.seen, _AVERAGED_LIMITS)
+        if len(self.by_time) > _KEPT_PEAKS:
+            del self.end_times[0]
+            del self.by_size[bisect_right(self.by_size, self.by_time.pop(0)) - 1]
+
+    def rewind(self, now: int) -> None:
+        """After the clock has gone back, or new peaks would for ever count as older than these."""
+        if self.end_times[-1] > now:
+            self.end_times = [min(time, now) for time in self.end_times]
+
+    def quantile(self, share: float) -> float:
+        return self.by_size[int(share * len(self.by_size))]
+
+
+@dataclass(slots=True)
+class JobGroup:
     """Shares and means lean to the latest runs."""
 
     runs: int = 0
@@ -32,7 +71,7 @@ class Circle:
     latest: tuple[Precedent, ...] = ()  # Newest first.
     heaviest: Precedent | None = None
 
-    # How many its latest runs kept busy, newest first. Only for a circle of one name and request.
+    # How many its latest runs kept busy, newest first. Only for a group of one name and request.
     busy_cpus: tuple[float, ...] = ()
     busy_gpus: tuple[float, ...] = ()
 
@@ -64,78 +103,189 @@ class Circle:
             self.latest = (precedent, *self.latest[: _LATEST_PRECEDENTS - 1])
 
 
-class Circles(NamedTuple):
-    """A job's circles, where they have any history."""
+class SimilarJobs(NamedTuple):
+    """A job's groups, where they have any history."""
 
-    family: Circle | None
-    shape: Circle | None
-    name: Circle | None
-    user: Circle | None
-    request: Circle | None
+    family: JobGroup | None
+    shape: JobGroup | None
+    name: JobGroup | None
+    user: JobGroup | None
+    request: JobGroup | None
 
     @property
-    def like(self) -> Circle | None:
-        """The narrowest circle of the same name."""
+    def same_name(self) -> JobGroup | None:
+        """The narrowest group of the same name."""
         return self.family or self.shape or self.name
 
     @property
-    def nearest(self) -> Circle | None:
-        return self.like or self.request or self.user
+    def nearest(self) -> JobGroup | None:
+        return self.same_name or self.request or self.user
 
 
 @dataclass(slots=True)
-class TrackRecord:
-    circles: Recent[Circle] = field(default_factory=lambda: Recent(_MOST_CIRCLES))
+class GroupHistory:
+    groups: Recent[JobGroup] = field(default_factory=lambda: Recent(_MAX_GROUPS))
     peak_epoch: int = 0  # Peaks of an earlier epoch were measured in another way.
     families: int = 0
 
-    def find(self, kin: Kinship) -> Circles:
-        return Circles._make(map(self.circles.entries.get, kin))
+    def find(self, keys: GroupKeys) -> SimilarJobs:
+        return SimilarJobs._make(map(self.groups.entries.get, keys))
 
-    def peaks(self, circle: Circle | None) -> PeakWindow | None:
-        return circle.peaks if circle and circle.peak_epoch == self.peak_epoch else None
+    def peaks(self, group: JobGroup | None) -> PeakWindow | None:
+        return group.peaks if group and group.peak_epoch == self.peak_epoch else None
 
-    def add_run(self, kin: Kinship, run: Run, end_time: int, now: float) -> None:
+    def add_run(self, keys: GroupKeys, run: Run, end_time: int, now: float) -> None:
         precedent = _precedent(run)
-        self.families += kin.family not in self.circles.entries
-        for key in dict.fromkeys(kin):
-            averaged_runs = _AVERAGED_USER_RUNS if key == kin.user else _AVERAGED_RUNS
-            self.circles.touch(key, Circle).add(run, precedent, end_time, now, averaged_runs)
+        self.families += keys.family not in self.groups.entries
+        for key in dict.fromkeys(keys):
+            averaged_runs = _AVERAGED_USER_RUNS if key == keys.user else _AVERAGED_RUNS
+            self.groups.touch(key, JobGroup).add(run, precedent, end_time, now, averaged_runs)
 
-    def add_use(self, kin: Kinship, run: Run, end_time: int) -> None:
+    def add_use(self, keys: GroupKeys, run: Run, end_time: int) -> None:
         """After `add_run`."""
         cpus, gpus = busy_cpus(run), busy_gpus(run)
-        for key in {kin.family, kin.shape}:
-            circle = self.circles.get(key)
-            if circle and circle.last_end_time == end_time:
+        for key in {keys.family, keys.shape}:
+            group = self.groups.get(key)
+            if group and group.last_end_time == end_time:
                 if cpus is not None:
-                    circle.busy_cpus = (round(cpus, 2), *circle.busy_cpus[: _LATEST_USES - 1])
+                    group.busy_cpus = (round(cpus, 2), *group.busy_cpus[: _LATEST_USES - 1])
                 if gpus is not None:
-                    circle.busy_gpus = (round(gpus, 3), *circle.busy_gpus[: _LATEST_USES - 1])
+                    group.busy_gpus = (round(gpus, 3), *group.busy_gpus[: _LATEST_USES - 1])
 
     def add_peak(
-        self, kin: Kinship, run: Run, end_time: int, now: float, need_bytes: int, limit_bytes: int
+        self, keys: GroupKeys, run: Run, end_time: int, now: float, need_bytes: int, limit_bytes: int
     ) -> int:
         """Gives the count of peaks that its name and request now have."""
         need, limit = math.log(need_bytes), math.log(limit_bytes)
-        shape = self.peaks(self.circles.get(kin.shape))
+        shape = self.peaks(self.groups.get(keys.shape))
         earlier = shape.seen if shape else 0
-        for key in dict.fromkeys(kin if earlier < _FIRST_RUNS else (kin.family, kin.shape, kin.name)):
-            circle = self.circles.touch(key, Circle)
-            window = self.peaks(circle)
+        for key in dict.fromkeys(keys if earlier < _FIRST_RUNS else (keys.family, keys.shape, keys.name)):
+            group = self.groups.touch(key, JobGroup)
+            window = self.peaks(group)
             if window is None:
-                window = circle.peaks = PeakWindow()
-                circle.peak_epoch = self.peak_epoch
+                window = group.peaks = PeakWindow()
+                group.peak_epoch = self.peak_epoch
             else:
                 window.rewind(int(now))
             # A user's jobs have little in common but how much of a request they use.
-            peak = round(need - limit if key == kin.user else need, 4)
+            peak = round(need - limit if key == keys.user else need, 4)
             window.add(end_time, peak, limit)
             if peak >= window.by_size[-1]:
-                circle.heaviest = _precedent(run)
+                group.heaviest = _precedent(run)
         return earlier + 1
 
 
 def _precedent(run: Run) -> Precedent:
     state = run.state and run.state.value
     return Precedent(run.job_id, run.end_time, state, run.peak_memory_bytes, run.trusted_elapsed_seconds)
+
+
+def busy_cpus(run: Run) -> float | None:
+    """On average. Not for several nodes: accounting misses ranks that were not started by srun."""
+    cpu_seconds = run.trusted_cpu_seconds
+    seconds = _telling_seconds(run)
+    return cpu_seconds / seconds if cpu_seconds and seconds and (run.nodes or 1) <= 1 else None
+
+
+def busy_gpus(run: Run) -> float | None:
+    if run.gpu_utilization is None or "gpu_utilization" in run.doubted:
+        return None
+    return run.gpu_utilization * run.gpus if run.gpus and _telling_seconds(run) else None
+
+
+def _telling_seconds(run: Run) -> int | None:
+    """Its runtime, unless it was cut short or too brief to show its use."""
+    seconds = run.trusted_elapsed_seconds
+    is_whole = run.state in (State.COMPLETED, State.TIMEOUT, None)
+    return seconds if is_whole and seconds and seconds >= _MIN_TELLING_SECONDS else None
+
+
+@dataclass(slots=True)
+class _EnergyGroup:
+    """The latest runs, oldest first."""
+
+    joules: tuple[float, ...] = ()
+    watts: tuple[float, ...] = ()  # Of those with a known runtime.
+
+
+def _energy_keys(request: Request, keys: GroupKeys, partition: str | None) -> tuple[str, ...]:
+    """Narrowest first. Power is the hardware's more than the user's, so the wider ones span users."""
+    place = f"|{partition}|{request.nodes}"
+    same_request = keys.request.removeprefix(keys.user)
+    return (
+        keys.shape + place,
+        same_request + place,
+        f"{request.cpus}c,{request.gpus}g{place}",
+        f"|{partition}",
+    )
+
+
+@dataclass(slots=True)
+class EnergyHistory:
+    """Only where the site's accounting measures energy. Figures are for one node."""
+
+    groups: Recent[_EnergyGroup] = field(default_factory=lambda: Recent(_MAX_SMALL_GROUPS))
+
+    def add_run(self, request: Request, keys: GroupKeys, run: Run) -> None:
+        if not run.trusted_energy_joules:
+            return
+        joules = run.trusted_energy_joules / (run.nodes or request.nodes)
+        seconds = run.trusted_elapsed_seconds
+        for key in _energy_keys(request, keys, run.partition or request.partition):
+            group = self.groups.touch(key, _EnergyGroup)
+            group.joules = (*group.joules[1 - _KEPT_ENERGY_RUNS :], joules)
+            if seconds:
+                group.watts = (*group.watts[1 - _KEPT_ENERGY_RUNS :], joules / seconds)
+
+    def joules(
+        self, request: Request, keys: GroupKeys, partition: str | None, estimate_seconds: int | None
+    ) -> float | None:
+        """Of several partitions, the first that has any history is assumed."""
+        if not self.groups.entries:
+            return None
+        for name in partition.split(",") if partition else (None,):
+            for closeness, key in enumerate(_energy_keys(request, keys, name)):
+                if group := self.groups.get(key):
+                    return _node_joules(group, estimate_seconds, is_same_name=closeness == 0) * request.nodes
+        return None
+
+
+def _node_joules(group: _EnergyGroup, estimate_seconds: int | None, *, is_same_name: bool) -> float:
+    joules = median_low(group.joules)
+    if not (group.watts and estimate_seconds):
+        return joules
+    by_power = median_low(group.watts) * estimate_seconds
+    # The two err in different ways. Other jobs' runtimes say little of this one's.
+    return math.sqrt(joules * by_power) if is_same_name else by_power
+
+
+@dataclass(slots=True)
+class DiskUse:
+    peaks_bytes: list[int] = field(default_factory=list)
+    successes: int = 0  # Since the last failure, which may have been for want of disk.
+
+
+@dataclass(slots=True)
+class DiskHistory:
+    """Scratch space, where the scheduler allots it."""
+
+    groups: Recent[DiskUse] = field(default_factory=lambda: Recent(_MAX_SMALL_GROUPS))
+
+    def add_run(self, request: Request, keys: GroupKeys, run: Run) -> None:
+        if not request.disk_bytes or request.disk_bytes < _MIN_TRACKED_DISK_BYTES:
+            return
+        use = self.groups.touch(_disk_key(keys, request.disk_bytes), DiskUse)
+        if run.peak_disk_bytes:
+            use.peaks_bytes = [*use.peaks_bytes[1 - _KEPT_PEAKS :], run.peak_disk_bytes]
+            use.successes += run.state is State.COMPLETED
+        # A file that filled the disk may be gone by the time that it is measured.
+        if run.state in FAILED_STATES or run.state is State.REQUEUED:
+            use.successes = 0
+
+    def find(self, request: Request, keys: GroupKeys) -> DiskUse | None:
+        return self.groups.get(_disk_key(keys, request.disk_bytes)) if request.disk_bytes else None
+
+
+def _disk_key(keys: GroupKeys, asked_bytes: int) -> str:
+    """A user who asks for another amount knows of a change."""
+    return f"{keys.name}|{asked_bytes // GIB}"

@@ -41,8 +41,8 @@ class EngineHost:
             self.engine = resumed.engine
             self.configure(self.settings)
             self.follow_pause()
-            opened = resumed.engine.state.ledger.open
-            partitions = {key: each.request.partition for key, each in opened.items()}
+            opened = resumed.engine.state.open
+            partitions = {key: each.job.request.partition for key, each in opened.items()}
             return Resumption(resumed.cursor, partitions, resumed.engine.adopted_profiles)
 
     def drop(self) -> None:

@@ -10,12 +10,11 @@ from typing import TypeVar
 
 import grpc
 
-from jobfit.core.engine.deciding import STOCK_SITE
 from jobfit.core.policy.modes import configured_mode
 from jobfit.core.policy.opt_out import KNOWN_WORDS, LASTING_WORDS
-from jobfit.core.policy.tagging import tag_for
-from jobfit.core.records.decision import Decision, Mode, Reason
+from jobfit.core.records.decision import Decision, Mode, Reason, tag_for
 from jobfit.core.records.request import Request, Trait
+from jobfit.core.records.site import STOCK_SITE
 from jobfit.daemon.activity import Activity
 from jobfit.daemon.host import EngineHost
 from jobfit.daemon.messages import Arrived, Decided

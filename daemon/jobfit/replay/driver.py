@@ -9,12 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from jobfit.core import events
-from jobfit.core.engine.endings import REQUEUEABLE_STATES
+from jobfit.core.engine.endings import REQUEUEABLE_STATES, request_of
 from jobfit.core.engine.engine import Engine
-from jobfit.core.engine.requests import request_of
 from jobfit.core.engine.training import Retrain, train
-from jobfit.core.family import limit_bytes
-from jobfit.core.memory.peaks import need_bytes
+from jobfit.core.family import limit_bytes, need_bytes
 from jobfit.core.records.decision import Decision, Mode, Reason
 from jobfit.core.records.profile import ProfileSet
 from jobfit.core.records.request import Memory, Request
@@ -156,7 +154,7 @@ class Driver:
             return
         if (refit := start - delays.refit_seconds) > submitted:
             yield refit, _DECIDE
-            held = self._apply(self._decide(events.Waiting(refit, refit, decision_id, held)), job)
+            held = self._apply(self._decide(events.Waiting(refit, refit, decision_id)), job)
         yield start, _START
         handle(events.Started(start, start, decision_id, held))
         if (end := _end_time(run, start)) is not None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from jobfit.core.engine.engine import Engine
 from jobfit.core.engine.training import Retrain, train
-from jobfit.core.events import Ended, ProfilesAdopted, Trained
+from jobfit.core.events import Ended, ProfilesAdopted, Released, Trained
 from jobfit.core.records.decision import Mode
 from jobfit.core.records.profile import ProfileSet
 from jobfit.core.records.run import UNFINISHED_STATES, Run
@@ -29,7 +29,7 @@ def learn_history(runs: Iterable[Run], settings: Settings, profiles: ProfileSet 
             engine.handle(Ended(engine.state.now, engine.state.now, run))
     for retrain in retrains:
         engine.handle(Trained(engine.state.now, engine.state.now, train(retrain)))
-    for decision_id in list(engine.state.ledger.open):
-        engine.state.ledger.close(decision_id)
+    for decision_id in list(engine.state.open):
+        engine.handle(Released(engine.state.now, engine.state.now, decision_id))
     engine.configure(settings)
     return engine

@@ -10,11 +10,10 @@ from jobfit.core.policy.opt_out import (
     word_in_script,
     word_in_variable,
 )
-from jobfit.core.policy.traits import script_digest, text_traits
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.core.records.site import Partition, Site
-from jobfit.core.script_modules import MOST_MODULES, script_modules
+from jobfit.core.scripts import MAX_MODULES, script_digest, script_modules, text_traits
 from jobfit.formats.values import parse_array
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import MIB, MINUTE
@@ -147,7 +146,7 @@ def _text(value: bytes) -> str:
 def _modules(loaded: bytes) -> tuple[str, ...]:
     if not loaded:
         return ()
-    return tuple(sorted({_text(module) for module in loaded.split(b":")[:MOST_MODULES] if module}))
+    return tuple(sorted({_text(module) for module in loaded.split(b":")[:MAX_MODULES] if module}))
 
 
 def _gpus(tres: bytes) -> int:

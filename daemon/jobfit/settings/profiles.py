@@ -5,8 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from jobfit.core.records.profile import PROFILE_NAME
 from jobfit.section import Section
+
+PROFILE_NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 
 
 def _one_name(name: str) -> str:

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, column, delete, insert, select, table, update
 
-from jobfit.core.policy.tagging import tag_for
 from jobfit.core.records.change import Action, Change
-from jobfit.core.records.decision import Decision, Mode
+from jobfit.core.records.decision import Decision, Mode, tag_for
 from jobfit.core.records.request import Memory
 from jobfit.core.records.run import Run, State
 from jobfit.core.tag import Tag, TagState, find_tag

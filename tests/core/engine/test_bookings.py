@@ -1,15 +1,15 @@
 """Where a job may use all that it asked for: overdrafts, evictions, and the two budgets."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from jobfit.core import events
 from jobfit.core.engine.snapshot import dump_engine, load_engine
-from jobfit.core.records.destination import Destination, NodeKind
 from jobfit.core.records.request import Memory, MemoryKind, Trait
 from jobfit.core.records.run import State
-from jobfit.core.records.site import Partition, Site
+from jobfit.core.records.site import Destination, NodeKind, Partition, Site
 from jobfit.core.tag import TagState
 from jobfit.units import DAY, GIB, HOUR, MINUTE
 from tests.support.engine_story import ASKED, Story, request, rules
@@ -17,6 +17,12 @@ from tests.support.engine_story import ASKED, Story, request, rules
 
 def holds(story):
     return rules(story.engine.status().holds)
+
+
+def scored(story):
+    """Jobs, and those over their booking. The counts fade a little."""
+    risk = story.engine.state.policy.risk
+    return math.ceil(risk.recent_jobs), math.ceil(risk.recent_mistakes)
 
 
 def is_booked_in_full(decision):
@@ -59,7 +65,7 @@ def test_a_booked_job_that_fails_is_not_our_failure(state):
     for _ in range(40):
         story.end(story.submit(), state=state, exit_code=1)
     status, after = story.engine.status(), story.submit()
-    assert (status.cuts, status.cuts_too_far, status.recent_risk, status.recent_evictions) == (40, 0, 0, 0)
+    assert (scored(story), status.recent_risk, status.recent_evictions) == ((40, 0), 0, 0)
     assert after.memory_bytes <= first.memory_bytes and after.resize and not after.holds
 
 
@@ -71,7 +77,7 @@ def test_an_overdraft_spends_the_risk_budget_and_raises_the_next_booking(state, 
     peak_bytes = factor * booked.memory_bytes
     story.end(booked, peak_bytes, state=state)
     status = story.engine.status()
-    assert (status.cuts_too_far, status.recent_risk, status.recent_evictions) == (1, 1, 0)
+    assert (scored(story), status.recent_risk, status.recent_evictions) == ((1, 1), 1, 0)
     assert peak_bytes < story.submit().resize.unit_bytes
 
 
@@ -126,7 +132,7 @@ def test_a_job_may_end_before_it_is_claimed():
     story.end(decision)
     story.tell(events.Claimed, decision.decision_id, "1")
     status = story.engine.status()
-    assert (status.cuts, status.open_decisions) == (1, 0)
+    assert (scored(story), status.open_decisions) == ((1, 0), 0)
 
 
 @pytest.mark.parametrize("jump", [-400 * DAY, 400 * DAY])
@@ -177,7 +183,7 @@ def test_an_eviction_counts_once_however_it_is_told_and_the_next_try_is_booked_i
         steps[step]()
     story.engine = load_engine(dump_engine(story.engine), story.settings)
     status = story.engine.status()
-    assert (status.cuts, status.cuts_too_far, status.recent_evictions, status.holds) == (1, 1, 1, ())
+    assert (scored(story), status.recent_evictions, status.holds) == ((1, 1), 1, ())
     assert is_booked_in_full(story.refit(waiting))
     assert is_booked_in_full(story.submit(request(memory=replace(ASKED, unit_bytes=100 * GIB))))
     assert story.teach(asked=request(name="other")).submit(request(name="other")).resize
@@ -208,7 +214,7 @@ def test_a_requeued_job_shows_the_true_peak():
     story.tell(events.Evicted, booked.decision_id, booked.decision_id)
     story.rerun(booked, 20 * GIB)
     assert story.submit().resize.unit_bytes > 20 * GIB
-    assert story.engine.status().cuts == 1
+    assert scored(story) == (1, 1)
 
 
 @pytest.mark.parametrize("seconds", [8 * DAY, -400 * DAY])
@@ -260,7 +266,7 @@ def test_evictions_within_their_budget_change_nothing():
         for _ in range(20):
             story.end(story.submit())
     assert story.engine.status().recent_evictions == pytest.approx(1 / 21, rel=0.01)
-    assert not holds(story) and story.engine.state.risk_budget(story.settings) == 0.01
+    assert not holds(story) and story.engine.state.policy.risk_budget(story.settings) == 0.01
 
 
 def test_a_steady_excess_of_evictions_raises_bookings():
@@ -276,18 +282,18 @@ def test_a_steady_excess_of_evictions_raises_bookings():
     assert booking({"tag_state": TagState.EVICTED, "state": State.OUT_OF_MEMORY}) > booking({})
 
 
-def test_observing_scores_would_be_cuts_and_so_steers_the_sizes():
+def test_observing_scores_would_be_bookings_and_so_steers_the_sizes():
     story, calm = Story(mode="observe").teach(100), Story(mode="observe").teach(100)
     for number in range(25):
         other = request(user=f"user{number}")
         story.teach(asked=other)
         story.end(story.submit(other), 60 * GIB)
     status = story.engine.status()
-    assert (status.would_be_cuts, status.would_be_too_far, status.cuts, status.holds) == (25, 25, 0, ())
+    assert (scored(story), status.recent_evictions, status.holds) == ((25, 25), None, ())
     assert story.submit().memory_bytes > calm.submit().memory_bytes
 
 
-def test_cutting_stops_while_outcomes_do_not_arrive():
+def test_booking_stops_while_outcomes_do_not_arrive():
     story = Story(Site(time_min_is_soft=True, partitions={"": Partition()})).teach()
     story.now += 10 * MINUTE
     assert story.submit().soft_limit_seconds is None

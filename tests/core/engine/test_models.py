@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.core import events
-from jobfit.core.engine import ledger
+from jobfit.core.engine import engine
 from jobfit.core.engine.snapshot import dump_engine, load_engine
 from jobfit.core.engine.training import preload, train
 from jobfit.core.records.site import Site
@@ -38,7 +38,7 @@ def test_trained_models_are_taken_up(models):
     before = story.submit()
     story.tell(events.Trained, models)
     status = story.engine.status()
-    assert status.models_accepted + status.models_rejected == 3
+    assert json.loads(models)["models"].keys() == {"memory", "profile", "runtime"}
     assert status.model_trained_time == story.now
     assert story.submit().risk != before.risk
 
@@ -47,14 +47,14 @@ def test_a_memory_model_from_before_a_change_of_measuring_is_refused(models):
     story = Story(Site(peak_method="rss"))
     story.tell(events.SiteChanged, Site(peak_method="cgroup"))
     story.tell(events.Trained, models)
-    assert preload(models).texts["memory"] and story.engine.state.learned.memory.model is None
+    assert preload(models).texts["memory"] and story.engine.state.predictor.memory.model is None
 
 
 def corruptions(models):
     texts = json.loads(models)["models"]
     yield from ("", "[]", "null", models[:-50], models.replace("leaf_value=", "leaf_value=9", 1))
     for wrong in ({"memory": texts["runtime"] or "x"}, {"memory": 5}, {"other": texts["memory"]}):
-        yield json.dumps({"models": wrong, "peak_epoch": 0})
+        yield json.dumps({"models": wrong, "peak_epoch": 0, "profile_version": [0, 5]})
 
 
 def test_a_corrupt_model_is_refused_and_the_old_one_stays(models):
@@ -82,13 +82,13 @@ def test_a_damaged_snapshot_is_refused(place, truncate):
 
 
 def test_state_is_bounded(monkeypatch):
-    monkeypatch.setattr(ledger, "_MOST_OPEN", 20)
+    monkeypatch.setattr(engine, "_MAX_OPEN", 20)
     story = Story()
     state = story.engine.state
-    state.learned.record.circles.capacity = 50
+    state.predictor.history.groups.capacity = 50
     for number in range(200):
         asked = request(user=f"user{number}")
         decision = story.teach(10, asked=asked).submit(asked)
         story.tell(events.Started, decision.decision_id, decision.resize)
-    assert len(state.learned.record.circles.entries) == 50
-    assert len(state.ledger.open) == len(state.ledger.start_times) == state.ledger.budget.open_jobs == 20
+    assert len(state.predictor.history.groups.entries) == 50
+    assert len(state.open) == len(state.predictor.start_times) == state.policy.risk.open_jobs == 20

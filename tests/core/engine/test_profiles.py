@@ -143,12 +143,12 @@ def adopted_story():
     return story
 
 
-def test_lessons_the_journal_and_the_snapshot_all_carry_an_adopted_set():
+def test_the_event_the_journal_and_the_snapshot_all_carry_an_adopted_set():
     teacher, pupil = adopted_story(), Story()
     use_models(teacher)
-    profiles = teacher.engine.state.learned.profiling.profiles
-    assert profiles.course.model
-    adopted = events.ProfilesAdopted(pupil.now, pupil.now, BY_LENGTH, profiles.to_lessons())
+    profiles = teacher.engine.state.predictor.profiler.model
+    assert profiles.training.model
+    adopted = events.ProfilesAdopted(pupil.now, pupil.now, BY_LENGTH, profiles.to_json())
     pupil.engine.handle(decode(encode(adopted)))
     pupil.tell(events.ModulesLoaded, "user1", "7", ("tool1",))
     asked = request(user="user1", cpus=1, script_digest="abc")
@@ -166,8 +166,8 @@ def test_lessons_the_journal_and_the_snapshot_all_carry_an_adopted_set():
     assert restarted.preview(newcomer, pupil.now).profile == "quick"
 
     before = dump_engine(restarted)
-    for wrong in (replace(adopted, lessons=adopted.lessons[:-9]), replace(adopted, profiles=None)):
-        with pytest.raises(JobfitError, match="lessons"):
+    for wrong in (replace(adopted, state=adopted.state[:-9]), replace(adopted, profiles=None)):
+        with pytest.raises(JobfitError, match="what was learned"):
             restarted.handle(wrong)
     assert dump_engine(restarted) == before
 
@@ -176,7 +176,7 @@ def test_a_model_for_other_profiles_is_refused():
     models = train(replace(adopted_story().retrains[-1], memory=None, runtime=None))
     story = Story().teach()
     story.tell(events.Trained, models)
-    assert json.loads(models)["models"]["profile"] and story.engine.status().models_rejected == 1
+    assert json.loads(models)["models"]["profile"] and story.engine.status().model_trained_time is None
     assert story.submit().profile == "cpu_bound"
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.core.policy.limits import limit_exemption
+from jobfit.core.policy.exemptions import limit_exemption
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.units import GIB
-from tests.core.policy.test_rules import JOB, site_with
+from tests.core.policy.test_exemptions import JOB, site_with
 
 PER_CPU = Memory(MemoryKind.PER_CPU, 4 * GIB)
 FITS, TOO_LOW = {"MaxTRES mem": 16 * GIB}, {"MaxTRES mem": 15 * GIB}

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.core.policy.budget import RiskBudget
-from jobfit.core.policy.sizing import cheapest_cut, risk_cap
+from jobfit.core.policy.sizing import RiskBudget, cheapest_booking, risk_cap
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.settings.engine import SizingSettings
 from jobfit.units import GIB, MIB
@@ -15,7 +14,7 @@ SIZES = [share * GIB for share in (80, 50, 20, 5)]
 
 
 def cut(risks, price, budget=0.01):
-    return cheapest_cut(
+    return cheapest_booking(
         ASKED, 100 * GIB, SIZES, risks, risk_cap(budget, is_known=True), price, 0, SizingSettings()
     )
 

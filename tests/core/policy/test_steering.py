@@ -5,9 +5,8 @@ import pytest
 from jobfit.core import events
 from jobfit.core.policy.steering import steer, unreal_targets
 from jobfit.core.records.decision import Decision, Mode, Placement, Reason
-from jobfit.core.records.destination import Destination, NodeKind
 from jobfit.core.records.request import Memory, MemoryKind, Trait
-from jobfit.core.records.site import Partition, Site
+from jobfit.core.records.site import Destination, NodeKind, Partition, Site
 from jobfit.errors import JobfitError
 from jobfit.schedulers.interface import check_steering
 from jobfit.settings import Settings, load_settings

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.core.policy.time_limit import soft_limit_seconds
+from jobfit.core.policy.exemptions import soft_limit_seconds
 from jobfit.core.records.request import Request, Trait
 from jobfit.core.records.site import Partition, Reservation, Site
 from jobfit.units import HOUR

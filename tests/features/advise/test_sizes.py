@@ -14,4 +14,4 @@ def test_a_step_that_keeps_its_size_is_told_why_and_not_where_it_is_steered():
     assert story.engine.preview(task, story.now).reasons[-1].rule == "not_steered"
     runs = [story.run(task, 60 * GIB) for _ in range(5)]
     advice = advise_step("ALIGN", runs, story.engine, story.settings.sizing)
-    assert (advice.attempts, advice.why_unchanged) == ((), "it asks for little more than its like need")
+    assert (advice.attempts, advice.why_unchanged) == ((), "it asks for little more than similar jobs need")

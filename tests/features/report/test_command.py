@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from jobfit.core.policy.tagging import tag_for
+from jobfit.core.records.decision import tag_for
 from jobfit.core.tag import REHEARSAL_ID
 from jobfit.features.report.command import app
 from jobfit.store.database import Store

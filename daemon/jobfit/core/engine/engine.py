@@ -1,26 +1,54 @@
 """The engine: events in, actions out. It does no I/O and reads no clock, so it can be replayed."""
 
-from dataclasses import replace
+from collections import OrderedDict
+from dataclasses import dataclass, field, replace
 
 from jobfit.core import events
-from jobfit.core.engine import reasons
-from jobfit.core.engine.deciding import STOCK_SITE, decide, fit_disk
-from jobfit.core.engine.endings import count_eviction, run_ended
-from jobfit.core.engine.knowledge import Features, Knowledge
-from jobfit.core.engine.ledger import OpenDecision, cut_ramp_key
-from jobfit.core.engine.profiling import UNSURE, Profiles, Verdict
-from jobfit.core.engine.state import EngineState, EngineStatus
-from jobfit.core.engine.training import Retrain
-from jobfit.core.family import Kinship, kinship
-from jobfit.core.policy.budget import EvictionBudget
-from jobfit.core.policy.steering import steer
-from jobfit.core.profile.classifier import Source
-from jobfit.core.records.decision import Decision
+from jobfit.core.engine import endings
+from jobfit.core.engine.training import Retrain, retrain_if_due, use_models
+from jobfit.core.policy.admission import EvictionBudget, PolicyState, started_slow_start_key
+from jobfit.core.policy.pipeline import OpenDecision, decide
+from jobfit.core.prediction import Predictor, PredictorState
+from jobfit.core.profile.profiler import NO_PREDICTION, ProfileModel
+from jobfit.core.records.decision import Decision, Reason
 from jobfit.core.records.profile import ProfileSet
 from jobfit.core.records.request import Request
-from jobfit.core.records.site import Site
-from jobfit.core.runtime.predictor import RuntimePredictor
+from jobfit.core.records.run import UNFINISHED_STATES
+from jobfit.core.records.site import STOCK_SITE, Site
+from jobfit.core.runtime import RuntimePredictor
+from jobfit.core.tag import find_tag
 from jobfit.settings import Settings
+from jobfit.units import MINUTE
+
+_MAX_OPEN = 50_000
+# Many looks at the queue fit into this, and a job that ends unseen is still known by its tag.
+_UNCLAIMED_SECONDS = 15 * MINUTE
+_MAX_EXPIRED_AT_ONCE = 50  # So that no one event takes long.
+
+
+@dataclass(slots=True)
+class EngineState:
+    """Plain data, for the snapshot."""
+
+    now: float = 0.0
+    site: Site | None = None
+    predictor: PredictorState = field(default_factory=PredictorState)
+    policy: PolicyState = field(default_factory=PolicyState)
+    # By decision id. The one that was heard of longest ago is first.
+    open: OrderedDict[str, OpenDecision] = field(default_factory=OrderedDict)
+    unclaimed: OrderedDict[str, float] = field(default_factory=OrderedDict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EngineStatus:
+    runs_learned: int
+    families: int
+    open_decisions: int
+    model_trained_time: float | None
+    paused: bool
+    holds: tuple[Reason, ...]  # Why booking is paused.
+    recent_risk: float | None  # The share of recent jobs over their booking, really or had we enforced.
+    recent_evictions: float | None  # The share of recent runs that were evicted.
 
 
 class Engine:
@@ -31,7 +59,7 @@ class Engine:
     ) -> None:
         self._settings = settings
         self.state = state or EngineState()
-        self.knowledge = Knowledge(self.state.learned, runtime or RuntimePredictor())
+        self.predictor = Predictor(self.state.predictor, runtime or RuntimePredictor())
 
     @property
     def site(self) -> Site | None:
@@ -39,7 +67,7 @@ class Engine:
 
     @property
     def adopted_profiles(self) -> ProfileSet | None:
-        return self.state.learned.profiling.profiles.adopted
+        return self.state.predictor.profiler.model.adopted
 
     def configure(self, settings: Settings) -> None:
         self._settings = settings
@@ -51,171 +79,173 @@ class Engine:
             case events.Submitted():
                 return [self._submitted(event)]
             case events.Waiting():
-                opened = state.ledger.claim(event.decision_id)
+                opened = self._claim(event.decision_id)
                 return [self._waiting(event, opened)] if opened else []
             case events.Ended():
-                run_ended(event.run, event.time, state, self.knowledge, self._settings)
-                retrain = self.knowledge.retrain_if_due()
+                self._ended(event)
+                retrain = retrain_if_due(self.predictor)
                 return [retrain] if retrain else []
             case events.Claimed():
-                state.ledger.claim(event.decision_id)
+                self._claim(event.decision_id)
             case events.Started():
                 self._started(event)
             case events.Evicted():
                 self._evicted(event)
             case events.Released():
-                state.ledger.close(event.decision_id)
+                self._close(event.decision_id)
             case events.ModulesLoaded():
-                self.knowledge.profiler.modules_loaded(event)
+                self.predictor.profiler.modules_loaded(event)
             case events.ProfilesAdopted():
-                self._adopt(Profiles.adopted_in(event))
+                self.predictor.profiler.adopt(ProfileModel.adopted_in(event))
+                for each in state.open.values():
+                    each.job.profile = NO_PREDICTION  # It was a guess among other profiles.
             case events.AccountingRead():
-                state.accounting_time = min(event.time, state.now)
+                state.policy.accounting_time = min(event.time, state.now)
             case events.SiteChanged():
-                self._site_changed(event.site)
+                state.site = event.site
+                if state.policy.accounting_time is None:
+                    state.policy.accounting_time = state.now
+                self.predictor.set_peak_method(event.site.peak_method, state.now)
             case events.PauseChanged():
-                state.paused = event.paused
+                state.policy.paused = event.paused
                 if not event.paused:
-                    state.evictions.budget = EvictionBudget()
+                    state.policy.evictions = EvictionBudget()
             case events.Trained() if event.models is not None:
-                self.knowledge.use_models(event.models, state.now)
+                use_models(self.predictor, event.models, state.now)
         return []
 
     def preview(self, request: Request, time: float) -> Decision:
         """What a submission would get. It changes nothing, and assumes a stock cluster if none is known."""
-        opened = self._open(request, time)
-        decision, _ = decide(
-            "", opened, self.state, self.knowledge, self.site or STOCK_SITE, self._settings, time
-        )
-        self._complete(decision, opened, is_new=True)
-        return decision
+        opened, site = self._open("", request, time), self.site or STOCK_SITE
+        return decide(opened, self.predictor, self.state.policy, site, self._settings, time, is_new=True)
 
     def status(self) -> EngineStatus:
-        state = self.state
-        learned, counts = state.learned, state.counts
-        holds = state.cluster_holds(state.site, self._settings, state.now)
+        state, policy, history = self.state, self.state.policy, self.state.predictor.history
         return EngineStatus(
-            runs_learned=learned.runs,
-            families=min(learned.record.families, len(learned.record.circles.entries)),
-            open_decisions=len(state.ledger.open),
-            model_trained_time=learned.trained_time,
-            models_accepted=learned.models_accepted,
-            models_rejected=learned.models_rejected,
-            paused=state.paused,
-            holds=holds,
-            recent_risk=state.ledger.budget.recent_risk,
-            recent_evictions=state.evictions.budget.recent_share,
-            cuts=counts.cuts,
-            cuts_too_far=counts.cuts_too_far,
-            would_be_cuts=counts.would_be_cuts,
-            would_be_too_far=counts.would_be_too_far,
+            runs_learned=state.predictor.runs,
+            families=min(history.families, len(history.groups.entries)),
+            open_decisions=len(state.open),
+            model_trained_time=state.predictor.trained_time,
+            paused=policy.paused,
+            holds=policy.pauses(
+                state.site, self.predictor.peaks_since_method_changed, self._settings, state.now
+            ),
+            recent_risk=policy.risk.recent_risk,
+            recent_evictions=policy.evictions.recent_share,
         )
+
+    def _submitted(self, event: events.Submitted) -> Decision:
+        state = self.state
+        self._close(event.decision_id)  # It may be told twice.
+        opened = self._open(event.decision_id, event.request, state.now)
+        decision = self._decide(opened, is_new=True)
+        state.open[event.decision_id] = opened
+        state.unclaimed[event.decision_id] = state.now
+        if len(state.open) > _MAX_OPEN:
+            self._close(next(iter(state.open)))
+        if opened.stake_byte_seconds:
+            state.policy.risk.weigh(opened.stake_byte_seconds)
+        self.predictor.runtime.submitted(event.request, opened.job.keys, state.now)
+        return decision
+
+    def _waiting(self, event: events.Waiting, opened: OpenDecision) -> Decision:
+        job = opened.job
+        self._set_booked_tasks(opened, 0)
+        self._set_start(opened, None)
+        opened.tasks_left = max(opened.tasks_left, event.waiting_tasks)
+        if not event.new_traits <= job.request.traits:
+            job.request = replace(job.request, traits=job.request.traits | event.new_traits)
+        if job.profile.guess is None:
+            job.profile = self.predictor.predict_profile(job, event.time)
+        return self._decide(opened, is_new=False)
+
+    def _decide(self, opened: OpenDecision, *, is_new: bool) -> Decision:
+        state = self.state
+        decision = decide(
+            opened, self.predictor, state.policy, state.site, self._settings, state.now, is_new=is_new
+        )
+        if opened.booking_bytes:
+            self._set_booked_tasks(opened, opened.tasks_at_once)
+            opened.was_resized |= decision.resize is not None
+        return decision
+
+    def _started(self, event: events.Started) -> None:
+        opened = self._claim(event.decision_id)
+        if opened is None:
+            return
+        self._set_start(opened, event.time)
+        job, asked = opened.job, opened.job.request.memory
+        if asked and event.held and event.held.unit_bytes < asked.unit_bytes:
+            # It started with a booking, whatever we decided last.
+            self._set_booked_tasks(opened, 0)
+            opened.slow_start_key = started_slow_start_key(job, opened.slow_start_key, opened.was_resized)
+            self._set_booked_tasks(opened, opened.tasks_at_once)
+
+    def _evicted(self, event: events.Evicted) -> None:
+        policy = self.state.policy
+        opened = self._claim(event.decision_id)  # With none, the run's own tag will tell.
+        if opened and policy.count_eviction(event.decision_id, event.job_id, self._settings, self.state.now):
+            policy.next_tries.expect(opened.job, event.time, opened.booking_bytes or 0)
+
+    def _ended(self, event: events.Ended) -> None:
+        run, now = event.run, self.state.now
+        if run.state in UNFINISHED_STATES:
+            return
+        tag = find_tag(run.tag)
+        opened = self._claim(tag.decision_id) if tag else None
+        ending = endings.read_ending(run, tag, opened, event.time, now)
+        endings.score(ending, self.state.policy, self._settings, now)
+        endings.learn(ending, self.predictor, now)
+        if opened and run.state not in endings.REQUEUEABLE_STATES:
+            opened.tasks_left -= 1
+            if opened.tasks_left <= 0:
+                self._close(opened.decision_id)
+            elif opened.booked_tasks > opened.tasks_left:
+                self._set_booked_tasks(opened, opened.tasks_left)
 
     def _set_clock(self, now: float) -> None:
         """The clock may go back: one that only went forward would be stuck for good after a wrong jump."""
         state = self.state
         state.now = now
-        if state.accounting_time is not None and state.accounting_time > now:
-            state.accounting_time = now
-        if state.ledger.unclaimed:
-            state.ledger.expire(now)
+        if state.policy.accounting_time is not None and state.policy.accounting_time > now:
+            state.policy.accounting_time = now
+        if state.unclaimed:
+            self._expire_unclaimed(now)
 
-    def _open(self, request: Request, now: float) -> OpenDecision:
-        kin, runtime = kinship(request), self.knowledge.runtime
-        features = runtime.features(request, kin, now)
-        estimate_seconds = runtime.estimate(request, features)
-        return OpenDecision(
-            request=request,
-            kin=kin,
-            tasks_left=request.array_tasks or 1,
-            features=Features(features, self._classify(request, kin, estimate_seconds, now)),
-            estimate_seconds=estimate_seconds,
-        )
+    def _expire_unclaimed(self, now: float) -> None:
+        unclaimed = self.state.unclaimed
+        for _ in range(min(len(unclaimed), _MAX_EXPIRED_AT_ONCE)):
+            decision_id, time = next(iter(unclaimed.items()))
+            if abs(now - time) <= _UNCLAIMED_SECONDS:
+                return
+            self._close(decision_id)
 
-    def _classify(self, request: Request, kin: Kinship, estimate_seconds: int | None, now: float) -> Verdict:
-        siblings = self.state.ledger.running_siblings(kin)
-        return self.knowledge.classify(request, kin, estimate_seconds, siblings, now)
+    def _open(self, decision_id: str, request: Request, now: float) -> OpenDecision:
+        return OpenDecision(decision_id, self.predictor.new_job(request, now), request.array_tasks or 1)
 
-    def _complete(self, decision: Decision, opened: OpenDecision, *, is_new: bool) -> None:
-        """All but memory and time: a job's disk, where it is steered if it is new, and its energy there."""
-        learned = self.state.learned
-        fit_disk(decision, opened, learned.disk)
-        guess = opened.features.profile.guess
-        if guess and guess.source is Source.MODULES and decision.profile:
-            decision.reasons += (reasons.BY_MODULES,)
-        if is_new and self._settings.profiles.steer:
-            opened.placement, reason = steer(decision, self.site or STOCK_SITE, self._settings)
-            decision.reasons += (reason,) if reason else ()
-        decision.placement = opened.placement
-        decision.energy_joules = learned.energy.joules(
-            opened.request, opened.kin, decision.partition, opened.estimate_seconds
-        )
+    def _claim(self, decision_id: str) -> OpenDecision | None:
+        opened = self.state.open.get(decision_id)
+        if opened:
+            self.state.unclaimed.pop(decision_id, None)
+            self.state.open.move_to_end(decision_id)
+        return opened
 
-    def _decide(self, decision_id: str, opened: OpenDecision) -> tuple[Decision, float | None]:
-        state = self.state
-        decision, stake = decide(
-            decision_id, opened, state, self.knowledge, state.site, self._settings, state.now
-        )
-        if opened.admitted:
-            state.ledger.set_slots(decision_id, opened, opened.tasks_at_once)
-            opened.was_resized |= decision.resize is not None
-        return decision, stake
+    def _close(self, decision_id: str) -> None:
+        if opened := self.state.open.pop(decision_id, None):
+            self.state.unclaimed.pop(decision_id, None)
+            self._set_booked_tasks(opened, 0)
+            self._set_start(opened, None)
 
-    def _submitted(self, event: events.Submitted) -> Decision:
-        ledger, now = self.state.ledger, self.state.now
-        ledger.close(event.decision_id)  # It may be told twice.
-        opened = self._open(event.request, now)
-        decision, stake = self._decide(event.decision_id, opened)
-        self._complete(decision, opened, is_new=True)
-        ledger.add(event.decision_id, opened, now)
-        if stake:
-            ledger.budget.weigh(stake)
-        self.knowledge.runtime.submitted(opened.request, opened.kin, now)
-        return decision
-
-    def _waiting(self, event: events.Waiting, opened: OpenDecision) -> Decision:
-        self.state.ledger.set_slots(event.decision_id, opened, 0)
-        opened.tasks_left = max(opened.tasks_left, event.waiting_tasks)
-        self.state.ledger.set_start(opened, None)
-        if not event.new_traits <= opened.request.traits:
-            opened.request = replace(opened.request, traits=opened.request.traits | event.new_traits)
-        if opened.features.profile.guess is None:
-            opened.features.profile = self._classify(
-                opened.request, opened.kin, opened.estimate_seconds, event.time
+    def _set_booked_tasks(self, opened: OpenDecision, tasks: int) -> None:
+        if tasks != opened.booked_tasks:
+            self.state.policy.add_booked_tasks(
+                opened.slow_start_key, opened.risk, tasks - opened.booked_tasks
             )
-        decision, _ = self._decide(event.decision_id, opened)
-        self._complete(decision, opened, is_new=False)
-        return decision
+            opened.booked_tasks = tasks
 
-    def _started(self, event: events.Started) -> None:
-        ledger = self.state.ledger
-        opened = ledger.claim(event.decision_id)
-        if opened is None:
-            return
-        ledger.set_start(opened, event.time)
-        asked, slots = opened.request.memory, opened.slots
-        if asked and event.held and event.held.unit_bytes < asked.unit_bytes:
-            # It started cut, whatever we decided last.
-            ledger.set_slots(event.decision_id, opened, 0)
-            opened.ramp_key, slots = cut_ramp_key(opened.kin, opened), opened.tasks_at_once
-        ledger.set_slots(event.decision_id, opened, slots)
-
-    def _evicted(self, event: events.Evicted) -> None:
-        state = self.state
-        opened = state.ledger.claim(event.decision_id)  # With none, the run's own tag will tell.
-        if opened and count_eviction(event.decision_id, event.job_id, state, self._settings):
-            state.evictions.await_next_try(opened.request, opened.kin, event.time, opened.cut_bytes or 0)
-
-    def _adopt(self, profiles: Profiles) -> None:
-        self.knowledge.profiler.adopt(profiles)
-        for opened in self.state.ledger.open.values():
-            opened.features.profile = UNSURE  # It was a guess among other profiles.
-
-    def _site_changed(self, site: Site) -> None:
-        state = self.state
-        state.site = site
-        if state.accounting_time is None:
-            state.accounting_time = state.now
-        if site.peak_method and state.peak_method and site.peak_method != state.peak_method:
-            self.knowledge.forget_peaks(state.now)
-        state.peak_method = site.peak_method or state.peak_method
+    def _set_start(self, opened: OpenDecision, time: float | None) -> None:
+        if opened.start_time is not None:
+            self.predictor.note_stopped(opened.job, opened.start_time)
+        if time is not None:
+            self.predictor.note_started(opened.job, time)
+        opened.start_time = time

@@ -9,21 +9,19 @@ from itertools import chain
 import zstandard
 from pydantic import ConfigDict, TypeAdapter, with_config
 
-from jobfit.core.engine.engine import Engine
-from jobfit.core.engine.ledger import OpenDecision
-from jobfit.core.engine.state import EngineState
-from jobfit.core.memory import outlook
+from jobfit.core import memory
+from jobfit.core.engine.engine import Engine, EngineState
+from jobfit.core.policy.pipeline import OpenDecision
 from jobfit.core.profile.built_in import PROFILES
-from jobfit.core.profile.model import CONTEXT
-from jobfit.core.runtime.features import FEATURE_NAMES
-from jobfit.core.runtime.predictor import RuntimePredictor
+from jobfit.core.profile.classifier import CONTEXT
+from jobfit.core.runtime import FEATURE_NAMES, RuntimePredictor
 from jobfit.errors import JobfitError
 from jobfit.settings import Settings
 from jobfit.units import GIB
 
 # Raise it when the state's fields or their meaning change. A change of features is noticed by itself.
-_VERSION = 4
-_LONGEST_LINE_BYTES = GIB
+_VERSION = 5
+_MAX_LINE_BYTES = GIB
 _CHECKSUM_BYTES = 4
 _JSON = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -46,16 +44,16 @@ def _line_adapter() -> TypeAdapter[tuple[str, OpenDecision]]:
 
 
 def _header() -> bytes:
-    schema = repr((outlook.FEATURES, outlook.LADDER, CONTEXT, PROFILES, FEATURE_NAMES))
+    schema = repr((memory.FEATURES, memory.LADDER, CONTEXT, PROFILES, FEATURE_NAMES))
     return f"jobfit-engine {_VERSION} {zlib.crc32(schema.encode()):08x}\n".encode()
 
 
 def dump_engine(engine: Engine) -> bytes:
     """Each open decision has its own line: parsing tens of thousands at once takes hundreds of MB."""
-    snapshot = _Snapshot(engine.state, engine.knowledge.runtime.to_json())
+    snapshot = _Snapshot(engine.state, engine.predictor.runtime.to_json())
     lines = chain(
-        [_adapter().dump_json(snapshot, exclude={"state": {"ledger": {"open"}}})],
-        map(_line_adapter().dump_json, engine.state.ledger.open.items()),
+        [_adapter().dump_json(snapshot, exclude={"state": {"open"}})],
+        map(_line_adapter().dump_json, engine.state.open.items()),
     )
     packer = zstandard.ZstdCompressor(level=1).compressobj()
     packed = b"".join([*(packer.compress(line + b"\n") for line in lines), packer.flush()])
@@ -76,8 +74,8 @@ def load_engine(data: bytes, settings: Settings) -> Engine:
         if _checksum(packed) != data[-_CHECKSUM_BYTES:]:
             raise ValueError("its checksum is wrong")
         lines = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(packed))
-        snapshot = _adapter().validate_json(lines.readline(_LONGEST_LINE_BYTES))
-        snapshot.state.ledger.open.update(map(_line_adapter().validate_json, lines))
+        snapshot = _adapter().validate_json(lines.readline(_MAX_LINE_BYTES))
+        snapshot.state.open.update(map(_line_adapter().validate_json, lines))
         runtime = RuntimePredictor.from_json(snapshot.runtime)
     except (zstandard.ZstdError, ValueError, KeyError, TypeError) as error:
         raise JobfitError(f"the snapshot is corrupt: {str(error)[:200]}") from None

@@ -3,71 +3,30 @@
 import json
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
-from jobfit.core.memory import outlook
-from jobfit.core.memory.training import train_memory
-from jobfit.core.profile.built_in import PROFILES
-from jobfit.core.profile.model import feature_names, train_profile
-from jobfit.core.recent import Rows, pack
-from jobfit.core.runtime.features import FEATURE_NAMES
-from jobfit.core.runtime.training import RuntimeTraining, train_runtime
-from jobfit.core.trees import parse_trees
+from jobfit.core import memory, runtime
+from jobfit.core.prediction import Predictor
+from jobfit.core.profile import classifier
+from jobfit.core.profile.profiler import ProfileVersion
+from jobfit.core.recent import MIN_NEW_RUNS, TrainingSet
+from jobfit.core.runtime import RuntimeTraining
 from jobfit.errors import JobfitError
+from jobfit.trees import parse_trees
 
-FEWEST_NEW_RUNS = 100
-_KEPT_ROWS = 12_000
-_NEW_ROWS_PER_HELD_OUT = 3
-_MOST_HELD_OUT = 400
-
-
-@dataclass(frozen=True, slots=True)
-class Lesson:
-    rows: Rows
-    held_out: int  # The latest rows, which the model in use has not seen, and on which the two are compared.
-    current: str | None
-
-
-@dataclass(slots=True)
-class Course:
-    """One model's training rows, and the model in use."""
-
-    rows: Rows
-    new_rows: int = 0
-    model: str | None = None
-
-    @staticmethod
-    def of(row_width: int) -> "Course":
-        return Course(Rows(row_width, _KEPT_ROWS))
-
-    def add(self, features: bytes, *outcome: float) -> None:
-        self.rows.append_packed(features + pack(outcome))
-        self.new_rows += 1
-
-    def lesson(self, fewest_rows: int) -> Lesson | None:
-        if len(self.rows) < fewest_rows or self.new_rows < FEWEST_NEW_RUNS // 2:
-            return None
-        held_out = min(self.new_rows // _NEW_ROWS_PER_HELD_OUT, _MOST_HELD_OUT)
-        self.new_rows = 0
-        return Lesson(self.rows.copy(), held_out, self.model)
-
-
-class Edition(NamedTuple):
-    """Tells which set of profiles a model is for."""
-
-    checksum: int = 0
-    classes: int = len(PROFILES)
+# Retrain when the history has grown by this share, or by so many runs.
+_GROWTH = 0.25
+_MAX_NEW_RUNS = 5000
 
 
 @dataclass(frozen=True, slots=True)
 class Retrain:
     """An action: pass it to `train`, and tell the engine the result in a Trained event. It may be dropped."""
 
-    memory: Lesson | None
-    profile: Lesson | None
+    memory: TrainingSet | None
+    profile: TrainingSet | None
     runtime: RuntimeTraining | None
     peak_epoch: int
-    edition: Edition
+    profile_version: ProfileVersion
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,35 +34,65 @@ class Models:
     # By name, those that were trained. None for one that did worse than the old.
     texts: dict[str, str | None]
     peak_epoch: int
-    edition: Edition
+    profile_version: ProfileVersion
+
+
+def retrain_if_due(predictor: Predictor) -> Retrain | None:
+    """The schedule never waits for an answer, so a lost one delays nothing but its own models."""
+    state = predictor.state
+    wanted = min(max(state.runs_at_retrain * _GROWTH, MIN_NEW_RUNS), _MAX_NEW_RUNS)
+    if state.runs - state.runs_at_retrain < wanted:
+        return None
+    state.runs_at_retrain = state.runs
+    sets = (
+        state.memory.training_set(memory.MIN_ROWS),
+        state.profiler.model.training.training_set(classifier.MIN_ROWS),
+        predictor.runtime.training_set(),
+    )
+    return Retrain(*sets, state.history.peak_epoch, predictor.profiler.version) if any(sets) else None
 
 
 def train(retrain: Retrain) -> str | None:
     texts = {}
-    if lesson := retrain.memory:
-        texts["memory"] = train_memory(lesson.rows.array(), lesson.held_out, lesson.current)
-    if lesson := retrain.profile:
-        texts["profile"] = train_profile(lesson.rows.array(), lesson.held_out, lesson.current)
+    if data := retrain.memory:
+        texts["memory"] = memory.train_memory(data.rows.array(), data.held_out, data.current)
+    if data := retrain.profile:
+        texts["profile"] = classifier.train_profile(data.rows.array(), data.held_out, data.current)
     if retrain.runtime:
-        texts["runtime"] = train_runtime(retrain.runtime)
-    found = {"models": texts, "peak_epoch": retrain.peak_epoch, "edition": retrain.edition}
+        texts["runtime"] = runtime.train_runtime(retrain.runtime)
+    found = {"models": texts, "peak_epoch": retrain.peak_epoch, "profile_version": retrain.profile_version}
     return json.dumps(found) if texts else None
 
 
 @lru_cache(maxsize=2)
-def preload(models: str) -> Models:
-    """Checks and parses the models, so that the engine can then take them up at once."""
+def preload(text: str) -> Models:
+    """Checks and parses the models, so that the engine can then use them at once."""
     try:
-        found = json.loads(models)
-        parsed = Models(dict(found["models"]), int(found["peak_epoch"]), Edition(*found.get("edition", ())))
+        found = json.loads(text)
+        version = ProfileVersion(*found["profile_version"])
+        models = Models(dict(found["models"]), int(found["peak_epoch"]), version)
         features = {
-            "memory": outlook.FEATURES,
-            "profile": feature_names(parsed.edition.classes),
-            "runtime": FEATURE_NAMES,
+            "memory": memory.FEATURES,
+            "profile": classifier.feature_names(version.classes),
+            "runtime": runtime.FEATURE_NAMES,
         }
-        for name, text in parsed.texts.items():
-            if text is not None:
-                parse_trees(text, features[name])
+        for name, trees in models.texts.items():
+            if trees is not None:
+                parse_trees(trees, features[name])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise JobfitError(f"the trained models are corrupt: {error!r}") from None
-    return parsed
+    return models
+
+
+def use_models(predictor: Predictor, text: str, now: float) -> None:
+    """Not one that was trained on peaks or profiles that are no longer in use."""
+    models = preload(text)
+    uses = {
+        "memory": (predictor.use_memory_trees, models.peak_epoch == predictor.state.history.peak_epoch),
+        "profile": (predictor.profiler.use_trees, models.profile_version == predictor.profiler.version),
+        "runtime": (predictor.runtime.use_model, True),
+    }
+    for name, (use, is_current) in uses.items():
+        if is_current and (trees := models.texts.get(name)):
+            use(trees)
+            predictor.state.trained_time = now

@@ -4,11 +4,10 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from jobfit.core.events import Waiting
-from jobfit.core.policy.holds import node_holds
-from jobfit.core.policy.limits import limit_exemption
-from jobfit.core.policy.tagging import tag_for
+from jobfit.core.policy.admission import node_pauses
+from jobfit.core.policy.exemptions import limit_exemption
 from jobfit.core.records.change import Action
-from jobfit.core.records.decision import Decision, Reason
+from jobfit.core.records.decision import Decision, Reason, tag_for
 from jobfit.core.records.request import Trait
 from jobfit.core.records.site import Site
 from jobfit.core.tag import Tag, TagState
@@ -66,7 +65,7 @@ def _why_leave(job: QueuedJob, tag: Tag, opted_out_users: Container[str]) -> str
 
 def _promise_fault(job: QueuedJob, site: Site | None) -> str | None:
     """By the partition that the job is in, to which it may have been steered."""
-    faults = (*site.promise_faults, *(hold.text for hold in node_holds(job, site))) if site else ()
+    faults = (*site.promise_faults, *(pause.text for pause in node_pauses(job, site))) if site else ()
     return faults[0] if faults else None
 
 
@@ -80,8 +79,8 @@ def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None, site: Site |
     if decision is None or not _is_as_decided(job, tag, decision):
         why = "it is no longer the job that was decided" if decision else "its decision is no longer known"
         return Plan(undoing(job, tag), Action.LEAVE, why) if job.bears_a_change else None
-    if decision.resize and site and (holds := _holds_as_queued(job, decision, site)):
-        decision = replace(decision, resize=None, holds=decision.holds + holds)
+    if decision.resize and site and (pauses := _pauses_as_queued(job, decision, site)):
+        decision = replace(decision, resize=None, holds=decision.holds + pauses)
     wanted = tag_for(decision)
     old_minutes, new_minutes = tag.soft_limit_minutes, wanted.soft_limit_minutes
     if job.time_min_was_changed or abs(new_minutes - old_minutes) <= _SOFT_LIMIT_TOLERANCE * old_minutes:
@@ -89,13 +88,13 @@ def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None, site: Site |
     return None if wanted == tag else Plan(Update(job, wanted, decision=decision), Action.REFIT)
 
 
-def _holds_as_queued(job: QueuedJob, decision: Decision, site: Site) -> tuple[Reason, ...]:
+def _pauses_as_queued(job: QueuedJob, decision: Decision, site: Site) -> tuple[Reason, ...]:
     """The queue shows the account, QOS and partition that the job really got."""
     queued = replace(decision.request, account=job.account, qos=job.qos, partition=job.partition)
-    holds = node_holds(queued, site)
+    pauses = node_pauses(queued, site)
     if limit := limit_exemption(queued, site):
-        holds += (limit,)
-    return holds
+        pauses += (limit,)
+    return pauses
 
 
 def _is_as_decided(job: QueuedJob, tag: Tag, decision: Decision) -> bool:
@@ -120,7 +119,7 @@ def _names_in(listed: str) -> set[str]:
 def as_waiting(records: list[TaggedJob], now: float) -> Waiting:
     first, tag = records[0]
     traits = first.traits.union(*(job.traits for job, _ in records))
-    return Waiting(now, now, tag.decision_id, first.memory, sum(job.tasks for job, _ in records), traits)
+    return Waiting(now, now, tag.decision_id, sum(job.tasks for job, _ in records), traits)
 
 
 def whose_turn(waiting: dict[str, list[TaggedJob]], last_asked: dict[str, float]) -> list[str]:

@@ -4,14 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jobfit.core.policy.holds import stopping_hold
+from jobfit.core.policy.admission import full_pause
+from jobfit.core.policy.exemptions import exemptions
 from jobfit.core.policy.modes import mode_for
-from jobfit.core.policy.rules import exemptions
-from jobfit.core.policy.tagging import tag_for
-from jobfit.core.records.decision import Decision, Mode, Placement, Reason
-from jobfit.core.records.destination import Destination
+from jobfit.core.records.decision import Decision, Mode, Placement, Reason, tag_for
 from jobfit.core.records.request import Request, Trait
-from jobfit.core.records.site import Partition, Site
+from jobfit.core.records.site import Destination, Partition, Site
 from jobfit.settings import Settings
 from jobfit.settings.profiles import SteeringRule
 
@@ -40,8 +38,8 @@ def steer(decision: Decision, site: Site, settings: Settings) -> tuple[Placement
         why = f"the mode is {decision.mode}"
     elif decision.control_group:
         why = "it is in the control group"
-    elif hold := stopping_hold(decision.holds):
-        why = hold.text
+    elif pause := full_pause(decision.holds):
+        why = pause.text
     else:
         return placement, Reason("steered", f"the site steers {decision.profile} jobs to {placement}")
     return None, Reason("would_steer", f"it would be steered to {placement}, but {why}")

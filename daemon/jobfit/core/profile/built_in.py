@@ -15,7 +15,7 @@ _IDLE_CORES = 0.05
 
 
 def profile_of(run: Run) -> int | None:
-    """The place in PROFILES of what this run was. None where accounting cannot tell."""
+    """The index in PROFILES of what this run was. None where accounting cannot tell."""
     elapsed = run.trusted_elapsed_seconds
     if elapsed is None:
         return None

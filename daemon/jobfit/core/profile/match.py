@@ -12,7 +12,7 @@ from jobfit.core.profile.expressions import Columns, parse_condition, parse_expr
 from jobfit.core.profile.job_metrics import METRICS
 from jobfit.core.records.profile import Anchor, Axis, Learned, ProfileSet, Rule
 from jobfit.core.records.run import Run
-from jobfit.core.trees import parse_trees
+from jobfit.trees import parse_trees
 
 Labels = Indices  # Places in a set's profiles.
 NO_PROFILE, UNMEASURED = -1, -2

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from jobfit.core.records.request import Memory, Request
+from jobfit.core.tag import Tag, TagState
 from jobfit.settings.policy import Mode as Mode
+from jobfit.units import MINUTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,7 @@ class Decision:
     expected_peak_bytes: int | None = None
     # The size that fits, before the exemptions. None leaves the request as it is.
     grant: Memory | None = None
-    risk: float | None = None  # The chance that the job needs more than the grant.
+    risk: float | None = None  # The chance that the job needs more than that.
     disk_grant_bytes: int | None = None
     enforceable: bool = False  # No exemption applies, whatever the mode.
 
@@ -66,10 +68,10 @@ class Decision:
     placement: Placement | None = None  # Chosen at submit. A re-fit repeats it.
 
     reasons: tuple[Reason, ...] = ()  # How the numbers came about.
-    exemptions: tuple[Reason, ...] = ()  # Rules that forbid a cut of this job.
-    holds: tuple[Reason, ...] = ()  # Why cutting is stopped for now.
+    exemptions: tuple[Reason, ...] = ()  # The rules by which it keeps its full request.
+    holds: tuple[Reason, ...] = ()  # Why booking is paused.
     warnings: tuple[Reason, ...] = ()  # The job looks set to run out of memory or time, or to fail.
-    advice: tuple[Reason, ...] = ()  # On CPUs and GPUs that its like leave idle.
+    advice: tuple[Reason, ...] = ()  # On CPUs and GPUs that similar jobs leave idle.
     precedents: tuple[Precedent, ...] = ()
 
     @property
@@ -82,3 +84,14 @@ class Decision:
         """The whole job's grant, before the exemptions."""
         request = self.request
         return self.grant.job_bytes(request.nodes, request.cpus) if self.grant else request.memory_bytes
+
+
+def tag_for(decision: Decision) -> Tag:
+    """The tag that carries the decision out, and is enough to undo it."""
+    original = decision.request.memory
+    held = decision.resize or original
+    state = TagState.KEPT
+    if original and held and held.unit_bytes < original.unit_bytes:
+        state = TagState.CUT
+    soft_limit_minutes = (decision.soft_limit_seconds or 0) // MINUTE
+    return Tag(decision.decision_id, original, held.unit_bytes if held else 0, soft_limit_minutes, state)

@@ -1,6 +1,5 @@
 """A set of profiles, as plain data: all that is needed to say which of them a finished run belongs to."""
 
-import re
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
@@ -8,9 +7,9 @@ from functools import cache
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from jobfit.errors import JobfitError
+from jobfit.settings.profiles import PROFILE_NAME
 
-PROFILE_NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
-MOST_ADOPTED_PROFILES = 32  # The daemon learns to predict each.
+MAX_ADOPTED_PROFILES = 32  # The daemon learns to predict each.
 _FORMAT = 1
 
 
@@ -30,7 +29,7 @@ class Profile:
 class Rule:
     """It holds for a run that meets all of it. An empty list of patterns allows any."""
 
-    profile: int  # A place in the set's profiles.
+    profile: int  # An index into the set's profiles.
     conditions: tuple[str, ...] = ()  # Such as "elapsed < 10min".
     job_names: tuple[str, ...] = ()
     partitions: tuple[str, ...] = ()

@@ -19,6 +19,9 @@ class Memory:
     def job_bytes(self, nodes: int, cpus: int) -> int:
         return self.unit_bytes * (nodes if self.kind is MemoryKind.PER_NODE else cpus)
 
+    def node_bytes(self, node_cpus: float) -> float:
+        return self.unit_bytes * (node_cpus if self.kind is MemoryKind.PER_CPU else 1)
+
 
 class Trait(StrEnum):
     """A fact about a job that the policy cares about. Scripts are reduced to these, and never kept."""
@@ -78,6 +81,11 @@ class Request:
     @property
     def may_spread(self) -> bool:
         return self.max_nodes is not None
+
+    @property
+    def min_node_cpus(self) -> float:
+        """The least that one node must give it."""
+        return self.cpus / (max(self.tasks, self.nodes) if self.may_spread else self.nodes)
 
     @property
     def memory_bytes(self) -> int | None:

@@ -66,7 +66,7 @@ class Run:
     tasks: int | None = None
     gpus: int | None = None
     billing: float | None = None
-    # The whole job's, as the scheduler held it. After a cut, the user's own request is in the tag.
+    # The whole job's, as the scheduler held it. For a booked job, the user's own request is in the tag.
     requested_memory_bytes: int | None = None
     memory_kind: MemoryKind | None = None
 
@@ -83,7 +83,7 @@ class Run:
 
     # HTCondor alone records these.
     provisioned_memory_bytes: int | None = None  # What its slot had, which may be more than was requested.
-    requested_disk_bytes: int | None = None  # The user's own request, also after a cut.
+    requested_disk_bytes: int | None = None  # The user's own request.
     peak_disk_bytes: int | None = None
 
     # Names of fields that hold an impossible value: shown, and never learned from.
@@ -92,6 +92,17 @@ class Run:
     @property
     def has_ended(self) -> bool:
         return self.end_time is not None if self.state is None else self.state not in UNFINISHED_STATES
+
+    @property
+    def has_started(self) -> bool:
+        return self.start_time is not None or bool(self.elapsed_seconds)
+
+    @property
+    def hit_memory_limit(self) -> bool:
+        return self.state is State.OUT_OF_MEMORY or PeakKind.LOWER_BOUND in (
+            self.peak_kind,
+            self.peak_node_kind,
+        )
 
     @property
     def is_from_htcondor(self) -> bool:

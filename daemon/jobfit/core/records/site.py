@@ -1,8 +1,8 @@
 """What a cluster's own configuration says. The defaults are a stock Slurm's, which a replay assumes."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from jobfit.core.records.destination import Destination
 from jobfit.core.records.request import Memory
 
 # Such as {"MaxTRES mem": bytes, "MaxTRESMins mem": bytes times minutes, "MaxTRES billing": units}.
@@ -28,6 +28,34 @@ class Partition:
     billing_per_cpu: float = 1.0
     billing_per_gib: float = 0.0
     billing_per_gpu: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class NodeKind:
+    cpus: int
+    memory_bytes: int
+    features: frozenset[str]
+    usable: int  # Those that are neither down, drained nor reserved.
+    count: int  # All of them.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Destination:
+    """What a partition takes, as steering must know it. A list of those allowed is None where all are."""
+
+    nodes: tuple[NodeKind, ...] = ()
+    closed: str | None = None  # Why no job may be sent here, in plain words.
+    users: frozenset[str] | None = None
+    accounts: frozenset[str] | None = None
+    denied_accounts: frozenset[str] = frozenset()
+    qos: frozenset[str] | None = None
+    denied_qos: frozenset[str] = frozenset()
+    # Their associations differ from one partition to the next, and with them what they may run.
+    bound_users: frozenset[str] = frozenset()
+    least_nodes: int = 0
+    most_nodes: int | None = None
+    most_cpus_per_node: int | None = None
+    is_preemptible: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,3 +92,23 @@ class Site:
     peaks_include_cache: bool = False
     # Why no job here could be sure of its whole request, in plain words. Empty where all is well.
     promise_faults: tuple[str, ...] = ()
+
+
+STOCK_SITE = Site()
+
+
+class Placed(Protocol):
+    """A request, or a job as it stands in the queue."""
+
+    @property
+    def partition(self) -> str | None: ...
+
+
+def partition_names(job: Placed, site: Site) -> list[str]:
+    """Those in which the job may start. There are none on a site without partitions."""
+    return (job.partition or site.default_partition or "").split(",") if site.partitions else []
+
+
+def partitions_of(job: Placed, site: Site) -> list[Partition | None]:
+    """None stands for a name that the site does not have."""
+    return [site.partitions.get(name) for name in partition_names(job, site)]

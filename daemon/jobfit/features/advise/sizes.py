@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from jobfit.core.engine.endings import request_of
 from jobfit.core.engine.engine import Engine
-from jobfit.core.engine.reasons import why_uncut
-from jobfit.core.engine.requests import request_of
-from jobfit.core.family import kinship, limit_bytes, name_family
-from jobfit.core.memory.peaks import need_bytes
+from jobfit.core.family import group_keys, limit_bytes, name_family, need_bytes
+from jobfit.core.policy.sizing import why_not_smaller
 from jobfit.core.records.request import Memory, Request
 from jobfit.core.records.run import Run
 from jobfit.core.tag import find_tag
@@ -87,7 +86,7 @@ def advise_step(name: str, runs: list[Run], engine: Engine, settings: SizingSett
     elif not usual:
         why = "its tasks ask for different sizes"
     elif refused := next((decision for decision in decisions if decision.grant is None), None):
-        why = why_uncut(refused).text
+        why = why_not_smaller(refused).text
     else:
         covered_bytes = needs[math.ceil((1 - settings.risk_budget) * len(needs)) - 1] * _MARGIN
         asked_bytes = asked.job_bytes(request.nodes, request.cpus)
@@ -125,7 +124,7 @@ def _usual_requests(requests: list[Request]) -> list[Request]:
         by_user[request.user].append(request)
     usual = []
     for own in by_user.values():
-        shapes = [kinship(request).shape for request in own]
+        shapes = [group_keys(request).shape for request in own]
         shape, count = Counter(shapes).most_common(1)[0]
         if len(own) >= _FEWEST_RUNS and count * 2 >= len(own):
             usual.append(own[shapes.index(shape)])

@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jobfit.arrays import Floats, Integers
-from jobfit.core.trees import Trees, fit_trees
 from jobfit.features.forecast.demand import (
     WEEK_HOURS,
     Learn,
@@ -15,6 +14,7 @@ from jobfit.features.forecast.demand import (
     Series,
 )
 from jobfit.features.forecast.habits import learn_habits
+from jobfit.trees import Trees, fit_trees
 
 _MEAN_WEEKS = 8
 _FEATURES = (

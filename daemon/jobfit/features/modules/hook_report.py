@@ -9,7 +9,7 @@ from jobfit.features.modules.records import Module
 from jobfit.rpc.callers import Refusal, RefusedError
 from jobfit.v1.user_pb2 import LoadReport
 
-MOST_MODULES = 1000
+MAX_MODULES = 1000
 WHOLE = -1  # Every part of a command.
 _LONGEST_NAME_BYTES = 255
 _LONGEST_PATH_BYTES = 1024
@@ -37,7 +37,7 @@ class Report(NamedTuple):
 
 def parse_load_report(body: bytes) -> Report:
     message = LoadReport.FromString(body)
-    if len(message.modules) > MOST_MODULES:
+    if len(message.modules) > MAX_MODULES:
         raise RefusedError(Refusal.OVERSIZED)
     return Report(
         checked_job_id(message.job_id),

@@ -1,7 +1,7 @@
 """What the engine has yet to hear of the modules loaded inside jobs. Each event costs `Fit` a moment."""
 
 from jobfit.core.events import ModulesLoaded
-from jobfit.core.script_modules import MOST_MODULES
+from jobfit.core.scripts import MAX_MODULES
 from jobfit.features.modules.records import ModuleLoad
 
 # The tasks of an array run one script, so a few speak for all.
@@ -27,7 +27,7 @@ class News:
         known = tasks.setdefault(task, set())
         # Where there are too many, those that the user named say most.
         names = (module.full_name for module in sorted(load.modules, key=lambda module: not module.asked))
-        new = [name for name in names if name not in known][: MOST_MODULES - len(known)]
+        new = [name for name in names if name not in known][: MAX_MODULES - len(known)]
         waiting = self._waiting.get(load.user, {})
         if new and (task in waiting or len(waiting) < _JOBS_WAITING_FOR_A_USER):
             known.update(new)

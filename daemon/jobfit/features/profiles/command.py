@@ -12,7 +12,7 @@ from typer.core import TyperGroup
 
 from jobfit.core.profile.built_in import PROFILES
 from jobfit.core.profile.match import ProfileMatcher
-from jobfit.core.records.profile import MOST_ADOPTED_PROFILES, ProfileSet
+from jobfit.core.records.profile import MAX_ADOPTED_PROFILES, ProfileSet
 from jobfit.errors import JobfitError
 from jobfit.features.profiles.define import define, rules_of
 from jobfit.features.profiles.discover import Discovery, Method, MethodScore, discover, score_method
@@ -176,7 +176,7 @@ def discover_profiles(
     ] = Method.KMEANS,
     count: Annotated[
         int | None,
-        typer.Option("--count", min=2, max=MOST_ADOPTED_PROFILES, help="Ask k-means for this many."),
+        typer.Option("--count", min=2, max=MAX_ADOPTED_PROFILES, help="Ask k-means for this many."),
     ] = None,
     compare: Annotated[
         bool, typer.Option("--compare", help="Also score both methods, month by month.")

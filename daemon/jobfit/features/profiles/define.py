@@ -17,7 +17,7 @@ from jobfit.core.profile.match import (
     with_partition,
 )
 from jobfit.core.records.profile import (
-    MOST_ADOPTED_PROFILES,
+    MAX_ADOPTED_PROFILES,
     Axis,
     BayesClass,
     Learned,
@@ -26,12 +26,12 @@ from jobfit.core.records.profile import (
     ProfileSet,
     Rule,
 )
-from jobfit.core.trees import fit_trees
 from jobfit.errors import JobfitError
 from jobfit.features.profiles.clustering import macro_f1, sample_indices
 from jobfit.features.profiles.jobs import Jobs, whole_job_id
 from jobfit.features.profiles.site_classes import SiteClass
 from jobfit.features.profiles.traits import lacking, scaled, traits_of, why_unusable
+from jobfit.trees import fit_trees
 from jobfit.units import MIB, listed
 
 _IDS_SHOWN = 5
@@ -84,8 +84,8 @@ class Definition:
 def rules_of(classes: Sequence[SiteClass]) -> ProfileSet:
     """The set without what its examples teach. It needs no history, so faults show at once."""
     names = list(dict.fromkeys(one.name for one in classes))
-    if len(names) > MOST_ADOPTED_PROFILES:
-        raise JobfitError(f"{len(names)} classes are too many; the most is {MOST_ADOPTED_PROFILES}")
+    if len(names) > MAX_ADOPTED_PROFILES:
+        raise JobfitError(f"{len(names)} classes are too many; the most is {MAX_ADOPTED_PROFILES}")
     rules = []
     for one in classes:
         try:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jobfit.core.records.profile import PROFILE_NAME
 from jobfit.errors import JobfitError
 from jobfit.formats.source import open_text
+from jobfit.settings.profiles import PROFILE_NAME
 
 _LISTS = ("when", "job_names", "partitions", "accounts", "examples")
 _HEADING = re.compile(r"job[\s_-]?id", re.IGNORECASE)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import column, delete, select, table, text
 
-from jobfit.core.records.profile import MOST_ADOPTED_PROFILES, ProfileSet
+from jobfit.core.records.profile import MAX_ADOPTED_PROFILES, ProfileSet
 from jobfit.errors import JobfitError
 from jobfit.store.database import Store, StoreError
 
@@ -31,9 +31,9 @@ def adopted_profiles(store: Store, cluster: str) -> ProfileSet | None:
 
 
 def adopt_profiles(store: Store, cluster: str, profiles: ProfileSet, now: float) -> None:
-    if len(profiles.profiles) > MOST_ADOPTED_PROFILES:
+    if len(profiles.profiles) > MAX_ADOPTED_PROFILES:
         raise JobfitError(
-            f"{len(profiles.profiles)} profiles are too many to adopt; the most is {MOST_ADOPTED_PROFILES}"
+            f"{len(profiles.profiles)} profiles are too many to adopt; the most is {MAX_ADOPTED_PROFILES}"
         )
     with store.engine.begin() as connection:
         connection.execute(_PUT, {"cluster": cluster, "time": now, "body": profiles.to_json()})

@@ -45,9 +45,9 @@ class ProfileWatch:
         if (adopted_time := adoption_time(self._store, cluster)) != self._seen_time:
             adopted = adopted_profiles(self._store, cluster)
             if adopted != self._in_use:
-                lessons = run_in_child(BACKGROUND_NICENESS, _learn, settings, adopted)
+                learned = run_in_child(BACKGROUND_NICENESS, _learn, settings, adopted)
                 now = time.time()
-                self._tell([ProfilesAdopted(now, now, adopted, lessons)])
+                self._tell([ProfilesAdopted(now, now, adopted, learned)])
                 self._in_use = adopted
                 log.info("jobs are now classified as %s", ", ".join(self._names()))
             self._seen_time = adopted_time
@@ -71,9 +71,9 @@ def _learn(settings: Settings, adopted: ProfileSet | None) -> str:
         decision_of = dict(claimed_by(store, job_ids, [cluster] if cluster else []))
     engine = learn_history(runs, settings, adopted)
     # Accounting has no modules, but our own decisions have.
-    profiler = engine.knowledge.profiler
+    profiler = engine.predictor.profiler
     for run in tagged:
-        decision, place = decision_of.get(run.array_job_id or run.job_id), profiler.place_of(run)
+        decision, place = decision_of.get(run.array_job_id or run.job_id), profiler.label_of(run)
         if decision and decision.request.user == run.user and place is not None:
             profiler.learn_modules(decision.request, place)
-    return engine.state.learned.profiling.profiles.to_lessons()
+    return engine.state.predictor.profiler.model.to_json()

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from jobfit.core.groups import busy_cpus, busy_gpus
 from jobfit.core.records.run import Run
 from jobfit.core.tag import find_tag
-from jobfit.core.use import busy_cpus, busy_gpus
 from jobfit.units import HOUR
 
 

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
-from jobfit.core.policy.traits import text_traits
 from jobfit.core.records.change import Action, Change
 from jobfit.core.records.request import Trait
+from jobfit.core.scripts import text_traits
 from jobfit.features.running.memory_trend import describe_warning
 from jobfit.features.running.notices import NoticeError, deliver
 from jobfit.features.running.progress import has_moved

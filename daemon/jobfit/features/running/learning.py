@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from jobfit.arrays import Floats, Mask
 from jobfit.core.records.run import State
-from jobfit.core.trees import fit_trees, parse_trees
 from jobfit.features.running.usage import Usage
+from jobfit.trees import fit_trees, parse_trees
 
 STEPS = 4
 _COUNTERS = ("cpu_seconds", "io_bytes")

@@ -9,9 +9,9 @@ import polars as pl
 from scipy.spatial import KDTree
 
 from jobfit.arrays import Floats
-from jobfit.core.trees import Trees, fit_trees
 from jobfit.formats.local_time import FROM_MONDAY_SECONDS, WEEK, wall_seconds
 from jobfit.lab.synth.table import Bursts, Calendar, core_hours, floats
+from jobfit.trees import Trees, fit_trees
 from jobfit.units import DAY, HOUR, MINUTE
 
 MIN_COMPARED_JOBS = 100

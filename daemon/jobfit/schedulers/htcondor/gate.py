@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 
 from jobfit.core.events import Claimed, Event, Released
 from jobfit.core.policy.modes import mode_for
-from jobfit.core.policy.tagging import tag_for
-from jobfit.core.records.decision import Decision, Mode
+from jobfit.core.records.decision import Decision, Mode, tag_for
 from jobfit.core.records.request import Trait
 from jobfit.schedulers.htcondor import requests
 from jobfit.schedulers.htcondor.attributes import decision_text, grant_for

@@ -3,9 +3,8 @@
 import re
 
 from jobfit.core.policy.opt_out import OPT_OUT_WORDS
-from jobfit.core.policy.traits import is_workflow_task, script_digest, text_traits
 from jobfit.core.records.request import Request, Trait
-from jobfit.core.script_modules import MOST_MODULES
+from jobfit.core.scripts import MAX_MODULES, is_workflow_task, script_digest, text_traits
 from jobfit.schedulers.htcondor.formats import jobs
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.settings.policy import PatternSettings
@@ -107,5 +106,5 @@ def request_of(ad: Ad, schedd: str, tasks: int, patterns: PatternSettings) -> Re
 def modules_in(environment: str) -> tuple[str, ...]:
     """A job has its submitter's only with `getenv`."""
     loaded = _LOADED_MODULES.search(environment)
-    names = loaded[1].split(":")[:MOST_MODULES] if loaded else []
+    names = loaded[1].split(":")[:MAX_MODULES] if loaded else []
     return tuple(sorted({name[:_LONGEST_MODULE_NAME] for name in names if name}))

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from jobfit.core.records.destination import Destination, NodeKind
+from jobfit.core.records.site import Destination, NodeKind
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.limits import show_rows
 from jobfit.schedulers.slurm.settings import SlurmSettings

@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 
 from jobfit.agent.slurm.heartbeat import RESERVATION_PREFIX
-from jobfit.core.records.destination import NodeKind
 from jobfit.core.records.request import Memory, MemoryKind
-from jobfit.core.records.site import Partition, Reservation, Site
+from jobfit.core.records.site import NodeKind, Partition, Reservation, Site
 from jobfit.formats.values import parse_duration_seconds
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.agents import closed_nodes, read_agents, with_agent_faults

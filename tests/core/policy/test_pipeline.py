@@ -141,7 +141,7 @@ def test_a_waiting_job_is_cut_once_its_siblings_have_ended():
     waiting = story.submit()
     assert waiting.resize is None
     assert story.teach().refit(waiting).resize
-    assert story.tell(events.Waiting, "e" * 16, None) == []
+    assert story.tell(events.Waiting, "e" * 16) == []
 
 
 def test_pause_stops_cuts_and_soft_limits():

@@ -53,7 +53,7 @@ def test_energy_is_learned_from_a_history_with_no_times_or_users():
 
 def test_idle_cpus_are_advised_on_and_never_cut():
     decision = Story().teach(cpu_seconds=HOUR).submit()
-    advice = "its like kept at most 1.0 of 4 CPUs busy, so 1 may do"
+    advice = "similar jobs used 1.0 of their 4 CPUs, so 1 may do"
     assert all(advice in text for text in shown(decision)) and "fewer CPUs may do" in submit_line(decision)
     assert decision.request.cpus == 4
 
@@ -81,7 +81,7 @@ def test_cpus_of_several_nodes_are_not_judged():
 
 @pytest.mark.parametrize(
     "utilization, words",
-    [(0.0, "it may need none"), (0.24, "1.0 of 4 GPUs busy, so 1"), (0.6, None), (None, None)],
+    [(0.0, "it may need none"), (0.24, "1.0 of their 4 GPUs, so 1"), (0.6, None), (None, None)],
 )
 def test_idle_gpus(utilization, words):
     asked = request(gpus=4)

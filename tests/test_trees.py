@@ -5,8 +5,8 @@ import lightgbm
 import numpy as np
 import pytest
 
-from jobfit.core.trees import Trees, fit_trees
 from jobfit.errors import JobfitError
+from jobfit.trees import Trees, fit_trees
 
 NAMES = ("a", "b", "c")
 ROWS = np.random.default_rng(0).normal(size=(300, len(NAMES)))

@@ -2,10 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.core.policy.rules import exemptions
-from jobfit.core.records.destination import Destination, NodeKind
+from jobfit.core.policy.exemptions import exemptions
 from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
-from jobfit.core.records.site import Partition, Site
+from jobfit.core.records.site import Destination, NodeKind, Partition, Site
 from jobfit.settings.policy import PolicySettings
 from jobfit.units import GIB, HOUR, MIB
 

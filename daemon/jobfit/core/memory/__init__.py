@@ -1,1 +1,0 @@
-"""How much memory will this job need?"""

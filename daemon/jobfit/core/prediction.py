@@ -1,0 +1,173 @@
+"""All that is expected of a job, before any decision on it, and how finished runs teach that."""
+
+import math
+from bisect import bisect_left, insort
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jobfit.core import memory
+from jobfit.core.family import GroupKeys, group_keys, limit_bytes
+from jobfit.core.groups import DiskHistory, EnergyHistory, GroupHistory, JobGroup, SimilarJobs
+from jobfit.core.memory import MemoryPrediction, SiblingActivity, predict_memory, sibling_activity
+from jobfit.core.profile.profiler import NO_PREDICTION, ProfilePrediction, Profiler, ProfilerState
+from jobfit.core.recent import SiblingCache, TrainingData
+from jobfit.core.records.decision import Precedent
+from jobfit.core.records.request import Request
+from jobfit.core.records.run import Run
+from jobfit.core.runtime import RuntimePredictor
+from jobfit.trees import parse_trees
+
+# A family's first runs say little of its runtime, so its user's usual share of a time limit is one run more.
+_MAX_WEIGHED_RUNS = 10
+_WEIGHT_OF_OTHER_NAMES = 0.3
+
+
+@dataclass(slots=True)
+class Job:
+    """A request, and what was predicted at submit. The features are kept to train on once it has ended."""
+
+    request: Request
+    keys: GroupKeys
+    estimate_seconds: int | None = None
+    profile: ProfilePrediction = NO_PREDICTION
+    runtime_features: tuple[float, ...] | None = None
+    memory_features: bytes | None = None  # Those of its latest decision.
+
+
+class Prediction(NamedTuple):
+    """Made afresh for each decision, as a job's siblings may have ended while it waits."""
+
+    memory: MemoryPrediction | None  # None with no request, or where no job of its user has a known peak.
+    stake_byte_seconds: float  # What it is likely to hold if it is booked in full.
+    same_name: JobGroup | None
+    precedents: tuple[Precedent, ...]
+
+
+def _new_memory_training() -> TrainingData:
+    return TrainingData.of(memory.ROW_WIDTH)
+
+
+@dataclass(slots=True)
+class PredictorState:
+    """Plain data, for the snapshot."""
+
+    history: GroupHistory = field(default_factory=GroupHistory)
+    memory: TrainingData = field(default_factory=_new_memory_training)
+    profiler: ProfilerState = field(default_factory=ProfilerState)
+    energy: EnergyHistory = field(default_factory=EnergyHistory)
+    disk: DiskHistory = field(default_factory=DiskHistory)
+    start_times: dict[str, list[float]] = field(default_factory=dict)  # Of running jobs, in order, by shape.
+    runs: int = 0
+    runs_at_retrain: int = 0
+    trained_time: float | None = None
+    # An epoch lasts as long as the cluster measures peaks in one way.
+    peak_method: str = ""
+    peaks_in_epoch: int = 0
+    epoch_time: float = 0.0
+
+
+class Predictor:
+    def __init__(self, state: PredictorState, runtime: RuntimePredictor) -> None:
+        self.state = state
+        self.runtime = runtime
+        self.profiler = Profiler(state.profiler)
+        self.use_memory_trees(state.memory.model)
+
+    def use_memory_trees(self, trees: str | None) -> None:
+        self._memory_trees = parse_trees(trees, memory.FEATURES) if trees else None
+        self.state.memory.model = trees
+        self._cache: SiblingCache[Prediction] = SiblingCache()
+
+    def new_job(self, request: Request, now: float, *, has_ended: bool = False) -> Job:
+        """One that has ended without a decision is seen as at that moment, with no siblings running."""
+        keys = group_keys(request)
+        features = self.runtime.features(request, keys, now)
+        job = Job(request, keys, self.runtime.estimate(request, features), runtime_features=features)
+        job.profile = self.predict_profile(job, now, alone=has_ended)
+        if has_ended and (prediction := self.predict(job, now, max_risk=0, alone=True).memory):
+            job.memory_features = prediction.features
+        return job
+
+    def predict_profile(self, job: Job, now: float, *, alone: bool = False) -> ProfilePrediction:
+        keys, group_of = job.keys, self.state.history.groups.entries.get
+        nearest = group_of(keys.shape) or group_of(keys.name) or group_of(keys.request) or group_of(keys.user)
+        start_times = () if alone else self.state.start_times.get(keys.shape, ())
+        return self.profiler.predict(job.request, keys, nearest, job.estimate_seconds, start_times, now)
+
+    def predict(self, job: Job, now: float, max_risk: float, *, alone: bool = False) -> Prediction:
+        request, keys = job.request, job.keys
+        groups = self.state.history.find(keys)
+        start_times = () if alone else self.state.start_times.get(keys.shape, ())
+        activity = sibling_activity(groups.same_name, start_times, now)
+        return self._cache.get(
+            request,
+            (keys.family if groups.family else keys.shape, request.modules, activity, max_risk),
+            lambda: self._predict(request, groups, activity, max_risk),
+        )
+
+    def _predict(
+        self, request: Request, groups: SimilarJobs, activity: SiblingActivity, max_risk: float
+    ) -> Prediction:
+        peak = None
+        if request.memory and (limit := limit_bytes(request.memory, request.cpus)) > 0:
+            history = self.state.history
+            peak = predict_memory(request, limit, groups, history, activity, self._memory_trees, max_risk)
+        same_name, nearest = groups.same_name, peak.group if peak else groups.nearest
+        seconds = nearest.mean_seconds if nearest else 0.0
+        if groups.user and (limit_seconds := request.time_limit_seconds):
+            weight = (same_name and min(same_name.runs, _MAX_WEIGHED_RUNS)) or _WEIGHT_OF_OTHER_NAMES
+            usual_seconds = groups.user.mean_limit_share * limit_seconds
+            seconds = min(limit_seconds, (seconds * weight + usual_seconds) / (weight + 1))
+        stake = max(seconds, 1.0) * (request.memory_bytes or 1)
+        return Prediction(peak, stake, same_name, nearest.precedents if nearest else ())
+
+    def note_started(self, job: Job, start_time: float) -> None:
+        insort(self.state.start_times.setdefault(job.keys.shape, []), start_time)
+
+    def note_stopped(self, job: Job, start_time: float) -> None:
+        times = self.state.start_times[job.keys.shape]
+        del times[bisect_left(times, start_time)]
+        if not times:
+            del self.state.start_times[job.keys.shape]
+
+    def knows_later_runs(self, keys: GroupKeys, end_time: int) -> bool:
+        user = self.state.history.groups.get(keys.user)
+        return user is not None and user.last_end_time > end_time
+
+    def learn_run(self, job: Job, run: Run, end_time: int, now: float, was_decided: bool) -> None:
+        state, request, keys = self.state, job.request, job.keys
+        self.profiler.learn_run(request, keys, run, end_time, now, job.profile.guess, was_decided)
+        state.history.add_run(keys, run, end_time, now)
+        if request.cpus > 1 or request.gpus:
+            state.history.add_use(keys, run, end_time)
+        self.runtime.ended(request, keys, run, job.runtime_features)
+        state.runs += 1
+        self._cache.clear()
+
+    def learn_peak(
+        self, job: Job, run: Run, end_time: int, now: float, need_bytes: int, limit_bytes: int
+    ) -> None:
+        state = self.state
+        state.epoch_time = min(state.epoch_time, now)  # The clock may have gone back.
+        if state.history.peak_epoch and (run.start_time or end_time) < int(state.epoch_time):
+            return  # It was measured in the old way.
+        peaks_of_shape = state.history.add_peak(job.keys, run, end_time, now, need_bytes, limit_bytes)
+        if job.memory_features:
+            state.memory.add(job.memory_features, peaks_of_shape, math.log(need_bytes / limit_bytes))
+        state.peaks_in_epoch += 1
+        self._cache.clear()
+
+    def set_peak_method(self, method: str, now: float) -> None:
+        """Peaks that were measured in another way are forgotten."""
+        state = self.state
+        if method and state.peak_method and method != state.peak_method:
+            state.history.peak_epoch += 1
+            state.memory = _new_memory_training()
+            state.peaks_in_epoch = 0
+            state.epoch_time = now
+            self.use_memory_trees(None)
+        state.peak_method = method or state.peak_method
+
+    @property
+    def peaks_since_method_changed(self) -> int | None:
+        return self.state.peaks_in_epoch if self.state.history.peak_epoch else None

@@ -1,1 +1,0 @@
-"""How long will this job run?"""
