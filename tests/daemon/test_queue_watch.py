@@ -1,13 +1,14 @@
 from dataclasses import replace
 
-from jobfit.core.policy.refit import plan_pause, plan_refit, plan_taking_back, whose_turn
+from jobfit.core.policy.refit import plan_pause, plan_refit, plan_taking_back
 from jobfit.core.records.decision import Decision, Mode
+from jobfit.core.records.queue import QueuedJob
 from jobfit.core.records.request import Request, Trait
 from jobfit.core.records.run import State
 from jobfit.core.records.site import Partition, Site
 from jobfit.core.tag import TagState, put_wait
+from jobfit.daemon.worker.queue_keeper import whose_turn
 from jobfit.daemon.worker.queue_watch import QueueWatch
-from jobfit.schedulers.interface import QueuedJob
 from tests.support.tagged_jobs import new_tag, per_node
 
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
+from jobfit.core.records.queue import Update
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.tag import Tag, TagState
-from jobfit.schedulers.interface import Update
 from jobfit.schedulers.slurm.setup.plugin_files import write_plugin_files
 from jobfit.settings import Settings
 from jobfit.units import MIB

@@ -11,11 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from jobfit.core.records.decision import Decision
-from jobfit.core.records.request import Memory, Trait
-from jobfit.core.records.run import State
+from jobfit.core.records.queue import QueuedJob, Update
+from jobfit.core.records.request import Trait
 from jobfit.core.records.site import Site
-from jobfit.core.tag import Tag
 from jobfit.errors import JobfitError
 from jobfit.registry import capabilities, hooks, load, scheduler_names
 from jobfit.settings import Settings
@@ -35,63 +33,6 @@ RunKey = tuple[str, str, int]  # Source, raw job id and start time.
 
 class SchedulerError(JobfitError):
     pass
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class QueuedJob:
-    """One record of the controller: a job, an array task, or an array's waiting remainder."""
-
-    job_id: str  # In the form that an update must use to reach this record and no other.
-    array_job_id: str | None
-    tasks: int  # Array tasks in this record; 1 for a job.
-    user: str
-    state: State
-    priority: int
-    memory: Memory | None
-    time_min_minutes: int
-    tag_field: str  # The whole field, ours and others'.
-    tag: Tag | None
-    # As they stand now: a user may change each of them while the job waits.
-    account: str | None = None
-    qos: str | None = None
-    partition: str | None = None  # Several are joined by commas.
-    time_limit_minutes: int | None = None
-    cpus: int | None = None
-    nodes: int | None = None
-    traits: frozenset[Trait] = frozenset()  # Those that the queue shows.
-    cut_disk_bytes: int | None = None  # Our size of its disk, which is not in the tag.
-
-    @property
-    def queue_name(self) -> str | None:
-        """Where a site has several queues that may each hold this job id, the one that holds this job."""
-        return None
-
-    @property
-    def bears_a_change(self) -> bool:
-        return self.tag is not None and (self.tag.bears_a_change or self.cut_disk_bytes is not None)
-
-    @property
-    def memory_was_changed(self) -> bool:
-        """Someone other than jobfit has set its memory since the tag was written."""
-        return self.tag is not None and self.tag.held is not None and self.memory != self.tag.held
-
-    @property
-    def time_min_was_changed(self) -> bool:
-        """Its time_min is not the one that jobfit set, so it is the user's or an admin's."""
-        return self.tag is not None and self.time_min_minutes != self.tag.soft_limit_minutes
-
-
-@dataclass(frozen=True, slots=True)
-class Update:
-    """Make a waiting job what the new tag says: its memory, its time_min and the tag itself.
-
-    Memory or a time_min that someone else has set stands. Only a final tag is written over such memory.
-    """
-
-    job: QueuedJob
-    tag: Tag
-    disk_bytes: int | None = None  # None is what its user asked for.
-    decision: Decision | None = None  # For a scheduler whose jobs show our estimates.
 
 
 @dataclass(slots=True, kw_only=True)

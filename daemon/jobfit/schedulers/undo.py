@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from jobfit.core.records.queue import QueuedJob, Update, undoing
 from jobfit.core.records.run import State
-from jobfit.core.tag import Tag, TagState
-from jobfit.schedulers.interface import Queue, QueuedJob, Update
+from jobfit.schedulers.interface import Queue
 from jobfit.schedulers.spans import task_ids_in
 
 # Small enough that progress shows.
@@ -47,15 +47,6 @@ class Selection:
 class Outcome:
     update: Update
     refusal: str | None
-
-
-def undoing(job: QueuedJob, tag: Tag) -> Update:
-    """Takes back what is still ours, and marks the job to be left alone. Others' changes stand."""
-    state = TagState.RESCUED if tag.state is TagState.EVICTED else tag.state
-    undone = tag.restored(state if tag.is_final else TagState.UNDONE)
-    if job.memory_was_changed and job.memory and tag.original and job.memory.kind is tag.original.kind:
-        undone = replace(undone, held_unit_bytes=job.memory.unit_bytes)
-    return Update(job, undone)
 
 
 def plan_undo(jobs: list[QueuedJob], selection: Selection) -> list[Update]:

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from jobfit.core.records.queue import Update
 from jobfit.core.records.request import Trait
 from jobfit.core.records.run import State
 from jobfit.core.tag import TagState
-from jobfit.schedulers.interface import SchedulerError, Update
+from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm import pyslurm_client
 from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.schedulers.slurm.settings import SlurmSettings

@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from jobfit.agent.slurm.heartbeat import Heartbeat
+from jobfit.core.records.queue import Update
 from jobfit.core.records.site import Partition
 from jobfit.core.tag import TagState
-from jobfit.schedulers.interface import SchedulerError, Update
+from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.schedulers.slurm.settings import SlurmSettings

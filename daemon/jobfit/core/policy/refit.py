@@ -1,23 +1,23 @@
-"""Which waiting jobs to ask the engine about, and what to change once it has answered."""
+"""What is done to a job while it waits. At each look at the queue, the first of these that applies:
+
+1. `plan_taking_back`: it gets its request back, with no need of a decision.
+2. `plan_pause`: jobfit is paused.
+3. `plan_refit`: it is decided again, and changed to match.
+"""
 
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
-from jobfit.core.events import Waiting
 from jobfit.core.policy.admission import node_pauses
 from jobfit.core.policy.exemptions import limit_exemption
 from jobfit.core.records.change import Action
 from jobfit.core.records.decision import Decision, Reason, tag_for
+from jobfit.core.records.queue import QueuedJob, Update, undoing
 from jobfit.core.records.request import Trait
 from jobfit.core.records.site import Site
 from jobfit.core.tag import Tag, TagState
-from jobfit.daemon.worker.queue_watch import TaggedJob
-from jobfit.schedulers.interface import QueuedJob, Update
-from jobfit.schedulers.undo import undoing
 from jobfit.units import MINUTE
 
-# Each round asks about the head of the queue, and about as many others in turn.
-_JOBS_PER_GROUP = 500
 # An estimate moves with every finished sibling; a smaller move than this is not worth a call.
 _SOFT_LIMIT_TOLERANCE = 0.25
 # The queue shows what the hook cannot, such as a deadline, and what the user has changed since.
@@ -114,15 +114,3 @@ def _is_as_decided(job: QueuedJob, tag: Tag, decision: Decision) -> bool:
 
 def _names_in(listed: str) -> set[str]:
     return set(listed.lower().split(","))
-
-
-def as_waiting(records: list[TaggedJob], now: float) -> Waiting:
-    first, tag = records[0]
-    traits = first.traits.union(*(job.traits for job, _ in records))
-    return Waiting(now, now, tag.decision_id, sum(job.tasks for job, _ in records), traits)
-
-
-def whose_turn(waiting: dict[str, list[TaggedJob]], last_asked: dict[str, float]) -> list[str]:
-    by_priority = sorted(waiting, key=lambda decision_id: -waiting[decision_id][0][0].priority)
-    others = sorted(by_priority[_JOBS_PER_GROUP:], key=lambda decision_id: last_asked.get(decision_id, 0))
-    return by_priority[:_JOBS_PER_GROUP] + others[:_JOBS_PER_GROUP]

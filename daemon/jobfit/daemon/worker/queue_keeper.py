@@ -5,14 +5,15 @@ import time
 from collections.abc import Callable, Container, Iterable
 
 from jobfit.core.events import Event, Waiting
-from jobfit.core.policy.refit import Plan, as_waiting, plan_pause, plan_refit, plan_taking_back, whose_turn
+from jobfit.core.policy.refit import Plan, plan_pause, plan_refit, plan_taking_back
 from jobfit.core.records.change import Action, Change, show_wait
 from jobfit.core.records.decision import Decision
+from jobfit.core.records.queue import QueuedJob
 from jobfit.core.records.site import Site
 from jobfit.core.tag import Tag, find_wait_seconds
 from jobfit.daemon.worker.queue_watch import Findings, QueueWatch, TaggedJob
 from jobfit.daemon.worker.recorder import Recorder
-from jobfit.schedulers.interface import Queue, QueuedJob
+from jobfit.schedulers.interface import Queue
 from jobfit.store.decisions import Claim
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 # Someone may change a job after we have looked at it, so an old look is not acted on.
 _LOOK_LASTS_SECONDS = 15
 _UPDATES_PER_BATCH = 25
+# Each round asks about the head of the queue, and about as many others in turn.
+_JOBS_PER_GROUP = 500
 
 
 class QueueKeeper:
@@ -124,3 +127,15 @@ class QueueKeeper:
                 detail=detail,
             )
         )
+
+
+def as_waiting(records: list[TaggedJob], now: float) -> Waiting:
+    first, tag = records[0]
+    traits = first.traits.union(*(job.traits for job, _ in records))
+    return Waiting(now, now, tag.decision_id, sum(job.tasks for job, _ in records), traits)
+
+
+def whose_turn(waiting: dict[str, list[TaggedJob]], last_asked: dict[str, float]) -> list[str]:
+    by_priority = sorted(waiting, key=lambda decision_id: -waiting[decision_id][0][0].priority)
+    others = sorted(by_priority[_JOBS_PER_GROUP:], key=lambda decision_id: last_asked.get(decision_id, 0))
+    return by_priority[:_JOBS_PER_GROUP] + others[:_JOBS_PER_GROUP]

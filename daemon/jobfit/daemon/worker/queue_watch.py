@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from jobfit.core.events import Claimed, Event, Evicted, Released, Started
+from jobfit.core.records.queue import QueuedJob
 from jobfit.core.records.run import State
 from jobfit.core.tag import REHEARSAL_ID, Tag, TagState, find_wait_seconds
-from jobfit.schedulers.interface import QueuedJob
 
 TaggedJob = tuple[QueuedJob, Tag]
 

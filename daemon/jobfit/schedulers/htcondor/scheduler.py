@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from jobfit.core.records.queue import QueuedJob, Update
 from jobfit.core.records.request import Trait
 from jobfit.core.records.run import State
 from jobfit.core.tag import TagState
@@ -25,7 +26,7 @@ from jobfit.schedulers.htcondor.groups import (
 from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, changeable_traits, is_fittable
 from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused, schedds_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
-from jobfit.schedulers.interface import QueuedJob, SchedulerError, Update
+from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.spans import spans_of
 from jobfit.settings import Settings
 from jobfit.units import KIB, MINUTE

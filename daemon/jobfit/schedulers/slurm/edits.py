@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
+from jobfit.core.records.queue import QueuedJob, Update
 from jobfit.core.records.request import Memory
 from jobfit.core.records.run import State
 from jobfit.core.records.site import Site, partitions_of
 from jobfit.core.tag import put_tag
-from jobfit.schedulers.interface import QueuedJob, Update
 from jobfit.units import MINUTE
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from jobfit.core.records.queue import QueuedJob
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.tag import Tag, find_tag
-from jobfit.schedulers.interface import QueuedJob, SchedulerError
+from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import run_process
 from jobfit.schedulers.slurm.configuration import release_of
 from jobfit.schedulers.slurm.edits import Edit

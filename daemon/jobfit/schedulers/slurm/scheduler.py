@@ -5,9 +5,10 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
+from jobfit.core.records.queue import QueuedJob, Update
 from jobfit.core.records.run import Run
 from jobfit.core.records.site import Site
-from jobfit.schedulers.interface import QueuedJob, SchedulerError, Update
+from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm import pyslurm_client, scontrol, squeue
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.edits import Edit, edits_for, refusal, single_edit

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jobfit.core.records.queue import QueuedJob
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.tag import Tag, find_tag
 from jobfit.formats.values import (
@@ -10,7 +11,7 @@ from jobfit.formats.values import (
     parse_size_bytes,
     parse_tres,
 )
-from jobfit.schedulers.interface import QueuedJob, SchedulerError
+from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import new_separator, read_bytes, run_command
 from jobfit.schedulers.slurm.configuration import release_of
 from jobfit.schedulers.slurm.job_records import (

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from jobfit.core.records.queue import QueuedJob
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.records.run import UNFINISHED_STATES, State
 from jobfit.core.tag import REHEARSAL_ID, Tag, TagState, put_tag
-from jobfit.schedulers.interface import QueuedJob, SchedulerError
+from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.commands import run_command, run_process
 from jobfit.schedulers.slurm.edits import Edit
