@@ -67,6 +67,8 @@ class Capability:
     setup_commands: Mapping[str, str] = field(default_factory=dict)  # A function, by NAME in `setup NAME`.
     checks: str | None = None  # For `doctor`. Takes the settings, and gives a list of setup.check.Check.
     tasks: str | None = None  # Starts tasks in the daemon's worker. Takes a schedulers.tasks.TaskContext.
+    # A store.upkeep.Upkeep, so that `store prune` and `store erase` reach its tables.
+    upkeep: str | None = None
     processes: tuple[Process, ...] = ()
     # Methods of user.proto, for a feature whose port users.listen shares. Takes a ProcessContext and a Store.
     user_methods: str | None = None

@@ -25,7 +25,7 @@ groups:
           sum without (tagged) (increase(jobfit_ended_jobs_total{tagged="false"}[1h])) >= 10
             > 0.2 * sum without (tagged) (increase(jobfit_ended_jobs_total[1h]))
           or
-          sum without (cause) (increase(jobfit_passed_through_total{cause=~"abandoned|error|tag_field"}[1h])) >= 10
+          sum without (cause) (increase(jobfit_passed_through_total{cause=~"abandoned|error|store_behind|tag_field"}[1h])) >= 10
             > 0.2 * increase(jobfit_submissions_total[1h])
         for: 15m
         labels: {severity: warning}
@@ -67,7 +67,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some jobs could not use their whole request if they were booked, so they are not.
-          description: "`jobfit status` says why, and `jobfit doctor` how to mend it."
+          description: "`jobfit status` says why, and `jobfit doctor` how to fix it."
 
       - alert: JobfitNodeClosed
         expr: jobfit_closed_nodes > 0
@@ -77,13 +77,13 @@ groups:
           summary: For two hours, some node has been closed to new jobs for want of memory.
           description: "`scontrol show reservation` lists each as jobfit-NODE. It opens when its overdrawn jobs end."
 
-      # Only on HTCondor, where a size is still a hard cut.
-      - alert: JobfitRescueFailed
-        expr: increase(jobfit_job_changes_total{action="rescue_missed"}[1h]) > 0
-        labels: {severity: critical}
+      - alert: JobfitFault
+        expr: jobfit_faults > 0
+        for: 10m
+        labels: {severity: warning}
         annotations:
-          summary: A job that jobfit cut has failed, and was not rerun.
-          description: "`jobfit audit` names it. Run `jobfit doctor --rehearse`."
+          summary: A setting names a partition, QOS or account that the cluster lacks, or a pause is not stored.
+          description: "`jobfit status` says which. Jobs meant for that setting get the default one."
 
       # The hold also covers a slurmdbd that answers with old news.
       - alert: JobfitAccountingStale

@@ -16,7 +16,7 @@ tests:
       - {series: 'jobfit_recent_risk_ratio{job="jobfit",instance="a"}', values: 0.015x40}
       - {series: 'jobfit_risk_budget_ratio{job="jobfit",instance="a"}', values: 0.01x40}
       - {series: 'jobfit_job_changes_total{job="jobfit",instance="a",action="memory_wait"}', values: 0+1x40}
-      - {series: 'jobfit_job_changes_total{job="jobfit",instance="a",action="rescue_missed"}', values: 3x20 0x20}
+      - {series: 'jobfit_faults{job="jobfit",instance="a"}', values: 0x40}
       - {series: 'jobfit_job_changes_total{job="jobfit",instance="a",action="evict"}', values: 0x20 1x20}
       - {series: 'jobfit_enforcing{job="jobfit",instance="a"}', values: 1x40}
       - {series: 'jobfit_nodes{job="jobfit",instance="a",agent="live"}', values: 18x40}
@@ -110,17 +110,16 @@ tests:
         eval_time: 35m
         exp_samples: [{labels: '{alertname="JobfitOverBudget",severity="warning",job="jobfit",instance="a"}', value: 1}]
 
-  - name: "One rescue is missed"
+  - name: "The configuration names a partition that is gone"
     interval: 5m
     input_series:
       - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
-      - {series: 'jobfit_job_changes_total{job="jobfit",instance="a",action="rescue_missed"}', values: 0 0 1x40}
+      - {series: 'jobfit_faults{job="jobfit",instance="a"}', values: 1x40}
     promql_expr_test:
       - {expr: *firing, eval_time: 5m, exp_samples: []}
       - expr: *firing
-        eval_time: 10m
-        exp_samples: [{labels: '{alertname="JobfitRescueFailed",severity="critical",job="jobfit",instance="a",action="rescue_missed"}', value: 1}]
-      - {expr: *firing, eval_time: 2h, exp_samples: []}
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="JobfitFault",severity="warning",job="jobfit",instance="a"}', value: 1}]
 
   - name: "Too many runs are evicted"
     interval: 5m

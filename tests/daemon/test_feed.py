@@ -9,7 +9,7 @@ from jobfit.core.events import AccountingRead, Evicted
 from jobfit.core.records.decision import Decision, Mode, tag_for
 from jobfit.core.records.request import Request
 from jobfit.core.records.run import State
-from jobfit.core.tag import TagState
+from jobfit.core.tag import TagState, find_tag
 from jobfit.daemon.worker.feed import Feed
 from jobfit.daemon.worker.recorder import Recorder
 from jobfit.store.audit import find_changes
@@ -74,8 +74,22 @@ def test_an_eviction_is_audited_once_and_a_booked_jobs_own_failure_is_not(rig):
     failed = replace(third, state=State.FAILED, tag=str(new_tag()))
     add_runs(rig.store, [replace(first, state=State.FAILED, tag=str(tag)), rerun, failed])
     rig.feed.catch_up(0)
-    assert rig.actions() == ["evict"]
+    assert [action for action in rig.actions() if action != "fit"] == ["evict"]
     assert {event.job_id for event in rig.told if isinstance(event, Evicted)} == {first.job_id}
+
+
+def test_a_booking_whose_decision_was_lost_is_audited_from_its_tag_once(rig):
+    now, old = int(time.time()), list(past_runs("alice", "sim", count=2))
+    runs = [
+        replace(old[0], end_time=now, tag=str(new_tag())),
+        replace(old[1], end_time=9, tag=str(new_tag())),
+    ]
+    add_runs(rig.store, runs)
+    rig.feed.catch_up(0)
+    assert rig.actions() == ["fit"]
+    tag = find_tag(runs[0].tag)
+    rig.recorder.add_claim(Claim(tag.decision_id, runs[0].job_id, "alice", tag))
+    assert rig.actions() == ["fit"]
 
 
 def test_a_tag_that_accounting_lost_is_recovered_from_its_claim(rig):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.cli.fit_text import dry_run_lines
+from jobfit.cli.fit import dry_run_lines
 from jobfit.core.records.decision import Decision, Mode, Placement, Reason
 from jobfit.core.records.request import Memory, MemoryKind, Trait
 from jobfit.render.submit_line import submit_line

@@ -13,7 +13,6 @@ from jobfit.daemon.checkpoint import resume
 from jobfit.errors import JobfitError
 from jobfit.features.modules.queries import LoadFilter, count_loads
 from jobfit.features.modules.tables import log_sizes
-from jobfit.features.profiles.tables import adopted_profiles
 from jobfit.features.running.archive import stored_usage
 from jobfit.features.running.predictor import load_learner
 from jobfit.store.audit import find_changes
@@ -23,6 +22,7 @@ from jobfit.store.database import Store
 from jobfit.store.decisions import claimed_by
 from jobfit.store.journal import load_state
 from jobfit.store.migrate import VERSION_TABLE, migrations
+from jobfit.store.profiles import adopted_profiles
 from jobfit.store.runs import RunFilter, add_runs, ended_since, find_runs
 from jobfit.units import GIB
 from tests.store import write_release

@@ -1,6 +1,11 @@
 """`jobfit store`: prune, erase, backup and copy."""
 
 import json
+import os
+import re
+import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -11,6 +16,8 @@ from jobfit.errors import JobfitError
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, ended_since, find_runs
 from jobfit.units import DAY
+from testbed.daemon import JOBFIT
+from testbed.isolation import is_isolated, wait_until
 from tests.support.history_files import a_run, jobfit
 
 NOW = int(time.time())
@@ -97,6 +104,34 @@ def test_a_backup_is_a_store_and_replaces_nothing(location, tmp_path):
     assert contents(str(tmp_path / "backup.db")) == contents(location)
     with pytest.raises(JobfitError, match="exists already"):
         jobfit(*command)
+
+
+@pytest.mark.skipif(not is_isolated(), reason="needs scripts/isolated, to mount a small disk")
+def test_a_backup_to_a_full_disk_blames_that_disk(location, tmp_path):
+    (tmp_path / "disk").mkdir()
+    script = f"""mount -t tmpfs -o size=32k none disk
+        {JOBFIT} store backup disk/backup.db --store '{location}'; ls -A disk"""
+    result = subprocess.run(
+        ["unshare", "-m", "sh", "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert re.fullmatch(r"jobfit: .*backup disk/backup.db.*its disk is full.*\n", result.stderr)
+    assert result.stdout == ""
+
+
+def test_a_killed_backup_leaves_nothing(tmp_path):
+    folder = tmp_path / "backups"
+    folder.mkdir()
+    # It stops where the copy is written and has yet to take its name.
+    program = "import os, time; os.fsync = lambda _: (print(flush=True), time.sleep(600))\n"
+    program += "from jobfit.cli.main import main; main()"
+    Store.open(str(tmp_path / "own.db"), create=True).close()
+    argv = [sys.executable, "-c", program, "store", "backup", folder / "b.db", "--store", tmp_path / "own.db"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, start_new_session=True) as backup:
+        backup.stdout.readline()
+        left = [path.name for path in folder.iterdir()]
+        os.killpg(backup.pid, signal.SIGKILL)
+    assert [name.startswith("b.db.partial-") for name in left] == [True]
+    wait_until(lambda: not any(folder.iterdir()), "the partial backup to go")
 
 
 def test_a_copy_in_postgresql_goes_on_where_the_original_was(store, location, postgresql):

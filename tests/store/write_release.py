@@ -12,7 +12,6 @@ from jobfit.daemon.checkpoint import Resumed, stored_form
 from jobfit.daemon.journal import FedUpTo, encode
 from jobfit.features.modules.records import Module, ModuleLoad
 from jobfit.features.modules.tables import Fold, LoadWriter, LogMark
-from jobfit.features.profiles.tables import adopt_profiles
 from jobfit.features.running import archive
 from jobfit.features.running import tables as watched
 from jobfit.features.running.learning import Learner
@@ -22,6 +21,7 @@ from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, add_decisions, claim_decisions
 from jobfit.store.journal import append_to_journal, start_state
 from jobfit.store.marks import write_marks
+from jobfit.store.profiles import adopt_profiles
 from jobfit.store.runs import add_runs
 from jobfit.units import GIB, HOUR
 from tests.support.engine_story import Story

@@ -12,7 +12,7 @@ CAPABILITY = Capability(
             "Write the files that the scheduler loads, to install them by hand.",
         ),
         Command("config", Group.INSTALL, "config", "Print a sample configuration, or check one."),
-        Command("doctor", Group.INSTALL, "doctor", "Check the whole chain, and say how to mend each fault."),
+        Command("doctor", Group.INSTALL, "doctor", "Check the whole chain, and say how to fix each fault."),
         Command("serve", Group.INSTALL, "serve", "Run the daemon."),
         Command("status", Group.OPERATE, "status", "Show what the daemon knows and does."),
         Command("pause", Group.OPERATE, "status:pause_app", "Stop changing jobs."),

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jobfit.history.filters import ClusterOption
+from jobfit.history.job_story import find_story, whole_job_id
 from jobfit.options.common import JsonOption, split_list
 from jobfit.options.groups import CommandApp
 from jobfit.options.server import ServerOption, server_to_ask
@@ -14,7 +15,6 @@ from jobfit.options.terminal import print_json, print_lines
 from jobfit.rpc.sealed import ask_daemon
 from jobfit.schedulers.interface import scheduler_of
 from jobfit.settings import Settings
-from jobfit.store.job_story import find_story, whole_job_id
 from jobfit.units import printable
 from jobfit.v1.user_pb2 import ExplainRequest, ExplainResponse
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jobfit.core.policy.modes import configured_mode
+from jobfit.core.records.booking import booking_of
 from jobfit.core.records.decision import Decision, Mode, Reason
 from jobfit.core.records.run import Run
 from jobfit.daemon.messages import TaskReport
-from jobfit.features.report.booking import booking_of
 from jobfit.schedulers.tasks import NodesRead
 from jobfit.settings.policy import PolicySettings
 

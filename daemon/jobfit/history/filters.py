@@ -11,7 +11,7 @@ from jobfit.core.records.run import State
 from jobfit.errors import JobfitError
 from jobfit.formats.local_time import zone_named
 from jobfit.formats.values import parse_state
-from jobfit.options.common import split_list
+from jobfit.options.common import parse_clusters, split_list
 from jobfit.options.groups import OptionGroup
 from jobfit.settings import Settings
 from jobfit.store.runs import RunFilter
@@ -74,10 +74,6 @@ class Filters(OptionGroup):
             job_ids=split_list(self.job_ids),
             clusters=parse_clusters(self.clusters),
         )
-
-
-def parse_clusters(text: str | None) -> tuple[str, ...]:
-    return () if text == "all" else split_list(text)
 
 
 def parse_states(text: str | None) -> tuple[State, ...]:

@@ -29,3 +29,7 @@ DaskOption = Annotated[
 def split_list(text: str | None) -> tuple[str, ...]:
     """At commas, but not those within an array's brackets."""
     return tuple(filter(None, map(str.strip, re.split(r",(?![^\[]*\])", printable(text or "")))))
+
+
+def parse_clusters(text: str | None) -> tuple[str, ...]:
+    return () if text == "all" else split_list(text)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from jobfit.history.filters import parse_clusters
-from jobfit.options.common import ConfigOption, StoreOption
+from jobfit.options.common import ConfigOption, StoreOption, parse_clusters
 from jobfit.options.groups import OptionGroup
 from jobfit.settings import Settings, load_settings
 from jobfit.store.database import Store, file_of, is_url

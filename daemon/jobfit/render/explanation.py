@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from jobfit.core.records.booking import booking_of
 from jobfit.core.records.change import Action, Change
 from jobfit.core.records.decision import Decision, Mode, Precedent, Reason
 from jobfit.core.records.run import Run
 from jobfit.core.tag import TagState, find_tag
-from jobfit.features.report.booking import booking_of
 from jobfit.render.wording import counted, show_energy, show_memory, show_profile, show_time
 from jobfit.units import printable, show_bytes, show_seconds
 

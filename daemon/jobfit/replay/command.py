@@ -7,7 +7,6 @@ import typer
 
 from jobfit.core.records.profile import ProfileSet
 from jobfit.errors import JobfitError
-from jobfit.features.profiles.tables import adopted_profiles
 from jobfit.formats.nodes import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
 from jobfit.formats.source import text_lines
 from jobfit.history.options import SizingHistory
@@ -24,6 +23,7 @@ from jobfit.replay.report.data import summary, write_per_job
 from jobfit.replay.report.findings import Options, find
 from jobfit.replay.report.page import html_page
 from jobfit.replay.report.sections import terminal_report
+from jobfit.store.profiles import adopted_profiles
 
 app = CommandApp()
 

@@ -81,3 +81,13 @@ def plain(message: Message) -> dict[str, Any]:
         else:
             result[field.name] = plain(value) if field.message_type else value
     return result
+
+
+def dry_run_object(response: fit_pb2.FitResponse) -> dict[str, Any]:
+    reasons = response.decision.reasons
+    return {
+        "profile": response.profile or None,
+        **plain(response.decision),
+        "reasons": [reason.text for reason in reasons],
+        "rules": [reason.rule for reason in reasons],
+    }

@@ -1,12 +1,15 @@
 """Copying a whole store, as it was at one moment, while others go on using it."""
 
 import os
+import sqlite3
+import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import polars as pl
-from sqlalchemy import Connection, MetaData, Table, delete, func, insert, select, text
+from sqlalchemy import Connection, MetaData, Table, delete, func, insert, select
 
 from jobfit.formats.run_frame import RUNS_IN_A_FRAME, frame_of_rows
 from jobfit.store.database import FILE_MODE, Store, StoreError
@@ -16,6 +19,7 @@ from jobfit.store.run_table import RUN_COLUMNS, RUNS
 from jobfit.store.run_writer import insert_runs
 
 _ROWS_AT_A_TIME = 500
+_WRITE_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_FSYNC)
 
 
 def copy_store(
@@ -74,15 +78,38 @@ def back_up(store: Store, path: Path, on_rows: Callable[[int], None] = lambda co
     """Into one SQLite file, which is itself a store. It takes its name only once it is whole."""
     if path.exists():
         raise StoreError(f"{path} exists already; a backup never replaces a file, so name another")
-    with tempfile.TemporaryDirectory(prefix=".jobfit-", dir=path.parent) as folder:
-        partial = Path(folder, "store")
-        if store.is_sqlite:
-            partial.touch(FILE_MODE)
-            with store.engine.connect() as connection:
-                connection.execute(text("VACUUM INTO :path"), {"path": str(partial)})
-        else:
-            with Store.open(str(partial), create=True) as target:
-                copy_store(store, target, on_rows)
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.rename(path)
+    try:
+        with _scratch_folder(path) as folder:
+            partial = folder / "store"
+            if store.is_sqlite:
+                _vacuum_into(store, partial)
+            else:
+                with Store.open(str(partial), create=True) as target:
+                    target.name = f"backup {path}"
+                    copy_store(store, target, on_rows)
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+            partial.rename(path)
+    except OSError as error:
+        raise StoreError(f"cannot write the backup {path}: {error.strerror}") from None
+
+
+def _vacuum_into(store: Store, path: Path) -> None:
+    """SQLite does not say which file failed, but the store is only read."""
+    path.touch(FILE_MODE)
+    with closing(store.engine.raw_connection()) as connection:
+        try:
+            connection.cursor().execute("VACUUM INTO ?", (str(path),))
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode in _WRITE_FAULTS:
+                raise OSError(0, "its disk is full, over quota or failing; the store is unharmed") from None
+            raise store.error(error) from None
+
+
+@contextmanager
+def _scratch_folder(path: Path) -> Iterator[Path]:
+    """Beside `path`. Another process removes it once its pipe closes, so it goes even if this one is killed."""
+    folder = tempfile.mkdtemp(prefix=f"{path.name[:100]}.partial-", dir=path.parent)
+    remover = ["/bin/sh", "-c", 'trap "" HUP INT TERM; read _; rm -rf -- "$0"', folder]
+    with subprocess.Popen(remover, stdin=subprocess.PIPE, start_new_session=True):
+        yield Path(folder)

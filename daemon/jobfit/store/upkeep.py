@@ -1,9 +1,11 @@
 """Taking things out of the store: by age, or all that is one user's."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 from sqlalchemy import ColumnElement, TableClause, and_, delete, func, or_, select
 
-from jobfit.features.modules.tables import erase_loads, prune_loads
-from jobfit.features.running.tables import ROUNDS, WATCHED, ZOMBIE_MODELS
+from jobfit.registry import hooks
 from jobfit.store.audit import AUDIT
 from jobfit.store.choices import CHOICES
 from jobfit.store.database import Store, StoreError
@@ -13,7 +15,15 @@ from jobfit.store.run_table import NOT_ENDED, RUNS
 
 _ROWS_IN_A_TRANSACTION = 10_000
 # What the daemon has learned, from every user together. It learns afresh from the runs that are left.
-_LEARNED = (SNAPSHOTS, JOURNAL, ZOMBIE_MODELS)
+_LEARNED = (SNAPSHOTS, JOURNAL)
+
+
+@dataclass(frozen=True, slots=True)
+class Upkeep:
+    """How a feature's tables are pruned and erased from. Each function counts rows by table."""
+
+    prune: Callable[[Store, int, bool], dict[str, int]]  # Takes the time before which rows go, and dry_run.
+    erase: Callable[[Store, str, bool], dict[str, int]]  # Takes the user, and dry_run.
 
 
 def prune(store: Store, before_time: int, *, dry_run: bool = False) -> dict[str, int]:
@@ -25,22 +35,22 @@ def prune(store: Store, before_time: int, *, dry_run: bool = False) -> dict[str,
             RUNS.c.last_time == NOT_ENDED, func.coalesce(RUNS.c.start_time, RUNS.c.submit_time) < before_time
         ),
     )
-    old = {RUNS: is_old_run} | {rows: rows.c.time < before_time for rows in (DECISIONS, AUDIT, ROUNDS)}
-    old[WATCHED] = WATCHED.c.end_time < before_time
-    remove = _count if dry_run else _delete
-    counts = {rows.name: remove(store, rows, is_old) for rows, is_old in old.items()}
-    return counts | prune_loads(store, before_time, dry_run=dry_run)
+    old = {RUNS: is_old_run} | {rows: rows.c.time < before_time for rows in (DECISIONS, AUDIT)}
+    counts = {rows.name: remove(store, rows, is_old, dry_run) for rows, is_old in old.items()}
+    for feature in hooks(lambda each: each.upkeep):
+        counts |= feature.prune(store, before_time, dry_run)
+    return counts
 
 
 def erase_user(store: Store, user: str, *, dry_run: bool = False) -> dict[str, int]:
     """Delete every row that names the user, and count them by table."""
     if not user:
         raise StoreError("name the user to erase")
-    remove = _count if dry_run else _delete
     counts = {
-        rows.name: remove(store, rows, rows.c.user == user) for rows in (RUNS, DECISIONS, AUDIT, WATCHED)
+        rows.name: remove(store, rows, rows.c.user == user, dry_run) for rows in (RUNS, DECISIONS, AUDIT)
     }
-    counts |= erase_loads(store, user, dry_run=dry_run)
+    for feature in hooks(lambda each: each.upkeep):
+        counts |= feature.erase(store, user, dry_run)
     counts["choices"] = _count(store, CHOICES, CHOICES.c.user == user)
     if dry_run:
         return counts
@@ -59,8 +69,10 @@ def _count(store: Store, rows: TableClause, condition: ColumnElement[bool]) -> i
         return connection.execute(select(func.count()).select_from(rows).where(condition)).scalar_one()
 
 
-def _delete(store: Store, rows: TableClause, condition: ColumnElement[bool]) -> int:
-    """In short transactions, between which the daemon can write."""
+def remove(store: Store, rows: TableClause, condition: ColumnElement[bool], dry_run: bool) -> int:
+    """In short transactions, between which the daemon can write. The table needs a column `id`."""
+    if dry_run:
+        return _count(store, rows, condition)
     some = select(rows.c.id).where(condition).limit(_ROWS_IN_A_TRANSACTION)
     deleted = 0
     while True:

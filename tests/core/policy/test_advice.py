@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.cli.fit_text import dry_run_lines
+from jobfit.cli.fit import dry_run_lines
 from jobfit.core.records.run import State
 from jobfit.render.explanation import explanation_lines
 from jobfit.render.submit_line import submit_line

@@ -9,11 +9,11 @@ import pytest
 from jobfit.core.records.profile import Origin, Profile, ProfileSet, Rule
 from jobfit.errors import JobfitError
 from jobfit.features.modules.queries import LoadFilter, count_loads
-from jobfit.features.profiles.tables import adopt_profiles
 from jobfit.rpc.sealed import ask_daemon
 from jobfit.settings import load_settings
 from jobfit.store.database import Store
 from jobfit.store.decisions import decisions_of
+from jobfit.store.profiles import adopt_profiles
 from jobfit.v1.fit_pb2 import FitRequest, FitResponse
 from jobfit.v1.user_pb2 import ExplainRequest, ExplainResponse
 from testbed.daemon import JOBFIT, PrivateDaemon

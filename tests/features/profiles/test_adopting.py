@@ -4,9 +4,9 @@ import time
 from dataclasses import replace
 
 from jobfit.core.records.profile import Origin, Profile, ProfileSet, Rule
-from jobfit.features.profiles.tables import adopt_profiles
 from jobfit.store.database import Store
 from jobfit.store.decisions import claimed_by
+from jobfit.store.profiles import adopt_profiles
 from jobfit.store.runs import add_runs
 from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import wait_until

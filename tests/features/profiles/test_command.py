@@ -10,9 +10,9 @@ from jobfit.core.profile.match import ProfileMatcher
 from jobfit.core.records.run import State
 from jobfit.errors import JobfitError
 from jobfit.features.profiles.command import app
-from jobfit.features.profiles.tables import adopted_profiles
 from jobfit.settings import Settings
 from jobfit.store.database import Store
+from jobfit.store.profiles import adopted_profiles
 from tests.support.made_up_jobs import KINDS, made_up_runs, printed, printed_json, store_of
 from tests.support.sacct_files import write_sacct
 

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from jobfit.core.records.booking import Booking, booking_of
 from jobfit.core.records.change import Action
 from jobfit.core.records.run import Run, State
 from jobfit.core.records.site import Partition, Site
 from jobfit.core.tag import TagState
-from jobfit.features.report.booking import Booking, booking_of
 from jobfit.features.report.enforcement_text import enforcement_lines
 from jobfit.features.report.outcomes import finished_jobs, tally
 from jobfit.units import GIB, HOUR

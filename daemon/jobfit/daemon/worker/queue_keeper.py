@@ -9,6 +9,7 @@ from jobfit.core.policy.refit import Plan, plan_pause, plan_refit, plan_taking_b
 from jobfit.core.records.change import Action, Change, show_wait
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.queue import QueuedJob
+from jobfit.core.records.run import State
 from jobfit.core.records.site import Site
 from jobfit.core.tag import Tag, find_wait_seconds
 from jobfit.daemon.worker.queue_watch import Findings, QueueWatch, TaggedJob
@@ -42,12 +43,14 @@ class QueueKeeper:
         self._tell = tell
         self._reconsider = reconsider
         self._last_asked: dict[str, float] = {}
+        self._refusals: dict[str, str] = {}  # Since the last look, by job id.
 
     def keep(self, scheduler: Queue, site: Site | None, told_up_to: float, most_refits: int) -> None:
         jobs = scheduler.queue()
         expires = time.monotonic() + _LOOK_LASTS_SECONDS
         findings = self._watch.look(jobs, time.time(), told_up_to)
         self.completed_job_id = findings.completed_job_id
+        self._log_refusals(jobs)
         try:
             owed = self._plans_to_take_back(findings, site)
             made = self._carry_out(owed, scheduler, expires)
@@ -55,12 +58,14 @@ class QueueKeeper:
         finally:  # The watch tells each of these only once.
             self._tell(findings.events)
             for job, tag in findings.claimed:
-                self._recorder.add_claim(Claim(tag.decision_id, job.array_job_id or job.job_id, job.user))
+                self._recorder.add_claim(
+                    Claim(tag.decision_id, job.array_job_id or job.job_id, job.user, tag)
+                )
             for job, tag in findings.waited:
                 self._audit(Action.MEMORY_WAIT, job, None, tag, show_wait(find_wait_seconds(job.tag_field)))
             for job, tag in findings.evicted:
                 self._audit(Action.EVICT, job, None, tag)
-        if most_refits:
+        if most_refits and not self._recorder.is_full:
             refits = sorted(self._plans_to_refit(findings.waiting, site), key=lambda plan: not plan.is_safer)
             self._carry_out(refits[:most_refits], scheduler, expires)
 
@@ -104,13 +109,20 @@ class QueueKeeper:
             for plan, refusal in zip(batch, scheduler.update([plan.update for plan in batch]), strict=True):
                 job = plan.update.job
                 if refusal:
-                    log.info("job %s was left as it is: %s", job.job_id, refusal)
+                    self._refusals[job.job_id] = refusal
                     continue
                 made += 1
                 self._audit(plan.action, job, job.tag, plan.update.tag, plan.detail)
                 if plan.update.decision:
                     self._recorder.add_decision(plan.update.decision)
         return made
+
+    def _log_refusals(self, jobs: list[QueuedJob]) -> None:
+        """A job that started or ended just before its update refuses it too, which is no fault."""
+        refusals, self._refusals = self._refusals, {}
+        for job in jobs:
+            if job.state is State.PENDING and job.job_id in refusals:
+                log.info("job %s was left as it is: %s", job.job_id, refusals[job.job_id])
 
     def _audit(
         self, action: Action, job: QueuedJob, before: Tag | None, after: Tag, detail: str = ""

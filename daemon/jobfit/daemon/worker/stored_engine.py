@@ -5,10 +5,10 @@ import time
 
 from jobfit.daemon.children import BACKGROUND_NICENESS, run_in_child
 from jobfit.errors import JobfitError
-from jobfit.features.profiles.tables import adopted_profiles
 from jobfit.settings import Settings
 from jobfit.store import journal
 from jobfit.store.database import Store
+from jobfit.store.profiles import adopted_profiles
 from jobfit.store.runs import latest_ended
 
 _SETTLING_SECONDS = 5

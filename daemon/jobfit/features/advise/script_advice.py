@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from jobfit.cli.fit_text import dry_run_object
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.records.site import Site
 from jobfit.render.submit_line import as_sbatch_option
 from jobfit.render.wording import show_profile
+from jobfit.rpc.client import dry_run_object
 from jobfit.rpc.submission import to_request
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import MIB, printable, show_bytes, show_seconds

@@ -10,5 +10,6 @@ CAPABILITY = Capability(
     settings={"modules": "settings:ModuleSettings"},
     setup_commands={"lmod": "setup:lmod"},
     checks="checks:module_checks",
+    upkeep="tables:UPKEEP",
     processes=(Process("modules", "service:run", lambda settings: settings.modules.enabled),),
 )

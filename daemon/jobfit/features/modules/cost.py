@@ -13,9 +13,9 @@ from jobfit.core.profile.match import ProfileMatcher
 from jobfit.core.records.run import Run
 from jobfit.features.modules.ownership import CLOCK_SLACK_SECONDS
 from jobfit.features.modules.queries import LoadFilter, count_loads, module_pattern, modules_at_submit
-from jobfit.features.profiles.tables import adopted_profiles
 from jobfit.formats.run_frame import runs_in
 from jobfit.store.database import Store
+from jobfit.store.profiles import adopted_profiles
 from jobfit.store.runs import RunFilter, find_frames
 from jobfit.units import DAY, HOUR
 

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, column, delete, func, select, 
 
 from jobfit.features.modules.records import Module, ModuleLoad
 from jobfit.store.database import Store
+from jobfit.store.upkeep import Upkeep
 from jobfit.units import DAY
 
 SETS = table(
@@ -193,14 +194,17 @@ def log_sizes(store: Store, head: str) -> Mapping[str, int]:
         return {row.digest: row.size for row in rows}
 
 
-def prune_loads(store: Store, before_time: int, *, dry_run: bool = False) -> dict[str, int]:
+def prune_loads(store: Store, before_time: int, dry_run: bool = False) -> dict[str, int]:
     is_old = LOADS.c.last_time < before_time
     unused = select(SETS.c.set_id).except_(select(LOADS.c.set_id).where(~is_old))
     return _remove(store, is_old, SETS.c.set_id.in_(unused), dry_run)
 
 
-def erase_loads(store: Store, user: str, *, dry_run: bool = False) -> dict[str, int]:
+def erase_loads(store: Store, user: str, dry_run: bool = False) -> dict[str, int]:
     return _remove(store, LOADS.c.user == user, SETS.c.user == user, dry_run)
+
+
+UPKEEP = Upkeep(prune_loads, erase_loads)
 
 
 def _remove(

@@ -27,7 +27,6 @@ from jobfit.features.profiles.report import (
     write_per_job,
 )
 from jobfit.features.profiles.site_classes import read_classes
-from jobfit.features.profiles.tables import adopt_profiles, adopted_profiles, drop_adopted_profiles
 from jobfit.formats.source import text_lines
 from jobfit.history.options import History, Sources
 from jobfit.history.selection import why_no_jobs
@@ -43,6 +42,7 @@ from jobfit.render.files import replacing, write_text
 from jobfit.render.wording import counted
 from jobfit.settings import Settings
 from jobfit.store.database import StoreError
+from jobfit.store.profiles import adopt_profiles, adopted_profiles, drop_adopted_profiles
 
 HtmlOption = Annotated[
     Path | None, typer.Option("--html", metavar="OUT", help="Also write a page with charts.")

@@ -8,11 +8,11 @@ from jobfit.core.events import Event, ProfilesAdopted
 from jobfit.core.profile.built_in import PROFILES
 from jobfit.core.records.profile import ProfileSet
 from jobfit.daemon.children import BACKGROUND_NICENESS, run_in_child
-from jobfit.features.profiles.tables import adopted_profiles, adoption_time
 from jobfit.schedulers.tasks import TaskContext
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.decisions import claimed_by
+from jobfit.store.profiles import adopted_profiles, adoption_time
 from jobfit.store.runs import latest_ended
 
 log = logging.getLogger(__name__)

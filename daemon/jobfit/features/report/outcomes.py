@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from jobfit.core.records.booking import Booking, booking_of
 from jobfit.core.records.change import Action
 from jobfit.core.records.run import FAILED_STATES, Run, State
 from jobfit.core.records.site import Site
 from jobfit.core.tag import Tag, TagState, find_tag
-from jobfit.features.report.booking import Booking, booking_of
 from jobfit.store.decisions import CONTROL, ENFORCED
 from jobfit.units import GIB, HOUR
 

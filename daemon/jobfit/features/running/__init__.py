@@ -19,6 +19,7 @@ CAPABILITY = Capability(
     ),
     settings={"running": "settings:RunningSettings"},
     sampling_table="running",
+    upkeep="tables:UPKEEP",
     processes=(
         Process(
             "running",

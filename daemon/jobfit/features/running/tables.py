@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, column, delete, func, insert, select, table, update
 
 from jobfit.store.database import Store
+from jobfit.store.upkeep import Upkeep, remove
 
 
 @dataclass(slots=True, kw_only=True)
@@ -158,3 +159,19 @@ def write_zombie_model(store: Store, cluster: str, body: str) -> None:
     with store.engine.begin() as connection:
         connection.execute(delete(ZOMBIE_MODELS).where(ZOMBIE_MODELS.c.cluster == cluster))
         connection.execute(insert(ZOMBIE_MODELS), {"cluster": cluster, "body": body})
+
+
+def _prune(store: Store, before_time: int, dry_run: bool) -> dict[str, int]:
+    old = {ROUNDS: ROUNDS.c.time < before_time, WATCHED: WATCHED.c.end_time < before_time}
+    return {rows.name: remove(store, rows, is_old, dry_run) for rows, is_old in old.items()}
+
+
+def _erase(store: Store, user: str, dry_run: bool) -> dict[str, int]:
+    counts = {WATCHED.name: remove(store, WATCHED, WATCHED.c.user == user, dry_run)}
+    if not dry_run:  # They were learned from every user together.
+        with store.engine.begin() as connection:
+            connection.execute(delete(ZOMBIE_MODELS))
+    return counts
+
+
+UPKEEP = Upkeep(_prune, _erase)

@@ -17,11 +17,11 @@ from jobfit.core.records.run import State
 from jobfit.daemon.feature_process import ProcessContext
 from jobfit.daemon.network import LISTEN_AGAIN_SECONDS, listen, refusals_metric
 from jobfit.errors import JobfitError
+from jobfit.history.job_story import find_story
 from jobfit.rpc.callers import Refusal, RefusedError, user_name
 from jobfit.rpc.client import Client
 from jobfit.rpc.listener import Call, Method
 from jobfit.store.database import Store, StoreError
-from jobfit.store.job_story import find_story
 from jobfit.store.runs import RunFilter, find_frames
 from jobfit.v1.fit_pb2 import FitRequest, FitResponse
 from jobfit.v1.user_pb2 import ExplainRequest, ExplainResponse, JobsRequest, JobsResponse, SealedReply

@@ -4,7 +4,7 @@ import pytest
 
 from jobfit.core.records.profile import Origin, Profile, ProfileSet, Rule
 from jobfit.errors import JobfitError
-from jobfit.features.profiles.tables import (
+from jobfit.store.profiles import (
     adopt_profiles,
     adopted_profiles,
     adoption_time,

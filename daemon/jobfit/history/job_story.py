@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from jobfit.core.records.booking import booking_of
 from jobfit.core.records.change import Change
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.run import Run
 from jobfit.errors import JobfitError
-from jobfit.features.report.booking import booking_of
 from jobfit.render.explanation import explanation_lines
 from jobfit.store.audit import changes_of
 from jobfit.store.database import Store
