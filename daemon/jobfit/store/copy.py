@@ -108,7 +108,7 @@ def _vacuum_into(store: Store, path: Path) -> None:
 
 @contextmanager
 def _scratch_folder(path: Path) -> Iterator[Path]:
-    """Beside `path`. Another process removes it once its pipe closes, so it goes even if this one is killed."""
+    """Beside `path`. A second process removes it when its pipe closes, even if this one is killed."""
     folder = tempfile.mkdtemp(prefix=f"{path.name[:100]}.partial-", dir=path.parent)
     remover = ["/bin/sh", "-c", 'trap "" HUP INT TERM; read _; rm -rf -- "$0"', folder]
     with subprocess.Popen(remover, stdin=subprocess.PIPE, start_new_session=True):
