@@ -70,6 +70,15 @@ class Job:
     added_minutes: int = 0  # To its time limit.
     is_evicted: bool = False
 
+    # For rebooking, on Slurm.
+    peak_bytes: int = 0
+    earlier_peak_bytes: int = 0  # At this age:
+    measured_age_seconds: float = 0.0
+    raw_id: str = ""
+    is_resizing: bool = False  # Its memory may have changed. Its limits stay until the controller has said.
+    resized_bytes: int | None = None  # What Slurm has written into its cgroup.
+    is_rebooked: bool = False
+
     @property
     def request_bytes(self) -> int:
         return max(self.booked_bytes, self.booking.request_bytes(self.booked_bytes) if self.booking else 0)
@@ -77,7 +86,7 @@ class Job:
     def step_request_bytes(self, step: Step) -> int:
         if step.asked_bytes:
             return min(self.request_bytes, step.asked_bytes)
-        return self.request_bytes if self.booking else step.allocated_bytes
+        return self.request_bytes if self.booking or self.is_resizing else step.allocated_bytes
 
 
 class JobFiles:

@@ -109,21 +109,19 @@ class Cgroups:
 
     def _read_allocations(self, job: Job, folder: str, steps: dict[str, str]) -> bool:
         """Notes what Slurm has written, before it is written over. False while more is to come."""
-        before = (job.booked_bytes, list(job.steps))
+        before = (job.booked_bytes, job.resized_bytes, list(job.steps))
         high = cgroup.read_limit(f"{folder}/memory.high")
         if high and not job.booked_bytes:
             job.booked_bytes = high
             self._note_whether_lifted(job, folder)
         elif high and self._facts.can_shrink_jobs and high < self._limits(job.booked_bytes).high_bytes - MIB:
-            # Its owner has lowered its memory while it runs, and that stands.
-            job.booked_bytes, job.booking = high, None
-            job.steps = {name: Step(min(high, step.allocated_bytes)) for name, step in job.steps.items()}
+            job.is_resizing, job.resized_bytes = True, high
         job.steps = {name: step for name, step in job.steps.items() if name in steps}
         for name in steps.keys() - job.steps.keys():
             with cgroup.unless_gone():
                 if high := cgroup.read_limit(f"{steps[name]}/memory.high"):
                     job.steps[name] = Step(high)
-        if (job.booked_bytes, list(job.steps)) != before:
+        if (job.booked_bytes, job.resized_bytes, list(job.steps)) != before:
             self._files.save(job)
         return bool(steps) and len(job.steps) == len(steps)
 

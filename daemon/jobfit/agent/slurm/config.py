@@ -68,6 +68,7 @@ class NodeConfig(AgentConfig):
     cgroups: CgroupRules | None  # None where Slurm sets no limit.
     fault: str | None  # One of heartbeat.FAULTS.
     tag_field: str
+    rebook_after_seconds: int  # 0 where no job is rebooked.
 
 
 def find_slurm_conf() -> Path:
@@ -125,6 +126,8 @@ def load_config(node: str) -> NodeConfig:
         fault = "no_task_prolog"
     elif "lua" not in slurm.get("clifilterplugins", "") or not _has_filter(slurm_conf.parent, prolog.parent):
         fault = "no_cli_filter"
+    # Slurm resizes only a job that has an extern step.
+    has_extern = re.search("contain|x11|runinjob", slurm.get("prologflags", ""), re.IGNORECASE)
     spool = slurm.get("slurmdspooldir", "/var/spool/slurmd")
     return NodeConfig(
         node=node,
@@ -133,6 +136,7 @@ def load_config(node: str) -> NodeConfig:
         cgroups=cgroups,
         fault=fault,
         tag_field="comment" if settings.get("tag_field") == "comment" else "admin_comment",
+        rebook_after_seconds=int(_number(settings, "rebook_after_seconds", 0, prolog)) if has_extern else 0,
         folder=Path(settings.get("folder", "/run/jobfit-agent")),
         max_wait_seconds=int(_number(settings, "max_wait_seconds", 1800, prolog)),
         heartbeat_seconds=max(1, int(_number(settings, "heartbeat_seconds", 60, prolog))),

@@ -17,7 +17,7 @@ from jobfit.agent.kernel import node_memory
 from jobfit.agent.slurm.config import NodeConfig
 from jobfit.agent.slurm.heartbeat import RESERVATION_PREFIX, Heartbeat, find_heartbeat, put_heartbeat
 from jobfit.core.records.request import MemoryKind
-from jobfit.core.tag import Tag, find_tag
+from jobfit.core.tag import Tag, find_notes, find_tag, rebooked_tag
 from jobfit.units import MIB
 
 # A reservation's life, so that a node opens again whatever becomes of the agent. It is long, since each
@@ -27,7 +27,7 @@ CLOSED_SECONDS = 1800
 _COMMANDS_AT_ONCE = 4
 _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "State", "MinMemory", "NumNodes", "tres-alloc", "Requeue"),
-    *("UserID", "TimeLimit", "STDOUT", "STDERR"),
+    *("UserID", "TimeLimit", "STDOUT", "STDERR", "StartTime", "NodeList"),
 )
 _FIELD_KEYS = {"admin_comment": "AdminComment", "comment": "Comment"}
 # Each of these would filter or reshape what a command prints.
@@ -56,6 +56,9 @@ class JobRecord:
     memory_mib: int  # Per node or per CPU.
     node_bytes: int  # On its average node.
     nodes: int
+    node_list: str
+    cpus: int
+    start_time: int
     uid: str
     has_time_limit: bool
     may_requeue: bool
@@ -63,8 +66,16 @@ class JobRecord:
     tag_field: str
 
     @property
+    def is_per_node(self) -> bool:
+        return self.node_bytes == self.memory_mib * MIB
+
+    @property
+    def is_rebooked(self) -> bool:
+        return self.is_per_node and rebooked_tag(self.tag_field, self.node_bytes) is not None
+
+    @property
     def tag(self) -> Tag | None:
-        return find_tag(self.tag_field)
+        return rebooked_tag(self.tag_field, self.node_bytes) if self.is_rebooked else find_tag(self.tag_field)
 
     @property
     def booking(self) -> Booking | None:
@@ -72,10 +83,20 @@ class JobRecord:
         tag = self.tag
         if not (tag and tag.is_cut and tag.original):
             return None
-        request_mib = tag.original.unit_bytes // MIB
-        if not 0 < tag.held_unit_bytes // MIB == self.memory_mib < request_mib:
+        is_per_cpu, request_mib = tag.original.kind is MemoryKind.PER_CPU, tag.original.unit_bytes // MIB
+        booked_mib, peak = tag.held_unit_bytes // MIB, find_notes(self.tag_field).peak
+        if not (self.is_rebooked or booked_mib == self.memory_mib):
             return None
-        return Booking(tag.original.kind is MemoryKind.PER_CPU, request_mib, self.memory_mib)
+        if self.is_rebooked and is_per_cpu and peak and peak.start_time != self.start_time:
+            # It was requeued with its memory per node, and may have more of its CPUs on each now.
+            booked_mib = min(booked_mib, max(1, self.memory_mib * self.nodes // self.cpus))
+        return Booking(is_per_cpu, request_mib, booked_mib) if 0 < booked_mib < request_mib else None
+
+
+@dataclass(frozen=True, slots=True)
+class StepRecord:
+    start_time: int | None  # None unless it runs.
+    node_bytes: int
 
 
 @cache
@@ -141,7 +162,24 @@ class Controller:
                 return None
             raise
         rows = (line.split(between) for line in printed.split(f"{after}\n"))
-        return next((_record(row) for row in rows if len(row) == len(names) + 1 and row[-2] == name), None)
+        record = next((_record(row) for row in rows if len(row) == len(names) + 1 and row[-2] == name), None)
+        if record and record.state == "RESIZING":  # It shows some of its old memory, and some of its new.
+            raise AgentError("its size is changing")
+        return record
+
+    async def steps(self, record: JobRecord) -> list[StepRecord]:
+        """Those of srun, on any node."""
+        lines = (await self.run("scontrol", "--oneliner", "show", "step", record.raw_id)).splitlines()
+        own = re.compile(rf"StepId={record.address}\.(?!batch |extern )")
+        return [_step(line) for line in lines if own.match(line)]
+
+    async def node_index(self, record: JobRecord) -> int:
+        if record.nodes == 1:
+            return 0
+        names = (await self.run("scontrol", "show", "hostnames", record.node_list)).split()
+        if self._node not in names:
+            raise AgentError(f"{self._node} is not among its nodes")
+        return names.index(self._node)
 
     async def update_job(self, record: JobRecord, tag_field: str, *settings: str) -> None:
         tagging = f"{_FIELD_KEYS[self._tag_field]}={tag_field}"
@@ -209,14 +247,29 @@ def _record(row: list[str]) -> JobRecord:
         address=f"{fields['ArrayJobID']}_{task}" if task.isdecimal() else fields["JobID"],
         state=fields["State"],
         memory_mib=_mib(fields["MinMemory"]),
-        node_bytes=_mib(f",{fields['tres-alloc']}".partition(",mem=")[2]) * MIB // nodes,
+        node_bytes=_mib(_resource(fields["tres-alloc"], "mem")) * MIB // nodes,
         nodes=nodes,
+        node_list=fields["NodeList"],
+        cpus=max(1, _leading_number(_resource(fields["tres-alloc"], "cpu"))),
+        start_time=_leading_number(fields["StartTime"]),
         uid=fields["UserID"],
         has_time_limit=fields["TimeLimit"][:1].isdecimal(),
         may_requeue=fields["Requeue"] != "0",
         logs={"StdOut": fields["STDOUT"], "StdErr": fields["STDERR"]},
         tag_field=tag_field,
     )
+
+
+def _step(line: str) -> StepRecord:
+    started = re.search(r" StartTime=(\d+) .*?State=RUNNING ", line)
+    resources = line.rpartition(" TRES=")[2]  # The step's name comes before it.
+    nodes = max(1, _leading_number(_resource(resources, "node")))
+    return StepRecord(int(started[1]) if started else None, _mib(_resource(resources, "mem")) * MIB // nodes)
+
+
+def _resource(resources: str, name: str) -> str:
+    """The text from its amount on."""
+    return f",{resources}".partition(f",{name}=")[2]
 
 
 def _leading_number(text: str) -> int:

@@ -20,7 +20,7 @@ from jobfit.agent.slurm.cgroups import SCOPE_OWNER, Cgroups
 from jobfit.agent.slurm.config import NodeConfig
 from jobfit.agent.slurm.controller import Controller, JobRecord
 from jobfit.agent.slurm.processes import Processes
-from jobfit.core.tag import TagState
+from jobfit.core.tag import TagState, find_notes
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +59,7 @@ class SlurmNode(Node):
         else:
             stopped = {job.name for job in self.jobs.values() if job.is_waiting}
             self.enforcer = Processes(config.node, config.spool, stopped)
+        self.resize_seen = asyncio.Event()
         self._plan_now: Callable[[], None] = lambda: None
         self._errands: defaultdict[str, _Errands] = defaultdict(_Errands)
 
@@ -80,6 +81,33 @@ class SlurmNode(Node):
 
     def job_started(self, job: Job) -> None:
         self._changed(job)
+
+    def apply(self, job: Job) -> bool:
+        is_settled = super().apply(job)
+        if job.is_resizing:
+            self.resize_seen.set()
+        return is_settled
+
+    def expect_resize(self, job: Job) -> None:
+        job.is_resizing = True
+        self.resize_seen.set()
+
+    def finish_resize(self, job: Job, record: JobRecord | None) -> None:
+        """Slurm has written every step's limits by the time that the controller shows the new memory."""
+        written_bytes, job.resized_bytes, job.is_resizing = job.resized_bytes, None, False
+        if record and record.is_rebooked:
+            job.booked_bytes, job.booking, job.is_rebooked = record.node_bytes, record.booking, True
+            self._plan_now()
+        elif written_bytes and not (record and _was_given_up(job, record)):
+            # Its owner has lowered its memory, and that stands.
+            job.booked_bytes, job.booking = written_bytes, None
+            job.steps = {
+                name: Step(min(written_bytes, step.allocated_bytes)) for name, step in job.steps.items()
+            }
+        if self.jobs.get(job.name) is job:
+            self.files.save(job)
+            self.apply(job)
+            self.adjust_processes(job)
 
     def forget(self, job: Job) -> None:
         super().forget(job)
@@ -143,7 +171,11 @@ class SlurmNode(Node):
 
     def claim(self, job: Job, booking: Booking | None, nodes: int, has_spoken: bool) -> None:
         """What a job says of itself is shown to it at once, but it gets no memory on its word alone."""
-        if job.is_confirmed:
+        if job.is_confirmed and job.measured_age_seconds:
+            # Its environment may be from before a rebooking, or tell of one before Slurm has told us.
+            if booking and booking != job.booking and not job.is_rebooked:
+                self.expect_resize(job)
+        elif job.is_confirmed:
             _compare(job, booking, job.booking)
         if job.is_confirmed or job.booking:
             return
@@ -199,7 +231,10 @@ class SlurmNode(Node):
 
     def _confirmed(self, job: Job, record: JobRecord | None) -> None:
         booking = record.booking if record else None
-        _compare(job, job.booking, booking)
+        if record and record.is_rebooked:
+            self.expect_resize(job)
+        else:
+            _compare(job, job.booking, booking)
         if record and record.tag is None and _LATER_TAG.search(record.tag_field):
             log.warning("job %s has the tag of a later jobfit, and keeps Slurm's own limit", job.name)
         self.apply(job)
@@ -236,6 +271,11 @@ class SlurmNode(Node):
         """A limit that is not the one that Slurm set is the job's own doing, and stands."""
         step = job.steps.get(step_name) or Step(job.booked_bytes)
         return job.step_request_bytes(step) if present_bytes == step.allocated_bytes else present_bytes
+
+
+def _was_given_up(job: Job, record: JobRecord) -> bool:
+    """Slurm takes a rebooking back if any node fails at it, and leaves the others' cgroups as they are."""
+    return find_notes(record.tag_field).peak is not None and record.node_bytes == job.booked_bytes
 
 
 def _compare(job: Job, claimed: Booking | None, confirmed: Booking | None) -> None:

@@ -69,7 +69,8 @@ class PrologServer:
             if step_name == "batch" and parse_booking(words[0]):
                 await self._node.await_confirmation(job, _CONFIRMATION_SECONDS)
             self._admit(job, step_name, pid, *words)
-            writer.write(f"{job.booking or ('none' if job.is_confirmed else '-')}\n".encode())
+            known = job.booking or ("none" if job.is_confirmed else "-")
+            writer.write(f"{'-' if job.is_resizing and step_name != 'batch' else known}\n".encode())
 
     async def _read_call(self, pid: int, reader: asyncio.StreamReader) -> tuple[Job, str, list[str]]:
         name, step_name = self._node.enforcer.locate(pid) or ("", "")

@@ -11,6 +11,7 @@ from jobfit.agent.slurm.config import NodeConfig, load_config
 from jobfit.agent.slurm.controller import Controller, own_node_name, slurm_release
 from jobfit.agent.slurm.node import SlurmNode
 from jobfit.agent.slurm.prolog import PrologServer
+from jobfit.agent.slurm.rebooking import Rebooker
 from jobfit.agent.slurm.reporter import Reporter
 
 
@@ -29,7 +30,7 @@ class SlurmService(service.Service):
     async def start(self) -> list[service.Loop]:
         await PrologServer(self._node).start()
         self._node.start(self.look_now)
-        return [self._reporter.beat, self._reporter.open_and_close]
+        return [self._reporter.beat, self._reporter.open_and_close, Rebooker(self._node).run]
 
     def note_look(self) -> None:
         self._reporter.note_look()
