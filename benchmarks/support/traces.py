@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from jobfit.formats.run_frame import runs_in
-from jobfit.history.read import read_frames
+from jobfit.history.files import read_frames
 from jobfit.settings import Settings
 
 HISTORY = Path(

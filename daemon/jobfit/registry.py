@@ -14,6 +14,7 @@ from typing import Any
 FOLDERS = (
     "replay",
     "history",
+    "formats",
     "cli",
     "schedulers.slurm",
     "schedulers.htcondor",
@@ -59,6 +60,18 @@ class Process:
 
 
 @dataclass(frozen=True, slots=True)
+class HistoryFormat:
+    """`read` takes a formats.source.Text and a formats.reading.Reading.
+
+    It gives frames of runs (formats.run_frame), or None if the text's `head` is not of this format.
+    """
+
+    title: str  # For "FILE is not ...".
+    read: str
+    is_tried_last: bool = False  # It would take another format's files for its own.
+
+
+@dataclass(frozen=True, slots=True)
 class Capability:
     """Code is named as "module:attribute", within the folder."""
 
@@ -70,6 +83,8 @@ class Capability:
     # A store.upkeep.Upkeep, so that `store prune` and `store erase` reach its tables.
     upkeep: str | None = None
     processes: tuple[Process, ...] = ()
+    formats: tuple[HistoryFormat, ...] = ()
+    log_importer: str | None = None  # For files that hold no jobs. A history.files.LogImporter.
     # Methods of user.proto, for a feature whose port users.listen shares. Takes a ProcessContext and a Store.
     user_methods: str | None = None
     forecast_models: Mapping[str, str] = field(default_factory=dict)  # A learner, by NAME in `--model NAME`.
@@ -77,6 +92,7 @@ class Capability:
     # Its table of settings, if it samples running jobs. `setup` sets `enabled` there by the daemon's rights.
     sampling_table: str | None = None
     scheduler: str | None = None  # A schedulers.interface.Scheduler. daemon.scheduler names its folder.
+    import_needs_start: bool = False  # The scheduler keeps years of history, so `import` asks for -S.
 
 
 def capabilities() -> Iterator[tuple[str, Capability]]:

@@ -13,7 +13,7 @@ import zstandard
 from benchmarks.synthetic_dump import write_dump
 from jobfit.errors import JobfitError
 from jobfit.formats.run_frame import runs_in
-from jobfit.history.read import read_frames
+from jobfit.history.files import read_frames
 from jobfit.schedulers.slurm.formats import stream
 from jobfit.settings.history import HistorySettings
 from jobfit.units import MIB
@@ -62,13 +62,13 @@ def test_the_whole_jobs_before_a_truncation_are_read(tmp_path, long_dump):
 
 BAD = {
     "is empty": b" \n",
-    "is binary": random.Random(0).randbytes(5000),
+    "is not .* or .*: it starts": random.Random(0).randbytes(5000),
     "zip archive": zipped(),
     "SQLite database": b"SQLite format 3\0" + bytes(100),
     "damaged": gzip.compress(DUMP.encode(), mtime=0)[:20] + bytes(300),
-    "is not sacct's output.*'Dear all,'": b"Dear all,\nthe cluster is down.\n",
+    "is not .*Slurm's accounting.*'Dear all,'": b"Dear all,\nthe cluster is down.\n",
     "a line is over the limit of 16 MiB": DUMP.encode() + b"x" * 17 * MIB,
-    "unpacks to over 1000 times": zstandard.compress(DUMP.encode() + (b" " * 1023 + b"\n") * 40_000),
+    "unpacks to over 300 times": zstandard.compress(DUMP.encode() + (b" " * 1023 + b"\n") * 40_000),
     "gave up": DUMP.encode() + b"nonsense\n" * 11_000,
 }
 

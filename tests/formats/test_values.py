@@ -49,6 +49,24 @@ def test_gpus_listed_by_type_are_not_counted_twice():
     assert values.count_gpus(values.parse_tres("gres/gpu:a100=2,gres/gpu:v100=1")) == 3
 
 
+@pytest.mark.parametrize(
+    ("text", "gpus"),
+    [
+        *(
+            ("gres:gpu:3090:2", 2),
+            ("gres/gpu:3090=2", 2),
+            ("gres:gpu:a100", 1),
+            ("gres:gpu", 1),
+            ("gpu:4", 4),
+        ),
+        *(("gpu:1g.5gb:3", 3), ("gpu:k80:2(IDX:0,2),mic:1", 2), ("PER_NODE:gpu:2", 2), ("7696487:2", 2)),
+        *(("gres:gpu:2080:1,gres:gpu:3090:2", 3), ("gres/gpumem:8", 0), ("gres:shard:4", 0), ("(null)", 0)),
+    ],
+)
+def test_gpus_among_generic_resources(text, gpus):
+    assert values.count_gres_gpus(text) == gpus
+
+
 def test_a_host_list_cannot_fill_memory():
     with pytest.raises(ValueError, match="more nodes"):
         values.expand_hosts("n[1-9999999999]")
@@ -68,7 +86,7 @@ def columns_of(texts):
     return Columns(rows, Reading(source="test", on_problem=pytest.fail))
 
 
-@given(st.lists(st.from_regex(r"[0-9]{1,10}(\.[0-9]{1,3})?[KMGT]?", fullmatch=True), min_size=1))
+@given(st.lists(st.from_regex(r"[0-9]{1,10}((\.[0-9]{1,3})?[KMGT])?", fullmatch=True), min_size=1))
 def test_the_shortcut_for_sizes_agrees_with_the_parser(texts):
     assert columns_of(texts).size_bytes("any").to_list() == [
         values.parse_size_bytes(text, 1) for text in texts

@@ -10,7 +10,7 @@ from jobfit.cli import main
 from jobfit.core.records.run import Run, State
 from jobfit.errors import JobfitError
 from jobfit.formats.run_frame import runs_in
-from jobfit.history.read import read_frames
+from jobfit.history.files import read_frames
 from jobfit.settings.history import HistorySettings
 
 JOBFIT = str(Path(sys.executable).with_name("jobfit"))

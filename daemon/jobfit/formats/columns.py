@@ -6,14 +6,16 @@ which most texts differ first take a shortcut, for the one spelling that sacct i
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 import polars as pl
 
 from jobfit.formats.reading import Reading, quoted
+from jobfit.formats.spreadsheet import AS_TEXT, decimal_mark, is_rounded, plain_clock, plain_number
 from jobfit.formats.values import (
     SIZE_UNITS,
+    has_no_value,
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
@@ -22,6 +24,9 @@ from jobfit.units import DAY, HOUR, MINUTE
 
 LINE = "line"  # Where in its source a row was found.
 TEXT = pl.col("text")
+
+_ROWS_IN_A_FRAME = 20_000
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # JSON can hold these, and no database can.
 
 
 def _digits(offset: int, length: int | None) -> pl.Expr:
@@ -44,6 +49,10 @@ _USUAL_DURATION = (
     .when(TEXT.str.contains(r"^[0-9]{2}:[0-9]{2}\.[0-9]{3}$"))
     .then(_digits(0, 2) * MINUTE + _digits(3, 2) + TEXT.str.slice(5).cast(pl.Float64, strict=False))
 )
+# A spreadsheet keeps a duration in days, and may show it with no seconds. sacct does neither.
+_FRACTION_OF_A_DAY = re.compile(r"\s*[0-9]{1,3}[.,][0-9]{4,}(E-[0-9]+)?\s*", re.IGNORECASE)
+_UNDER_ONE = re.compile(r"0\.0*[1-9][0-9]*")
+_HOURS_OR_MINUTES = re.compile(r"(?!0+:00)[0-9]+:[0-9]{2}")
 
 
 class Columns:
@@ -115,16 +124,66 @@ class Columns:
         for line, text in zip(self.rows[LINE].filter(is_bad), texts.filter(is_bad), strict=True):
             self.reading.report(line, f"{name} {quoted(text)} {causes[text]}")
 
+    def number(
+        self,
+        name: str,
+        parse: Callable[[str], object],
+        dtype: pl.DataType | type[pl.DataType],
+        shortcut: pl.Expr | None = None,
+        *,
+        are_whole: bool = True,
+    ) -> pl.Series:
+        """As `parsed`, for a column whose numbers a spreadsheet may have rewritten."""
+        plain = self.number_reader(name, are_whole=are_whole)
+        return self.parsed(name, lambda text: parse(plain(text)), dtype, shortcut)
+
+    def number_reader(self, name: str, *, are_whole: bool) -> Callable[[str], str]:
+        """Gives the function that puts this column's numbers into plain notation."""
+        notation = self.reading.notation
+
+        @cache
+        def find_mark() -> str | None:
+            mark = decimal_mark(self.distinct(name), are_whole=are_whole)
+            notation.decimal_mark = mark or notation.decimal_mark
+            return notation.decimal_mark
+
+        def plain(text: str) -> str:
+            if is_rounded(text):
+                self.reading.note(f"{name} is in scientific notation, and may have lost digits; {AS_TEXT}")
+            return plain_number(text, find_mark, is_whole=are_whole)
+
+        return plain
+
+    def distinct(self, name: str) -> list[str]:
+        return self.rows[name].drop_nulls().unique().to_list() if name in self else []
+
     def count(self, name: str) -> pl.Series:
-        return self.parsed(name, parse_count, pl.Int64, _USUAL_COUNT)
+        return self.number(name, parse_count, pl.Int64, _USUAL_COUNT)
 
     def size_bytes(self, name: str, item: str | None = None) -> pl.Series:
         parse = partial(parse_size_bytes, bare_unit_bytes=1)
+        if item is None:
+            return self.number(name, parse, pl.Int64, _USUAL_SIZE)
         return self.parsed(name, parse, pl.Int64, _USUAL_SIZE, self._item(name, item))
 
     def seconds(self, name: str, item: str | None = None) -> pl.Series:
         # Converted dumps give a limit in minutes, as sbatch takes it, and other durations in seconds.
-        parse = partial(parse_duration_seconds, bare_unit_seconds=MINUTE if name == "Timelimit" else 1)
+        bare_unit_seconds = MINUTE if name == "Timelimit" else 1
+        plain = self.number_reader(name, are_whole=name == "Timelimit")
+        has_fractions_of_days = cache(lambda: any(map(_FRACTION_OF_A_DAY.fullmatch, self.distinct(name))))
+        is_cpu_time = item is not None or name.endswith("CPU")
+
+        def parse(text: str) -> float | None:
+            if ":" in text:
+                text = plain_clock(text)
+                if not is_cpu_time and _HOURS_OR_MINUTES.fullmatch(text):
+                    raise ValueError(f"may be hours and minutes, or minutes and seconds; {AS_TEXT}")
+            elif not has_no_value(text):
+                text = plain(text)
+                if has_fractions_of_days() or (not is_cpu_time and _UNDER_ONE.fullmatch(text)):
+                    raise ValueError(f"looks like a count of days; {AS_TEXT}")
+            return parse_duration_seconds(text, bare_unit_seconds)
+
         return self.parsed(name, parse, pl.Float64, _USUAL_DURATION, self._item(name, item))
 
     def _item(self, name: str, item: str | None) -> pl.Series | None:
@@ -133,6 +192,8 @@ class Columns:
             return None
         # A search that starts with plain letters, and needs no group, is twice as quick.
         lists, start = self.text(name), f",{item}="
+        if not lists.str.contains(start[1:], literal=True).any():
+            return self.unknown(pl.String)
         if lists.str.starts_with(start[1:]).any():
             lists = "," + lists
         values = lists.str.extract(f"{start}[^,]*", 0).str.strip_prefix(start)
@@ -148,14 +209,10 @@ class Columns:
         return Columns(self.rows, self.reading, is_needed)
 
 
-_ROWS_IN_A_FRAME = 20_000
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # JSON can hold these, and no database can.
-
-
 def row_frames(
     rows: Iterable[tuple[int, Mapping[str, object]]], columns: Collection[str]
 ) -> Iterator[pl.DataFrame]:
-    """Numbered rows of plain values, as frames of text."""
+    """For a format that is read a row at a time: numbered rows of plain values, as frames of text."""
     rows = iter(rows)
     while batch := list(islice(rows, _ROWS_IN_A_FRAME)):
         texts = {name: [_as_text(row.get(name)) for _, row in batch] for name in columns}

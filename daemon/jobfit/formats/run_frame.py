@@ -14,10 +14,12 @@ import polars as pl
 
 from jobfit.core.records.request import MemoryKind
 from jobfit.core.records.run import UNFINISHED_STATES, PeakKind, Run, State
-from jobfit.formats.reading import MAX_JOB_SECONDS
+from jobfit.formats.reading import MAX_JOB_SECONDS, MAX_NUMBER
 from jobfit.units import TIB
 
 RUNS_IN_A_FRAME = 20_000
+
+_c = pl.col
 
 
 def _dtype(annotation: Any) -> pl.DataType:
@@ -40,13 +42,13 @@ _MEMBERS: dict[str, dict[str, Any]] = {
     }.items()
 }
 
-_HAS_UNFINISHED_STATE = pl.col("state").is_in(list(UNFINISHED_STATES))
+_HAS_UNFINISHED_STATE = _c("state").is_in(list(UNFINISHED_STATES))
 IS_UNFINISHED = _HAS_UNFINISHED_STATE.fill_null(False)
-HAS_ENDED = pl.coalesce(~_HAS_UNFINISHED_STATE, pl.col("end_time").is_not_null())  # As Run.has_ended.
+HAS_ENDED = pl.coalesce(~_HAS_UNFINISHED_STATE, _c("end_time").is_not_null())  # As Run.has_ended.
 
 
 def is_doubted(field: str) -> pl.Expr:
-    return pl.col("doubted").str.split(",").list.contains(field).fill_null(False)
+    return _c("doubted").str.split(",").list.contains(field).fill_null(False)
 
 
 def trusted(field: str) -> pl.Expr:
@@ -79,6 +81,18 @@ def frame_of_rows(rows: Sequence[Sequence[Any]]) -> pl.DataFrame:
     return pl.DataFrame(series) if rows else pl.DataFrame(schema=RUN_SCHEMA)
 
 
+def in_run_schema(frame: pl.DataFrame) -> pl.DataFrame:
+    """Adds the fields that are missing, and gives numbers their types. What is too large is unknown."""
+    present = frame.schema
+    values = []
+    for name, dtype in RUN_SCHEMA.items():
+        if name not in present:
+            values.append(pl.lit(None, dtype).alias(name))
+        elif dtype.is_numeric() and present[name] != dtype:
+            values.append(pl.when(_c(name).abs() < MAX_NUMBER).then(_c(name)).cast(dtype, strict=False))
+    return frame.with_columns(values)
+
+
 def frames_of(runs: Iterable[Run]) -> Iterator[pl.DataFrame]:
     rows = map(row_of, runs)
     while batch := list(islice(rows, RUNS_IN_A_FRAME)):
@@ -89,7 +103,6 @@ def runs_in(frame: pl.DataFrame) -> Iterator[Run]:
     return map(run_of, frame.select(RUN_FIELDS).iter_rows())
 
 
-_c = pl.col
 # Clocks of nodes differ a little, a step outlives its job while it is killed, and a core that is
 # counted as one CPU may run two threads. Beyond this much, CPU time cannot be right.
 _CPU_SLACK_SECONDS = 60

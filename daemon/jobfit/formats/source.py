@@ -5,9 +5,10 @@ import gzip
 import io
 import json
 import lzma
+import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -15,14 +16,25 @@ from typing import IO, Any
 import zstandard
 
 from jobfit.errors import JobfitError
-from jobfit.formats.reading import MAX_EXPANSION, MAX_LINE_BYTES, MAX_TEXT_BYTES, NotHistoryError
+from jobfit.formats.reading import (
+    MAX_BLANK_LINES,
+    MAX_EXPANSION,
+    MAX_LINE_BYTES,
+    MAX_TEXT_BYTES,
+    DamagedError,
+    NotHistoryError,
+)
 from jobfit.units import KIB, MIB, show_bytes
 
 STANDARD_INPUT = Path("-")
+# How a byte that is not UTF-8 appears in the text, so that names which differ in it stay apart.
+ESCAPED_BYTE = re.compile(r"\\x[89a-f][0-9a-f]")
 _PIECE_CHARACTERS = 256 * KIB
 _PARTS_OF_A_PIECE = 16  # Damage costs the text of the read that meets it, so each read is small.
-_EXPANSION_CHECKED_FROM_BYTES = 32 * MIB
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
+_EXPANSION_CHECKED_FROM_BYTES = 4 * MIB
+_MIN_LINE_CHARACTERS = 4
+_WORD = re.compile(r"\w")
+_DAMAGE = (EOFError, OSError, MemoryError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 
 
 class _Counted(io.RawIOBase):
@@ -79,6 +91,7 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
 }
 _OTHER_KINDS = {
     (0, b"PK\x03\x04"): "a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    (0, b"\xd0\xcf\x11\xe0"): "a spreadsheet; save it as CSV",
     (257, b"ustar"): "a tar archive; unpack it and name the folder",
     (0, b"SQLite format 3"): "a SQLite database; name a jobfit store with --store",
     (0, b"PAR1"): "a Parquet file, which jobfit writes and does not read",
@@ -93,40 +106,42 @@ def _unpacked(file: io.BufferedReader) -> Any:
     return file
 
 
-def _is_binary(sample: str) -> bool:
-    odd = sum(each == "\ufffd" or not (each.isprintable() or each.isspace()) for each in sample)
-    return odd > len(sample) / 5
+def _is_nearly_blank(block: str) -> bool:
+    return not _WORD.search(block) or block.count("\n") * _MIN_LINE_CHARACTERS > len(block)
 
 
 class Text:
     """`head` may be looked at freely; the text itself can be gone through once."""
 
-    def __init__(self, name: str, file: _Counted) -> None:
+    def __init__(self, name: str, file: _Counted, on_note: Callable[[str], None]) -> None:
         self.name = name
+        self._on_note = on_note
+        self._has_escapes = False
         self._file = file
         self._characters = 0
-        self._damage: JobfitError | None = None
+        self._damage: DamagedError | None = None
         try:
-            binary = _unpacked(io.BufferedReader(file, 64 * KIB))
+            binary = _unpacked(io.BufferedReader(file))
             first_bytes = binary.peek(512)
         except _DAMAGE as error:
             raise self._damaged(error) from None
         for (offset, sign), kind in _OTHER_KINDS.items():
             if first_bytes.startswith(sign, offset):
                 raise NotHistoryError(f"{name} is {kind}")
-        self._stream = io.TextIOWrapper(binary, json.detect_encoding(first_bytes[:4]), errors="replace")
+        self._stream = io.TextIOWrapper(binary, json.detect_encoding(first_bytes), "backslashreplace")
         self.head = self._read_piece()
         if self._damage and "\n" not in self.head:
             raise self._damage
         if not self.head.strip():
             raise NotHistoryError(f"{name} is empty")
-        if _is_binary(self.head[: 4 * KIB]):
-            raise NotHistoryError(f"{name} is binary, not text")
 
     def pieces(self) -> Iterator[str]:
         """Damage is raised only after all that came before it has been given."""
         piece = self.head
         while piece:
+            if not self._has_escapes and ESCAPED_BYTE.search(piece):
+                self._has_escapes = True
+                self._on_note(f"{self.name}: bytes that are not UTF-8 are shown as \\xNN; save it as UTF-8")
             yield piece
             piece = "" if self._damage else self._read_piece()
         if self._damage:
@@ -135,11 +150,19 @@ class Text:
     def blocks(self) -> Iterator[str]:
         """Runs of whole lines, each of which ends in a newline."""
         partial = ""
+        blank_lines = 0
         for piece in self.pieces():
             end = piece.rfind("\n") + 1
             if end:
-                yield partial + piece[:end]
-                partial = ""
+                block, partial = partial + piece[:end], ""
+                if len(block) > _PIECE_CHARACTERS // 2 and _is_nearly_blank(block):
+                    blank_lines += (count := block.count("\n"))
+                    block = block if _WORD.search(block) else "\n" * count
+                if blank_lines > MAX_BLANK_LINES:
+                    raise JobfitError(
+                        f"{self.name} has over {MAX_BLANK_LINES:,} blank lines, which is the limit"
+                    )
+                yield block
             partial += piece[end:]
             if len(partial) > MAX_LINE_BYTES:
                 raise JobfitError(f"{self.name}: a line is over the limit of {show_bytes(MAX_LINE_BYTES)}")
@@ -163,28 +186,36 @@ class Text:
         self._characters += len(piece)
         if self._characters > max(_EXPANSION_CHECKED_FROM_BYTES, MAX_EXPANSION * self._file.bytes_read):
             raise JobfitError(
-                f"{self.name} unpacks to over {MAX_EXPANSION} times its size, as no history does"
+                f"{self.name} unpacks to over {MAX_EXPANSION} times its size; if it is sound, unpack it first"
             )
         if self._characters > MAX_TEXT_BYTES:
             raise JobfitError(f"{self.name} is over the limit of {show_bytes(MAX_TEXT_BYTES)}; split it")
         # No database takes a NUL in text. Files that were joined hold a byte-order mark each.
         return piece.replace("\0", "\ufffd").replace("\ufeff", "")
 
-    def _damaged(self, error: Exception) -> JobfitError:
+    def _damaged(self, error: Exception) -> DamagedError:
         if isinstance(error, EOFError):
-            return JobfitError(f"{self.name} is truncated: its compressed data ends early; copy it again")
-        return JobfitError(f"{self.name} is damaged or unreadable: {error}")
+            return DamagedError(f"{self.name} is truncated: its compressed data ends early; copy it again")
+        return DamagedError(
+            f"{self.name} is damaged or unreadable: {str(error) or 'it needs too much memory'}"
+        )
 
 
 @contextmanager
-def open_text(path: Path, on_bytes: Callable[[int], None] = lambda count: None) -> Iterator[Text]:
+def open_text(
+    path: Path,
+    on_bytes: Callable[[int], None] = lambda count: None,
+    on_note: Callable[[str], None] = lambda note: None,
+) -> Iterator[Text]:
     """`-` is standard input. `on_bytes` is told of each read from the file, for a progress bar."""
     with ExitStack() as stack:
         try:
             file = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
         except OSError as error:
             raise JobfitError(f"cannot read {path}: {error.strerror}") from None
-        yield Text("standard input" if path == STANDARD_INPUT else str(path), _Counted(file, on_bytes))
+        yield Text(
+            "standard input" if path == STANDARD_INPUT else str(path), _Counted(file, on_bytes), on_note
+        )
 
 
 def text_lines(path: Path) -> Iterator[str]:
@@ -201,3 +232,9 @@ def files_in(source: Path) -> list[Path]:
         for path in source.rglob("*")
         if path.is_file() and not any(part.startswith(".") for part in path.relative_to(source).parts)
     )
+
+
+def total_bytes(sources: Iterable[Path]) -> int | None:
+    """Unknown where one is a pipe."""
+    files = [path for source in sources for path in files_in(source)]
+    return sum(path.stat().st_size for path in files) if all(map(Path.is_file, files)) else None

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
+import polars as pl
+
 from jobfit.core.records.request import MemoryKind
 from jobfit.core.records.run import PeakKind, Run, State
 from jobfit.formats.reading import MAX_NUMBER, Reading, quoted
+from jobfit.formats.run_frame import frames_of, with_doubts
+from jobfit.formats.source import Text
 from jobfit.units import KIB
 
 _HEADER_FIELD = re.compile(r";\s*(\w+)\s*:\s*(\S+)")
@@ -78,6 +82,10 @@ class SwfHeader:
                 self.processors = int(value) or None
 
 
+def read(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
+    return map(with_doubts, frames_of(read_swf(text.lines(), reading))) if looks_like_swf(text.head) else None
+
+
 def looks_like_swf(head: str) -> bool:
     for line in map(str.strip, head.splitlines()):
         if line.startswith(";"):
@@ -105,6 +113,7 @@ def read_swf(lines: Iterable[str], reading: Reading) -> Iterator[Run]:
     for number, text in enumerate(map(str.strip, chain(head, rest)), start=1):
         if text.startswith(";"):
             header.take(text)
+            reading.skip(number)
         elif text:
             try:
                 line = _parse(text)

@@ -19,6 +19,10 @@ SIZE_UNITS = {letter: KIB**power for power, letter in enumerate("KMGTP", start=1
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?(?:E[+-]?\d{1,2})?) ?(?:([KMGTP])(?:I?B)?)?", re.ASCII)
 _DURATION = re.compile(r"(?:(\d{1,9})-)?(\d{1,12})(?::(\d{1,2}))?(?::(\d{1,2}))?(\.\d{1,9})?", re.ASCII)
 _ARRAY_RANGE = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::(\d{1,10}))?)?", re.ASCII)
+# 7696487 is the number that some releases before 20.11 print for "gpu".
+_GRES_GPUS = re.compile(
+    r"(?:^|[,:/])(?:gpu|7696487)(?::[^,:=(]{1,64}){0,2}?(?:[:=](\d{1,6}))?(?:\([^()]*\))?(?=,|$)", re.ASCII
+)
 _STATE_CODES = {
     "PD": State.PENDING, "R": State.RUNNING, "S": State.SUSPENDED, "CD": State.COMPLETED,
     "CA": State.CANCELLED, "F": State.FAILED, "TO": State.TIMEOUT, "OOM": State.OUT_OF_MEMORY,
@@ -113,6 +117,11 @@ def count_gpus(tres: dict[str, str]) -> int:
     if "gres/gpu" in tres:
         return parse_count(tres["gres/gpu"]) or 0
     return sum(parse_count(count) or 0 for name, count in tres.items() if name.startswith("gres/gpu:"))
+
+
+def count_gres_gpus(text: str) -> int:
+    """In a list such as `gres:gpu:a100:2,gres/gpu=1`. A type may be a number too, as in gpu:3090:2."""
+    return sum(int(count or 1) for count in _GRES_GPUS.findall(text))
 
 
 def parse_state(text: str) -> State | None:

@@ -50,6 +50,7 @@ _HEADINGS = {
     "disk_write_bytes": "DiskWrite",
     "energy_joules": "Joules",
     "gpu_utilization": "GPUEff",
+    "peak_gpu_memory_bytes": "GPUMem",
     "time_efficiency": "TimeEff",
     "cpu_efficiency": "CPUEff",
     "memory_efficiency": "MemEff",

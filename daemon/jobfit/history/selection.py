@@ -10,11 +10,10 @@ import polars as pl
 
 from jobfit.core.records.run import Run
 from jobfit.errors import JobfitError
-from jobfit.features.modules.importing import LogImporter
 from jobfit.formats.local_time import zone_named
 from jobfit.formats.source import open_text
 from jobfit.formats.swf import SwfHeader, looks_like_swf, read_swf_header
-from jobfit.history.files import HistoryReader
+from jobfit.history.files import HistoryReader, log_importers
 from jobfit.history.options import History, Sources
 from jobfit.options.terminal import tell
 from jobfit.store.database import Store
@@ -22,12 +21,12 @@ from jobfit.store.runs import RunFilter, add_frames, find_frames, find_runs
 
 
 @contextmanager
-def open_history(sources: Sources, *, with_module_logs: bool = False) -> Iterator[Store]:
-    """The store, or a passing one that holds the files, so that both are merged and filtered alike."""
+def open_history(sources: Sources, *, with_logs: bool = False) -> Iterator[Store]:
+    """The store, or a temporary one that holds the files, so that both are merged and filtered alike."""
     with Store.scratch() if sources.files else sources.open_store() as store:
         if sources.files:
-            module_logs = LogImporter(lambda: store, "") if with_module_logs else None
-            add_frames(store, HistoryReader(sources, module_logs).frames())
+            importers = log_importers(lambda: store, "") if with_logs else []
+            add_frames(store, HistoryReader(sources, importers).frames())
         yield store
 
 

@@ -1,6 +1,5 @@
 """From a FitRequest to a request, with the defaults that apply after the hook; and back from a decision."""
 
-import re
 from contextlib import suppress
 
 from jobfit.core.policy.opt_out import (
@@ -14,7 +13,7 @@ from jobfit.core.records.decision import Decision
 from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.core.records.site import Partition, Site
 from jobfit.core.scripts import MAX_MODULES, script_digest, script_modules, text_traits
-from jobfit.formats.values import parse_array
+from jobfit.formats.values import count_gres_gpus, parse_array
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import MIB, MINUTE
 from jobfit.v1.fit_pb2 import Decision as DecisionMessage
@@ -26,7 +25,6 @@ UNLIMITED_MINUTES = 0xFFFFFFFF
 UNLIMITED_NODES = 0xFFFFFFFF
 _TEXT_LIMIT_BYTES = 512
 
-_GPUS = re.compile(rb"(?:^|[,:/])gpu(?::[^,:=]*[^,:=\d][^,:=]*)?(?:[:=](\d{1,6}))?(?=,|$)")
 
 _TRAIT_OF_FLAG = {
     "interactive": Trait.INTERACTIVE,
@@ -150,7 +148,7 @@ def _modules(loaded: bytes) -> tuple[str, ...]:
 
 
 def _gpus(tres: bytes) -> int:
-    return sum(int(count or 1) for count in _GPUS.findall(tres[:_TEXT_LIMIT_BYTES])) if tres else 0
+    return count_gres_gpus(_text(tres)) if tres else 0
 
 
 def _memory(kind: MemoryKind, mib: int) -> Memory | None:

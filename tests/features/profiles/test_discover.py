@@ -11,7 +11,7 @@ from jobfit.features.profiles import dbscan
 from jobfit.features.profiles.dbscan import dbscan_axes
 from jobfit.features.profiles.discover import Method, discover
 from jobfit.features.profiles.jobs import Jobs
-from jobfit.history.read import read_frames
+from jobfit.history.files import read_frames
 from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR, MINUTE
 from tests.support.made_up_jobs import KINDS, made_up_runs

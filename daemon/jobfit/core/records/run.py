@@ -79,7 +79,8 @@ class Run:
     disk_read_bytes: int | None = None
     disk_write_bytes: int | None = None
     energy_joules: float | None = None
-    gpu_utilization: float | None = None  # 0 to 1.
+    gpu_utilization: float | None = None  # 0 to 1, for each GPU.
+    peak_gpu_memory_bytes: int | None = None  # Of all its GPUs together.
 
     # HTCondor alone records these.
     provisioned_memory_bytes: int | None = None  # What its slot had, which may be more than was requested.

@@ -97,7 +97,7 @@ def modules(
         clusters=runs.clusters,
         only_asked=only_asked,
     )
-    with open_history(loads, with_module_logs=True) as store, progress_bar("Counting", None):
+    with open_history(loads, with_logs=True) as store, progress_bar("Counting", None):
         if unused:
             _check_loads_reach_back(store, wanted.start_time)
             result = unused_modules(store, wanted, trees)

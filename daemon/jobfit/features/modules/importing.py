@@ -6,7 +6,7 @@ from itertools import islice
 
 from jobfit.features.modules.ownership import job_at, known_jobs
 from jobfit.features.modules.records import ModuleLoad
-from jobfit.features.modules.site_log import read_module_log
+from jobfit.features.modules.site_log import looks_like_module_log, read_module_log
 from jobfit.features.modules.tables import Fold, LoadWriter, LogMark, log_sizes
 from jobfit.formats.reading import NotHistoryError, Reading
 from jobfit.formats.source import Text
@@ -16,13 +16,19 @@ from jobfit.store.database import Store
 _LOADS_IN_A_BLOCK = 20_000
 
 
-class LogImporter:
+class ModuleLogImporter:
+    what = "module load"
+
     def __init__(self, open_store: Callable[[], Store], cluster: str) -> None:
         """The store is opened at the first load, so that a log with none leaves no empty store behind."""
         self.new = 0
         self.unchanged = 0
         self._open_store = open_store
         self._cluster = cluster
+
+    @staticmethod
+    def refusal(head: str) -> str | None:
+        return "is a syslog, not jobs; `jobfit modules` reads those" if looks_like_module_log(head) else None
 
     def read(self, text: Text, reading: Reading) -> None:
         loads = read_module_log(text.lines(), reading)

@@ -15,9 +15,9 @@ from jobfit.features.running.memory_trend import memory_warnings
 from jobfit.features.running.options import Samples
 from jobfit.features.running.phases import Timeline, series_of, timeline_of
 from jobfit.features.running.phases_report import PhaseReport, draw_timelines
+from jobfit.features.running.sample_files import sample_rows
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.usage import Usage
-from jobfit.history.files import sample_rows
 from jobfit.options.common import JsonOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.outputs import check_outputs

@@ -3,11 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import polars as pl
 
+from jobfit.errors import JobfitError
 from jobfit.formats.reading import (
     LINES_BEFORE_HEADER,
     MAX_JOB_SECONDS,
@@ -16,8 +17,11 @@ from jobfit.formats.reading import (
     Reading,
     quoted,
 )
-from jobfit.formats.source import open_text
+from jobfit.formats.source import files_in, open_text, total_bytes
+from jobfit.formats.spreadsheet import TOTAL
 from jobfit.formats.values import parse_state
+from jobfit.history.files import Problems
+from jobfit.options.terminal import progress_bar, tell
 
 _REQUIRED = ("job", "elapsed_seconds", "cpu_seconds")
 JOB_TEXTS = ("job", "group", "user", "account", "partition", "source", "state")
@@ -34,13 +38,26 @@ _HTCONDOR_STATES = {"removed": "cancelled", "held": "suspended", "idle": "pendin
 _ROWS_THAT_VOTE = 10_000
 
 
+def sample_rows(sources: Sequence[Path]) -> pl.DataFrame:
+    """From a command's files and folders. The user is told of what is wrong with them."""
+    problems = Problems()
+    with progress_bar("Reading", total_bytes(sources)) as advance:
+        paths = [path for source in sources for path in files_in(source)]
+        frames = [read_samples(path, problems.add, advance, tell) for path in paths]
+    problems.tell_of_the_rest()
+    if not frames or (problems.count and not any(frame["cpu_seconds"].count() for frame in frames)):
+        raise JobfitError(f"no sample could be read from {', '.join(map(str, sources))}")
+    return pl.concat(frames)
+
+
 def read_samples(
     path: Path,
     on_problem: Callable[[Problem], None],
     on_bytes: Callable[[int], None] = lambda count: None,
+    on_note: Callable[[str], None] = lambda note: None,
 ) -> pl.DataFrame:
     """Every known column, in the file's order. A value that cannot be read is reported, and unknown."""
-    with open_text(path, on_bytes) as text:
+    with open_text(path, on_bytes, on_note) as text:
         reading = Reading(source=text.name, on_problem=on_problem)
         lines = pl.concat([pl.Series(block[:-1].split("\n")) for block in text.blocks()])
     header_line, delimiter, names = _header(lines, reading)
@@ -103,7 +120,10 @@ def _named(cells: pl.DataFrame, names: list[str], reading: Reading) -> pl.DataFr
     is_blank = pl.all_horizontal(pl.col(_COLUMNS).is_null())
     is_comment = pl.col("job").str.starts_with("#") & pl.col("cpu_seconds").is_null()
     is_header = pl.col("cpu_seconds").str.contains(r"(?i)^cpu.seconds$")
-    rows = rows.filter(~(is_blank | is_comment | is_header).fill_null(False))
+    is_total = pl.col("job").str.contains(TOTAL) | (
+        pl.col("job").is_null() & pl.any_horizontal(pl.col(_COLUMNS).str.contains(TOTAL))
+    )
+    rows = rows.filter(~(is_blank | is_comment | is_header | is_total).fill_null(False))
     faults = {
         f"it has more than {len(names)} values": pl.col("is_long"),
         "it has no job": pl.col("job").is_null(),

@@ -13,11 +13,11 @@ from jobfit.features.running.file_usage import usage_of_rows
 from jobfit.features.running.job_map import kinds_of, map_jobs
 from jobfit.features.running.options import Samples
 from jobfit.features.running.predictor import load_learner
+from jobfit.features.running.sample_files import sample_rows
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.suspects import judge_file, stored_suspects, wanted_suspects
 from jobfit.features.running.tables import last_round_time
 from jobfit.features.running.zombies_report import draw_map, learner_line, suspect_lines
-from jobfit.history.files import sample_rows
 from jobfit.options.common import JsonOption
 from jobfit.options.groups import CommandApp
 from jobfit.options.outputs import check_outputs

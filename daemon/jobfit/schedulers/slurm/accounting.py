@@ -17,7 +17,7 @@ from jobfit.formats.reading import Reading
 from jobfit.formats.run_frame import runs_in
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import new_separator, run_command
-from jobfit.schedulers.slurm.formats.jobs import HAS_OPEN_STEP
+from jobfit.schedulers.slurm.formats.jobs import HAS_OPEN_STEP, LAST_SUBMIT_TIME
 from jobfit.schedulers.slurm.formats.node_sharing import NodeSharing
 from jobfit.schedulers.slurm.formats.sacct_columns import RECOMMENDED
 from jobfit.schedulers.slurm.formats.stream import run_frames
@@ -26,7 +26,9 @@ from jobfit.units import HOUR, MINUTE
 
 _log = logging.getLogger(__name__)
 # With these, sacct selects the runs that ended within the window.
-_ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,RV,TO"
+_ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RV,TO"
+# A resize ends a row and no run, so such rows are read only with the one that does.
+_ENDED_ROWS = f"--state={_ENDED_STATES},RS"
 # A step is given up for lost, as when its node died, once accounting has heard of a job that ended this
 # much later, or on a quiet cluster after the longer time.
 _STEP_WAIT_SECONDS = 10 * MINUTE
@@ -45,7 +47,9 @@ def ended_runs(
     """
     # sacct leaves out the steps that ended before its window, and with them perhaps a job's peak. So the
     # window only finds the jobs, which are then asked for by id, from their submission on.
-    found = _sacct(_KEYS, (start_time, end_time), ["--allocations"], cluster, settings)
+    found = _sacct(
+        _KEYS, (start_time, end_time), ["--allocations", f"--state={_ENDED_STATES}"], cluster, settings
+    )
     found = found.with_columns(pl.col("Submit", "End").cast(pl.Int64, strict=False)).sort("End")
     latest_end = found.select(pl.col("End").max()).item()
     for jobs in found.iter_slices(_JOBS_IN_A_CALL):
@@ -61,15 +65,16 @@ def ended_runs(
 def _whole_runs(
     jobs: pl.DataFrame, end_time: int, cluster: str | None, settings: SlurmSettings
 ) -> pl.DataFrame:
-    # The raw id of an array's last task would bring the whole array.
-    ids = jobs.select(
-        pl.when(pl.col("JobID").str.contains(r"^[0-9_+]+$")).then("JobID").otherwise("JobIDRaw")
-    )
     first_time = jobs.select(pl.min_horizontal("Submit", "End").min()).item() or 1
-    by_id = [f"--jobs={','.join(ids.to_series().unique())}"]
-    rows = _sacct(RECOMMENDED, (first_time, end_time), by_id, cluster, settings)
+    rows = _rows_of(jobs, (first_time, end_time), cluster, settings)
     if rows.is_empty():
         raise SchedulerError("sacct listed jobs, and then knew none of them by id")
+    # The last row of a resized job has the time of the resize as its Submit. Its start lies further back.
+    resized = rows.filter(pl.col("State") == "RESIZING")
+    if not resized.is_empty():
+        is_resized = pl.col("JobID").str.extract(r"^([^.]*)").is_in(resized["JobID"].implode())
+        whole = _rows_of(resized, (1, end_time), cluster, settings)
+        rows = pl.concat([rows.filter(~is_resized), whole.filter(is_resized)])
     has_energy = (rows["ConsumedEnergyRaw"].cast(pl.Int64, strict=False) > 0).any()
     sizes = _cpus_by_node(settings, int(time.monotonic() // HOUR)) if has_energy and not cluster else None
     reading = Reading(
@@ -79,8 +84,19 @@ def _whole_runs(
         tag_columns=("AdminComment",) if settings.tag_field == "admin_comment" else ("Comment",),
     )
     runs = pl.concat(run_frames([rows], reading, NodeSharing(sizes)))
-    keys = jobs.select(raw_job_id="JobIDRaw", submit_time="Submit")
+    keys = jobs.select(pl.col("Submit").alias(LAST_SUBMIT_TIME), raw_job_id="JobIDRaw")
     return runs.join(keys, on=keys.columns, how="semi").sort("end_time", "raw_job_id")
+
+
+def _rows_of(
+    jobs: pl.DataFrame, span: tuple[int, int], cluster: str | None, settings: SlurmSettings
+) -> pl.DataFrame:
+    # The raw id of an array's last task would bring the whole array.
+    ids = jobs.select(
+        pl.when(pl.col("JobID").str.contains(r"^[0-9_+]+$")).then("JobID").otherwise("JobIDRaw")
+    )
+    by_id = f"--jobs={','.join(ids.to_series().unique())}"
+    return _sacct(RECOMMENDED, span, [by_id, _ENDED_ROWS], cluster, settings)
 
 
 def _sacct(
@@ -95,7 +111,6 @@ def _sacct(
         *("sacct", "--allusers", "--duplicates", "--noconvert", "--noheader", "--parsable", *options),
         f"--clusters={cluster}" if cluster else "--local",
         f"--delimiter={delimiter}",
-        f"--state={_ENDED_STATES}",
         # Unix times, because a local time is ambiguous for an hour each year.
         *(f"--starttime=uts{span[0]}", f"--endtime=uts{span[1]}"),
         f"--format={','.join(columns)}",

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from jobfit.errors import JobfitError
+from jobfit.formats import source
+from jobfit.schedulers.slurm.formats import delimited, stream
 from jobfit.units import GIB, MIB
 from tests.support.history_files import TEN_O_CLOCK, jobfit, read_content
 
@@ -222,3 +224,80 @@ def test_daylight_saving(read, day, submit, start, end, elapsed, wait_minutes, m
 def test_an_ambiguous_date_is_not_guessed(read):
     with pytest.raises(JobfitError, match="no job in it could be read"):
         read("JobID|Submit", "1|01/02/2024 10:00")
+
+
+RESIZED = "JobID|User|State|ReqMem|NTasks|MaxRSS|TotalCPU|AdminComment|Submit|Start|End"
+
+
+def span(start_minutes, end_minutes):
+    start = TEN_O_CLOCK + 60 * start_minutes
+    return f"{start}|{start}|{TEN_O_CLOCK + 60 * end_minutes}"
+
+
+@pytest.mark.parametrize("rows_at_a_time", [1000, 2])
+def test_a_resized_job_is_one_run_however_far_apart_its_rows_are(read, monkeypatch, rows_at_a_time):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(source, "_PIECE_CHARACTERS", 128)
+    monkeypatch.setattr(stream, "ROWS_AT_A_TIME", rows_at_a_time)
+    last_tag = TAG.replace("cut", "evicted")
+    runs = read(
+        RESIZED,
+        f"1|ann|REQUEUED|8G|||||{span(-9, -5)}",
+        f"1|ann|RESIZING|8G|||00:05:00|{TAG}|{span(0, 10)}",
+        f"1.batch||FAILED||1|1G|00:05:00||{span(0, 60)}",
+        *(f"{number}|bo|COMPLETED|1G|||||{span(1, 2)}" for number in range(2, 9)),
+        f"1|ann|RESIZING|4G||||{TAG}|{span(10, 20)}",
+        *(f"{number}|bo|COMPLETED|1G|||||{span(11, 12)}" for number in range(9, 14)),
+        f"1|ann|FAILED|3G|||00:01:00|{last_tag}|{span(20, 60)}",
+        f"1.0||FAILED||1|2G|00:01:00||{span(30, 60)}",
+    )
+    requeued, run = (run for run in runs if run.job_id == "1")
+    assert (len(runs), requeued.state, run.state, run.tag) == (14, "requeued", "failed", last_tag)
+    assert (run.submit_time, run.start_time, run.end_time) == (TEN_O_CLOCK, TEN_O_CLOCK, TEN_O_CLOCK + 3600)
+    assert (run.elapsed_seconds, run.cpu_seconds, run.doubted) == (3600, 360, frozenset())
+    assert (run.requested_memory_bytes, run.peak_memory_bytes) == (8 * GIB, 3 * GIB)
+
+
+def test_a_resize_alone_ends_no_run(read):
+    (run,) = read(RESIZED, f"1|ann|RESIZING|8G|||||{span(0, 10)}")
+    assert (run.state, run.end_time, run.has_ended) == ("running", None, False)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "column", "usage", "expected"),
+    [
+        ("gres/gpu=2", "TRESUsageInTot", "gres/gpumem=3G,gres/gpuutil=120", (0.6, 3 * GIB)),
+        ("gres/gpu=2", "TRESUsageInAve", "gres/gpumem=1G,gres/gpuutil=30", (0.3, 2 * GIB)),
+        ("gres/gpu=1", "TRESUsageInTot", "gres/gpumem=1G,gres/gpuutil=180", (1, GIB)),
+        ("gres/gpu=1", "TRESUsageInTot", "gres/gpumem=0,gres/gpuutil=0", (0, 0)),
+        ("gres/gpu:1g.5gb=1", "TRESUsageInTot", "gres/gpumem=1G,gres/gpuutil=0", (None, GIB)),
+        ("gres/gpu=1", "TRESUsageInTot", "mem=1G", (None, None)),
+        ("node=1", "TRESUsageInTot", "gres/gpumem=0,gres/gpuutil=0", (None, None)),
+    ],
+)
+def test_use_of_gpus_survives_the_store(tmp_path, gpus, column, usage, expected):
+    steps = "".join(f"1.{number}|2||{usage}\n" for number in range(2))
+    (tmp_path / "dump").write_text(f"JobID|NTasks|AllocTRES|{column}\n1||cpu=2,{gpus}|\n{steps}")
+    jobfit("import", tmp_path / "dump", "--store", tmp_path / "db")
+    (job,) = json.loads(jobfit("jobs", "--store", tmp_path / "db", "--json"))
+    assert (job["gpu_utilization"], job["peak_gpu_memory_bytes"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("step", "remedy"), [("1.0|8||1G", "NTasks or TRESUsageInTot"), ("1.2|8|1|1G", "an earlier -S")]
+)
+def test_a_doubted_peak_comes_with_what_would_settle_it(tmp_path, step, remedy):
+    notes = read_content(tmp_path, f"JobID|AllocCPUS|NTasks|MaxRSS\n1|8||\n{step}\n").notes
+    assert "peaks are doubted" in notes[0]
+    assert remedy in notes[0]
+
+
+def test_steps_whose_ids_the_table_cut_before_the_dot(read):
+    rows = [
+        ("JobID", "JobName", "Partition", "MaxRSS"),
+        ("-" * 12,) * 4,
+        ("7654321_1234", "relax", "main", ""),
+    ]
+    rows += [("7654321_123+", "batch", "", "1G"), ("7654321_123+", "solve", "", "2G")]
+    (run,) = read("\n".join("".join(f"{value:>12} " for value in row) for row in rows))
+    assert (run.job_id, run.peak_memory_bytes) == ("7654321_1234", 3 * GIB)

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator
 
+import polars as pl
+
 from jobfit.core.records.run import Run
 from jobfit.formats.json_stream import JobStream
 from jobfit.formats.reading import Reading, quoted
+from jobfit.formats.run_frame import frames_of, with_doubts
 from jobfit.formats.source import Text
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd, Source
 from jobfit.schedulers.htcondor.formats.jobs import describe_ad
@@ -23,11 +26,13 @@ _EPOCHS_REMEMBERED = 10_000
 _Found = tuple[int, Ad, str | None]
 
 
-def looks_like_htcondor(head: str) -> bool:
-    return bool(_IN_JSON.match(head) or _IN_LONG.search(head))
+def read(text: Text, reading: Reading) -> Iterator[pl.DataFrame] | None:
+    if not (_IN_JSON.match(text.head) or _IN_LONG.search(text.head)):
+        return None
+    return map(with_doubts, frames_of(_runs(text, reading)))
 
 
-def read_ads(text: Text, reading: Reading) -> Iterator[Run]:
+def _runs(text: Text, reading: Reading) -> Iterator[Run]:
     epochs: dict[tuple[str, int | None, int | None], None] = {}
     found = _json_ads(text, reading) if _IN_JSON.match(text.head) else _long_ads(text, reading)
     for line, ad, kind in found:
@@ -72,7 +77,9 @@ def _long_ads(text: Text, reading: Reading) -> Iterator[_Found]:
             if values:
                 yield first, Ad(dict(values)), banner[1] if banner else None
             values = {}
-        elif not line.startswith(("--", "#")):  # The tools' own headings.
+        elif line.startswith(("--", "#")):  # The tools' own headings.
+            reading.skip(number)
+        else:
             reading.report(number, f"{quoted(line)} is not an attribute")
     if values and has_banners:
         reading.report(first, f"{describe_ad(Ad(dict(values)))} is skipped: the file ends within it")

@@ -1,7 +1,7 @@
 """sacct's aligned table, as it prints without -P, as rows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -9,9 +9,16 @@ import polars as pl
 
 from jobfit.formats.columns import row_frames
 from jobfit.formats.reading import LINES_BEFORE_HEADER, Reading, quoted
-from jobfit.formats.source import Text
-from jobfit.schedulers.slurm.formats.sacct_columns import READ, column_named, column_starting
+from jobfit.formats.source import ESCAPED_BYTE, Text
+from jobfit.schedulers.slurm.formats.sacct_columns import (
+    LASTING_STEPS,
+    ONLY_JOBS_HAVE,
+    READ,
+    column_named,
+    column_starting,
+)
 
+_CHARACTER = re.compile(f"{ESCAPED_BYTE.pattern}|.")
 _RULE = re.compile(r" *-+( +-+)+ *")
 
 
@@ -46,6 +53,7 @@ def read_rows(text: Text, table: Table, reading: Reading) -> Iterator[pl.DataFra
 
 
 def _rows(text: Text, table: Table, reading: Reading) -> Iterator[tuple[int, dict[str, str]]]:
+    job_id = ""
     for number, line in islice(enumerate(text.lines(), start=1), table.lines_to_skip, None):
         if line.strip() in ("", table.header) or _RULE.fullmatch(line):
             continue
@@ -54,20 +62,40 @@ def _rows(text: Text, table: Table, reading: Reading) -> Iterator[tuple[int, dic
             reading.report(number, f"{quoted(line)} does not line up with the table's columns")
         else:
             reading.rows += 1
+            if "JobID" in row:
+                row["JobID"] = _uncut_id(row, job_id)
+                job_id = row["JobID"].partition(".")[0]
             yield number, row
+
+
+def _uncut_id(row: dict[str, str], job_id_above: str) -> str:
+    """A long job id leaves no room for the name of a step, or even for its dot."""
+    shown, name = row["JobID"], row.get("JobName")
+    start = shown.removesuffix("+")
+    if start == shown or not job_id_above or not f"{job_id_above}.".startswith(start):
+        return shown
+    if name in LASTING_STEPS:
+        return f"{job_id_above}.{name}"
+    own_values = [row[column] for column in ONLY_JOBS_HAVE if column in row]
+    if start.endswith(".") or (own_values and not any(own_values)):
+        # With no name to go by, it may be the batch step, and so counts beside all others.
+        return f"{job_id_above}.{'b+' if name is None else '+'}"
+    return shown
 
 
 def _row(line: str, table: Table) -> dict[str, str] | None:
     """sacct pads by bytes, and a terminal's copy by characters."""
-    # A character that the column's edge cut in two has become a replacement mark, for one byte or two.
-    for width in (1, 2):
-        data = line.replace("\ufffd", "?" * width).encode()
-        if _lines_up(data, table):
-            return {name: data[span].decode(errors="replace").strip() for name, span in table.spans.items()}
-    if _lines_up(line, table):
-        return {name: line[span].strip() for name, span in table.spans.items()}
+    for places in (_by_bytes(line), line):
+        if not any("".join(places[at : at + 1]).strip() for at in table.gaps):
+            return {name: "".join(places[span]).strip() for name, span in table.spans.items()}
     return None
 
 
-def _lines_up(line: str | bytes, table: Table) -> bool:
-    return not any(line[at : at + 1].strip() for at in table.gaps)
+def _by_bytes(line: str) -> Sequence[str]:
+    """An item for each byte that sacct printed. A column's edge may have cut a character in two."""
+    if line.isascii() and "\\x" not in line:
+        return line
+    places: list[str] = []
+    for character in _CHARACTER.findall(line):
+        places += [character, *[""] * (len(character.encode()) - len(character))]
+    return places

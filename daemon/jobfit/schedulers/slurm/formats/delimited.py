@@ -13,15 +13,21 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from jobfit.errors import JobfitError
 from jobfit.formats.columns import LINE
-from jobfit.formats.reading import LINES_BEFORE_HEADER, MAX_LINE_BYTES, Reading, quoted
+from jobfit.formats.reading import (
+    LINES_BEFORE_HEADER,
+    MAX_COLUMNS,
+    MAX_LINE_BYTES,
+    MAX_LINES_IN_A_ROW,
+    DamagedError,
+    Reading,
+    quoted,
+)
 from jobfit.formats.source import Text
 from jobfit.schedulers.slurm.formats.repair import fit_to_columns, is_free_text
 from jobfit.schedulers.slurm.formats.sacct_columns import column_named, worth_reading
 from jobfit.units import MIB
 
-_MAX_COLUMNS = 1000
 _MIN_KNOWN_SHARE = 0.2  # Of a header's columns. `sacct -o ALL` has many that we do not read.
 _SPREADSHEET_DELIMITERS = (",", ";", "\t")
 
@@ -52,9 +58,9 @@ def find_layout(head: str, reading: Reading) -> Layout | None:
         likeliest = [mark for mark, _ in marks.most_common(3)]
         for delimiter in [reading.delimiter] if reading.delimiter else likeliest:
             headings = tuple(line.split(delimiter))
-            names = tuple(map(column_named, headings[:_MAX_COLUMNS]))
+            names = tuple(map(column_named, headings[:MAX_COLUMNS]))
             known = sum(name is not None for name in names)
-            if known >= max(2, len(headings) * _MIN_KNOWN_SHARE) and len(headings) <= _MAX_COLUMNS:
+            if known >= max(2, len(headings) * _MIN_KNOWN_SHARE) and len(headings) <= MAX_COLUMNS:
                 is_quoted = delimiter in _SPREADSHEET_DELIMITERS or (len(delimiter) == 1 and '"' in line)
                 return Layout(delimiter, headings, names, number, is_quoted)
     return _layout_by_flag([line for line in lines if line.strip()], reading) if reading.columns else None
@@ -80,7 +86,6 @@ def _layout_by_flag(lines: list[str], reading: Reading) -> Layout:
 
 
 BLOCK_BYTES = 8 * MIB
-_MAX_LINES_IN_A_ROW = 5000
 # Joining lines is quadratic at worst, so a block of nonsense gets only so much of it.
 _PATIENCE_CHARACTERS = 50_000_000
 _CHARACTERS_LIKE_A_DELIMITER = 100  # In the work that they make.
@@ -115,7 +120,7 @@ def _blocks(text: Text, layout: Layout) -> Iterator[bytes]:
             if sum(map(len, parts)) >= BLOCK_BYTES:
                 block, parts = b"".join(parts), []
                 yield block
-    except JobfitError:
+    except DamagedError:
         if parts:
             yield b"".join(parts)
         raise
@@ -200,8 +205,11 @@ class _Lines:
         layout = self._layout
         next_index = self._skipped
         for index in map(int, np.flatnonzero(~self._is_plain & (np.diff(self._starts) > 1))):
-            line = self._line(index) if index >= next_index else ""
+            if index < next_index:
+                continue
+            line = self._line(index)
             if not line.replace(layout.delimiter, "").strip(' \t"\x1a'):
+                self._reading.skip(self._first_line + index)
                 continue
             start = index
             end, values = self._row_from(start)
@@ -219,7 +227,8 @@ class _Lines:
                 self._is_plain[start:] = False
                 return
             elif line.startswith("#") or (layout.names[-1] == "SubmitLine" and not re.match(r"\d", line)):
-                continue  # A remark, or more of the command that ended the row above.
+                # A remark, or more of the command that ended the row above.
+                self._reading.skip(self._first_line + index)
             else:
                 self._reading.report(self._first_line + index, self._cause(index, line))
 
@@ -235,7 +244,7 @@ class _Lines:
         row, delimiters = self._line(index), int(self._delimiters[index])
         may_go_on = any(map(is_free_text, names[: delimiters + 1]))
         work = 0
-        for end in range(index + 1, index + _MAX_LINES_IN_A_ROW):
+        for end in range(index + 1, index + MAX_LINES_IN_A_ROW):
             if delimiters >= len(names) - 2 and (values := self._values(row)):
                 return end, values
             work += len(row) + _CHARACTERS_LIKE_A_DELIMITER * delimiters

@@ -11,10 +11,12 @@ import polars as pl
 from jobfit.core.tag import find_tag, without_tag
 from jobfit.formats.columns import Columns
 from jobfit.formats.reading import MAX_LINE_BYTES, MAX_NUMBER
+from jobfit.formats.spreadsheet import plain_clock
 from jobfit.formats.times import read_span, read_time
 from jobfit.formats.values import (
     NO_NODES,
     count_gpus,
+    count_gres_gpus,
     parse_count,
     parse_exit_code,
     parse_joules,
@@ -35,7 +37,8 @@ class _Jobstats(TypedDict):
 
     jobstats_bytes: float | None
     jobstats_node_bytes: float | None  # The heaviest node's.
-    gpu_utilization: float | None
+    jobstats_gpu_utilization: float | None
+    jobstats_gpu_bytes: float | None
 
 
 def _parse_jobstats(admin_comment: str) -> _Jobstats | None:
@@ -48,6 +51,7 @@ def _parse_jobstats(admin_comment: str) -> _Jobstats | None:
         nodes = json.loads(text)["nodes"].values()
         used_bytes = [_amount(node.get("used_memory")) for node in nodes]
         percents = [_amount(use) for node in nodes for use in (node.get("gpu_utilization") or {}).values()]
+        gpu_bytes = [_amount(size) for node in nodes for size in (node.get("gpu_used_memory") or {}).values()]
     except (ValueError, zlib.error, KeyError, TypeError, AttributeError, RecursionError):
         raise ValueError("is not a whole Jobstats summary") from None
     # One node that was never sampled leaves the job's total unknown.
@@ -56,7 +60,8 @@ def _parse_jobstats(admin_comment: str) -> _Jobstats | None:
     return {
         "jobstats_bytes": sum(sampled) or None,
         "jobstats_node_bytes": max(sampled, default=None),
-        "gpu_utilization": sum(known) / len(known) / 100 if known else None,
+        "jobstats_gpu_utilization": sum(known) / len(known) / 100 if known else None,
+        "jobstats_gpu_bytes": sum(filter(None, gpu_bytes)) or None,
     }
 
 
@@ -65,6 +70,7 @@ def _amount(value: Any) -> float | None:
     return float(value) if is_sound else None
 
 
+_MIG_SLICE = r"gres/gpu:[^,=]*[0-9]g\.[0-9]+gb"
 _EXIT = pl.Struct({"exit_code": pl.Int64, "exit_signal": pl.Int64})
 _MEMORY = pl.Struct({"unit_bytes": pl.Float64, "memory_kind": pl.String})
 _TRES = pl.Struct(dict.fromkeys(("cpus", "nodes", "gpus", "bytes", "billing"), pl.Int64))
@@ -82,7 +88,7 @@ def read_job_rows(jobs: Columns) -> pl.DataFrame:
     unallocated = jobs.only_where(allocated["allocated_bytes"].is_null())
     cpus, nodes = jobs.count("AllocCPUS"), jobs.count("NNodes")
     exits = jobs.parsed("ExitCode", _exit_fields, _EXIT)
-    memory = jobs.parsed("ReqMem", _memory_fields, _MEMORY)
+    memory = jobs.number("ReqMem", _memory_fields, _MEMORY)
     reserved_cpu = for_elapsed.count("CPUTimeRAW").cast(pl.Float64).fill_null(for_elapsed.seconds("CPUTime"))
     exact_energy = jobs.count("ConsumedEnergyRaw").cast(pl.Float64)
     frame = jobs.rows.select("job_id", "raw_job_id").with_columns(
@@ -116,9 +122,14 @@ def read_job_rows(jobs: Columns) -> pl.DataFrame:
         asked_cpus=jobs.only_where((cpus.fill_null(0) == 0) | start.is_null()).count("ReqCPUS"),
         asked_nodes=jobs.only_where(nodes.fill_null(0) == 0).count("ReqNodes"),
         stated_tasks=jobs.count("NTasks"),
+        gres_gpus=jobs.parsed("AllocGRES", count_gres_gpus, pl.Int64),
+        node_gres_gpus=jobs.parsed("ReqGRES", count_gres_gpus, pl.Int64),
+        has_gpu_slice=jobs.text("AllocTRES").str.contains(_MIG_SLICE),
+        node_list=jobs.text("NodeList"),
+        has_bad_submit=jobs.unreadable("Submit"),
         stated_cpu=read_cpu_seconds(jobs),
         own_task_bytes=jobs.size_bytes("MaxRSS"),
-        stated_energy=exact_energy.fill_null(jobs.parsed("ConsumedEnergy", parse_joules, pl.Float64)),
+        stated_energy=exact_energy.fill_null(jobs.number("ConsumedEnergy", parse_joules, pl.Float64)),
     )
     return frame.with_columns(array_job_id=pl.col("job_id").str.extract(r"^([0-9]+)_"))
 
@@ -129,7 +140,9 @@ def _word(jobs: Columns, name: str) -> pl.Series:
 
 
 def _exit_fields(text: str) -> dict[str, int | None]:
-    return dict(zip(("exit_code", "exit_signal"), parse_exit_code(text), strict=True))
+    # A spreadsheet takes 1:0 for a time of day.
+    code = re.sub(r"^([0-9]+:[0-9]{2}):00$", r"\1", plain_clock(text))
+    return dict(zip(("exit_code", "exit_signal"), parse_exit_code(code), strict=True))
 
 
 def _memory_fields(text: str) -> dict[str, object]:

@@ -9,7 +9,7 @@ from jobfit.core.records.run import PeakKind, State
 from jobfit.core.tag import TagState
 from jobfit.formats.columns import Columns
 from jobfit.formats.reading import MAX_NUMBER
-from jobfit.formats.run_frame import IS_UNFINISHED, RUN_SCHEMA, with_doubts
+from jobfit.formats.run_frame import IS_UNFINISHED, RUN_SCHEMA, in_run_schema, with_doubts
 from jobfit.formats.values import (
     NO_VAL,
 )
@@ -22,47 +22,80 @@ from jobfit.schedulers.slurm.formats.steps import (
 )
 from jobfit.units import MIB, MINUTE
 
-HAS_OPEN_STEP = "has_open_step"  # Beside a run's fields: accounting has yet to hear of a step's end.
+# Two columns beside a run's fields.
+HAS_OPEN_STEP = "has_open_step"  # Accounting has yet to hear of a step's end.
+LAST_SUBMIT_TIME = "last_submit_time"  # That of its last row, since each resize starts another.
 
 _c = pl.col
 # Peaks of steps need not coincide, so their sum is a bound, unless one step is nearly all of it.
 _SHARE_THAT_IS_MEASURED = 0.9
 _TRES_ROUNDING = 1 / 200
 _KILLED_CODES = (9, 137)  # As srun and a shell pass SIGKILL on.
+# Why a peak may leave out a part of its job, and what would settle it.
+_PARTIAL_PEAKS = {
+    "MaxRSS is only one task's; the column NTasks or TRESUsageInTot would settle that": _c("lacks_tasks"),
+    "a job's first steps are missing; a dump with an earlier -S would settle that": _c("lacks_first"),
+    "a step has not reported its usage; no column would settle that, but a later dump may": _c(HAS_OPEN_STEP),
+    "a long step was never sampled; only Jobstats' summary in the column AdminComment would settle that": (
+        _c("unsampled_seconds") * 2 > _c("elapsed_seconds")
+    ),
+}
+# Of a resized job. All else comes from its first row, which has the size that it started with.
+_SUMMED_OVER_SIZES = ("elapsed_seconds", "stated_cpu", "stated_energy", "allocated_energy")
+_OF_THE_LAST_SIZE = ("state", "exit_code", "exit_signal", "end_time", "last_nodes", LAST_SUBMIT_TIME)
+_LATEST_KNOWN = (
+    *("tag", "comment", "time_limit_seconds"),
+    *("jobstats_bytes", "jobstats_node_bytes", "jobstats_gpu_utilization", "jobstats_gpu_bytes"),
+)
 
 
 def runs_of_jobs(jobs: Columns, steps: Columns, sharing: NodeSharing) -> pl.DataFrame:
     """`jobs` has the columns job_id and raw_job_id; `steps` has JOB and STEP."""
     frame = _with_request(_with_times(read_job_rows(jobs).with_row_index(JOB)))
+    frame = frame.with_columns(_c("submit_time").alias(LAST_SUBMIT_TIME), last_nodes="nodes")
+    if (frame["state"] == State.RESIZING.value).any():
+        frame, new_places = _with_resizes_joined(frame)
+        steps = Columns(steps.rows.with_columns(new_places.gather(steps.rows[JOB])), steps.reading)
     folded = fold_steps(steps, frame["stated_cpu"].fill_null(0) == 0)
-    frame = _with_usage(frame.join(folded, on=JOB, how="left", maintain_order="left"))
+    frame = _with_gpu_usage(_with_usage(frame.join(folded, on=JOB, how="left", maintain_order="left")))
+
+    has_sampled_peak = _c("jobstats_bytes").is_null() & _c("peak_memory_bytes").is_not_null()
+    causes = frame.select((has_sampled_peak & rule).any().alias(why) for why, rule in _PARTIAL_PEAKS.items())
+    for cause in causes:
+        if cause.item():
+            jobs.reading.note(f"some peaks are doubted, and not learned from: {cause.name}")
+    is_partial = has_sampled_peak & pl.any_horizontal(_PARTIAL_PEAKS.values())
     is_metered = frame["energy_joules"].is_not_null().any() and "NodeList" in jobs
-    is_partial = _c("jobstats_bytes").is_null() & (
-        _c("lacks_tasks")
-        | _c("lacks_first")
-        | _c(HAS_OPEN_STEP)
-        | (_c("unsampled_seconds") * 2 > _c("elapsed_seconds"))
-    )
     doubts = {
         "peak_memory_bytes": is_partial,
         "peak_node_memory_bytes": is_partial,
-        "energy_joules": pl.lit(sharing.is_shared(frame, jobs.text("NodeList")) if is_metered else False),
+        "energy_joules": pl.lit(sharing.is_shared(frame, frame["node_list"]) if is_metered else False),
     }
-    frame = with_doubts(_in_run_schema(frame), doubts)
     # A run's submit time is part of its key: without it, a corrected file would import the run again.
-    return frame.select(*RUN_SCHEMA, _c(HAS_OPEN_STEP).fill_null(False)).filter(~jobs.unreadable("Submit"))
+    frame = with_doubts(in_run_schema(frame), doubts).filter(~_c("has_bad_submit"))
+    return frame.select(*RUN_SCHEMA, _c(HAS_OPEN_STEP).fill_null(False), LAST_SUBMIT_TIME)
 
 
-def _in_run_schema(frame: pl.DataFrame) -> pl.DataFrame:
-    """Each field of a run, in its type. What is too large for that is unknown."""
-    present = frame.schema
-    fields = []
-    for name, dtype in RUN_SCHEMA.items():
-        if name not in present:
-            fields.append(pl.lit(None, dtype).alias(name))
-        elif dtype.is_numeric() and present[name] != dtype:
-            fields.append(pl.when(_c(name).abs() < MAX_NUMBER).then(_c(name)).cast(dtype, strict=False))
-    return frame.with_columns(fields)
+def _with_resizes_joined(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """Slurm ends a job's row at each resize, and starts another. Also gives each row's new place."""
+    job = ("cluster", "job_id")
+    is_resized = _c("state").eq_missing(State.RESIZING.value)
+    goes_on = is_resized.shift().over(job).fill_null(False)
+    parts = frame.sort(*job, "submit_time", "start_time", ~is_resized, maintain_order=True)
+    parts = parts.with_columns(pl.when(~goes_on).then(JOB).forward_fill().rank("dense").alias("run") - 1)
+    runs = parts.group_by("run").agg(
+        pl.exclude(JOB, "own_task_bytes", *_SUMMED_OVER_SIZES, *_OF_THE_LAST_SIZE, *_LATEST_KNOWN).first(),
+        *(pl.when(_c(name).count() > 0).then(_c(name).sum()) for name in _SUMMED_OVER_SIZES),
+        _c(_OF_THE_LAST_SIZE).last(),
+        _c(_LATEST_KNOWN).drop_nulls().last(),
+        _c("own_task_bytes").max(),
+    )
+    # Where the next row is missing, all that is known is that the job ran on.
+    runs = runs.with_columns(
+        pl.when(~is_resized).then(_c("end_time", "exit_code", "exit_signal")),
+        _c("state").replace(State.RESIZING.value, State.RUNNING.value),
+    )
+    return runs.sort("run").rename({"run": JOB}), parts.sort(JOB)["run"].alias(JOB)
 
 
 def _with_times(frame: pl.DataFrame) -> pl.DataFrame:
@@ -124,13 +157,20 @@ def _with_request(frame: pl.DataFrame) -> pl.DataFrame:
             asked_bytes,
             "requested_bytes",
         ),
-        gpus=pl.coalesce("allocated_gpus", "requested_gpus"),
+        gpus=pl.coalesce(
+            positive(_c("allocated_gpus")),
+            positive(_c("gres_gpus")),  # Old releases list GPUs among the TRES only where told to.
+            "allocated_gpus",
+            "requested_gpus",
+            _c("node_gres_gpus") * _c("nodes").fill_null(1).cast(pl.Float64),
+            "gres_gpus",
+        ),
         billing=pl.coalesce("allocated_billing", "requested_billing").cast(pl.Float64),
     )
 
 
 def _with_usage(frame: pl.DataFrame) -> pl.DataFrame:
-    is_one_node = _c("nodes").fill_null(1) == 1
+    is_one_node = _c("last_nodes").fill_null(1) == 1
     # The batch step runs on the first node alone, and says nothing of what ssh or mpirun ran on the others.
     sampled = pl.when(is_one_node | _c("has_launched")).then("steps_bytes")
     # Old releases and converted dumps put the peak on the job's own row.
@@ -184,4 +224,16 @@ def _with_usage(frame: pl.DataFrame) -> pl.DataFrame:
         energy_joules=pl.coalesce(positive(_c("stated_energy")), positive(_c("allocated_energy"))).cast(
             pl.Float64
         ),
+    )
+
+
+def _with_gpu_usage(frame: pl.DataFrame) -> pl.DataFrame:
+    # Tasks that share a GPU each report their own peak, and a MIG slice always reports no use.
+    share = (_c("steps_gpu_percent") / 100 / positive(_c("gpus"))).clip(upper_bound=1).round(6)
+    has_gpus = (_c("gpus") > 0) | (_c("steps_gpu_bytes") > 0)
+    return frame.with_columns(
+        gpu_utilization=pl.coalesce(
+            "jobstats_gpu_utilization", pl.when(~_c("has_gpu_slice").fill_null(False)).then(share)
+        ),
+        peak_gpu_memory_bytes=pl.coalesce("jobstats_gpu_bytes", pl.when(has_gpus).then("steps_gpu_bytes")),
     )

@@ -111,7 +111,7 @@ def _step_row(step: Any, number: int, job_row: dict[str, object]) -> dict[str, o
     written = _counts(step, "tres.consumed.total")
     usage_in = {
         "mem": used.get("mem"),
-        "fs/disk": used.get("fs/disk"),
+        **{name: used.get(name) for name in ("fs/disk", "gres/gpumem", "gres/gpuutil")},
         "cpu": used["cpu"] / 1000 if "cpu" in used else None,
     }
     return _shared_columns(step, "state") | {

@@ -8,6 +8,10 @@ from collections.abc import Collection
 
 LASTING_STEPS = ("batch", "extern", "interactive")  # They last as long as their job. Others are numbered.
 
+# sacct leaves the first empty in the rows of steps, and the second in the rows of jobs.
+ONLY_JOBS_HAVE = ("User", "UID", "Partition", "Timelimit", "TimelimitRaw", "QOS")
+ONLY_STEPS_HAVE = ("NTasks", "MaxRSS", "AveRSS", "TRESUsageInTot", "TRESUsageInMax")
+
 TIMES = ("Submit", "Eligible", "Start", "End")
 DURATIONS = ("Elapsed", "Timelimit", "TotalCPU", "UserCPU", "SystemCPU", "CPUTime", "Planned", "Suspended")
 COUNTS = (
@@ -15,11 +19,11 @@ COUNTS = (
     *("AllocCPUS", "ReqCPUS", "NTasks", "Restarts", "UID", "ConsumedEnergy", "ConsumedEnergyRaw"),
 )
 SIZES = ("MaxRSS", "AveRSS", "AveDiskRead", "AveDiskWrite", "MaxDiskRead", "MaxDiskWrite")
-TRES = ("AllocTRES", "ReqTRES", "TRESUsageInTot", "TRESUsageInMax", "TRESUsageOutTot")
+TRES = ("AllocTRES", "ReqTRES", "TRESUsageInTot", "TRESUsageInAve", "TRESUsageInMax", "TRESUsageOutTot")
 NAMES = ("Cluster", "User", "Account", "Partition", "QOS")
 FREE_TEXT = ("JobName", "Comment", "AdminComment")
 READ = (
-    *("JobID", "JobIDRaw", "State", "ExitCode", "ReqMem", "NodeList"),
+    *("JobID", "JobIDRaw", "State", "ExitCode", "ReqMem", "NodeList", "AllocGRES", "ReqGRES"),
     *TIMES, *DURATIONS, *COUNTS, *SIZES, *TRES, *NAMES, *FREE_TEXT,
 )  # fmt: skip
 # Not read, but a delimiter or a newline inside them shifts the columns that are.
@@ -40,7 +44,7 @@ _BETTER = {
     **dict.fromkeys(("CPUTime", "CPUTimeRAW", "Suspended"), "Elapsed"),
     **dict.fromkeys(("Eligible", "Planned", "PlannedCPURAW"), "Start"),
     **dict.fromkeys(("AllocNodes", "ReqNodes"), "NNodes"),
-    "TRESUsageInMax": "MaxRSS",
+    "TRESUsageInAve": "TRESUsageInTot",
     "ConsumedEnergy": "ConsumedEnergyRaw",
     "UID": "User",
 }

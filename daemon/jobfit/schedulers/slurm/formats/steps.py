@@ -1,4 +1,4 @@
-"""What a job's steps say about the job: its peak memory, CPU time and I/O."""
+"""What a job's steps say about the job: its peak memory, CPU time, I/O and use of GPUs."""
 
 import polars as pl
 
@@ -16,6 +16,8 @@ _c = pl.col
 _IS_LAUNCHED = ~_c(STEP).str.contains("^[bei]")
 _IS_EXTERN = _c(STEP).str.starts_with("e")
 _END_OF_TIME = 2**40
+# These add up over the steps that run at once.
+_AMOUNTS = ("bytes", "node_bytes", "gpu_percent", "gpu_bytes")
 
 
 def positive(values: pl.Expr) -> pl.Expr:
@@ -41,26 +43,29 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
     launched = _c("is_launched")
     folded = (
         steps.with_columns(
-            **{f"lasting_{size}": pl.when(~launched).then(size) for size in ("bytes", "node_bytes")},
-            **{f"launched_{size}": pl.when(launched).then(size) for size in ("bytes", "node_bytes")},
+            **{f"lasting_{amount}": pl.when(~launched).then(amount) for amount in _AMOUNTS},
+            **{f"launched_{amount}": pl.when(launched).then(amount) for amount in _AMOUNTS},
             exact_bytes=pl.when("is_exact").then("bytes"),
             exact_node_bytes=pl.when("is_node_exact").then("node_bytes"),
             own_bytes=pl.when(~_IS_EXTERN).then("bytes"),
             own_tasks=pl.when(~_IS_EXTERN).then("tasks"),
             unsampled_seconds=pl.when(launched & _c("bytes").is_null()).then("elapsed"),
-            number=_c(STEP).cast(pl.Int64, strict=False),
             has_cpu=_c("cpu").is_not_null(),
         )
         .group_by(JOB)
         .agg(
-            _c("lasting_bytes", "lasting_node_bytes", "cpu", "read", "written").sum(),
-            _c("launched_bytes", "launched_node_bytes", "exact_bytes", "exact_node_bytes").max(),
-            _c("own_bytes", "mean_bytes", "own_tasks", "unsampled_seconds").max(),
+            _c(*(f"lasting_{amount}" for amount in _AMOUNTS), "cpu", "read", "written").sum(),
+            _c(*(f"launched_{amount}" for amount in _AMOUNTS), "exact_bytes", "exact_node_bytes").max(),
+            _c("own_bytes", "mean_bytes", "own_tasks", "unsampled_seconds", "gpu_percent", "gpu_bytes").max(),
             _c("is_open", "ran_out", "lacks_tasks", "has_cpu").any(),
             _c("number").min(),
         )
     )
-    together = _launched_together(steps.filter(launched & _c("bytes").is_not_null()))
+    together = _launched_together(steps.filter(launched & pl.any_horizontal(_c(_AMOUNTS).is_not_null())))
+
+    def peak(amount: str) -> pl.Expr:
+        return _c(f"lasting_{amount}") + pl.coalesce(f"together_{amount}", f"launched_{amount}", 0)
+
     return folded.join(together, on=JOB, how="left").select(
         JOB,
         "exact_bytes",
@@ -68,11 +73,10 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
         "unsampled_seconds",
         "ran_out",
         "lacks_tasks",
-        steps_bytes=pl.when(_c("own_bytes").is_not_null()).then(
-            _c("lasting_bytes") + pl.coalesce("together_bytes", "launched_bytes", 0)
-        ),
-        steps_node_bytes=_c("lasting_node_bytes")
-        + pl.coalesce("together_node_bytes", "launched_node_bytes", 0),
+        steps_bytes=pl.when(_c("own_bytes").is_not_null()).then(peak("bytes")),
+        steps_node_bytes=peak("node_bytes"),
+        steps_gpu_percent=pl.when(_c("gpu_percent").is_not_null()).then(peak("gpu_percent")),
+        steps_gpu_bytes=pl.when(_c("gpu_bytes").is_not_null()).then(peak("gpu_bytes")),
         # sacct leaves out the steps that ended before its -S.
         lacks_first=_c("number") > 0,
         has_launched=_c("launched_bytes").is_not_null(),
@@ -96,7 +100,9 @@ def _read_steps(columns: Columns, lacks_cpu: pl.Series) -> pl.DataFrame:
     elapsed = read_elapsed_seconds(timed)
     start, end = read_span(timed, timed.unknown(pl.Int64), elapsed)
     for_cpu = columns.only_where(lacks_cpu | is_silent)
+    task_usage = "TRESUsageInAve" if "TRESUsageInAve" in columns else "TRESUsageInMax"
     return columns.rows.select(JOB, STEP).with_columns(
+        number=_c(STEP).str.splitn("+", 2).struct[0].cast(pl.Int64, strict=False),
         is_launched=is_launched,
         state=columns.parsed("State", parse_state, pl.String),
         start=start,
@@ -113,6 +119,10 @@ def _read_steps(columns: Columns, lacks_cpu: pl.Series) -> pl.DataFrame:
         sampled_cpu=for_cpu.seconds("TRESUsageInTot", "cpu"),
         total_read=columns.size_bytes("TRESUsageInTot", "fs/disk"),
         total_written=columns.size_bytes("TRESUsageOutTot", "fs/disk"),
+        total_gpu_percent=columns.size_bytes("TRESUsageInTot", "gres/gpuutil"),
+        total_gpu_bytes=columns.size_bytes("TRESUsageInTot", "gres/gpumem"),
+        task_gpu_percent=columns.size_bytes(task_usage, "gres/gpuutil"),
+        task_gpu_bytes=columns.size_bytes(task_usage, "gres/gpumem"),
         task_read=_task_disk_bytes(columns, "AveDiskRead", "MaxDiskRead"),
         task_written=_task_disk_bytes(columns, "AveDiskWrite", "MaxDiskWrite"),
     )
@@ -150,6 +160,8 @@ def _sized(steps: pl.DataFrame) -> pl.DataFrame:
         | (_c("is_silent") & (_c("stated_cpu") == 0) & (_c("elapsed") > 0) & ~_IS_EXTERN),
         ran_out=_c("state") == State.OUT_OF_MEMORY.value,
         cpu=pl.coalesce(positive(_c("stated_cpu")), "sampled_cpu", "stated_cpu"),
+        gpu_percent=pl.coalesce("total_gpu_percent", _c("task_gpu_percent") * tasks),
+        gpu_bytes=pl.coalesce("total_gpu_bytes", _c("task_gpu_bytes") * tasks),
         read=pl.coalesce("total_read", _c("task_read") * tasks),
         written=pl.coalesce("total_written", _c("task_written") * tasks),
     )
@@ -157,30 +169,29 @@ def _sized(steps: pl.DataFrame) -> pl.DataFrame:
 
 def _launched_together(steps: pl.DataFrame) -> pl.DataFrame:
     """The most that a job's launched steps held at once. Steps with no times count as one after another."""
+    is_component = _c(STEP).str.contains(r"^[0-9]+\+[0-9]")  # 0+0 and 0+1 are one step.
     steps = (
         steps.select(
             JOB,
             "start",
-            "bytes",
-            "node_bytes",
+            *_AMOUNTS,
             end=pl.coalesce("end", _c("start") + _c("elapsed"), _END_OF_TIME),
+            order=pl.when(is_component).then(-1 - _c("number")).otherwise(pl.int_range(pl.len())),
         )
         .filter(_c(JOB).is_duplicated())
-        .with_row_index("order")
         .with_columns(_c("start").fill_null(0), end=pl.when(_c("start").is_null()).then(0).otherwise("end"))
     )
     # Within one second: ends first, then each step that took no time, on its own, then starts.
     is_instant = _c("end") <= _c("start")
     starts = steps.select(
-        JOB, "order", "bytes", "node_bytes", time="start", turn=pl.when(is_instant).then(1).otherwise(2)
+        JOB, "order", *_AMOUNTS, time="start", turn=pl.when(is_instant).then(1).otherwise(2)
     )
     ends = steps.select(
         JOB,
         "order",
-        -_c("bytes"),
-        -_c("node_bytes"),
+        -_c(_AMOUNTS),
         time=pl.max_horizontal("start", "end"),
         turn=pl.when(is_instant).then(1).otherwise(0),
     )
     events = pl.concat([starts, ends]).sort(JOB, "time", "turn", "order", maintain_order=True)
-    return events.group_by(JOB).agg(_c("bytes", "node_bytes").cum_sum().max().name.prefix("together_"))
+    return events.group_by(JOB).agg(_c(_AMOUNTS).cum_sum().max().name.prefix("together_"))

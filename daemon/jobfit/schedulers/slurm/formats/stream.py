@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from jobfit.errors import JobfitError
 from jobfit.formats.columns import LINE, Columns
-from jobfit.formats.reading import MAX_STEPS, Problem, Reading
-from jobfit.schedulers.slurm.formats.ids import ONLY_JOBS_HAVE, MadeUpIds, with_ids
+from jobfit.formats.reading import MAX_STEPS, DamagedError, Problem, Reading
+from jobfit.schedulers.slurm.formats.ids import MadeUpIds, with_ids, with_lost_steps
 from jobfit.schedulers.slurm.formats.jobs import runs_of_jobs
 from jobfit.schedulers.slurm.formats.node_sharing import NodeSharing
-from jobfit.schedulers.slurm.formats.sacct_columns import FREE_TEXT
+from jobfit.schedulers.slurm.formats.sacct_columns import FREE_TEXT, ONLY_JOBS_HAVE
 from jobfit.schedulers.slurm.formats.steps import JOB, STEP
 from jobfit.units import MIB
 
@@ -21,10 +20,12 @@ _NOT_READ_OF_STEPS = (
     *ONLY_JOBS_HAVE,
     *FREE_TEXT,
     *("JobID", "JobIDRaw", "Account", "AllocTRES", "ReqTRES", "ReqMem", "NodeList", "ExitCode"),
+    *("AllocGRES", "ReqGRES"),
 )
 # Each batch has a fixed cost of some hundred calls to polars.
 ROWS_AT_A_TIME = 40_000
 _BYTES_AT_A_TIME = 32 * MIB
+MAX_OPEN_RESIZES = 100_000  # Jobs whose row after a resize is still to come.
 
 _Parsed = tuple[pl.DataFrame, list[Problem]]
 
@@ -51,7 +52,7 @@ def _one_behind(tasks: Iterable[Future[_Parsed]]) -> Iterator[Future[_Parsed]]:
         for task in tasks:
             yield from started
             started = [task]
-    except JobfitError:
+    except DamagedError:
         yield from started
         raise
     yield from started
@@ -64,18 +65,30 @@ def _parse(rows: pl.DataFrame, reading: Reading, sharing: NodeSharing) -> _Parse
 
 
 def _whole_jobs(frames: Iterable[pl.DataFrame], reading: Reading) -> Iterator[pl.DataFrame]:
-    """Batches of rows with their ids, none of which parts a job from its steps."""
+    """Batches of rows with their ids, none of which parts a job from its steps or from its later sizes."""
     made_up = MadeUpIds()
     held: list[pl.DataFrame] = []
     for frame, is_last in _gathered(frames):
-        rows = pl.concat([*held, with_ids(frame, reading, made_up)])
+        rows = pl.concat([*held, with_ids(frame, reading, made_up, held)])
         # The last job's steps may go on in the next rows. If the file breaks off there, the job is dropped.
         cut = rows.height if is_last or rows.is_empty() else _start_of_last_job(rows)
-        held = [rows.slice(cut)]
         if rows.height - cut > MAX_STEPS:
             raise reading.error(rows[LINE][cut], f"a job has over {MAX_STEPS:,} steps, which is the limit")
-        if cut:
-            yield rows.head(cut)
+        whole, held = rows.head(cut), [rows.slice(cut)]
+        if not is_last and (resized := _still_resizing(whole)):
+            # sacct sorts by Submit, which a resize sets anew, so a job's next row may be far on.
+            waits = _c("job_id").is_in(resized)
+            whole, held = whole.filter(~waits), [whole.filter(waits), *held]
+        if whole.height:
+            yield whole
+
+
+def _still_resizing(rows: pl.DataFrame) -> list[str]:
+    is_resized = _c("State").str.contains(r"(?i)^\s*(resiz|rs\b)")
+    if "State" not in rows.columns or not rows.select(is_resized.any()).item():
+        return []
+    jobs = with_lost_steps(rows).filter(_c(STEP).is_null()).unique("job_id", keep="last", maintain_order=True)
+    return jobs.filter(is_resized)["job_id"].tail(MAX_OPEN_RESIZES).to_list()
 
 
 def _gathered(frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, bool]]:
@@ -89,7 +102,7 @@ def _gathered(frames: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, bo
                 yield whole, False
             parts.append(frame)
             size_bytes, rows = size_bytes + int(frame.estimated_size()), rows + frame.height
-    except JobfitError:
+    except DamagedError:
         if parts:
             yield pl.concat(parts), False
         raise
@@ -104,7 +117,7 @@ def _start_of_last_job(rows: pl.DataFrame) -> int:
 
 def _runs(rows: pl.DataFrame, reading: Reading, sharing: NodeSharing) -> pl.DataFrame:
     is_job = _c(STEP).is_null()
-    rows = rows.with_columns(
+    rows = with_lost_steps(rows).with_columns(
         (is_job.cum_sum().cast(pl.Int64) - 1).alias(JOB),
         follows_its_job=pl.when(is_job).then("job_id").forward_fill().eq_missing(_c("job_id")),
     )
