@@ -35,9 +35,7 @@ groups:
 
       # The budget is a mean, about which the recent share moves.
       - alert: JobfitOverBudget
-        expr: |
-          jobfit_recent_risk_ratio > 2 * jobfit_risk_budget_ratio
-          or sum without (rule) (jobfit_holds{rule="cluster_over_budget"}) > 0
+        expr: jobfit_recent_risk_ratio > 2 * jobfit_risk_budget_ratio
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -8,6 +8,7 @@ import sqlite3
 import stat
 import subprocess
 import tempfile
+import time
 import urllib.request
 from contextlib import closing
 from pathlib import Path
@@ -66,6 +67,20 @@ def test_with_too_little_history_the_job_is_left_alone_in_silence(daemon):
     reply = fit(daemon, user=b"newcomer", name=b"first")
     assert reply.message == ""
     assert find_tag(reply.tag).held_unit_bytes == ASKED_MIB * MIB
+
+
+def test_the_process_that_answers_loads_neither_the_store_nor_the_readers(daemon):
+    fit(daemon)
+    libraries = Path(f"/proc/{daemon.process.pid}/maps").read_text()
+    assert "grpc" in libraries
+    assert [name for name in ("polars", "sqlalchemy", "_sqlite3", "pandas") if name in libraries] == []
+
+
+def test_the_first_models_are_as_old_as_the_daemon_and_not_as_the_history(tmp_path):
+    started = time.time()
+    with PrivateDaemon(tmp_path, {"daemon.socket": tempfile.mktemp()}) as daemon:
+        teach(daemon, [("alice", "sim")], count=700)
+        assert daemon.start().status().model_trained_time >= started
 
 
 def test_advice_changes_nothing(daemon):

@@ -12,9 +12,11 @@ from jobfit.daemon.activity import Activity
 from jobfit.daemon.host import EngineHost
 from jobfit.daemon.metrics import Metrics
 from jobfit.daemon.status import status_of
+from jobfit.daemon.submissions import Submissions
 from jobfit.schedulers.tasks import NodesRead
 from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR
+from jobfit.v1.fit_pb2 import FitRequest
 from tests.support.engine_story import Story, request
 
 
@@ -105,3 +107,16 @@ def test_enforce_says_why_it_books_nothing_or_little():
     activity.recently_enforced.clear()
     submit()
     assert causes() == []
+
+
+@pytest.mark.parametrize("is_worker_stuck", [False, True])
+def test_nothing_is_booked_that_could_not_be_audited(is_worker_stuck):
+    worker, activity = Mock(backlog=0), Activity()
+    host = EngineHost(Settings(), worker, [].append)
+    host.engine = Story().teach().engine
+    submissions, message = Submissions(host, activity, [].append), FitRequest(user=b"ada")
+    assert submissions.Fit(message, Mock()).tag
+    worker.backlog, host.is_store_behind = (10**6, False) if is_worker_stuck else (0, True)
+    assert not submissions.Fit(message, Mock()).tag
+    assert worker.send.call_count == activity.passed_through["store_behind"] == 1
+    assert "store_behind" in [hold.rule for hold in status_of(host, activity).holds]

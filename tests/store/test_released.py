@@ -9,7 +9,7 @@ import pytest
 
 from jobfit.core import events
 from jobfit.core.tag import find_tag
-from jobfit.daemon.checkpoint import resume
+from jobfit.daemon.host import resume
 from jobfit.errors import JobfitError
 from jobfit.features.modules.queries import LoadFilter, count_loads
 from jobfit.features.modules.tables import log_sizes

@@ -114,7 +114,9 @@ def test_a_backup_to_a_full_disk_blames_that_disk(location, tmp_path):
     result = subprocess.run(
         ["unshare", "-m", "sh", "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
-    assert re.fullmatch(r"jobfit: .*backup disk/backup.db.*its disk is full.*\n", result.stderr)
+    assert re.fullmatch(
+        r"jobfit: cannot write the backup disk/backup.db: its disk is full.*\n", result.stderr
+    )
     assert result.stdout == ""
 
 

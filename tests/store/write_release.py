@@ -8,7 +8,7 @@ import polars as pl
 
 from jobfit.core import events
 from jobfit.core.records.profile import Origin, Profile, ProfileSet, Rule
-from jobfit.daemon.checkpoint import Resumed, stored_form
+from jobfit.daemon.host import Resumed, stored_form
 from jobfit.daemon.journal import FedUpTo, encode
 from jobfit.features.modules.records import Module, ModuleLoad
 from jobfit.features.modules.tables import Fold, LoadWriter, LogMark

@@ -10,7 +10,7 @@ from jobfit.core.records.decision import Mode
 from jobfit.options.common import ConfigOption, SocketOption, StoreOption
 from jobfit.options.groups import CommandApp
 from jobfit.schedulers.interface import check_steering
-from jobfit.settings import load_settings
+from jobfit.settings import Settings, load_settings
 
 app = CommandApp()
 
@@ -32,7 +32,14 @@ def serve(
     # Its children enter the folder by name, which fails after `runuser -u slurm` from root's home.
     if not os.access(Path.cwd(), os.X_OK):
         os.chdir("/")
+    from jobfit.daemon.children import run_in_child
     from jobfit.daemon.process import Daemon
 
     flags = {"daemon.store": store, "daemon.socket": socket, "daemon.metrics": metrics, "policy.mode": mode}
-    Daemon(lambda: check_steering(load_settings(config, flags))).run()
+
+    def load() -> Settings:
+        settings = load_settings(config, flags)
+        # That reads the whole cluster, which the process that answers Fit must not do.
+        return run_in_child(0, check_steering, settings) if settings.profiles.steer else settings
+
+    Daemon(load).run()

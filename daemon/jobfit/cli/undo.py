@@ -16,8 +16,7 @@ from jobfit.options.terminal import print_json, print_lines, spinner, tell
 from jobfit.render.wording import counted
 from jobfit.rpc.client import Client
 from jobfit.schedulers.interface import scheduler_of
-from jobfit.schedulers.restoration import Restoration
-from jobfit.schedulers.undo import Outcome, Selection
+from jobfit.schedulers.undo import Outcome, Restoration, Selection
 from jobfit.settings import Settings, load_settings
 from jobfit.units import printable, show_bytes
 

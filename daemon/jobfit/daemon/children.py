@@ -1,4 +1,7 @@
-"""Child processes. They are spawned, because gRPC's threads do not survive a fork."""
+"""Child processes, the pipes to them, and their background tasks.
+
+Children are spawned, because gRPC's threads do not survive a fork.
+"""
 
 import contextlib
 import logging
@@ -6,11 +9,14 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
+from jobfit.daemon.messages import TaskReport
 from jobfit.errors import JobfitError
 from jobfit.units import printable
 
@@ -86,3 +92,111 @@ def _die_with_parent() -> None:
         parent.join()
         threading.Event().wait(_ORPHAN_GRACE_SECONDS)
         os._exit(1)
+
+
+Outgoing = TypeVar("Outgoing")
+Incoming = TypeVar("Incoming")
+
+# Pickling holds the interpreter, so batches are small enough not to delay a Fit call.
+_BATCH = 20
+_FLUSH_SECONDS = 0.2
+
+
+class Link(Generic[Outgoing, Incoming]):
+    """One end of the pipe between the daemon and a child. Sending never blocks."""
+
+    def __init__(self, connection: "Connection[Any, Any]") -> None:
+        self._connection = connection
+        self._outbox: deque[Outgoing] = deque()
+        self._wake = threading.Event()
+        self._closing = False
+        self._sender = threading.Thread(target=self._send_batches, daemon=True)
+        self._sender.start()
+
+    def send(self, message: Outgoing) -> None:
+        """Queues it for the next batch. A sender that could flood the other end watches `backlog`."""
+        self._outbox.append(message)
+
+    def send_now(self, message: Outgoing) -> None:
+        self.send(message)
+        self.flush()
+
+    def flush(self) -> None:
+        self._wake.set()
+
+    @property
+    def backlog(self) -> int:
+        return len(self._outbox)
+
+    def receive(self) -> Iterator[Incoming]:
+        """Messages until the other end goes."""
+        while True:
+            try:
+                batch = self._connection.recv()
+            except (EOFError, OSError):
+                return
+            yield from batch
+
+    def finish(self, timeout_seconds: float) -> None:
+        """Send what is queued, and no more."""
+        self._closing = True
+        self._wake.set()
+        self._sender.join(timeout_seconds)
+
+    def _send_batches(self) -> None:
+        while self._outbox or not self._closing:
+            if not self._outbox:
+                self._wake.wait(_FLUSH_SECONDS)
+                self._wake.clear()
+            batch = [self._outbox.popleft() for _ in range(min(_BATCH, len(self._outbox)))]
+            try:
+                if batch:
+                    self._connection.send(batch)
+            except OSError:
+                return
+
+
+log = logging.getLogger(__name__)
+
+
+def attempt(name: str, work: Callable[[], object]) -> TaskReport:
+    started = time.monotonic()
+    error = None
+    try:
+        work()
+    except (JobfitError, OSError) as failure:
+        error = str(failure)
+    except Exception as failure:  # A bug in one task must not take the others with it.
+        log.exception("%s failed", name)
+        error = f"internal error: {failure!r}"
+    return TaskReport(name, time.time(), time.monotonic() - started, error)
+
+
+class PeriodicTask:
+    """Each has a thread, so one that hangs holds up no other."""
+
+    def __init__(
+        self,
+        name: str,
+        work: Callable[[], object],
+        interval_seconds: Callable[[], float],
+        report: Callable[[TaskReport], None],
+    ) -> None:
+        self._wake = threading.Event()
+        self._name = name
+        self._work = work
+        self._interval_seconds = interval_seconds
+        self._report = report
+
+    def start(self) -> Self:
+        threading.Thread(target=self._repeat, name=self._name, daemon=True).start()
+        return self
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def _repeat(self) -> None:
+        while True:
+            self._wake.clear()
+            self._report(attempt(self._name, self._work))
+            self._wake.wait(self._interval_seconds())

@@ -9,9 +9,8 @@ from typing import Any
 
 from jobfit.core.events import Event
 from jobfit.daemon import messages
-from jobfit.daemon.link import Link
+from jobfit.daemon.children import Link, PeriodicTask, attempt
 from jobfit.daemon.supervisor import Exit, Supervisor
-from jobfit.daemon.tasks import PeriodicTask, attempt
 from jobfit.metrics import Metric
 from jobfit.registry import Process, capabilities, load
 from jobfit.settings import Settings

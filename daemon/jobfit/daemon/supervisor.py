@@ -6,9 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jobfit.daemon import messages
-from jobfit.daemon.children import spawn
-from jobfit.daemon.link import Link
-from jobfit.daemon.tasks import attempt
+from jobfit.daemon.children import Link, attempt, spawn
 from jobfit.settings import Settings
 
 _MIN_PAUSE_SECONDS = 0.5

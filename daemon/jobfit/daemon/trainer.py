@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 from jobfit.core.engine.training import Retrain, preload, train
 from jobfit.core.events import Event, Trained
-from jobfit.daemon.children import BACKGROUND_NICENESS, run_in_child
+from jobfit.daemon.children import BACKGROUND_NICENESS, attempt, run_in_child
 from jobfit.daemon.messages import TaskReport
-from jobfit.daemon.tasks import attempt
 from jobfit.errors import JobfitError
 from jobfit.parallel import open_runner
 from jobfit.settings.dask import DaskSettings

@@ -1,10 +1,10 @@
 """Where the daemon listens, and how often it looks at the cluster."""
 
 from pathlib import Path
-from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from jobfit.registry import scheduler_names
 from jobfit.section import AddressOrEmpty, Section
 
 
@@ -21,8 +21,8 @@ class DaemonSettings(Section):
     """The socket's group, usually SlurmUser's. Empty keeps the daemon's own. A change needs a restart."""
     metrics: AddressOrEmpty = "127.0.0.1:9817"
     """HOST:PORT for Prometheus. Empty turns it off. A change needs a restart."""
-    scheduler: Literal["slurm", "htcondor", "none"] = "slurm"
-    """The scheduler to follow. With none, the daemon learns from imports alone. A change needs a restart."""
+    scheduler: str = scheduler_names()[0]
+    """slurm, htcondor, or none, with which the daemon learns from imports alone. A change needs a restart."""
     scheduler_release: str = ""
     """The scheduler's release when `jobfit setup` last ran. `jobfit doctor` says when it is another."""
     accounting_seconds: float = Field(default=10, ge=0.2)
@@ -31,6 +31,13 @@ class DaemonSettings(Section):
     """How often waiting jobs are re-fitted. A replay decides again this long before a job's start."""
     snapshot_events: int = Field(default=5000, ge=10, le=25_000)
     """Events between two snapshots of the engine. A restart replays those since the last."""
+
+    @field_validator("scheduler")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in (known := [*scheduler_names(), "none"]):
+            raise ValueError(f"{name!r} is not one of {', '.join(known)}")
+        return name
 
     @property
     def site_seconds(self) -> float:

@@ -19,6 +19,7 @@ from jobfit.store.run_table import RUN_COLUMNS, RUNS
 from jobfit.store.run_writer import insert_runs
 
 _ROWS_AT_A_TIME = 500
+_DISK_FAULT = "its disk is full, over quota or failing; the store is unharmed"
 _WRITE_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_FSYNC)
 
 
@@ -84,9 +85,7 @@ def back_up(store: Store, path: Path, on_rows: Callable[[int], None] = lambda co
             if store.is_sqlite:
                 _vacuum_into(store, partial)
             else:
-                with Store.open(str(partial), create=True) as target:
-                    target.name = f"backup {path}"
-                    copy_store(store, target, on_rows)
+                _copy_into(store, partial, on_rows)
             with partial.open("rb") as file:
                 os.fsync(file.fileno())
             partial.rename(path)
@@ -102,8 +101,18 @@ def _vacuum_into(store: Store, path: Path) -> None:
             connection.cursor().execute("VACUUM INTO ?", (str(path),))
         except sqlite3.Error as error:
             if error.sqlite_errorcode in _WRITE_FAULTS:
-                raise OSError(0, "its disk is full, over quota or failing; the store is unharmed") from None
+                raise OSError(0, _DISK_FAULT) from None
             raise store.error(error) from None
+
+
+def _copy_into(store: Store, path: Path, on_rows: Callable[[int], None]) -> None:
+    try:
+        with Store.open(str(path), create=True) as target:
+            copy_store(store, target, on_rows)
+    except StoreError as error:
+        if str(path.absolute()) in str(error):
+            raise OSError(0, _DISK_FAULT) from None
+        raise
 
 
 @contextmanager

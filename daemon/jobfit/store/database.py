@@ -1,13 +1,30 @@
 """The store: one SQLite file, or one PostgreSQL database. Every fault of either is a StoreError."""
 
 import contextlib
+import json
 import os
 import re
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import URL, Engine, StaticPool, create_engine, event, make_url
+from sqlalchemy import (
+    ARRAY,
+    URL,
+    ColumnElement,
+    Engine,
+    FromClause,
+    StaticPool,
+    Text,
+    any_,
+    create_engine,
+    event,
+    func,
+    literal,
+    make_url,
+    select,
+)
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
@@ -185,3 +202,17 @@ def _postgresql_engine(url: URL, lock_wait_seconds: float) -> Engine:
         connection.commit()
 
     return engine
+
+
+def as_rows(store: Store, values: Sequence[str]) -> FromClause:
+    """A table with the one column `value`, from one parameter."""
+    if store.is_sqlite:
+        return func.json_each(json.dumps(values)).table_valued("value")
+    return func.unnest(literal(list(values), ARRAY(Text))).table_valued("value").render_derived()
+
+
+def is_one_of(store: Store, value: ColumnElement[Any], choices: Sequence[str]) -> ColumnElement[bool]:
+    """IN with one parameter, however many choices there are."""
+    if store.is_sqlite:
+        return value.in_(select(as_rows(store, choices).c.value))
+    return value == any_(literal(list(choices), ARRAY(Text)))

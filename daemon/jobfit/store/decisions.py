@@ -13,8 +13,7 @@ from jobfit.core.records.request import Memory
 from jobfit.core.records.run import Run, State
 from jobfit.core.tag import Tag, TagState, find_tag
 from jobfit.store.audit import add_change, was_evicted, was_rescued
-from jobfit.store.database import Store
-from jobfit.store.lists import is_one_of
+from jobfit.store.database import Store, is_one_of
 
 DECISIONS = table(
     "decisions", *map(column, ("id", "cluster", "decision_id", "time", "user", "job_id", "arm", "body"))

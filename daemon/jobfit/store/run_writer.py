@@ -10,8 +10,7 @@ from sqlalchemy import Connection, delete, func, select, union_all, update
 
 from jobfit.core.records.run import Run
 from jobfit.formats.run_frame import HAS_ENDED, RUN_FIELDS, frame_of_rows, row_of, run_of
-from jobfit.store.database import Store
-from jobfit.store.lists import is_one_of
+from jobfit.store.database import Store, is_one_of
 from jobfit.store.marks import MARKS
 from jobfit.store.merge import is_same_run, merge
 from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_COLUMNS, RUNS

@@ -10,8 +10,7 @@ from sqlalchemy import ColumnElement, CompoundSelect, Connection, Select, and_, 
 
 from jobfit.core.records.run import Run, State
 from jobfit.formats.run_frame import RUNS_IN_A_FRAME, frame_of_rows, frames_of, run_of
-from jobfit.store.database import Store
-from jobfit.store.lists import as_rows
+from jobfit.store.database import Store, as_rows
 from jobfit.store.marks import MARKS
 from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_COLUMNS, RUNS
 from jobfit.store.run_writer import Added, add_frame

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from jobfit.core.policy.admission import node_pauses
 from jobfit.core.policy.exemptions import limit_exemption
 from jobfit.core.records.change import Action
-from jobfit.core.records.decision import Decision, Reason, tag_for
+from jobfit.core.records.decision import Decision, Mode, Reason, tag_for
 from jobfit.core.records.queue import QueuedJob, Update, undoing
 from jobfit.core.records.request import Trait
 from jobfit.core.records.site import Site
@@ -40,11 +40,16 @@ class Plan:
 
 
 def plan_taking_back(
-    job: QueuedJob, tag: Tag, opted_out_users: Container[str], site: Site | None
+    job: QueuedJob, tag: Tag, opted_out_users: Container[str], site: Site | None, mode: Mode = Mode.ENFORCE
 ) -> Plan | None:
-    """What is owed to a waiting job at once. It needs no decision, and is done while paused too."""
+    """What is owed to a waiting job at once. It needs no decision, and is done while paused too.
+
+    `mode` is that of the job as the queue shows it: its user or an admin may have moved it.
+    """
     if why := _why_leave(job, tag, opted_out_users):
         return Plan(undoing(job, tag), Action.LEAVE, why)
+    if mode is not Mode.ENFORCE and job.bears_a_change:
+        return Plan(Update(job, tag.restored(TagState.KEPT)), Action.REFIT, f"it is in {mode} mode")
     if tag.is_cut and (fault := _promise_fault(job, site)):
         return Plan(Update(job, tag.restored(TagState.KEPT)), Action.REFIT, fault)
     if tag.soft_limit_minutes and job.traits & _FORBID_A_SOFT_LIMIT:
@@ -75,7 +80,11 @@ def plan_pause(job: QueuedJob, tag: Tag) -> Plan | None:
     return Plan(update, Action.REFIT, "jobfit is paused") if tag.soft_limit_minutes else None
 
 
-def plan_refit(job: QueuedJob, tag: Tag, decision: Decision | None, site: Site | None) -> Plan | None:
+def plan_refit(
+    job: QueuedJob, tag: Tag, decision: Decision | None, site: Site | None, mode: Mode = Mode.ENFORCE
+) -> Plan | None:
+    if mode is not Mode.ENFORCE:
+        return None
     if decision is None or not _is_as_decided(job, tag, decision):
         why = "it is no longer the job that was decided" if decision else "its decision is no longer known"
         return Plan(undoing(job, tag), Action.LEAVE, why) if job.bears_a_change else None

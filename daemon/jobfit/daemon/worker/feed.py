@@ -16,7 +16,7 @@ from jobfit.store.runs import RunFilter, ended_since, find_runs
 from jobfit.units import DAY
 
 # Past this, learning afresh in another process is quicker than telling the daemon run by run.
-_LONGEST_BACKLOG = 20_000
+_MAX_BACKLOG = 20_000
 
 
 class Feed:
@@ -45,7 +45,7 @@ class Feed:
 
     def catch_up(self, accounting_read_up_to: float) -> bool:
         """False if the backlog is too long to tell."""
-        for _ in range(_LONGEST_BACKLOG // BATCH):
+        for _ in range(_MAX_BACKLOG // BATCH):
             runs, cursor = ended_since(self._store, self._cluster or None, self._cursor, BATCH)
             now = time.time()
             if runs:

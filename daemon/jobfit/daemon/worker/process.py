@@ -1,9 +1,10 @@
-"""The daemon's worker process: every call to the store and to the scheduler is made here.
+"""The worker's life: take the store's lease, load the engine, start the tasks.
 
 It ends when it can no longer vouch for the engine's stored state, and the daemon starts another.
 """
 
 import contextlib
+import itertools
 import logging
 import queue
 import threading
@@ -11,28 +12,81 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from jobfit.core.events import Event
+from jobfit.core.events import Event, Waiting
 from jobfit.core.policy.opt_out import LASTING_WORDS
 from jobfit.core.records.change import Change
 from jobfit.core.records.decision import Decision
 from jobfit.daemon import messages
-from jobfit.daemon.link import Link
-from jobfit.daemon.tasks import PeriodicTask, attempt
-from jobfit.daemon.worker.engine_line import EngineLine
+from jobfit.daemon.children import Link, PeriodicTask, attempt
 from jobfit.daemon.worker.feed import Feed
-from jobfit.daemon.worker.queue_keeper import QueueKeeper
 from jobfit.daemon.worker.recorder import Recorder
+from jobfit.daemon.worker.refitter import QueueRefitter
 from jobfit.daemon.worker.stored_engine import StoredEngine
 from jobfit.errors import JobfitError
 from jobfit.metrics import Metric
 from jobfit.registry import hooks
 from jobfit.schedulers.interface import scheduler_of, unknown_names
-from jobfit.schedulers.tasks import Arrival, NodesRead, Refitter
+from jobfit.schedulers.tasks import BATCH, Arrival, NodesRead, Refitter
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.decisions import Claim, expire_unclaimed
 from jobfit.store.lease import Lease
 from jobfit.units import DAY, HOUR
+
+_BACKLOG_PAUSE_SECONDS = 0.5
+_ANSWER_SECONDS = 10
+
+
+class EngineClient:
+    """Calls to the engine in the daemon. Any thread may make them, and none can flood it."""
+
+    def __init__(self, link: Link[messages.FromChild, messages.ToChild]) -> None:
+        self._link = link
+        self._tickets = itertools.count()
+        self._awaited: dict[int, queue.Queue[list[Decision] | None]] = {}
+
+    def send(self, message: messages.FromChild) -> None:
+        self._link.send_now(message)
+
+    def tell(self, events: Sequence[Event], cursor: int | None = None) -> None:
+        """The cursor goes with the last of the events, or alone if there are none."""
+        untold = len(events)
+        for batch in messages.paced_batches(events):
+            untold -= len(batch)
+            while self._link.backlog > BATCH:
+                time.sleep(_BACKLOG_PAUSE_SECONDS)
+            self.send(messages.Happened(batch, None if untold else cursor))
+        if not events and cursor is not None:
+            self.send(messages.Happened([], cursor))
+
+    def reconsider(self, jobs: list[Waiting]) -> list[Decision] | None:
+        """None while paused. A decision that the engine does not know is left out."""
+        decisions = []
+        for batch in messages.paced_batches(jobs):
+            answer = self._ask(messages.Reconsider(next(self._tickets), batch))
+            if answer is None:
+                return None
+            decisions += answer
+        return decisions
+
+    def decide(self, arrivals: list[Arrival]) -> list[Decision]:
+        """At most a batch. One that could not be decided is left out."""
+        return self._ask(messages.Arrived(next(self._tickets), arrivals, time.time() + _ANSWER_SECONDS)) or []
+
+    def hear(self, answer: messages.Decided) -> None:
+        if waiting := self._awaited.get(answer.ticket):
+            waiting.put(answer.decisions)
+
+    def _ask(self, question: messages.Reconsider | messages.Arrived) -> list[Decision] | None:
+        waiting = self._awaited[question.ticket] = queue.Queue()
+        try:
+            self.send(question)
+            return waiting.get(timeout=_ANSWER_SECONDS)
+        except queue.Empty:
+            raise JobfitError("the daemon did not answer about waiting jobs") from None
+        finally:
+            del self._awaited[question.ticket]
+
 
 log = logging.getLogger(__name__)
 
@@ -48,15 +102,15 @@ class Worker:
 
     def __init__(self, link: Link[messages.FromChild, messages.ToChild], settings: Settings) -> None:
         self._link = link
-        self._line = EngineLine(link)
+        self._engine = EngineClient(link)
         self._settings = settings
         self._cluster = settings.daemon.cluster
         self._done = threading.Event()
         self._resumptions: queue.Queue[messages.Resumption] = queue.Queue()
         self._unknown_names: list[str] = []
-        self._storing = PeriodicTask("storage", self._write, lambda: _WRITE_SECONDS, self._line.send)
+        self._storing = PeriodicTask("storage", self._write, lambda: _WRITE_SECONDS, self._engine.send)
         self._checking_names = PeriodicTask(
-            "names", self._check_names, lambda: self._settings.daemon.site_seconds, self._line.send
+            "names", self._check_names, lambda: self._settings.daemon.site_seconds, self._engine.send
         )
         self._read_up_to = 0.0
 
@@ -66,9 +120,9 @@ class Worker:
                 self._settings.daemon.store, create=True, lock_wait_seconds=_LOCK_WAIT_SECONDS
             )
         except JobfitError as error:
-            self._line.send(messages.Unusable(str(error)))
+            self._engine.send(messages.Unusable(str(error)))
         else:
-            self._recorder = Recorder(self.store, self._cluster, self._line.send)
+            self._recorder = Recorder(self.store, self._cluster, self._engine.send)
             self._stored_engine = StoredEngine(self.store, self._cluster)
             self._lease = Lease(self.store, f"daemon-{self._cluster}" if self._cluster else "daemon")
             for name, work in (("listening", self._receive), ("startup", self._take_over)):
@@ -92,7 +146,7 @@ class Worker:
                 case messages.Resumption():
                     self._resumptions.put(message)
                 case messages.Decided():
-                    self._line.hear(message)
+                    self._engine.hear(message)
                 case messages.Paused() | messages.OptedOut():
                     self._recorder.add_choice(message)
                     self._storing.wake()
@@ -102,16 +156,16 @@ class Worker:
 
     def _run_or_end(self, name: str, work: Callable[[], None]) -> None:
         report = attempt(name, work)
-        self._line.send(report)
+        self._engine.send(report)
         if report.error:
             self._done.set()
 
     def _take_over(self) -> None:
         if not self._lease.acquire():
-            self._line.send(messages.Opened(standby=True))
+            self._engine.send(messages.Opened(standby=True))
             while not self._lease.acquire():
                 time.sleep(_WRITE_SECONDS)
-        self._line.send(messages.Opened(standby=False))
+        self._engine.send(messages.Opened(standby=False))
         self._storing.start()
 
         resumption = self._restore()
@@ -131,7 +185,7 @@ class Worker:
             self._cluster,
             resumption.cursor,
             self._recorder,
-            self._line.tell,
+            self._engine.tell,
         )
         self._feeding = self._repeat("feed", self._feed_engine, lambda: _FEED_SECONDS)
         self._repeat("checkpoint", self._checkpoint, lambda: _CHECK_SECONDS)
@@ -150,11 +204,11 @@ class Worker:
     def _restore(self) -> messages.Resumption:
         state = self._stored_engine.load_or_learn(self._settings)
         self._recorder.read_choices()
-        self._line.send(messages.Restore(state.snapshot, state.lines))
+        self._engine.send(messages.Restore(state.snapshot, state.lines))
         return self._resumptions.get()
 
     def _repeat(self, name: str, work: Callable[[], object], seconds: Callable[[], float]) -> PeriodicTask:
-        return PeriodicTask(name, work, seconds, self._line.send).start()
+        return PeriodicTask(name, work, seconds, self._engine.send).start()
 
     def _write(self, is_last: bool = False) -> None:
         held = False
@@ -183,7 +237,7 @@ class Worker:
             if fault not in self._unknown_names:
                 log.warning("%s", fault)
         self._unknown_names = faults
-        self._line.send(messages.NamesChecked(faults))
+        self._engine.send(messages.NamesChecked(faults))
 
     # What tasks are handed.
 
@@ -194,22 +248,22 @@ class Worker:
         self._repeat(name, work, seconds)
 
     def tell(self, events: Sequence[Event]) -> None:
-        self._line.tell(events)
+        self._engine.tell(events)
 
     def decide(self, arrivals: list[Arrival]) -> list[Decision]:
-        decisions = self._line.decide(arrivals)
+        decisions = self._engine.decide(arrivals)
         if any(arrival.user_word in LASTING_WORDS for arrival in arrivals):
             with contextlib.suppress(JobfitError):  # The storage task tries again, and reports it.
                 self._recorder.write_choices()
         return decisions
 
     def new_refitter(self, open_decision_ids: Iterable[str]) -> Refitter:
-        return QueueKeeper(
+        return QueueRefitter(
             open_decision_ids,
-            self._recorder.opted_out_users,
+            lambda: self._settings.policy,
             self._recorder,
-            self._line.tell,
-            self._line.reconsider,
+            self._engine.tell,
+            self._engine.reconsider,
         )
 
     def claim(self, decision_id: str, job_id: str, user: str) -> None:
@@ -232,7 +286,7 @@ class Worker:
         self._feed.expect(job_id)
 
     def publish(self, *metrics: Metric) -> None:
-        self._line.send(messages.Published(metrics))
+        self._engine.send(messages.Published(metrics))
 
     def report_nodes(self, nodes: NodesRead) -> None:
-        self._line.send(nodes)
+        self._engine.send(nodes)

@@ -13,7 +13,7 @@ from jobfit.store.runs import latest_ended
 
 _SETTLING_SECONDS = 5
 # More than a cluster ends in that time, and fewer than an import adds.
-_MOST_RUNS_WHILE_SETTLED = 1000
+_MAX_RUNS_WHILE_SETTLED = 1000
 
 
 class StoredEngine:
@@ -31,7 +31,7 @@ class StoredEngine:
     def learn_afresh(self, settings: Settings) -> None:
         """Once an import has ended. The daemon goes on deciding with the engine that it has."""
         earlier, latest = None, self._last_run()
-        while earlier is None or latest - earlier > _MOST_RUNS_WHILE_SETTLED:
+        while earlier is None or latest - earlier > _MAX_RUNS_WHILE_SETTLED:
             time.sleep(_SETTLING_SECONDS)
             earlier, latest = latest, self._last_run()
         snapshot, head = run_in_child(BACKGROUND_NICENESS, _learn, settings)
@@ -44,16 +44,16 @@ class StoredEngine:
     def forget(self) -> None:
         journal.drop_state(self._store, self._cluster)
 
-    def checkpoint(self, longest_journal: int) -> bool:
+    def checkpoint(self, max_entries: int) -> bool:
         """False if the state is gone or unsound, so that the engine must be learned afresh."""
         with self._replacing:
-            return self._checkpoint(longest_journal)
+            return self._checkpoint(max_entries)
 
-    def _checkpoint(self, longest_journal: int) -> bool:
+    def _checkpoint(self, max_entries: int) -> bool:
         length = journal.journal_length(self._store, self._cluster)
         if length is None:
             return False
-        if length >= longest_journal and (state := journal.load_state(self._store, self._cluster)):
+        if length >= max_entries and (state := journal.load_state(self._store, self._cluster)):
             try:
                 snapshot, head = run_in_child(BACKGROUND_NICENESS, _fold, state.snapshot, state.lines)
             except JobfitError:
@@ -67,16 +67,19 @@ class StoredEngine:
 
 
 def _learn(settings: Settings) -> tuple[bytes, list[str]]:
-    from jobfit.daemon.checkpoint import Resumed, stored_form
+    from jobfit.daemon.host import Resumed, stored_form
     from jobfit.replay.learn import learn_history
 
     with Store.open(settings.daemon.store, create=False) as store:
         runs, cursor = latest_ended(store, settings.daemon.cluster or None, settings.learning.history_runs)
         adopted = adopted_profiles(store, settings.daemon.cluster)
-    return stored_form(Resumed(learn_history(runs, settings, adopted), settings, cursor))
+    engine = learn_history(runs, settings, adopted)
+    if engine.state.predictor.trained_time is not None:  # Its clock stood at the history's last event.
+        engine.state.predictor.trained_time = time.time()
+    return stored_form(Resumed(engine, settings, cursor))
 
 
 def _fold(snapshot: bytes, lines: list[str]) -> tuple[bytes, list[str]]:
-    from jobfit.daemon.checkpoint import resume, stored_form
+    from jobfit.daemon.host import resume, stored_form
 
     return stored_form(resume(snapshot, lines))

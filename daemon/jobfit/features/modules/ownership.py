@@ -7,9 +7,8 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, func, select, update
 
 from jobfit.features.modules.tables import LOADS
-from jobfit.store.database import Store
+from jobfit.store.database import Store, is_one_of
 from jobfit.store.decisions import DECISIONS
-from jobfit.store.lists import is_one_of
 from jobfit.store.run_table import RUNS
 from jobfit.units import DAY, MINUTE
 

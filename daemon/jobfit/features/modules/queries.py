@@ -21,9 +21,8 @@ from sqlalchemy import (
 )
 
 from jobfit.features.modules.tables import LOADS, SETS
-from jobfit.store.database import Store
+from jobfit.store.database import Store, is_one_of
 from jobfit.store.decisions import DECISIONS
-from jobfit.store.lists import is_one_of
 
 
 def _text(column: ColumnElement[Any]) -> ColumnElement[str]:

@@ -1,5 +1,9 @@
+import logging
 from dataclasses import replace
 
+import pytest
+
+from jobfit.core.events import Tick
 from jobfit.core.policy.refit import plan_pause, plan_refit, plan_taking_back
 from jobfit.core.records.decision import Decision, Mode
 from jobfit.core.records.queue import QueuedJob
@@ -7,8 +11,14 @@ from jobfit.core.records.request import Request, Trait
 from jobfit.core.records.run import State
 from jobfit.core.records.site import Partition, Site
 from jobfit.core.tag import TagState, put_wait
-from jobfit.daemon.worker.queue_keeper import whose_turn
-from jobfit.daemon.worker.queue_watch import QueueWatch
+from jobfit.daemon.messages import Backlog
+from jobfit.daemon.worker import recorder
+from jobfit.daemon.worker.refitter import QueueRefitter, QueueWatch, whose_turn
+from jobfit.schedulers.interface import SchedulerError
+from jobfit.settings.policy import PolicySettings
+from jobfit.store.audit import find_changes
+from jobfit.store.database import Store
+from jobfit.store.runs import RunFilter
 from tests.support.tagged_jobs import new_tag, per_node
 
 
@@ -148,3 +158,77 @@ def test_the_head_of_a_long_queue_is_always_asked_about_and_the_rest_in_turn():
     second = whose_turn(waiting, dict.fromkeys(first, 1.0))
     assert first[:500] == second[:500] == [str(rank) for rank in range(500)]
     assert {*first, *second} == set(waiting)
+
+
+class Rig:
+    """A queue whose answer to an update is set by the test, as a real race cannot be."""
+
+    def __init__(self, store):
+        self.store, self.jobs, self.sent, self.asked, self.answer = store, [], [], [], None
+        self.recorder = recorder.Recorder(store, "", self.sent.append)
+        policy = PolicySettings(mode="enforce", qos_modes={"urgent": "off"})
+        self.refitter = QueueRefitter((), lambda: policy, self.recorder, [].append, self.reconsider)
+
+    def reconsider(self, jobs):
+        self.asked += jobs
+        return []
+
+    def queue(self):
+        return self.jobs
+
+    def update(self, updates):
+        self.updates = updates
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        return [self.answer] * len(updates)
+
+    def look(self, *jobs, refits=0):
+        self.jobs = list(jobs)
+        self.refitter.keep(self, None, 0, refits)
+
+    def audited(self):
+        self.recorder.write(is_last=True)
+        return [each.detail for each in find_changes(self.store, RunFilter()) if each.action != "fit"]
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with Store.open(str(tmp_path / "store.db"), create=True) as store:
+        yield Rig(store)
+
+
+def test_a_job_that_is_moved_out_of_enforce_mode_gets_its_request_back(rig):
+    tag = new_tag()
+    rig.look(queued(tag, qos="normal"))
+    rig.look(queued(tag, qos="urgent"))
+    assert [update.tag for update in rig.updates] == [tag.restored(TagState.KEPT)]
+    assert rig.audited() == ["it is in off mode"]
+
+
+@pytest.mark.parametrize(("state", "lines"), [(State.RUNNING, 0), (State.PENDING, 1)])
+def test_a_refusal_is_logged_unless_the_job_had_started(rig, caplog, state, lines):
+    caplog.set_level(logging.INFO)
+    tag, rig.answer = new_tag(), "Unspecified error"
+    rig.look(queued(tag, qos="urgent"))
+    rig.look(queued(tag, state=state))
+    assert caplog.text.count("Unspecified error") == lines
+
+
+def test_an_update_whose_call_failed_is_audited_if_it_was_made(rig):
+    tag, rig.answer = new_tag(), SchedulerError("scontrol timed out")
+    with pytest.raises(SchedulerError):
+        rig.look(queued(tag, qos="urgent"))
+    rig.look(queued(tag.restored(TagState.KEPT), qos="urgent"))
+    assert rig.audited() == ["it is in off mode"]
+
+
+def test_a_full_recorder_drops_nothing_and_stops_refits_until_it_has_written(rig, monkeypatch):
+    monkeypatch.setattr(recorder, "CAPACITY", 3)
+    rig.look(*(queued(new_tag(), str(job_id), qos="urgent") for job_id in range(5)))
+    rig.recorder.add_entry(Tick(0, 0))
+    rig.look(waiting := queued(new_tag()), refits=10)
+    assert (rig.sent, rig.asked) == ([Backlog(is_full=True)], [])
+    assert len(rig.audited()) == 5
+    assert rig.sent[-1] == Backlog(is_full=False)
+    rig.look(waiting, refits=10)
+    assert len(rig.asked) == 1
