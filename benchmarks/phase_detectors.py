@@ -12,10 +12,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.support.usage_traces import read_rows
-from jobfit.features.running.detectors import DETECTORS, phase_of
-from jobfit.features.running.file_usage import usage_of_rows
 from jobfit.features.running.memory_trend import memory_warnings
-from jobfit.features.running.phases import series_of
+from jobfit.features.running.phases import DETECTORS, phase_of, series_of
+from jobfit.features.running.usage import usage_of_rows
 from jobfit.units import HOUR
 
 CHOICES = {"changepoint": (0.1, 0.3, 1, 3), "svm": (8, 16, 32), "naive": (4, 8, 16, 32)}

@@ -20,8 +20,7 @@ import polars as pl
 
 from benchmarks.support import fit_calls
 from benchmarks.synthetic_dump import END_TIME
-from jobfit.features.running import archive
-from jobfit.features.running.tables import add_round
+from jobfit.features.running.tables import add_round, is_kept, pack
 from jobfit.features.running.usage import SAMPLE_SCHEMA
 from jobfit.features.running.watch import Watch
 from jobfit.schedulers.htcondor import sampling as htcondor
@@ -80,10 +79,10 @@ def keep_passing(location, jobs, results):
     with Store.open(location, create=False) as store:
         Watch(store, "", SAMPLER).take(sweep(ids, 0), SETTINGS)
         for number in range(1, ROUNDS):
-            if archive.is_kept(number, ROUNDS):
+            if is_kept(number, ROUNDS):
                 given = {"id": ids, "round": number, "steps": 1, "suspended": False, **readings(ids, number)}
                 frame = pl.DataFrame(dict.fromkeys(SAMPLE_SCHEMA) | given)
-                add_round(store, "", number, time.time(), archive.pack(frame), [])
+                add_round(store, "", number, time.time(), pack(frame), [])
         watch = Watch(store, "", SAMPLER)
         for number in range(ROUNDS, 2 * ROUNDS):
             ids += jobs // 100
@@ -102,7 +101,7 @@ def reading_seconds(jobs):
     step = "7.0|n1|cpu=01:00:02,energy=0,fs/disk=15055,mem=4657152,pages=1,vmem=8306688|energy=0,fs/disk=1"
     started = time.process_time()
     for _ in range(jobs):
-        fill_sample(sampler._job(queued.split("|"), 1.8e9), parse_steps(step)["7"], Totals())
+        fill_sample(sampler._job(queued.split("|"), 1.8e9, set), parse_steps(step)["7"], Totals())
     middle = time.process_time()
     values = dict.fromkeys(htcondor._ATTRIBUTES[9:], 2) | {
         "ClusterId": 7,

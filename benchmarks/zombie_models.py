@@ -13,8 +13,6 @@ import polars as pl
 
 from benchmarks.support.usage_traces import TRACES, plant_hang, read_rows
 from jobfit.extras import require
-from jobfit.features.running.file_usage import usage_of_rows
-from jobfit.features.running.job_map import lay_out, standardized
 from jobfit.features.running.learning import (
     CHANNELS,
     STEPS,
@@ -24,10 +22,11 @@ from jobfit.features.running.learning import (
     train,
     window_features,
 )
-from jobfit.features.running.rule import is_flagged, judge
+from jobfit.features.running.rule import assess, is_flagged
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.suspects import groups_of
-from jobfit.features.running.zombies_report import draw_map
+from jobfit.features.running.usage import usage_of_rows
+from jobfit.features.running.zombies_command import draw_map, lay_out, standardized
 from jobfit.render.figures import save_figure
 from jobfit.units import HOUR, MINUTE
 
@@ -55,7 +54,7 @@ def outcomes_of(rows, random, hang_minutes=(1, 90)):
     rows = pl.concat([rows.filter(~pl.col("job").is_in(hung)), *planted])
     usage = usage_of_rows(rows)
     at_an_hour, ever = (
-        judge(seen, RunningSettings()).select(is_flagged()).to_series().to_numpy()
+        assess(seen, RunningSettings()).select(is_flagged()).to_series().to_numpy()
         for seen in (usage_of_rows(rows.filter(ELAPSED <= HOUR)), usage)
     )
     features, _ = window_features(usage, HOUR)

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.support.usage_traces import TRACES, plant_hang, read_rows
-from jobfit.features.running.file_usage import usage_of_rows
-from jobfit.features.running.rule import is_flagged, judge, was_ever_flagged
+from jobfit.features.running.rule import assess, is_flagged, was_ever_flagged
 from jobfit.features.running.settings import RunningSettings
+from jobfit.features.running.usage import usage_of_rows
 from jobfit.units import HOUR, MINUTE
 
 HUNG_SHARE = 0.001
@@ -26,7 +26,7 @@ ELAPSED = pl.col("elapsed_seconds")
 
 
 def flags(rows):
-    jobs = judge(usage_of_rows(rows), RunningSettings())
+    jobs = assess(usage_of_rows(rows), RunningSettings())
     simple = jobs.filter(ELAPSED > 2 * HOUR, pl.col("cpu_seconds") < 10 * MINUTE)
     return {"rule": set(jobs.filter(is_flagged())["job"]), "simple": set(simple["job"])}
 
@@ -65,7 +65,7 @@ def measure(name, rounds, seed):
             counts[method]["all"] += len(flagged - set(kinds))
             counts[method]["new"] += len(flagged - set(kinds) - untouched["rule"])
     healthy = rounds * (spans.height - PLANTED_OF_A_KIND * len(KINDS))
-    ever = judge(usage_of_rows(rows), RunningSettings()).filter(was_ever_flagged(), ~is_flagged())
+    ever = assess(usage_of_rows(rows), RunningSettings()).filter(was_ever_flagged(), ~is_flagged())
     print(
         f"{name}: of {spans.height:,} untouched jobs, the rule flags {len(untouched['rule'])} and the simple "
         f"rule {len(untouched['simple'])}; {ever.height} came back from a pause that the rule would flag"

@@ -13,8 +13,8 @@ from jobfit.daemon.host import resume
 from jobfit.errors import JobfitError
 from jobfit.features.modules.queries import LoadFilter, count_loads
 from jobfit.features.modules.tables import log_sizes
-from jobfit.features.running.archive import stored_usage
 from jobfit.features.running.predictor import load_learner
+from jobfit.features.running.tables import stored_usage
 from jobfit.store.audit import find_changes
 from jobfit.store.choices import OPTED_OUT, Choice, read_choices
 from jobfit.store.copy import copy_store

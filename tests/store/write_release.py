@@ -12,9 +12,9 @@ from jobfit.daemon.host import Resumed, stored_form
 from jobfit.daemon.journal import FedUpTo, encode
 from jobfit.features.modules.records import Module, ModuleLoad
 from jobfit.features.modules.tables import Fold, LoadWriter, LogMark
-from jobfit.features.running import archive
 from jobfit.features.running import tables as watched
 from jobfit.features.running.learning import Learner
+from jobfit.features.running.tables import pack
 from jobfit.features.running.usage import SAMPLE_SCHEMA
 from jobfit.store.choices import OPTED_OUT, Choice, set_choices
 from jobfit.store.database import Store
@@ -72,11 +72,11 @@ def _add_running_jobs(store, now):
     def job(job_id, **fields):
         ids = {"source": "one", "raw_job_id": job_id, "job": job_id, "group": "align", "user": "ada"}
         unknown = dict.fromkeys(("account", "partition", "memory_limit_bytes", "time_limit_seconds"))
-        return watched.Watched(time=now, start_time=now - HOUR, cpus=4, **ids, **unknown, **fields)
+        return watched.WatchedJob(time=now, start_time=now - HOUR, cpus=4, **ids, **unknown, **fields)
 
     def samples(row_id):
         sample = {"id": row_id, "round": 0, "elapsed_seconds": 600, "cpu_seconds": 900, "memory_bytes": GIB}
-        return archive.pack(pl.DataFrame([sample], SAMPLE_SCHEMA))
+        return pack(pl.DataFrame([sample], SAMPLE_SCHEMA))
 
     watched.add_watched(store, "", [job("5"), job("6", end_time=now, state="completed", samples=samples(2))])
     watched.add_round(store, "", 0, now, samples(1), [])

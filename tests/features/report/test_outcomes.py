@@ -7,7 +7,7 @@ from jobfit.core.records.change import Action
 from jobfit.core.records.run import Run, State
 from jobfit.core.records.site import Partition, Site
 from jobfit.core.tag import TagState
-from jobfit.features.report.enforcement_text import enforcement_lines
+from jobfit.features.report.command import enforcement_lines
 from jobfit.features.report.outcomes import finished_jobs, tally
 from jobfit.units import GIB, HOUR
 from tests.support.tagged_jobs import new_tag, per_node

@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
-from jobfit.features.running.file_usage import usage_of_rows
-from jobfit.features.running.rule import judge
+from jobfit.features.running.rule import assess
 from jobfit.features.running.sample_files import JOB_NUMBERS, JOB_TEXTS, READINGS
 from jobfit.features.running.settings import RunningSettings
+from jobfit.features.running.usage import usage_of_rows
 
 SCHEMA = dict.fromkeys(JOB_TEXTS, pl.String) | dict.fromkeys((*JOB_NUMBERS, *READINGS), pl.Float64)
 
@@ -32,5 +32,5 @@ def busy(count, minutes=240, **options):
 
 def verdicts(*rows, **settings):
     """Each quiet job's excuse, or "zombie"."""
-    quiet = judge(usage_of_rows(pl.concat(rows)), RunningSettings(**settings)).filter("is_quiet")
+    quiet = assess(usage_of_rows(pl.concat(rows)), RunningSettings(**settings)).filter("is_quiet")
     return dict(quiet.select("job", pl.col("excuse").fill_null("zombie")).iter_rows())

@@ -1,6 +1,5 @@
 import numpy as np
 
-from jobfit.features.running.file_usage import usage_of_rows
 from jobfit.features.running.learning import (
     FEATURES,
     Learner,
@@ -9,6 +8,7 @@ from jobfit.features.running.learning import (
     train,
     window_features,
 )
+from jobfit.features.running.usage import usage_of_rows
 from jobfit.units import HOUR
 from tests.features.running.made_up import job
 

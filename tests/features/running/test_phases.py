@@ -2,10 +2,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from jobfit.features.running.detectors import DETECTORS, changepoint, phase_of
-from jobfit.features.running.file_usage import usage_of_rows
 from jobfit.features.running.memory_trend import memory_warnings
-from jobfit.features.running.phases import markov_model, series_of, timeline_of
+from jobfit.features.running.phases import (
+    DETECTORS,
+    changepoint,
+    markov_model,
+    phase_of,
+    series_of,
+    timeline_of,
+)
+from jobfit.features.running.usage import usage_of_rows
 from jobfit.units import GIB, HOUR
 from tests.features.running.made_up import job
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.support.usage_traces import plant_hang
-from jobfit.features.running.file_usage import usage_of_rows
 from jobfit.features.running.sample_files import read_samples
+from jobfit.features.running.usage import usage_of_rows
 from jobfit.units import GIB, HOUR, MIB
 from tests.features.running.made_up import busy, job, verdicts
 

@@ -5,13 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
-from jobfit.features.running.detectors import naive
-from jobfit.features.running.file_usage import usage_of_rows
 from jobfit.features.running.memory_trend import memory_warnings
-from jobfit.features.running.phases import markov_model, series_of, timeline_of
+from jobfit.features.running.phases import markov_model, naive, series_of, timeline_of
 from jobfit.features.running.sample_files import read_samples
 from jobfit.features.running.settings import RunningSettings
-from jobfit.features.running.suspects import judge_file
+from jobfit.features.running.suspects import assess_file
+from jobfit.features.running.usage import usage_of_rows
 
 HEADER = "job,group,cpus,elapsed_seconds,cpu_seconds,memory_bytes\n"
 CLEAN = HEADER + "007,é,2,180,1200.5,3000000\n007,é,2,360,1300,\n"
@@ -97,7 +96,7 @@ def test_any_rows_are_judged_or_refused(read, lines):
     except JobfitError:
         return
     usage = usage_of_rows(rows)
-    assert judge_file(usage, RunningSettings())[0].height == rows["job"].n_unique()
+    assert assess_file(usage, RunningSettings())[0].height == rows["job"].n_unique()
     assert (memory_warnings(usage, 3600)["seconds_to_limit"] >= 0).all()
     model = markov_model([timeline_of(series, naive) for series in series_of(usage)])
     assert not model or sum(phase.share for phase in model) == pytest.approx(1)

@@ -8,10 +8,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import polars as pl
 import pytest
 from pydantic import ValidationError
+from tests.store.conftest import location, postgresql, store  # noqa: F401
 
 from jobfit.core.records.request import Trait
 from jobfit.core.records.run import Run, State
-from jobfit.features.running import archive, learning, notices
+from jobfit.features.running import acting, learning, tables
 from jobfit.features.running.predictor import load_learner
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.tables import find_watched, write_zombie_model
@@ -25,7 +26,6 @@ from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs
 from jobfit.store.upkeep import erase_user
 from jobfit.units import GIB, MIB
-from tests.store.conftest import location, postgresql, store  # noqa: F401
 
 ROUND_SECONDS = 600
 
@@ -37,6 +37,7 @@ class Site:
         self.store, self.now, self.jobs, self.cores, self.stopped = store, 1_800_000_000, {}, {}, []
         self.inbox = folder / "notices"
         self.inbox.touch()
+        self.policy = {}
         self.running = {"notify_command": ["sh", "-c", 'cat >> "$0"', str(self.inbox)], "grace_seconds": 1200}
         self.restart()
 
@@ -66,7 +67,9 @@ class Site:
         self.running |= running
         for _ in range(rounds):
             jobs = [replace(job, elapsed_seconds=self.now - job.start_time) for job in self.jobs.values()]
-            self.round = self.watch.take(sweep or Sweep(jobs), Settings(running=self.running))
+            self.round = self.watch.take(
+                sweep or Sweep(jobs), Settings(running=self.running, policy=self.policy)
+            )
             self.now += ROUND_SECONDS
             for job in self.jobs.values():
                 job.cpu_seconds += self.cores[job.job] * ROUND_SECONDS
@@ -120,7 +123,7 @@ def test_a_notice_a_grace_period_and_then_a_cancel_through_restarts(store, tmp_p
     site.wait(1)
     with Store.open(str(tmp_path / "copy.db"), create=True) as copy:
         copy_store(store, copy)
-        assert archive.stored_usage(copy, ()).jobs["job"].to_list() == ["busy", "a"]
+        assert tables.stored_usage(copy, ()).jobs["job"].to_list() == ["busy", "a"]
     erase_user(store, "alice")
     assert find_watched(store, ()) == []
 
@@ -191,16 +194,18 @@ def test_exempt_jobs_are_left_in_peace_and_spared_ones_only_told(site):
         "account": {"account": "vip"},
         "partition": {"partition": "long"},
         "keep-me": {},
+        "mode-off": {"qos": "sacred"},
         "jupyter": {},
         "shell": {"traits": frozenset({Trait.INTERACTIVE})},
     }
     for name, fields in kinds.items():
         site.start(name, 0, **fields)
-    for number in range(8):
+    for number in range(10):
         site.start(f"busy{number}")
+    site.policy = {"qos_modes": {"sacred": "off"}}
     exemptions = {"exempt_users": ["bob"], "exempt_accounts": ["vip"], "exempt_partitions": ["long"]}
     found = site.wait(8, action="cancel", exempt_names="^keep", **exemptions)
-    assert found == dict.fromkeys(list(kinds)[:4], "exempt") | {
+    assert found == dict.fromkeys(list(kinds)[:5], "exempt") | {
         "jupyter": "notified; left running, since it is a notebook or a desktop",
         "shell": "notified; left running, since it is interactive",
     }
@@ -242,10 +247,10 @@ def test_time_in_which_nothing_was_sampled_is_not_quiet_time(site):
 
 
 def test_old_samples_are_thinned_and_a_late_hang_is_found_as_soon(site, monkeypatch):
-    monkeypatch.setattr(archive, "_RECENT_ROUNDS", 6)
+    monkeypatch.setattr(tables, "_RECENT_ROUNDS", 6)
     site.start("a")
     site.wait(50)
-    rounds = archive.stored_usage(site.store, ()).samples["round"].to_list()
+    rounds = tables.stored_usage(site.store, ()).samples["round"].to_list()
     assert rounds == [0, 8, 16, 24, 28, 32, 36, 38, 40, 42, *range(44, 50)]
     site.cores["a"] = 0
     assert site.wait(4) == {"a": "reported"}
@@ -264,7 +269,7 @@ def test_memory_is_warned_of_once_and_before_the_limit(site):
 
 
 def test_outcomes_teach_a_model_whose_suspects_are_never_stopped(site, monkeypatch):
-    monkeypatch.setattr(learning, "FEWEST_ZOMBIES", 15)
+    monkeypatch.setattr(learning, "MIN_ZOMBIES", 15)
     for batch in range(2):
         rates = {f"{batch}-{number}": 1 if number % 6 else 0.4 for number in range(120)}
         for job_id, cores in rates.items():
@@ -282,7 +287,7 @@ def test_outcomes_teach_a_model_whose_suspects_are_never_stopped(site, monkeypat
     site.start("fine")
     found = site.wait(10, action="cancel")
     assert found == {"doomed": "notified; left running, since it is only predicted to hang"}
-    assert archive.stored_usage(site.store, ()).jobs.select(pl.col("went_flat").sum()).item() == 40
+    assert tables.stored_usage(site.store, ()).jobs.select(pl.col("went_flat").sum()).item() == 40
     write_zombie_model(site.store, "", site.watch.learner.as_text().replace("leaf_value", "damaged"))
     assert load_learner(site.store, "").model is None
 
@@ -303,17 +308,17 @@ def test_a_webhook_must_accept_the_notice(status, monkeypatch):
         threading.Thread(target=server.handle_request, daemon=True).start()
         settings = RunningSettings(webhook=f"http://127.0.0.1:{server.server_port}/secret")
         if status == 204:
-            notices.deliver({"job": "1"}, settings)
+            acting.deliver({"job": "1"}, settings)
         else:
-            with pytest.raises(notices.NoticeError, match=f"^running.webhook answered with status {status}$"):
-                notices.deliver({"job": "1"}, settings)
+            with pytest.raises(acting.NoticeError, match=f"^running.webhook answered with status {status}$"):
+                acting.deliver({"job": "1"}, settings)
     assert received == [{"job": "1"}]
 
 
 def test_a_command_that_hangs_is_ended(monkeypatch):
-    monkeypatch.setattr(notices, "TIMEOUT_SECONDS", 0.1)
-    with pytest.raises(notices.NoticeError, match="did not end"):
-        notices.deliver({}, RunningSettings(notify_command=["sleep", "600"]))
+    monkeypatch.setattr(acting, "NOTICE_TIMEOUT_SECONDS", 0.1)
+    with pytest.raises(acting.NoticeError, match="did not end"):
+        acting.deliver({}, RunningSettings(notify_command=["sleep", "600"]))
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,22 @@
-"""What enforcing has won and cost, from the runs that carry our tags."""
+"""The figures of `jobfit report`: what enforcing won and cost, energy, and idle CPUs and GPUs."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from jobfit.core.groups import busy_cpus, busy_gpus
 from jobfit.core.records.booking import Booking, booking_of
 from jobfit.core.records.change import Action
 from jobfit.core.records.run import FAILED_STATES, Run, State
 from jobfit.core.records.site import Site
-from jobfit.core.tag import Tag, TagState, find_tag
-from jobfit.store.decisions import CONTROL, ENFORCED
+from jobfit.core.tag import REHEARSAL_ID, Tag, TagState, find_tag
+from jobfit.store.audit import actions_by_job
+from jobfit.store.database import Store
+from jobfit.store.decisions import CONTROL, ENFORCED, arms_of, claimed_by, recover_tags
+from jobfit.store.runs import RunFilter, find_runs
 from jobfit.units import GIB, HOUR
+
+_GROUPED_BY = ("user", "account", "partition")
 
 
 @dataclass(slots=True)
@@ -179,3 +185,97 @@ def _cost(run: Run, booked_bytes: int, site: Site, overdraft_bytes: int = 0) -> 
         )
         cost.billing_hours = (max(bills) if site.billing_is_max else sum(bills)) * hours
     return cost
+
+
+@dataclass(slots=True)
+class Usage:
+    """Each pair is over the runs for which both are known, and is None where there is no such run."""
+
+    energy_joules: float | None = None
+    predicted_joules: float | None = None
+    joules_of_predicted: float | None = None  # What the runs that had a prediction really took.
+    core_hours: float | None = None
+    idle_core_hours: float | None = None
+    gpu_hours: float | None = None
+    idle_gpu_hours: float | None = None
+
+    def add(self, **amounts: float) -> None:
+        for name, amount in amounts.items():
+            setattr(self, name, (getattr(self, name) or 0) + amount)
+
+
+def usage_of(runs: Iterable[Run], predicted_joules: Mapping[str, float]) -> Usage:
+    """Predictions are by decision."""
+    usage = Usage()
+    for run in runs:
+        if not run.has_ended:
+            continue
+        if joules := run.trusted_energy_joules:
+            usage.add(energy_joules=joules)
+            if (tag := find_tag(run.tag)) and (predicted := predicted_joules.get(tag.decision_id)):
+                usage.add(predicted_joules=predicted, joules_of_predicted=joules)
+        hours = (run.elapsed_seconds or 0) / HOUR
+        if run.cpus and (busy := busy_cpus(run)) is not None:
+            usage.add(core_hours=run.cpus * hours, idle_core_hours=max(0, run.cpus - busy) * hours)
+        if run.gpus and (busy := busy_gpus(run)) is not None:
+            usage.add(gpu_hours=run.gpus * hours, idle_gpu_hours=max(0, run.gpus - busy) * hours)
+    return usage
+
+
+def usage_by(field: str, runs: Iterable[Run], predicted_joules: Mapping[str, float]) -> dict[str, Usage]:
+    groups: defaultdict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[getattr(run, field) or ""].append(run)
+    usages = {name: usage_of(members, predicted_joules) for name, members in sorted(groups.items())}
+    return {name: usage for name, usage in usages.items() if usage != Usage()}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Summary:
+    """The groups are by field, and then by the field's value."""
+
+    site: Site
+    total: Tally
+    tallies: dict[str, dict[str, Tally]]
+    usage: Usage
+    usages: dict[str, dict[str, Usage]]
+
+
+def summarise(store: Store, wanted: RunFilter, read_site: Callable[[], Site]) -> Summary:
+    """The cluster is asked for its configuration only if there is a job to price."""
+    runs = [run for run in find_runs(store, wanted) if not _is_rehearsal(run)]
+    recover_tags(store, wanted.clusters, runs)
+    jobs = finished_jobs(runs)
+    arms = arms_of(store, {job.tag.decision_id for job in jobs})
+    audited = actions_by_job(store, (Action.EVICT, Action.MEMORY_WAIT, Action.RESCUE_MISSED))
+    predicted_joules = _predicted_joules(store, wanted.clusters, runs)
+    site = read_site() if jobs else Site()
+
+    def tallies_by(field: str) -> dict[str, Tally]:
+        groups: defaultdict[str, list[Job]] = defaultdict(list)
+        for job in jobs:
+            groups[getattr(job.attempts[0], field) or ""].append(job)
+        return {name: tally(members, arms, audited, site) for name, members in sorted(groups.items())}
+
+    return Summary(
+        site=site,
+        total=tally(jobs, arms, audited, site),
+        tallies={field: tallies_by(field) for field in _GROUPED_BY},
+        usage=usage_of(runs, predicted_joules),
+        usages={field: usage_by(field, runs, predicted_joules) for field in _GROUPED_BY},
+    )
+
+
+def _predicted_joules(store: Store, clusters: tuple[str, ...], runs: list[Run]) -> dict[str, float]:
+    """By decision, for the runs whose energy was measured."""
+    metered = {run.array_job_id or run.job_id for run in runs if run.tag and run.energy_joules}
+    return {
+        decision.decision_id: decision.energy_joules
+        for _, decision in claimed_by(store, metered, clusters)
+        if decision.energy_joules
+    }
+
+
+def _is_rehearsal(run: Run) -> bool:
+    tag = find_tag(run.tag)
+    return tag is not None and tag.decision_id == REHEARSAL_ID

@@ -1,28 +1,39 @@
 """What is done about a suspect: a notice, a grace period, a second look, and only then a hold or a cancel."""
 
+import contextlib
+import http.client
+import json
+import os
 import re
+import signal
+import subprocess
+import urllib.error
+import urllib.request
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
+from jobfit.core.policy.modes import configured_mode
 from jobfit.core.records.change import Action, Change
 from jobfit.core.records.request import Trait
 from jobfit.core.scripts import text_traits
+from jobfit.errors import JobfitError
 from jobfit.features.running.memory_trend import describe_warning
-from jobfit.features.running.notices import NoticeError, deliver
-from jobfit.features.running.progress import has_moved
+from jobfit.features.running.rule import has_moved
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.suspects import Suspect
-from jobfit.features.running.tables import Watched, save_watched
+from jobfit.features.running.tables import WatchedJob, save_watched
 from jobfit.schedulers.interface import RunningJob, Sampler, SchedulerError, Stop
 from jobfit.settings import Settings
+from jobfit.settings.policy import Mode, PolicySettings
 from jobfit.store.audit import count_changes, record_changes
 from jobfit.store.choices import OPTED_OUT, PAUSED, Choice, read_choices
 from jobfit.store.database import Store
 from jobfit.store.decisions import decisions_of
 from jobfit.units import HOUR, show_seconds
 
-# Such a job may be idle for good reason, so it is told of and left running.
+# Such a job may be idle for good reason, so a notice is sent and it is left running.
 _SPARED = {
     Trait.OPTED_OUT: "its user opted out",
     Trait.INTERACTIVE: "it is interactive",
@@ -37,21 +48,23 @@ _STOPS: dict[Stop, tuple[Action, str]] = {
 # The `stop_result` of a job that was really stopped.
 STOPPED = frozenset(outcome for _, outcome in _STOPS.values())
 # Each notice may take seconds, and the next round must not wait for them. The rest are sent then.
-_MOST_NOTICES_IN_A_ROUND = 50
-_MOST_FAILURES_IN_A_ROUND = 3
+_MAX_NOTICES_IN_A_ROUND = 50
+_MAX_FAILURES_IN_A_ROUND = 3
+NOTICE_TIMEOUT_SECONDS = 10.0
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    watched: Watched
+    watched: WatchedJob
     job: RunningJob
     suspect: Suspect
     is_still: bool  # As opposed to trickling.
 
 
-def _is_exempt(job: RunningJob, settings: RunningSettings) -> bool:
+def _is_exempt(job: RunningJob, settings: RunningSettings, policy: PolicySettings) -> bool:
     return (
-        job.user in settings.exempt_users
+        configured_mode(job, policy) is Mode.OFF
+        or job.user in settings.exempt_users
         or job.account in settings.exempt_accounts
         or job.partition in settings.exempt_partitions
         or bool(settings.exempt_names and re.search(settings.exempt_names, job.name))
@@ -66,7 +79,7 @@ def _why_spared(case: Case, traits: frozenset[Trait]) -> str | None:
     return next((reason for trait, reason in _SPARED.items() if trait in traits), None)
 
 
-class Actor:
+class Responder:
     """Acts for one round. `faults` holds what went wrong, and `done` counts the audit entries."""
 
     def __init__(
@@ -77,7 +90,7 @@ class Actor:
         clock: Callable[[], float],
         failed: Counter[int],
     ) -> None:
-        """`failed` counts each job's undelivered notices across rounds, so that none holds up the rest."""
+        """`failed` counts each job's undelivered notices across rounds, so that none blocks the rest."""
         self._store = store
         self._sampler = sampler
         self._settings = settings
@@ -93,10 +106,10 @@ class Actor:
         for case in sorted(cases, key=lambda case: self._failed[case.watched.id]):
             case.suspect.status = self._advance(case)
 
-    def warn_of_memory(self, watched: Watched, job: RunningJob, warning: Mapping[str, object]) -> None:
+    def warn_of_memory(self, watched: WatchedJob, job: RunningJob, warning: Mapping[str, object]) -> None:
         """Once for a run."""
         running, text = self._settings.of(RunningSettings), describe_warning(warning)
-        if running.action != "report" and not _is_exempt(job, running):
+        if running.action != "report" and not _is_exempt(job, running, self._settings.policy):
             if not self._notify(watched, {"event": "memory", "text": text, **warning}):
                 return
             self._audit(job, Action.MEMORY_WARNING, text)
@@ -110,7 +123,7 @@ class Actor:
             return watched.stop_result
         if running.action == "report":
             return "reported"
-        if _is_exempt(job, running):
+        if _is_exempt(job, running, self._settings.policy):
             return "exempt"
         spared = _why_spared(case, self._traits(job))
         stop = None if running.action == "notify" or spared else running.action
@@ -195,11 +208,11 @@ class Actor:
         decisions = decisions_of(self._store, job.decision_id) if job.decision_id else []
         return traits.union(*(decision.request.traits for decision in decisions))
 
-    def _notify(self, watched: Watched, notice: Mapping[str, object], is_last: bool = False) -> bool:
-        has_had_enough = (
-            self._notices >= _MOST_NOTICES_IN_A_ROUND or len(self.faults) >= _MOST_FAILURES_IN_A_ROUND
+    def _notify(self, watched: WatchedJob, notice: Mapping[str, object], is_last: bool = False) -> bool:
+        is_over_limit = (
+            self._notices >= _MAX_NOTICES_IN_A_ROUND or len(self.faults) >= _MAX_FAILURES_IN_A_ROUND
         )
-        if has_had_enough and not is_last:
+        if is_over_limit and not is_last:
             return False
         self._notices += 1
         try:
@@ -213,7 +226,7 @@ class Actor:
             return False
         return True
 
-    def _save(self, watched: Watched) -> None:
+    def _save(self, watched: WatchedJob) -> None:
         save_watched(self._store, [watched], self._clock())
 
     def _audit(self, job: RunningJob, action: Action, detail: str) -> None:
@@ -237,3 +250,51 @@ def _finding(suspect: Suspect) -> str:
     if suspect.found_by == "model":
         return "began like jobs that went on to hang"
     return f"has made no progress for {show_seconds(suspect.quiet_seconds)}"
+
+
+class NoticeError(JobfitError):
+    pass
+
+
+class _NoRedirect(urllib.request.HTTPRedirectHandler):
+    """A redirected POST arrives as an empty GET, and would pass for delivered."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+def deliver(notice: Mapping[str, object], settings: RunningSettings) -> None:
+    """Raises unless every way that is set has taken it."""
+    body = json.dumps(notice).encode()
+    if settings.webhook:
+        _post(settings.webhook, body)
+    if settings.notify_command:
+        _run(settings.notify_command, body + b"\n")
+
+
+def _post(url: str, body: bytes) -> None:
+    # The URL is often a secret, so no message repeats it.
+    request = urllib.request.Request(url, body, {"Content-Type": "application/json", "User-Agent": "jobfit"})
+    try:
+        urllib.request.build_opener(_NoRedirect).open(request, timeout=NOTICE_TIMEOUT_SECONDS).close()
+    except urllib.error.HTTPError as error:
+        error.close()
+        raise NoticeError(f"running.webhook answered with status {error.code}") from None
+    except (OSError, http.client.HTTPException) as error:
+        raise NoticeError(f"running.webhook cannot be reached: {getattr(error, 'reason', error)}") from None
+
+
+def _run(argv: Sequence[str], body: bytes) -> None:
+    try:
+        process = subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True)
+    except OSError as error:
+        raise NoticeError(f"running.notify_command cannot be run: {argv[0]}: {error.strerror}") from None
+    with process:
+        try:
+            process.communicate(body, NOTICE_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise NoticeError(f"running.notify_command did not end in {NOTICE_TIMEOUT_SECONDS:g} s") from None
+    if process.returncode:
+        raise NoticeError(f"running.notify_command exited with status {process.returncode}")

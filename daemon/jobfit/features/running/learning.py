@@ -30,7 +30,7 @@ FEATURES = (
 Rows = NDArray[np.float32]
 
 STOPPED_STATES = [str(State.TIMEOUT), str(State.CANCELLED), str(State.DEADLINE)]
-FEWEST_ZOMBIES = 30
+MIN_ZOMBIES = 30
 _HELD_OUT_SHARE = 0.3
 _HEALTHY_FOR_A_ZOMBIE = 30
 _PARAMS = {
@@ -44,7 +44,7 @@ _PARAMS = {
 _ROUNDS = 80
 # Precision is that of the latest flags, so a collapse shows after a few wrong ones.
 _FRESH_FLAGS = 50
-_FEWEST_FLAGS = 10
+_MIN_FLAGS = 10
 _EVERY_GROUP = ""
 _GROUP_CODES = 4096
 # The F-score's beta, squared: a false flag costs more than a miss.
@@ -56,14 +56,14 @@ def window_features(usage: Usage, seconds: float, *, from_start: bool = True) ->
     """A row for each job, of its first or last seconds, and whether its samples cover those."""
     first, last = usage.elapsed[usage.first], usage.elapsed[usage.last]
     start = np.zeros(len(first)) if from_start else np.maximum(last - seconds, 0)
-    places = np.stack([usage.at(start + seconds * step / STEPS) for step in range(STEPS + 1)], axis=1)
-    spans = np.diff(usage.elapsed[places])
+    indices = np.stack([usage.at(start + seconds * step / STEPS) for step in range(STEPS + 1)], axis=1)
+    spans = np.diff(usage.elapsed[indices])
     spans[spans <= 0] = np.nan
     unknown = np.full(spans.shape, np.nan)
     rates = [
-        np.diff(usage.filled(name)[places]) / spans if usage.has(name) else unknown for name in _COUNTERS
+        np.diff(usage.filled(name)[indices]) / spans if usage.has(name) else unknown for name in _COUNTERS
     ]
-    levels = [usage.filled(name)[places[:, 1:]] if usage.has(name) else unknown for name in _GAUGES]
+    levels = [usage.filled(name)[indices[:, 1:]] if usage.has(name) else unknown for name in _GAUGES]
     cores, memory = rates[0], levels[0]
     groups = [zlib.crc32((group or "").encode()) % _GROUP_CODES for group in usage.jobs["group"]]
     rows = np.column_stack(
@@ -125,7 +125,7 @@ class Learner:
 
     def precision(self, method: str) -> float | None:
         hits = self.hits[method]
-        return sum(hits) / len(hits) if len(hits) >= _FEWEST_FLAGS else None
+        return sum(hits) / len(hits) if len(hits) >= _MIN_FLAGS else None
 
     @property
     def model_leads(self) -> bool:
@@ -144,7 +144,7 @@ class Learner:
 
     @property
     def is_due(self) -> bool:
-        return self.zombies_since_training + self.misses_since_training >= _FEWEST_FLAGS
+        return self.zombies_since_training + self.misses_since_training >= _MIN_FLAGS
 
     def retrain(self, outcomes: Outcomes) -> None:
         """The record stays: a new model must win its place back on outcomes that come after it."""
@@ -170,7 +170,7 @@ class Quality(NamedTuple):
 
 def train(outcomes: Outcomes, *, by_group: bool = True) -> Model | None:
     """None while there are too few zombies. A group keeps trees of its own only if they do better on it."""
-    if outcomes.is_zombie.sum() < FEWEST_ZOMBIES:
+    if outcomes.is_zombie.sum() < MIN_ZOMBIES:
         return None
     earlier, later = _split(outcomes)
     common = _fit(earlier)
@@ -179,7 +179,7 @@ def train(outcomes: Outcomes, *, by_group: bool = True) -> Model | None:
     # A threshold is set where zombies are as rare as they really are.
     trees, thresholds = {_EVERY_GROUP: common}, {_EVERY_GROUP: _quality(common, later).threshold}
     names, counts = np.unique(outcomes.groups[outcomes.is_zombie], return_counts=True)
-    for group in names[(counts >= FEWEST_ZOMBIES) & (names != _EVERY_GROUP) & by_group].tolist():
+    for group in names[(counts >= MIN_ZOMBIES) & (names != _EVERY_GROUP) & by_group].tolist():
         earlier, later = _split(outcomes[outcomes.groups == group])
         own = _fit(earlier)
         if own and _quality(own, later).f_score > _quality(common, later).f_score:

@@ -33,9 +33,9 @@ def memory_warnings(usage: Usage, within_seconds: float) -> pl.DataFrame:
 def _warnings(usage: Usage, within_seconds: float) -> pl.DataFrame:
     memory, now = usage.filled("memory_bytes"), usage.elapsed[usage.last]
     part = np.fmax(np.minimum(now / 2, within_seconds) / _PARTS, usage.cadence_seconds)
-    places = np.stack([usage.at(now - back * part) for back in range(_PARTS, -1, -1)])
+    indices = np.stack([usage.at(now - back * part) for back in range(_PARTS, -1, -1)])
     with np.errstate(divide="ignore", invalid="ignore"):
-        slopes = np.diff(memory[places], axis=0) / np.diff(usage.elapsed[places], axis=0)
+        slopes = np.diff(memory[indices], axis=0) / np.diff(usage.elapsed[indices], axis=0)
     growth = np.minimum(slopes.mean(axis=0), slopes[-1])
     is_steady = (slopes.min(axis=0) > 0) & (slopes.min(axis=0) >= _STEADY_SHARE * slopes.mean(axis=0))
     room = pl.col("memory_limit_bytes") - pl.col("memory_bytes")

@@ -18,18 +18,18 @@ from jobfit.features.running.learning import (
 )
 from jobfit.features.running.tables import (
     WATCHED,
-    Watched,
+    TrackedJob,
+    WatchedJob,
     latest_ended,
     read_zombie_model,
     write_zombie_model,
 )
-from jobfit.features.running.tracked import Tracked
 from jobfit.features.running.usage import Usage
 from jobfit.store.database import Store
 
-_MOST_OUTCOMES = 200_000
+_MAX_OUTCOMES = 200_000
 # Past this many times `early_seconds`, a job whose start was missed is not looked at again.
-_LATEST_START_NOTE = 3
+_MAX_START_NOTE = 3
 
 
 class _Outcome(NamedTuple):
@@ -55,7 +55,7 @@ class Predictor:
         self._margins: dict[int, float] = {}
         self.learner = load_learner(store, cluster)
 
-    def flagged_ids(self, jobs: Iterable[Watched]) -> pl.Series:
+    def flagged_ids(self, jobs: Iterable[WatchedJob]) -> pl.Series:
         """Empty while the model is less precise than the rule."""
         if not (self.learner.model and self.learner.model_leads):
             return pl.Series(dtype=pl.Int64)
@@ -68,8 +68,10 @@ class Predictor:
     def forget(self, job_id: int) -> None:
         self._margins.pop(job_id, None)
 
-    def learn(self, settled: Sequence[Watched]) -> None:
-        ended = [_Outcome(*(getattr(job, name) for name in _Outcome._fields)) for job in settled if job.early]
+    def learn(self, finished: Sequence[WatchedJob]) -> None:
+        ended = [
+            _Outcome(*(getattr(job, name) for name in _Outcome._fields)) for job in finished if job.early
+        ]
         if not ended:
             return
         # A job that jobfit stopped would only prove jobfit right, so it is trained on and never scored.
@@ -77,7 +79,7 @@ class Predictor:
         self.learner.zombies_since_training += sum(bool(outcome.stop_result) for outcome in ended)
         if self.learner.is_due:
             is_usable = (WATCHED.c.early.is_not(None), WATCHED.c.state.is_not(None))
-            rows = latest_ended(self._store, self._cluster, _Outcome._fields, _MOST_OUTCOMES, *is_usable)
+            rows = latest_ended(self._store, self._cluster, _Outcome._fields, _MAX_OUTCOMES, *is_usable)
             self.learner.retrain(_as_arrays([_Outcome(*row) for row in rows]))
             self._margins = {}
         write_zombie_model(self._store, self._cluster, self.learner.as_text())
@@ -94,12 +96,12 @@ def load_learner(store: Store, cluster: str) -> Learner:
     return learner
 
 
-def note_starts(usage: Usage, tracked: Mapping[int, Tracked], early_seconds: float) -> set[int]:
+def note_starts(usage: Usage, tracked: Mapping[int, TrackedJob], early_seconds: float) -> set[int]:
     """Keeps the features of the jobs that have just passed `early_seconds`, and gives their ids."""
     due = [
         job_id
         for job_id, each in tracked.items()
-        if not each.watched.early and 1 <= each.job.elapsed_seconds / early_seconds < _LATEST_START_NOTE
+        if not each.watched.early and 1 <= each.job.elapsed_seconds / early_seconds < _MAX_START_NOTE
     ]
     if not due:
         return set()

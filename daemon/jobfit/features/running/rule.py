@@ -1,11 +1,17 @@
-"""The zombie rule: a job has been quiet for longer than it, or its siblings, ever came back from."""
+"""The zombie rule: a job has made no progress for longer than any pause that it or its siblings survived."""
 
+from typing import Any
+
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from jobfit.arrays import Floats, Mask
 from jobfit.core.records.run import UNFINISHED_STATES, State
-from jobfit.features.running.progress import LEVELS, measure_progress
 from jobfit.features.running.settings import RunningSettings
-from jobfit.features.running.usage import Usage
+from jobfit.features.running.usage import GAP_INTERVALS, Usage
+from jobfit.schedulers.interface import RunningJob
+from jobfit.units import KIB, MIB
 
 # Two updates in a row must have brought nothing, and a third be half due.
 _CADENCES = 2.5
@@ -15,15 +21,15 @@ _PAUSE_MARGIN = 1.5
 _SIBLING_QUANTILE = 0.99
 # So many siblings show what pauses are usual, and a job then gets this share of `quiet_seconds`.
 _MANY_SIBLINGS = 20
-SHORTEST_QUIET_SHARE = 1 / 3
+MIN_QUIET_SHARE = 1 / 3
 _FEW_SIBLINGS = 3
-_FEWEST_QUIET_SAMPLES = 3
+_MIN_QUIET_SAMPLES = 3
 _IDLE_CORES = 0.01
-# Frozen jobs are many if there are `fewest` and they are over `share` of all. So are all of two or more.
-_A_MAJORITY = {"fewest": 4, "share": 1 / 2}
-_A_LARGE_MINORITY = {"fewest": 12, "share": 1 / 4}
+# Frozen jobs are many if there are `min_jobs` and they are over `share` of all. So are all of two or more.
+_MAJORITY = {"min_jobs": 4, "share": 1 / 2}
+_LARGE_MINORITY = {"min_jobs": 12, "share": 1 / 4}
 
-# Why a quiet job is no suspect. The first that holds is given.
+# Why a quiet job is not a suspect. The first that holds is given.
 EXCUSES = {
     "unsampled": "its latest samples have no CPU time",
     "conflicting_samples": "its samples seem to be those of two runs",
@@ -33,15 +39,28 @@ EXCUSES = {
     "memory_grows": "its memory keeps growing",
     "idle_like_siblings": "it never used much CPU, and nor do its siblings",
 }
-# What a job's past tells, of itself and to its siblings.
-_PAST_RECORDS = ("best_cores", *(f"{level}_pause_seconds" for level in LEVELS))
-PAST_SCHEMA = pl.Schema(
-    {"id": pl.Int64(), "group": pl.String(), **dict.fromkeys(_PAST_RECORDS, pl.Float64())}
+LEVELS = ("still", "trickle")
+# What is remembered of a job, for itself and its siblings.
+_PAUSE_COLUMNS = ("best_cores", *(f"{level}_pause_seconds" for level in LEVELS))
+PAUSE_SCHEMA = pl.Schema(
+    {"id": pl.Int64(), "group": pl.String(), **dict.fromkeys(_PAUSE_COLUMNS, pl.Float64())}
 )
 IS_RUNNING = pl.col("state").is_null() | pl.col("state").is_in(list(map(str, UNFINISHED_STATES)))
+# A job is still below the first rate: a wrapper that wakes now and then uses that much.
+_STILL_CORES = 0.001
+# It trickles below this share of its own best rate, if that is also little in itself.
+_TRICKLE_SHARE = 0.01
+_TRICKLE_CORES = 0.02
+_IO_BYTES_PER_SECOND = KIB
+# A job's first moments say little of its rate, so it is never taken over less than this share of a window.
+_MIN_RATE_SHARE = 1 / 30
+_BYTE_COUNTS = ("io_bytes", "disk_bytes", "swap_bytes")
+_BUSY_GPU = 0.02
+_GROWTH_SHARE = 0.02
+_GROWTH_BYTES = 16 * MIB
 
 
-def judge(
+def assess(
     usage: Usage,
     settings: RunningSettings,
     *,
@@ -50,12 +69,12 @@ def judge(
 ) -> pl.DataFrame:
     """Each job at its last sample: its progress, `is_quiet`, the evidence, and an `excuse` or null.
 
-    `past` holds what earlier judgements found, of these jobs and of finished ones. `may_be_stale` is for a
+    `past` holds what earlier rounds found, of these jobs and of finished ones. `may_be_stale` is for a
     scheduler whose values are known to lag, however quickly some have moved.
     """
     jobs = measure_progress(usage, settings.quiet_seconds)
-    jobs = _with_pasts(jobs, pl.DataFrame(schema=PAST_SCHEMA) if past is None else past)
-    jobs = jobs.with_columns(least_seconds=_least_seconds(settings, may_be_stale))
+    jobs = _with_history(jobs, pl.DataFrame(schema=PAUSE_SCHEMA) if past is None else past)
+    jobs = jobs.with_columns(min_seconds=_min_seconds(settings, may_be_stale))
     is_still = _is_quiet("still")
 
     def at_its_level(suffix: str) -> pl.Expr:
@@ -80,14 +99,14 @@ def is_flagged() -> pl.Expr:
 
 def was_ever_flagged() -> pl.Expr:
     """As near as its last sample tells: now, or in a pause longer than its siblings are allowed."""
-    allowed = pl.max_horizontal("least_seconds", _PAUSE_MARGIN * pl.col("still_usual"))
+    allowed = pl.max_horizontal("min_seconds", _PAUSE_MARGIN * pl.col("still_usual"))
     return is_flagged() | (pl.col("still_pause_seconds") >= allowed)
 
 
-def _with_pasts(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
+def _with_history(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
     """Adds each job's earlier findings, and its group's `siblings`, `sibling_cores` and LEVEL_usual pause."""
     own_past = jobs.select("id").join(past, "id", "left", maintain_order="left")
-    jobs = jobs.with_columns(pl.max_horizontal(name, own_past[name]) for name in _PAST_RECORDS)
+    jobs = jobs.with_columns(pl.max_horizontal(name, own_past[name]) for name in _PAUSE_COLUMNS)
     siblings = pl.concat([_as_siblings(jobs), past.join(jobs, "id", "anti")]).drop_nulls(
         ["group", "best_cores"]
     )
@@ -103,11 +122,11 @@ def _with_pasts(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _least_seconds(settings: RunningSettings, may_be_stale: bool) -> pl.Expr:
+def _min_seconds(settings: RunningSettings, may_be_stale: bool) -> pl.Expr:
     """The quiet that any job is allowed, even if none ever paused."""
     return pl.max_horizontal(
         pl.when(pl.col("siblings") >= _MANY_SIBLINGS)
-        .then(SHORTEST_QUIET_SHARE * settings.quiet_seconds)
+        .then(MIN_QUIET_SHARE * settings.quiet_seconds)
         .otherwise(settings.quiet_seconds),
         _CADENCES * pl.col("cadence_seconds").fill_null(settings.stale_seconds),
         _STALE_SPANS * settings.stale_seconds * may_be_stale,
@@ -115,7 +134,7 @@ def _least_seconds(settings: RunningSettings, may_be_stale: bool) -> pl.Expr:
 
 
 def _as_siblings(jobs: pl.DataFrame) -> pl.DataFrame:
-    """A job that completed came back from its last pause, too."""
+    """A job that completed recovered from its last pause, too."""
     has_completed = pl.col("state") == str(State.COMPLETED)
     pauses = {
         f"{level}_pause_seconds": pl.max_horizontal(
@@ -123,17 +142,17 @@ def _as_siblings(jobs: pl.DataFrame) -> pl.DataFrame:
         )
         for level in LEVELS
     }
-    return jobs.with_columns(**pauses).select(PAST_SCHEMA.names())
+    return jobs.with_columns(**pauses).select(PAUSE_SCHEMA.names())
 
 
 def _allowed_seconds(level: str) -> pl.Expr:
     longest_pause = pl.max_horizontal(f"{level}_pause_seconds", f"{level}_usual")
-    return pl.max_horizontal("least_seconds", _PAUSE_MARGIN * longest_pause)
+    return pl.max_horizontal("min_seconds", _PAUSE_MARGIN * longest_pause)
 
 
 def _is_quiet(level: str) -> pl.Expr:
     is_long = pl.col(f"{level}_seconds") >= _allowed_seconds(level)
-    return is_long & (pl.col(f"{level}_samples") >= _FEWEST_QUIET_SAMPLES)
+    return is_long & (pl.col(f"{level}_samples") >= _MIN_QUIET_SAMPLES)
 
 
 def _excuse() -> pl.Expr:
@@ -153,16 +172,129 @@ def _excuse() -> pl.Expr:
 def _is_stalled() -> pl.Expr:
     """Hangs are rare, so many at once have a common cause. With no source named, a group may have its own."""
     # From half the time on, since each job's last update before a stall came at another moment.
-    could_be = (pl.col("watched_seconds") >= pl.col("least_seconds") / 2) & IS_RUNNING
-    is_frozen = could_be & (pl.col("still_seconds") >= pl.col("least_seconds") / 2)
+    could_be = (pl.col("watched_seconds") >= pl.col("min_seconds") / 2) & IS_RUNNING
+    is_frozen = could_be & (pl.col("still_seconds") >= pl.col("min_seconds") / 2)
     frozen, among = is_frozen.sum(), could_be.sum()
 
-    def are_over(of: pl.Expr, fewest: float, share: float) -> pl.Expr:
-        return (frozen >= fewest) & (frozen > share * of)
+    def are_over(of: pl.Expr, min_jobs: float, share: float) -> pl.Expr:
+        return (frozen >= min_jobs) & (frozen > share * of)
 
     are_all = (frozen > 1) & (frozen == among)
-    are_many = are_all | are_over(among, **_A_MAJORITY) | are_over(among, **_A_LARGE_MINORITY)
-    most_of_its_group = are_over(pl.len(), **_A_MAJORITY).over("group")
+    are_many = are_all | are_over(among, **_MAJORITY) | are_over(among, **_LARGE_MINORITY)
+    most_of_its_group = are_over(pl.len(), **_MAJORITY).over("group")
     return are_many | pl.when(pl.col("source").is_null()).then(most_of_its_group).otherwise(
         are_many.over("source")
     )
+
+
+def measure_progress(usage: Usage, window_seconds: float) -> pl.DataFrame:
+    """The jobs, with these for each level of quiet, in time that was watched:
+
+    LEVEL_seconds, LEVEL_samples and LEVEL_cpu_seconds since it last made progress, and LEVEL_pause_seconds,
+    the longest such time that it recovered from.
+    """
+    return pl.concat(_measure(part, window_seconds) for part in usage.parts())
+
+
+def _measure(usage: Usage, window_seconds: float) -> pl.DataFrame:
+    cpu, is_known = usage.filled("cpu_seconds"), ~np.isnan(usage.column("cpu_seconds"))
+    gains = usage.changes(cpu)
+    suspended = usage.samples["suspended"].to_numpy()
+    woke = suspended | (np.roll(suspended, 1) & ~usage.is_first)
+    watched = _watched_seconds(usage, is_known & ~woke)
+    # A job that worked between two thinned samples may have worked all the way.
+    thinned_seconds = usage.changes(watched) * (1 - 1 / usage.rounds)
+    known_count = np.cumsum(is_known)
+    window = _Window(usage, window_seconds)
+    otherwise_busy = _other_signs(usage, window)
+    best_cores = usage.highest(cpu / np.maximum(usage.elapsed, _MIN_RATE_SHARE * window_seconds))
+    trickle_cores = np.fmax(np.minimum(_TRICKLE_SHARE * best_cores, _TRICKLE_CORES), _STILL_CORES)
+
+    columns: dict[str, NDArray[Any]] = {}
+    rates: tuple[float | Floats, ...] = (_STILL_CORES, usage.spread(trickle_cores))
+    for level, cores in zip(LEVELS, rates, strict=True):
+        # A counter that falls was reset, so the job began again.
+        worked = window.outruns(gains, cores) | (gains < 0) | otherwise_busy
+        since = usage.latest(worked | woke)[usage.last]
+        pauses = np.where(worked, usage.since_previous(worked | woke, watched) - thinned_seconds, 0)
+        columns |= {
+            f"{level}_seconds": watched[usage.last] - watched[since],
+            f"{level}_samples": known_count[usage.last] - known_count[since],
+            f"{level}_cpu_seconds": cpu[usage.last] - cpu[since],
+            f"{level}_pause_seconds": usage.highest(pauses),
+        }
+    elapsed = usage.elapsed[usage.last]
+    last_known = usage.latest(is_known)[usage.last]
+    columns |= {
+        "elapsed_seconds": elapsed,
+        "cpu_seconds": cpu[usage.last],
+        "memory_bytes": usage.filled("memory_bytes")[usage.last],
+        "watched_seconds": watched[usage.last] - watched[usage.first],
+        "cadence_seconds": usage.cadence_seconds,
+        "best_cores": best_cores,
+        "is_sampled": elapsed - usage.elapsed[last_known] <= GAP_INTERVALS * usage.interval_seconds,
+        "shows_io": ~np.isnan(usage.column("io_bytes")[last_known]),
+        "shows_gpu": ~np.isnan(usage.column("gpu_utilization")[last_known]),
+        "memory_grows": _memory_grows(usage, window_seconds),
+        # CPU time that falls and at once comes back, twice: two runs share its name.
+        "zigzags": usage.count((gains < 0) & (np.roll(gains, -1) >= -gains)) >= 2,
+    }
+    return usage.jobs.with_columns(
+        pl.Series(name, values, nan_to_null=True) for name, values in columns.items()
+    )
+
+
+def has_moved(before: RunningJob, now: RunningJob) -> bool:
+    """Between two samples a short time apart. If the later one tells nothing, it may have."""
+    if now.suspended or now.cpu_seconds is None or before.cpu_seconds is None:
+        return True
+    seconds = max(0, now.elapsed_seconds - before.elapsed_seconds)
+    rates = {"cpu_seconds": _TRICKLE_CORES, "steps": 0} | dict.fromkeys(_BYTE_COUNTS, _IO_BYTES_PER_SECOND)
+    return (now.gpu_utilization or 0) > _BUSY_GPU or any(
+        abs((getattr(now, name) or 0) - (getattr(before, name) or 0)) > rate * seconds
+        for name, rate in rates.items()
+    )
+
+
+def _watched_seconds(usage: Usage, is_seen: Mask) -> Floats:
+    """A clock on which a gap lasts one interval: the job may have been suspended throughout."""
+    steps = usage.changes(usage.elapsed)
+    usual = usage.spread(np.nan_to_num(usage.interval_seconds)) * usage.rounds
+    return np.cumsum(np.where(steps > GAP_INTERVALS * usual, usual, steps) * is_seen)
+
+
+class _Window:
+    def __init__(self, usage: Usage, seconds: float) -> None:
+        self._usage = usage
+        self._seconds = seconds
+        self._start = usage.before(seconds)
+
+    def outruns(self, gains: Floats, rate: Floats | float) -> Mask:
+        """Samples that gained faster than the rate, both since the last change and over the window.
+
+        The first allows for stale values, and the second for a counter that ticks in whole units.
+        """
+        since_change = np.minimum(self._usage.since_previous(gains != 0, self._usage.elapsed), self._seconds)
+        allowed = rate * self._seconds
+        # Capped, so that one absurd value cannot take the precision of every later job's sum.
+        total = np.cumsum(np.clip(gains, 0, 2 * allowed))
+        return np.asarray((gains > rate * since_change) & (total - total[self._start] > allowed))
+
+
+def _other_signs(usage: Usage, window: _Window) -> Mask:
+    signs = np.zeros(usage.samples.height, np.bool_)
+    for name in filter(usage.has, _BYTE_COUNTS):
+        signs |= window.outruns(np.abs(usage.changes(usage.filled(name))), _IO_BYTES_PER_SECOND)
+    if usage.has("gpu_utilization"):
+        signs |= usage.column("gpu_utilization") > _BUSY_GPU
+    if usage.has("steps"):
+        signs |= usage.changes(usage.filled("steps")) != 0
+    return signs
+
+
+def _memory_grows(usage: Usage, window_seconds: float) -> Mask:
+    """In both halves of the window, as when a job loads data over a slow link."""
+    memory, now = usage.filled("memory_bytes"), usage.elapsed[usage.last]
+    half = np.fmax(window_seconds / 2, usage.cadence_seconds)
+    old, middle, new = memory[usage.at(now - 2 * half)], memory[usage.at(now - half)], memory[usage.last]
+    return np.asarray(np.minimum(middle - old, new - middle) > np.maximum(_GROWTH_SHARE * old, _GROWTH_BYTES))

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jobfit.features.running.learning import Learner, Outcomes, learn_in_order, was_zombie, window_features
-from jobfit.features.running.rule import IS_RUNNING, is_flagged, judge, was_ever_flagged
+from jobfit.features.running.rule import IS_RUNNING, assess, is_flagged, was_ever_flagged
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.tables import IS_OPEN, WATCHED, find_watched
 from jobfit.features.running.usage import Usage
@@ -50,12 +50,12 @@ class Suspect:
         return self.found_by == "rule" and not self.excuse
 
 
-def suspects_among(judged: pl.DataFrame, predicted: pl.Series) -> dict[int, Suspect]:
+def suspects_among(assessed: pl.DataFrame, predicted: pl.Series) -> dict[int, Suspect]:
     """By job id, those with most at stake first. `predicted` holds the ids that the model flags."""
     cores = pl.coalesce("cpus", pl.col("best_cores").round().clip(1), 1)
     time_left = (pl.col("time_limit_seconds") - pl.col("elapsed_seconds")).clip(0).fill_null(DAY)
     is_predicted = pl.col("id").is_in(predicted.implode()) & pl.col("is_sampled") & ~pl.col("is_quiet")
-    found = judged.filter(IS_RUNNING, pl.col("is_quiet") | is_predicted).with_columns(
+    found = assessed.filter(IS_RUNNING, pl.col("is_quiet") | is_predicted).with_columns(
         found_by=pl.when("is_quiet").then(pl.lit("rule")).otherwise(pl.lit("model")),
         core_hours_lost=cores * pl.col("quiet_seconds") / HOUR,
         core_hours_at_stake=cores * time_left / HOUR,
@@ -70,20 +70,20 @@ def groups_of(jobs: pl.DataFrame) -> NDArray[np.str_]:
     return np.array(jobs["group"].fill_null("").to_list(), np.str_)
 
 
-def judge_file(usage: Usage, settings: RunningSettings) -> tuple[pl.DataFrame, dict[int, Suspect], Learner]:
+def assess_file(usage: Usage, settings: RunningSettings) -> tuple[pl.DataFrame, dict[int, Suspect], Learner]:
     """Jobs with a final state are outcomes to learn from, in the file's order."""
-    judged = judge(usage, settings).with_columns(went_flat=is_flagged())
+    assessed = assess(usage, settings).with_columns(went_flat=is_flagged())
     learner, predicted = Learner(), pl.Series(dtype=pl.Int64)
-    has_ended = ~judged.select(IS_RUNNING).to_series().to_numpy()
+    has_ended = ~assessed.select(IS_RUNNING).to_series().to_numpy()
     if has_ended.any():
         rows, is_covered = window_features(usage, settings.early_seconds)
-        groups = groups_of(judged)
-        marks = judged.select(zombie=was_zombie().fill_null(False), flagged=was_ever_flagged())
+        groups = groups_of(assessed)
+        marks = assessed.select(zombie=was_zombie().fill_null(False), flagged=was_ever_flagged())
         outcomes = Outcomes(rows, groups, marks["zombie"].to_numpy(), marks["flagged"].to_numpy())
         learner = learn_in_order(outcomes[is_covered & has_ended])
         if learner.model and learner.model_leads:
-            predicted = judged["id"].filter(is_covered & (learner.model.margins(rows, groups) >= 0))
-    return judged, suspects_among(judged, predicted), learner
+            predicted = assessed["id"].filter(is_covered & (learner.model.margins(rows, groups) >= 0))
+    return assessed, suspects_among(assessed, predicted), learner
 
 
 def stored_suspects(store: Store, clusters: tuple[str, ...]) -> dict[int, Suspect]:

@@ -1,17 +1,30 @@
-"""Running jobs' samples, what was done about each job, and how it ended."""
+"""Running jobs in the store: their samples, packed and thinned with age, and what became of each job."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import numpy as np
+import polars as pl
+import zstandard
 from sqlalchemy import ColumnElement, bindparam, column, delete, func, insert, select, table, update
 
+from jobfit.features.running.usage import JOB_SCHEMA, SAMPLE_SCHEMA, Usage, by_job
+from jobfit.schedulers.interface import RunningJob
 from jobfit.store.database import Store
 from jobfit.store.upkeep import Upkeep, remove
 
+# The latest rounds all stay. Of each doubling of age beyond them, half as many as this do.
+_RECENT_ROUNDS = 24
+# A stored format: a column after another, each of little-endian doubles with NaN for unknown.
+_PACKED = (
+    *("id", "round", "elapsed_seconds", "cpu_seconds", "memory_bytes", "swap_bytes", "disk_bytes"),
+    *("io_bytes", "gpu_utilization", "steps", "suspended"),
+)
+
 
 @dataclass(slots=True, kw_only=True)
-class Watched:
+class WatchedJob:
     """A row of watched_jobs, whose migration explains the fields."""
 
     id: int = 0
@@ -47,26 +60,38 @@ class Watched:
         return self.source, self.raw_job_id, self.start_time
 
 
-_FIELDS = [field.name for field in fields(Watched)]
+_FIELDS = [field.name for field in fields(WatchedJob)]
+
+
 WATCHED = table("watched_jobs", column("cluster"), *map(column, _FIELDS))
+
+
 ROUNDS = table("sample_rounds", *map(column, ("id", "cluster", "round", "time", "samples")))
+
+
 ZOMBIE_MODELS = table("zombie_models", column("cluster"), column("body"))
+
+
 IS_OPEN = WATCHED.c.end_time.is_(None)
+
+
 _JOBS_WITH_SAMPLES = 20_000
+
+
 _ROWS_IN_A_TRANSACTION = 5000
 
 
-def _values(job: Watched) -> dict[str, Any]:
+def _values(job: WatchedJob) -> dict[str, Any]:
     return {name: getattr(job, name) for name in _FIELDS if name != "id"}
 
 
-def find_watched(store: Store, clusters: Sequence[str], *conditions: ColumnElement[bool]) -> list[Watched]:
+def find_watched(store: Store, clusters: Sequence[str], *conditions: ColumnElement[bool]) -> list[WatchedJob]:
     """By id. No clusters means all."""
     query = select(*(WATCHED.c[name] for name in _FIELDS)).where(*conditions).order_by(WATCHED.c.id)
     if clusters:
         query = query.where(WATCHED.c.cluster.in_(clusters))
     with store.engine.connect() as connection:
-        return [Watched(**row) for row in connection.execute(query).mappings()]
+        return [WatchedJob(**row) for row in connection.execute(query).mappings()]
 
 
 def latest_ended(
@@ -80,7 +105,7 @@ def latest_ended(
         return list(connection.execute(query.order_by(WATCHED.c.end_time.desc()).limit(limit)))[::-1]
 
 
-def add_watched(store: Store, cluster: str, jobs: Sequence[Watched]) -> None:
+def add_watched(store: Store, cluster: str, jobs: Sequence[WatchedJob]) -> None:
     """Gives each its id."""
     if not jobs:
         return
@@ -93,7 +118,7 @@ def add_watched(store: Store, cluster: str, jobs: Sequence[Watched]) -> None:
             by_key[row.source, row.raw_job_id, row.start_time].id = row.id
 
 
-def save_watched(store: Store, jobs: Sequence[Watched], now: float) -> None:
+def save_watched(store: Store, jobs: Sequence[WatchedJob], now: float) -> None:
     statement = update(WATCHED).where(WATCHED.c.id == bindparam("row_id"))
     # In short transactions, between which the daemon's worker can write.
     for start in range(0, len(jobs), _ROWS_IN_A_TRANSACTION):
@@ -175,3 +200,56 @@ def _erase(store: Store, user: str, dry_run: bool) -> dict[str, int]:
 
 
 UPKEEP = Upkeep(_prune, _erase)
+
+
+@dataclass(frozen=True, slots=True)
+class TrackedJob:
+    """A job's row in the store, with its latest sample."""
+
+    watched: WatchedJob
+    job: RunningJob
+
+
+def is_kept(number: int, latest: int) -> bool:
+    """Once false for a round, it stays so."""
+    return number % (1 << ((latest - number) // _RECENT_ROUNDS).bit_length()) == 0
+
+
+def pack(samples: pl.DataFrame) -> bytes:
+    return zstandard.compress(samples.select(_PACKED).cast(pl.Float64).to_numpy().T.astype("<f8").tobytes())
+
+
+def unpack(packed: Iterable[bytes]) -> pl.DataFrame:
+    tables = [np.frombuffer(zstandard.decompress(one), "<f8").reshape(len(_PACKED), -1) for one in packed]
+    table = np.hstack(tables) if tables else np.empty((len(_PACKED), 0))
+    return pl.DataFrame(dict(zip(_PACKED, table, strict=True)), nan_to_null=True).cast(SAMPLE_SCHEMA)
+
+
+def read_samples_of(
+    store: Store, clusters: Sequence[str], ids: Sequence[int]
+) -> tuple[list[int], pl.DataFrame]:
+    """The rounds that there are, and these running jobs' samples in them, by job and time."""
+    is_wanted = pl.col("id").is_in(pl.Series(ids, dtype=pl.Int64).implode())
+    numbers, frames = [], [unpack([])]
+    for number, packed in read_rounds(store, clusters):
+        numbers.append(number)
+        frames.append(unpack([packed]).filter(is_wanted))
+    return numbers, by_job(frames)
+
+
+def stored_usage(store: Store, clusters: Sequence[str]) -> Usage:
+    """Running jobs, and the finished ones that still have samples."""
+    watched = find_watched(store, clusters, IS_OPEN | WATCHED.c.samples.is_not(None))
+    _, running = read_samples_of(store, clusters, [job.id for job in watched if job.end_time is None])
+    finished = unpack(job.samples for job in watched if job.samples)
+    samples = by_job([running, finished])
+    return Usage(jobs_frame(watched).filter(pl.col("id").is_in(samples["id"].unique().implode())), samples)
+
+
+def jobs_frame(watched: Sequence[WatchedJob]) -> pl.DataFrame:
+    return pl.DataFrame(
+        {name: [getattr(job, name, None) for job in watched] for name in JOB_SCHEMA}, JOB_SCHEMA, strict=False
+    ).with_columns(
+        state=pl.Series([job.state or (job.end_time and "ended") for job in watched], dtype=pl.String),
+        went_flat=pl.Series([job.flat_seconds is not None for job in watched], dtype=pl.Boolean),
+    )

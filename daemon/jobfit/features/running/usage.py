@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from jobfit.arrays import Floats, Indices, Integers, Mask
+from jobfit.core.records.run import State
 from jobfit.features.running.sample_files import JOB_NUMBERS, JOB_TEXTS, READINGS
 
 JOB_SCHEMA = pl.Schema(
@@ -31,11 +32,13 @@ SAMPLE_SCHEMA = pl.Schema(
 )
 # A longer time between two samples, in usual intervals, is a gap.
 GAP_INTERVALS = 3.5
-_FEWEST_OWN_INTERVALS = 8
-_FEWEST_JOBS_FOR_A_CADENCE = 3
+_MIN_OWN_INTERVALS = 8
+_MIN_JOBS_FOR_A_CADENCE = 3
 # Most jobs' values move at least this often. The rest may just be idle.
 _CADENCE_QUANTILE = 0.75
 _SAMPLES_IN_A_PART = 200_000
+# A job whose time steps back more often than once in so many rows is shuffled, not restarted.
+_ROWS_FOR_A_RESTART = 10
 
 
 class Usage:
@@ -75,7 +78,7 @@ class Usage:
         return changes
 
     def latest(self, marks: Mask) -> Indices:
-        """For each sample, the place of its job's last marked one up to it, or else of the job's first."""
+        """For each sample, the index of its job's last marked one up to it, or else of the job's first."""
         return np.maximum.accumulate(np.where(marks | self.is_first, np.arange(len(marks)), 0))
 
     def since_previous(self, marks: Mask, clock: Floats) -> Floats:
@@ -96,8 +99,8 @@ class Usage:
 
     def before(self, seconds: float) -> Indices:
         """For each sample, its job's last one that is at least so much earlier, or else the job's first."""
-        places = np.searchsorted(self._clock, self._clock - seconds, "right") - 1
-        return np.asarray(np.maximum(places, self.spread(self.first)))
+        indices = np.searchsorted(self._clock, self._clock - seconds, "right") - 1
+        return np.asarray(np.maximum(indices, self.spread(self.first)))
 
     def at(self, elapsed: Floats) -> Indices:
         """For each job, its last sample up to that time, or else its first."""
@@ -131,7 +134,7 @@ class Usage:
     def interval_seconds(self) -> Floats:
         """For each job, the usual time between two samples. That of all jobs where it has few."""
         own = np.concatenate([part._own_intervals() for _, part in self._split()])
-        has_enough = self.last - self.first >= _FEWEST_OWN_INTERVALS
+        has_enough = self.last - self.first >= _MIN_OWN_INTERVALS
         known = own[has_enough] if has_enough.any() else own[~np.isnan(own)]
         return np.where(has_enough, own, np.median(known) if known.size else np.nan)
 
@@ -143,7 +146,7 @@ class Usage:
         """
         own = pl.Series(np.concatenate([part._own_cadences() for _, part in self._split()]), nan_to_null=True)
         usual = pl.col("own").quantile(_CADENCE_QUANTILE, "lower")
-        of_group = pl.when(pl.col("own").count().over("group") >= _FEWEST_JOBS_FOR_A_CADENCE).then(
+        of_group = pl.when(pl.col("own").count().over("group") >= _MIN_JOBS_FOR_A_CADENCE).then(
             usual.over("group")
         )
         cadence = self.jobs.with_columns(own=own).select(pl.max_horizontal(usual, of_group)).to_series()
@@ -168,3 +171,46 @@ def by_job(frames: list[pl.DataFrame], keep: pl.Expr | None = None) -> pl.DataFr
         order = order[frames[0].select(keep).to_series().to_numpy()[order]]
     columns = frames.pop().to_dict()
     return pl.DataFrame([columns.pop(name).gather(order) for name in list(columns)])
+
+
+def usage_of_rows(rows: pl.DataFrame) -> Usage:
+    """From a file's rows: repeats go, the rest is sorted, and a job that began again keeps its last run."""
+    names = rows.select("job").unique(maintain_order=True).with_row_index("id").cast({"id": pl.Int64})
+    rows = rows.join(names, "job", maintain_order="left").sort("id", maintain_order=True)
+    if rows.select(((pl.col("elapsed_seconds").diff() <= 0) & (pl.col("id").diff() == 0)).any()).item():
+        rows = _last_runs(rows.unique(maintain_order=True, keep="first"))
+        rows = rows.sort("id", "elapsed_seconds", maintain_order=True)
+    jobs = rows.group_by("id", maintain_order=True).agg(pl.col(*JOB_TEXTS, *JOB_NUMBERS).drop_nulls().last())
+    samples = rows.select(
+        "id",
+        *READINGS,
+        round=0,
+        steps=None,
+        suspended=pl.col("state").is_in([str(State.SUSPENDED), str(State.PENDING)]).fill_null(False),
+    )
+    # Of rows for one moment the last stands, and a suspension in any of them.
+    is_repeat = (pl.col("id").diff() == 0) & (pl.col("elapsed_seconds").diff() == 0)
+    if samples.select(is_repeat.any()).item():
+        samples = samples.group_by("id", "elapsed_seconds", maintain_order=True).agg(
+            pl.exclude("suspended").drop_nulls().last(), pl.col("suspended").any()
+        )
+    return Usage(jobs.select(JOB_SCHEMA.names()), samples.select(SAMPLE_SCHEMA.names()).cast(SAMPLE_SCHEMA))
+
+
+def _last_runs(rows: pl.DataFrame) -> pl.DataFrame:
+    """Time that steps back is disorder if the rows fit together once sorted, and else a restart."""
+    elapsed, cpu = rows["elapsed_seconds"].to_numpy(), rows["cpu_seconds"].to_numpy()
+    bounds = np.flatnonzero(np.diff(rows["id"].to_numpy(), prepend=-1, append=-1))
+    keep = np.ones(rows.height, np.bool_)
+    for start, end in pairwise(bounds):
+        steps = np.diff(elapsed[start:end])
+        backs = np.flatnonzero(steps < 0)
+        if not 0 < len(backs) <= max(1, len(steps) // _ROWS_FOR_A_RESTART):
+            continue
+        split = start + backs[-1] + 1
+        in_order = cpu[start:end][np.lexsort((-cpu[start:end], elapsed[start:end]))]
+        conflicts = (np.diff(in_order[~np.isnan(in_order)]) < 0).any()
+        distance = elapsed[start:split].min() - elapsed[end - 1]
+        if conflicts or distance > GAP_INTERVALS * np.median(np.abs(steps)):
+            keep[start:split] = False
+    return rows.filter(keep)

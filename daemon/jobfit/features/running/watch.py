@@ -1,37 +1,56 @@
 """One round of watching: sample, store, judge, act, and learn from the jobs that have ended."""
 
+import json
 import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 
 import polars as pl
 
+from jobfit.core.family import name_family
 from jobfit.core.records.change import Action
-from jobfit.features.running import archive, tables
-from jobfit.features.running.acting import Actor, Case
+from jobfit.core.records.run import Run, State
+from jobfit.features.running.acting import Case, Responder
 from jobfit.features.running.learning import Learner
 from jobfit.features.running.memory_trend import describe_warning, memory_warnings
-from jobfit.features.running.outcomes import settle
-from jobfit.features.running.pasts import Pasts, note_pasts
 from jobfit.features.running.predictor import Predictor, note_starts
-from jobfit.features.running.rounds import Rounds
-from jobfit.features.running.rule import SHORTEST_QUIET_SHARE, judge
+from jobfit.features.running.rule import MIN_QUIET_SHARE, PAUSE_SCHEMA, assess
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.suspects import Suspect, suspects_among
-from jobfit.features.running.tracked import Tracked, blank_sample, first_seen, note_end, note_verdict
-from jobfit.features.running.usage import Usage
-from jobfit.schedulers.interface import Sampler, Sweep
+from jobfit.features.running.tables import (
+    IS_OPEN,
+    WATCHED,
+    TrackedJob,
+    WatchedJob,
+    add_round,
+    add_watched,
+    expire_watched,
+    find_watched,
+    forget_watched,
+    is_kept,
+    latest_ended,
+    pack,
+    read_samples_of,
+    save_watched,
+)
+from jobfit.features.running.usage import JOB_SCHEMA, SAMPLE_SCHEMA, Usage, by_job
+from jobfit.schedulers.interface import RunningJob, Sampler, Sweep
 from jobfit.settings import Settings
 from jobfit.store.database import Store
+from jobfit.store.runs import RunFilter, find_runs
 from jobfit.units import DAY, HOUR, printable
 
 log = logging.getLogger(__name__)
 
 # A job with fewer samples has no phases, and tells its siblings nothing.
-_FEWEST_SAMPLES = 6
+_MIN_SAMPLES = 6
+_MIN_STEP_SECONDS = 0.01
+_MAX_FINISHED = 50_000
+_ACCOUNTING_WAIT_SECONDS = 6 * HOUR
+_START_TOLERANCE_SECONDS = 2
 
 
 @dataclass(slots=True)
@@ -54,9 +73,9 @@ class Watch:
         self._cluster = cluster
         self._sampler = sampler
         self._clock = clock
-        self._open = {job.key: job for job in tables.find_watched(store, [cluster], tables.IS_OPEN)}
+        self._open = {job.key: job for job in find_watched(store, [cluster], IS_OPEN)}
         self._rounds = Rounds(store, cluster, [job.id for job in self._open.values()])
-        self._pasts = Pasts(store, cluster)
+        self._pauses = PauseHistory(store, cluster)
         self._predictor = Predictor(store, cluster)
         self._failed_notices: Counter[int] = Counter()
         self._expired_time = -math.inf
@@ -73,14 +92,12 @@ class Watch:
         result.jobs, result.sampled = len(tracked), sum(job.cpu_seconds is not None for job in sweep.jobs)
         usage = self._rounds.add(list(tracked.values()), now)
         if tracked:
-            self._judge_and_act(usage, tracked, settings, result)
-        settled = settle(self._store, self._cluster, now)
-        self._pasts.remember(settled)
-        self._predictor.learn(settled)
+            self._assess_and_act(usage, tracked, settings, result)
+        finished = read_final_states(self._store, self._cluster, now)
+        self._pauses.remember(finished)
+        self._predictor.learn(finished)
         if now - self._expired_time > HOUR:
-            tables.expire_watched(
-                self._store, self._cluster, now - settings.of(RunningSettings).keep_days * DAY
-            )
+            expire_watched(self._store, self._cluster, now - settings.of(RunningSettings).keep_days * DAY)
             self._expired_time = now
         return result
 
@@ -92,48 +109,48 @@ class Watch:
         if not gone:
             return
         samples = self._rounds.samples_of([job.id for job in gone])
-        samples = samples.filter(pl.col("cpu_seconds").count().over("id") >= _FEWEST_SAMPLES)
+        samples = samples.filter(pl.col("cpu_seconds").count().over("id") >= _MIN_SAMPLES)
         by_id = samples.partition_by("id", as_dict=True)
         kept = sorted((job for job in gone if (job.id,) in by_id), key=lambda job: job.id)
         for job in kept:
-            note_end(job, archive.pack(by_id[job.id,]), now)
-        tables.save_watched(self._store, kept, now)
-        tables.forget_watched(self._store, [job.id for job in gone if (job.id,) not in by_id])
+            note_end(job, pack(by_id[job.id,]), now)
+        save_watched(self._store, kept, now)
+        forget_watched(self._store, [job.id for job in gone if (job.id,) not in by_id])
         for job in gone:
             del self._open[job.key]
             self._predictor.forget(job.id)
             self._failed_notices.pop(job.id, None)
-        self._pasts.remember(kept)
+        self._pauses.remember(kept)
 
-    def _track(self, sweep: Sweep, now: float) -> dict[int, Tracked]:
+    def _track(self, sweep: Sweep, now: float) -> dict[int, TrackedJob]:
         """Every open job, in the order of their ids."""
         live = {job.key: job for job in sweep.jobs}
         new = [first_seen(job, now) for key, job in live.items() if key not in self._open]
-        tables.add_watched(self._store, self._cluster, new)
+        add_watched(self._store, self._cluster, new)
         self._open.update((job.key, job) for job in new)
         return {
-            watched.id: Tracked(watched, live.get(watched.key) or blank_sample(watched, now))
+            watched.id: TrackedJob(watched, live.get(watched.key) or blank_sample(watched, now))
             for watched in sorted(self._open.values(), key=lambda watched: watched.id)
         }
 
-    def _judge_and_act(
-        self, usage: Usage, tracked: Mapping[int, Tracked], settings: Settings, result: Round
+    def _assess_and_act(
+        self, usage: Usage, tracked: Mapping[int, TrackedJob], settings: Settings, result: Round
     ) -> None:
         running, now = settings.of(RunningSettings), self._clock()
         rows = [each.watched for each in tracked.values()]
-        judged = judge(
-            usage, running, past=self._pasts.including(rows), may_be_stale=self._sampler.may_be_stale
+        assessed = assess(
+            usage, running, past=self._pauses.including(rows), may_be_stale=self._sampler.may_be_stale
         )
-        changed = note_pasts(judged, tracked, SHORTEST_QUIET_SHARE * running.quiet_seconds)
+        changed = note_pauses(assessed, tracked, MIN_QUIET_SHARE * running.quiet_seconds)
         changed |= note_starts(usage, tracked, running.early_seconds)
-        suspects = suspects_among(judged, self._predictor.flagged_ids(rows))
+        suspects = suspects_among(assessed, self._predictor.flagged_ids(rows))
 
-        actor = Actor(self._store, self._sampler, settings, self._clock, self._failed_notices)
-        actor.handle(_cases(suspects, tracked, set(judged.filter("is_still")["id"])))
+        responder = Responder(self._store, self._sampler, settings, self._clock, self._failed_notices)
+        responder.handle(_cases(suspects, tracked, set(assessed.filter("is_still")["id"])))
         for watched in rows:
             if watched.id in suspects or watched.evidence:
                 was_flagged = watched.flagged_time is not None
-                note_verdict(watched, suspects.get(watched.id), now)
+                note_suspect(watched, suspects.get(watched.id), now)
                 changed.add(watched.id)
                 if watched.flagged_time is not None and not was_flagged:
                     log.info(
@@ -144,18 +161,18 @@ class Watch:
             growing = tracked[warning.pop("id")]
             if growing.watched.memory_warning_time is None:
                 log.info("%s", printable(describe_warning(warning)))
-                actor.warn_of_memory(growing.watched, growing.job, warning)
+                responder.warn_of_memory(growing.watched, growing.job, warning)
 
-        tables.save_watched(self._store, [tracked[job_id].watched for job_id in changed], now)
+        save_watched(self._store, [tracked[job_id].watched for job_id in changed], now)
         result.suspects, result.memory_warnings = list(suspects.values()), warnings.height
-        result.actions = actor.done
-        result.faults += actor.faults
+        result.actions = responder.done
+        result.faults += responder.faults
 
 
 def _cases(
-    suspects: Mapping[int, Suspect], tracked: Mapping[int, Tracked], still_ids: set[int]
+    suspects: Mapping[int, Suspect], tracked: Mapping[int, TrackedJob], still_ids: set[int]
 ) -> list[Case]:
-    """Those with no excuse. The rule forgives a few missing samples, but no act rests on a missing one."""
+    """Those with no excuse. The rule forgives a few missing samples, but no action rests on a missing one."""
     cases = []
     for job_id, suspect in suspects.items():
         each = tracked[job_id]
@@ -164,3 +181,151 @@ def _cases(
         if not suspect.excuse:
             cases.append(Case(each.watched, each.job, suspect, is_still=job_id in still_ids))
     return cases
+
+
+def first_seen(job: RunningJob, now: float) -> WatchedJob:
+    return WatchedJob(
+        time=now,
+        source=job.source,
+        raw_job_id=job.raw_job_id,
+        start_time=job.start_time,
+        job=job.job,
+        user=job.user,
+        account=job.account,
+        partition=job.partition,
+        group=f"{job.user}/{name_family(job.name, job.comment)}",
+        cpus=job.cpus,
+        memory_limit_bytes=job.memory_limit_bytes,
+        time_limit_seconds=job.time_limit_seconds,
+    )
+
+
+def blank_sample(watched: WatchedJob, now: float) -> RunningJob:
+    """So that the time in which its scheduler did not answer is not taken for watched."""
+    return RunningJob(
+        source=watched.source,
+        raw_job_id=watched.raw_job_id,
+        job=watched.job,
+        start_time=watched.start_time,
+        user=watched.user,
+        account=watched.account,
+        partition=watched.partition,
+        elapsed_seconds=now - watched.start_time,
+    )
+
+
+def note_suspect(watched: WatchedJob, suspect: Suspect | None, now: float) -> None:
+    """`suspect` is None for a job that is neither quiet nor predicted to hang."""
+    watched.evidence = json.dumps(asdict(suspect)) if suspect else None
+    if suspect and suspect.is_flagged_by_rule and watched.flagged_time is None:
+        watched.flagged_time = now
+    # A job that is not quiet has made progress, so any grace period starts anew.
+    if suspect is None or (suspect.found_by == "model" and watched.notice in ("hold", "cancel")):
+        watched.notice = watched.notice_time = None
+
+
+def note_end(watched: WatchedJob, samples: bytes, now: float) -> None:
+    suspect = Suspect(**json.loads(watched.evidence)) if watched.evidence else None
+    if suspect and suspect.is_flagged_by_rule:
+        watched.flat_seconds = suspect.quiet_seconds
+    watched.end_time, watched.evidence, watched.samples = now, None, samples
+
+
+class Rounds:
+    """The running jobs' samples, round by round, in memory and in the store."""
+
+    def __init__(self, store: Store, cluster: str, open_ids: Sequence[int]) -> None:
+        self._store = store
+        self._cluster = cluster
+        self._numbers, self._samples = read_samples_of(store, [cluster], open_ids)
+
+    def samples_of(self, ids: Sequence[int]) -> pl.DataFrame:
+        return self._samples.filter(pl.col("id").is_in(ids))
+
+    def add(self, jobs: Sequence[TrackedJob], now: float) -> Usage:
+        """`jobs` are sorted by id. The samples of all others are dropped, and old rounds are thinned."""
+        number = self._numbers[-1] + 1 if self._numbers else 0
+        ids = [each.watched.id for each in jobs]
+        new = self._after_the_last(_frame(jobs, SAMPLE_SCHEMA, id=ids, round=[number] * len(jobs)))
+        thinned = [earlier for earlier in self._numbers if not is_kept(earlier, number)]
+        add_round(self._store, self._cluster, number, now, pack(new), thinned)
+        self._numbers = [earlier for earlier in self._numbers if earlier not in thinned] + [number]
+        is_kept = pl.col("id").is_in(new["id"].implode()) & ~pl.col("round").is_in(thinned)
+        # Only the list may hold the old samples, or `by_job` could not free them as it goes.
+        frames, self._samples = [self._samples, new], new
+        self._samples = by_job(frames, is_kept)
+        groups = [each.watched.group for each in jobs]
+        return Usage(_frame(jobs, JOB_SCHEMA, id=ids, group=groups, state=[None] * len(jobs)), self._samples)
+
+    def _after_the_last(self, new: pl.DataFrame) -> pl.DataFrame:
+        """A clock that is set back must not put samples out of order."""
+        is_last = pl.col("id").ne_missing(pl.col("id").shift(-1))
+        last = self._samples.select("id", before="elapsed_seconds").filter(is_last)
+        elapsed = pl.max_horizontal("elapsed_seconds", pl.col("before") + _MIN_STEP_SECONDS)
+        return new.join(last, "id", "left", maintain_order="left").with_columns(elapsed).drop("before")
+
+
+def _frame(jobs: Sequence[TrackedJob], schema: pl.Schema, **given: Sequence[object]) -> pl.DataFrame:
+    """A column that is not given is the samples' field of that name."""
+    columns = {
+        name: given[name] if name in given else [getattr(each.job, name) for each in jobs] for name in schema
+    }
+    return pl.DataFrame(columns, schema, strict=False)
+
+
+class PauseHistory:
+    """The pauses that finished jobs recovered from. The rule needs them after the samples are gone."""
+
+    def __init__(self, store: Store, cluster: str) -> None:
+        rows = latest_ended(store, cluster, PAUSE_SCHEMA.names(), _MAX_FINISHED)
+        self._finished = pl.DataFrame(list(map(tuple, rows)), PAUSE_SCHEMA, orient="row")
+
+    def remember(self, finished: Iterable[WatchedJob]) -> None:
+        self._finished = (
+            self.including(finished).unique("id", keep="last", maintain_order=True).tail(_MAX_FINISHED)
+        )
+
+    def including(self, jobs: Iterable[WatchedJob]) -> pl.DataFrame:
+        """Those of the finished jobs, and then of these."""
+        rows = [
+            (job.id, job.group, job.best_cores, job.still_pause_seconds, job.trickle_pause_seconds)
+            for job in jobs
+        ]
+        return pl.concat([self._finished, pl.DataFrame(rows, PAUSE_SCHEMA, orient="row")])
+
+
+def note_pauses(assessed: pl.DataFrame, tracked: Mapping[int, TrackedJob], min_seconds: float) -> set[int]:
+    """Gives the jobs with a new pause of over `min_seconds`, since only those are worth a write."""
+    changed = set()
+    for job_id, _, best_cores, still, trickle in assessed.select(PAUSE_SCHEMA.names()).iter_rows():
+        job = tracked[job_id].watched
+        is_longer_still = still > max(min_seconds, job.still_pause_seconds or 0)
+        if is_longer_still or trickle > max(min_seconds, job.trickle_pause_seconds or 0):
+            changed.add(job_id)
+        job.best_cores, job.still_pause_seconds, job.trickle_pause_seconds = best_cores, still, trickle
+    return changed
+
+
+def read_final_states(store: Store, cluster: str, now: float) -> list[WatchedJob]:
+    """Jobs that have left the queue take their final state from accounting. Gives those that did."""
+    is_recent = WATCHED.c.end_time > now - _ACCOUNTING_WAIT_SECONDS
+    waiting = find_watched(store, [cluster], is_recent, WATCHED.c.state.is_(None))
+    if not waiting:
+        return []
+    runs: dict[tuple[str, str | None], list[Run]] = {}
+    for run in find_runs(store, RunFilter(job_ids=tuple({job.raw_job_id for job in waiting}))):
+        if run.has_ended and run.state and run.start_time:
+            runs.setdefault((run.raw_job_id, run.user), []).append(run)
+    finished = []
+    for job in waiting:
+        for run in runs.get((job.raw_job_id, job.user), []):
+            if abs((run.start_time or 0) - job.start_time) <= _START_TOLERANCE_SECONDS:
+                job.state = str(run.state)
+        if job.state == State.COMPLETED and job.flat_seconds:
+            # It recovered from that pause, so its siblings may too.
+            job.still_pause_seconds = max(job.still_pause_seconds or 0, job.flat_seconds)
+            job.trickle_pause_seconds = max(job.trickle_pause_seconds or 0, job.flat_seconds)
+        if job.state:
+            finished.append(job)
+    save_watched(store, finished, now)
+    return finished
