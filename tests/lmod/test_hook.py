@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from jobfit.features.modules.hook_report import parse_collector_line
+from jobfit.features.modules.intake import parse_collector_line
 from testbed.lmod import LMOD, ROOT, PrivateLmod
 
 pytestmark = pytest.mark.skipif(not Path(LMOD).exists(), reason="Lmod is not installed")

@@ -10,8 +10,7 @@ from jobfit.core import events
 from jobfit.core.records.profile import Origin, Profile, ProfileSet, Rule
 from jobfit.daemon.host import Resumed, stored_form
 from jobfit.daemon.journal import FedUpTo, encode
-from jobfit.features.modules.records import Module, ModuleLoad
-from jobfit.features.modules.tables import Fold, LoadWriter, LogMark
+from jobfit.features.modules.tables import LoadBatch, LoadWriter, LogMark, Module, ModuleLoad
 from jobfit.features.running import tables as watched
 from jobfit.features.running.learning import Learner
 from jobfit.features.running.tables import pack
@@ -62,7 +61,7 @@ def _add_daemons_work(store):
 
 def _add_module_loads(store, now):
     modules = (Module("gcc", "12", "/apps/gcc/12.lua", False), Module("R", "4.3", "/apps/R/4.3.lua", True))
-    fold = Fold()
+    fold = LoadBatch()
     for seconds in (0, 60):
         fold.add(ModuleLoad("ada", "n1", now + seconds, modules, "1"))
     LoadWriter(store, "").write(fold, [LogMark("head", "digest", 2)])

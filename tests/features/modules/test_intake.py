@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
-from jobfit.features.modules.collector_log import CollectorLog
-from jobfit.features.modules.hook_report import WHOLE, Report, parse_collector_line
-from jobfit.features.modules.intake import Intake
-from jobfit.features.modules.records import Module
+from jobfit.features.modules.intake import WHOLE, Intake, Report, parse_collector_line
+from jobfit.features.modules.service import CollectorLog
+from jobfit.features.modules.tables import Module
 from jobfit.rpc.callers import RefusedError
 
 NOW = 1_700_000_000

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobfit.features.modules.records import Module, ModuleLoad
 from jobfit.features.modules.site_log import looks_like_module_log, read_module_log
+from jobfit.features.modules.tables import Module, ModuleLoad
 from jobfit.formats.reading import Reading
 
 TAG = "Apr  1 03:20:34 n1 ModuleUsageTracking: "

@@ -3,8 +3,16 @@ from sqlalchemy import func, select
 from jobfit.core.records.run import Run, State
 from jobfit.features.modules.ownership import check_named_jobs
 from jobfit.features.modules.queries import LoadFilter, count_loads
-from jobfit.features.modules.records import Module, ModuleLoad
-from jobfit.features.modules.tables import LOADS, SETS, Fold, LoadWriter, erase_loads, prune_loads
+from jobfit.features.modules.tables import (
+    LOADS,
+    SETS,
+    LoadBatch,
+    LoadWriter,
+    Module,
+    ModuleLoad,
+    erase_loads,
+    prune_loads,
+)
 from jobfit.store.runs import add_runs
 from jobfit.units import DAY
 
@@ -13,10 +21,10 @@ GCC, ODD = Module("gcc", "12", "/m/gcc/12.lua", False), Module("a_b!'; --é", ""
 
 
 def write(store, loads, rows_per_day=None):
-    fold = Fold()
+    batch = LoadBatch()
     for load in loads:
-        fold.add(load)
-    return LoadWriter(store, "").write(fold, rows_per_day=rows_per_day)
+        batch.add(load)
+    return LoadWriter(store, "").write(batch, rows_per_day=rows_per_day)
 
 
 def rows(store):

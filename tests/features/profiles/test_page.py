@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.features.modules.records import Module, ModuleLoad
-from jobfit.features.modules.tables import Fold, LoadWriter
+from jobfit.features.modules.tables import LoadBatch, LoadWriter, Module, ModuleLoad
 from jobfit.features.profiles.command import app
 from jobfit.store.database import Store
 from tests.support.browsers import (
@@ -28,7 +27,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def found(folder):
-    loads = Fold()
+    loads = LoadBatch()
     for run in RUNS:
         module = Module(run.name + HOSTILE, "1", "", True)
         loads.add(ModuleLoad(run.user, "node", run.start_time, (module,), run.job_id))

@@ -12,5 +12,5 @@ CAPABILITY = Capability(
     checks="checks:module_checks",
     upkeep="tables:UPKEEP",
     processes=(Process("modules", "service:run", lambda settings: settings.modules.enabled),),
-    log_importer="importing:ModuleLogImporter",
+    log_importer="site_log:ModuleLogImporter",
 )

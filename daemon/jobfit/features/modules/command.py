@@ -2,19 +2,22 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
+import polars as pl
 import typer
 
 from jobfit.errors import JobfitError
 from jobfit.features.modules.cost import cost_by_module
-from jobfit.features.modules.queries import KEYS, LoadFilter, first_load_time
-from jobfit.features.modules.questions import loads_by, outdated_modules, unused_modules
-from jobfit.features.modules.report import module_table_lines
+from jobfit.features.modules.queries import KEYS, LoadFilter, first_load_time, loads_by
+from jobfit.features.modules.tree import outdated_modules, unused_modules
 from jobfit.formats.local_time import zone_named
 from jobfit.history.filters import end_flag, start_flag
+from jobfit.history.job_list import table_lines
 from jobfit.history.options import History
 from jobfit.history.selection import open_history
 from jobfit.options.common import CsvOption, JsonOption, split_list
@@ -134,3 +137,14 @@ def _check_loads_reach_back(store: Store, start_time: int | None) -> None:
         raise JobfitError("no module loads are known, so every module would seem unused")
     if start_time is not None and start_time < first_time:
         tell(f"no load is known from before {show_time(first_time)}, which is later than -S")
+
+
+def module_table_lines(result: pl.DataFrame, zone: ZoneInfo | None) -> Iterator[str]:
+    result = result.rename({"name": "module_name"}, strict=False)  # Else it is headed as a job's name.
+    columns = [name for name in result.columns if name not in ("first_time", "profile_share")]
+    if "profile" in columns:
+        share = (pl.col("profile_share") * 100).round().cast(pl.Int64)
+        result = result.with_columns(
+            profile=pl.format("{} ({}%)", "profile", share), core_hours=pl.col("core_hours").round(1)
+        )
+    return table_lines([result], columns, zone)

@@ -19,7 +19,7 @@ from jobfit.store.profiles import adopted_profiles
 from jobfit.store.runs import RunFilter, find_frames
 from jobfit.units import DAY, HOUR
 
-_LONGEST_WAIT_SECONDS = 90 * DAY  # From a decision to its array's last task, or its job's rerun.
+_MAX_WAIT_SECONDS = 90 * DAY  # From a decision to its array's last task, or its job's rerun.
 _SCHEMA = {
     "module": pl.String,
     "users": pl.Int64,
@@ -139,5 +139,5 @@ def _loads_by_job(
     # What a job inherits was loaded elsewhere, and not by name.
     if not (wanted.hosts or wanted.only_asked):
         for cluster, job_id, user, time, names in modules_at_submit(store, job_ids):
-            found[job_id, user].append(_Loaded(cluster, time, time + _LONGEST_WAIT_SECONDS, names))
+            found[job_id, user].append(_Loaded(cluster, time, time + _MAX_WAIT_SECONDS, names))
     return found

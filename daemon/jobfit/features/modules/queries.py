@@ -31,9 +31,13 @@ def _text(column: ColumnElement[Any]) -> ColumnElement[str]:
 
 # With no parameters, since PostgreSQL must see that GROUP BY has the very same expression.
 _NOTHING, _SLASH = literal_column("''", String), literal_column("'/'", String)
+
+
 _FULL_NAME = case(
     (SETS.c.version == _NOTHING, SETS.c.name), else_=_text(SETS.c.name) + _SLASH + SETS.c.version
 )
+
+
 KEYS: dict[str, ColumnElement[Any]] = {
     "module": _FULL_NAME,
     "name": SETS.c.name,
@@ -44,6 +48,8 @@ KEYS: dict[str, ColumnElement[Any]] = {
     "host": LOADS.c.host,
     "cluster": LOADS.c.cluster,
 }
+
+
 _FIGURES: dict[str, ColumnElement[Any]] = {
     "users": func.count(distinct(LOADS.c.user)),
     "jobs": func.count(distinct(_text(LOADS.c.cluster) + _SLASH + LOADS.c.job_id)),
@@ -149,3 +155,11 @@ def modules_at_submit(store: Store, job_ids: Sequence[str]) -> Iterator[ModulesA
             request = json.loads(row.body)["request"]
             modules = [*request.get("modules", ()), *request.get("script_modules", ())]
             yield ModulesAtSubmit(row.cluster, row.job_id, row.user, row.time, modules)
+
+
+def loads_by(store: Store, keys: Sequence[str], wanted: LoadFilter) -> pl.DataFrame:
+    """By one key, the most used come first. By several, rows are in the keys' order."""
+    counts = count_loads(store, keys, wanted).sort(keys)
+    if len(keys) > 1:
+        return counts
+    return counts.sort("users", "loads", descending=True, maintain_order=True)

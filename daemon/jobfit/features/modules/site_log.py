@@ -1,12 +1,20 @@
-"""The ModuleUsageTracking lines that sites' own Lmod hooks write to syslog."""
+"""Importing the ModuleUsageTracking lines that sites' own Lmod hooks write to syslog.
 
+A log that was imported before, or has grown, counts once.
+"""
+
+import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 
-from jobfit.features.modules.records import Module, ModuleLoad
-from jobfit.formats.reading import MAX_TIME, Reading, quoted
+from jobfit.features.modules.ownership import job_at, known_jobs
+from jobfit.features.modules.tables import LoadBatch, LoadWriter, LogMark, Module, ModuleLoad, log_sizes
+from jobfit.formats.reading import MAX_TIME, NotHistoryError, Reading, quoted
+from jobfit.formats.source import Text
 from jobfit.formats.values import has_no_value
+from jobfit.store.database import Store
 
 _TAG = "ModuleUsageTracking"
 _TAGGED = re.compile(rf"{_TAG}(?:\[\d+\])?(?::| [\d-]+ - (?:-|\[.*?\]))?\s+(?=.*\bmodule=)")
@@ -17,6 +25,8 @@ _JOB_KEYS = ("jobid", "job_id", "job", "slurm_job_id")
 _JOB_ID = re.compile(r"(\d{1,10})(_\d+)?(?:\..*)?")
 _OF_A_HISTORY = re.compile(r"[|,;{]|JobID")
 _MAX_LINE_LENGTH = 4096
+# Part of the stored format: a later import finds the same blocks.
+_LOADS_IN_A_BLOCK = 20_000
 
 
 def looks_like_module_log(head: str) -> bool:
@@ -91,3 +101,51 @@ def _time(stated: str | None, header: list[str]) -> float:
             f"the time {quoted(stated)} is not in seconds since 1970" if stated else "it has no time"
         )
     return seconds
+
+
+class ModuleLogImporter:
+    what = "module load"
+
+    def __init__(self, open_store: Callable[[], Store], cluster: str) -> None:
+        """The store is opened at the first load, so that a log with none leaves no empty store behind."""
+        self.new = 0
+        self.unchanged = 0
+        self._open_store = open_store
+        self._cluster = cluster
+
+    @staticmethod
+    def refusal(head: str) -> str | None:
+        return "is a syslog, not jobs; `jobfit modules` reads those" if looks_like_module_log(head) else None
+
+    def read(self, text: Text, reading: Reading) -> None:
+        loads = read_module_log(text.lines(), reading)
+        while block := list(islice(loads, _LOADS_IN_A_BLOCK)):
+            self._add(block)
+        if reading.problems and not reading.rows:
+            raise reading.error(None, f"no module load in it could be read: {reading.first_cause}")
+        if not reading.rows:
+            raise NotHistoryError(f"{text.name} is a syslog with no ModuleUsageTracking lines")
+
+    def _add(self, block: list[tuple[str, ModuleLoad]]) -> None:
+        store, lines = self._open_store(), [line for line, _ in block]
+        head = _digest([self._cluster, lines[0]])
+        sizes = log_sizes(store, head).items()
+        known = max((size for digest, size in sizes if _digest(lines[:size]) == digest), default=0)
+        batch = _batch_of(store, self._cluster, [load for _, load in block[known:]])
+        LoadWriter(store, self._cluster).write(batch, [LogMark(head, _digest(lines), len(lines))])
+        self.new += len(block) - known
+        self.unchanged += known
+
+
+def _batch_of(store: Store, cluster: str, loads: list[ModuleLoad]) -> LoadBatch:
+    """These logs give a task's own id, so only accounting can tell that it is an array's."""
+    jobs = known_jobs(store, cluster, {load.raw_job_id for load in loads if load.raw_job_id})
+    batch = LoadBatch()
+    for load in loads:
+        job = job_at(jobs[load.raw_job_id], load.time) if load.raw_job_id in jobs else None
+        batch.add(load._replace(array_job_id=job.whole_job_id) if job and job.user == load.user else load)
+    return batch
+
+
+def _digest(lines: list[str]) -> str:
+    return hashlib.blake2b("\n".join(lines).encode(errors="replace"), digest_size=16).hexdigest()

@@ -1,4 +1,4 @@
-"""Adding module loads to the store, with repeats folded, and taking them out again."""
+"""Module loads, and adding them to the store with repeats merged."""
 
 import hashlib
 import json
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, column, delete, func, select, table, text
 
-from jobfit.features.modules.records import Module, ModuleLoad
 from jobfit.store.database import Store
 from jobfit.store.upkeep import Upkeep
 from jobfit.units import DAY
@@ -40,9 +39,33 @@ _PUT_LOG = text(
     "ON CONFLICT (head, digest) DO UPDATE SET size = excluded.size"
 )
 _IDS_IN_A_QUERY = 2000
-_MOST_QUOTAS_REMEMBERED = 100_000
+_MAX_QUOTAS_REMEMBERED = 100_000
 # Against a quota, long text counts as several rows.
 _CHARACTERS_IN_A_ROW = 200
+
+
+class Module(NamedTuple):
+    name: str
+    version: str  # Empty where it has none.
+    path: str
+    asked: bool | None  # False if another module pulled it in.
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}/{self.version}" if self.version else self.name
+
+
+class ModuleLoad(NamedTuple):
+    user: str
+    host: str
+    time: float
+    modules: tuple[Module, ...]
+    raw_job_id: str | None = None
+    array_job_id: str | None = None
+
+    @property
+    def whole_job_id(self) -> str | None:
+        return self.array_job_id or self.raw_job_id
 
 
 class LoadKey(NamedTuple):
@@ -66,7 +89,7 @@ class LogMark(NamedTuple):
     size: int
 
 
-class Fold(dict[LoadKey, Tally]):
+class LoadBatch(dict[LoadKey, Tally]):
     """Loads that differ only in their time of day, or their array task, are one entry."""
 
     def add(self, load: ModuleLoad) -> None:
@@ -96,18 +119,18 @@ class LoadWriter:
         self._rows_used: dict[tuple[str, int], int] = {}
 
     def write(
-        self, fold: Fold, marks: Iterable[LogMark] = (), rows_per_day: int | None = None
+        self, batch: LoadBatch, marks: Iterable[LogMark] = (), rows_per_day: int | None = None
     ) -> list[LoadKey]:
         """The loads and the marks of where they were read, or neither. Gives those that are over quota."""
-        sets = {each: _digest(*each) for each in {(key.user, key.modules) for key in fold}}
-        ids = {key: _digest(self._cluster, key[:4], sets[key.user, key.modules]) for key in fold}
+        sets = {each: _digest(*each) for each in {(key.user, key.modules) for key in batch}}
+        ids = {key: _digest(self._cluster, key[:4], sets[key.user, key.modules]) for key in batch}
         with self._store.engine.connect() as connection:
             known_sets = _known(connection, SETS.c.set_id, list(sets.values()))
             known_loads = _known(connection, LOADS.c.id, list(ids.values())) if rows_per_day else set()
         used: dict[tuple[str, int], int] = {}
         new_sets: list[dict[str, Any]] = []
         rows, refused = [], []
-        for key, tally in fold.items():
+        for key, tally in batch.items():
             set_id = sets[key.user, key.modules]
             if rows_per_day:
                 cost = 0 if ids[key] in known_loads else 1
@@ -121,19 +144,19 @@ class LoadWriter:
             if set_id not in known_sets:
                 known_sets.add(set_id)
                 new_sets += _set_rows(set_id, key)
-            rows.append(self._load_row(ids[key], set_id, key, tally, is_believed=not rows_per_day))
+            rows.append(self._load_row(ids[key], set_id, key, tally, is_trusted=not rows_per_day))
         statements = (_ADD_SET, new_sets), (_ADD_LOADS, rows), (_PUT_LOG, [mark._asdict() for mark in marks])
         with self._store.engine.begin() as connection:
             for statement, values in statements:
                 if values:
                     connection.execute(statement, values)
-        if len(self._rows_used) >= _MOST_QUOTAS_REMEMBERED:
+        if len(self._rows_used) >= _MAX_QUOTAS_REMEMBERED:
             self._rows_used.clear()
         self._rows_used.update(used)
         return refused
 
     def _load_row(
-        self, row_id: int, set_id: int, key: LoadKey, tally: Tally, is_believed: bool
+        self, row_id: int, set_id: int, key: LoadKey, tally: Tally, is_trusted: bool
     ) -> dict[str, Any]:
         return {
             "id": row_id,
@@ -142,8 +165,8 @@ class LoadWriter:
             "day": key.day,
             "host": key.host,
             "set_id": set_id,
-            "named_job_id": None if is_believed else key.job_id,
-            "job_id": key.job_id if is_believed else None,
+            "named_job_id": None if is_trusted else key.job_id,
+            "job_id": key.job_id if is_trusted else None,
             "loads": tally.loads,
             "first": tally.first_time,
             "last": tally.last_time,

@@ -1,22 +1,40 @@
-"""The modulefiles that a site has installed, and which of them nobody loads or should have left behind."""
+"""The modulefiles that a site has installed: which are unused, and who loads an outdated version."""
 
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from jobfit.errors import JobfitError
+from jobfit.features.modules.queries import LoadFilter, count_loads, module_pattern
 from jobfit.paths import is_folder
+from jobfit.store.database import Store
 
 _NOT_MODULES = (".version", ".modulerc")
 _BEFORE_A_RELEASE = frozenset({"a", "alpha", "b", "beta", "dev", "pre", "preview", "rc"})
 # How the parts of a version rank.
 _EARLY_WORD, _END, _WORD, _NUMBER = range(4)
+
+
+def unused_modules(store: Store, wanted: LoadFilter, trees: list[Path]) -> pl.DataFrame:
+    # In a hierarchy, a modulefile's name starts with the folders above it.
+    patterns = [f"{above}{pattern}" for pattern in wanted.modules for above in ("", "*/")]
+    is_wanted = module_pattern(patterns).match
+    files = [file for file in modulefiles(trees) if is_wanted(file.module)]
+    ever_loaded = count_loads(store, ("module", "path"), replace(wanted, start_time=None, modules=()))
+    return unused(files, ever_loaded, wanted.start_time)
+
+
+def outdated_modules(store: Store, wanted: LoadFilter, trees: list[Path]) -> pl.DataFrame:
+    used = count_loads(store, ("name", "version", "user"), wanted)
+    known = count_loads(store, ("name", "version"), LoadFilter(clusters=wanted.clusters))
+    return outdated(used, known, modulefiles(trees))
 
 
 class Modulefile(NamedTuple):

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from jobfit.features.modules.intake import Intake
-from jobfit.features.modules.load_keeper import LoadKeeper
 from jobfit.features.modules.queries import LoadFilter, count_loads
+from jobfit.features.modules.service import LoadSaver
 from jobfit.settings import Settings
 from jobfit.store.database import Store, StoreError
 
@@ -26,14 +26,14 @@ def test_loads_outlast_a_failing_store_and_count_once(tmp_path):
     settings = Settings.model_validate({"modules": {"log": str(log)}})
     intake = Intake(100)
     with Store.open(str(tmp_path / "db"), create=True) as store:
-        keeper = LoadKeeper(SimpleNamespace(settings=settings, stopping=threading.Event()), store, intake)
+        saver = LoadSaver(SimpleNamespace(settings=settings, stopping=threading.Event()), store, intake)
         rename_table("module_loads", "away")
         for name in "ab":
             append(name)
             with pytest.raises(StoreError):
-                keeper.store_loads()
+                saver.store_loads()
         rename_table("away", "module_loads")
-        keeper.store_loads()
+        saver.store_loads()
         stored = count_loads(store, ["name"], LoadFilter())
     assert sorted(stored.select("name", "loads").iter_rows()) == [("a", 1), ("b", 1)]
     assert intake.counts() == ({"syslog": 2}, {})
