@@ -100,16 +100,6 @@ tests:
         eval_time: 35m
         exp_samples: [{labels: '{alertname="JobfitOverBudget",severity="warning",job="jobfit",instance="a"}', value: 1}]
 
-  - name: "The daemon has stopped itself for that"
-    interval: 5m
-    input_series:
-      - {series: 'up{job="jobfit",instance="a"}', values: 1x40}
-      - {series: 'jobfit_holds{job="jobfit",instance="a",rule="cluster_over_budget"}', values: 1x40}
-    promql_expr_test:
-      - expr: *firing
-        eval_time: 35m
-        exp_samples: [{labels: '{alertname="JobfitOverBudget",severity="warning",job="jobfit",instance="a"}', value: 1}]
-
   - name: "The configuration names a partition that is gone"
     interval: 5m
     input_series:

@@ -113,9 +113,18 @@ local function scale(options)
     require("posix.stdlib").setenv("SLURM_JOBFIT_STEP", step .. (is_under_debugger() and ":debugged" or ""))
 end
 
+-- Under --export=NONE, or a list, sbatch sends only Slurm's own variables, and an opt-out must still arrive.
+local function pass_choice_on(options)
+    local choice = os.getenv("JOBFIT")
+    if options.type == "sbatch" and choice ~= os.getenv("SLURM_JOBFIT_CHOICE") then
+        require("posix.stdlib").setenv("SLURM_JOBFIT_CHOICE", choice)
+    end
+end
+
 function slurm_cli_pre_submit(options, offset)
     local code = site_pre_submit(options, offset)
     pcall(scale, options)
+    pcall(pass_choice_on, options)
     return code
 end
 

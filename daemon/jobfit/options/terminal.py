@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from jobfit.units import printable
 
-_NARROWEST_TEXT, _WIDEST_TEXT = 40, 110
+_MIN_WIDTH, _MAX_WIDTH = 40, 110
 _WIDTH_WITHOUT_A_TERMINAL = 100
 
 
@@ -27,7 +27,7 @@ def tell(remark: object) -> None:
 
 def text_width() -> int:
     columns = shutil.get_terminal_size((_WIDTH_WITHOUT_A_TERMINAL, 0)).columns
-    return max(_NARROWEST_TEXT, min(_WIDEST_TEXT, columns))
+    return max(_MIN_WIDTH, min(_MAX_WIDTH, columns))
 
 
 @contextmanager

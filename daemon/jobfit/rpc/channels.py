@@ -9,7 +9,7 @@ from jobfit.errors import JobfitError
 
 # Every call is small, and gRPC's probing of bandwidth and its own statistics would only slow it.
 SMALL_CALL_OPTIONS = (("grpc.http2.bdp_probe", 0), ("grpc.enable_channelz", 0))
-_LONGEST_SOCKET_PATH_BYTES = 107
+_MAX_SOCKET_PATH_BYTES = 107
 
 
 def socket_address(path: Path) -> str:
@@ -18,8 +18,8 @@ def socket_address(path: Path) -> str:
     advice = "name another with --socket or daemon.socket"
     if not name.isprintable():
         raise JobfitError(f"the socket's name {name!r} is not plain UTF-8 text; {advice}")
-    if len(name.encode()) > _LONGEST_SOCKET_PATH_BYTES:
-        raise JobfitError(f"{name} is longer than a socket's {_LONGEST_SOCKET_PATH_BYTES} bytes; {advice}")
+    if len(name.encode()) > _MAX_SOCKET_PATH_BYTES:
+        raise JobfitError(f"{name} is longer than a socket's {_MAX_SOCKET_PATH_BYTES} bytes; {advice}")
     return f"unix:{quote(name)}"
 
 

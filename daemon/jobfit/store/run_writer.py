@@ -18,7 +18,7 @@ from jobfit.store.run_table import HAS_OWN_JOB_ID, LAST_RUN_ID, NOT_ENDED, RUN_C
 # Small enough that the daemon waits a fraction of a second for its turn to write.
 _RUNS_IN_A_TRANSACTION = 10_000
 _RUNS_IN_A_STATEMENT = 25  # More gains nothing.
-_MOST_CANDIDATES = 200  # Only an id that is used again and again, with no submit times, has more.
+_MAX_CANDIDATES = 200  # Only an id that is used again and again, with no submit times, has more.
 _RAW, _JOB_ID, _SUBMIT = (RUN_FIELDS.index(name) for name in ("raw_job_id", "job_id", "submit_time"))
 
 _c = pl.col
@@ -158,7 +158,7 @@ def _absorb(suspects: pl.DataFrame, known: list[_Record], added: Added) -> list[
             added.unchanged += 1
             continue
         run = run_of(row)
-        near = islice(candidates(row), _MOST_CANDIDATES)
+        near = islice(candidates(row), _MAX_CANDIDATES)
         same = next((record for record in near if is_same_run(record.run, run)), None)
         if same is None:
             added.new += 1
