@@ -184,7 +184,7 @@ class Rig:
 
     def look(self, *jobs, refits=0):
         self.jobs = list(jobs)
-        self.refitter.keep(self, None, 0, refits)
+        self.refitter.look(self, None, 0, refits)
 
     def audited(self):
         self.recorder.write(is_last=True)

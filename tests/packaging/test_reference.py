@@ -30,7 +30,7 @@ def test_the_man_page_formats_without_a_warning():
         (["se"], ["setup", "serve"]),
         (["setup", ""], ["slurm", "node", "htcondor", "lmod"]),
         (["setup", "slurm", "--a"], ["--apply"]),
-        (["serve", "--mode", ""], ["observe", "advise", "enforce"]),
+        (["serve", "--mode", ""], ["off", "observe", "advise", "enforce"]),
         (["serve", "--mode", "=", "e"], ["enforce"]),
         (["serve", "--config", ""], []),  # And so bash offers files.
         (["jobs", "history.sacct", "--js"], ["--json"]),

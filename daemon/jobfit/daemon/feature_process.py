@@ -9,8 +9,7 @@ from typing import Any
 
 from jobfit.core.events import Event
 from jobfit.daemon import messages
-from jobfit.daemon.children import Link, PeriodicTask, attempt
-from jobfit.daemon.supervisor import Exit, Supervisor
+from jobfit.daemon.children import Exit, Link, PeriodicTask, Supervisor, attempt
 from jobfit.metrics import Metric
 from jobfit.registry import Process, capabilities, load
 from jobfit.settings import Settings

@@ -12,10 +12,9 @@ from jobfit.core.engine.training import Retrain
 from jobfit.core.events import Event, PauseChanged, Submitted
 from jobfit.core.records.decision import Decision, Reason
 from jobfit.core.records.request import Request, Trait
-from jobfit.daemon.choices import Choices
+from jobfit.daemon.children import Supervisor
 from jobfit.daemon.journal import Configured, FedUpTo, decode, encode
-from jobfit.daemon.messages import Record, Restore, Resumption
-from jobfit.daemon.supervisor import Supervisor
+from jobfit.daemon.messages import Choice, ChoicesRead, OptedOut, Paused, Record, Restore, Resumption
 from jobfit.errors import JobfitError
 from jobfit.schedulers.interface import scheduler_of
 from jobfit.settings import Settings
@@ -28,6 +27,7 @@ class EngineHost:
     def __init__(self, settings: Settings, worker: Supervisor, retrain: Callable[[Retrain], None]) -> None:
         self.settings = settings
         self.scheduler = scheduler_of(settings)
+        self.tag_field = self.scheduler.tag_field
         self.lock = threading.RLock()
         self.engine: Engine | None = None  # None while it is learned or loaded, and on standby.
         self.choices = Choices(worker.send_now)
@@ -55,6 +55,7 @@ class EngineHost:
     def configure(self, settings: Settings) -> None:
         with self.lock:
             self.settings, self.scheduler = settings, scheduler_of(settings)
+            self.tag_field = self.scheduler.tag_field
             if self.engine:
                 self.engine.configure(settings)
                 self._worker.send(Record(Configured(settings)))
@@ -147,3 +148,85 @@ def stored_form(resumed: Resumed) -> tuple[bytes, list[str]]:
         encode(Configured(resumed.settings)),
         encode(FedUpTo(resumed.cursor)),
     ]
+
+
+class Choices:
+    """An admin's pause and users' opt-outs. Each is in force at once, and acknowledged once stored."""
+
+    def __init__(self, send_now: Callable[[Choice], None]) -> None:
+        self._send_now = send_now
+        self._changed = threading.Condition()
+        self._stored: ChoicesRead | None = None
+        self._unstored_pause: bool | None = None
+        self._unstored_users: dict[str, bool] = {}
+        self._untold_users: set[str] = set()
+
+    @property
+    def paused(self) -> bool:
+        with self._changed:
+            if self._unstored_pause is not None:
+                return self._unstored_pause
+            return bool(self._stored and self._stored.paused)
+
+    @property
+    def is_pause_stored(self) -> bool:
+        return self._unstored_pause is None
+
+    @property
+    def opted_out_users(self) -> int:
+        return len(self._stored.opted_out_users) if self._stored else 0
+
+    def has_opted_out(self, user: str) -> bool:
+        with self._changed:
+            return self._unstored_users.get(user, bool(self._stored and user in self._stored.opted_out_users))
+
+    def set_paused(self, paused: bool) -> None:
+        with self._changed:
+            self._unstored_pause = paused
+            self._send_now(Paused(paused))
+
+    def set_opted_out(self, user: str, opted_out: bool) -> bool:
+        """True if the user has yet to be told that this holds."""
+        with self._changed:
+            if self._stored is None or opted_out != self.has_opted_out(user):
+                self._unstored_users[user] = opted_out
+                self._untold_users.add(user)
+                self._send_now(OptedOut(user, opted_out))
+            return user in self._untold_users
+
+    def wait_for_pause(self, timeout_seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.is_pause_stored, timeout_seconds)
+
+    def acknowledge(self, user: str, timeout_seconds: float) -> bool:
+        """False if the user's choice was not stored in that time."""
+        with self._changed:
+            is_stored = self._changed.wait_for(lambda: user not in self._unstored_users, timeout_seconds)
+            if is_stored:
+                self._untold_users.discard(user)
+            return is_stored
+
+    def note_stored(self, stored: ChoicesRead) -> None:
+        with self._changed:
+            self._stored = stored
+            if self._unstored_pause == stored.paused:
+                self._unstored_pause = None
+            self._unstored_users = {
+                user: opted_out
+                for user, opted_out in self._unstored_users.items()
+                if opted_out != (user in stored.opted_out_users)
+            }
+            self._changed.notify_all()
+
+    def send_again(self) -> None:
+        """To a new worker."""
+        with self._changed:
+            if self._unstored_pause is not None:
+                self._send_now(Paused(self._unstored_pause))
+            for user, opted_out in self._unstored_users.items():
+                self._send_now(OptedOut(user, opted_out))
+
+    def forget_pause(self) -> None:
+        """On standby, where the daemon that acts has the last word."""
+        with self._changed:
+            self._unstored_pause = None

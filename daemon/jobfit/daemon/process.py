@@ -13,7 +13,7 @@ from jobfit.core.events import Ended, Event, Tick
 from jobfit.core.records.decision import Decision
 from jobfit.daemon import messages
 from jobfit.daemon.activity import Activity
-from jobfit.daemon.children import attempt, start_logging
+from jobfit.daemon.children import Exit, Supervisor, attempt, start_logging
 from jobfit.daemon.feature_process import feature_processes
 from jobfit.daemon.host import EngineHost
 from jobfit.daemon.journal import FedUpTo
@@ -21,7 +21,6 @@ from jobfit.daemon.listener import Health, listening
 from jobfit.daemon.metrics import Metrics
 from jobfit.daemon.status import Admin
 from jobfit.daemon.submissions import Submissions
-from jobfit.daemon.supervisor import Exit, Supervisor
 from jobfit.daemon.systemd import reporting_to_systemd
 from jobfit.daemon.trainer import Trainer
 from jobfit.daemon.worker import run_worker

@@ -67,7 +67,7 @@ def status_of(host: EngineHost, activity: Activity) -> admin_pb2.StatusResponse:
         risk_budget=settings.sizing.risk_budget,
         submissions=activity.submissions,
         last_submission_time=activity.last_submission_time,
-        tag_field=host.scheduler.tag_field,
+        tag_field=host.tag_field,
         overrides=_overrides(settings.policy),
         enforce_share=settings.policy.enforce_share,
         opted_out_users=host.choices.opted_out_users,

@@ -73,7 +73,7 @@ class Submissions(FitterServicer):
         return None
 
     def _fit(self, message: FitRequest, context: grpc.ServicerContext) -> FitResponse | None:
-        is_stray = message.tag_field not in ("", self._host.scheduler.tag_field)
+        is_stray = message.tag_field not in ("", self._host.tag_field)
         self._activity.stray_tag_field = message.tag_field if is_stray else None
         if message.user_choice == b"doctor":
             self._activity.let_through("tag_field" if is_stray else "probe")

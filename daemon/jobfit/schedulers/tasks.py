@@ -51,7 +51,7 @@ class Refitter(Protocol):
     completed_job_id: str | None  # One that accounting must come to show.
     is_behind: bool  # The last look ran out before every job had what it was owed.
 
-    def keep(self, queue: Queue, site: Site | None, told_up_to: float, max_refits: int, /) -> None: ...
+    def look(self, queue: Queue, site: Site | None, told_up_to: float, max_refits: int, /) -> None: ...
 
 
 class TaskContext(Protocol):

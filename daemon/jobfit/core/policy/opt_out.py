@@ -43,7 +43,7 @@ def word_in_script(script: str) -> str:
     if "jobfit" not in script.lower():
         return ""
     words: list[str] = []
-    for line in script.splitlines():
+    for line in (line for line in script.splitlines() if "jobfit" in line.lower()):
         words += _directives(line)
         if _SETTING.match(line):
             words += ("off" for word in _ASSIGNMENT.findall(line) if word.lower() in OPT_OUT_WORDS)

@@ -132,7 +132,7 @@ class QueueRefitter:
         # Updates since the last look that were refused, with why, or got no answer. By job id.
         self._unconfirmed: dict[str, tuple[Plan, str | None]] = {}
 
-    def keep(self, queue: Queue, site: Site | None, told_up_to: float, max_refits: int) -> None:
+    def look(self, queue: Queue, site: Site | None, told_up_to: float, max_refits: int) -> None:
         jobs = queue.queue()
         expires = time.monotonic() + _LOOK_LASTS_SECONDS
         findings = self._watch.look(jobs, time.time(), told_up_to)

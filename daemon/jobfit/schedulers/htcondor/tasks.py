@@ -135,7 +135,7 @@ class _ScheddTasks:
             settings.daemon.refit_seconds, settings.of(HTCondorSettings).updates_per_second
         )
         told_up_to = min(self._context.told_up_to(), self.read_up_to)
-        self._refitter.keep(self._scheduler, self._pool.site, told_up_to, max_refits)
+        self._refitter.look(self._scheduler, self._pool.site, told_up_to, max_refits)
 
     def _skipped(self, group: Group, cause: str) -> None:
         self._count(f"job {group.address}", cause, len(group.procs))

@@ -98,7 +98,7 @@ class SlurmTasks:
         max_refits = self._pace.wait(
             settings.daemon.refit_seconds, settings.of(SlurmSettings).updates_per_second
         )
-        self._refitter.keep(self._scheduler, self._site, self._context.told_up_to(), max_refits)
+        self._refitter.look(self._scheduler, self._site, self._context.told_up_to(), max_refits)
         if self._refitter.is_behind:
             self._pace.look_wanted.set()
         if self._refitter.completed_job_id:
