@@ -16,7 +16,8 @@ _CONTEXT_CODES = 4096
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RUN_NAME = re.compile(rf"(?:.*_)?{_UUID}")
 _SNAKEMAKE_RULE = re.compile(r"\b(?:rule|group)_(\S+?)(?:_wildcards_|\s|$)")
-_NEXTFLOW_PROCESS = re.compile(r"nf-[^(]*?(?=[_ ]?\(|$)", re.DOTALL)
+# What follows the name of a Nextflow process or a Snakemake rule is its task's sample or number.
+_WORKFLOW_STEP = re.compile(r"nf-[^(]*?(?=[_ ]?\(|$)|smk-[^\W\d]\w*(?=-|$)|snakejob\.\w+(?=\.)", re.DOTALL)
 _NUMBERED_PROGRAM = re.compile(r"executable-\d+")  # SWF has only a number for a name.
 _SERIAL = re.compile(rf"{_UUID}|(?<![0-9a-z])(?=[a-f]*[0-9])[0-9a-f]{{8,}}(?![0-9a-z])|[0-9]+")
 
@@ -73,9 +74,9 @@ def name_family(name: str, comment: str | None = None) -> str:
 
 @lru_cache(maxsize=4096)
 def _without_serials(name: str) -> str:
-    # Digits in a process's name tell processes apart: BOWTIE2, METABAT2.
-    if process := _NEXTFLOW_PROCESS.match(name):
-        return process[0]
+    # Digits in a step's name tell steps apart: BOWTIE2, METABAT2.
+    if step := _WORKFLOW_STEP.match(name):
+        return step[0]
     if _NUMBERED_PROGRAM.fullmatch(name):
         return name
     return _SERIAL.sub("#", name)

@@ -15,8 +15,8 @@ from jobfit.settings.policy import PatternSettings
 _COMMENT_LINE = re.compile(r"\n[ \t]*#.*")
 _NUMBER = re.compile(r"\d\d*")
 
-# Nextflow's and Cromwell's default names, and Snakemake's run id.
-_WORKFLOW_NAME = re.compile(r"^(nf-|cromwell_|snakejob\.)|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+# Nextflow's and Cromwell's default names, and Snakemake's usual ones or its run id.
+_WORKFLOW_NAME = re.compile(r"^(nf-|cromwell_|smk-|snakejob\.)|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 _WORKFLOW_COMMENT = re.compile(r"^(rule|group)_\w")
 
 MAX_MODULES = 100

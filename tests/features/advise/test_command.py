@@ -1,9 +1,11 @@
 import json
-import os
-import shutil
+import re
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 from jobfit.core.records.run import Run, State
@@ -104,50 +106,112 @@ def test_retries_go_back_to_the_request_and_then_to_the_largest(advise):
     assert "maxRetries = 2" in config
 
 
-# Evaluates a config as Groovy, with the little that Nextflow adds to the language for it.
+@pytest.mark.parametrize("name", ["smk-sort2-sample={0}x,lane=L{0}", "smk-sort2-", "snakejob.sort2.{0}.sh"])
+def test_a_rule_is_recognised_by_its_jobs_name(advise, name):
+    described = [
+        task | {"name": name.format("ab"[n % 2] * n if "=" in name else n)}
+        for n, task in enumerate(tasks("", 500))
+    ]
+    assert 500 * MIB < steps(advise(described, "--json"))["sort2"]["memory_bytes"] < 4 * GIB
+
+
+def test_a_process_is_one_step_with_and_without_its_colons(advise):
+    found = steps(advise([*tasks("A_B_C", 3000), *tasks("A:B_C", 500)], "--json"))
+    assert list(found) == ["A:B_C"] and found["A:B_C"]["memory_bytes"] > 3000 * MIB
+
+
+def test_a_size_does_not_reach_a_larger_process_of_the_same_name(advise):
+    found = steps(advise([*tasks("SORT", 500), *tasks("MAIN_SORT", 8000), *tasks("ORT", 500)], "--json"))
+    assert [name for name, step in found.items() if step["memory_bytes"]] == ["ORT"]
+
+
+def test_a_step_with_no_known_request_is_sized_from_its_peaks(advise):
+    config = advise([task | {"requested_memory_bytes": None} for task in tasks("A", 1000)])
+    assert re.findall(r"(\d+)\.MB", config) == ["1250", "2500", "5000"]
+
+
+# Evaluates a config as Groovy, with the little that Nextflow adds to the language for it. As in Nextflow, a
+# selector is a regular expression that must match the whole of a process's name.
 GROOVY = """
 Integer.metaClass.getMB = { -> delegate }
-def selected = [:]
 def binding = new Binding(process: { it() })
 def script = new GroovyShell(binding).parse(new File(args[0]))
-script.metaClass.methodMissing = { String name, arguments ->
+script.metaClass.methodMissing = { String selector, arguments ->
     arguments[0]()
-    selected[name] = (1..binding.maxRetries + 1).collect {
+    def sizes = (1..binding.maxRetries + 1).collect {
         binding.task = [attempt: it]
         binding.memory.call()
     }
+    args.tail().findAll { it ==~ selector }.each { println "$it ${sizes.join(' ')}" }
 }
 script.run()
-selected.each { name, sizes -> println "$name ${sizes.join(' ')}" }
 """
 
 
-@pytest.mark.skipif(
-    not (shutil.which("groovy") and os.environ.get("JAVA_HOME")), reason="needs groovy on PATH, and JAVA_HOME"
-)
-def test_groovy_evaluates_the_config(advise, tmp_path):
-    described = [*tasks("MAIN:ALIGN", 500), *tasks("FULL", 8000)]
-    fitted_mib = steps(advise(described, "--json"))["MAIN:ALIGN"]["memory_bytes"] // MIB
+def test_groovy_applies_the_config_to_nested_processes(advise, tmp_path):
+    processes = [
+        "DEMO:ALIGN:BWA_MEM",
+        "NFCORE_RNASEQ:RNASEQ:" + "SUB_WORKFLOW:" * 14 + "SORT2",
+        "prepare:trim_reads",
+    ]
+    others = ["FULL", "DEMO:ALIGN:BWA_MEM2", "OTHER:prepare:trim_reads"]
+    described = [task for name in processes for task in tasks(name.replace(":", "_"), 500)]
+    described += tasks("FULL", 8000)
+    found = steps(advise(described, "--json"))
     (tmp_path / "jobfit.config").write_text(advise(described))
     (tmp_path / "check.groovy").write_text(GROOVY)
-    output = subprocess.check_output(["groovy", "check.groovy", "jobfit.config"], cwd=tmp_path, text=True)
-    assert output == f"MAIN:ALIGN {fitted_mib} 8192\n"
+    command = ["groovy", "check.groovy", "jobfit.config", *processes, *others]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).splitlines() == [
+        f"{name} {found[name.replace(':', '_')]['memory_bytes'] // MIB} 8192" for name in processes
+    ]
 
 
+SNAKEMAKE = Path(sys.prefix, "snakemake/bin/snakemake")  # scripts/test puts it there.
 SNAKEFILE = """
 rule on:
+    input: "other"
     output: "done"
-    resources: mem="8 GiB"
-    shell: "echo {resources.mem_mb} >> attempts; test {resources.mem_mb} -ge 8000 && touch done"
+    resources: mem="8 GiB", mem_mb_per_cpu=4096
+    shell:
+        "echo {resources.mem_mb} {resources.mem_mb_per_cpu} {resources.queue} >> attempts;"
+        "test $(wc -l < attempts) -gt {config[failures]} && touch done"
+
+rule other:
+    output: "other"
+    shell: "echo {resources.mem_mb} {resources.runtime} {resources.extra} > other"
 """
+OTHER_PROFILE = {
+    "cores": 1,
+    "restart-times": 2,
+    "config": {"failures": 2},
+    "set-resources": {
+        "on": {"mem": "9 GiB", "queue": "long"},
+        "other": {"mem_mb": 777, "runtime": "attempt * 5", "extra": "'--gres=gpu:1'"},
+    },
+}
 
 
-@pytest.mark.skipif(not shutil.which("snakemake"), reason="needs snakemake on PATH")
-def test_snakemake_retries_with_the_original_request(advise, tmp_path):
+def run_snakemake(folder, fitted, other, *options):
+    for name, text in {"fitted": fitted, other: yaml.dump(OTHER_PROFILE)}.items():
+        (folder / name).mkdir(parents=True)
+        (folder / name / "config.yaml").write_text(text)
+    (folder / "Snakefile").write_text(SNAKEFILE)
+    subprocess.run(
+        [SNAKEMAKE, "--workflow-profile", "fitted", *options, "--", "done"], cwd=folder, check=True
+    )
+    assert (folder / "other").read_text() == "777 5 --gres=gpu:1\n"
+    return (folder / "attempts").read_text().splitlines()
+
+
+@pytest.mark.parametrize("other, options", [("site", ["--profile", "site"]), ("profiles/default", [])])
+def test_snakemake_retries_with_the_request_and_keeps_its_other_settings(advise, tmp_path, other, options):
     described = [*tasks("on", 500, snakemake=True), *tasks("of_another_workflow", 500, snakemake=True)]
     fitted_mib = steps(advise(described, "--json"))["on"]["memory_bytes"] // MIB
-    (tmp_path / "fitted").mkdir()
-    (tmp_path / "fitted/config.yaml").write_text(advise(described))
-    (tmp_path / "Snakefile").write_text(SNAKEFILE)
-    subprocess.run(["snakemake", "--cores", "1", "--workflow-profile", "fitted"], cwd=tmp_path, check=True)
-    assert (tmp_path / "attempts").read_text().split() == [str(fitted_mib), "8192"]
+    attempts = run_snakemake(tmp_path, advise(described), other, *options)
+    assert attempts == [f"{fitted_mib} {-(-fitted_mib // 2)} long", *["8192 4096 long"] * 2]
+
+
+def test_a_profile_with_nothing_fitted_changes_nothing(advise, tmp_path):
+    profile = advise(tasks("on", 8000, snakemake=True))
+    assert "retries" not in profile
+    assert run_snakemake(tmp_path, profile, "site", "--profile", "site") == ["9664 4096 long"] * 3

@@ -9,7 +9,7 @@ import typer
 
 from jobfit.errors import JobfitError
 from jobfit.features.advise.script_advice import script_advice, script_advice_lines
-from jobfit.features.advise.sizes import Workflow, advise_step, steps_of
+from jobfit.features.advise.steps import Workflow, advise_steps, steps_of
 from jobfit.features.advise.workflow_files import advice_rows, nextflow_config, snakemake_profile
 from jobfit.history.options import History, SizingHistory
 from jobfit.history.selection import load_runs
@@ -31,7 +31,8 @@ app = CommandApp()
 _WRITERS = {Workflow.NEXTFLOW: nextflow_config, Workflow.SNAKEMAKE: snakemake_profile}
 _HOW_RECOGNISED = {
     Workflow.NEXTFLOW: "Nextflow's are named nf-PROCESS",
-    Workflow.SNAKEMAKE: "Snakemake's have rule_NAME in Comment (see AccountingStoreFlags=job_comment)",
+    Workflow.SNAKEMAKE: "Snakemake's are named smk-RULE-... or snakejob.RULE..., or have rule_RULE in "
+    "Comment (see AccountingStoreFlags=job_comment)",
 }
 
 
@@ -94,12 +95,12 @@ def _advise_workflow(history: History, asked: Workflow | None, as_json: bool) ->
     workflow = _choose_workflow(asked, list(found))
     with progress_bar("Learning", None):
         engine = learn_history(runs, settings)
-    steps = [advise_step(name, own, engine, settings.sizing) for name, own in sorted(found[workflow].items())]
+    steps = advise_steps(workflow, found[workflow], engine, settings.sizing)
     if as_json:
         print_json({"workflow": workflow.value, "steps": advice_rows(steps)})
     else:
         print(_WRITERS[workflow](steps), end="")
-    if not any(step.attempts for step in steps):
+    if not any(step.attempts_bytes for step in steps):
         tell("nothing could be fitted; the output says why for each step")
 
 

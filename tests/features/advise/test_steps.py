@@ -1,4 +1,4 @@
-from jobfit.features.advise.sizes import advise_step
+from jobfit.features.advise.steps import advise_step
 from jobfit.settings import Settings
 from jobfit.units import GIB
 from tests.support.engine_story import Story, request
@@ -14,4 +14,7 @@ def test_a_step_that_keeps_its_size_is_told_why_and_not_where_it_is_steered():
     assert story.engine.preview(task, story.now).reasons[-1].rule == "not_steered"
     runs = [story.run(task, 60 * GIB) for _ in range(5)]
     advice = advise_step("ALIGN", runs, story.engine, story.settings.sizing)
-    assert (advice.attempts, advice.why_unchanged) == ((), "it asks for little more than similar jobs need")
+    assert (advice.attempts_bytes, advice.why_unchanged) == (
+        (),
+        "it asks for little more than similar jobs need",
+    )
