@@ -72,7 +72,10 @@ PATHS = {
     "--socket": (CALLS, ""),
     "--store": ([NO_STORE, *BAD_STORES], ""),
     # With no daemon, these turn to the store.
-    **dict.fromkeys(["pause --socket", "resume --socket"], (CALLS[1:], "")),
+    **dict.fromkeys(
+        ["pause --socket", "resume --socket"],
+        ([Mistake("gone.sock", "no daemon at .*gone.sock, and .*corrupt"), CALLS[1]], ""),
+    ),
     # These need no store yet.
     "pause --store": (BAD_STORES, ""),
     **dict.fromkeys(
@@ -100,6 +103,7 @@ NEEDS = {
     "profiles define": {"classes_path": "classes.toml"},
     "profiles adopt": {"path": "set.json"},
     "coflow train": {"--output": "--output policy.json"},
+    **{f"{name} --socket": {"--store": "--store corrupt.db"} for name in ("pause", "resume")},
     "advise --socket": {"files": "job.sh"},
     "modules --tree": {"--outdated": "--outdated"},
 }
