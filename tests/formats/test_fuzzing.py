@@ -15,7 +15,11 @@ from jobfit.history import job_list
 from jobfit.schedulers.slurm.formats.sacct_columns import READ
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, find_runs
+from tests.formats.test_nextflow import RAW, READABLE, trace
+from tests.formats.test_spreadsheet import saved
+from tests.schedulers.htcondor.formats.test_files import JOB, as_long
 from tests.schedulers.slurm.formats.test_json_table_and_jobcomp import COMPLETION_LOG, json_job
+from tests.schedulers.slurm.formats.test_sacct_meaning import CASES
 from tests.schedulers.slurm.formats.test_sacct_text import SHAPES
 from tests.support.history_files import read_content
 
@@ -24,6 +28,18 @@ ODD_VALUES = (
     *("999999999-99:99:99", "2999-12-31T23:59:59", "1969-12-31T23:59:59", "2025-02-30T00:00:00", "9" * 10),
     *("|", "\n", "\r", '"', ",", ";", "\0", "\u0663", "\u2028", "é", ".", "_[", "]", "=", "{", "[", "\\"),
     *("null", "true", "[]", "{}", "[[]]", '{"number":[]}', '"x"', "1.5"),
+    *(
+        "1.000",
+        "1,5",
+        "1.74E+09",
+        "13/01/2025 1:00 PM",
+        "45717.5",
+        "Total",
+        "RESIZING",
+        "1.001",
+        "1.0+1",
+        "1h",
+    ),
     *("JS1:H4sI", "n[1-9]", "energy=5", "1.0"),
 )
 
@@ -34,6 +50,8 @@ def samples():
         json.dumps({"jobs": [json_job(), json_job(8, tres={"allocated": [{"type": "cpu", "count": 1}]})]})
     ] * 8
     found += [COMPLETION_LOG] * 2 + ["; MaxProcs: 4\n1 0 5 60 2 30 900 2 100 1000 1 3 1 -1 1 -1 -1 -1\n"] * 2
+    found += [trace(RAW), trace(READABLE, ","), saved(), as_long(JOB), json.dumps([JOB])] * 2
+    found += [case["input"] for case in CASES]
     chance = random.Random(0)
     for _ in range(20):
         dump = io.BytesIO()
@@ -52,6 +70,10 @@ def mangled(chance, text):
             [text[:start] + odd + text[end:]] * 6
             + [text[:start] + odd + text[start:], text[:start] + text[end + 30 :]]
         )
+    if chance.random() < 0.15:  # What runs away is usually something repeated.
+        start = chance.randrange(len(text) + 1)
+        stretch = text[start : start + chance.choice((1, 2, 9, 80))]
+        text = text[:start] + stretch * (chance.choice((3000, 200_000)) // (len(stretch) + 1)) + text[start:]
     data = text.encode()
     data = gzip.compress(data) if chance.random() < 0.05 else data
     return data[: chance.randrange(len(data) + 1)] if chance.random() < 0.1 else data

@@ -26,6 +26,9 @@ n02            1    batch*        idle 8       1:8:1  16000        0      1   (n
         "NODELIST CPUS MEMORY\nn01 8 16000\nn02 8 16000\nn02 8 16000\nbig 64 512000\n\n",
         "n01 8 16000\r\nn02 8 16000\r\nbig 64 512000\r\n",
         "2 8 16000\n1 64 512000",
+        "NODELIST CPUS MEMORY\nn[01-02] 8 16000\nbig 64 512000\nTotal 80 544000",
+        'NodeList,CPUs,Memory\n"n[01,02]",8,"16,000"\nbig,64,"512,000"\n,,\nTOTAL:,80,"544,000"',
+        "NODES;CPUS;MEMORY\n2;8;16.000\n1;64,0;512.000",
         "PARTITION|NODES|MEMORY |CPUS |NODELIST\na|2|16000|8|n[01-02]\nb|1|16000|8|n02\n"
         "c|1|512000|64|big\nd|0|0|0|",
     ],

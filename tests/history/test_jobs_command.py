@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from jobfit.errors import JobfitError
+from jobfit.units import printable
 from tests.support.history_files import DUMP, jobfit
 
 
@@ -71,7 +72,7 @@ def test_every_export_holds_the_same(dump, tmp_path, user):
 @pytest.mark.parametrize("name", ["=1+1", "+x", "-x", "@x", " =x", "\tx"])
 def test_a_name_is_no_formula(dump, name):
     dump.write_text(DUMP.replace("align", name))
-    assert next(csv.DictReader(io.StringIO(jobfit("jobs", dump, "--csv"))))["name"] == "'" + name
+    assert next(csv.DictReader(io.StringIO(jobfit("jobs", dump, "--csv"))))["name"] == "'" + printable(name)
 
 
 def test_a_name_cannot_steer_the_terminal(dump):
@@ -81,6 +82,9 @@ def test_a_name_cannot_steer_the_terminal(dump):
     assert r"\x1b[2J\x9b\n[red]" in table
     assert as_json.replace("\n", "").isprintable()
     assert json.loads(as_json)[0]["name"] == name
+    as_csv = jobfit("jobs", dump, "--csv")
+    assert as_csv.replace("\n", "").isprintable()
+    assert next(csv.DictReader(io.StringIO(as_csv)))["name"] == r"\x1b[2J\x9b\n[red]"
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,9 @@ from enum import StrEnum
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.units import MIB
 
-# The decision id of the job that `jobfit doctor` rehearses with. The daemon ignores it.
+# The decision id and the name of the job that `jobfit doctor` rehearses with. Nothing is learned from it.
 REHEARSAL_ID = "0" * 16
+REHEARSAL_NAME = "jobfit-rehearsal"
 _MAX_ANSWER_SECONDS = 600
 
 

@@ -81,6 +81,8 @@ class JobStream:
                 raise self._reading.error(
                     line, f"not valid JSON: {error.msg.removesuffix(' at')}{hint}"
                 ) from None
+            except MemoryError:
+                raise self._reading.error(self._line, "one job does not fit in memory") from None
             except RecursionError:
                 raise self._too_deep() from None
             except ValueError:

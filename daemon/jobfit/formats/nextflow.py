@@ -16,7 +16,7 @@ from jobfit.formats.columns import LINE, Columns, row_frames
 from jobfit.formats.reading import LINES_BEFORE_HEADER, MAX_COLUMNS, MAX_LINES_IN_A_ROW, Reading, quoted
 from jobfit.formats.run_frame import IS_UNFINISHED, in_run_schema, with_doubts
 from jobfit.formats.source import Text
-from jobfit.formats.spreadsheet import TOTAL, plain_number
+from jobfit.formats.spreadsheet import TOTAL, plain_number, whole_number
 from jobfit.formats.times import read_time
 from jobfit.formats.values import has_no_value, parse_size_bytes
 from jobfit.units import DAY, HOUR, MINUTE
@@ -182,9 +182,7 @@ def _parse_state(text: str) -> State:
 
 def _parse_id(text: str) -> str:
     """A spreadsheet may have made a number of it."""
-    if not re.fullmatch(r"[0-9][0-9.,' ]*", text):
-        return text
-    return re.sub(r"\.0+$", "", plain_number(text, lambda: "," if "." in text else "."))
+    return whole_number(text) if re.fullmatch(r"[0-9][0-9.,' ]*", text) else text
 
 
 def _runs(tasks: Columns) -> pl.DataFrame:

@@ -1,17 +1,21 @@
 """A cluster's node sizes, from saved `sinfo` output or from the short form COUNTxCORES:MEMORY."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from jobfit.errors import JobfitError
-from jobfit.formats.values import expand_hosts
+from jobfit.formats.spreadsheet import TOTAL, whole_number
+from jobfit.formats.values import MAX_HOSTS, count_hosts, expand_hosts
 from jobfit.units import GIB, MIB, TIB
 
 SINFO_COMMAND = 'sinfo -N -o "%N %c %m"'
 
-_MAX_NODES = 200_000
+_MAX_LINES = 500_000
+_MAX_HOSTS_LISTED = 1_000_000  # A node is listed once for each of its partitions.
 _MAX_CPUS = 1_000_000
 _MAX_BYTES = 1024 * TIB
 _LONG_LAYOUT_COLUMN = "AVAIL_FE"
@@ -42,14 +46,23 @@ def read_sinfo(
     columns: list[str] = []
     named: dict[str, tuple[int, int]] = {}
     sizes: Counter[tuple[int, int]] = Counter()
+    separator, hosts_left = None, _MAX_HOSTS_LISTED
     for number, line in enumerate(lines, start=1):
-        fields = [field.strip() for field in line.split("|")] if "|" in line else line.split()
-        if {"CPUS", "MEMORY"} <= set(fields):
-            columns = fields
+        if number > _MAX_LINES:
+            raise JobfitError(f"{source} has over {_MAX_LINES:,} lines; {advice}")
+        if not line.strip():
+            continue
+        if "MEMORY" in line.upper() and "CPUS" in line.upper():
+            mark = next((mark for mark in "|;\t," if mark in line), None)
+            if {"CPUS", "MEMORY"} <= set(headings := _fields(line.upper(), mark)):
+                columns, separator = headings, mark
+                continue
+        fields = _fields(line, separator or ("|" if "|" in line else None))
+        if not any(fields) or re.match(TOTAL, next(filter(None, fields))):
             continue
         if not columns and len(fields) == 3 and all(re.fullmatch(r"[0-9]+\+?", f) for f in fields[1:]):
             columns = ["NODES" if fields[0].isdigit() else "NODELIST", "CPUS", "MEMORY"]  # From `sinfo -h`.
-        if not columns or not fields or line.startswith("CLUSTER:"):
+        if not columns or line.startswith("CLUSTER:"):
             continue
         row = dict(zip(columns, fields, strict=False))
         try:
@@ -57,10 +70,9 @@ def read_sinfo(
                 continue
             size = _number(row, "CPUS"), _number(row, "MEMORY") * MIB
             if hosts := row.get("HOSTNAMES") or row.get("NODELIST"):
-                for host in expand_hosts(hosts):
-                    named[host] = size
-                    if len(named) > _MAX_NODES:
-                        raise ValueError(f"more than {_MAX_NODES:,} nodes")
+                if (hosts_left := hosts_left - count_hosts(hosts)) < 0:
+                    raise ValueError(f"over {_MAX_HOSTS_LISTED:,} nodes are listed")
+                named |= dict.fromkeys(expand_hosts(hosts), size)
             else:
                 sizes[size] += _number(row, "NODES")
         except ValueError as error:
@@ -76,8 +88,17 @@ def read_sinfo(
     return _checked([NodeGroup(nodes, *size) for size, nodes in sorted(sizes.items())], source)
 
 
+def _fields(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        return line.split()
+    if '"' in line and separator != "|":  # A spreadsheet quotes, and sinfo does not.
+        with suppress(csv.Error):
+            return [field.strip() for field in next(csv.reader([line], delimiter=separator))]
+    return [field.strip() for field in line.split(separator)]
+
+
 def _number(row: dict[str, str], column: str) -> int:
-    text = row.get(column, "")
+    text = whole_number(row.get(column, ""))
     if re.fullmatch(r"[0-9]+\+", text):
         raise ValueError(f"{column} {text} stands for nodes of several sizes")
     if not re.fullmatch(r"[0-9]{1,12}", text):
@@ -86,8 +107,8 @@ def _number(row: dict[str, str], column: str) -> int:
 
 
 def _checked(groups: list[NodeGroup], source: str) -> list[NodeGroup]:
-    if sum(group.nodes for group in groups) > _MAX_NODES:
-        raise JobfitError(f"{source}: more than {_MAX_NODES:,} nodes")
+    if sum(group.nodes for group in groups) > MAX_HOSTS:
+        raise JobfitError(f"{source}: more than {MAX_HOSTS:,} nodes")
     for group in groups:
         if not (group.nodes and 0 < group.cpus <= _MAX_CPUS and 0 < group.memory_bytes <= _MAX_BYTES):
             raise JobfitError(f"{source}: a count, a number of cores or a memory size is 0 or far too large")

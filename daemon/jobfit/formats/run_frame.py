@@ -14,6 +14,7 @@ import polars as pl
 
 from jobfit.core.records.request import MemoryKind
 from jobfit.core.records.run import UNFINISHED_STATES, PeakKind, Run, State
+from jobfit.core.tag import REHEARSAL_ID, REHEARSAL_NAME
 from jobfit.formats.reading import MAX_JOB_SECONDS, MAX_NUMBER
 from jobfit.units import TIB
 
@@ -45,6 +46,9 @@ _MEMBERS: dict[str, dict[str, Any]] = {
 _HAS_UNFINISHED_STATE = _c("state").is_in(list(UNFINISHED_STATES))
 IS_UNFINISHED = _HAS_UNFINISHED_STATE.fill_null(False)
 HAS_ENDED = pl.coalesce(~_HAS_UNFINISHED_STATE, _c("end_time").is_not_null())  # As Run.has_ended.
+IS_REHEARSAL = pl.coalesce(  # As Run.is_rehearsal.
+    _c("tag").str.contains(REHEARSAL_ID), _c("name").eq_missing(REHEARSAL_NAME)
+)
 
 
 def is_doubted(field: str) -> pl.Expr:

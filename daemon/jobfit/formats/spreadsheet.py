@@ -76,6 +76,11 @@ def plain_number(
     return number.replace(",", ".") + rest
 
 
+def whole_number(text: str) -> str:
+    """For an id or a count that has no fraction, so that 16.000 can only be 16000."""
+    return re.sub(r"\.0+$", "", plain_number(text, lambda: "," if "." in text else "."))
+
+
 def is_rounded(text: str) -> bool:
     """1.74E+09 has lost its last digits, and 1.001E+03 has not."""
     match = _EXPONENT.fullmatch(text.strip())

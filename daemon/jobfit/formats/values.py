@@ -10,7 +10,11 @@ from jobfit.units import DAY, HOUR, KIB, MIB, MINUTE
 
 NO_VAL = 0xFFFFFFFE  # Slurm's "unset" in a field of 32 bits. One more is its "infinite".
 NO_NODES = "None assigned"  # The node list of a job that never started.
-_MAX_HOSTS = 1_000_000
+MAX_HOSTS = 200_000
+_MAX_RANGES = 500_000
+_MAX_HOST_NAME_LENGTH = 255
+_HOST = re.compile(r"(?:[^,\[\]]++|\[[0-9,-]++\])++")
+_BRACKETS = re.compile(r"(\[[^\]]*\])")
 _NO_VALUE = frozenset(
     {"", "unknown", "none", "none assigned", "n/a", "na", "nan", "null", "(null)", "-", "invalid"}
     | {"unlimited", "infinite", "partition_limit", "not_set"}
@@ -44,7 +48,7 @@ def has_no_value(text: str) -> bool:
 
 
 def parse_duration_seconds(text: str, bare_unit_seconds: int = MINUTE) -> float | None:
-    """Any of M, M:S[.mmm], H:M:S, D-H, D-H:M and D-H:M:S. None for UNLIMITED and its like."""
+    """Any of M, M:S[.mmm], H:M:S, D-H, D-H:M and D-H:M:S. None for UNLIMITED and other words."""
     if has_no_value(text):
         return None
     match = _DURATION.fullmatch(text.strip())
@@ -155,6 +159,8 @@ def parse_array(expression: str) -> tuple[int, int | None]:
     """The count of tasks and the throttle in `1-9:2,20%4`, with or without brackets."""
     ranges, has_throttle, throttle = expression.strip().strip("[]").partition("%")
     tasks = 0
+    if ranges.count(",") >= _MAX_RANGES:
+        raise ValueError(f"is not a list of at most {_MAX_RANGES:,} ranges")
     for part in ranges.split(","):
         match = _ARRAY_RANGE.fullmatch(part)
         if match is None or int(match[3] or 1) == 0 or int(match[2] or match[1]) < int(match[1]):
@@ -163,24 +169,41 @@ def parse_array(expression: str) -> tuple[int, int | None]:
     return tasks, (parse_count(throttle) or None) if has_throttle else None
 
 
+def count_hosts(text: str) -> int:
+    """Without expanding the list, so that one that is too long costs nothing."""
+    if has_no_value(text):
+        return 0
+    if _HOST.sub("", text).strip(","):
+        raise ValueError("is not a list of nodes such as n[01-16],big")
+    hosts = 0
+    for name in _HOST.finditer(text.strip()):
+        count, length = 1, 0
+        for part in _BRACKETS.split(name[0], _MAX_HOST_NAME_LENGTH):
+            is_range = part.startswith("[")
+            count *= parse_array(part)[0] if is_range else 1
+            length += max(map(len, re.split(r"[-,\[\]]", part))) if is_range else len(part)
+            if hosts + count > MAX_HOSTS:
+                raise ValueError(f"names more nodes than the limit of {MAX_HOSTS:,}")
+        if length > _MAX_HOST_NAME_LENGTH:
+            raise ValueError(
+                f"is not a list of nodes: a name is over {_MAX_HOST_NAME_LENGTH} characters long"
+            )
+        hosts += count
+    return hosts
+
+
 def expand_hosts(text: str) -> list[str]:
     """`a[01-02],b` as a01, a02 and b."""
-    if has_no_value(text):
-        return []
     hosts: list[str] = []
-    for name in re.findall(r"(?:[^,\[\]]|\[[^\[\]]*\])+", text.strip()):
-        parts = [_expand_range(part) if part[:1] == "[" else [part] for part in re.split(r"(\[.*?\])", name)]
-        hosts += itertools.islice(map("".join, itertools.product(*parts)), _MAX_HOSTS + 1)
-        if len(hosts) > _MAX_HOSTS:
-            raise ValueError("names more nodes than any cluster has")
+    for name in _HOST.findall(text.strip()) if count_hosts(text) else ():
+        parts = [_expand_range(part) if part.startswith("[") else [part] for part in _BRACKETS.split(name)]
+        hosts += map("".join, itertools.product(*filter(any, parts)))
     return hosts
 
 
 def _expand_range(bracketed: str) -> list[str]:
-    if parse_array(bracketed)[0] > _MAX_HOSTS:
-        raise ValueError("names more nodes than any cluster has")
     names: list[str] = []
     for part in bracketed[1:-1].split(","):
         first, _, last = part.partition("-")
-        names += (f"{number:0{len(first)}}" for number in range(int(first), int(last or first) + 1))
+        names += (str(number).zfill(len(first)) for number in range(int(first), int(last or first) + 1))
     return names

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ from jobfit.formats.run_frame import RUN_SCHEMA, frame_of_rows
 from jobfit.history import job_list
 from jobfit.history.filters import Filters, NameOption, QosOption, parse_states
 from jobfit.history.options import Sources
-from jobfit.history.selection import open_frames
+from jobfit.history.selection import open_history
 from jobfit.options.common import CsvOption, JsonOption, split_list
 from jobfit.options.groups import CommandApp
 from jobfit.options.outputs import check_outputs
@@ -25,7 +25,7 @@ from jobfit.options.server import ServerOption, server_to_ask
 from jobfit.options.terminal import print_lines
 from jobfit.render.export import WRITERS, write_csv, write_frames, write_json
 from jobfit.settings import Settings
-from jobfit.store.runs import RunFilter
+from jobfit.store.runs import RunFilter, find_frames
 
 app = CommandApp()
 
@@ -87,13 +87,14 @@ def jobs(
             (write_json if as_json else write_csv)(chosen, sys.stdout.buffer)
 
 
-def _open_frames(
-    sources: Sources, server: str | None, wanted: RunFilter
-) -> AbstractContextManager[Iterator[pl.DataFrame]]:
+@contextmanager
+def _open_frames(sources: Sources, server: str | None, wanted: RunFilter) -> Iterator[Iterator[pl.DataFrame]]:
     settings, has_source = sources.settings, bool(sources.files or sources.store)
     if address := server_to_ask(settings, server, settings.daemon.store, has_source=has_source):
-        return nullcontext(_own_jobs(settings, address, wanted))
-    return open_frames(sources, wanted)
+        yield _own_jobs(settings, address, wanted)
+        return
+    with open_history(sources) as store, closing(find_frames(store, wanted)) as frames:
+        yield frames
 
 
 def _own_jobs(settings: Settings, address: str, wanted: RunFilter) -> Iterator[pl.DataFrame]:

@@ -11,6 +11,7 @@ import polars as pl
 from jobfit.core.records.run import Run
 from jobfit.errors import JobfitError
 from jobfit.formats.local_time import zone_named
+from jobfit.formats.run_frame import IS_REHEARSAL
 from jobfit.formats.source import open_text
 from jobfit.formats.swf import SwfHeader, looks_like_swf, read_swf_header
 from jobfit.history.files import HistoryReader, log_importers
@@ -32,15 +33,17 @@ def open_history(sources: Sources, *, with_logs: bool = False) -> Iterator[Store
 
 @contextmanager
 def open_frames(sources: Sources, wanted: RunFilter) -> Iterator[Iterator[pl.DataFrame]]:
+    """The jobs to learn from or to sum up, which those that `doctor` rehearses with are not."""
     with open_history(sources) as store, closing(find_frames(store, wanted)) as frames:
-        yield frames
+        own = (frame.filter(~IS_REHEARSAL) for frame in frames)
+        yield (frame for frame in own if frame.height)
 
 
 def load_runs(history: History) -> list[Run]:
     """One or more: by submit time, and then in file order."""
     wanted = history.wanted  # A wrong filter is refused before the files are read.
     with open_history(history) as store:
-        runs = find_runs(store, wanted)
+        runs = [run for run in find_runs(store, wanted) if not run.is_rehearsal]
     if not runs:
         raise JobfitError(why_no_jobs(wanted))
     return runs

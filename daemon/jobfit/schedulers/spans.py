@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+MAX_TASKS = 4_000_001  # The largest MaxArraySize.
 Span = tuple[int, int]  # The first and the last.
 
 
@@ -27,5 +28,8 @@ def task_ids_in(expression: str) -> list[int]:
     for item in expression.strip("[]").partition("%")[0].split(","):
         span, _, step = item.partition(":")
         first, _, last = span.partition("-")
-        task_ids += range(int(first), int(last or first) + 1, int(step or 1))
+        tasks = range(int(first), int(last or first) + 1, int(step or 1))
+        if tasks[MAX_TASKS - len(task_ids) :]:
+            raise ValueError(f"an array has over {MAX_TASKS:,} tasks")
+        task_ids += tasks
     return task_ids

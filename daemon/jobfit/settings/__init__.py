@@ -1,6 +1,7 @@
 """The one configuration file."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,8 +20,13 @@ from jobfit.settings.history import HistorySettings
 from jobfit.settings.policy import PatternSettings, PolicySettings
 from jobfit.settings.profiles import ProfileSettings
 from jobfit.settings.users import UserSettings, with_keys_from_modules
+from jobfit.units import MIB, show_bytes
 
 DEFAULT_PATH = Path("/etc/jobfit/jobfit.toml")
+_MAX_FILE_BYTES = MIB
+_MAX_FAULTS_TOLD = 20
+# a.b.c and so on. tomllib needs memory by the square of such a key's length.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 class _CommonTables(Section):
@@ -81,13 +87,22 @@ def load_settings(path: Path | None = None, overrides: Mapping[str, object] | No
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    too_deep = JobfitError(f"{path}: it is nested far deeper than any setting")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_FILE_BYTES + 1)
+        if len(text) > _MAX_FILE_BYTES:
+            raise JobfitError(f"{path} is over the limit of {show_bytes(_MAX_FILE_BYTES)}")
+        if _DEEP_KEY.search(text):
+            raise too_deep
+        return tomllib.loads(text)
     except OSError as error:
         raise JobfitError(f"cannot read the configuration {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise JobfitError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
         raise JobfitError(f"{path}: {error}") from None
 
 
@@ -96,7 +111,7 @@ def _validate(tables: dict[str, Any], source: str) -> Settings:
         return Settings.model_validate(tables)
     except ValidationError as error:
         faults = []
-        for fault in error.errors():
+        for fault in error.errors()[:_MAX_FAULTS_TOLD]:
             unknown = fault["type"] == "extra_forbidden"
             cause = "no such key (`jobfit config` lists them)" if unknown else fault["msg"]
             faults.append(f"{'.'.join(map(str, fault['loc']))}: {cause.removeprefix('Value error, ')}")

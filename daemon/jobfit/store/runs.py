@@ -133,7 +133,7 @@ def ended_since(store: Store, cluster: str | None, cursor: int, limit: int) -> t
 
 
 def latest_ended(store: Store, cluster: str | None, limit: int) -> tuple[list[Run], int]:
-    """The runs that ended last, by submit time, and the cursor from which `ended_since` goes on."""
+    """The latest runs to learn from, by submit time, and the cursor from which `ended_since` goes on."""
     with store.engine.connect() as connection:
         last_id = _last_id(connection)
         query = _of_cluster(cluster).where(_HAS_ENDED, RUNS.c.id + 0 <= last_id)
@@ -141,4 +141,4 @@ def latest_ended(store: Store, cluster: str | None, limit: int) -> tuple[list[Ru
         rows = connection.execution_options(yield_per=RUNS_IN_A_FRAME).execute(query)
         found = [(run_of(row), row[-1]) for row in rows]
     found.sort(key=lambda pair: (pair[0].submit_time or 0, pair[1]))
-    return [run for run, _ in found], last_id
+    return [run for run, _ in found if not run.is_rehearsal], last_id

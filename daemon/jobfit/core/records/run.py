@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from jobfit.core.records.request import MemoryKind
+from jobfit.core.tag import REHEARSAL_ID, REHEARSAL_NAME
 
 
 class State(StrEnum):
@@ -109,6 +110,11 @@ class Run:
     def is_from_htcondor(self) -> bool:
         """There, a raw id is SCHEDD#CLUSTER.PROC."""
         return "#" in self.raw_job_id
+
+    @property
+    def is_rehearsal(self) -> bool:
+        """One of `jobfit doctor`'s own jobs. A dump may have no column for the tag."""
+        return REHEARSAL_ID in self.tag if self.tag else self.name == REHEARSAL_NAME
 
     @property
     def trusted_elapsed_seconds(self) -> int | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from jobfit.core.events import AccountingRead, Ended, Event, Evicted
 from jobfit.core.records.change import Action, Change
 from jobfit.core.records.run import Run
-from jobfit.core.tag import REHEARSAL_ID, TagState, find_tag
+from jobfit.core.tag import TagState, find_tag
 from jobfit.daemon.worker.recorder import Recorder
 from jobfit.schedulers.tasks import BATCH
 from jobfit.store.database import Store
@@ -62,12 +62,12 @@ class Feed:
         return False
 
     def _events_of(self, run: Run, now: float) -> list[Event]:
+        if run.is_rehearsal:
+            return []
         events: list[Event] = [Ended(run.end_time or now, now, run)]
         tag = find_tag(run.tag)
         if tag is None:
             return events
-        if tag.decision_id == REHEARSAL_ID:
-            return []
         # An old run comes from an import, and its tag is not this daemon's to audit.
         own_tag = tag if (run.end_time or now) > now - DAY else None
         self._recorder.add_claim(

@@ -32,7 +32,7 @@ _LOADS_IN_A_BLOCK = 20_000
 def looks_like_module_log(head: str) -> bool:
     """Also a whole syslog, in which the first such line may come much later."""
     for line in head.lstrip().split("\n", 5)[:5]:
-        tagged = _TAGGED.search(line)
+        tagged = _TAGGED.search(line, 0, _MAX_LINE_LENGTH)
         if _SYSLOG_LINE.match(line) or (tagged and not _OF_A_HISTORY.search(line, 0, tagged.start())):
             return True
         # A log may start with half a line, but after a history's header the tag is some job's name.

@@ -59,7 +59,10 @@ def _why_no_memory(runs: Sequence[Run]) -> str:
     if peaks_repeat_requests(runs):
         cause = "The recorded memory use only repeats the request, so what jobs really used is unknown"
     elif has_requests and has_peaks:
-        cause = "No job has both a memory request and a believable peak"
+        cause = (
+            "No job has both a memory request and a peak that is not doubted (sacct's MaxRSS needs NTasks "
+            "or TRESUsageInTot beside it)"
+        )
     elif has_requests:
         cause = "No job has a peak memory (sacct keeps it with the steps, which -X leaves out)"
     elif has_peaks:

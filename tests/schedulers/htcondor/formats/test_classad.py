@@ -58,7 +58,7 @@ def test_what_cannot_be_evaluated_is_named(expression):
 
 def test_references_that_multiply_are_given_up():
     ad = Ad({f"a{n}": Source(f"a{n + 1} + a{n + 1}") for n in range(60)} | {"a60": 1})
-    with pytest.raises(Unevaluable, match="too many steps"):
+    with pytest.raises(Unevaluable, match="over 2,000 steps"):
         ad.value("a0")
 
 

@@ -9,6 +9,7 @@ from jobfit.schedulers.htcondor.formats.classad_syntax import Tree, parse
 
 # References can multiply: twenty attributes that each name the last twice take a million steps.
 _MAX_STEPS = 2000
+_CHARACTERS_LIKE_A_STEP = 100
 # Times, counts, MiB and KiB alike. What is made of them still fits a 64-bit column.
 _MAX_NUMBER = 2**42
 
@@ -134,7 +135,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "real": float,
     "floor": math.floor,
     "ceiling": math.ceil,
-    "round": round,
+    "round": lambda value: round(value),
     "pow": _power,
     "quantize": _quantize,
     "max": lambda values: max((value for value in values if value is not None), default=None),
@@ -164,28 +165,39 @@ class _Evaluation:
             return self._evaluate(parse(str(source)))
         if isinstance(raw, tuple):
             return self._evaluate(raw)
+        if isinstance(raw, list | dict):
+            self._count_steps(len(raw))
         if isinstance(raw, list):
             return [self.resolve(item) for item in raw]
         return Ad.from_json(raw) if isinstance(raw, dict) else raw
 
-    def _evaluate(self, tree: Tree) -> Any:
-        self._steps += 1
+    def _count_steps(self, steps: int) -> None:
+        self._steps += steps
         if self._steps > _MAX_STEPS:
-            raise ValueError("it takes too many steps")
+            raise ValueError(f"it takes over {_MAX_STEPS:,} steps")
+
+    def _look_up(self, ad: Ad, name: str) -> Any:
+        raw = ad.values.get(name)
+        if isinstance(raw, str):
+            self._count_steps(len(raw) // _CHARACTERS_LIKE_A_STEP)
+        return self.resolve(raw)
+
+    def _evaluate(self, tree: Tree) -> Any:
+        self._count_steps(1)
         match tree:
             case ("value", value):
                 return value
             case ("name", "error"):
                 raise ValueError("it is an error")
             case ("name", name):
-                return self.resolve(self._ad.values.get(name))
+                return self._look_up(self._ad, name)
             case ("record", fields):
                 return Ad(fields)
             case ("list", *items):
                 return [self._evaluate(item) for item in items]
             case ("select", record, name):
                 inner = self._evaluate(record)
-                return self.resolve(inner.values.get(name)) if isinstance(inner, Ad) else None
+                return self._look_up(inner, name) if isinstance(inner, Ad) else None
             case ("call", name, *arguments):
                 return self._call(name, arguments)
             case ("!", operand):

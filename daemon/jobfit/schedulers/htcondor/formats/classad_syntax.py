@@ -1,4 +1,4 @@
-"""ClassAd expressions as trees, so that HTCondor's files can be read without its bindings."""
+"""ClassAd expressions as trees. HTCondor's files must be read also where its bindings are absent."""
 
 import re
 from functools import lru_cache
@@ -21,11 +21,11 @@ _LOOSEST_FIRST = ("||", "&&", "== != =?= =!=", "< <= > >=", "+ -", "* / %")
 _BINDING = {mark: level for level, marks in enumerate(_LOOSEST_FIRST) for mark in marks.split()}
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def parse(text: str) -> Tree:
     """Raises ValueError."""
     if len(text) > _MAX_EXPRESSION_LENGTH:
-        raise ValueError("it is too long")
+        raise ValueError(f"it is over {_MAX_EXPRESSION_LENGTH:,} characters long")
     parser = _Parser(text.rstrip())
     try:
         tree = parser.expression()

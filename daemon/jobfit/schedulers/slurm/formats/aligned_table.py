@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 import polars as pl
 
 from jobfit.formats.columns import row_frames
-from jobfit.formats.reading import LINES_BEFORE_HEADER, Reading, quoted
+from jobfit.formats.reading import LINES_BEFORE_HEADER, MAX_COLUMNS, Reading, quoted
 from jobfit.formats.source import ESCAPED_BYTE, Text
 from jobfit.schedulers.slurm.formats.sacct_columns import (
     LASTING_STEPS,
@@ -33,7 +33,7 @@ class Table:
 def find_table(head: str) -> Table | None:
     lines = head.split("\n")[:LINES_BEFORE_HEADER]
     for number, (header, rule) in enumerate(pairwise(lines), start=2):
-        if not _RULE.fullmatch(rule):
+        if rule.count(" -") > MAX_COLUMNS or not _RULE.fullmatch(rule):
             continue
         every_span = [slice(*dashes.span()) for dashes in re.finditer("-+", rule)]
         spans = {}
@@ -55,7 +55,10 @@ def read_rows(text: Text, table: Table, reading: Reading) -> Iterator[pl.DataFra
 def _rows(text: Text, table: Table, reading: Reading) -> Iterator[tuple[int, dict[str, str]]]:
     job_id = ""
     for number, line in islice(enumerate(text.lines(), start=1), table.lines_to_skip, None):
-        if line.strip() in ("", table.header) or _RULE.fullmatch(line):
+        if not line.strip():
+            continue
+        if line.strip() == table.header or not line.strip(" -"):
+            reading.skip(number)
             continue
         row = _row(line, table)
         if row is None:
@@ -85,6 +88,7 @@ def _uncut_id(row: dict[str, str], job_id_above: str) -> str:
 
 def _row(line: str, table: Table) -> dict[str, str] | None:
     """sacct pads by bytes, and a terminal's copy by characters."""
+    line = line[: 4 * (table.gaps[-1] + 1)]
     for places in (_by_bytes(line), line):
         if not any("".join(places[at : at + 1]).strip() for at in table.gaps):
             return {name: "".join(places[span]).strip() for name, span in table.spans.items()}

@@ -10,7 +10,7 @@ import polars as pl
 
 from jobfit.core.tag import find_tag, without_tag
 from jobfit.formats.columns import Columns
-from jobfit.formats.reading import MAX_LINE_BYTES, MAX_NUMBER
+from jobfit.formats.reading import MAX_EXPANSION, MAX_LINE_BYTES, MAX_NUMBER
 from jobfit.formats.spreadsheet import plain_clock
 from jobfit.formats.times import read_span, read_time
 from jobfit.formats.values import (
@@ -47,7 +47,9 @@ def _parse_jobstats(admin_comment: str) -> _Jobstats | None:
     if match is None:
         return None
     try:
-        text = zlib.decompressobj(_GZIP).decompress(base64.b64decode(match[1]), MAX_LINE_BYTES)
+        text = zlib.decompressobj(_GZIP).decompress(
+            base64.b64decode(match[1]), min(MAX_LINE_BYTES, MAX_EXPANSION * len(match[1]))
+        )
         nodes = json.loads(text)["nodes"].values()
         used_bytes = [_amount(node.get("used_memory")) for node in nodes]
         percents = [_amount(use) for node in nodes for use in (node.get("gpu_utilization") or {}).values()]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import polars as pl
@@ -161,7 +162,7 @@ def _job_id(job: dict[str, Any]) -> str:
 
 def _ranges_in_mask(mask: int) -> str:
     """Older releases give an array's waiting tasks as a bit for each."""
-    spans = (ones.span() for ones in re.finditer("1+", f"{mask:b}"[::-1]))
+    spans = (ones.span() for ones in islice(re.finditer("1+", f"{mask:b}"[::-1]), _MAX_TASKS_LENGTH))
     return ",".join(f"{first}-{end - 1}" if end > first + 1 else str(first) for first, end in spans)
 
 
