@@ -10,15 +10,18 @@ local hook = require("Hook")
 local loads = {}
 
 local function note(load)
-    if mode() ~= "load" or checkSyntaxMode() then
+    -- Older releases of Lmod have no checkSyntaxMode, and before 8.4.20 `load` has no mname.
+    local is_checking_syntax = rawget(_G, "checkSyntaxMode")
+    if mode() ~= "load" or is_checking_syntax and is_checking_syntax() then
         return
     end
+    local frames = require("FrameStk"):singleton()
     loads[#loads + 1] = {
-        name = load.mname:sn(),
-        version = load.mname:version() or "",
+        name = frames:sn(),
+        version = frames:version() or "",
         path = load.fn,
         -- `module restore` loads everything from the top, but remembers each module's depth.
-        asked = require("FrameStk"):singleton():atTop() and load.mname:stackDepth() == 0,
+        asked = frames:atTop() and frames:mt():stackDepth(frames:sn()) == 0,
     }
 end
 

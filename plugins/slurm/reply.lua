@@ -62,6 +62,7 @@ end
 
 -- Slurm rejects a time_min above the limit, and with no limit a time_min gets round the partition's.
 local function check_time_min(minutes, asked, partitions)
+    need(asked.hides_soft_limit, "it sets a time_min that the job would see")
     need(not asked.time_min_minutes, "the job has its own time_min")
     local chosen = partitions_of(asked, partitions)
     need(#chosen > 0, "it sets time_min for a job with no known partition")
@@ -72,15 +73,32 @@ local function check_time_min(minutes, asked, partitions)
     end
 end
 
+-- The longest that the job can have, or nil if it has no limit yet.
+function reply.time_limit_minutes(asked, partitions)
+    local minutes = asked.time_limit_minutes or 0
+    if not asked.time_limit_minutes then
+        for _, partition in ipairs(partitions_of(asked, partitions)) do
+            minutes = math.max(minutes, partition.default_time < UNSET_32 and partition.default_time or 0)
+        end
+    end
+    return minutes > 0 and minutes < UNSET_32 and minutes or nil
+end
+
 local function lists(names, name)
     return ("," .. names:lower() .. ","):find("," .. name:lower() .. ",", 1, true) ~= nil
 end
 
-local function admits(allowed, denied, name)
-    if allowed then
-        return lists(allowed, "all") or name ~= nil and lists(allowed, name)
+-- A job may name several QOS.
+local function admits(allowed, denied, names)
+    if allowed and lists(allowed, "all") or not (allowed or denied) then
+        return true
     end
-    return not denied or name ~= nil and not lists(denied, name)
+    for name in (names or ""):gmatch("[^,]+") do
+        if allowed and not lists(allowed, name) or not allowed and lists(denied, name) then
+            return false
+        end
+    end
+    return names ~= nil
 end
 
 -- The daemon's picture of a partition may be a minute old, and Slurm would reject a job that it does not take.

@@ -8,10 +8,11 @@ request.FIELD_NUMBERS = {
     time_min_minutes = 20, requeue = 21, array = 22, dependency = 23, tres_per_node = 24, tres_per_job = 25,
     tres_per_task = 26, memory_per_tres = 27, exclusive = 28, in_reservation = 29, has_deadline = 30,
     from_scrontab = 31, heterogeneous = 32, node_count_is_range = 33, tag_field = 34,
-    names_hardware = 36, carries_request = 37, max_nodes = 38, script_mentions = 39,
+    names_hardware = 36, carries_request = 37, max_nodes = 38, hides_soft_limit = 50, script_mentions = 39,
 }
 
 local UNSET_16, UNSET_32 = 65534, 4294967294
+local STEPMGR_FLAG = 2 ^ 41
 local SCRIPT_BYTES = 16384
 -- Slurm checks the length of a job's text only after the hook. It allows this much in an array expression.
 local TEXT_BYTES = 4096
@@ -114,7 +115,7 @@ function request.describe(job, tag_field, now)
         script_size_bytes = #whole_script,
         script_mentions = #whole_script > SCRIPT_BYTES and mentions(whole_script) or nil,
         modules = clip(environment.LOADEDMODULES, SCRIPT_BYTES),
-        user_choice = text(environment.JOBFIT),
+        user_choice = text(environment.JOBFIT or environment.SLURM_JOBFIT_CHOICE),
         interactive = not batch_script or nil,
         nodes = nodes,
         tasks = unless(UNSET_32, job.num_tasks),
@@ -144,6 +145,9 @@ function request.describe(job, tag_field, now)
     described.names_hardware = names_hardware(job, (described.cpus_per_task or 1) * (described.tasks_per_node or 1))
     described.max_nodes = described.node_count_is_range and most_nodes
     described.carries_request = batch_script and not (from_scrontab or described.heterogeneous) or nil
+    -- A step manager keeps the end time that backfill started the job with, and refuses every step after it.
+    local has_stepmgr = math.floor((job.bitflags or 0) / STEPMGR_FLAG) % 2 == 1
+    described.hides_soft_limit = described.carries_request and not has_stepmgr or nil
     local requeue = unless(UNSET_16, job.requeue)
     described.requeue = requeue and requeue ~= 0
     return described

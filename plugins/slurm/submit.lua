@@ -47,6 +47,11 @@ return function(job, partitions)
                 error("a job's environment cannot be written", 0)
             end
         end
+        -- A waiting job may get its soft limit later, when its environment can no longer be written.
+        local limit_minutes = asked.hides_soft_limit and reply.time_limit_minutes(asked, partitions)
+        if limit_minutes and not asked.time_min_minutes then
+            job.environment.SLURM_JOBFIT_TIME_LIMIT = string.format("%.0f", limit_minutes)
+        end
         job[config.tag_field] = field
         for name, value in pairs(changes) do
             job[name] = value

@@ -67,6 +67,12 @@ def as_user(user: str | None) -> list[str]:
     return ["setpriv", *options, "env", f"USER={user}", f"LOGNAME={user}", "HOME=/tmp"] if options else []
 
 
+def as_reader(user: str) -> list[str]:
+    """Like `as_user`, for jobfit itself: the checkout and its Python may be in root's home."""
+    setpriv, *rest = as_user(user)
+    return [setpriv, "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", *rest]
+
+
 def become(user: str | None) -> list[str]:
     """setpriv's options for that. Without root there is only one user."""
     if user is None or os.getuid() != 0:

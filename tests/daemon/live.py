@@ -28,6 +28,7 @@ def start_cluster(start_slurm, settings=ENFORCE, conf=(), **options):
 def fit(daemon, **fields):
     request = {
         "carries_request": True,
+        "hides_soft_limit": True,
         "user": b"alice",
         "name": b"sim",
         "memory_per_node_mib": ASKED_MIB,

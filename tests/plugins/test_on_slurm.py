@@ -79,6 +79,7 @@ def test_a_bare_request_is_sent_bare_and_its_default_is_cut_per_cpu(cluster, fit
         "cpus",
         "tag_field",
         "carries_request",
+        "hides_soft_limit",
     }
     assert (asked["user"], asked["account"]) == (b"alice", b"science")
     assert cluster.wait_for(job_id)["JobState"] == "COMPLETED"
@@ -145,6 +146,7 @@ def test_every_option_reaches_the_daemon(cluster, fitter):
             node_count_is_range=True,
             max_nodes=2,
             carries_request=True,
+            hides_soft_limit=True,
             tag_field="admin_comment",
         )
     )

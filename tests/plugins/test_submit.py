@@ -12,7 +12,13 @@ from tests.plugins.fitter import tag
 from tests.plugins.lua_process import LUAS, PLUGINS, SCRIPT, Lua
 
 CUT = tag("n4000:500:t0:cut")
-PLAIN = {"user": b"alice", "cpus": 1, "tag_field": "admin_comment", "carries_request": True}
+PLAIN = {
+    "user": b"alice",
+    "cpus": 1,
+    "tag_field": "admin_comment",
+    "carries_request": True,
+    "hides_soft_limit": True,
+}
 SITE_MODIFY = "function slurm_job_modify() return 0 end\n"
 
 
@@ -111,6 +117,20 @@ def test_the_request_goes_into_the_environment_and_an_inherited_one_does_not_sta
     assert carried("n4000:500:t0:cut") == ""
 
 
+def test_a_soft_limit_is_set_only_on_a_job_that_is_told_its_real_one(hook, fitter):
+    def told(**job):
+        return hook.call("request_of", {"script": SCRIPT, "environment": {}} | job).get("limit")
+
+    fitter.answer(tag("x0:0:t0:kept"))
+    assert (told(time_limit=90), told(partition="short"), told()) == ("90", "30", None)
+    assert told(time_limit=90, bitflags=2**41 + 8) is None
+    assert not fitter.requests[-1].hides_soft_limit
+    fitter.answer(tag("x0:0:t20:kept"))
+    assert "time_min" in hook.call("submit", {"script": SCRIPT, "time_limit": 90})
+    assert "time_min" not in hook.call("submit", {"script": SCRIPT, "time_limit": 90, "bitflags": 2**41})
+    assert "time_min" not in hook.call("submit", {"time_limit": 90})
+
+
 def test_a_job_is_steered_only_where_the_controller_would_take_it_now(hook, fitter):
     kept, owner = tag("x0:0:t0:kept"), {"account": "science", "qos": "normal"}
     for placement, job, is_applied in (
@@ -119,6 +139,8 @@ def test_a_job_is_steered_only_where_the_controller_would_take_it_now(hook, fitt
         ({"partition": "owned"}, owner, True),
         ({"partition": "owned"}, owner | {"account": "sci"}, False),
         ({"partition": "owned"}, owner | {"qos": "low"}, False),
+        ({"partition": "owned"}, owner | {"qos": "normal,low"}, False),
+        ({"partition": "owned"}, owner | {"qos": "normal,high"}, True),
         ({"partition": "short"}, {"partition": "main"}, False),
         ({"partition": "short"}, {"time_limit": 61}, False),
         ({"partition": "short"}, {"pn_min_tmp_disk": 100}, False),

@@ -82,6 +82,8 @@ class Submissions(FitterServicer):
         request = self._request(message, word)
         if not (message.carries_request or message.interactive):
             request.traits |= {Trait.OLD_PLUGIN}
+        if not message.hides_soft_limit:
+            request.traits |= {Trait.SEES_SOFT_LIMIT}
         has_chosen = self._remember(request.user, word)
 
         response = FitResponse()

@@ -64,6 +64,7 @@ class FitRequest(_message.Message):
     NAMES_HARDWARE_FIELD_NUMBER: _builtins.int
     TAG_FIELD_FIELD_NUMBER: _builtins.int
     CARRIES_REQUEST_FIELD_NUMBER: _builtins.int
+    HIDES_SOFT_LIMIT_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     user: _builtins.bytes
     account: _builtins.bytes
@@ -120,6 +121,10 @@ class FitRequest(_message.Message):
     """The caller puts the tag's request in the job's environment, as $SLURM_JOBFIT_REQUEST, from where it
     reaches the node. Without this a job is advised, and never booked below its request.
     """
+    hides_soft_limit: _builtins.bool
+    """The caller puts the time limit in the job's environment, as $SLURM_JOBFIT_TIME_LIMIT, and the job has no
+    step manager of its own. Without this a job would see its soft limit, and so it gets none.
+    """
     dry_run: _builtins.bool
     """Decide without recording or counting anything, and fill in FitResponse.decision."""
     def __init__(
@@ -163,11 +168,12 @@ class FitRequest(_message.Message):
         names_hardware: _builtins.bool = ...,
         tag_field: _builtins.str = ...,
         carries_request: _builtins.bool = ...,
+        hides_soft_limit: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "nodes", b"nodes", "requeue", b"requeue", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "array", b"array", "carries_request", b"carries_request", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "in_reservation", b"in_reservation", "interactive", b"interactive", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "names_hardware", b"names_hardware", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_mentions", b"script_mentions", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "array", b"array", "carries_request", b"carries_request", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "hides_soft_limit", b"hides_soft_limit", "in_reservation", b"in_reservation", "interactive", b"interactive", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "names_hardware", b"names_hardware", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_mentions", b"script_mentions", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpus: _TypeAlias = _typing.Literal["cpus"]  # noqa: Y015
     _WhichOneofArgType__cpus: _TypeAlias = _typing.Literal["_cpus", b"_cpus"]  # noqa: Y015

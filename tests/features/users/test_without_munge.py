@@ -18,7 +18,7 @@ from jobfit.rpc.sealed import CALLER_KEY_LABEL, SERVICE, _ask_with_sack, _send, 
 from jobfit.settings import Settings
 from jobfit.v1.user_pb2 import JobsRequest, JobsResponse, Sealed
 from testbed.daemon import JOBFIT, PrivateDaemon
-from testbed.isolation import as_user, free_port, is_isolated, wait_until
+from testbed.isolation import as_reader, free_port, is_isolated, wait_until
 from testbed.past import OPTIONS, teach
 from testbed.sack import stand_in_sackd
 from testbed.slurm import PrivateSlurm, has_auth_slurm
@@ -55,10 +55,7 @@ def site():
 
 
 def run_as(site, user, *arguments):
-    setpriv, *become = as_user(user)
-    # The checkout and its Python may be in root's home.
-    may_read = ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
-    return site.cluster.run(setpriv, *may_read, *become, JOBFIT, *arguments, "--config", site.config)
+    return site.cluster.run(*as_reader(user), JOBFIT, *arguments, "--config", site.config)
 
 
 def settings_with(**users):

@@ -46,7 +46,7 @@ AWKWARD_TEXTS = [
 @pytest.fixture(scope="module")
 def cluster(start_slurm):
     conf = ["SchedulerParameters=time_min_as_soft_limit,bf_interval=2,sched_interval=1,batch_sched_delay=0"]
-    return with_plugin(start_slurm, conf)
+    return with_plugin(start_slurm, [*conf, "TaskProlog={folder}/jobfit/task-prolog"])
 
 
 @pytest.fixture(params=["commands", "pyslurm"])

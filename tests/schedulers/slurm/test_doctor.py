@@ -5,7 +5,7 @@ import json
 import subprocess
 
 import pytest
-from jobfit.setup.daemon_checks import daemon_checks
+from jobfit.cli.daemon_checks import daemon_checks
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.client import Client
@@ -86,7 +86,8 @@ def test_a_sound_chain_has_no_fault_and_runs_a_real_job_over_its_booking(cluster
     assert sound <= found["ok"].keys()
     rehearsal = found["ok" if may_raise_limits() else "note"].pop("rehearsal")
     assert "on node1 was booked at 64 MiB, saw its 512, and used 128 in one run" in rehearsal
-    assert found["note"].keys() == {"memory_enforcement", "soft_limit", "sampling"}
+    by_release = "newer_slurm" if slurm_version() < (26, 5) else "rebooking"
+    assert found["note"].keys() == {"memory_enforcement", "soft_limit", "sampling", by_release}
     job = cluster.job(rehearsal.split()[1])
     assert (job["MinMemoryNode"], job["Restarts"]) == ("64M", "0")
     assert not daemon.status().holds
@@ -159,7 +160,7 @@ def test_a_cluster_that_is_not_set_up(cluster, daemon):
     if slurm_version() < (23, 11):
         assert "ignores time_min_as_soft_limit" in found["note"]["soft_limit"]
     else:
-        assert "soft_limit" in found["ok"]
+        assert "false SLURM_JOB_END_TIME" in found["note"]["soft_limit"]
 
 
 def test_a_rehearsal_that_cannot_finish_leaves_no_job(cluster, daemon):

@@ -101,6 +101,9 @@ def test_a_site_that_differs(cluster, scheduler):
     assert ["VSizeFactor" in fault for fault in site.promise_faults] == [True]
     assert site.peak_method == "linux,usepss"
     assert site.time_min_is_soft == (slurm_version() >= (23, 11))
+    for lines in (["SlurmctldParameters=enable_stepmgr", "PrologFlags=Contain"], ["TaskProlog=/bin/true"]):
+        cluster.configure([*CONF, *changes, *lines])
+        assert not scheduler.site().time_min_is_soft
 
 
 def test_reservations(cluster, scheduler):

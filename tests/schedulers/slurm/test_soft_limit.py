@@ -1,5 +1,8 @@
 """The runtime estimate as a soft limit, with the real daemon on a real cluster that has the flag set."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from testbed.isolation import wait_until
@@ -80,6 +83,25 @@ def test_a_job_backfills_earlier_and_keeps_its_limit_only_where_the_limit_is_sof
     else:
         assert (job["JobState"], job["TimeMin"]) == ("PENDING", "N/A")
         assert tag_of(cluster, fitted).is_cut
+
+
+@needs_soft_limits
+@pytest.mark.parametrize("export", ["ALL", "NIL"])
+def test_a_backfilled_job_and_its_steps_see_their_true_end(cluster, export):
+    cluster.wait_for(cluster.sbatch("-c60", "--time=30", script="sleep 300", user="bob"), "RUNNING")
+    cluster.sbatch("-c64", "--time=30", user="bob")
+    show = "sh -c 'echo $((SLURM_JOB_END_TIME - SLURM_JOB_START_TIME)) $SLURM_JOBFIT_TIME_LIMIT'"
+    script = f"{show}; {shutil.which('srun')} /bin/{show} 2>/dev/null"
+    options = ("-Jbrief", f"--mem={ASKED_MIB}", "--time=60", f"--export={export}", "--hold")
+    plain, shortened = (cluster.sbatch(*options, script=script, user="alice") for _ in range(2))
+    # Its environment still has the limit that it was submitted with.
+    cluster.scontrol("update", f"JobId={shortened}", "TimeLimit=5", user="alice")
+    cluster.scontrol("release", f"{plain},{shortened}", user="alice")
+    for job_id, seconds in ((plain, 3600), (shortened, 300)):
+        job = cluster.wait_for(job_id, "COMPLETED")
+        assert job["Scheduler"] == "Backfill"
+        assert Path(job["StdOut"]).read_text().split() == [str(seconds)] * 2
+    assert cluster.job(plain)["TimeMin"] != "N/A"
 
 
 @needs_soft_limits

@@ -43,6 +43,7 @@ _NO_SOFT_LIMIT = frozenset(
         Trait.SCRONTAB,
         Trait.HETEROGENEOUS,
         Trait.FEDERATED,
+        Trait.SEES_SOFT_LIMIT,
     }
 )
 

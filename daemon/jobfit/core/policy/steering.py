@@ -99,10 +99,11 @@ def _obstacles(decision: Decision, rule: SteeringRule, site: Site, settings: Set
 def _refusals(request: Request, destination: Destination) -> Iterator[str]:
     if destination.closed:
         yield destination.closed
+    each_qos = (request.qos or "").split(",")
     lists = (
         ("user", request.user, destination.users, destination.bound_users),
         ("account", request.account, destination.accounts, destination.denied_accounts),
-        ("QOS", request.qos, destination.qos, destination.denied_qos),
+        *(("QOS", qos or None, destination.qos, destination.denied_qos) for qos in each_qos),
     )
     for noun, value, allowed, denied in lists:
         if (allowed is not None and value not in allowed) or value in denied or (denied and value is None):

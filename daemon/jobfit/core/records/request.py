@@ -46,6 +46,7 @@ class Trait(StrEnum):
     UNWATCHED = "unwatched"  # Its schedd could not rescue it, or would not tell how it ended.
     OPTED_OUT = "opted_out"
     OLD_PLUGIN = "old_plugin"  # Its environment does not carry its request to the node.
+    SEES_SOFT_LIMIT = "sees_soft_limit"  # It would take one for its real time limit.
     UNKNOWN = "unknown"  # In a decision that another release stored.
 
     @classmethod

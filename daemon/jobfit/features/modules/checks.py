@@ -9,8 +9,10 @@ from pathlib import Path
 from jobfit.features.modules.settings import ModuleSettings
 from jobfit.settings import Settings
 from jobfit.setup.check import Check, Severity
+from jobfit.setup.files import read_text
 from jobfit.setup.programs import find_lmod
 
+SELINUX_ENFORCE = Path("/sys/fs/selinux/enforce")
 _TIMEOUT_SECONDS = 30
 _INSTALL = "Run `jobfit setup lmod`, or on a node with no Python, lmod/install (docs/modules.md)."
 _MENDS = {
@@ -23,7 +25,7 @@ def module_checks(settings: Settings) -> list[Check]:
     """A login node's configuration does not say whether the site uses the hook."""
     modules = settings.of(ModuleSettings)
     if modules.enabled:
-        return [*_collector_log(modules), *_hook(is_expected=True)]
+        return [*_collector_log(modules), *_selinux(modules), *_hook(is_expected=True)]
     return list(_hook(is_expected=False)) if settings.users.server and find_lmod() else []
 
 
@@ -42,6 +44,13 @@ def _collector_log(settings: ModuleSettings) -> Iterator[Check]:
         )
     else:
         yield Check("collector", Severity.OK, f"{settings.log} can be read")
+
+
+def _selinux(settings: ModuleSettings) -> Iterator[Check]:
+    if settings.log and read_text(SELINUX_ENFORCE) == "1":
+        text = "SELinux is enforcing, and lets rsyslog use the collector's port only if that is labelled"
+        fix = "Unless loads arrive, run `semanage port -a -t syslogd_port_t -p tcp 9819` on each host."
+        yield Check("selinux", Severity.NOTE, text, fix)
 
 
 def _hook(*, is_expected: bool) -> Iterator[Check]:

@@ -31,6 +31,35 @@ def promise_checks(configuration: Configuration, settings: SlurmSettings) -> lis
     ]
 
 
+def soft_limit_check(configuration: Configuration, settings: SlurmSettings) -> Check:
+    """OK only where a job cannot tell that backfill plans by its runtime estimate."""
+
+    def without(cause: str, fix: str) -> Check:
+        return Check("soft_limit", Severity.NOTE, f"{cause}, so no runtime estimate is put on jobs", fix)
+
+    if not configuration.knows_soft_limits:
+        # An older controller takes the flag without a word, and goes on cutting the real limit.
+        lacks = (
+            "ignores time_min_as_soft_limit"
+            if configuration.has_soft_limit_flag
+            else "has no soft time limits"
+        )
+        return without(f"this controller {lacks}", "They need Slurm 23.11 or later, with sched/backfill.")
+    if configuration.has_step_managers:
+        cause = "under enable_stepmgr, srun would be refused once a job had outlived its soft limit"
+        return without(
+            cause, "Booking memory does not need it. Jobs may ask for --stepmgr one by one instead."
+        )
+    if not configuration.has_soft_limit_flag:
+        fix = "Add time_min_as_soft_limit to SchedulerParameters. It changes users' own --time-min too."
+        return without("time_min is not a soft limit here", fix)
+    if _task_prolog(configuration, settings).is_fault:
+        return without("without jobfit's TaskProlog a job would see a false SLURM_JOB_END_TIME", _SET_UP)
+    return Check(
+        "soft_limit", Severity.OK, "backfill plans by runtime estimates, and limits stay as they are"
+    )
+
+
 def _rights(configuration: Configuration, settings: SlurmSettings) -> Check:
     uid = os.geteuid()
     try:

@@ -48,7 +48,8 @@ class Configuration:
 
     @property
     def release(self) -> tuple[int, ...]:
-        return release_of(self.text("SLURM_VERSION"))
+        """Such as (25, 5, 4)."""
+        return tuple(map(int, re.findall(r"\d+", self.text("SLURM_VERSION"))[:3]))
 
     @property
     def slurm_user(self) -> pwd.struct_passwd | None:
@@ -105,9 +106,12 @@ class Configuration:
         return self.release >= (23, 11) and self.plugin("SchedulerType") == "backfill"
 
     @property
-    def time_min_is_soft(self) -> bool:
-        # An older controller takes the flag without a word, and goes on cutting the real limit.
-        return self.has_soft_limit_flag and self.knows_soft_limits
+    def has_step_managers(self) -> bool:
+        return "enable_stepmgr" in self.options("SlurmctldParameters")
+
+    @property
+    def backup_controllers(self) -> list[str]:
+        return [host.partition("(")[0] for host in self.every("SlurmctldHost")[1:]]
 
     @property
     def peaks_include_cache(self) -> bool:

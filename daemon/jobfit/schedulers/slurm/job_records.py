@@ -8,7 +8,7 @@ from jobfit.core.records.run import State
 from jobfit.core.tag import Tag
 from jobfit.schedulers.spans import show_spans, spans_of
 
-_WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_WAITING = ("EXPEDITING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 _STATES = {state.name: state for state in State if state is not State.RESIZING} | dict.fromkeys(
     _WAITING, State.PENDING
 )

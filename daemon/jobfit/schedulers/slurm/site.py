@@ -9,12 +9,13 @@ from jobfit.core.records.site import NodeKind, Partition, Reservation, Site
 from jobfit.formats.values import parse_duration_seconds
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.agents import closed_nodes, read_agents, with_agent_faults
-from jobfit.schedulers.slurm.checks import promise_checks
+from jobfit.schedulers.slurm.checks import promise_checks, soft_limit_check
 from jobfit.schedulers.slurm.commands import run_command, show_records
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.destinations import Fields, count_in, read_destinations
 from jobfit.schedulers.slurm.limits import read_limits
 from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.setup.check import Severity
 from jobfit.units import GIB, KIB, MIB, TIB
 
 _WEIGHT = re.compile(r"([\w/:.-]+)=(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)([kmgtp]?)")
@@ -47,7 +48,7 @@ def read_site(settings: SlurmSettings) -> Site:
         ),
         federated="Federation:" in run_command(["scontrol", "show", "federation"], settings),
         schedules_memory=configuration.schedules_memory,
-        time_min_is_soft=configuration.time_min_is_soft,
+        time_min_is_soft=soft_limit_check(configuration, settings).verdict is Severity.OK,
         billing_is_max=any(flag.startswith("max_tres") for flag in configuration.options("PriorityFlags")),
         qos_limits=limits.qos,
         account_limits=limits.accounts,

@@ -4,17 +4,31 @@ from collections.abc import Iterator
 
 from jobfit.registry import sampling_tables
 from jobfit.schedulers.slurm import pyslurm_client
+from jobfit.schedulers.slurm.checks import soft_limit_check
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import Settings
 from jobfit.setup.check import Check, Severity
+
+_REBOOKING_RELEASE = (26, 5)
+_GAINS = (
+    ((23, 2), "23.02", "records the use of GPUs"),
+    ((23, 11), "23.11", "has soft time limits"),
+    ((24, 11), "24.11", "records the kernel's own peak of memory"),
+    ((25, 5, 4), "25.05.4", "plans by the soft limits of running jobs too"),
+    ((25, 11), "25.11", "can leave the page cache out of peaks"),
+    (_REBOOKING_RELEASE, "26.05", "lets a long job be rebooked while it runs"),
+)
 
 
 def configuration_checks(configuration: Configuration, settings: Settings) -> Iterator[Check]:
     yield _memory_scheduling(configuration)
     yield _memory_enforcement(configuration)
     yield _page_cache(configuration)
-    yield _soft_limit(configuration)
+    yield soft_limit_check(configuration, settings.of(SlurmSettings))
+    yield from _rebooking(configuration)
+    yield from _newer_release(configuration)
+    yield from _backup_controllers(configuration)
     yield from (_sampling(configuration, settings, table) for table in sampling_tables())
     yield _client(configuration, settings.of(SlurmSettings))
 
@@ -52,28 +66,31 @@ def _page_cache(configuration: Configuration) -> Check:
     )
 
 
-def _soft_limit(configuration: Configuration) -> Check:
-    if configuration.time_min_is_soft:
-        return Check(
-            "soft_limit", Severity.OK, "backfill plans by runtime estimates, and limits stay as they are"
-        )
-    if configuration.knows_soft_limits:
-        return Check(
-            "soft_limit",
-            Severity.NOTE,
-            "time_min is not a soft limit here, so no runtime estimate is put on jobs",
-            "Add time_min_as_soft_limit to SchedulerParameters. It changes users' own --time-min too.",
-        )
-    if configuration.has_soft_limit_flag:
-        cause = "this controller ignores time_min_as_soft_limit"
+def _rebooking(configuration: Configuration) -> Iterator[Check]:
+    if configuration.release < _REBOOKING_RELEASE:
+        return
+    if "contain" in configuration.options("PrologFlags") and configuration.constrains_memory:
+        yield Check("rebooking", Severity.OK, "long jobs can be rebooked while they run")
     else:
-        cause = "this controller has no soft time limits"
-    return Check(
-        "soft_limit",
-        Severity.NOTE,
-        f"{cause}, so no runtime estimate is put on jobs",
-        "They need Slurm 23.11 or later, with sched/backfill.",
-    )
+        fix = "Set PrologFlags=Contain in slurm.conf, and limit memory by task/cgroup."
+        yield Check("rebooking", Severity.NOTE, "running jobs keep the booking that they started with", fix)
+
+
+def _newer_release(configuration: Configuration) -> Iterator[Check]:
+    gains = [f"{name} {gain}" for release, name, gain in _GAINS if configuration.release < release]
+    if gains:
+        yield Check("newer_slurm", Severity.NOTE, f"an upgrade of Slurm would bring more: {'; '.join(gains)}")
+
+
+def _backup_controllers(configuration: Configuration) -> Iterator[Check]:
+    if hosts := configuration.backup_controllers:
+        yield Check(
+            "backup_controller",
+            Severity.NOTE,
+            f"{', '.join(hosts)} cannot take over without job_submit.lua, and guards tags only with "
+            f"{configuration.folder}/jobfit; new jobs are booked there only if a daemon runs there too",
+            "Give it the same files as this host, and run `jobfit doctor` there.",
+        )
 
 
 def _sampling(configuration: Configuration, settings: Settings, table: str) -> Check:

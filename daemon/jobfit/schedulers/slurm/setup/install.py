@@ -74,7 +74,7 @@ def _steps_to_restart(running: Configuration, conf: SlurmConf, *, conf_changed: 
         or find_old_epilog(running.every("EpilogSlurmctld"))
     ):
         steps.append("Restart slurmctld: `systemctl restart slurmctld`.")
-    if len(running.every("SlurmctldHost")) > 1:
+    if running.backup_controllers:
         scripts = "job_submit.lua, of cli_filter.lua"
         steps.append(f"Give each backup controller a copy of {scripts} and of {running.folder}/jobfit.")
     return steps

@@ -4,6 +4,7 @@ import os
 import pwd
 import re
 import shlex
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -136,6 +137,7 @@ def _task_prolog(folder: Path, settings: Settings) -> str:
     values = {
         "tag_field": settings.of(SlurmSettings).tag_field,
         "site_prolog": site_prolog,
+        "squeue": str(Path(shutil.which("squeue") or "/usr/bin/squeue").absolute()),
         **dict(settings.agent),
     }
     head, marker, rest = (templates() / "slurm/task-prolog").read_text().partition("# END SETTINGS\n")
