@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import polars as pl
 import pytest
 from pydantic import ValidationError
-from tests.store.conftest import location, postgresql, store  # noqa: F401
 
 from jobfit.core.records.request import Trait
 from jobfit.core.records.run import Run, State
@@ -33,7 +32,7 @@ ROUND_SECONDS = 600
 class Site:
     may_be_stale = False
 
-    def __init__(self, store, folder):  # noqa: F811
+    def __init__(self, store, folder):
         self.store, self.now, self.jobs, self.cores, self.stopped = store, 1_800_000_000, {}, {}, []
         self.inbox = folder / "notices"
         self.inbox.touch()
@@ -110,7 +109,7 @@ def test_the_default_only_reports(site):
     assert site.notices() == site.audit() == site.stopped == []
 
 
-def test_a_notice_a_grace_period_and_then_a_cancel_through_restarts(store, tmp_path):  # noqa: F811
+def test_a_notice_a_grace_period_and_then_a_cancel_through_restarts(store, tmp_path):
     site = Site(store, tmp_path)
     site.hang("a")
     for status in ("notified", "notified", "cancelled"):

@@ -250,10 +250,10 @@ class Rounds:
         thinned = [earlier for earlier in self._numbers if not is_kept(earlier, number)]
         add_round(self._store, self._cluster, number, now, pack(new), thinned)
         self._numbers = [earlier for earlier in self._numbers if earlier not in thinned] + [number]
-        is_kept = pl.col("id").is_in(new["id"].implode()) & ~pl.col("round").is_in(thinned)
+        keep = pl.col("id").is_in(new["id"].implode()) & ~pl.col("round").is_in(thinned)
         # Only the list may hold the old samples, or `by_job` could not free them as it goes.
         frames, self._samples = [self._samples, new], new
-        self._samples = by_job(frames, is_kept)
+        self._samples = by_job(frames, keep)
         groups = [each.watched.group for each in jobs]
         return Usage(_frame(jobs, JOB_SCHEMA, id=ids, group=groups, state=[None] * len(jobs)), self._samples)
 
