@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 1
-_LEAST_WIDTH = 4
+_MIN_WIDTH = 4
 # Results, and the pickles that carry them, depend on these.
 _PACKAGES = ("jobfit", "numpy", "scipy", "lightgbm")
 
@@ -56,7 +56,7 @@ class _DaskRunner(Runner):
     @property
     def width(self) -> int:
         # Workers that still wait in the queue cannot be counted.
-        return max(_LEAST_WIDTH, sum(self._client.nthreads().values()))
+        return max(_MIN_WIDTH, sum(self._client.nthreads().values()))
 
     def map(
         self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]

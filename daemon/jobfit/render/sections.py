@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from jobfit.render.table import aligned
 
-_LONGEST_CELL = 60
+_MAX_CELL_CHARACTERS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,10 @@ def terminal_text(
 
 def _aligned(table: Table) -> list[str]:
     rows = [
-        [cell if len(cell) <= _LONGEST_CELL else cell[: _LONGEST_CELL - 3] + "..." for cell in row]
+        [
+            cell if len(cell) <= _MAX_CELL_CHARACTERS else cell[: _MAX_CELL_CHARACTERS - 3] + "..."
+            for cell in row
+        ]
         for row in (table.headings, *table.rows)
     ]
     return [f"    {line}" for line in aligned(rows, range(table.text_columns))]

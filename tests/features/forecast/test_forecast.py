@@ -33,10 +33,10 @@ def forecast(runs, end_time, model=DEFAULT, zone=OSLO, hours=168):
 
 
 def busy_hours(found, zone=OSLO):
-    moments = (datetime.fromtimestamp(time, zone) for time in found.times.tolist())
+    local_times = (datetime.fromtimestamp(time, zone) for time in found.times.tolist())
     values = found.bands[Measure.SUBMISSIONS].value
     return {
-        (moment.weekday(), moment.hour) for moment, value in zip(moments, values, strict=True) if value >= 4
+        (local.weekday(), local.hour) for local, value in zip(local_times, values, strict=True) if value >= 4
     }
 
 
@@ -117,14 +117,12 @@ def test_the_stragglers_before_a_dumps_window_are_no_quiet_weeks(runs):
 
 
 def test_idle_weekends_are_no_outage():
-    runs = site_runs(28, rate=lambda moment: 4 * (bursts_an_hour(moment) == 4))
+    runs = site_runs(28, rate=lambda local: 4 * (bursts_an_hour(local) == 4))
     assert not timeline_of(arrivals(runs), at(28), OSLO).is_outage.any()
 
 
 def test_it_follows_a_site_that_has_grown():
-    runs = site_runs(
-        49, rate=lambda moment: bursts_an_hour(moment) * (3 if moment.timestamp() > at(35) else 1)
-    )
+    runs = site_runs(49, rate=lambda local: bursts_an_hour(local) * (3 if local.timestamp() > at(35) else 1))
     tuesday_noon = forecast(runs, at(49)).bands[Measure.SUBMISSIONS].value[34:38]
     assert tuesday_noon.mean() == pytest.approx(24, rel=0.3)
 

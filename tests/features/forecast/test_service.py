@@ -46,7 +46,7 @@ def test_the_daemon_exports_the_forecast(tmp_path):
         assert 200 < in_partitions < 1300
 
 
-def test_the_waiting_companion_loads_no_heavy_library():
+def test_the_waiting_process_loads_no_heavy_library():
     check = f"import sys, {forecast.__name__}; print({{'polars', 'sqlalchemy', 'numpy'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
 
@@ -64,13 +64,13 @@ def test_too_little_history_is_no_fault_and_leaves_no_old_forecast(tmp_path, mon
     monkeypatch.setattr(forecast, "run_in_child", lambda niceness, function, *arguments: function(*arguments))
     fill(tmp_path / "long.db", 15)
     fill(tmp_path / "short.db", 3)
-    companion = Listener(Settings(daemon=DaemonSettings(store=str(tmp_path / "long.db"))))
-    exporter = forecast._Exporter(companion)
+    context = Listener(Settings(daemon=DaemonSettings(store=str(tmp_path / "long.db"))))
+    exporter = forecast._Exporter(context)
     exporter.refresh()
-    assert len(companion.figures["forecast_submissions"]) == 24 * 4
+    assert len(context.figures["forecast_submissions"]) == 24 * 4
     assert 0 <= exporter.seconds_to_wait() <= 3600
 
-    companion.settings = Settings(daemon=DaemonSettings(store=str(tmp_path / "short.db")))
+    context.settings = Settings(daemon=DaemonSettings(store=str(tmp_path / "short.db")))
     exporter.refresh()
-    assert not any(companion.figures.values())
+    assert not any(context.figures.values())
     assert exporter.seconds_to_wait() == 300

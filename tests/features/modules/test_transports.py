@@ -15,8 +15,8 @@ import pytest
 
 from jobfit.core.records.run import Run, State
 from jobfit.errors import JobfitError
-from jobfit.features.modules.checks import module_checks
 from jobfit.features.modules.queries import LoadFilter, count_loads
+from jobfit.features.modules.setup import module_checks
 from jobfit.features.users.checks import user_checks
 from jobfit.rpc.munge import BadCredentialError, Munge
 from jobfit.rpc.sealed import SERVICE, ask_daemon
@@ -264,17 +264,17 @@ def test_one_user_cannot_flood_the_store_and_repeats_still_count(site):
 
 
 def test_doctor_says_which_way_works(site, monkeypatch):
-    def verdicts(env):
+    def results(env):
         for name, value in env.items():
             monkeypatch.setenv(name, value)
         settings = load_settings(site.daemon.config)
         checks = [*user_checks(settings), *module_checks(settings)]
         return [f"{check.name} {check.verdict}" for check in checks if check.name != "collector"]
 
-    assert verdicts(site.hooks["both"].env) == ["listener ok", "lmod ok", "lmod ok"]
+    assert results(site.hooks["both"].env) == ["listener ok", "lmod ok", "lmod ok"]
     astray = PrivateLmod(site.cluster.folder / "astray", "--syslog-socket", site.cluster.folder / "none")
-    assert verdicts(astray.env) == ["listener ok", "lmod fault"]
-    assert verdicts({"LMOD_PACKAGE_PATH": ""}) == ["listener ok", "lmod fault"]
+    assert results(astray.env) == ["listener ok", "lmod fault"]
+    assert results({"LMOD_PACKAGE_PATH": ""}) == ["listener ok", "lmod fault"]
 
 
 def test_one_user_cannot_keep_the_daemon_busy_with_questions(site):

@@ -30,7 +30,7 @@ def busy(count, minutes=240, **options):
     return pl.concat(job(f"busy{number}", (minutes, 1), **options) for number in range(count))
 
 
-def verdicts(*rows, **settings):
+def findings(*rows, **settings):
     """Each quiet job's excuse, or "zombie"."""
     quiet = assess(usage_of_rows(pl.concat(rows)), RunningSettings(**settings)).filter("is_quiet")
     return dict(quiet.select("job", pl.col("excuse").fill_null("zombie")).iter_rows())

@@ -8,7 +8,7 @@ from benchmarks.support.usage_traces import plant_hang
 from jobfit.features.running.sample_files import read_samples
 from jobfit.features.running.usage import usage_of_rows
 from jobfit.units import GIB, HOUR, MIB
-from tests.features.running.made_up import busy, job, verdicts
+from tests.features.running.made_up import busy, findings, job
 
 HANG = ((120, 1), (60, 0))
 ELAPSED = pl.col("elapsed_seconds")
@@ -20,47 +20,47 @@ def test_a_hang_is_found_within_an_hour_at_any_cadence(every, updates, siblings)
     sampling = {"every": every, "updates": updates}
     rows = pl.concat([job("hung", *HANG, **sampling), busy(siblings, 190, **sampling)])
     assert set(usage_of_rows(rows).cadence_seconds) == {every * updates}
-    assert verdicts(rows) == {"hung": "zombie"}
+    assert findings(rows) == {"hung": "zombie"}
 
 
 def test_values_that_move_once_an_hour_are_not_a_hang():
-    assert verdicts(busy(30, 237, updates=20)) == {}
+    assert findings(busy(30, 237, updates=20)) == {}
 
 
 def test_values_that_never_moved_are_taken_to_be_twenty_minutes_stale():
-    assert verdicts(job("a", (45, 0))) == {}
-    assert verdicts(job("a", (54, 0))) == {"a": "zombie"}
+    assert findings(job("a", (45, 0))) == {}
+    assert findings(job("a", (54, 0))) == {"a": "zombie"}
 
 
 def test_many_siblings_that_never_pause_shorten_the_wait():
     hung = job("hung", (120, 1), (15, 0))
-    assert verdicts(hung, busy(5)) == {}
-    assert verdicts(hung, busy(25)) == {"hung": "zombie"}
+    assert findings(hung, busy(5)) == {}
+    assert findings(hung, busy(25)) == {"hung": "zombie"}
 
 
 def test_a_job_may_pause_as_it_has_before():
     past = ((30, 1), (90, 0), (30, 1))
-    assert verdicts(job("a", *past, (120, 0), group=None)) == {}
-    assert verdicts(job("a", *past, (150, 0), group=None)) == {"a": "zombie"}
+    assert findings(job("a", *past, (120, 0), group=None)) == {}
+    assert findings(job("a", *past, (150, 0), group=None)) == {"a": "zombie"}
 
 
 @pytest.mark.parametrize(("group", "expected"), [("g", {}), ("other", {"a": "zombie"})])
 def test_a_job_may_pause_as_its_siblings_have(group, expected):
-    assert verdicts(job("a", *HANG), job("b", (30, 1), (90, 0), (30, 1), group=group)) == expected
+    assert findings(job("a", *HANG), job("b", (30, 1), (90, 0), (30, 1), group=group)) == expected
 
 
 def test_a_sibling_that_completed_after_a_pause_vouches_for_it():
     done = job("done", *HANG, state="completed")
-    assert verdicts(job("a", *HANG), done, busy(3)) == {}
+    assert findings(job("a", *HANG), done, busy(3)) == {}
 
 
 def test_a_trickle_is_judged_against_the_jobs_own_best():
     rows = job("was_busy", (120, 1), (60, 0.005)), job("always_slow", (180, 0.005), group="slow")
-    assert verdicts(*rows, busy(3)) == {"was_busy": "zombie"}
+    assert findings(*rows, busy(3)) == {"was_busy": "zombie"}
 
 
 def test_a_job_that_has_just_woken_is_no_zombie():
-    assert verdicts(job("a", (60, 1), (900, 0), (3, 0.2)), busy(3)) == {}
+    assert findings(job("a", (60, 1), (900, 0), (3, 0.2)), busy(3)) == {}
 
 
 @pytest.mark.parametrize(
@@ -74,11 +74,11 @@ def test_a_job_that_has_just_woken_is_no_zombie():
     ids=lambda sign: list(sign)[-1],
 )
 def test_work_without_cpu_is_progress(sign):
-    assert verdicts(job("a", *HANG, **sign), busy(3)) == {}
+    assert findings(job("a", *HANG, **sign), busy(3)) == {}
 
 
 @pytest.mark.parametrize(
-    ("columns", "verdict"),
+    ("columns", "finding"),
     [
         ({"gpus": 1}, "unseen_gpu"),
         ({"gpus": 1, "gpu_utilization": 0}, "zombie"),
@@ -88,32 +88,32 @@ def test_work_without_cpu_is_progress(sign):
         ({"io_bytes": lambda seconds: seconds * 20}, "zombie"),
     ],
 )
-def test_what_cannot_be_seen_is_excused(columns, verdict):
-    assert verdicts(job("a", *HANG, **columns), busy(3)) == {"a": verdict}
+def test_what_cannot_be_seen_is_excused(columns, finding):
+    assert findings(job("a", *HANG, **columns), busy(3)) == {"a": finding}
 
 
 def test_a_job_that_never_worked_is_judged_by_its_siblings():
-    assert verdicts(job("a", (180, 0)), busy(3)) == {"a": "zombie"}
+    assert findings(job("a", (180, 0)), busy(3)) == {"a": "zombie"}
     idle = [job(f"idle{number}", (180, 0.005)) for number in range(4)]
-    assert verdicts(job("a", (180, 0)), *idle) == {"a": "idle_like_siblings"}
+    assert findings(job("a", (180, 0)), *idle) == {"a": "idle_like_siblings"}
 
 
 @pytest.mark.parametrize("count", [2, 30])
 def test_a_stalled_sampler_makes_no_zombie(count):
     frozen = [job(str(number), (120, 1), (60 + 3 * (number % 5), 0)) for number in range(count)]
-    assert set(verdicts(*frozen).values()) == {"stalled_sampler"}
+    assert set(findings(*frozen).values()) == {"stalled_sampler"}
 
 
 @pytest.mark.parametrize("column", ["source", "group"])
 def test_one_stalled_source_hides_no_hang_elsewhere(column):
     frozen = [job(str(number), *HANG, **{column: "stalled"}) for number in range(5)]
-    found = verdicts(*frozen, job("hung", *HANG), busy(30))
+    found = findings(*frozen, job("hung", *HANG), busy(30))
     assert found == dict.fromkeys("01234", "stalled_sampler") | {"hung": "zombie"}
 
 
 def test_a_gap_does_not_count_as_quiet():
     rows = job("a", (120, 1), (600, 0))
-    assert verdicts(rows.filter((ELAPSED <= 2 * HOUR) | (ELAPSED > 11.8 * HOUR)), busy(3)) == {}
+    assert findings(rows.filter((ELAPSED <= 2 * HOUR) | (ELAPSED > 11.8 * HOUR)), busy(3)) == {}
 
 
 def test_time_suspended_does_not_count_as_quiet():
@@ -121,15 +121,15 @@ def test_time_suspended_does_not_count_as_quiet():
         return "suspended" if 2 * HOUR < seconds < 5.8 * HOUR else "running"
 
     rows = job("a", (120, 1), (240, 0), state=state)
-    assert verdicts(rows, busy(3)) == verdicts(rows.head(100), busy(3)) == {}
+    assert findings(rows, busy(3)) == findings(rows.head(100), busy(3)) == {}
 
 
 def test_a_job_with_no_recent_cpu_time_is_not_judged():
     def blanked(hours):
         return job("a", (120, 1), (120, 0)).with_columns(pl.when(hours * HOUR > ELAPSED).then("cpu_seconds"))
 
-    assert verdicts(blanked(2.1), busy(3)) == {}
-    assert verdicts(blanked(3.5), busy(3)) == {"a": "unsampled"}
+    assert findings(blanked(2.1), busy(3)) == {}
+    assert findings(blanked(3.5), busy(3)) == {"a": "unsampled"}
 
 
 @pytest.mark.parametrize("clock_resets", [True, False])
@@ -138,23 +138,23 @@ def test_a_restart_wipes_a_hang(clock_resets):
         second = job("a", *stages).with_columns(ELAPSED + (0 if clock_resets else 8 * HOUR + 180))
         return pl.concat([job("a", (120, 1), (360, 0)), second])
 
-    assert verdicts(restarted((60, 0.9)), busy(3)) == {}
-    assert verdicts(restarted((30, 0.9), (600, 0)), busy(3)) == {"a": "zombie"}
+    assert findings(restarted((60, 0.9)), busy(3)) == {}
+    assert findings(restarted((30, 0.9), (600, 0)), busy(3)) == {"a": "zombie"}
 
 
 def test_two_runs_shuffled_together_are_not_judged():
     rows = pl.concat([job("a", (120, 1), (360, 0)), job("a", (60, 0.5)).with_columns(ELAPSED + 7)])
-    assert verdicts(rows.sample(fraction=1, shuffle=True, seed=1), busy(3)) == {"a": "conflicting_samples"}
+    assert findings(rows.sample(fraction=1, shuffle=True, seed=1), busy(3)) == {"a": "conflicting_samples"}
 
 
 def test_halves_of_a_series_in_the_wrong_order_are_no_restart():
     rows = job("a", *HANG)
-    assert verdicts(rows[30:], rows[:30], busy(3)) == {"a": "zombie"}
+    assert findings(rows[30:], rows[:30], busy(3)) == {"a": "zombie"}
 
 
 def test_one_absurd_value_makes_no_other_job_a_zombie():
     absurd = job("absurd", (180, 1)).with_columns(pl.col("cpu_seconds") * 4e14)
-    assert verdicts(absurd, job("slow", (180, 0.01)), job("hung", *HANG), busy(3)) == {"hung": "zombie"}
+    assert findings(absurd, job("slow", (180, 0.01)), job("hung", *HANG), busy(3)) == {"hung": "zombie"}
 
 
 HEALTHY = pl.concat([busy(24, 150, updates=5), job("light", (150, 0.03), updates=5)])
@@ -166,17 +166,17 @@ def test_gaps_repeats_and_disorder_never_make_a_zombie(seed, kept, repeated, shu
     is_outage = ELAPSED.is_between(8400 - 60 * outage_minutes, 8400)
     rows = HEALTHY.filter(np.random.default_rng(seed).random(HEALTHY.height) < kept, ~is_outage)
     rows = pl.concat([rows, rows.sample(fraction=repeated, with_replacement=True, seed=seed)])
-    assert "zombie" not in verdicts(rows.sample(fraction=1, shuffle=shuffle, seed=seed)).values()
+    assert "zombie" not in findings(rows.sample(fraction=1, shuffle=shuffle, seed=seed)).values()
 
 
-def test_working_in_parts_changes_no_verdict(monkeypatch):
+def test_working_in_parts_changes_nothing(monkeypatch):
     monkeypatch.setattr("jobfit.features.running.usage._SAMPLES_IN_A_PART", 100)
-    assert verdicts(HEALTHY, job("hung", (45, 0), updates=5)) == {"hung": "zombie"}
+    assert findings(HEALTHY, job("hung", (45, 0), updates=5)) == {"hung": "zombie"}
 
 
 def test_a_hang_is_still_found_among_repeats_and_disorder():
     rows = pl.concat([HEALTHY, job("hung", *HANG, updates=5)] * 2).sample(fraction=1, shuffle=True, seed=0)
-    assert verdicts(rows) == {"hung": "zombie"}
+    assert findings(rows) == {"hung": "zombie"}
 
 
 @pytest.mark.slow
@@ -185,4 +185,4 @@ def test_hangs_planted_in_real_series_are_all_that_is_flagged(shared):
     long = rows.filter(ELAPSED == 5 * HOUR)["job"].gather_every(200).to_list()
     planted = [plant_hang(rows.filter(job=name), 3 * HOUR, 4 * HOUR) for name in long]
     assert len(long) >= 3
-    assert verdicts(rows.filter(~pl.col("job").is_in(long)), *planted) == dict.fromkeys(long, "zombie")
+    assert findings(rows.filter(~pl.col("job").is_in(long)), *planted) == dict.fromkeys(long, "zombie")

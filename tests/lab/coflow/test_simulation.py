@@ -228,10 +228,10 @@ def test_a_long_queue_is_served_as_it_would_be_one_flow_at_a_time():
 @every_policy
 def test_no_policy_sees_flows_that_are_yet_to_come(name):
     trace = draw_workload(0.8, 24, seed=1, hosts=6)
-    moment = np.median(trace.arrival_seconds)
-    other = replace(trace, size_bytes=np.where(trace.arrival_seconds >= moment, 7, 1) * trace.size_bytes)
+    time = np.median(trace.arrival_seconds)
+    other = replace(trace, size_bytes=np.where(trace.arrival_seconds >= time, 7, 1) * trace.size_bytes)
     for one, two in zip(*(Fabric(t).run(policy_for(name, t)) for t in (trace, other)), strict=False):
-        if one.start_seconds >= moment - 1e-9:
+        if one.start_seconds >= time - 1e-9:
             break
         assert list(map(list, one.rates)) == list(map(list, two.rates))
-    assert one.start_seconds == pytest.approx(moment, abs=0.2)
+    assert one.start_seconds == pytest.approx(time, abs=0.2)

@@ -1,9 +1,12 @@
-"""The changes that make Lmod report to the daemon."""
+"""`jobfit setup lmod`, and the doctor's checks that the hook works on this host."""
 
+import os
 import re
 import shlex
 import socket
+import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +18,9 @@ from jobfit.options.common import ConfigOption, JsonOption
 from jobfit.rpc.sack import Sack
 from jobfit.schedulers.templates import templates
 from jobfit.section import split_address
+from jobfit.settings import Settings
 from jobfit.setup import lua_edit
+from jobfit.setup.check import Check, Severity
 from jobfit.setup.command import ApplyOption, UserOption, carry_out
 from jobfit.setup.files import read_text
 from jobfit.setup.own_config import OwnConfig
@@ -29,6 +34,13 @@ PROFILE_FOLDER = Path("/etc/profile.d")
 _DEFAULT_PORT = 9818
 _COLLECTOR_LOG = "/var/log/jobfit/modules.log"  # As rsyslog/collector.conf has it.
 _NODE_SYSLOG_SOCKET = "/run/jobfit-modules/log"  # As rsyslog/node.conf has it.
+SELINUX_ENFORCE = Path("/sys/fs/selinux/enforce")
+_TIMEOUT_SECONDS = 30
+_INSTALL = "Run `jobfit setup lmod`, or on a node with no Python, lmod/install (docs/modules.md)."
+_REMEDIES = {
+    "daemon": "Check `daemon` in the hook's config.lua against modules.listen, and that munged runs here.",
+    "syslog": "Install rsyslog/node.conf and restart rsyslog, or take syslog_socket out of config.lua.",
+}
 
 
 def plan_lmod(
@@ -182,3 +194,61 @@ def lmod(
 ) -> None:
     """The hook that reports module loads, and the daemon's listener. On the daemon's host."""
     carry_out(plan_lmod(OwnConfig(config), user, site_package, folder, daemon), apply, as_json)
+
+
+def module_checks(settings: Settings) -> list[Check]:
+    """A login node's configuration does not say whether the site uses the hook."""
+    modules = settings.of(ModuleSettings)
+    if modules.enabled:
+        return [*_collector_log(modules), *_selinux(modules), *_hook(is_expected=True)]
+    return list(_hook(is_expected=False)) if settings.users.server and find_lmod() else []
+
+
+def _collector_log(settings: ModuleSettings) -> Iterator[Check]:
+    if not settings.log:
+        return
+    try:
+        Path(settings.log).open("rb").close()
+    except FileNotFoundError:
+        text = f"{settings.log} is not there: no load has come since it was rotated, or none ever has"
+        yield Check("collector", Severity.NOTE, text, "Load a module on a node, and look again.")
+    except OSError as error:
+        text = f"cannot read {settings.log}: {error.strerror}"
+        yield Check(
+            "collector", Severity.FAULT, text, "Set fileGroup in collector.conf to the daemon's group."
+        )
+    else:
+        yield Check("collector", Severity.OK, f"{settings.log} can be read")
+
+
+def _selinux(settings: ModuleSettings) -> Iterator[Check]:
+    if settings.log and read_text(SELINUX_ENFORCE) == "1":
+        text = "SELinux is enforcing, and lets rsyslog use the collector's port only if that is labelled"
+        fix = "Unless loads arrive, run `semanage port -a -t syslogd_port_t -p tcp 9819` on each host."
+        yield Check("selinux", Severity.NOTE, text, fix)
+
+
+def _hook(*, is_expected: bool) -> Iterator[Check]:
+    """Lmod itself is asked, since only it knows which SitePackage.lua it runs."""
+    lmod = find_lmod()
+    if lmod is None:
+        yield Check(
+            "lmod", Severity.NOTE, "this host has no Lmod", "Check the hook where modules are loaded."
+        )
+        return
+    try:
+        printed = subprocess.run(
+            [lmod, "sh", "list"],
+            env={**os.environ, "JOBFIT": "doctor"},
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        ).stderr.decode(errors="replace")
+    except (OSError, subprocess.TimeoutExpired) as error:
+        yield Check("lmod", Severity.FAULT, f"cannot run Lmod: {error}", "See whether `module list` works.")
+        return
+    lines = re.findall(r"^jobfit: (ok|fault) (\w+): (.*)", printed, re.MULTILINE)
+    if is_expected and not lines:
+        yield Check("lmod", Severity.FAULT, "Lmod's SitePackage.lua does not run the hook", _INSTALL)
+    for severity, way, text in lines:
+        remedy = None if severity == "ok" else _REMEDIES.get(way, _INSTALL)
+        yield Check("lmod", Severity(severity), f"{way}: {text}", remedy)

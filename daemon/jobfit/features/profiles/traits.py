@@ -29,7 +29,7 @@ class Trait:
     words: tuple[str, ...]
     bounds: tuple[float, ...]
     stands_in_for: str | None = None  # It is used only where the trait of this title cannot be.
-    least_known_share: float = MIN_KNOWN_SHARE
+    min_known_share: float = MIN_KNOWN_SHARE
 
     def word(self, value: float) -> str:
         return self.words[bisect_right(self.bounds, value)]
@@ -95,7 +95,7 @@ TRAITS = (
     Trait("GPUs", _share("gpus"), "{:,.0f}".format, ("nogpu", "gpu"), (1,)),
     # Only jobs with a GPU have it.
     Trait(
-        "GPU use", _share("gpu_use"), "{:.0%}".format, ("gpuidle", "gpubusy"), (0.2,), least_known_share=0.02
+        "GPU use", _share("gpu_use"), "{:.0%}".format, ("gpuidle", "gpubusy"), (0.2,), min_known_share=0.02
     ),
 )
 
@@ -106,7 +106,7 @@ def traits_of(columns: Columns) -> tuple[list[Trait], dict[str, str]]:
     for trait in TRAITS:
         if trait.stands_in_for and trait.stands_in_for not in reasons:
             continue
-        why = why_unusable(trait.axis.expression, columns, trait.least_known_share)
+        why = why_unusable(trait.axis.expression, columns, trait.min_known_share)
         if not why:
             usable.append(trait)
         elif not trait.stands_in_for:
@@ -126,13 +126,13 @@ def lacking(metrics: Iterable[str], columns: Columns) -> str | None:
     return " and ".join(absent) or None
 
 
-def why_unusable(expression: str, columns: Columns, least_share: float = MIN_KNOWN_SHARE) -> str | None:
+def why_unusable(expression: str, columns: Columns, min_share: float = MIN_KNOWN_SHARE) -> str | None:
     parsed = parse_expression(expression)
     if lacking(parsed.metrics, columns):
         return _ABSENT
     values = parsed.values(columns)
     known = values[~np.isnan(values)]
-    if len(known) < least_share * len(values) or not len(known):
+    if len(known) < min_share * len(values) or not len(known):
         return f"only {len(known):,} of {len(values):,} jobs have it"
     return "it is the same for every job" if known.min() == known.max() else None
 

@@ -171,7 +171,7 @@ def _excuse() -> pl.Expr:
 
 def _is_stalled() -> pl.Expr:
     """Hangs are rare, so many at once have a common cause. With no source named, a group may have its own."""
-    # From half the time on, since each job's last update before a stall came at another moment.
+    # From half the time on, since each job's last update before a stall came at another time.
     could_be = (pl.col("watched_seconds") >= pl.col("min_seconds") / 2) & IS_RUNNING
     is_frozen = could_be & (pl.col("still_seconds") >= pl.col("min_seconds") / 2)
     frozen, among = is_frozen.sum(), could_be.sum()

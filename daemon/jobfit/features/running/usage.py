@@ -188,7 +188,7 @@ def usage_of_rows(rows: pl.DataFrame) -> Usage:
         steps=None,
         suspended=pl.col("state").is_in([str(State.SUSPENDED), str(State.PENDING)]).fill_null(False),
     )
-    # Of rows for one moment the last stands, and a suspension in any of them.
+    # Of rows for one time the last stands, and a suspension in any of them.
     is_repeat = (pl.col("id").diff() == 0) & (pl.col("elapsed_seconds").diff() == 0)
     if samples.select(is_repeat.any()).item():
         samples = samples.group_by("id", "elapsed_seconds", maintain_order=True).agg(

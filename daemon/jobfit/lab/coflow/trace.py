@@ -105,10 +105,10 @@ def lower_bound_seconds(trace: Trace) -> float:
     queues: dict[int, list[tuple[float, float]]] = {}
     for coflow in np.argsort(arrivals):
         queues.setdefault(ports[coflow], []).append((float(arrivals[coflow]), float(seconds[coflow])))
-    return sum(map(_least_total_seconds, queues.values())) / len(ports)
+    return sum(map(_min_total_seconds, queues.values())) / len(ports)
 
 
-def _least_total_seconds(arrivals_and_work: list[tuple[float, float]]) -> float:
+def _min_total_seconds(arrivals_and_work: list[tuple[float, float]]) -> float:
     waiting: list[float] = []
     now = total = 0.0
     for arrival, work in [*arrivals_and_work, (math.inf, 0.0)]:

@@ -165,10 +165,10 @@ class Bursts:
         starts_burst = starts_block | (np.diff(offsets, prepend=0) > _BURST_GAP_SECONDS)
         return cls(rows, offsets, np.cumsum(starts_block) - 1, np.cumsum(starts_burst) - 1)
 
-    def pieces(self, most_jobs: int) -> Integers:
+    def pieces(self, max_jobs: int) -> Integers:
         """A number for each burst, or for each part of a long one."""
         indices = np.arange(len(self.rows)) - run_starts(self.burst)
-        pieces: Integers = np.cumsum(indices % most_jobs == 0) - 1
+        pieces: Integers = np.cumsum(indices % max_jobs == 0) - 1
         return pieces
 
 
