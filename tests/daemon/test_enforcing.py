@@ -9,7 +9,7 @@ from jobfit.units import MIB
 from testbed.isolation import wait_until
 from testbed.past import ASKED_MIB, OPTIONS, teach
 from testbed.slurm import hog
-from tests.daemon.live import start_cluster, tag_of
+from tests.daemon.live import ENFORCE, start_cluster, tag_of
 from tests.support.tagged_jobs import needs_users
 
 pytestmark = needs_users
@@ -18,7 +18,9 @@ FAMILIES = ("plain", "grows", "kinds")
 
 @pytest.fixture(scope="module")
 def site(start_slurm):
-    cluster, daemon = start_cluster(start_slurm, users=("alice", "bob", "carol"))
+    cluster, daemon = start_cluster(
+        start_slurm, {**ENFORCE, "policy.qos_modes.urgent": "off"}, users=("alice", "bob", "carol")
+    )
     teach(daemon, [*(("alice", name) for name in FAMILIES), ("bob", "plain"), ("carol", "plain")])
     with daemon.start():
         daemon.wait_until_cutting()
@@ -106,6 +108,33 @@ def test_a_user_opts_out_for_one_job_and_for_good(site):
     )
 
     assert tag_of(cluster, held_job(cluster, "--comment=jobfit=on", user="bob")).is_cut
+    cluster.cancel_all()
+
+
+def test_an_opt_out_arrives_from_deep_in_a_script_and_from_an_environment_that_is_not_exported(site):
+    cluster, _ = site
+
+    def is_booked(*options, **job):
+        job_id = cluster.sbatch("--hold", "-Jplain", *OPTIONS, *options, user="alice", **job)
+        cluster.run("scancel", job_id)
+        return tag_of(cluster, job_id).is_cut
+
+    assert not is_booked(script="#jobfit said 4G\n" + "true\n" * 10_000 + "# JOBFIT: no")
+    assert not is_booked("--export=NONE", env={"JOBFIT": "false"})
+    assert is_booked(script="#jobfit never cuts this one", env={"SLURM_JOBFIT_CHOICE": "off"})
+
+
+def test_a_qos_in_mode_off_is_left_alone_at_submit_and_after_a_move(site):
+    cluster, _ = site
+    cluster.run("sacctmgr", "-i", "add", "qos", "urgent")
+    cluster.run("sacctmgr", "-i", "modify", "user", "alice", "set", "qos+=urgent")
+    submit = ("sbatch", "--test-only", "--qos=urgent", "--wrap=true")
+    wait_until(lambda: not cluster.run(*submit, user="alice", check=False).returncode, "the new QOS")
+    assert tag_of(cluster, held_job(cluster, "--qos=URGENT")) is None
+    moved = held_job(cluster)
+    assert tag_of(cluster, moved).is_cut
+    cluster.scontrol("update", f"JobId={moved}", "QOS=urgent", user="alice")
+    wait_until(lambda: cluster.job(moved)["MinMemoryNode"] == f"{ASKED_MIB}M", "its request to come back")
     cluster.cancel_all()
 
 
