@@ -19,7 +19,34 @@ _SNAKEMAKE_RULE = re.compile(r"\b(?:rule|group)_(\S+?)(?:_wildcards_|\s|$)")
 # What follows the name of a Nextflow process or a Snakemake rule is its task's sample or number.
 _WORKFLOW_STEP = re.compile(r"nf-[^(]*?(?=[_ ]?\(|$)|smk-[^\W\d]\w*(?=-|$)|snakejob\.\w+(?=\.)", re.DOTALL)
 _NUMBERED_PROGRAM = re.compile(r"executable-\d+")  # SWF has only a number for a name.
-_SERIAL = re.compile(rf"{_UUID}|(?<![0-9a-z])(?=[a-f]*[0-9])[0-9a-f]{{8,}}(?![0-9a-z])|[0-9]+")
+_NEXTFLOW_HASH = re.compile(r"nf-[0-9a-f]{32}.*")  # A task's name on Kubernetes.
+# Hashes of a known form: a UUID, hexadecimal alone or after a word, and what mktemp and tempfile give.
+_HASH = re.compile(
+    rf"{_UUID}|(?<![0-9a-z])[0-9a-f]{{6,}}(?![0-9a-z])|(?=[a-f]*[0-9]+[a-f])[0-9a-f]{{8,}}(?![0-9a-z])"
+    r"|(?:(?<=tmp)[0-9a-z_]{8}|(?<=tmp\.)[0-9a-z]{10})(?![0-9a-z])",
+    re.IGNORECASE,
+)
+# Others are told from words by their letters. The weights are rounded from a logistic regression of random
+# strings against the names of programs, packages and classes.
+_SIGNS_OF_A_HASH = {
+    re.compile(pattern): weight
+    for pattern, weight in {
+        r"[0-9][A-Za-z]": 5,
+        r"[a-z][A-Z]": 2.5,
+        r"[A-Z][A-Z][a-z]": 1,
+        r"(?i)[jqxz]": 1,
+        r"(?i)(?=[b-df-hj-np-tv-xz]{3})": 1,
+        r"[aeiouAEIOUcdlmnprst]": -1,
+    }.items()
+}
+_TOKEN = re.compile(r"[0-9A-Za-z]{6,}")
+_WORD_AFTER_ALL = re.compile(r"[A-Za-z]{,4}[0-9]*|[a-z]{2,}2[a-z]{2,}")  # GRCh38, bam2fq.
+# Base64 has separators in it, so it is taken to run from one word to the next.
+_BETWEEN_WORDS = re.compile(
+    r"(?<=[_.-])(?:[_+/-]*+(?!(?:[A-Z]?[a-z]{3,}|[A-Z]{3,})[0-9]*(?![0-9A-Za-z]))[0-9A-Za-z]++)++=*"
+)
+_MIN_BASE64_LENGTH = 10
+_NUMBER = re.compile(r"[0-9]+")
 
 
 class GroupKeys(NamedTuple):
@@ -74,9 +101,27 @@ def name_family(name: str, comment: str | None = None) -> str:
 
 @lru_cache(maxsize=4096)
 def _without_serials(name: str) -> str:
+    if _NEXTFLOW_HASH.fullmatch(name):
+        return "nf-#"
     # Digits in a step's name tell steps apart: BOWTIE2, METABAT2.
     if step := _WORKFLOW_STEP.match(name):
         return step[0]
     if _NUMBERED_PROGRAM.fullmatch(name):
         return name
-    return _SERIAL.sub("#", name)
+    name = _BETWEEN_WORDS.sub(lambda found: "#" if _is_base64(found[0]) else found[0], name)
+    name = _HASH.sub("#", name)
+    name = _TOKEN.sub(lambda found: "#" if _looks_random(found[0]) else found[0], name)
+    return _NUMBER.sub("#", name)
+
+
+def _is_base64(text: str) -> bool:
+    return (
+        len(text) >= _MIN_BASE64_LENGTH and text not in (text.lower(), text.upper()) and _looks_random(text)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _looks_random(text: str) -> bool:
+    if _WORD_AFTER_ALL.fullmatch(text):
+        return False
+    return sum(weight * len(sign.findall(text)) for sign, weight in _SIGNS_OF_A_HASH.items()) > 0
