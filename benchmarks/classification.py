@@ -25,8 +25,7 @@ from jobfit.core.records.decision import Mode
 from jobfit.core.records.run import FAILED_STATES
 from jobfit.features.profiles.discover import discover
 from jobfit.features.profiles.jobs import Jobs
-from jobfit.replay.driver import Driver, with_mode
-from jobfit.replay.history import peaks_repeat_requests, submit_time, without_peak
+from jobfit.replay.driver import Driver, peaks_repeat_requests, submit_time, with_mode, without_peak
 from jobfit.settings import Settings
 
 SETTINGS = with_mode(Settings(), Mode.OBSERVE)

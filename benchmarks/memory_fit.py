@@ -17,10 +17,8 @@ from jobfit.core.engine.engine import Engine
 from jobfit.core.engine.training import train
 from jobfit.core.family import name_family
 from jobfit.core.records.decision import Mode
-from jobfit.replay.driver import Driver, with_mode
-from jobfit.replay.history import submit_time
-from jobfit.replay.peers import PEERS, peak_plus, rule_grants, spread
-from jobfit.replay.score import enforced_grants, score_memory
+from jobfit.replay.driver import Driver, submit_time, with_mode
+from jobfit.replay.score import PEERS, enforced_bookings, peak_plus, rule_bookings, score_memory, spread
 from jobfit.settings import Settings
 from jobfit.settings.engine import SizingSettings
 
@@ -47,7 +45,7 @@ def cell(score):
 
 def table(name, runs):
     jobs = play(runs)
-    fitted, enforced = score_memory(jobs), score_memory(jobs, enforced_grants(jobs))
+    fitted, enforced = score_memory(jobs), score_memory(jobs, enforced_bookings(jobs))
     share = enforced.won_gib_hours / fitted.won_gib_hours
     is_met = share >= MIN_ENFORCED_SHARE and enforced.over_booking_share <= MAX_OVER_BOOKING
     is_met &= name != "mason" or enforced.won_back_share > MIN_WON_ON_MASON
@@ -72,7 +70,7 @@ def budgets(name, runs):
     for budget in (0.001, 0.05):
         jobs = play(runs, budget)
         ours = score_memory(jobs)
-        peers = peers or [score_memory(jobs, rule_grants(rule, jobs, Settings())) for rule in PEER_RULES]
+        peers = peers or [score_memory(jobs, rule_bookings(rule, jobs, Settings())) for rule in PEER_RULES]
         within = [peer for peer in peers if peer.over_booking_share <= max(budget, ours.over_booking_share)]
         best = max(within, key=lambda peer: peer.won_back_share, default=None)
         print(f"{name}, budget {budget:.1%}: {cell(ours)}; best rule {cell(best) if best else 'none'}")

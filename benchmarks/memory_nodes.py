@@ -14,7 +14,7 @@ from benchmarks.support.traces import SIZED_TRACES, read_trace
 from jobfit.formats.nodes import parse_node_groups
 from jobfit.replay.capacity import Scenario, simulate_capacity
 from jobfit.replay.estimates import PERTURBATION_SECONDS
-from jobfit.replay.peers import PEERS
+from jobfit.replay.score import PEERS
 from jobfit.settings import Settings
 from jobfit.units import DAY
 

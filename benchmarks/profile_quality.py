@@ -8,7 +8,7 @@ from jobfit.features.profiles.jobs import Jobs
 from jobfit.features.profiles.report import comparison_section, score
 from jobfit.parallel import HERE
 from jobfit.render.sections import terminal_text
-from jobfit.replay.history import peaks_repeat_requests
+from jobfit.replay.driver import peaks_repeat_requests
 
 
 def trace_jobs(name):

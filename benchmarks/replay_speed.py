@@ -15,8 +15,7 @@ from benchmarks.support.traces import HISTORY, read_trace
 from jobfit.core.engine.endings import request_of
 from jobfit.core.engine.snapshot import dump_engine, load_engine
 from jobfit.core.events import Submitted
-from jobfit.replay.driver import replay
-from jobfit.replay.learn import learn_history
+from jobfit.replay.driver import learn_history, replay
 from jobfit.replay.score import score_memory
 from jobfit.settings import Settings
 from jobfit.units import GIB, KIB, MIB

@@ -19,8 +19,7 @@ from jobfit.core.runtime import USUAL, RuntimePredictor
 from jobfit.formats.source import text_lines
 from jobfit.formats.swf import read_swf_header
 from jobfit.replay.driver import Driver, with_mode
-from jobfit.replay.easy import Order
-from jobfit.replay.estimates import accuracy, backfilling, mean_of_last_two
+from jobfit.replay.estimates import Order, accuracy, backfilling, mean_of_last_two
 from jobfit.settings import Settings
 
 PERTURBED_RUNS = 8

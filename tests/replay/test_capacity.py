@@ -17,7 +17,6 @@ def job(asked_gib=64, grant_gib=16, need_gib=8, enforceable=True, **fields):
     return ReplayedJob(
         run=run,
         request=request_of(run, None),
-        family="",
         profile=None,
         estimate_seconds=None,
         memory_bytes=grant_gib * GIB,

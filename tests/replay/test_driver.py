@@ -12,12 +12,9 @@ from jobfit.core.records.decision import Decision, Mode
 from jobfit.core.records.run import Run, State
 from jobfit.core.records.site import Site
 from jobfit.core.tag import Tag, TagState, find_tag
-from jobfit.replay.driver import Driver, replay, with_mode
-from jobfit.replay.history import peaks_repeat_requests
-from jobfit.replay.learn import learn_history
-from jobfit.replay.peers import PEERS
+from jobfit.replay.driver import Driver, learn_history, peaks_repeat_requests, replay, with_mode
 from jobfit.replay.sample import sample_history
-from jobfit.replay.score import enforced_grants, score_memory
+from jobfit.replay.score import PEERS, enforced_bookings, score_memory
 from jobfit.settings import Settings
 from jobfit.units import GIB
 from tests.support.history_files import read_path
@@ -116,7 +113,7 @@ def test_a_job_over_its_booking_runs_once_and_shows_its_true_peak(played):
     for job in over:
         (run,) = (run for run in ended if run.job_id == job.run.job_id)
         assert (run.state, run.peak_memory_bytes) == (job.run.state, job.run.peak_memory_bytes)
-        assert find_tag(run.tag).is_cut and run.requested_memory_bytes == job.memory_bytes
+        assert find_tag(run.tag).is_booked_lower and run.requested_memory_bytes == job.memory_bytes
 
 
 def test_an_eviction_in_the_history_is_remembered_at_the_first_start():
@@ -160,7 +157,7 @@ def test_use_that_only_repeats_the_request_yields_no_saving():
     ]
     assert peaks_repeat_requests(runs) and not peaks_repeat_requests(RUNS)
     jobs = replay(runs, Settings())
-    assert not any(job.is_cut for job in jobs)
+    assert not any(job.is_booked_lower for job in jobs)
     assert score_memory(jobs).won_back_share is None
 
 
@@ -212,4 +209,4 @@ def test_real_traces_reach_their_goals(shared, name, goal):
     score = score_memory(jobs)
     assert 100 * score.won_back_share >= goal
     assert score.over_booking_share <= 0.0125
-    assert score_memory(jobs, enforced_grants(jobs)).won_back_share >= 0.9 * score.won_back_share
+    assert score_memory(jobs, enforced_bookings(jobs)).won_back_share >= 0.9 * score.won_back_share

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from jobfit.formats.reading import Reading
 from jobfit.formats.swf import read_swf
-from jobfit.replay.easy import Order, PoolJob, bounded_slowdown, pool_job, simulate_easy
+from jobfit.replay.estimates import Order, PoolJob, bounded_slowdown, pool_job, simulate_easy
 
 
 def job(submit, run, processors, estimate=None, limit=None):

@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.formats.nodes import NodeGroup
-from jobfit.replay.easy import PoolJob, simulate_easy
-from jobfit.replay.nodes import BACKFILL_SECONDS, Fate, NodeJob, fits_cluster, simulate_nodes
+from jobfit.replay.estimates import PoolJob, simulate_easy
+from jobfit.replay.nodes import BACKFILL_SECONDS, JobResult, NodeJob, fits_cluster, simulate_nodes
 
 NODE = [NodeGroup(1, 4, 100)]
 LARGE_NODE = [NodeGroup(1, 8, 1000)]
@@ -19,7 +19,7 @@ def borrower(submit, run, booked, peak, nodes=1):
 
 
 def starts_of(jobs, cluster):
-    return [fate.start_time for fate in simulate_nodes(jobs, cluster, MAX_WAIT).fates]
+    return [result.start_time for result in simulate_nodes(jobs, cluster, MAX_WAIT).results]
 
 
 def test_memory_keeps_a_job_waiting_beside_idle_cores():
@@ -41,29 +41,33 @@ def test_backfilling_keeps_the_memory_that_the_first_job_waits_for():
 
 def test_an_overdraft_comes_out_of_what_others_leave_unused():
     jobs = [borrower(0, 600, 500, 100), borrower(0, 600, 100, 500)]
-    assert simulate_nodes(jobs, LARGE_NODE, MAX_WAIT) == ([Fate(0), Fate(0)], 0)
+    assert simulate_nodes(jobs, LARGE_NODE, MAX_WAIT) == ([JobResult(0), JobResult(0)], 0)
 
 
 def test_a_node_takes_no_job_while_it_is_nearly_short_and_then_opens_again():
     jobs = [borrower(0, 600, 100, 950), job(10, 60, 1, 100)]
-    assert simulate_nodes(jobs, LARGE_NODE, MAX_WAIT) == ([Fate(0), Fate(600)], 600)
+    assert simulate_nodes(jobs, LARGE_NODE, MAX_WAIT) == ([JobResult(0), JobResult(600)], 600)
 
 
 def test_a_wait_for_memory_is_added_to_the_run():
     jobs = [job(0, 400, 1, 600), borrower(100, 600, 100, 700), job(200, 60, 8, 10)]
-    assert simulate_nodes(jobs, LARGE_NODE, MAX_WAIT).fates == [Fate(0), Fate(100, 300), Fate(1000)]
+    assert simulate_nodes(jobs, LARGE_NODE, MAX_WAIT).results == [
+        JobResult(0),
+        JobResult(100, 300),
+        JobResult(1000),
+    ]
 
 
 def test_a_job_that_has_waited_too_long_is_evicted_and_runs_again_in_full_from_its_place():
     jobs = [job(0, 2000, 1, 600), borrower(100, 600, 100, 700), job(200, 5000, 1, 10)]
-    fates = simulate_nodes(jobs, LARGE_NODE, MAX_WAIT).fates
-    assert fates == [Fate(0), Fate(2000, lost_seconds=MAX_WAIT), Fate(2600)]
+    results = simulate_nodes(jobs, LARGE_NODE, MAX_WAIT).results
+    assert results == [JobResult(0), JobResult(2000, lost_seconds=MAX_WAIT), JobResult(2600)]
 
 
 def test_a_job_of_several_nodes_does_not_wait():
     jobs = [job(0, 400, 1, 600), borrower(100, 600, 100, 700, nodes=2)]
-    fates = simulate_nodes(jobs, [NodeGroup(2, 8, 1000)], MAX_WAIT).fates
-    assert fates == [Fate(0), Fate(400, lost_seconds=0)]
+    results = simulate_nodes(jobs, [NodeGroup(2, 8, 1000)], MAX_WAIT).results
+    assert results == [JobResult(0), JobResult(400, lost_seconds=0)]
 
 
 def test_a_job_must_fit_enough_nodes():
@@ -105,11 +109,13 @@ BORROWERS = st.builds(borrower, SECONDS, st.integers(1, 2000), SIZES, SIZES, st.
 
 @given(st.lists(BORROWERS, min_size=6, max_size=25).map(sorted), st.sampled_from([0, MAX_WAIT]))
 def test_every_job_ends_and_only_one_over_its_booking_is_ever_touched(jobs, max_wait):
-    fates = simulate_nodes(jobs, [NodeGroup(2, 4, 1000)], max_wait).fates
-    for j, fate in zip(jobs, fates, strict=True):
-        assert fate.start_time >= j.submit_time and fate.memory_wait_seconds <= max_wait
-        assert j.peak_bytes > j.node_bytes or fate == Fate(fate.start_time)
-    never_waited = [(j, f.start_time) for j, f in zip(jobs, fates, strict=True) if not f.memory_wait_seconds]
+    results = simulate_nodes(jobs, [NodeGroup(2, 4, 1000)], max_wait).results
+    for j, result in zip(jobs, results, strict=True):
+        assert result.start_time >= j.submit_time and result.memory_wait_seconds <= max_wait
+        assert j.peak_bytes > j.node_bytes or result == JobResult(result.start_time)
+    never_waited = [
+        (j, f.start_time) for j, f in zip(jobs, results, strict=True) if not f.memory_wait_seconds
+    ]
     for _, now in never_waited:
         running = [j for j, start in never_waited if start <= now < start + j.run_seconds]
         assert sum(j.nodes * j.peak_bytes for j in running) <= 2000

@@ -5,8 +5,7 @@ import pytest
 from jobfit.core.engine.endings import request_of
 from jobfit.core.records.run import Run, State
 from jobfit.replay.driver import ReplayedJob
-from jobfit.replay.peers import peak_plus, rule_grants
-from jobfit.replay.score import enforced_grants, score_memory
+from jobfit.replay.score import enforced_bookings, peak_plus, rule_bookings, score_memory
 from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR
 
@@ -26,7 +25,6 @@ def job(grant_gib, peak_gib, hours=1, user="ada", state=State.COMPLETED, start=0
     return ReplayedJob(
         run=run,
         request=request_of(run, None),
-        family="",
         profile=None,
         estimate_seconds=None,
         memory_bytes=grant_gib * GIB,
@@ -50,7 +48,7 @@ def test_scores_worked_by_hand():
     assert (score.over_booking_share, score.over_booking_share_of_cuts) == (1 / 3, 1 / 2)
     assert score.over_booking_share_of_run_hours == 1 / 6
     assert (score.worst_user, score.worst_user_share) == ("bo", 1)
-    assert score_memory(jobs, enforced_grants(jobs)).won_gib_hours == 28
+    assert score_memory(jobs, enforced_bookings(jobs)).won_gib_hours == 28
 
 
 def test_a_share_of_nothing_is_unknown():
@@ -63,5 +61,5 @@ def test_a_share_of_nothing_is_unknown():
 def test_a_peer_sees_only_what_has_ended():
     starts_and_peaks = [(0, 1), (0, 2), (0, 1), (0.5, 1), (2, 4), (3.5, 1), (4.5, 1)]
     jobs = [job(10, peak, start=int(hour * HOUR)) for hour, peak in starts_and_peaks]
-    grants = rule_grants(partial(peak_plus, margin=0.5), jobs, Settings())
+    grants = rule_bookings(partial(peak_plus, margin=0.5), jobs, Settings())
     assert [grant / GIB for grant in grants] == [10, 10, 10, 10, 3, 6, 6]

@@ -23,7 +23,7 @@ _MAX_ANSWER_SECONDS = 600
 
 
 class TagState(StrEnum):
-    KEPT = "kept"  # Memory is as requested, or raised. A re-fit may still cut it.
+    KEPT = "kept"  # Memory is as requested, or raised. A re-fit may still book it lower.
     CUT = "cut"  # Booked below its request.
     RETRY = "retry"  # As cut. Only release 0.1.0 wrote it, and histories hold it.
     EVICTED = "evicted"  # Booked below its request, and ended in a shortage. Final.

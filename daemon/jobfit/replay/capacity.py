@@ -11,10 +11,10 @@ from jobfit.core.policy.sizing import min_node_booking_bytes
 from jobfit.formats.nodes import NodeGroup
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.estimates import known_runtime_seconds
-from jobfit.replay.nodes import Fate, NodeJob, fits_cluster, simulate_nodes
+from jobfit.replay.nodes import JobResult, NodeJob, fits_cluster, simulate_nodes
 from jobfit.units import DAY, HOUR, MINUTE
 
-_MOST_JOBS = 50_000
+_MAX_JOBS = 50_000
 # Throughput is measured until this share of the jobs has started: after that the queue runs dry.
 _FULL_QUEUE_SHARE = 0.9
 # A smaller change than this is within the simulation's noise.
@@ -81,7 +81,7 @@ def simulate_capacity(
         for job in replayed
         if known_runtime_seconds(job.run) and job.run.cpus and job.run.submit_time is not None
     ]
-    latest = ran[-_MOST_JOBS:]
+    latest = ran[-_MAX_JOBS:]
     placed = [(job, asked) for job in latest if (asked := _as_requested(job, tuple(cluster)))]
     if not placed:
         return None
@@ -145,7 +145,11 @@ def _under(scenario: Scenario, job: ReplayedJob, asked: NodeJob, cluster: Sequen
     if scenario is Scenario.ENFORCED_WITH_ESTIMATES and job.estimate_seconds:
         asked = asked._replace(estimate_seconds=min(job.estimate_seconds, asked.limit_seconds))
     # With no peak there is no telling whether the booking would have held, so none is counted.
-    if job.need_bytes is None or not job.is_cut or not (job.enforceable or scenario is Scenario.ALL_FITTED):
+    if (
+        job.need_bytes is None
+        or not job.is_booked_lower
+        or not (job.enforceable or scenario is Scenario.ALL_FITTED)
+    ):
         return asked
     sizes_bytes = (group.memory_bytes for group in cluster if group.cpus >= asked.node_cpus)
     min_bytes = min(asked.request_bytes, min_node_booking_bytes(asked.request_bytes, sizes_bytes))
@@ -153,33 +157,35 @@ def _under(scenario: Scenario, job: ReplayedJob, asked: NodeJob, cluster: Sequen
 
 
 def _outcome(jobs: list[NodeJob], cluster: Sequence[NodeGroup], max_wait_seconds: int) -> Outcome:
-    fates, closed_seconds = simulate_nodes(jobs, cluster, max_wait_seconds)
+    results, closed_seconds = simulate_nodes(jobs, cluster, max_wait_seconds)
     full_queue = simulate_nodes(
         [job._replace(submit_time=0) for job in jobs], cluster, max_wait_seconds
-    ).fates
-    delay_seconds = sum(fate.start_time - job.submit_time for job, fate in zip(jobs, fates, strict=True))
-    lost_seconds = [fate.lost_seconds for fate in fates if fate.lost_seconds is not None]
+    ).results
+    delay_seconds = sum(
+        result.start_time - job.submit_time for job, result in zip(jobs, results, strict=True)
+    )
+    lost_seconds = [result.lost_seconds for result in results if result.lost_seconds is not None]
     return Outcome(
         mean_wait_seconds=(delay_seconds - sum(lost_seconds)) / len(jobs),
         reruns=len(lost_seconds),
-        evicted_share=_evicted_share(fates),
+        evicted_share=_evicted_share(results),
         mean_lost_seconds=sum(lost_seconds) / len(jobs),
-        memory_waits=sum(fate.memory_wait_seconds > 0 for fate in fates),
+        memory_waits=sum(result.memory_wait_seconds > 0 for result in results),
         closed_node_hours=closed_seconds / HOUR,
         full_queue_jobs_per_day=_jobs_per_day(jobs, full_queue),
         full_queue_evicted_share=_evicted_share(full_queue),
-        node_hours=_node_hours(jobs, fates, cluster),
+        node_hours=_node_hours(jobs, results, cluster),
     )
 
 
-def _evicted_share(fates: list[Fate]) -> float:
-    evicted = sum(fate.lost_seconds is not None for fate in fates)
-    return evicted / (len(fates) + evicted)
+def _evicted_share(results: list[JobResult]) -> float:
+    evicted = sum(result.lost_seconds is not None for result in results)
+    return evicted / (len(results) + evicted)
 
 
-def _jobs_per_day(jobs: list[NodeJob], fates: list[Fate]) -> float | None:
+def _jobs_per_day(jobs: list[NodeJob], results: list[JobResult]) -> float | None:
     """Counted in jobs of the mean size, so that it does not reward starting small jobs first."""
-    starts = np.array([fate.start_time + fate.memory_wait_seconds for fate in fates])
+    starts = np.array([result.start_time + result.memory_wait_seconds for result in results])
     until = float(np.quantile(starts, _FULL_QUEUE_SHARE))
     cpus, runtimes = np.array([(job.nodes * job.node_cpus, job.run_seconds) for job in jobs], dtype=float).T
     # A queue that runs dry before a typical piece of work is done was never full.
@@ -189,7 +195,7 @@ def _jobs_per_day(jobs: list[NodeJob], fates: list[Fate]) -> float | None:
     return float(done_cpu_seconds / (cpus * runtimes).mean() / until * DAY)
 
 
-def _node_hours(jobs: list[NodeJob], fates: list[Fate], cluster: Sequence[NodeGroup]) -> float:
+def _node_hours(jobs: list[NodeJob], results: list[JobResult], cluster: Sequence[NodeGroup]) -> float:
     """A job takes up its share of a mean node's cores or of its memory, whichever is larger."""
     nodes = sum(group.nodes for group in cluster)
     node_cpus = sum(group.nodes * group.cpus for group in cluster) / nodes
@@ -199,10 +205,10 @@ def _node_hours(jobs: list[NodeJob], fates: list[Fate], cluster: Sequence[NodeGr
         return job.nodes * max(job.node_cpus / node_cpus, held_bytes / node_bytes) * seconds / HOUR
 
     total = 0.0
-    for job, fate in zip(jobs, fates, strict=True):
+    for job, result in zip(jobs, results, strict=True):
         held_bytes = max(job.node_bytes, job.peak_bytes)
-        if fate.lost_seconds is not None:
-            total += node_hours(job, held_bytes, fate.lost_seconds)
+        if result.lost_seconds is not None:
+            total += node_hours(job, held_bytes, result.lost_seconds)
             held_bytes = job.request_bytes
-        total += node_hours(job, held_bytes, job.run_seconds + fate.memory_wait_seconds)
+        total += node_hours(job, held_bytes, job.run_seconds + result.memory_wait_seconds)
     return total

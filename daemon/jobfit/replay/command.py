@@ -18,7 +18,7 @@ from jobfit.options.store import StoreOptions
 from jobfit.options.terminal import print_json, progress_steps, tell, text_width
 from jobfit.parallel import open_runner
 from jobfit.render.files import replacing, write_text
-from jobfit.replay.easy import Order
+from jobfit.replay.estimates import Order
 from jobfit.replay.report.data import summary, write_per_job
 from jobfit.replay.report.findings import Options, find
 from jobfit.replay.report.page import html_page

@@ -1,9 +1,10 @@
-"""Feeds the engine a history as the daemon would have seen it happen."""
+"""Feeds the engine a history as the daemon would have seen it happen: to score it, or to learn from it."""
 
 import gc
 import heapq
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from jobfit.core import events
 from jobfit.core.engine.endings import REQUEUEABLE_STATES, request_of
 from jobfit.core.engine.engine import Engine
 from jobfit.core.engine.training import Retrain, train
+from jobfit.core.events import Ended, ProfilesAdopted, Released, Trained
 from jobfit.core.family import limit_bytes, need_bytes
 from jobfit.core.records.decision import Decision, Mode, Reason
 from jobfit.core.records.profile import ProfileSet
@@ -19,7 +21,6 @@ from jobfit.core.records.request import Memory, Request
 from jobfit.core.records.run import UNFINISHED_STATES, Run
 from jobfit.core.records.site import Site
 from jobfit.core.tag import Tag, TagState, find_tag
-from jobfit.replay.history import peaks_repeat_requests, submit_time, without_peak
 from jobfit.settings import Settings
 
 _TRAINING_SECONDS = 5
@@ -28,30 +29,29 @@ _PROGRESS_EVERY = 1000
 # Within one second, what is learned comes before what is decided.
 _LEARN, _DECIDE, _START = range(3)
 
-# A story yields each moment at which it goes on: a time, and one of those three.
-_Story = Iterator[tuple[float, int]]
+# A simulated job or training. It yields when it goes on next: a time, and one of those three.
+_Process = Iterator[tuple[float, int]]
+_ECHO_SHARE = 0.8
+_ECHO_TOLERANCE = 0.001
 
 
 @dataclass(slots=True, kw_only=True)
 class ReplayedJob:
     run: Run
     request: Request
-    family: str
     profile: str | None
-    profile_confidence: float | None = None
     estimate_seconds: int | None  # At submit.
     # The rest is as at the start. Sizes are the whole job's.
     memory_bytes: int | None  # The fitted size before the exemptions; the request if it was left alone.
     risk: float | None = None
     enforceable: bool = False
     exemptions: tuple[Reason, ...] = ()
-    holds: tuple[Reason, ...] = ()
     # Both count only up to the request, and are None for a job that cannot be scored.
     peak_bytes: int | None = None
     need_bytes: int | None = None  # The least booking that its heaviest node fits in.
 
     @property
-    def is_cut(self) -> bool:
+    def is_booked_lower(self) -> bool:
         return (self.memory_bytes or 0) < (self.request.memory_bytes or 0)
 
     @property
@@ -107,7 +107,7 @@ class Driver:
         self._settings = settings
         self._train = trainer
         self._enforcing = settings.policy.mode is Mode.ENFORCE
-        self._agenda: list[tuple[float, int, int, _Story]] = []
+        self._agenda: list[tuple[float, int, int, _Process]] = []
         self._order = itertools.count()
         self._accounting_time = -math.inf
 
@@ -123,7 +123,7 @@ class Driver:
             if progress and number % _PROGRESS_EVERY == 0:
                 progress(number)
             self._advance((submit_time(run), _START))
-            self._step(self._life(f"{number:016x}", without_peak(run) if distrust_peaks else run, jobs))
+            self._step(self._job(f"{number:016x}", without_peak(run) if distrust_peaks else run, jobs))
         self._advance((math.inf, _START))
         if progress:
             progress(len(jobs))
@@ -134,11 +134,11 @@ class Driver:
         while agenda and agenda[0] < until:
             self._step(heapq.heappop(agenda)[3])
 
-    def _step(self, story: _Story) -> None:
-        if moment := next(story, None):
-            heapq.heappush(self._agenda, (*moment, next(self._order), story))
+    def _step(self, process: _Process) -> None:
+        if when := next(process, None):
+            heapq.heappush(self._agenda, (*when, next(self._order), process))
 
-    def _life(self, decision_id: str, run: Run, jobs: list[ReplayedJob]) -> _Story:
+    def _job(self, decision_id: str, run: Run, jobs: list[ReplayedJob]) -> _Process:
         handle, delays = self._engine.handle, self._settings.daemon
         request = request_of(run, find_tag(run.tag), self._settings.patterns)
         submitted = submit_time(run)
@@ -160,7 +160,7 @@ class Driver:
         if (end := _end_time(run, start)) is not None:
             yield from self._ending(decision_id, job, held, end)
 
-    def _ending(self, decision_id: str, job: ReplayedJob, held: Memory | None, end: int) -> _Story:
+    def _ending(self, decision_id: str, job: ReplayedJob, held: Memory | None, end: int) -> _Process:
         run, request = job.run, job.request
         handle, delay_seconds = self._engine.handle, self._settings.daemon.accounting_seconds
         yield end + delay_seconds, _LEARN
@@ -185,11 +185,11 @@ class Driver:
         return decision
 
     def _apply(self, decision: Decision, job: ReplayedJob) -> Memory | None:
-        is_cut = self._enforcing and decision.grant is not None and not decision.holds
-        job.memory_bytes = decision.memory_bytes if is_cut else job.request.memory_bytes
-        job.risk = decision.risk if is_cut else None
-        job.enforceable, job.exemptions, job.holds = decision.enforceable, decision.exemptions, decision.holds
-        return decision.grant if is_cut else job.request.memory
+        is_booked_lower = self._enforcing and decision.grant is not None and not decision.holds
+        job.memory_bytes = decision.memory_bytes if is_booked_lower else job.request.memory_bytes
+        job.risk = decision.risk if is_booked_lower else None
+        job.enforceable, job.exemptions = decision.enforceable, decision.exemptions
+        return decision.grant if is_booked_lower else job.request.memory
 
     def _ended(self, end: float, run: Run) -> None:
         learned = end + self._settings.daemon.accounting_seconds
@@ -197,7 +197,7 @@ class Driver:
             if isinstance(action, Retrain):
                 self._step(self._training(action, learned + _TRAINING_SECONDS))
 
-    def _training(self, retrain: Retrain, done: float) -> _Story:
+    def _training(self, retrain: Retrain, done: float) -> _Process:
         yield done, _LEARN
         self._engine.handle(events.Trained(done, done, self._train(retrain)))
 
@@ -222,9 +222,7 @@ def _as_submitted(run: Run, decision: Decision) -> ReplayedJob:
     job = ReplayedJob(
         run=run,
         request=request,
-        family=decision.family,
         profile=decision.profile,
-        profile_confidence=decision.profile_confidence,
         estimate_seconds=decision.estimate_seconds,
         memory_bytes=request.memory_bytes,
     )
@@ -234,3 +232,52 @@ def _as_submitted(run: Run, decision: Decision) -> ReplayedJob:
         job.need_bytes = min(asked_bytes, need * asked_bytes // limit_bytes(asked, request.cpus))
         job.peak_bytes = min(run.trusted_peak_memory_bytes or job.need_bytes, job.need_bytes)
     return job
+
+
+def learn_history(runs: Iterable[Run], settings: Settings, profiles: ProfileSet | None = None) -> Engine:
+    """Nothing is booked, so the bookings that jobs would have had calibrate the budget."""
+    observing = with_mode(settings, Mode.OBSERVE)
+    engine = Engine(observing)
+    if profiles:
+        engine.handle(ProfilesAdopted(0, 0, profiles))
+    ended = [run for run in runs if run.state not in UNFINISHED_STATES]
+    # Only the last models matter. The ones before stand in where those lose on the latest jobs.
+    retrains: deque[Retrain] = deque(maxlen=2)
+    Driver(engine, observing, retrains.append).play(ended)
+    # Some histories have a run's energy and none of its times, so it could not be played.
+    for run in ended:
+        if run.energy_joules and run.end_time is None and run.elapsed_seconds is None:
+            engine.handle(Ended(engine.state.now, engine.state.now, run))
+    for retrain in retrains:
+        engine.handle(Trained(engine.state.now, engine.state.now, train(retrain)))
+    for decision_id in list(engine.state.open):
+        engine.handle(Released(engine.state.now, engine.state.now, decision_id))
+    engine.configure(settings)
+    return engine
+
+
+def submit_time(run: Run) -> int:
+    """A run with no times at all comes first, and so is decided from nothing."""
+    if run.submit_time is not None:
+        return run.submit_time
+    if run.start_time is not None:
+        return run.start_time
+    return run.end_time - (run.elapsed_seconds or 0) if run.end_time is not None else 0
+
+
+def peaks_repeat_requests(runs: Iterable[Run]) -> bool:
+    """Some logs fill "used memory" with the request. Nothing is then known of what jobs used."""
+    compared = repeated = 0
+    for run in runs:
+        if run.peak_memory_bytes and run.requested_memory_bytes:
+            compared += 1
+            repeated += abs(run.peak_memory_bytes / run.requested_memory_bytes - 1) <= _ECHO_TOLERANCE
+    return repeated > _ECHO_SHARE * compared
+
+
+def without_peak(run: Run) -> Run:
+    if run.peak_memory_bytes is None and run.peak_node_memory_bytes is None:
+        return run
+    return replace(
+        run, peak_memory_bytes=None, peak_node_memory_bytes=None, peak_kind=None, peak_node_kind=None
+    )

@@ -9,15 +9,105 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jobfit.agent.shortage import JobMemory, NodePlan, plan_node
 from jobfit.arrays import Integers, Mask
 from jobfit.formats.nodes import NodeGroup
-from jobfit.replay.guarded_node import GuardedNode, RunningJob
 
 # Slurm's defaults: bf_interval and bf_max_job_test.
 BACKFILL_SECONDS = 30
 _BACKFILL_DEPTH = 500
 
 _NODES, _CPUS, _BYTES, _ESTIMATE = range(4)  # The columns of a cluster's `needs`.
+
+
+@dataclass(slots=True)
+class RunningJob:
+    """Shared by the job's nodes. Sizes are for each of them."""
+
+    booked_bytes: int
+    request_bytes: int
+    peak_bytes: int
+    nodes: int
+    start_time: int
+    waiting_since: int | None = None
+    earlier_wait_seconds: int = 0
+
+    def waited_seconds(self, now: int) -> int:
+        return self.earlier_wait_seconds + (0 if self.waiting_since is None else now - self.waiting_since)
+
+
+class GuardedNode:
+    """A node's memory, under the agent's own rule for a shortage.
+
+    A job uses its peak from its start, as far as its allowance lets it, and keeps that until its end.
+    """
+
+    def __init__(self, memory_bytes: int, max_wait_seconds: int) -> None:
+        self._memory_bytes = memory_bytes
+        self._max_wait_seconds = max_wait_seconds
+        self._jobs: dict[int, RunningJob] = {}
+        self._used_bytes: dict[int, int] = {}
+        self._over_booking: set[int] = set()
+        self._plan = NodePlan()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._plan.is_closed
+
+    def add(self, index: int, job: RunningJob) -> None:
+        self._jobs[index] = job
+        self._used_bytes[index] = min(job.booked_bytes, job.peak_bytes)
+        if job.peak_bytes > job.booked_bytes:
+            self._over_booking.add(index)
+
+    def remove(self, index: int) -> None:
+        del self._jobs[index], self._used_bytes[index]
+        self._over_booking.discard(index)
+
+    def look(self, now: int) -> tuple[list[int], list[int]]:
+        """The jobs to evict, after which it must look again, and those that have begun or ceased to wait."""
+        if not self._over_booking:  # The rule would find nothing to do.
+            self._plan = NodePlan()
+            return [], []
+        self._replan(now)
+        while not self._plan.evictions and self._grow():
+            self._replan(now)
+        changed = []
+        for index in sorted(self._over_booking):
+            job, must_wait = self._jobs[index], index in self._plan.waiting
+            if job.nodes == 1 and must_wait != (job.waiting_since is not None):
+                job.earlier_wait_seconds = job.waited_seconds(now)
+                job.waiting_since = now if must_wait else None
+                changed.append(index)
+        return [index for index in self._jobs if index in self._plan.evictions], changed
+
+    def _replan(self, now: int) -> None:
+        last, size = self._plan, self._memory_bytes
+        jobs = [
+            JobMemory(
+                key=index,
+                booked_bytes=job.booked_bytes,
+                limit_bytes=job.request_bytes,
+                used_bytes=self._used_bytes[index],
+                run_seconds=now - job.start_time,
+                nodes=job.nodes,
+                allowance_bytes=last.allowances.get(index),
+                is_waiting=index in last.waiting,
+                waited_seconds=job.waited_seconds(now),
+            )
+            for index, job in self._jobs.items()
+        ]
+        self._plan = plan_node(jobs, size, size, last.is_closed, self._max_wait_seconds)
+
+    def _grow(self) -> bool:
+        has_grown = False
+        for index in self._over_booking - self._plan.waiting:
+            peak_bytes = self._jobs[index].peak_bytes
+            reached_bytes = min(peak_bytes, self._plan.allowances.get(index, peak_bytes))
+            if reached_bytes > self._used_bytes[index]:
+                self._used_bytes[index] = reached_bytes
+                has_grown = True
+        return has_grown
 
 
 class NodeJob(NamedTuple):
@@ -33,7 +123,7 @@ class NodeJob(NamedTuple):
 
 
 @dataclass(slots=True)
-class Fate:
+class JobResult:
     """What became of one job."""
 
     start_time: int = 0  # Of its last run.
@@ -42,7 +132,7 @@ class Fate:
 
 
 class Simulation(NamedTuple):
-    fates: list[Fate]
+    results: list[JobResult]
     closed_node_seconds: int
 
 
@@ -73,7 +163,7 @@ class _Cluster:
         self.max_wait_seconds = max_wait_seconds
         self.closed_since: dict[int, int] = {}
         self.closed_seconds = 0
-        self.fates = [Fate() for _ in jobs]
+        self.results = [JobResult() for _ in jobs]
         self.queue: list[int] = []
         self.running: dict[int, RunningJob] = {}
         # When each running job ends, or has waited for memory as long as it may. The heap has stale entries.
@@ -104,7 +194,7 @@ class _Cluster:
                 next_backfill = now - now % BACKFILL_SECONDS + BACKFILL_SECONDS
             else:
                 next_backfill = now + BACKFILL_SECONDS if self._backfill(now) else math.inf
-        return Simulation(self.fates, self.closed_seconds)
+        return Simulation(self.results, self.closed_seconds)
 
     def _open_cpus(self) -> Integers:
         if not self.closed_since:
@@ -197,9 +287,9 @@ class _Cluster:
     def _due(self, index: int, now: int) -> None:
         if self.due_times.get(index) != now:
             return
-        running, fate = self.running[index], self.fates[index]
+        running, result = self.running[index], self.results[index]
         if running.waiting_since is None:
-            fate.start_time, fate.memory_wait_seconds = running.start_time, running.waited_seconds(now)
+            result.start_time, result.memory_wait_seconds = running.start_time, running.waited_seconds(now)
             self._remove(index)
         else:
             self.changed_nodes.update(self.placements[index])
@@ -229,7 +319,7 @@ class _Cluster:
 
     def _evict(self, index: int, now: int) -> None:
         job = self.jobs[index]
-        self.fates[index].lost_seconds = now - self.running[index].start_time
+        self.results[index].lost_seconds = now - self.running[index].start_time
         self._remove(index)
         self.jobs[index] = job._replace(node_bytes=job.request_bytes)
         self.needs[index, _BYTES] = job.request_bytes

@@ -27,21 +27,21 @@ class Kind:
     run_seconds: int
     busy_cores: float
     disk_mib_per_second: float = 0.1
-    most_in_burst: int = 12
+    max_in_burst: int = 12
     failure_share: float = 0.02
 
 
 KINDS = (
     Kind("ada", "chem", "md_run_", 8, 64, 24, 3.0, 0.05, 6 * HOUR, 7.8),
-    Kind("ada", "chem", "plot_", 1, 8, 1, 0.3, 0.1, 40, 0.9, most_in_burst=25),
-    Kind("bo", "bio", "assemble_", 4, 128, 48, 40.0, 0.2, 9 * HOUR, 3.1, most_in_burst=4),
-    Kind("bo", "bio", "align_sample", 4, 32, 8, 6.0, 0.12, 2 * HOUR, 3.7, most_in_burst=30),
+    Kind("ada", "chem", "plot_", 1, 8, 1, 0.3, 0.1, 40, 0.9, max_in_burst=25),
+    Kind("bo", "bio", "assemble_", 4, 128, 48, 40.0, 0.2, 9 * HOUR, 3.1, max_in_burst=4),
+    Kind("bo", "bio", "align_sample", 4, 32, 8, 6.0, 0.12, 2 * HOUR, 3.7, max_in_burst=30),
     Kind("chen", "climate", "stage_data_", 2, 16, 6, 0.8, 0.15, HOUR, 0.3, disk_mib_per_second=120),
     Kind("chen", "climate", "regrid_", 2, 24, 4, 21.5, 0.04, 50 * MINUTE, 1.9),
-    Kind("dara", "physics", "jupyter_", 4, 32, 8, 1.5, 0.6, 5 * HOUR, 0.02, most_in_burst=2),
-    Kind("dara", "physics", "sweep_", 1, 8, 4, 0.9, 0.03, 25 * MINUTE, 1.0, most_in_burst=60),
-    Kind("eli", "bio", "nf-QUANT_(sample", 6, 36, 8, 7.0, 0.1, 20 * MINUTE, 4.5, most_in_burst=20),
-    Kind("eli", "bio", "try_", 2, 16, 2, 1.0, 0.8, 10 * MINUTE, 1.0, most_in_burst=3, failure_share=0.45),
+    Kind("dara", "physics", "jupyter_", 4, 32, 8, 1.5, 0.6, 5 * HOUR, 0.02, max_in_burst=2),
+    Kind("dara", "physics", "sweep_", 1, 8, 4, 0.9, 0.03, 25 * MINUTE, 1.0, max_in_burst=60),
+    Kind("eli", "bio", "nf-QUANT_(sample", 6, 36, 8, 7.0, 0.1, 20 * MINUTE, 4.5, max_in_burst=20),
+    Kind("eli", "bio", "try_", 2, 16, 2, 1.0, 0.8, 10 * MINUTE, 1.0, max_in_burst=3, failure_share=0.45),
 )
 
 
@@ -52,7 +52,7 @@ def sample_history(jobs: int = 3000, seed: int = 0) -> list[Run]:
     time = float(START_TIME)
     while len(runs) < jobs:
         kind = chance.choice(KINDS)
-        count = min(chance.randint(1, kind.most_in_burst), jobs - len(runs))
+        count = min(chance.randint(1, kind.max_in_burst), jobs - len(runs))
         runs += _burst(kind, count, len(runs), int(time), chance)
         time += count * (1 + chance.expovariate(1 / _SECONDS_A_JOB))
     return runs
@@ -62,9 +62,9 @@ def _burst(kind: Kind, count: int, jobs_before: int, time: int, chance: random.R
     # Siblings share an input, which now and then is much larger than usual.
     scale = chance.lognormvariate(0, kind.peak_spread / 2) * (1.6 if chance.random() < 0.02 else 1)
     asked_bytes, limit_seconds = kind.memory_gib * GIB, kind.limit_hours * HOUR
-    for place in range(count):
-        number = jobs_before + place + 1
-        start = time + place + int(chance.expovariate(1 / MINUTE)) + place // 8 * kind.run_seconds // 2
+    for index in range(count):
+        number = jobs_before + index + 1
+        start = time + index + int(chance.expovariate(1 / MINUTE)) + index // 8 * kind.run_seconds // 2
         elapsed = max(1, min(limit_seconds, int(kind.run_seconds * chance.lognormvariate(0, 0.2))))
         peak_bytes = (
             int(kind.peak_gib * GIB * scale * chance.lognormvariate(0, kind.peak_spread)) // MIB * MIB
@@ -79,7 +79,7 @@ def _burst(kind: Kind, count: int, jobs_before: int, time: int, chance: random.R
         yield Run(
             raw_job_id=str(number),
             job_id=str(number),
-            submit_time=time + place,
+            submit_time=time + index,
             user=kind.user,
             account=kind.account,
             partition="batch",

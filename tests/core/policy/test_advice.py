@@ -8,7 +8,7 @@ from jobfit.cli.fit import dry_run_lines
 from jobfit.core.records.run import State
 from jobfit.render.explanation import explanation_lines
 from jobfit.render.submit_line import submit_line
-from jobfit.replay.learn import learn_history
+from jobfit.replay.driver import learn_history
 from jobfit.rpc.submission import to_message
 from jobfit.settings import Settings
 from jobfit.units import GIB, HOUR

@@ -14,7 +14,7 @@ from jobfit.core.records.profile import Anchor, Axis, Learned, ProfileSet, Rule
 from jobfit.core.records.run import Run
 from jobfit.trees import parse_trees
 
-Labels = Indices  # Places in a set's profiles.
+Labels = Indices  # Indexes into a set's profiles.
 NO_PROFILE, UNMEASURED = -1, -2
 Texts = Mapping[str, Sequence[str | None]]  # Each job's name, partition and account.
 TEXT_FIELDS = ("name", "partition", "account")
@@ -38,7 +38,7 @@ class ProfileMatcher:
             learned_labels(profiles.learned, np.zeros((1, len(axes))), [None])  # To fail now, if ever.
 
     def profile_of(self, run: Run) -> int | None:
-        """Its place in `names`, or NO_PROFILE if it is like none. None where accounting cannot tell."""
+        """Its index in `names`, or NO_PROFILE if none matches. None where accounting cannot tell."""
         if not has_run(run):
             return None
         columns = {}

@@ -68,7 +68,7 @@ class StoredEngine:
 
 def _learn(settings: Settings) -> tuple[bytes, list[str]]:
     from jobfit.daemon.host import Resumed, stored_form
-    from jobfit.replay.learn import learn_history
+    from jobfit.replay.driver import learn_history
 
     with Store.open(settings.daemon.store, create=False) as store:
         runs, cursor = latest_ended(store, settings.daemon.cluster or None, settings.learning.history_runs)

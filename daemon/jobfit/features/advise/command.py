@@ -18,7 +18,7 @@ from jobfit.options.daemon import own_user_name
 from jobfit.options.groups import CommandApp
 from jobfit.options.server import ServerOption, server_to_ask
 from jobfit.options.terminal import print_json, print_lines, progress_bar, tell
-from jobfit.replay.learn import learn_history
+from jobfit.replay.driver import learn_history
 from jobfit.rpc.client import Client
 from jobfit.rpc.sealed import ask_daemon
 from jobfit.schedulers.interface import is_batch_script, script_request

@@ -14,7 +14,7 @@ from jobfit.core.policy.sizing import why_not_smaller
 from jobfit.core.records.request import MemoryKind, Request
 from jobfit.core.records.run import Run
 from jobfit.core.tag import find_tag
-from jobfit.replay.history import submit_time
+from jobfit.replay.driver import submit_time
 from jobfit.settings.engine import SizingSettings
 from jobfit.units import DAY, MIB
 

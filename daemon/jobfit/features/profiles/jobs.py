@@ -19,7 +19,7 @@ from jobfit.formats.run_frame import HAS_ENDED, frame_of_rows, frames_of, runs_i
 from jobfit.history.options import Sources
 from jobfit.history.selection import open_frames
 from jobfit.options.terminal import progress_bar, tell
-from jobfit.replay.history import peaks_repeat_requests
+from jobfit.replay.driver import peaks_repeat_requests
 from jobfit.store.runs import RunFilter
 from jobfit.units import HOUR
 

@@ -61,7 +61,7 @@ class ProfileWatch:
 
 
 def _learn(settings: Settings, adopted: ProfileSet | None) -> str:
-    from jobfit.replay.learn import learn_history  # The models' libraries load in the child alone.
+    from jobfit.replay.driver import learn_history
 
     cluster = settings.daemon.cluster
     with Store.open(settings.daemon.store, create=False) as store:

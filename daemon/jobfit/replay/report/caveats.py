@@ -6,9 +6,8 @@ from jobfit.core.records.run import Run
 from jobfit.formats.nodes import SINFO_COMMAND
 from jobfit.render.wording import counted
 from jobfit.replay.capacity import Capacity
-from jobfit.replay.driver import ReplayedJob
+from jobfit.replay.driver import ReplayedJob, peaks_repeat_requests
 from jobfit.replay.estimates import known_runtime_seconds
-from jobfit.replay.history import peaks_repeat_requests
 from jobfit.replay.report.memory import MemoryFindings
 from jobfit.settings import Settings
 

@@ -9,8 +9,15 @@ from jobfit.formats.nodes import NodeGroup
 from jobfit.parallel import HERE, Runner
 from jobfit.replay.capacity import Capacity, Scenario, simulate_capacity
 from jobfit.replay.driver import ReplayedJob, replay
-from jobfit.replay.easy import Order
-from jobfit.replay.estimates import Accuracy, Backfilling, Estimates, accuracy, backfilling, mean_of_last_two
+from jobfit.replay.estimates import (
+    Accuracy,
+    Backfilling,
+    Estimates,
+    Order,
+    accuracy,
+    backfilling,
+    mean_of_last_two,
+)
 from jobfit.replay.report.caveats import MIN_SIMULATED_JOBS, assumptions, gaps
 from jobfit.replay.report.memory import Gain, MemoryFindings, find_memory, gain_of
 from jobfit.settings import Settings

@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobfit.replay.driver import ReplayedJob
-from jobfit.replay.history import submit_time
-from jobfit.replay.peers import PEERS
-from jobfit.replay.score import MemoryScore, enforced_grants, score_memory
+from jobfit.replay.driver import ReplayedJob, submit_time
+from jobfit.replay.score import PEERS, MemoryScore, enforced_bookings, score_memory
 from jobfit.settings import Settings
 
 _MAX_PERIODS = 16
@@ -60,7 +58,7 @@ class MemoryFindings:
 
 
 def gain_of(jobs: Sequence[ReplayedJob]) -> Gain:
-    return Gain(score_memory(jobs), score_memory(jobs, enforced_grants(jobs)))
+    return Gain(score_memory(jobs), score_memory(jobs, enforced_bookings(jobs)))
 
 
 def find_memory(jobs: Sequence[ReplayedJob], settings: Settings) -> MemoryFindings | None:

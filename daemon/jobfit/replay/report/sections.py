@@ -3,8 +3,7 @@
 from jobfit.render.sections import Section, Table, terminal_text
 from jobfit.render.wording import UNKNOWN, amount, budget, change, counted, date, percent, risk
 from jobfit.replay.capacity import Capacity, Scenario
-from jobfit.replay.easy import Order
-from jobfit.replay.estimates import PERTURBATION_SECONDS, Backfilling
+from jobfit.replay.estimates import PERTURBATION_SECONDS, Backfilling, Order
 from jobfit.replay.report.findings import Estimator, Findings, Options
 from jobfit.replay.report.memory import Gain, MemoryFindings
 from jobfit.replay.score import MemoryScore
