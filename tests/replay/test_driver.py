@@ -113,7 +113,7 @@ def test_a_job_over_its_booking_runs_once_and_shows_its_true_peak(played):
     for job in over:
         (run,) = (run for run in ended if run.job_id == job.run.job_id)
         assert (run.state, run.peak_memory_bytes) == (job.run.state, job.run.peak_memory_bytes)
-        assert find_tag(run.tag).is_booked_lower and run.requested_memory_bytes == job.memory_bytes
+        assert find_tag(run.tag).is_cut and run.requested_memory_bytes == job.memory_bytes
 
 
 def test_an_eviction_in_the_history_is_remembered_at_the_first_start():
