@@ -86,6 +86,7 @@ def test_a_uuid_is_dropped_in_either_case(key):
     [
         "align_GRCh38",
         "bam2fq",
+        "appbbfb",
         "run_HaplotypeCaller",
         "my_PCA_on_SNPs",
         "lstm_xgboost",

@@ -40,7 +40,8 @@ _SIGNS_OF_A_HASH = {
     }.items()
 }
 _TOKEN = re.compile(r"[0-9A-Za-z]{6,}")
-_WORD_AFTER_ALL = re.compile(r"[A-Za-z]{,4}[0-9]*|[a-z]{2,}2[a-z]{2,}")  # GRCh38, bam2fq.
+# Too short to judge, as GRCh38 and xzgrep are, or a converter such as bam2fq.
+_NEVER_A_HASH = re.compile(r"(?:[A-Za-z]{,4}|[a-z]{,7})[0-9]*|[a-z]{2,}2[a-z]{2,}")
 # Base64 has separators in it, so it is taken to run from one word to the next.
 _BETWEEN_WORDS = re.compile(
     r"(?<=[_.-])(?:[_+/-]*+(?!(?:[A-Z]?[a-z]{3,}|[A-Z]{3,})[0-9]*(?![0-9A-Za-z]))[0-9A-Za-z]++)++=*"
@@ -122,6 +123,6 @@ def _is_base64(text: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _looks_random(text: str) -> bool:
-    if _WORD_AFTER_ALL.fullmatch(text):
+    if _NEVER_A_HASH.fullmatch(text):
         return False
     return sum(weight * len(sign.findall(text)) for sign, weight in _SIGNS_OF_A_HASH.items()) > 0
