@@ -52,6 +52,25 @@ class Started(_Timed):
 
 
 @dataclass(slots=True)
+class Measured(_Timed):
+    """A job or task has run for long, and may be rebooked: answered with a decision. May be told again."""
+
+    decision_id: str
+    job_id: str
+    held: Memory
+    booked_bytes: int  # What that comes to on each of its nodes.
+    age_seconds: int
+    peak_bytes: int  # On its heaviest node, without page cache.
+    earlier_peak_bytes: int  # At half that age.
+    # As the queue shows them now.
+    account: str | None = None
+    qos: str | None = None
+    partition: str | None = None
+    time_limit_seconds: int | None = None
+    new_traits: frozenset[Trait] = frozenset()
+
+
+@dataclass(slots=True)
 class Ended(_Timed):
     """Told once a run. Its tag, if any, names the decision and holds the user's own request."""
 
@@ -125,6 +144,7 @@ Event = (
     | Claimed
     | Waiting
     | Started
+    | Measured
     | Ended
     | Evicted
     | ModulesLoaded

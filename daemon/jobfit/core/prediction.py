@@ -8,6 +8,7 @@ from typing import NamedTuple
 from jobfit.core import memory
 from jobfit.core.family import GroupKeys, group_keys, limit_bytes
 from jobfit.core.groups import DiskHistory, EnergyHistory, GroupHistory, JobGroup, SimilarJobs
+from jobfit.core.growth import Growth
 from jobfit.core.memory import MemoryPrediction, SiblingActivity, predict_memory, sibling_activity
 from jobfit.core.profile.profiler import NO_PREDICTION, ProfilePrediction, Profiler, ProfilerState
 from jobfit.core.recent import SiblingCache, TrainingData
@@ -56,6 +57,7 @@ class PredictorState:
     profiler: ProfilerState = field(default_factory=ProfilerState)
     energy: EnergyHistory = field(default_factory=EnergyHistory)
     disk: DiskHistory = field(default_factory=DiskHistory)
+    growth: Growth = field(default_factory=Growth)
     start_times: dict[str, list[float]] = field(default_factory=dict)  # Of running jobs, in order, by shape.
     runs: int = 0
     runs_at_retrain: int = 0
@@ -162,7 +164,7 @@ class Predictor:
         state = self.state
         if method and state.peak_method and method != state.peak_method:
             state.history.peak_epoch += 1
-            state.memory = _new_memory_training()
+            state.memory, state.growth = _new_memory_training(), Growth()
             state.peaks_in_epoch = 0
             state.epoch_time = now
             self.use_memory_trees(None)

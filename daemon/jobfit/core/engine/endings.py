@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from jobfit.core.family import group_keys, limit_bytes, need_bytes
+from jobfit.core.growth import MeasuredRun
 from jobfit.core.policy.admission import PolicyState
 from jobfit.core.policy.pipeline import OpenDecision
 from jobfit.core.prediction import Job, Predictor
@@ -149,3 +150,11 @@ def learn(ending: Ending, predictor: Predictor, now: float) -> None:
         predictor.state.disk.add_run(job.request, job.keys, run)
     if run.energy_joules and run.state not in INTERRUPTED_STATES:  # Even where no time of it is known.
         predictor.state.energy.add_run(job.request, job.keys, run)
+
+
+def learn_growth(ending: Ending, measured: MeasuredRun, predictor: Predictor) -> None:
+    """A run that was cut short for another reason than memory does not show where it would have ended."""
+    run, asked = ending.run, ending.job.request.memory
+    if ending.need_bytes and asked and (ending.is_evicted or run.state not in REQUEUEABLE_STATES):
+        nodes = (run.nodes or 1) if asked.kind is MemoryKind.PER_CPU else 1
+        predictor.state.growth.add_run(ending.job.keys.name, measured, ending.need_bytes // nodes)

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 from jobfit.core import events
 from jobfit.core.engine import endings
 from jobfit.core.engine.training import Retrain, retrain_if_due, use_models
+from jobfit.core.growth import MeasuredRun
 from jobfit.core.policy.admission import EvictionBudget, PolicyState, started_slow_start_key
 from jobfit.core.policy.pipeline import OpenDecision, decide
+from jobfit.core.policy.rebooking import decide_running, has_settled
 from jobfit.core.prediction import Predictor, PredictorState
 from jobfit.core.profile.profiler import NO_PREDICTION, ProfileModel
 from jobfit.core.records.decision import Decision, Reason
 from jobfit.core.records.profile import ProfileSet
 from jobfit.core.records.request import Request
-from jobfit.core.records.run import UNFINISHED_STATES
+from jobfit.core.records.run import UNFINISHED_STATES, State
 from jobfit.core.records.site import STOCK_SITE, Site
 from jobfit.core.runtime import RuntimePredictor
 from jobfit.core.tag import find_tag
@@ -81,6 +83,9 @@ class Engine:
             case events.Waiting():
                 opened = self._claim(event.decision_id)
                 return [self._waiting(event, opened)] if opened else []
+            case events.Measured():
+                opened = self._claim(event.decision_id)
+                return [self._measured(event, opened)] if opened else []
             case events.Ended():
                 self._ended(event)
                 retrain = retrain_if_due(self.predictor)
@@ -181,6 +186,18 @@ class Engine:
             opened.slow_start_key = started_slow_start_key(job, opened.slow_start_key, opened.was_resized)
             self._set_booked_tasks(opened, opened.tasks_at_once)
 
+    def _measured(self, event: events.Measured, opened: OpenDecision) -> Decision:
+        state, family = self.state, opened.job.keys.name
+        run = opened.measured_runs.setdefault(event.job_id, MeasuredRun())
+        state.policy.set_rebooked(family, run, False)
+        decision = decide_running(
+            opened, event, self.predictor, state.policy, state.site, self._settings, state.now
+        )
+        state.policy.set_rebooked(family, run, decision.resize is not None)
+        if has_settled(event) and decision.enforceable:  # A notebook says nothing of how batch jobs grow.
+            run.settled_peaks_bytes[event.age_seconds] = event.peak_bytes
+        return decision
+
     def _evicted(self, event: events.Evicted) -> None:
         policy = self.state.policy
         opened = self._claim(event.decision_id)  # With none, the run's own tag will tell.
@@ -196,6 +213,13 @@ class Engine:
         ending = endings.read_ending(run, tag, opened, event.time, now)
         endings.score(ending, self.state.policy, self._settings, now)
         endings.learn(ending, self.predictor, now)
+        if (
+            opened
+            and run.state is not State.RESIZING
+            and (measured := opened.measured_runs.pop(run.job_id, None))
+        ):
+            self.state.policy.set_rebooked(opened.job.keys.name, measured, False)
+            endings.learn_growth(ending, measured, self.predictor)
         if opened and run.state not in endings.REQUEUEABLE_STATES:
             opened.tasks_left -= 1
             if opened.tasks_left <= 0:
@@ -235,6 +259,8 @@ class Engine:
             self.state.unclaimed.pop(decision_id, None)
             self._set_booked_tasks(opened, 0)
             self._set_start(opened, None)
+            for run in opened.measured_runs.values():
+                self.state.policy.set_rebooked(opened.job.keys.name, run, False)
 
     def _set_booked_tasks(self, opened: OpenDecision, tasks: int) -> None:
         if tasks != opened.booked_tasks:

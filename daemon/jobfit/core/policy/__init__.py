@@ -7,4 +7,5 @@ admission        when booking is paused: for the cluster, a partition or a famil
 advice           what is only said: warnings, idle CPUs and GPUs, and disk
 steering         placement by the site's own rules
 refit            what is done to a job while it waits
+rebooking        how low a long job is booked while it runs
 """

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from jobfit.core.growth import MeasuredRun
 from jobfit.core.memory import Basis, MemoryPrediction
 from jobfit.core.policy.sizing import RiskBudget
 from jobfit.core.prediction import Job
@@ -144,6 +145,7 @@ class PolicyState:
     counted_evictions: Recent[bool] = field(default_factory=lambda: Recent(_MAX_KEPT))
     next_tries: NextTries = field(default_factory=NextTries)
     booked_tasks: dict[str, int] = field(default_factory=dict)  # Not yet ended, by slow start's key.
+    rebooked_runs: dict[str, int] = field(default_factory=dict)  # Not yet ended, by family.
 
     def risk_budget(self, settings: Settings) -> float:
         return self.evictions.tightened(settings.sizing.risk_budget)
@@ -184,6 +186,11 @@ class PolicyState:
         self.risk.expect(risk, tasks)
         if (total := self.booked_tasks.pop(slow_start_key, 0) + tasks) > 0:
             self.booked_tasks[slow_start_key] = total
+
+    def set_rebooked(self, family: str, run: MeasuredRun, is_rebooked: bool) -> None:
+        if total := self.rebooked_runs.pop(family, 0) + is_rebooked - run.is_rebooked:
+            self.rebooked_runs[family] = total
+        run.is_rebooked = is_rebooked
 
 
 def node_pauses(job: Placed, site: Site) -> tuple[Reason, ...]:

@@ -2,15 +2,16 @@
 
 jobfit can do four things to a job, and only in enforce mode:
 
-- book less memory than it asked for. It may still use its whole request
+- book less memory than it asked for. It may still use its whole request. `rebooking` does so while it runs
 - raise its memory, if the site sets `sizing.raise_memory`
 - give the scheduler its runtime estimate as a soft limit. The time limit is never lowered
 - steer it, at submit, by a rule of the site's own
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jobfit.core.family import limit_bytes
+from jobfit.core.growth import MeasuredRun
 from jobfit.core.policy import admission, advice, sizing
 from jobfit.core.policy.admission import PolicyState
 from jobfit.core.policy.exemptions import exemptions, soft_limit_seconds
@@ -44,6 +45,7 @@ class OpenDecision:
 
     was_resized: bool = False  # By any decision so far.
     booked_tasks: int = 0  # Those that count against the risk budget and slow start.
+    measured_runs: dict[str, MeasuredRun] = field(default_factory=dict)  # By job id.
 
     @property
     def tasks_at_once(self) -> int:

@@ -44,7 +44,7 @@ _TOO_LITTLE_HISTORY = Reason(
 )
 _FILLS_REQUEST = Reason("fills_request", "it asks for little more than similar jobs need")
 _TOO_RISKY = Reason("too_risky", "with the history so far, no smaller size is safe enough to be worth it")
-_AFTER_EVICTION = Reason(
+AFTER_EVICTION = Reason(
     "after_eviction",
     "a similar job was evicted or ran out of memory, so it is booked in full until the true peak is known",
 )
@@ -129,9 +129,9 @@ def choose(
             return Size(more, None, (history, Reason("raise", text)))
         return Size(None, None, (history,))
     if is_next_try:
-        return Size(None, None, (history, _AFTER_EVICTION))
+        return Size(None, None, (history, AFTER_EVICTION))
 
-    min_bytes = node_floor_bytes = math.ceil(_min_booking_share(request, asked, site) * peak.limit_bytes)
+    min_bytes = node_floor_bytes = math.ceil(min_booking_share(request, asked, site) * peak.limit_bytes)
     if peak.basis is Basis.FAMILY:  # So an overdraft raises the next booking, however rare it is.
         min_bytes = max(min_bytes, math.ceil(_ABOVE_LATEST_PEAKS * peak.latest_highest_bytes))
     max_risk, price = risk_cap(budget, peak.is_known), account.price(prediction.stake_byte_seconds, budget)
@@ -193,7 +193,7 @@ def cheapest_booking(
     return (Memory(asked.kind, unit_bytes), best_risk) if 0 < unit_bytes < asked.unit_bytes else None
 
 
-def _min_booking_share(request: Request, asked: Memory, site: Site) -> float:
+def min_booking_share(request: Request, asked: Memory, site: Site) -> float:
     """Of the request. The scheduler places a job by its booking, which must keep it off too small a node."""
     if not site.destinations:
         return 0.0
@@ -233,7 +233,7 @@ def _refusal(peak: MemoryPrediction, settings: SizingSettings) -> Reason:
 
 def why_not_smaller(decision: Decision) -> Reason:
     """For a decision with no grant. Its other reasons may be about its profile, disk or placement."""
-    refusals = (_FILLS_REQUEST, _TOO_RISKY, _AFTER_EVICTION, _SMALL_NODES)
+    refusals = (_FILLS_REQUEST, _TOO_RISKY, AFTER_EVICTION, _SMALL_NODES)
     return next((reason for reason in decision.reasons if reason in refusals), decision.reasons[0])
 
 

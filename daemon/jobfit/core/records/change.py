@@ -7,6 +7,7 @@ from enum import StrEnum
 class Action(StrEnum):
     FIT = "fit"  # At submit.
     REFIT = "refit"
+    REBOOK = "rebook"  # While it runs.
     LEAVE = "leave"  # Restored where need be, and left alone from now on.
     UNDO = "undo"
     MEMORY_WAIT = "memory_wait"  # Its detail is the run's total so far.

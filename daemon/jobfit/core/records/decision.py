@@ -47,6 +47,7 @@ class Decision:
     family: str
     # In enforce mode, but outside the enforced share: decided in full and left as it is.
     control_group: bool = False
+    running_job_id: str | None = None  # The job or task, for a decision on rebooking it while it runs.
 
     profile: str | None = None
     profile_confidence: float | None = None  # The chance that the job turns out to have that profile.

@@ -22,6 +22,7 @@ class QueuedJob:
     time_min_minutes: int
     tag_field: str  # The whole field, ours and others'.
     tag: Tag | None
+    is_rebooked: bool = False  # While it ran. The tag and the memory are then given as the request counts.
     # As they stand now: a user may change each of them while the job waits.
     account: str | None = None
     qos: str | None = None
