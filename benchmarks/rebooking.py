@@ -101,9 +101,7 @@ def main():
     half = 0 if "--tuning" in sys.argv else 1
     for (name, series), factor in itertools.product(traces.items(), REQUEST_FACTORS):
         jobs = as_jobs(series, half, factor)
-        print(
-            f"{name}, {len(jobs):,} jobs, stretched x {STRETCHES[name]}, asking for their peak x {factor}"
-        )
+        print(f"{name}, {len(jobs):,} jobs, stretched x {STRETCHES[name]}, asking for their peak x {factor}")
         show("jobfit", score_rebooking(jobs, replay_rebooking(jobs, Settings())))
         for bound, (age, margin) in baselines.items():
             label = f"peak x {margin} at {age // HOUR} h, tuned within {bound}"

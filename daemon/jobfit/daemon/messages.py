@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from jobfit.core.events import Event, Waiting
+from jobfit.core.events import Event, Measured, Waiting
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.profile import ProfileSet
 from jobfit.daemon.journal import Entry
@@ -108,7 +108,7 @@ class Happened:
 @dataclass(frozen=True, slots=True)
 class Reconsider:
     ticket: int
-    jobs: list[Waiting]
+    jobs: list[Waiting | Measured]
 
 
 @dataclass(frozen=True, slots=True)

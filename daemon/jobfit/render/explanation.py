@@ -14,6 +14,7 @@ _MAX_RUNS_LISTED = 20  # An array may have thousands.
 _ACTION_WORDS = {
     Action.FIT: "fitted at submit",
     Action.REFIT: "re-fitted while it waited",
+    Action.REBOOK: "rebooked while it ran",
     Action.LEAVE: "left alone from now on",
     Action.UNDO: "restored by an admin",
     Action.MEMORY_WAIT: "over its booking in a shortage",
@@ -31,7 +32,9 @@ _ACTION_WORDS = {
 def explanation_lines(
     job_id: str, decisions: list[Decision], changes: list[Change], runs: list[Run]
 ) -> list[str]:
-    first, last = decisions[0], decisions[-1]
+    first = decisions[0]
+    last = next((each for each in reversed(decisions) if not each.running_job_id), first)
+    running = {each.running_job_id: each for each in decisions if each.running_job_id}
     request = first.request
     limit = show_seconds(request.time_limit_seconds) if request.time_limit_seconds else "no time limit"
     memory = show_memory(request.memory) if request.memory else "no set memory"
@@ -49,6 +52,9 @@ def explanation_lines(
             "Earlier jobs that this rests on:",
             *(f"  {_describe_run(run)}" for run in last.precedents),
         ]
+    for each in [running[job_id]] if job_id in running else list(running.values())[-_MAX_RUNS_LISTED:]:
+        heading = f"Decided at {show_time(each.time)}, while {each.running_job_id} ran:"
+        lines += ["", heading, *_running_lines(each)]
     if changes:
         lines += ["", "What was done:"]
         lines += [
@@ -103,6 +109,14 @@ def _decision_lines(decision: Decision) -> Iterator[str]:
     yield from _reason_lines("exempt", decision.exemptions)
     if decision.mode is Mode.ENFORCE:
         yield from _reason_lines("paused", decision.holds)
+
+
+def _running_lines(decision: Decision) -> Iterator[str]:
+    verdict = _memory_verdict(decision).replace("left as requested", "left as it is")
+    yield f"  memory   {'to be re' if decision.resize else ''}{verdict}"
+    yield from _reason_lines("because", decision.reasons)
+    yield from _reason_lines("exempt", decision.exemptions)
+    yield from _reason_lines("paused", decision.holds)
 
 
 def _memory_verdict(decision: Decision) -> str:

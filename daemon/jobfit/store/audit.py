@@ -12,7 +12,9 @@ from jobfit.store.runs import RunFilter
 _FIELDS = [field.name for field in fields(Change)]
 AUDIT = table("audit", *map(column, ("id", "cluster", *_FIELDS)))
 # These happen once to a job, but are noticed in the queue, in accounting and again after a restart.
-_ONCE = frozenset({Action.FIT, Action.EVICT, Action.RESCUE, Action.RESCUE_MISSED, Action.RESCUE_LATE})
+_ONCE = frozenset(
+    {Action.FIT, Action.REBOOK, Action.EVICT, Action.RESCUE, Action.RESCUE_MISSED, Action.RESCUE_LATE}
+)
 _RERUNS = (Action.RESCUE, Action.RESCUE_LATE)
 
 

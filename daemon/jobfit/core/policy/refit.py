@@ -61,6 +61,8 @@ def plan_taking_back(
 def _why_leave(job: QueuedJob, tag: Tag, opted_out_users: Container[str]) -> str | None:
     if tag.state is TagState.EVICTED:
         return "it was requeued after an eviction"
+    if job.is_rebooked:
+        return "it was requeued after it was rebooked"
     if job.memory_was_changed or (tag.soft_limit_minutes and job.time_min_was_changed):
         return "its user or an admin changed it, and that stands"
     if job.bears_a_change and (job.user in opted_out_users or Trait.OPTED_OUT in job.traits):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from jobfit.core.records.decision import Decision
-from jobfit.core.records.request import Memory, Trait
+from jobfit.core.records.request import Memory, MemoryKind, Trait
 from jobfit.core.records.run import State
-from jobfit.core.tag import Tag, TagState
+from jobfit.core.tag import Notes, Tag, TagState, rebooked_tag
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,6 +64,21 @@ class Update:
     tag: Tag
     disk_bytes: int | None = None  # None is what its user asked for.
     decision: Decision | None = None  # For a scheduler whose jobs show our estimates.
+    notes: Notes | None = None  # For a running job, of which only these notes after its tag change.
+
+
+def with_rebooking(job: QueuedJob) -> QueuedJob:
+    """A rebooked job's memory is per node whatever its request's is, and changes before its tag does."""
+    memory = job.memory
+    is_per_node = memory and (memory.kind is MemoryKind.PER_NODE or job.cpus == job.nodes)
+    if (
+        memory
+        and is_per_node
+        and " rebook:" in job.tag_field
+        and (tag := rebooked_tag(job.tag_field, memory.unit_bytes))
+    ):
+        return replace(job, tag=tag, memory=tag.held, is_rebooked=True)
+    return job
 
 
 def undoing(job: QueuedJob, tag: Tag) -> Update:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from jobfit.core.events import Event, Waiting
+from jobfit.core.events import Event, Measured, Waiting
 from jobfit.core.policy.opt_out import LASTING_WORDS
 from jobfit.core.records.change import Change
 from jobfit.core.records.decision import Decision
@@ -59,7 +59,7 @@ class EngineClient:
         if not events and cursor is not None:
             self.send(messages.Happened([], cursor))
 
-    def reconsider(self, jobs: list[Waiting]) -> list[Decision] | None:
+    def reconsider(self, jobs: Sequence[Waiting | Measured]) -> list[Decision] | None:
         """None while paused. A decision that the engine does not know is left out."""
         decisions = []
         for batch in messages.paced_batches(jobs):

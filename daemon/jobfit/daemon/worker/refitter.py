@@ -3,10 +3,10 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from jobfit.core.events import Claimed, Event, Evicted, Released, Started, Waiting
+from jobfit.core.events import Claimed, Event, Evicted, Measured, Released, Started, Waiting
 from jobfit.core.policy.modes import configured_mode
 from jobfit.core.policy.refit import Plan, plan_pause, plan_refit, plan_taking_back
 from jobfit.core.records.change import Action, Change, show_wait
@@ -15,6 +15,7 @@ from jobfit.core.records.queue import QueuedJob
 from jobfit.core.records.run import State
 from jobfit.core.records.site import Site
 from jobfit.core.tag import REHEARSAL_ID, Tag, TagState, find_wait_seconds
+from jobfit.daemon.worker.rebooker import Rebooker
 from jobfit.daemon.worker.recorder import Recorder
 from jobfit.schedulers.interface import Queue
 from jobfit.settings.policy import PolicySettings
@@ -119,7 +120,7 @@ class QueueRefitter:
         policy: Callable[[], PolicySettings],
         recorder: Recorder,
         tell: Callable[[list[Event]], None],
-        reconsider: Callable[[list[Waiting]], list[Decision] | None],
+        reconsider: Callable[[Sequence[Waiting | Measured]], list[Decision] | None],
     ) -> None:
         self.completed_job_id: str | None = None  # One that accounting must come to show.
         self.is_behind = False  # The last look ran out before every job had what it was owed.
@@ -128,6 +129,7 @@ class QueueRefitter:
         self._recorder = recorder
         self._tell = tell
         self._reconsider = reconsider
+        self._rebooker = Rebooker(recorder, reconsider)
         self._last_asked: dict[str, float] = {}
         # Updates since the last look that were refused, with why, or got no answer. By job id.
         self._unconfirmed: dict[str, tuple[Plan, str | None]] = {}
@@ -155,6 +157,7 @@ class QueueRefitter:
         if max_refits and not self._recorder.is_full:
             refits = sorted(self._plans_to_refit(findings.waiting, site), key=lambda plan: not plan.is_safer)
             self._carry_out(refits[:max_refits], queue, expires)
+        self._rebooker.look(jobs, queue, 0 if self._recorder.is_full else max_refits)
 
     def _plans_to_take_back(self, findings: Findings, site: Site | None) -> list[Plan]:
         """Takes those jobs out of `findings.waiting`."""

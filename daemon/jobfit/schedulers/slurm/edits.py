@@ -7,7 +7,7 @@ from jobfit.core.records.queue import QueuedJob, Update
 from jobfit.core.records.request import Memory
 from jobfit.core.records.run import State
 from jobfit.core.records.site import Site, partitions_of
-from jobfit.core.tag import put_tag
+from jobfit.core.tag import put_notes, put_tag
 from jobfit.units import MINUTE
 
 
@@ -26,6 +26,8 @@ def refusal(update: Update, site: Site | None) -> str | None:
     """The controller has no rollback: it would write the tag, and only then refuse the rest."""
     job, new = update.job, update.tag
     old = job.tag
+    if update.notes:
+        return None if job.state is State.RUNNING else "it is no longer running"
     if job.state is not State.PENDING:
         return "it is no longer waiting"
     if old is None or old.decision_id != new.decision_id or old.original != new.original:
@@ -68,6 +70,8 @@ def edits_for(update: Update, site: Site | None) -> list[Edit]:
 
 def single_edit(update: Update) -> Edit:
     job, new = update.job, update.tag
+    if update.notes:
+        return Edit(job_id=job.job_id, tag_field=put_notes(job.tag_field, update.notes))
     keeps_time_min = job.time_min_was_changed or new.soft_limit_minutes == job.time_min_minutes
     return Edit(
         job_id=job.job_id,

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-from jobfit.core.records.queue import QueuedJob, Update
+from jobfit.core.records.queue import QueuedJob, Update, with_rebooking
 from jobfit.core.records.run import Run
 from jobfit.core.records.site import Site
 from jobfit.schedulers.interface import SchedulerError
@@ -49,6 +49,9 @@ class Slurm:
         return mismatch is None
 
     def queue(self) -> list[QueuedJob]:
+        return list(map(with_rebooking, self._read_queue()))
+
+    def _read_queue(self) -> list[QueuedJob]:
         if self.uses_pyslurm():
             try:
                 return pyslurm_client.read_queue(self._settings)
