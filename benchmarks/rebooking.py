@@ -90,8 +90,9 @@ def tune_baselines(series):
 def show(label, score):
     is_met = score.won_back_share >= MIN_WON_BACK and score.overdraft_share < MAX_OVERDRAFT
     print(
-        f"  {label}: won back {score.won_back_share:.1%}, overdraft {score.overdraft_share:.2%}, over booking "
-        f"{score.over_booking_share:.1%}, rebooked {score.rebooked_share:.0%}: {'met' if is_met else 'MISSED'}"
+        f"  {label}: won back {score.won_back_share:.1%}, overdraft {score.overdraft_share:.2%}, "
+        f"over booking {score.over_booking_share:.1%}, rebooked {score.rebooked_share:.0%}: "
+        f"{'met' if is_met else 'MISSED'}"
     )
 
 

@@ -90,8 +90,8 @@ class Activity:
             self.booked_runs[peak] += 1
             self.booked_byte_seconds.update(
                 requested=booking.requested_bytes * seconds,
-                booked=booking.booked_bytes * seconds,
-                overdraft=(overdraft_bytes or 0) * seconds,
+                booked=booking.mean_booked_bytes * seconds,
+                overdraft=booking.mean_overdraft_bytes * seconds,
             )
 
     def note(self, report: TaskReport) -> None:

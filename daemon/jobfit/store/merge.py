@@ -11,7 +11,14 @@ _MERGED = tuple(
 )
 # While a job runs these are only figures so far, and must not pass for its final ones.
 _GROWING = frozenset(
-    {*_KIND_OF_PEAK, "elapsed_seconds", "cpu_seconds", "disk_read_bytes", "disk_write_bytes"}
+    {
+        *_KIND_OF_PEAK,
+        "elapsed_seconds",
+        "resized_seconds",
+        "cpu_seconds",
+        "disk_read_bytes",
+        "disk_write_bytes",
+    }
     | {"energy_joules", "gpu_utilization", "peak_gpu_memory_bytes", "peak_disk_bytes", "mean_memory_bytes"}
 )
 

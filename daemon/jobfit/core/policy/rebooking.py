@@ -21,8 +21,8 @@ from jobfit.core.records.site import STOCK_SITE, Site
 from jobfit.settings import Settings
 from jobfit.units import show_bytes, show_seconds
 
-MAX_SETTLED_GROWTH = 1.10  # Of its peak, in the second half of its life so far.
-MIN_SAVING = 0.25  # A smaller gain is not worth the job's one chance.
+_MAX_SETTLED_GROWTH = 1.10  # Of its peak, in the second half of its life so far.
+_MIN_SAVING = 0.25  # A smaller gain is not worth the job's one chance.
 _MIN_MARGIN = 1.05  # The agent and accounting take their samples at different moments.
 _MIN_REMAINING_SHARE = 0.25  # Of its age, until its time limit.
 _MIN_OWN_RUNS = 3  # Until so many of its family were watched to their end, their peaks are its floor.
@@ -37,7 +37,7 @@ _SLOW_START = Reason("slow_start", "no more of its family are rebooked until som
 
 
 def has_settled(measured: Measured) -> bool:
-    return 0 < measured.peak_bytes <= MAX_SETTLED_GROWTH * measured.earlier_peak_bytes
+    return 0 < measured.peak_bytes <= _MAX_SETTLED_GROWTH * measured.earlier_peak_bytes
 
 
 def decide_running(
@@ -126,7 +126,7 @@ def _size(
     cheapest = sizing.cheapest_booking(
         measured.held, measured.booked_bytes, sizes_bytes, risks, max_risk, price, min_bytes, settings.sizing
     )
-    if cheapest is None or cheapest[0].unit_bytes > (1 - MIN_SAVING) * measured.held.unit_bytes:
+    if cheapest is None or cheapest[0].unit_bytes > (1 - _MIN_SAVING) * measured.held.unit_bytes:
         return Size(None, None, (_MAY_GROW,))
     booking, risk = cheapest
     booked_bytes = measured.booked_bytes * booking.unit_bytes // measured.held.unit_bytes

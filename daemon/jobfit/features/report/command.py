@@ -78,6 +78,8 @@ def enforcement_lines(total: Tally, groups: dict[str, dict[str, Tally]], site: S
         f"{_amount(won.memory_gib_hours)} GiB-hours, {_amount(won.node_hours)} node-hours, "
         f"{_amount(won.billing_hours)} billing-hours."
     ]
+    if total.jobs_rebooked:
+        lines.append(f"Rebooked while running: {counted(total.jobs_rebooked, 'job')} of those.")
     if total.jobs_cut:
         lines += _overdraft_lines(total, site.peaks_include_cache)
     lines += [*_rerun_lines(total), *_control_lines(total)]

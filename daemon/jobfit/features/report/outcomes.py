@@ -54,6 +54,7 @@ class Arm:
 @dataclass(slots=True)
 class Tally:
     jobs_cut: int = 0  # Booked below their request.
+    jobs_rebooked: int = 0  # Those of them that were booked lower while they ran.
     won: Cost = field(default_factory=Cost)  # Less the overdrafts, and the runs that were lost.
     jobs_over_booking: int = 0
     jobs_with_no_peak: int = 0
@@ -141,15 +142,16 @@ def _count_resize(job: Job, failed: bool, actions: Collection[Action], site: Sit
 def _count_booking(
     job: Job, booking: Booking, failed: bool, actions: Collection[Action], site: Site, total: Tally
 ) -> None:
-    first, overdraft_bytes = job.attempts[0], booking.overdraft_bytes or 0
+    first, overdraft_bytes = job.attempts[0], booking.mean_overdraft_bytes
     hours = (first.elapsed_seconds or 0) / HOUR
     total.jobs_cut += 1
+    total.jobs_rebooked += booking.was_rebooked
     total.jobs_with_no_peak += booking.overdraft_bytes is None
-    total.jobs_over_booking += overdraft_bytes > 0
-    total.booked_gib_hours += booking.booked_bytes / GIB * hours
+    total.jobs_over_booking += bool(booking.overdraft_bytes)
+    total.booked_gib_hours += booking.mean_booked_bytes / GIB * hours
     total.overdraft_gib_hours += overdraft_bytes / GIB * hours
     total.memory_waits += Action.MEMORY_WAIT in actions
-    held = _cost(first, booking.booked_bytes, site, overdraft_bytes)
+    held = _cost(first, booking.mean_booked_bytes, site, overdraft_bytes)
     total.won.add(held, -1)
     # A run that was lost won nothing, as someone has to run it again.
     if Action.EVICT in actions or job.was_evicted:

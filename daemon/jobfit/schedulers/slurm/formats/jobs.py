@@ -89,6 +89,7 @@ def _with_resizes_joined(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
         _c(_OF_THE_LAST_SIZE).last(),
         _c(_LATEST_KNOWN).drop_nulls().last(),
         _c("own_task_bytes").max(),
+        resized_seconds=pl.when(pl.len() > 1).then(_c("elapsed_seconds").last()),
     )
     # Where the next row is missing, all that is known is that the job ran on.
     runs = runs.with_columns(
