@@ -27,7 +27,7 @@ from jobfit.schedulers.htcondor import sampling as htcondor
 from jobfit.schedulers.htcondor.formats.classad import Ad
 from jobfit.schedulers.interface import RunningJob, Sweep
 from jobfit.schedulers.slurm import sampling as slurm
-from jobfit.schedulers.slurm.steps import Totals, fill_sample, parse_steps
+from jobfit.schedulers.slurm.sampling import Totals, fill_sample, parse_steps
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.units import DAY, GIB, MIB

@@ -41,7 +41,7 @@ stop_for_good() {
         systemctl --quiet disable --now jobfit.service || true
     fi
     rm -f /etc/systemd/system/multi-user.target.wants/jobfit.service
-    echo "jobfit: new jobs now go through unchanged. Booked jobs still need their nodes' agents; cut ones on HTCondor are still rerun."
+    echo "jobfit: new jobs now go through unchanged. Booked jobs still need their nodes' agents."
     echo "jobfit: the store in /var/lib/jobfit, and what 'jobfit setup' wrote for the scheduler, are kept."
     echo "jobfit: on HTCondor, enforced jobs go on waiting a few seconds until 99-jobfit.conf is deleted."
 }

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from jobfit.options.terminal import print_json
-from jobfit.setup.applying import run_commands, write_files
-from jobfit.setup.plan import FileChange, Plan
+from jobfit.setup.plan import FileChange, Plan, run_commands, write_files
 from jobfit.setup.programs import as_typed
 from jobfit.units import printable
 

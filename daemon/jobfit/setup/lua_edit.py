@@ -32,7 +32,7 @@ def with_last_statements(script: str, lines: str, source: Path) -> str:
         if token[0] == "return" and depth == 0:
             position = token.start()
     if depth:
-        raise JobfitError(f"{source}: its blocks do not close; mend it until `luac -p` takes it")
+        raise JobfitError(f"{source}: its blocks do not close; fix it until `luac -p` takes it")
     if position is None:
         return with_lines(script, lines)
     head = script[:position].rstrip(" \t")

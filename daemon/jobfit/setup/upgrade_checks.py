@@ -12,5 +12,5 @@ def upgrade_checks(running: str, settings: Settings) -> list[Check]:
     if recorded == running:
         return [Check("upgrade", Severity.OK, f"{running} is the release for which jobfit was set up")]
     text = f"the scheduler has gone from {recorded} to {running} since jobfit was set up"
-    mend = f"Run `jobfit doctor --rehearse`, and then `jobfit setup {scheduler} --apply`."
-    return [Check("upgrade", Severity.NOTE, text, mend)]
+    fix = f"Run `jobfit doctor --rehearse`, and then `jobfit setup {scheduler} --apply`."
+    return [Check("upgrade", Severity.NOTE, text, fix)]

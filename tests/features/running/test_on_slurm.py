@@ -10,8 +10,7 @@ import pytest
 from jobfit.agent.slurm.heartbeat import Heartbeat
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.tables import find_watched
-from jobfit.schedulers.slurm.sampling import SlurmSampler
-from jobfit.schedulers.slurm.steps import parse_steps
+from jobfit.schedulers.slurm.sampling import SlurmSampler, parse_steps
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from testbed.daemon import QUICK, PrivateDaemon

@@ -31,12 +31,6 @@ def site(start_slurm):
         yield cluster, daemon
 
 
-@pytest.fixture
-def cluster(site):
-    yield site[0]
-    site[0].cancel_all()
-
-
 def submit(cluster, *options, name="sim"):
     return cluster.sbatch(f"-J{name}", *OPTIONS, *options, script="sleep 300", user="alice")
 

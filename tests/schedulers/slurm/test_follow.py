@@ -4,9 +4,8 @@ import pytest
 
 from jobfit.core.records.run import State
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm import backfill as backfill_module
-from jobfit.schedulers.slurm.backfill import backfill
-from jobfit.schedulers.slurm.follow import catch_up
+from jobfit.schedulers.slurm import follow
+from jobfit.schedulers.slurm.follow import catch_up, import_span
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.runs import ended_since
@@ -106,8 +105,8 @@ def test_a_window_that_is_too_much_for_slurm_shrinks(accounting):
     assert 0 < failures < 99
 
 
-def test_a_backfill_resumes_where_it_stopped(accounting, monkeypatch):
-    monkeypatch.setattr(backfill_module, "_PAUSES_BEFORE_RETRIES_SECONDS", (0,))
+def test_an_import_resumes_where_it_stopped(accounting, monkeypatch):
+    monkeypatch.setattr(follow, "_PAUSES_BEFORE_RETRIES_SECONDS", (0,))
     for job_id in range(10):
         accounting.record(job_id, NOW - (10 - job_id) * DAY)
 
@@ -117,7 +116,7 @@ def test_a_backfill_resumes_where_it_stopped(accounting, monkeypatch):
         return accounting.ended_runs(start_time, end_time)
 
     def run(ended_runs, days=11, **options):
-        return backfill(
+        return import_span(
             accounting.store, ended_runs, "alpha", (NOW - days * DAY, NOW), Settings().history, **options
         )
 

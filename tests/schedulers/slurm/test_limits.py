@@ -43,12 +43,6 @@ def site(start_slurm):
         yield cluster, daemon
 
 
-@pytest.fixture
-def cluster(site):
-    yield site[0]
-    site[0].cancel_all()
-
-
 def submit(cluster, *options, user="alice"):
     return cluster.sbatch("-Jsim", *OPTIONS, *options, script="sleep 300", user=user)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from jobfit.agent.slurm.config import load_config
-from jobfit.schedulers.slurm.hooks import setting_in
+from jobfit.schedulers.slurm.checks import setting_in
 from tests.plugins.lua_process import Lua
 
 CHECKOUT = Path(__file__).resolve().parents[3]
@@ -79,6 +79,30 @@ def test_odd_paths_stay_paths(plugin, tmp_path):
     ran = subprocess.run(ours, env={"SLURM_JOB_ID": "5"}, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout.splitlines()[-1]) == (7, "export SITE=5")
     assert setting_in(ours.read_text(), "site_prolog") == str(site_prolog)
+
+
+@pytest.mark.parametrize(
+    ("end_time", "answer", "shown"),
+    [
+        ("1600", "echo 6 9999; echo 5 4000", "4000"),  # The controller knows best, and lists an array whole.
+        ("1600", "exit 1", "4600"),
+        ("1600", "echo 5 Unknown", "4600"),
+        ("4600", "echo 5 1", None),  # It has its limit, so nothing is asked.
+        ("1+1", "echo 5 1", None),
+    ],
+)
+def test_a_script_under_a_soft_limit_is_shown_its_real_end(
+    plugin, tmp_path, monkeypatch, end_time, answer, shown
+):
+    (tmp_path / "squeue").write_text(f"#!/bin/sh\n{answer}\n")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    plugin(tmp_path)
+    times = {"SLURM_JOB_START_TIME": "1000", "SLURM_JOB_END_TIME": end_time, "SLURM_JOBFIT_TIME_LIMIT": "60"}
+    env = {"SLURM_JOB_ID": "5", **times}
+    ran = subprocess.run(tmp_path / "jobfit/task-prolog", env=env, capture_output=True, text=True, check=True)
+    exported = [line for line in ran.stdout.splitlines() if "END_TIME" in line]
+    assert (exported, ran.stderr) == ([f"export SLURM_JOB_END_TIME={shown}"] if shown else [], "")
 
 
 def test_a_sites_own_cli_filter_is_never_edited(plugin, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from jobfit.agent.slurm.heartbeat import Heartbeat
 from jobfit.schedulers.slurm.checks import promise_checks
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.doctor.agents import agent_checks
+from jobfit.schedulers.slurm.doctor.cluster import agent_checks
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import Settings
 from testbed.agent import PrivateAgent

@@ -41,14 +41,8 @@ def site(start_slurm):
         yield cluster, daemon
 
 
-@pytest.fixture
-def cluster(site):
-    yield site[0]
-    site[0].cancel_all()
-
-
 def brief_job(cluster, *options):
-    """Its like have run for ten minutes."""
+    """Similar jobs have run for ten minutes."""
     return cluster.sbatch("-Jbrief", f"--mem={ASKED_MIB}", *options, script="sleep 300", user="alice")
 
 

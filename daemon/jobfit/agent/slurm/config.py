@@ -114,6 +114,8 @@ def load_config(node: str) -> NodeConfig:
     prolog = Path(slurm.get("taskprolog", "/"))
     named = _prolog_settings(prolog)
     settings = named or _prolog_settings(slurm_conf.parent / "jobfit/task-prolog")
+    elsewhere = re.search(r"cli_filter_lua_path=([^,]+)", slurm.get("clifilterparameters", ""), re.IGNORECASE)
+    cli_filter = Path(elsewhere[1]) if elsewhere else slurm_conf.with_name("cli_filter.lua")
 
     fault = None
     if cgroups and not (cgroups.mount / "cgroup.controllers").exists():
@@ -124,7 +126,7 @@ def load_config(node: str) -> NodeConfig:
         fault = "hard_limit"
     elif not named or not os.access(prolog, os.X_OK):
         fault = "no_task_prolog"
-    elif "lua" not in slurm.get("clifilterplugins", "") or not _has_filter(slurm_conf.parent, prolog.parent):
+    elif "lua" not in slurm.get("clifilterplugins", "") or not _has_filter(cli_filter, prolog.parent):
         fault = "no_cli_filter"
     # Slurm resizes only a job that has an extern step.
     has_extern = re.search("contain|x11|runinjob", slurm.get("prologflags", ""), re.IGNORECASE)
@@ -191,6 +193,5 @@ def _prolog_settings(path: Path) -> dict[str, str]:
         raise AgentError(f"{path}: its settings cannot be read ({error}); write it again") from None
 
 
-def _has_filter(conf_folder: Path, own_folder: Path) -> bool:
-    script = conf_folder / "cli_filter.lua"
+def _has_filter(script: Path, own_folder: Path) -> bool:
     return script.is_file() and "srun.lua" in read_text(script) and (own_folder / "srun.lua").is_file()

@@ -1,7 +1,7 @@
 """Slurm's accounting, through sacct.
 
 pyslurm is never used for this: it gives one record for a requeued job, and the attempt that it leaves out
-is the one that shows a cut went too far.
+is the one that shows that a booking was too low.
 """
 
 import logging
@@ -80,7 +80,7 @@ def _whole_runs(
     reading = Reading(
         source="sacct",
         on_problem=lambda problem: _log.warning("%s", problem),
-        # An untagged job's Comment could otherwise pass for a cut of ours.
+        # An untagged job's Comment could otherwise pass for a tag of ours.
         tag_columns=("AdminComment",) if settings.tag_field == "admin_comment" else ("Comment",),
     )
     runs = pl.concat(run_frames([rows], reading, NodeSharing(sizes)))

@@ -91,7 +91,7 @@ class SlurmAdapter(Scheduler):
             return []
 
     def checks(self, trial: Trial) -> list[Check]:
-        from jobfit.schedulers.slurm.doctor.chain import slurm_checks
+        from jobfit.schedulers.slurm.doctor.cluster import slurm_checks
 
         return slurm_checks(self.settings, _sbatch_options(trial))
 
@@ -107,15 +107,15 @@ class SlurmAdapter(Scheduler):
 
     def import_history(self, wanted: LiveImport) -> "Added":
         from jobfit.schedulers.slurm.accounting import ended_runs
-        from jobfit.schedulers.slurm.backfill import backfill
         from jobfit.schedulers.slurm.configuration import Configuration
+        from jobfit.schedulers.slurm.follow import import_span
 
         slurm, span = self.settings.of(SlurmSettings), wanted.span
         name = wanted.cluster or Configuration.read(slurm).text("ClusterName")
         read = partial(ended_runs, settings=slurm, cluster=wanted.cluster)
         with progress_bar("Reading Slurm's accounting", span[1] - span[0]) as advance:
             store, history = wanted.open_store(), self.settings.history
-            return backfill(store, read, name, span, history, again=wanted.again, on_progress=advance)
+            return import_span(store, read, name, span, history, again=wanted.again, on_progress=advance)
 
     def sampler(self, settings: Callable[[], Settings], limits: Callable[[], SamplingLimits]) -> Sampler:
         from jobfit.schedulers.slurm.sampling import SlurmSampler

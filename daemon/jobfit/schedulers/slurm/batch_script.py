@@ -19,7 +19,7 @@ from jobfit.rpc.submission import SCRIPT_LIMIT_BYTES, UNLIMITED_MINUTES, script_
 from jobfit.units import MIB, MINUTE
 from jobfit.v1.fit_pb2 import FitRequest
 
-_LONGEST_SCRIPT_BYTES = 4 * MIB  # Slurm's own limit.
+_MAX_SCRIPT_BYTES = 4 * MIB  # Slurm's own limit.
 _MOST = 2**31  # Slurm's counts have 32 bits, whose highest values mean unset or unlimited.
 
 
@@ -98,7 +98,7 @@ def read_script(path: Path) -> bytes:
     """One that was saved on Windows is read as it was meant."""
     try:
         with path.open("rb") as file:
-            saved = file.read(_LONGEST_SCRIPT_BYTES + 1)
+            saved = file.read(_MAX_SCRIPT_BYTES + 1)
     except OSError as error:
         raise JobfitError(f"cannot read {path}: {error.strerror}") from None
     encoding = detect_encoding(saved[:4])

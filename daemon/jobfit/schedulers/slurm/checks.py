@@ -3,11 +3,12 @@
 import os
 import pwd
 import re
+import shlex
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, read_head, setting_in
 from jobfit.schedulers.slurm.limits import show_rows
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.setup.check import Check, Severity
@@ -16,6 +17,7 @@ _SET_UP = "Run `jobfit setup slurm --apply`, and do what it leaves to you."
 _TRUSTED_UIDS = re.compile(r"trusted_uids = \{([\d, ]*)\}")
 _LOADS_FILTER = re.compile(r"""^(?:(?!--).)*/jobfit/srun\.lua["']""", re.MULTILINE)
 _RUN_BY_ALL = stat.S_IROTH | stat.S_IXOTH
+_HEAD_BYTES = 16384
 
 
 def promise_checks(configuration: Configuration, settings: SlurmSettings) -> list[Check]:
@@ -69,12 +71,12 @@ def _rights(configuration: Configuration, settings: SlurmSettings) -> Check:
     if not configuration.is_slurm_user(uid):
         if not _is_admin(user, configuration, settings):
             text = f"{user} lacks the Slurm rights to rebook or restore other users' jobs"
-            mend = f"Run jobfit as SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Admin"
-            return Check("slurm_rights", Severity.FAULT, text, mend)
+            fix = f"Run jobfit as SlurmUser, or: sacctmgr modify user {user} set AdminLevel=Admin"
+            return Check("slurm_rights", Severity.FAULT, text, fix)
         if settings.tag_field == "comment" and not _plugin_trusts(uid, configuration.folder):
             text = f"the plugin does not let uid {uid} write tags, so they would not follow our changes"
-            mend = f"Add the daemon's user to plugin.trusted_users. {_SET_UP}"
-            return Check("slurm_rights", Severity.FAULT, text, mend)
+            fix = f"Add the daemon's user to plugin.trusted_users. {_SET_UP}"
+            return Check("slurm_rights", Severity.FAULT, text, fix)
     return Check("slurm_rights", Severity.OK, f"{user} may change any job and its tag")
 
 
@@ -135,8 +137,8 @@ def _hard_limits(configuration: Configuration) -> list[Check]:
     faults = []
     if "overmemorykill" in configuration.text("JobAcctGatherParams").lower():
         text = "OverMemoryKill would kill a job that goes over its booking"
-        mend = "Take OverMemoryKill out of JobAcctGatherParams, and limit memory by task/cgroup instead."
-        faults.append(Check("hard_limits", Severity.FAULT, text, mend))
+        fix = "Take OverMemoryKill out of JobAcctGatherParams, and limit memory by task/cgroup instead."
+        faults.append(Check("hard_limits", Severity.FAULT, text, fix))
     if configuration.text("VSizeFactor").partition(" ")[0] not in ("", "0"):
         text = "VSizeFactor would limit a job's virtual memory by its booking"
         faults.append(Check("hard_limits", Severity.FAULT, text, "Take VSizeFactor out of slurm.conf."))
@@ -144,8 +146,8 @@ def _hard_limits(configuration: Configuration) -> list[Check]:
 
 
 def _task_prolog(configuration: Configuration, settings: SlurmSettings) -> Check:
-    def fault(text: str, mend: str = _SET_UP) -> Check:
-        return Check("task_prolog", Severity.FAULT, text, mend)
+    def fault(text: str, fix: str = _SET_UP) -> Check:
+        return Check("task_prolog", Severity.FAULT, text, fix)
 
     if not (named := configuration.text("TaskProlog")):
         return fault("no TaskProlog is set, so a job's booking would be its limit")
@@ -185,3 +187,34 @@ def _old_epilog(configuration: Configuration) -> list[Check]:
         text = f"the EpilogSlurmctld {path}, of jobfit 0.1.0, would rerun every booked job that fails"
         return [Check("epilog", Severity.FAULT, text, _SET_UP)]
     return []
+
+
+def read_head(path: Path) -> str:
+    """Enough for a script's settings. A site's own program may be a large binary."""
+    with path.open("rb") as file:
+        return os.fsdecode(file.read(_HEAD_BYTES))
+
+
+def setting_in(script: str, name: str) -> str:
+    """The value of a line `name=value`, as `jobfit plugin` writes them into a shell script."""
+    found = re.search(rf"^{name}=(.*)$", script, re.MULTILINE)
+    try:
+        return " ".join(shlex.split(found[1])) if found else ""
+    except ValueError:
+        return ""
+
+
+def is_our_task_prolog(script: str) -> bool:
+    return "\n# jobfit-task-prolog\n" in script
+
+
+def find_old_epilog(epilogs: Iterable[str]) -> str | None:
+    """Of these EpilogSlurmctld, the one by which release 0.1.0 reran the cut jobs that failed."""
+    for epilog in epilogs:
+        try:
+            if "\n# jobfit-epilog " in read_head(Path(epilog)):
+                return epilog
+        except OSError:
+            if epilog.endswith("/jobfit/epilog"):
+                return epilog
+    return None

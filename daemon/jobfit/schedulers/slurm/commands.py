@@ -1,4 +1,4 @@
-"""Running Slurm's commands: never through a shell, never for ever, and deaf to the caller's preferences."""
+"""Running Slurm's commands: never through a shell, never for ever, and whatever the caller's preferences."""
 
 import contextlib
 import os
@@ -26,9 +26,11 @@ _PREFERENCES = (
     "SLURM_YAML",
 )
 _FIXED = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
-_COMPLAINT_LENGTH = 400
+_MAX_ERROR_LENGTH = 400
 _PAIR = re.compile(r"(?:^| )(\w+)=(\S*)")
 _FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
+
+Fields = dict[str, str]  # One record of `scontrol show`.
 
 
 def new_separator() -> str:
@@ -41,14 +43,14 @@ def run_command(argv: Sequence[str], settings: SlurmSettings, stdin: str | None 
     return read_bytes(argv, settings, None if stdin is None else stdin.encode()).decode(errors="replace")
 
 
-def show_records(entity: str, first_key: str, settings: SlurmSettings) -> list[dict[str, str]]:
-    """The fields of `scontrol show`, up to the free text at each record's end."""
-    lines = run_command(["scontrol", "--all", "--oneliner", "show", entity], settings).splitlines()
-    return [
-        dict(reversed(_PAIR.findall(_FREE_TEXT.split(line, maxsplit=1)[0] if entity == "node" else line)))
-        for line in lines
-        if line.startswith(f"{first_key}=")
-    ]
+def show_records(entity: str, first_key: str, settings: SlurmSettings) -> list[Fields]:
+    """The fields of `scontrol show`. A node's Comment runs on to the end of its record."""
+    printed = run_command(["scontrol", "--all", "--oneliner", "show", entity], settings)
+    records = []
+    for record in re.split(rf"^(?={first_key}=)", printed, flags=re.MULTILINE)[1:]:
+        pairs = _FREE_TEXT.split(record, maxsplit=1)[0] if entity == "node" else record
+        records.append(dict(reversed(_PAIR.findall(pairs))) | {"Comment": record.partition(" Comment=")[2]})
+    return records
 
 
 def read_bytes(argv: Sequence[str], settings: SlurmSettings, stdin: bytes | None = None) -> bytes:
@@ -62,7 +64,7 @@ def complaint(result: subprocess.CompletedProcess[bytes]) -> str:
     text = (result.stderr.strip() or result.stdout.strip()).decode(errors="replace")
     # A command that cannot reach its daemon repeats itself.
     lines = dict.fromkeys(line.strip() for line in text.splitlines() if line.strip())
-    return "; ".join(lines)[:_COMPLAINT_LENGTH] or f"exit status {result.returncode}"
+    return "; ".join(lines)[:_MAX_ERROR_LENGTH] or f"exit status {result.returncode}"
 
 
 def run_process(

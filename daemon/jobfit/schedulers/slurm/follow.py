@@ -6,6 +6,7 @@ that ended before the newest record has arrived. Each window therefore starts at
 Reading a run twice does no harm, because the store merges the two.
 """
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 
@@ -13,6 +14,7 @@ from jobfit.core.records.run import Run
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.scheduler import Slurm
 from jobfit.settings import Settings
+from jobfit.settings.history import HistorySettings
 from jobfit.store.database import Store
 from jobfit.store.marks import read_marks, write_marks
 from jobfit.store.run_writer import Added
@@ -28,8 +30,9 @@ _DISORDER_SECONDS = MINUTE
 _REREAD_AFTER_SECONDS = HOUR
 _REREAD_EVERY_SECONDS = 10 * MINUTE
 _REWIND_SECONDS = DAY
-_SMALLEST_WINDOW_SECONDS = 30
-_MOST_EMPTY_WINDOWS = 200
+_MIN_WINDOW_SECONDS = 30
+_MAX_EMPTY_WINDOWS = 200
+_PAUSES_BEFORE_RETRIES_SECONDS = (1, 4)
 
 
 @dataclass(slots=True)
@@ -48,7 +51,7 @@ class Follower:
         self._store = store
         self._prefix = f"{name}: "
         self._ended_runs = ended_runs
-        self._largest_window_seconds = int(window_hours * HOUR)
+        self._max_window_seconds = int(window_hours * HOUR)
         self.added = Added()
 
     def resume(self) -> Position | None:
@@ -58,11 +61,11 @@ class Follower:
     def begin(self, first_time: int, now: int) -> Position:
         first_time = max(first_time, DAY)  # The first day of 1970 reads as "never".
         reread_time = max(first_time, now - _REREAD_AFTER_SECONDS)
-        return Position(first_time, first_time, first_time, reread_time, self._largest_window_seconds)
+        return Position(first_time, first_time, first_time, reread_time, self._max_window_seconds)
 
     def read_window(self, position: Position, until_time: int) -> bool:
         """Advance the position by one window. Whether that held a run not looked at before."""
-        window_seconds = min(position.window_seconds, self._largest_window_seconds)
+        window_seconds = min(position.window_seconds, self._max_window_seconds)
         start_time = max(
             position.complete_time - _DISORDER_SECONDS, min(position.first_time, position.complete_time)
         )
@@ -71,7 +74,7 @@ class Follower:
             runs = list(self._ended_runs(min(start_time, end_time), end_time))
         except SchedulerError:
             # It may have failed for its size, and would then fail for ever.
-            position.window_seconds = max(window_seconds // 2, _SMALLEST_WINDOW_SECONDS)
+            position.window_seconds = max(window_seconds // 2, _MIN_WINDOW_SECONDS)
             self._save(position)
             raise
         self._add(runs)
@@ -82,7 +85,7 @@ class Follower:
         newest_time = max([position.complete_time, *end_times])
         position.complete_time = min([newest_time, *awaited, end_time])
         position.read_time = end_time
-        position.window_seconds = min(2 * window_seconds, self._largest_window_seconds)
+        position.window_seconds = min(2 * window_seconds, self._max_window_seconds)
         self._save(position)
         return has_news
 
@@ -111,9 +114,55 @@ def catch_up(store: Store, scheduler: Slurm, cluster: str, now: int, settings: S
         # The clock has gone back, at some time since the last call.
         position.complete_time = position.read_time = min(position.complete_time, now - _REWIND_SECONDS)
         position.reread_time = min(position.reread_time, now - _REREAD_AFTER_SECONDS)
-    for _ in range(_MOST_EMPTY_WINDOWS):
+    for _ in range(_MAX_EMPTY_WINDOWS):
         if follower.read_window(position, now) or position.read_time == now:
             break
     if position.read_time == now:
         follower.reread(position)
     return position.read_time
+
+
+def import_span(
+    store: Store,
+    ended_runs: EndedRuns,
+    cluster: str,
+    span: tuple[int, int],
+    settings: HistorySettings,
+    *,
+    again: bool = False,
+    on_progress: Callable[[int], None] = lambda seconds: None,
+) -> Added:
+    """Reads years of accounting, gently. What an earlier call has read is skipped, unless `again`."""
+    start_time, end_time = span
+    call_seconds = 0.0
+
+    def gently(window_start: int, window_end: int) -> list[Run]:
+        """Rests as long as the last call took, so that the database is ours at most half of the time."""
+        nonlocal call_seconds
+        time.sleep(call_seconds)
+        began = time.monotonic()
+        runs = list(ended_runs(window_start, window_end))
+        call_seconds = time.monotonic() - began
+        return runs
+
+    follower = Follower(store, f"importing {cluster}", gently, settings.window_hours)
+    position = follower.resume()
+    if again or position is None or not position.first_time <= start_time <= position.read_time <= end_time:
+        position = follower.begin(start_time, end_time)
+    shown_time = start_time
+    pauses = list(_PAUSES_BEFORE_RETRIES_SECONDS)
+    while True:
+        try:
+            follower.read_window(position, end_time)
+        except SchedulerError as error:
+            if not pauses:
+                raise SchedulerError(
+                    f"{error}; what was read is kept, and the same command goes on from there"
+                ) from None
+            time.sleep(pauses.pop(0))
+            continue
+        pauses = list(_PAUSES_BEFORE_RETRIES_SECONDS)
+        on_progress(position.read_time - shown_time)
+        shown_time = position.read_time
+        if position.read_time >= end_time:
+            return follower.added

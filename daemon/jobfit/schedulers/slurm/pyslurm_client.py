@@ -14,14 +14,14 @@ from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import run_process
 from jobfit.schedulers.slurm.configuration import release_of
 from jobfit.schedulers.slurm.edits import Edit
-from jobfit.schedulers.slurm.job_records import (
+from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.schedulers.slurm.squeue import (
     array_address,
     memory_of,
     presumed_kind,
     state_of,
     traits_of,
 )
-from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.spans import task_ids_in
 from jobfit.units import MIB
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 
 from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_comment
@@ -9,6 +10,7 @@ from jobfit.core.records.request import Trait
 from jobfit.core.tag import find_tag
 from jobfit.formats.values import (
     count_gpus,
+    expand_hosts,
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
@@ -18,17 +20,85 @@ from jobfit.schedulers.interface import RunKey, RunningJob, SamplingLimits, Sche
 from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
 from jobfit.schedulers.slurm.settings import SlurmSettings
-from jobfit.schedulers.slurm.steps import STEP_FIELDS, Totals, fill_sample, parse_steps
 from jobfit.settings import Settings
 
+_STEP_FIELDS = "JobID,Nodelist,TRESUsageInTot,TRESUsageOutTot"
 _JOB_FIELDS = (
     *("Cluster", "JobID", "JobArrayID", "State", "StartTime", "TimeUsed", "TimeLimit", "tres-alloc"),
     *("UserName", "Account", "Partition", "QOS", "BatchFlag", "NodeList", "MinMemory"),
     *("Name", "comment", "admin_comment"),
 )
-_LARGEST_BATCH = 100
+_MAX_BATCH = 100
 # More calls than this in a row that time out, and the controller is left in peace until the next sweep.
-_MOST_FAILURES = 3
+_MAX_FAILURES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    nodes: list[str]
+    cpu_seconds: float
+    io_bytes: int | None
+    memory_bytes: int | None
+    gpu_utilization: float | None
+
+
+@dataclass(slots=True)
+class Totals:
+    """sstat forgets a step when it ends, so a job's counters are summed from each step's gains."""
+
+    steps: dict[str, tuple[float, int]] = field(default_factory=dict)
+    cpu_seconds: float = 0
+    io_bytes: int = 0
+    step_changes: int = 0
+
+    def add(self, steps: dict[str, Step]) -> None:
+        now = {name: (step.cpu_seconds, step.io_bytes or 0) for name, step in steps.items()}
+        for name, (cpu_seconds, io_bytes) in now.items():
+            cpu_before, io_before = self.steps.get(name, (0, 0))
+            # A step's sum falls when a process leaves it, and that is a sign of life too.
+            self.step_changes += cpu_seconds < cpu_before or io_bytes < io_before
+            self.cpu_seconds += max(0, cpu_seconds - cpu_before)
+            self.io_bytes += max(0, io_bytes - io_before)
+        self.step_changes += len(now.keys() ^ self.steps.keys())
+        self.steps = now
+
+
+def parse_steps(printed: str) -> dict[str, dict[str, Step]]:
+    """By job, then by step. A line that cannot be read leaves its step unseen."""
+    steps: dict[str, dict[str, Step]] = {}
+    for line in printed.splitlines():
+        try:
+            name, nodes, used, written = line.split("|")
+            tres, out = parse_tres(used), parse_tres(written)
+            cpu_seconds = parse_duration_seconds(tres.get("cpu", ""))
+            moved = [parse_size_bytes(side.get("fs/disk", ""), 1) for side in (tres, out)]
+            gpu_percent = parse_count(tres.get("gres/gpuutil", ""))
+            if cpu_seconds is not None:
+                job_id, _, step = name.partition(".")
+                steps.setdefault(job_id, {})[step] = Step(
+                    expand_hosts(nodes),
+                    cpu_seconds,
+                    None if moved == [None, None] else sum(filter(None, moved)),
+                    parse_size_bytes(tres.get("mem", ""), 1),
+                    None if gpu_percent is None else gpu_percent / 100,
+                )
+        except ValueError:
+            continue
+    return steps
+
+
+def fill_sample(job: RunningJob, steps: dict[str, Step], totals: Totals) -> None:
+    totals.add(steps)
+    # The extern step is on every node, but sees what ssh starts there only under pam_slurm_adopt.
+    seen = {node for name, step in steps.items() if name != "extern" for node in step.nodes}
+    # One part of a heterogeneous job may wait while another works.
+    job.nodes_seen = 0 if Trait.HETEROGENEOUS in job.traits else len(seen)
+    job.cpu_seconds, job.steps = totals.cpu_seconds, totals.step_changes
+    if any(step.io_bytes is not None for step in steps.values()):
+        job.io_bytes = totals.io_bytes
+    job.memory_bytes = sum(step.memory_bytes or 0 for step in steps.values()) or None
+    if gpu_use := [step.gpu_utilization for step in steps.values() if step.gpu_utilization is not None]:
+        job.gpu_utilization = min(1, sum(gpu_use))
 
 
 class SlurmSampler:
@@ -44,7 +114,7 @@ class SlurmSampler:
         sweep = Sweep(self._list())
         self._totals = {job.key: self._totals.get(job.key) or Totals() for job in sweep.jobs}
         running = [job for job in sweep.jobs if not job.suspended]
-        size = max(1, min(_LARGEST_BATCH, int(self._limits().jobs_per_second)))
+        size = max(1, min(_MAX_BATCH, int(self._limits().jobs_per_second)))
         failures = 0
         for start in range(0, len(running), size):
             try:
@@ -52,7 +122,7 @@ class SlurmSampler:
                 failures = 0
             except SchedulerError as error:
                 sweep.faults.append(str(error))
-                if (failures := failures + 1) == _MOST_FAILURES:
+                if (failures := failures + 1) == _MAX_FAILURES:
                     break
         return sweep
 
@@ -143,7 +213,7 @@ class SlurmSampler:
         started = time.monotonic()
         try:
             result = run_process(
-                ["sstat", "-anP", "--noconvert", f"--format={STEP_FIELDS}", f"--jobs={','.join(ids)}"],
+                ["sstat", "-anP", "--noconvert", f"--format={_STEP_FIELDS}", f"--jobs={','.join(ids)}"],
                 settings.of(SlurmSettings),
             )
         finally:

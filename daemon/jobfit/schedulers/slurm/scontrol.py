@@ -15,7 +15,7 @@ _MEMORY_KEYS = {MemoryKind.PER_NODE: "MinMemoryNode", MemoryKind.PER_CPU: "MinMe
 # On its standard input scontrol splits at spaces, has no way to escape, and lets readline act on control
 # characters. Any other text goes as an argument, which it takes as it is.
 _PLAIN_WORD = re.compile(r"[\w:=,.\[\]-]+", re.ASCII)
-_LONGEST_LINE = 4000
+_MAX_LINE_LENGTH = 4000
 # A word that is no command costs no call, and scontrol's complaint of it ends one edit's messages.
 _END = "jobfit-end"
 _END_MESSAGE = f"invalid keyword: {_END}\n"
@@ -30,7 +30,7 @@ def send_edits(edits: Sequence[Edit], settings: SlurmSettings) -> list[str | Non
     for index, edit in enumerate(edits):
         words = _words(edit, settings)
         line = " ".join(words)
-        if edit.as_user is None and len(line) < _LONGEST_LINE and all(map(_PLAIN_WORD.fullmatch, words)):
+        if edit.as_user is None and len(line) < _MAX_LINE_LENGTH and all(map(_PLAIN_WORD.fullmatch, words)):
             lines[index] = line
         else:
             results[index] = _send_alone(edit, words, settings)

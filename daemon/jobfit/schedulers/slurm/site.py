@@ -1,19 +1,22 @@
-"""Reading a Site from the controller and the accounting database."""
+"""Reading a Site: the partitions, who may use each, their nodes, and the limits in accounting."""
 
+import grp
 import re
+import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from jobfit.agent.slurm.heartbeat import RESERVATION_PREFIX
 from jobfit.core.records.request import Memory, MemoryKind
-from jobfit.core.records.site import NodeKind, Partition, Reservation, Site
+from jobfit.core.records.site import Destination, NodeKind, Partition, Reservation, Site
 from jobfit.formats.values import parse_duration_seconds
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm.agents import closed_nodes, read_agents, with_agent_faults
+from jobfit.schedulers.slurm.agents import agents_of, closed_nodes, with_agent_faults
 from jobfit.schedulers.slurm.checks import promise_checks, soft_limit_check
-from jobfit.schedulers.slurm.commands import run_command, show_records
+from jobfit.schedulers.slurm.commands import Fields, run_command, show_records
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.destinations import Fields, count_in, read_destinations
-from jobfit.schedulers.slurm.limits import read_limits
+from jobfit.schedulers.slurm.limits import read_limits, show_rows
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.setup.check import Severity
 from jobfit.units import GIB, KIB, MIB, TIB
@@ -21,15 +24,19 @@ from jobfit.units import GIB, KIB, MIB, TIB
 _WEIGHT = re.compile(r"([\w/:.-]+)=(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)([kmgtp]?)")
 _UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": TIB, "p": TIB * KIB}
 _KINDS = {"CPU": MemoryKind.PER_CPU, "Node": MemoryKind.PER_NODE}
+_OUT_OF_USE = re.compile(r"\bDOWN|DRAIN|FAIL|FUTURE|MAINT|RESERVED|INVAL|NOT_RESP|\*")
+_NONE = ("", "(null)")
 
 
 def read_site(settings: SlurmSettings) -> Site:
     configuration = Configuration.read(settings)
     limits = read_limits(configuration, settings)
     partitions = show_records("partition", "PartitionName", settings)
+    now = time.time()
     reservations = show_records("reservation", "ReservationName", settings)
-    nodes = _as_if_open(show_records("node", "NodeName", settings), closed_nodes(reservations))
-    destinations = read_destinations(partitions, nodes, configuration, settings)
+    closed = closed_nodes(reservations)
+    nodes = _as_if_open(show_records("node", "NodeName", settings), closed)
+    destinations = _destinations(partitions, nodes, configuration, settings)
     names = [fields["PartitionName"] for fields in partitions]
     checks = promise_checks(configuration, settings)
     site = Site(
@@ -59,7 +66,7 @@ def read_site(settings: SlurmSettings) -> Site:
         peaks_include_cache=configuration.peaks_include_cache,
         promise_faults=tuple(check.text for check in checks if check.is_fault) + _hidden_nodes(configuration),
     )
-    return with_agent_faults(site, read_agents(settings))
+    return with_agent_faults(site, agents_of(nodes, closed, now))
 
 
 def _as_if_open(nodes: list[Fields], closed: set[str]) -> list[Fields]:
@@ -71,17 +78,15 @@ def _as_if_open(nodes: list[Fields], closed: set[str]) -> list[Fields]:
 
 
 def _hidden_nodes(configuration: Configuration) -> tuple[str, ...]:
-    hides_cloud_nodes = configuration.release < (23, 2) and "cloud" not in configuration.options(
-        "PrivateData"
-    )
-    if hides_cloud_nodes and configuration.text("ResumeProgram"):
+    shows_cloud_nodes = configuration.release >= (23, 2) or "cloud" in configuration.options("PrivateData")
+    if not shows_cloud_nodes and configuration.text("ResumeProgram"):
         return ("cloud nodes that are off are hidden, so their agents are unknown: add cloud to PrivateData",)
     return ()
 
 
 def _threads(partition: str, nodes: list[Fields]) -> int:
     own = (fields for fields in nodes if partition in fields.get("Partitions", "").split(","))
-    return max((count_in(fields, "ThreadsPerCore") or 1 for fields in own), default=1)
+    return max((_count_in(fields, "ThreadsPerCore") or 1 for fields in own), default=1)
 
 
 def _partition(
@@ -91,7 +96,7 @@ def _partition(
         cluster_wide = {prefix + unit: configuration.text(prefix + unit) for unit in _KINDS}
         for source in (fields, cluster_wide):
             for unit, kind in _KINDS.items():
-                if mib := count_in(source, prefix + unit):
+                if mib := _count_in(source, prefix + unit):
                     return Memory(kind, mib * MIB)
         return None
 
@@ -132,3 +137,90 @@ def _reservation(fields: Fields) -> Reservation:
         return Reservation(int(fields["StartTime"]), int(fields["EndTime"]))
     except (KeyError, ValueError):
         raise SchedulerError(f"cannot read the times of reservation {fields['ReservationName']}") from None
+
+
+def _destinations(
+    partitions: list[Fields], nodes: list[Fields], configuration: Configuration, settings: SlurmSettings
+) -> dict[str, Destination]:
+    kinds = _kinds_by_partition(nodes)
+    bound_users = _bound_users(configuration, settings)
+    preempts = configuration.plugin("PreemptType") != "none"
+    return {
+        fields["PartitionName"]: Destination(
+            nodes=kinds.get(fields["PartitionName"], ()),
+            closed=_why_closed(fields),
+            users=_members(_allowed(fields, "AllowGroups")),
+            accounts=_allowed(fields, "AllowAccounts"),
+            denied_accounts=_names(fields, "DenyAccounts"),
+            qos=_allowed(fields, "AllowQos"),
+            denied_qos=_names(fields, "DenyQos"),
+            bound_users=bound_users,
+            least_nodes=_count_in(fields, "MinNodes") or 0,
+            most_nodes=_count_in(fields, "MaxNodes"),
+            most_cpus_per_node=_count_in(fields, "MaxCPUsPerNode"),
+            is_preemptible=preempts and fields.get("PreemptMode") != "OFF",
+        )
+        for fields in partitions
+    }
+
+
+def _why_closed(fields: Fields) -> str | None:
+    if fields.get("State") != "UP":
+        return "the partition is not up"
+    if fields.get("RootOnly") == "YES" or fields.get("ReqResv") == "YES":
+        return "the partition is only for root or for reservations"
+    if _allowed(fields, "AllocNodes") is not None:
+        return "the partition takes jobs only from certain hosts"
+    if fields.get("MaxNodes") == "0" or _count_in(fields, "MaxCPUsPerSocket") is not None:
+        return "the partition limits nodes or sockets in a way that cannot be checked"
+    return None
+
+
+def _count_in(fields: Fields, key: str) -> int | None:
+    text = fields.get(key, "")
+    return int(text) if text.isdecimal() else None
+
+
+def _names(fields: Fields, key: str) -> frozenset[str]:
+    return frozenset(name for name in fields.get(key, "").split(",") if name not in _NONE)
+
+
+def _allowed(fields: Fields, key: str) -> frozenset[str] | None:
+    return None if fields.get(key, "ALL") == "ALL" else _names(fields, key)
+
+
+def _members(groups: frozenset[str] | None) -> frozenset[str] | None:
+    """Those that a group lists. To find the users whose first group it is would mean reading every user."""
+    if groups is None:
+        return None
+    members: set[str] = set()
+    for group in groups:
+        with suppress(KeyError):
+            members.update(grp.getgrnam(group).gr_mem)
+    return frozenset(members)
+
+
+def _bound_users(configuration: Configuration, settings: SlurmSettings) -> frozenset[str]:
+    if not configuration.has_accounting or not configuration.options("AccountingStorageEnforce") - {"none"}:
+        return frozenset()
+    where = (f"cluster={configuration.text('ClusterName')}",)
+    rows = show_rows("association", ("User", "Partition"), settings, where)
+    return frozenset(row["User"] for row in rows if row["Partition"])
+
+
+def _kinds_by_partition(nodes: list[Fields]) -> dict[str, tuple[NodeKind, ...]]:
+    found: defaultdict[str, Counter[tuple[int, int, frozenset[str]]]] = defaultdict(Counter)
+    counts: Counter[tuple[str, tuple[int, int, frozenset[str]]]] = Counter()
+    for fields in nodes:
+        # What is set aside for the system cannot be given to a job.
+        memory_mib = (_count_in(fields, "RealMemory") or 0) - (_count_in(fields, "MemSpecLimit") or 0)
+        cpus = _count_in(fields, "CPUEfctv") or _count_in(fields, "CPUTot") or 0
+        # A feature that is available and not active would take a reboot.
+        kind = (cpus, memory_mib * MIB, _names(fields, "ActiveFeatures"))
+        for name in _names(fields, "Partitions"):
+            counts[name, kind] += 1
+            found[name][kind] += not _OUT_OF_USE.search(fields.get("State", ""))
+    return {
+        name: tuple(NodeKind(*kind, usable, counts[name, kind]) for kind, usable in kinds.items())
+        for name, kinds in found.items()
+    }

@@ -1,9 +1,11 @@
-"""Reading the queue with one call of squeue."""
+"""Reading the queue with one call of squeue. pyslurm_client.py shares what its words mean."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_comment
 from jobfit.core.records.queue import QueuedJob
-from jobfit.core.records.request import Memory, MemoryKind
+from jobfit.core.records.request import Memory, MemoryKind, Trait
+from jobfit.core.records.run import State
 from jobfit.core.tag import Tag, find_tag
 from jobfit.formats.values import (
     parse_count,
@@ -14,14 +16,8 @@ from jobfit.formats.values import (
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.commands import new_separator, read_bytes, run_command
 from jobfit.schedulers.slurm.configuration import release_of
-from jobfit.schedulers.slurm.job_records import (
-    array_address,
-    memory_of,
-    presumed_kind,
-    state_of,
-    traits_of,
-)
 from jobfit.schedulers.slurm.settings import SlurmSettings
+from jobfit.schedulers.spans import show_spans, spans_of
 from jobfit.units import MINUTE
 
 _FIELDS = (
@@ -43,6 +39,10 @@ _FIELDS = (
 )
 # Before this release, an exclusive job shows as OverSubscribe=NO. From it on, most jobs do.
 _EXCLUSIVE_FIELD_RELEASE = (26, 5)
+_WAITING = ("EXPEDITING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_STATES = {state.name: state for state in State if state is not State.RESIZING} | dict.fromkeys(
+    _WAITING, State.PENDING
+)
 
 
 def read_queue(settings: SlurmSettings, job_ids: Sequence[str] = ()) -> list[QueuedJob]:
@@ -124,3 +124,33 @@ def _memory(unit_bytes: int, counts: dict[str, str], tag: Tag | None) -> Memory 
         if total_bytes == unit_bytes * (parse_count(counts.get(name, "")) or 0)
     ]
     return memory_of(kinds[0] if len(kinds) == 1 else presumed_kind(tag), unit_bytes)
+
+
+def state_of(word: str) -> State:
+    """A job that is completing, or in a state that we do not know, counts as running: it is left alone."""
+    return _STATES.get(word, State.RUNNING)
+
+
+def array_address(array_job_id: str, task_ids: Iterable[int]) -> str:
+    """Never the bare id, which stands for every task of the array, the running ones too."""
+    return f"{array_job_id}_{show_spans(spans_of(task_ids))}"
+
+
+def traits_of(*, deadline: bool, reservation: bool, exclusive: bool, comment: str) -> frozenset[Trait]:
+    present = {
+        Trait.DEADLINE: deadline,
+        Trait.RESERVATION: reservation,
+        Trait.EXCLUSIVE: exclusive,
+        Trait.OPTED_OUT: word_in_comment(comment) in OPT_OUT_WORDS,
+    }
+    return frozenset(trait for trait, holds in present.items() if holds)
+
+
+def presumed_kind(tag: Tag | None) -> MemoryKind:
+    """For a job with one CPU on each node, whose memory is the same under either kind."""
+    return tag.original.kind if tag and tag.original else MemoryKind.PER_NODE
+
+
+def memory_of(kind: MemoryKind, unit_bytes: int) -> Memory | None:
+    """A size of 0 asks for all of each node."""
+    return Memory(kind, unit_bytes) if unit_bytes else None

@@ -1,1 +1,1 @@
-"""`jobfit doctor`: what is looked at, and how each fault is mended."""
+"""What `jobfit doctor` checks of Slurm."""

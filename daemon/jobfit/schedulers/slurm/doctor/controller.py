@@ -1,4 +1,4 @@
-"""What the controller's configuration lets jobfit do. What breaks the promise is in schedulers/slurm."""
+"""What the controller's configuration lets jobfit do. What breaks the promise is in ../checks.py."""
 
 from collections.abc import Iterator
 
@@ -110,15 +110,15 @@ def _client(configuration: Configuration, settings: SlurmSettings) -> Check:
     absent = pyslurm_client.installed_version() is None
     if settings.client == "commands" or (settings.client == "auto" and absent):
         return Check("client", Severity.OK, "Slurm's commands read and change jobs")
-    mend = "Install the pyslurm made for this release of Slurm, or set slurm.client to commands."
+    fix = "Install the pyslurm made for this release of Slurm, or set slurm.client to commands."
     if mismatch:
         return Check(
-            "client", Severity.FAULT if settings.client == "pyslurm" else Severity.NOTE, mismatch, mend
+            "client", Severity.FAULT if settings.client == "pyslurm" else Severity.NOTE, mismatch, fix
         )
     try:
         pyslurm_client.read_queue(settings)
     except pyslurm_client.PyslurmFailed as error:
-        return Check("client", Severity.NOTE, f"{error}, so Slurm's commands stand in", mend)
+        return Check("client", Severity.NOTE, f"{error}, so Slurm's commands stand in", fix)
     return Check(
         "client", Severity.OK, f"pyslurm {pyslurm_client.installed_version()} reads and changes jobs"
     )

@@ -1,5 +1,7 @@
 """Whether a submission gets from slurmctld to the daemon."""
 
+import os
+import pwd
 import re
 import stat
 from collections.abc import Iterator, Sequence
@@ -7,7 +9,6 @@ from pathlib import Path
 
 from jobfit.errors import JobfitError
 from jobfit.rpc.client import Client
-from jobfit.schedulers.slurm.access import first_obstacle
 from jobfit.schedulers.slurm.commands import complaint, run_process
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.settings import SlurmSettings
@@ -39,11 +40,11 @@ def _socket_rights(socket: Path, configuration: Configuration) -> Check:
         text = f"SlurmUser {configuration.text('SlurmUser')} is unknown on this host"
         return Check("socket", Severity.FAULT, text, "Run the daemon and doctor on the controller's host.")
     name, socket = user.pw_name, socket.resolve()
-    obstacle = first_obstacle(socket, user, stat.S_IWOTH)
+    obstacle = _first_obstacle(socket, user, stat.S_IWOTH)
     if obstacle == socket:
         text = f"slurmctld runs as {name}, who may not write to {socket}"
-        mend = f"Set daemon.socket_group to a group of {name}'s, and restart the daemon."
-        return Check("socket", Severity.FAULT, text, mend)
+        fix = f"Set daemon.socket_group to a group of {name}'s, and restart the daemon."
+        return Check("socket", Severity.FAULT, text, fix)
     if obstacle:
         text = f"slurmctld runs as {name}, who may not enter {obstacle}"
         return Check("socket", Severity.FAULT, text, f"Open that folder to {name}, or move daemon.socket.")
@@ -68,21 +69,21 @@ def _trial_submission(settings: Settings, job_options: Sequence[str]) -> list[Ch
         return [_plugin_fault(said[1])]
     if before is None or after is None:
         text = "without the daemon's answer there is no telling whether a submission reaches it"
-        return [Check("plugin", Severity.FAULT, text, "Mend the daemon's fault first.")]
+        return [Check("plugin", Severity.FAULT, text, "Fix the daemon's fault first.")]
     text = "a trial submission did not reach this daemon"
-    mend = f"{_INSTALL} A job_submit.lua of the site's own needs the lines that it prints."
+    fix = f"{_INSTALL} A job_submit.lua of the site's own needs the lines that it prints."
     if result.returncode:
         text += f", and sbatch said: {complaint(result)}"
-        mend += " If the site's rules refused the job, give doctor a --partition, --account or --qos."
-    return [Check("plugin", Severity.FAULT, text, mend)]
+        fix += " If the site's rules refused the job, give doctor a --partition, --account or --qos."
+    return [Check("plugin", Severity.FAULT, text, fix)]
 
 
 def _plugin_fault(said: str) -> Check:
     if "luaposix" in said:
-        mend = "Install lua-posix for that version of Lua on the controller, and restart slurmctld."
-        return Check("luaposix", Severity.FAULT, f"slurmctld's Lua lacks it: {said}", mend)
-    mend = f"Mend the daemon and its socket first. If daemon.socket has changed: {_INSTALL}"
-    return Check("plugin", Severity.FAULT, f"the plugin gets no answer: {said}", mend)
+        fix = "Install lua-posix for that version of Lua on the controller, and restart slurmctld."
+        return Check("luaposix", Severity.FAULT, f"slurmctld's Lua lacks it: {said}", fix)
+    fix = f"Fix the daemon and its socket first. If daemon.socket has changed: {_INSTALL}"
+    return Check("plugin", Severity.FAULT, f"the plugin gets no answer: {said}", fix)
 
 
 def _submissions(socket: Path) -> int | None:
@@ -92,3 +93,29 @@ def _submissions(socket: Path) -> int | None:
             return client.status().submissions
     except JobfitError:
         return None
+
+
+def _first_obstacle(path: Path, user: pwd.struct_passwd, others_bits: int) -> Path | None:
+    """The folder that the user may not enter, or the file if they lack these `S_I?OTH` rights."""
+    path = path.resolve()
+    needs = [*((folder, stat.S_IXOTH) for folder in reversed(path.parents)), (path, others_bits)]
+    return next((each for each, bits in needs if not _permits(each, user, bits)), None)
+
+
+def _permits(path: Path, user: pwd.struct_passwd, bits: int) -> bool:
+    found = path.stat()
+    if user.pw_uid == 0 or _has_access_list(path):
+        return True
+    if user.pw_uid == found.st_uid:
+        bits <<= 6
+    elif found.st_gid in os.getgrouplist(user.pw_name, user.pw_gid):
+        bits <<= 3
+    return found.st_mode & bits == bits
+
+
+def _has_access_list(path: Path) -> bool:
+    """Then the mode does not tell, and the admin has evidently seen to it."""
+    try:
+        return "system.posix_acl_access" in os.listxattr(path)
+    except OSError:
+        return False

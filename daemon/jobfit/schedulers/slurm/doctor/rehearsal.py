@@ -44,11 +44,11 @@ sh -c "$use" || exit 103
 srun --mem={_STEP_MIB} sh -c "$use" || exit 104
 [ "$(ulimit -m)" = unlimited ] || [ "$(ulimit -m)" -ge {_REQUEST_MIB * KIB} ] || exit {_LOW_ULIMIT}
 """
-_AGENT_MEND = "Mend the other faults first, or name a --partition that has agents; then see the agent's log."
+_AGENT_FIX = "Fix the other faults first, or name a --partition that has agents; then see the agent's log."
 _FINDINGS = {
-    101: ("did not find its request in $SLURM_MEM_PER_NODE", _AGENT_MEND),
-    102: ("did not have its request as its cgroup's limit", _AGENT_MEND),
-    103: ("was killed when it went over its booking", _AGENT_MEND),
+    101: ("did not find its request in $SLURM_MEM_PER_NODE", _AGENT_FIX),
+    102: ("did not have its request as its cgroup's limit", _AGENT_FIX),
+    103: ("was killed when it went over its booking", _AGENT_FIX),
     104: (
         f"could not go over its booking under `srun --mem={_STEP_MIB}`",
         "See that the node has cli_filter.lua and jobfit/srun.lua, as the controller has them.",
@@ -69,12 +69,12 @@ def rehearse_on_slurm(
             text = (
                 f"job {job_id} was not tagged with its request of {_REQUEST_MIB} MiB, so it cannot be booked"
             )
-            return _fault(text, "Mend the plugin's and the daemon's faults first.")
+            return _fault(text, "Fix the plugin's and the daemon's faults first.")
         _book_and_release(job, settings)
         return _watch(job_id, settings, time.monotonic() + wait_seconds, tell)
     except SchedulerError as error:
-        mend = "Run doctor as root, with a --partition, --account and --qos in which it may run a job."
-        return _fault(f"the rehearsal could not be run: {error}", mend)
+        fix = "Run doctor as root, with a --partition, --account and --qos in which it may run a job."
+        return _fault(f"the rehearsal could not be run: {error}", fix)
     finally:
         if job_id:
             run_process(["scancel", "--quiet", job_id], settings)
@@ -107,8 +107,8 @@ def _watch(job_id: str, settings: SlurmSettings, deadline: float, tell: Callable
     while (job := _look(job_id, settings)).state in UNFINISHED_STATES:
         stage = f"job {job_id} is {job.state}"
         if time.monotonic() > deadline:
-            mend = "Name a --partition with a free node, or give a longer --wait."
-            return _fault(f"the rehearsal ran out of time: {stage}", mend)
+            fix = "Name a --partition with a free node, or give a longer --wait."
+            return _fault(f"the rehearsal ran out of time: {stage}", fix)
         tell(stage)
         time.sleep(_POLL_SECONDS)
     return _judge(job, settings)
@@ -124,11 +124,11 @@ def _judge(job: QueuedJob, settings: SlurmSettings) -> Check:
     status_text, colon, _ = exit_code.partition(":")
     exit_status = int(status_text) if colon else int(status_text or 0) >> 8
     if job.state is not State.COMPLETED and exit_status != _LOW_ULIMIT:
-        finding, mend = _FINDINGS.get(exit_status, (f"ended {job.state}", _AGENT_MEND))
-        return _fault(f"{subject} {finding}", mend)
+        finding, fix = _FINDINGS.get(exit_status, (f"ended {job.state}", _AGENT_FIX))
+        return _fault(f"{subject} {finding}", fix)
     for agent in read_agents(settings):
         if agent.node == node and agent.fault:
-            return _fault(f"{subject} ran, but with nothing to guard that node: {agent.fault}", _AGENT_MEND)
+            return _fault(f"{subject} ran, but with nothing to guard that node: {agent.fault}", _AGENT_FIX)
     text = (
         f"{subject} was booked at {_BOOKED_MIB} MiB, saw its {_REQUEST_MIB}, and used {_USED_MIB} in one run"
     )
@@ -138,5 +138,5 @@ def _judge(job: QueuedJob, settings: SlurmSettings) -> Check:
     return Check("rehearsal", Severity.OK, text)
 
 
-def _fault(text: str, mend: str) -> Check:
-    return Check("rehearsal", Severity.FAULT, text, mend)
+def _fault(text: str, fix: str) -> Check:
+    return Check("rehearsal", Severity.FAULT, text, fix)

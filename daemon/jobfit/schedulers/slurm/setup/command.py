@@ -12,8 +12,7 @@ from jobfit.errors import JobfitError
 from jobfit.options.common import ConfigOption, JsonOption
 from jobfit.options.terminal import print_json, tell
 from jobfit.schedulers.slurm.setup.install import plan_slurm
-from jobfit.schedulers.slurm.setup.plugin_files import ScriptState, write_plugin_files
-from jobfit.schedulers.slurm.setup.plugin_texts import LuaHook
+from jobfit.schedulers.slurm.setup.plugin_files import LuaHook, ScriptState, write_plugin_files
 from jobfit.schedulers.slurm.setup.removal import plan_removal
 from jobfit.settings import Settings
 from jobfit.setup.command import ApplyOption, UserOption, carry_out

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from jobfit.errors import JobfitError
 from jobfit.registry import sampling_tables
+from jobfit.schedulers.slurm.checks import find_old_epilog, is_our_task_prolog, setting_in
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.doctor.accounting import tag_field_check
-from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, setting_in
+from jobfit.schedulers.slurm.doctor.cluster import tag_field_check
 from jobfit.schedulers.slurm.limits import show_rows
 from jobfit.schedulers.slurm.settings import PluginSettings, SlurmSettings
-from jobfit.schedulers.slurm.setup.plugin_texts import LuaHook, filter_hook, plugin_texts, submit_hook
+from jobfit.schedulers.slurm.setup.plugin_files import LuaHook, filter_hook, plugin_texts, submit_hook
 from jobfit.schedulers.slurm.setup.removal import take_out_old_epilog
 from jobfit.schedulers.slurm.setup.slurm_conf import SlurmConf, read_cluster
 from jobfit.setup import lua_edit

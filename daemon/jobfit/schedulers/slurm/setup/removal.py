@@ -5,9 +5,9 @@ from pathlib import Path
 from jobfit.core.records.run import UNFINISHED_STATES
 from jobfit.errors import JobfitError
 from jobfit.schedulers.slurm.agents import read_agents
-from jobfit.schedulers.slurm.hooks import find_old_epilog, is_our_task_prolog, setting_in
+from jobfit.schedulers.slurm.checks import find_old_epilog, is_our_task_prolog, setting_in
 from jobfit.schedulers.slurm.settings import PluginSettings, SlurmSettings
-from jobfit.schedulers.slurm.setup.plugin_texts import LuaHook, filter_hook, submit_hook
+from jobfit.schedulers.slurm.setup.plugin_files import LuaHook, filter_hook, submit_hook
 from jobfit.schedulers.slurm.setup.slurm_conf import SlurmConf, read_cluster
 from jobfit.schedulers.slurm.squeue import read_queue
 from jobfit.setup.files import read_text
@@ -21,7 +21,7 @@ _MAX_NAMES = 5
 def plan_removal(config: OwnConfig) -> Plan:
     """Our files stay: until each host has read slurm.conf again, its jobs would fail without them."""
     running, conf = read_cluster(config.settings.of(SlurmSettings))
-    _refuse_while_cut(config.settings.of(SlurmSettings), "booked below their request")
+    _refuse_while_booked(config.settings.of(SlurmSettings), "booked below their request")
     folder, plan = running.folder, Plan()
     _see_that_agents_are_gone(plan, config.settings.of(SlurmSettings))
 
@@ -54,7 +54,7 @@ def take_out_old_epilog(plan: Plan, config: OwnConfig, conf: SlurmConf) -> None:
     site_epilog = config.take_out("plugin.site_epilog")
     if not (ours := find_old_epilog(conf.values("EpilogSlurmctld"))):
         return
-    _refuse_while_cut(
+    _refuse_while_booked(
         config.settings.of(SlurmSettings), "cut by jobfit 0.1.0, whose epilog reruns them if they fail"
     )
     if script := read_text(Path(ours)):
@@ -79,7 +79,7 @@ def _unhook(plan: Plan, hook: LuaHook, conf: SlurmConf) -> bool:
     return plan.write(hook.script, script)
 
 
-def _refuse_while_cut(settings: SlurmSettings, how: str) -> None:
+def _refuse_while_booked(settings: SlurmSettings, how: str) -> None:
     unfinished = (job for job in read_queue(settings) if job.state in UNFINISHED_STATES)
     jobs = [job.job_id for job in unfinished if job.tag and job.tag.is_cut]
     if jobs:

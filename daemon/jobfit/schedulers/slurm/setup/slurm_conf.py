@@ -13,7 +13,7 @@ from jobfit.setup.files import read_text, with_lines
 from jobfit.setup.plan import Plan
 
 _COMMENT = re.compile(r"(?<!\\)#[^\n]*")
-_DEEPEST_INCLUDE = 20
+_MAX_INCLUDE_DEPTH = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ class SlurmConf:
         self.texts[path] = self.texts[path][:start] + text + self.texts[path][end:]
 
     def _entries(self, key: str, path: Path, depth: int = 0) -> Iterator[_Entry]:
-        if depth > _DEEPEST_INCLUDE:
+        if depth > _MAX_INCLUDE_DEPTH:
             raise JobfitError(f"{path} includes itself; take that Include out")
         if path not in self.texts:
             if (text := read_text(path)) is None:

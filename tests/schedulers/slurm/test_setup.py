@@ -1,29 +1,21 @@
-"""`jobfit setup` on real Slurm, HTCondor and Lmod, in folders of the tests' own."""
+"""`jobfit setup slurm` on a real cluster."""
 
-import json
 import os
-import pwd
 import shutil
-import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from jobfit.cli.doctor import examine
 from jobfit.errors import JobfitError
-from jobfit.features.modules import setup as lmod_plan
-from jobfit.schedulers.htcondor import setup as htcondor_plan
 from jobfit.schedulers.interface import Trial
 from jobfit.settings import load_settings
-from jobfit.setup import service
 from jobfit.setup.check import Severity
-from jobfit.setup.programs import find_lmod
 from testbed.agent import PrivateAgent
 from testbed.daemon import QUICK, PrivateDaemon
 from testbed.isolation import add_user, wait_until
 from tests.support.history_files import jobfit
-from tests.support.htcondor_pools import KINDS, private_pool
+from tests.support.setups import enter, is_empty, keep_off_the_host, set_up
 from tests.support.tagged_jobs import needs_users, new_tag, submit_tagged
 
 SITE_SCRIPT = """\
@@ -45,29 +37,11 @@ end
 function slurm_cli_post_submit(offset, job_id, step_id) return slurm.SUCCESS end
 """
 SOFT = "JobAcctGatherParams=NoShared"  # In the place of the test cluster's OverMemoryKill.
-ME = pwd.getpwuid(os.getuid()).pw_name
 
 
 @pytest.fixture(autouse=True)
-def keep_off_the_host(tmp_path, monkeypatch):
-    monkeypatch.setattr(service, "UNIT_FOLDERS", (tmp_path / "units",))
-    monkeypatch.setattr(service, "BOOTED", tmp_path / "no-systemd")
-    monkeypatch.setattr(lmod_plan, "PROFILE_FOLDER", tmp_path / "profile.d")
-    monkeypatch.setattr(lmod_plan, "PACKAGED_HOOK", tmp_path / "packaged")
-    monkeypatch.setenv("JOBFIT_CONFIG", str(tmp_path / "jobfit.toml"))
-
-
-def enter(monkeypatch, env):
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
-
-
-def setup(*arguments):
-    return json.loads(jobfit("setup", *arguments, "--json"))
-
-
-def is_empty(plan):
-    return not plan["files"] and not plan["commands"]
+def own_folders(tmp_path, monkeypatch):
+    keep_off_the_host(tmp_path, monkeypatch)
 
 
 @pytest.fixture(scope="module")
@@ -129,22 +103,22 @@ def test_slurm_is_set_up_beside_the_sites_own_hooks_and_then_removed(cluster, tm
     assert [path.read_text() for path in edited] == before
     assert not (folder / "jobfit").exists()
 
-    done = setup("slurm", "--daemon-user", "fitter", "--apply")
+    done = set_up("slurm", "--daemon-user", "fitter", "--apply")
     assert [Path(path).read_text() for path in done["backups"]] == [*before[:2], config_before]
     assert "User=fitter\n" in (tmp_path / "units/jobfit.service.d/50-setup.conf").read_text()
     if os.getuid() == 0:  # Else every user is SlurmUser.
         assert "Admin" in cluster.run("sacctmgr", "-nP", "show", "user", "fitter").stdout
-    assert is_empty(setup("slurm"))
+    assert is_empty(set_up("slurm"))
 
     # What was copied after the first step is final.
-    done = setup("slurm", "--files-copied", "--apply")
+    done = set_up("slurm", "--files-copied", "--apply")
     assert [file["path"] for file in done["files"]] == [str(folder / "slurm.conf")]
-    again = setup("slurm")
+    again = set_up("slurm")
     assert is_empty(again)
     assert "`systemctl restart slurmctld`, then `scontrol reconfigure`" in again["next_steps"][0]
 
     restart(cluster)
-    assert setup("slurm")["next_steps"] == []
+    assert set_up("slurm")["next_steps"] == []
     with daemon.start(), PrivateAgent(cluster).start() as agent:
         daemon.wait_for(lambda status: status.cluster, "the site to be read")
         job, output = output_of_job(cluster, "echo $SITE")
@@ -161,28 +135,28 @@ def test_slurm_is_set_up_beside_the_sites_own_hooks_and_then_removed(cluster, tm
         (folder / "jobfit/srun.lua").write_text("-- of an older release")
         *_, stale = (check for check in examine(load_settings(), Trial(), print) if check.name == "upgrade")
         assert "are not those of this jobfit" in stale.text
-        update = setup("slurm")
+        update = set_up("slurm")
         assert update["commands"] == [["touch", str(edited[0])]]
         assert "on every node and login host" in update["next_steps"][0]
 
         daemon.config.write_text(config_before)  # As after a purge. The site's prolog must not be forgotten.
-        setup("slurm", "--apply")
+        set_up("slurm", "--apply")
         assert load_settings().plugin.site_task_prolog == f"{folder}/site-prolog"
 
         booked = submit_tagged(cluster, new_tag())
         with pytest.raises(JobfitError, match=rf"\({booked}\) were booked .* run `jobfit undo`"):
-            setup("slurm", "--remove", "--apply")
+            set_up("slurm", "--remove", "--apply")
         daemon.run("undo")
         with pytest.raises(JobfitError, match="an agent still runs on node1"):
-            setup("slurm", "--remove", "--apply")
+            set_up("slurm", "--remove", "--apply")
         agent.stop()
-        assert "set up on node1 and not removed" in setup("slurm", "--remove")["notes"][0]
+        assert "set up on node1 and not removed" in set_up("slurm", "--remove")["notes"][0]
         jobfit("setup", "node", "--node", "node1", "--remove", "--apply")
         assert agent.heartbeat() is None
 
-    setup("slurm", "--remove", "--apply")
+    set_up("slurm", "--remove", "--apply")
     assert [path.read_text() for path in edited] == before
-    assert is_empty(setup("slurm", "--remove"))
+    assert is_empty(set_up("slurm", "--remove"))
     restart(cluster)
     shutil.rmtree(folder / "jobfit")
     job, output = output_of_job(cluster, "srun printenv SITE")
@@ -197,7 +171,7 @@ def test_jobs_run_on_hosts_that_have_no_copy_yet_and_removal_leaves_a_plain_site
     cluster.configure([SOFT])
     enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
     before = (cluster.folder / "slurm.conf").read_text()
-    steps = setup("slurm", "--daemon-user", "fitter", "--apply")["next_steps"]
+    steps = set_up("slurm", "--daemon-user", "fitter", "--apply")["next_steps"]
     assert f"Copy {cluster.folder}/jobfit and {cluster.folder}/cli_filter.lua to the same place" in steps[2]
     assert (cluster.folder / "slurm.conf").read_text() == f"{before}JobSubmitPlugins=lua\n"
 
@@ -206,14 +180,14 @@ def test_jobs_run_on_hosts_that_have_no_copy_yet_and_removal_leaves_a_plain_site
     restart(cluster)
     assert output_of_job(cluster, "srun echo ran")[1] == "ran\n"
 
-    setup("slurm", "--files-copied", "--apply")
+    set_up("slurm", "--files-copied", "--apply")
     restart(cluster)
     assert output_of_job(cluster, "srun echo ran")[1] == "ran\n"
-    setup("slurm", "--remove", "--apply")
+    set_up("slurm", "--remove", "--apply")
     assert (cluster.folder / "slurm.conf").read_text() == before
     # Until Slurm has read that, it goes on needing the files.
     assert output_of_job(cluster, "srun echo ran")[1] == "ran\n"
-    assert not is_empty(setup("slurm", "--files-copied"))
+    assert not is_empty(set_up("slurm", "--files-copied"))
 
 
 @pytest.mark.usefixtures("has_unit")
@@ -221,12 +195,12 @@ def test_the_task_prolog_that_is_chained_is_the_one_that_slurm_conf_has_now(clus
     enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
     for conf, chained in ((["TaskProlog=/on/the/nodes"], "/on/the/nodes"), ([], "")):
         cluster.configure(conf)
-        setup("slurm", "--daemon-user", "fitter", "--apply")
+        set_up("slurm", "--daemon-user", "fitter", "--apply")
         assert load_settings().plugin.site_task_prolog == chained
 
     shutil.copy(cluster.folder / "jobfit/task-prolog", cluster.folder / "copy-of-ours")
     cluster.configure(["TaskProlog={folder}/copy-of-ours"])
-    setup("slurm", "--files-copied", "--apply")
+    set_up("slurm", "--files-copied", "--apply")
     assert load_settings().plugin.site_task_prolog == ""
 
 
@@ -234,7 +208,7 @@ def test_the_task_prolog_that_is_chained_is_the_one_that_slurm_conf_has_now(clus
 def test_a_configless_site_is_told_what_slurm_does_not_send(cluster, monkeypatch):
     cluster.configure(["SlurmctldParameters=enable_configless"])
     enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
-    step = setup("slurm", "--daemon-user", "fitter")["next_steps"][2]
+    step = set_up("slurm", "--daemon-user", "fitter")["next_steps"][2]
     assert step.startswith(f"Copy {cluster.folder}/jobfit to") and "Configless" in step
 
 
@@ -244,7 +218,7 @@ def test_a_script_that_is_not_in_use_is_not_brought_into_force(cluster, monkeypa
     enter(monkeypatch, PrivateDaemon(cluster.folder, {}, cluster.env).env)
     cluster.write(name, "-- an experiment\n")
     with pytest.raises(JobfitError, match=f"{name} is not in use, and its rules would come into force"):
-        setup("slurm", "--daemon-user", "fitter", "--apply")
+        set_up("slurm", "--daemon-user", "fitter", "--apply")
     assert not (cluster.folder / "jobfit").exists()
 
 
@@ -277,14 +251,14 @@ def test_a_site_that_enforced_with_release_0_1_0_is_upgraded(cluster, monkeypatc
         with pytest.raises(
             JobfitError, match=rf"\({running}\) were cut by jobfit 0.1.0.* `jobfit undo`, wait"
         ):
-            setup("slurm", "--daemon-user", "fitter", "--apply")
+            set_up("slurm", "--daemon-user", "fitter", "--apply")
         go.touch()
         cluster.wait_for(running, "COMPLETED")
 
-        setup("slurm", "--daemon-user", "fitter", "--apply")
+        set_up("slurm", "--daemon-user", "fitter", "--apply")
         assert f'EpilogSlurmctld="{site_epilog}"\n' in (folder / "slurm.conf").read_text()
         assert "scontrol" not in daemon.config.read_text() and "epilog" not in daemon.config.read_text()
-        setup("slurm", "--files-copied", "--apply")
+        set_up("slurm", "--files-copied", "--apply")
         (folder / "jobfit/epilog").unlink()
         restart(cluster)
         with PrivateAgent(cluster).start():
@@ -302,75 +276,22 @@ def test_running_jobs_are_sampled_only_as_slurm_user(cluster, tmp_path, monkeypa
     enter(monkeypatch, cluster.env | {"JOBFIT_CONFIG": str(tmp_path / "jobfit.toml")})
     (tmp_path / "jobfit.toml").write_text("modules.listen = '127.0.0.1:1'\n")
 
-    setup("slurm", "--daemon-user", "fitter", "--files-copied", "--apply")
+    set_up("slurm", "--daemon-user", "fitter", "--files-copied", "--apply")
     assert not load_settings().running.enabled
-    (note,) = setup("slurm")["notes"]
+    (note,) = set_up("slurm")["notes"]
     assert "`jobfit setup slurm --daemon-user slurm --apply`" in note
 
-    done = setup("slurm", "--daemon-user", "slurm", "--apply")
+    done = set_up("slurm", "--daemon-user", "slurm", "--apply")
     assert (load_settings().running.enabled, done["notes"]) == (True, [])
     assert any("jobfit setup lmod" in step for step in done["next_steps"])
 
     config = tmp_path / "jobfit.toml"
     config.write_text(config.read_text().replace("enabled = true", "enabled = false"))
-    assert is_empty(setup("slurm"))  # Now it is the admin's own choice.
+    assert is_empty(set_up("slurm"))  # Now it is the admin's own choice.
 
 
-@pytest.mark.htcondor
-@pytest.mark.parametrize("kind", KINDS)
-def test_htcondor_is_set_up(kind, monkeypatch):
-    with private_pool(kind=kind, execute=False) as pool:
-        if os.getuid() != 0 and kind == "23.9":
-            pytest.skip("only root can submit the first job of another user")
-        enter(monkeypatch, pool.env)
-        home = SimpleNamespace(pw_name=add_user("fitter").pw_name, pw_dir=pool.work)
-        monkeypatch.setattr(htcondor_plan, "daemon_user", lambda name: home)
-        assert not is_empty(setup("htcondor"))
-        assert not (pool.config_dir / "99-jobfit.conf").exists()
-
-        setup("htcondor", "--apply")
-        assert is_empty(setup("htcondor"))
-        daemon = load_settings().daemon
-        assert (daemon.scheduler, daemon.scheduler_release) == ("htcondor", str(pool.release))
-        pool.restart("ap1")
-        assert "fitter" in pool.run("condor_config_val", "-schedd", "QUEUE_SUPER_USERS").stdout
-
-
-@pytest.mark.parametrize("has_site_package", [True, False])
-def test_lmod_runs_the_hook_and_survives_its_loss(tmp_path, monkeypatch, has_site_package):
-    monkeypatch.delenv("LMOD_PACKAGE_PATH", raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    folder = tmp_path / "site/jobfit"
-    options = ["lmod", "--daemon-user", ME, "--daemon", "127.0.0.1:1"]
-    (tmp_path / "jobfit.toml").write_text(f"modules.munge_socket = '{tmp_path}/munge'\n")
-    if has_site_package:
-        folder.parent.mkdir()
-        folder.with_name("SitePackage.lua").write_text("local site = {}\nreturn site\n")
-        monkeypatch.setenv("LMOD_PACKAGE_PATH", str(folder.parent))
-    else:
-        options += ["--folder", folder]
-
-    def module_list():
-        script = (
-            f'for file in {tmp_path}/profile.d/*.sh; do [ ! -e "$file" ] || . "$file"; done; "$0" sh list'
-        )
-        argv = ["env", "JOBFIT=doctor", "sh", "-c", script, find_lmod()]
-        return subprocess.run(argv, capture_output=True, text=True, check=True).stderr
-
-    assert not is_empty(setup(*options))
-    assert "jobfit:" not in module_list()
-    setup(*options, "--apply")
-    assert "daemon: 127.0.0.1:1 took no report" in module_list()
-    assert load_settings().modules.listen == "127.0.0.1:1"
-    assert is_empty(setup(*options))
-
-    folder.rename(tmp_path / "gone")
-    assert module_list().strip() == "No modules loaded"
-
-
-@pytest.mark.parametrize("scheduler", ["slurm", "htcondor"])
-def test_without_the_scheduler_it_says_where_to_run(scheduler, tmp_path, monkeypatch):
+def test_without_the_scheduler_it_says_where_to_run(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(JobfitError, match=r"is not on PATH.*run this on the"):
-        setup(scheduler, "--apply")
+        set_up("slurm", "--apply")
     assert list(tmp_path.iterdir()) == []

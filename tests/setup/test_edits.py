@@ -10,13 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
-from jobfit.schedulers.slurm.setup.slurm_conf import SlurmConf
-from jobfit.setup import applying
-from jobfit.setup.applying import write_files
+from jobfit.setup import plan as plan_module
 from jobfit.setup.files import read_text, replace_file
 from jobfit.setup.lua_edit import has_string, with_last_statements
 from jobfit.setup.own_config import OwnConfig
-from jobfit.setup.plan import Plan
+from jobfit.setup.plan import Plan, write_files
 
 STATEMENTS = (
     "local function rule(job) if job then return 1 elseif not job then return 2 end end",
@@ -56,43 +54,6 @@ def test_lines_that_are_commented_out_do_not_count():
 
 
 @pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("A=1", "A=1\nJobSubmitPlugins=lua\n"),
-        ("#JobSubmitPlugins=x\n", "#JobSubmitPlugins=x\nJobSubmitPlugins=lua\n"),
-        ("jobsubmitplugins = throttle # é\r\nA=1\r\n", "jobsubmitplugins = throttle,lua # é\r\nA=1\r\n"),
-        ('A=1 JobSubmitPlugins="a,b" B=2\n', "A=1 JobSubmitPlugins=a,b,lua B=2\n"),
-        ("JobSubmitPlugins=a\nJobSubmitPlugins=b\n", "JobSubmitPlugins=a\nJobSubmitPlugins=b,lua\n"),
-        ("JobSubmitPlugins=\nA=1\n", "JobSubmitPlugins=lua\nA=1\n"),
-    ],
-)
-def test_only_the_value_changes_in_slurm_conf(tmp_path, before, after):
-    path = tmp_path / "slurm.conf"
-    path.write_bytes(before.encode())
-    conf = SlurmConf(path, "main")
-    conf.set("JobSubmitPlugins", ",".join([*conf.items("JobSubmitPlugins"), "lua"]))
-    assert conf.texts == {path: after}
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("A=1\nKey=/ours\nB=2\n", "A=1\nB=2\n"),
-        ("Key=/ours\r\nKey=/theirs\r\n", "Key=/theirs\r\n"),
-        ('A=1\n  key = "/ours"', "A=1\n"),
-        ("A=1 Key=/ours # why\n", "A=1  # why\n"),
-        ("#Key=/ours\n", "#Key=/ours\n"),
-    ],
-)
-def test_a_key_is_taken_out_with_its_line_and_nothing_else(tmp_path, before, after):
-    path = tmp_path / "slurm.conf"
-    path.write_bytes(before.encode())
-    conf = SlurmConf(path, "main")
-    conf.replace("Key", "/ours", "")
-    assert conf.texts == {path: after}
-
-
-@pytest.mark.parametrize(
     "text", ["[plugin]\nscontrol = '/s'\n", "plugin.scontrol = '/s'\n", "plugin = { scontrol = '/s' }\n"]
 )
 def test_a_retired_key_is_taken_out_in_any_spelling(tmp_path, text):
@@ -104,29 +65,6 @@ def test_a_retired_key_is_taken_out_in_any_spelling(tmp_path, text):
     config.add_to(plan)
     write_files(plan)
     assert tomllib.loads(path.read_text()) == {"plugin": {"site_task_prolog": "/p"}}
-
-
-def test_a_key_is_changed_in_the_included_file_that_has_it(tmp_path):
-    (tmp_path / "slurm.conf").write_text("Include %c.conf\nInclude m*.conf\n")
-    (tmp_path / "main.conf").write_text("EpilogSlurmctld=/a\nEpilogSlurmctld=/b\n")
-    conf = SlurmConf(tmp_path / "slurm.conf", "main")
-    conf.replace("EpilogSlurmctld", "/a", "/c")
-    assert conf.values("EpilogSlurmctld") == ["/c", "/b"]
-    assert conf.texts[tmp_path / "slurm.conf"] == "Include %c.conf\nInclude m*.conf\n"
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("include slurm.conf\n", "includes itself"),
-        ("Include gone\n", "no .*gone"),
-        ("A=b,\\\nc\n", "next line"),
-    ],
-)
-def test_a_slurm_conf_that_cannot_be_edited_safely_is_refused(tmp_path, text, cause):
-    (tmp_path / "slurm.conf").write_text(text)
-    with pytest.raises(JobfitError, match=cause):
-        SlurmConf(tmp_path / "slurm.conf", "main").values("A")
 
 
 @pytest.mark.parametrize(
@@ -180,7 +118,7 @@ def test_a_write_that_fails_puts_every_file_back(tmp_path, monkeypatch):
             raise OSError(28, "No space left on device")
         replace_file(path, *arguments, **options)
 
-    monkeypatch.setattr(applying, "replace_file", fill_disk)
+    monkeypatch.setattr(plan_module, "replace_file", fill_disk)
     with pytest.raises(JobfitError, match="last: No space left on device; every file is as it was"):
         write_files(plan)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"first": "old", "last": "old"}
