@@ -33,6 +33,8 @@ def logs(cluster):
     yield
     print(*(agent.log()[-3000:] for agent in cluster.agents), cluster.log()[-3000:])
     cluster.cancel_all()
+    for mark in cluster.work.iterdir():
+        mark.unlink()
 
 
 def finish(cluster, job_id, *marks):
@@ -41,7 +43,8 @@ def finish(cluster, job_id, *marks):
     return log_of(cluster, job_id).splitlines()
 
 
-def test_later_steps_may_ask_for_the_whole_request_and_no_more(cluster):
+@pytest.mark.parametrize("options", [(), ("--stepmgr",)])
+def test_later_steps_may_ask_for_the_whole_request_and_no_more(cluster, options):
     side_by_side = " ".join(f"srun --exact -n1 --mem=500 {pause(name)} &" for name in ("left", "right"))
     script = f"""set -e
         srun -n1 {pause("whole")}
@@ -49,7 +52,7 @@ def test_later_steps_may_ask_for_the_whole_request_and_no_more(cluster):
         srun -n1 --mem=1000 true
         srun -n1 --mem=1100 true 2>/dev/null || echo refused
         {side_by_side} wait"""
-    job_id = keep(cluster, script, "n1000", "-N1", "-n2")
+    job_id = keep(cluster, script, "n1000", "-N1", "-n2", *options)
     reached(cluster, "whole")
     rebook(cluster, job_id, 200)
     assert cluster.job(job_id)["MinMemoryNode"] == "200M"

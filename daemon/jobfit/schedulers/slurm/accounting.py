@@ -34,6 +34,7 @@ _ENDED_ROWS = f"--state={_ENDED_STATES},RS"
 _STEP_WAIT_SECONDS = 10 * MINUTE
 _QUIET_STEP_WAIT_SECONDS = HOUR
 _JOBS_IN_A_CALL = 2000
+_MIN_TIME = 1_000_000  # sacct refuses an earlier one.
 _KEYS = ("JobID", "JobIDRaw", "Submit", "End")
 
 
@@ -112,7 +113,7 @@ def _sacct(
         f"--clusters={cluster}" if cluster else "--local",
         f"--delimiter={delimiter}",
         # Unix times, because a local time is ambiguous for an hour each year.
-        *(f"--starttime=uts{span[0]}", f"--endtime=uts{span[1]}"),
+        *(f"--starttime=uts{max(span[0], _MIN_TIME)}", f"--endtime=uts{span[1]}"),
         f"--format={','.join(columns)}",
     ]
     # Values are counted off one after another, so a newline within one means nothing.
