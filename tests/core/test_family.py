@@ -54,7 +54,7 @@ def share_in_largest_family(template, alphabet, length):
         (HEX.upper(), 8, 1),
         (BASE62, 22, 0.99),
         (BASE62, 8, 0.95),
-        (BASE36, 8, 0.85),
+        (BASE36, 8, 0.7),
     ],
 )
 def test_names_that_differ_by_a_hash_make_one_family(template, alphabet, length, share):
@@ -86,6 +86,7 @@ def test_a_uuid_is_dropped_in_either_case(key):
     [
         "align_GRCh38",
         "bam2fq",
+        "mesh100steps2000",
         "appbbfb",
         "run_HaplotypeCaller",
         "my_PCA_on_SNPs",

@@ -40,8 +40,11 @@ _SIGNS_OF_A_HASH = {
     }.items()
 }
 _TOKEN = re.compile(r"[0-9A-Za-z]{6,}")
-# Too short to judge, as GRCh38 and xzgrep are, or a converter such as bam2fq.
-_NEVER_A_HASH = re.compile(r"(?:[A-Za-z]{,4}|[a-z]{,7})[0-9]*|[a-z]{2,}2[a-z]{2,}")
+_NEVER_A_HASH = re.compile(
+    r"(?:[A-Za-z]{,4}|[a-z]{,7})[0-9]*"  # Too short to judge: GRCh38, xzgrep.
+    r"|[a-z]{2,}2[a-z]{2,}"  # A converter: bam2fq.
+    r"|(?=.*[0-9])(?:[0-9]*+[a-z]{4,}+)+[0-9]*"  # Words and numbers: mesh100steps2000.
+)
 # Base64 has separators in it, so it is taken to run from one word to the next.
 _BETWEEN_WORDS = re.compile(
     r"(?<=[_.-])(?:[_+/-]*+(?!(?:[A-Z]?[a-z]{3,}|[A-Z]{3,})[0-9]*(?![0-9A-Za-z]))[0-9A-Za-z]++)++=*"

@@ -130,6 +130,20 @@ def test_a_step_with_no_known_request_is_sized_from_its_peaks(advise):
     assert re.findall(r"(\d+)\.MB", config) == ["1250", "2500", "5000"]
 
 
+def test_nextflows_default_trace_is_enough(tmp_path):
+    rows = [
+        "task_id\thash\tnative_id\tname\tstatus\texit\tsubmit\tduration\trealtime\t%cpu\tpeak_rss",
+        *(
+            f"{n}\t0{n}/1a2b3c\t90{n}\tMAIN:BWA_MEM (s{n})\tCOMPLETED\t0\t2026-03-01 10:0{n}:07.120\t1h\t58m"
+            f"\t385.2%\t{n} GB"
+            for n in range(1, 5)
+        ),
+    ]
+    (tmp_path / "trace.txt").write_text("\n".join([*rows, ""]))
+    config = CliRunner().invoke(app, [str(tmp_path / "trace.txt")], catch_exceptions=False).stdout
+    assert "withName: 'MAIN:BWA_MEM'" in config and "task.attempt == 1 ? 5120.MB" in config
+
+
 # Evaluates a config as Groovy, with the little that Nextflow adds to the language for it. As in Nextflow, a
 # selector is a regular expression that must match the whole of a process's name.
 GROOVY = """
