@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from jobfit.features.modules import checks
 from jobfit.features.modules import setup as lmod_plan
 from jobfit.settings import load_settings
 from jobfit.setup.programs import find_lmod
@@ -75,6 +74,6 @@ def test_under_auth_slurm_the_hook_reports_through_rsyslog_alone(tmp_path, monke
 def test_doctor_names_selinux_where_it_is_enforcing(tmp_path, monkeypatch, enforce):
     (tmp_path / "jobfit.toml").write_text(f"modules.log = '{tmp_path}/modules.log'\n")
     (tmp_path / "enforce").write_text(enforce)
-    monkeypatch.setattr(checks, "SELINUX_ENFORCE", tmp_path / "enforce")
-    names = [check.name for check in checks.module_checks(load_settings())]
+    monkeypatch.setattr(lmod_plan, "SELINUX_ENFORCE", tmp_path / "enforce")
+    names = [check.name for check in lmod_plan.module_checks(load_settings())]
     assert names.count("selinux") == int(enforce)
