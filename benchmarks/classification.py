@@ -67,7 +67,7 @@ class RecordingEngine(Engine):
                 Known(of_user, of_family, bare.label if bare else UNKNOWN, len(self.ended), max_busy)
             )
         elif isinstance(event, events.Ended):
-            number, place = int(event.run.tag.split(":")[1], 16), self.knowledge.profiler.label_of(event.run)
+            number, place = int(event.run.tag.split(":")[1], 16), self.predictor.profiler.label_of(event.run)
             self.runs[number] = event.run
             if place is not None:
                 self.truth[number] = place
