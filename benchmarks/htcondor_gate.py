@@ -32,7 +32,7 @@ def seconds_to_fit(pool, count=1):
         journal.seek(0, 2)
         job_id, _ = submit(pool, count)
         started, text = time.perf_counter(), ""
-        granted = re.compile(rf"^103 {re.escape(job_id)} JobfitGrant \[(?! *Until)", re.MULTILINE)
+        granted = re.compile(rf"^103 {re.escape(job_id)} JobfitBooking \[(?![^\n]*Until)", re.MULTILINE)
         while not granted.search(text := text[-200:] + journal.read()):
             if time.perf_counter() - started > 60:
                 raise TimeoutError(f"job {job_id} was not fitted")
@@ -70,7 +70,7 @@ def measure(release, rounds):
         for _ in range(4):
             submit(pool)
             time.sleep(1)
-        print(f"  autoclusters of 4 like submissions, with the daemon dead: {autoclusters(pool)}")
+        print(f"  autoclusters of 4 similar submissions, with the daemon dead: {autoclusters(pool)}")
         teach(daemon, "alice", "sim")
         daemon.start().wait_until_cutting()
         latencies = []
@@ -90,7 +90,7 @@ def measure(release, rounds):
         journal = (pool.folder / "ap1/job_queue.log").read_text()
         # A job's gate runs from when the schedd takes it in, and it takes in the first well before the last.
         deadline = int(
-            re.findall(r"^103 \d+\.0 Job(?:CoolDown|fitGrant).*?(\d{10})", journal, re.MULTILINE)[-1]
+            re.findall(r"^103 \d+\.0 Job(?:CoolDown|fitBooking).*?(\d{10})", journal, re.MULTILINE)[-1]
         )
         spare_seconds = deadline + 1 - fitted_time
         print(f"  a cluster of 5,000: fitted in {seconds:.2f} s, {spare_seconds:.1f} s before its deadline")

@@ -61,6 +61,7 @@ remove_agent() {
         [ $? != 3 ] || exit 1
         echo "jobfit-node: Slurm's own limits may not be back. If this node had an agent, put your" >&2
         echo "jobfit-node: AllowedRAMSpace back into cgroup.conf, and restart slurmd." >&2
+        echo "jobfit-node: On HTCondor, delete 99-jobfit-node.conf, and run condor_reconfig." >&2
     }
     if has_systemd; then
         systemctl --quiet disable --now jobfit-agent.service || true

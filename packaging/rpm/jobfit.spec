@@ -26,7 +26,7 @@ AutoReqProv: no
 Requires: (python3 >= 3.11 or python3.11 or python3.12), lua-posix
 
 %description node
-The agent lets a Slurm job use all that it asked for, and the hook reports
+The agent lets a booked job use all that it asked for, and the hook reports
 module loads. Installing starts nothing: `jobfit-agent setup` and
 `jobfit setup lmod` do that, when asked.
 

@@ -60,3 +60,18 @@ class PrivateAgent:
 
     def log(self):
         return (self.cluster.folder / f"agent-{self.node}.log").read_text()
+
+
+class PoolAgent(PrivateAgent):
+    """On the execute node of a private pool, which has the file of `jobfit-agent setup`."""
+
+    def __init__(self, pool):
+        super().__init__(pool, "localhost")
+        pool.env["JOBFIT_AGENT_SCHEDULER"] = "htcondor"
+
+    def start(self):
+        return super().start(wait=False)
+
+    def advertised(self, expression):
+        """Evaluated on the partitionable slot, as the collector has it."""
+        return self.cluster.run("condor_status", "slot1@localhost", "-af", expression).stdout.strip()

@@ -99,5 +99,5 @@ def test_a_heartbeat_leaves_the_sites_comment_as_it_was(comment):
 
 
 def test_the_agent_needs_only_the_standard_library():
-    program = "import sys; sys.path.append('daemon'); from jobfit.agent.slurm import service, setup"
+    program = "import sys; sys.path.append('daemon'); import jobfit.agent.main"
     subprocess.run([sys.executable, "-IS", "-c", program], check=True)

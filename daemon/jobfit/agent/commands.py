@@ -7,11 +7,14 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from jobfit.agent.errors import AgentError
+from jobfit.agent.kernel import User
 
 _COMMAND_SECONDS = 30
 
 
-async def run_command(argv: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
+async def run_command(
+    argv: Sequence[str], environment: Mapping[str, str] | None = None, user: User | None = None
+) -> str:
     """Not by asyncio's subprocesses, which cannot be cancelled cleanly while they start."""
     try:
         async with asyncio.timeout(_COMMAND_SECONDS):
@@ -19,7 +22,14 @@ async def run_command(argv: Sequence[str], environment: Mapping[str, str] | None
                 os.fdopen(os.memfd_create("stdout"), "w+b") as stdout,
                 os.fdopen(os.memfd_create("stderr"), "w+b") as stderr,
                 subprocess.Popen(
-                    argv, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=environment
+                    argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    env=environment,
+                    user=user and user.uid,
+                    group=user and user.gid,
+                    extra_groups=user and user.groups,
                 ) as process,
             ):
                 await _wait_or_kill(process)

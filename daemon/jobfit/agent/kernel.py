@@ -23,6 +23,12 @@ class Process(NamedTuple):
     parent: int
 
 
+class User(NamedTuple):
+    uid: int
+    gid: int
+    groups: list[int]
+
+
 def read_file(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -41,6 +47,12 @@ def read_process(pid: int) -> Process:
     name, _, rest = read_file(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b") ")
     state, parent, _ = rest.split(b" ", 2)
     return Process(name.decode(errors="replace"), state.decode(), int(parent))
+
+
+def user_of(pid: int) -> User:
+    status = b"\n" + Path(f"/proc/{pid}/status").read_bytes()
+    groups = status.partition(b"\nGroups:")[2].partition(b"\n")[0]
+    return User(count_in(status, b"Uid:"), count_in(status, b"Gid:"), list(map(int, groups.split())))
 
 
 def node_memory() -> tuple[int, int]:

@@ -161,7 +161,7 @@ def _job_object(outcome: Outcome) -> dict[str, object]:
         "error": outcome.refusal,
     }
     if job.queue_name:
-        fields |= {"schedd": job.queue_name, "disk_restored": _restores_disk(outcome)}
+        fields |= {"schedd": job.queue_name, "disk_restored": False}  # Disk is only advised on.
     return fields
 
 
@@ -175,16 +175,11 @@ def _clears_time_min(outcome: Outcome) -> bool:
     return bool(job.time_min_minutes) and not job.time_min_was_changed and not outcome.refusal
 
 
-def _restores_disk(outcome: Outcome) -> bool:
-    return bool(outcome.update.job.cut_disk_bytes) and not outcome.refusal
-
-
 def _describe(outcome: Outcome) -> str:
     if outcome.refusal:
         return f"NOT restored: {outcome.refusal}"
     job, after = outcome.update.job, _memory_after(outcome)
     parts = ["time_min cleared"] if _clears_time_min(outcome) else []
-    parts += ["disk as requested"] if _restores_disk(outcome) else []
     if job.memory_was_changed:
         parts.insert(0, "memory left as someone else set it")
     elif job.memory and after and after != job.memory:

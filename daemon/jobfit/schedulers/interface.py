@@ -50,7 +50,6 @@ class RunningJob:
     name: str = ""
     comment: str | None = None
     decision_id: str | None = None
-    is_cut: bool = False  # Its limit was lowered by jobfit, which happens only on HTCondor.
     traits: frozenset[Trait] = frozenset()
     cpus: int | None = None
     gpus: int = 0

@@ -36,17 +36,13 @@ def test_a_hung_job_is_held_and_a_busy_and_a_writing_one_are_not(pool, tmp_path)
     pool.remove_all()
 
 
-def test_an_opt_out_is_read_live_and_a_held_job_loses_its_cut(pool):
-    job_id = pool.submit('+Jobfit = "off"', "+JobfitGrant = [Memory = 128; MemoryFrom = 4096]", script=HUNG)
+def test_an_opt_out_is_read_live_and_a_booked_job_s_limit_is_its_request(pool):
+    job_id = pool.submit('+Jobfit = "off"', "+JobfitBooking = [Memory = 128; Request = 4096]", script=HUNG)
     with mock.patch.dict(os.environ, pool.env):
         sampler = HTCondorSampler(Settings, RunningSettings)
         job = wait_until(lambda: next((j for j in sampler.sweep().jobs if j.job == job_id), None), "a sample")
-        assert (Trait.OPTED_OUT in job.traits, job.is_cut) == (True, True)
-        assert sampler.stop(job, "hold") is None
+        assert (Trait.OPTED_OUT in job.traits, job.memory_limit_bytes) == (True, 4096 * 2**20)
         sampler.close()
-    pool.wait_for(job_id, HELD)
-    # A request that follows usage needs the first size, or its rerun would get what the cut run used.
-    assert pool.job(job_id)["JobfitGrant"] == {"MemoryFrom": 4096, "Left": True}
     pool.remove_all()
 
 

@@ -34,7 +34,7 @@ def site(request):
 
 def wait_until_fitting(pool, schedd=None):
     job_id = pool.submit(*ASKS, WAITS, name="probe", schedd=schedd)
-    wait_until(lambda: int(pool.value(job_id, "RequestMemory", schedd)) < ASKED_MIB, "a job to be fitted")
+    wait_until(lambda: pool.value(job_id, "JobfitBooking.Memory > 0", schedd) == "true", "a job to be booked")
 
 
 def test_a_schedd_that_hangs_holds_up_no_other(site):
@@ -76,10 +76,10 @@ def test_every_job_finishes_whatever_is_killed_frozen_or_restarted(site):
     assert [(ad["JobStatus"], ad["ExitCode"]) for ad in ended] == [(COMPLETED, 0)] * len(job_ids)
     # The tag alone is enough to undo.
     assert daemon.json("undo")["jobs"]
-    assert set(pool.run("condor_q", "-all", "-af", "RequestMemory").stdout.split()) == {str(ASKED_MIB)}
+    assert set(pool.run("condor_q", "-all", "-af", "JobfitBooking.Memory").stdout.split()) == {"0"}
 
 
-def test_a_cut_that_comes_after_the_gate_has_opened_leaves_the_running_job_whole(site):
+def test_a_booking_that_comes_after_the_gate_has_opened_leaves_the_running_job_whole(site):
     pool, daemon = site
     daemon.stop()
     pool.remove_all()
@@ -97,7 +97,7 @@ def test_a_cut_that_comes_after_the_gate_has_opened_leaves_the_running_job_whole
     settings = load_settings(daemon.config)
     place = mock.Mock(settings=lambda: settings, line=mock.Mock(decide=decide_late))
     with mock.patch.dict(os.environ, daemon.env), Schedd("ap1@localhost", settings.htcondor) as schedd:
-        Gate(schedd, place, on_skipped=mock.Mock()).admit(is_watched=lambda: True)
+        Gate(schedd, place, on_skipped=mock.Mock()).admit(may_book=lambda: True)
     assert pool.job(job_id)["JobfitDecision"]["AdvisedMemory"] == 128
-    assert pool.value(job_id, "RequestMemory") == str(ASKED_MIB)
+    assert pool.value(job_id, "JobfitBooking.Memory > 0") != "true"
     pool.remove_all()

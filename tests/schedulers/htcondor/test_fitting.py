@@ -7,13 +7,13 @@ from unittest import mock
 
 import pytest
 
-from jobfit.store.audit import was_rescued
+from jobfit.store.audit import was_evicted
 from jobfit.store.database import Store
 from jobfit.store.decisions import decisions_of
 from jobfit.store.runs import RunFilter, find_runs
 from testbed.daemon import JOBFIT
 from testbed.htcondor import COMPLETED, IDLE
-from testbed.htcondor_daemon import ASKED_DISK_KIB, ASKED_MIB, ASKS, fitted, teach
+from testbed.htcondor_daemon import ASKED_DISK_KIB, ASKED_MIB, ASKS, evict, fitted, teach
 from testbed.isolation import add_user, wait_until
 from tests.support.htcondor_pools import needs_users, private_pool
 
@@ -48,15 +48,18 @@ def settled(pool, job_id, schedd=None):
 
     def is_done():
         ad = pool.job(job_id, schedd)
-        grant = ad.get("JobfitGrant")
-        is_gated = ad.get("JobfitOriginalMemory") and (grant is None or "Until" in grant)
+        booking = ad.get("JobfitBooking")
+        is_gated = ad.get("_condor_RequestMemory") and (booking is None or "Until" in booking)
         return ad if ad.get("JobfitDecision") and not is_gated else None
 
     return wait_until(is_done, f"job {job_id} to be decided")
 
 
 def memory(pool, job_id, schedd=None):
-    return int(pool.value(job_id, "RequestMemory", schedd))
+    """What it asks of a slot that keeps the promise."""
+    return int(
+        pool.value(job_id, "JobfitBooking.Memory > 0 is true ? JobfitBooking.Memory : RequestMemory", schedd)
+    )
 
 
 def waiting(pool, *lines, name="sim", schedd=None, **options):
@@ -70,13 +73,12 @@ def test_a_job_is_fitted_and_shows_what_is_expected_of_it(site):
     job_id = waiting(pool, schedd="ap2")
     ad = pool.job(job_id, "ap2")
     assert 104 < memory(pool, job_id, "ap2") == ad["JobfitDecision"]["AdvisedMemory"] < ASKED_MIB / 4
-    assert int(pool.value(job_id, "RequestDisk", "ap2")) == 1 << 20
-    assert (ad["JobfitOriginalMemory"], ad["JobfitOriginalDisk"]) == (ASKED_MIB, ASKED_DISK_KIB)
+    assert (ad["RequestMemory"], ad["RequestDisk"]) == (ASKED_MIB, ASKED_DISK_KIB)
     assert ad["JobfitProfile"] == "cpu_bound"
     assert 1500 < int(pool.value(job_id, "JobfitDecision.EstimateSeconds", "ap2")) < 6000
     assert "of memory should do; 1 GiB of disk should do" in ad["JobfitDecision"]["Advice"]
     wait_until(lambda: 'action="fit"} 1.0' in daemon.metrics(), "the audit")
-    assert re.search(r"memory +cut to", daemon.run("explain", job_id, "-r", "ap2@localhost").stdout)
+    assert re.search(r"memory 4 GiB to \d+ MiB", daemon.run("explain", job_id, "-r", "ap2@localhost").stdout)
 
 
 @pytest.mark.parametrize(
@@ -141,37 +143,47 @@ def test_an_expression_is_fitted_for_as_long_as_it_asks_for_no_more(site):
     )
     assert memory(pool, job_id) < ASKED_MIB
     pool.run("condor_qedit", job_id, "Scale", "3", user="alice")
-    assert memory(pool, job_id) == 6144
+    wait_until(lambda: memory(pool, job_id) == 6144, "its booking to be taken back")
 
 
 @pytest.mark.parametrize(
     "line",
-    ["requirements = NumJobStarts == 0 && TARGET.NeverMatches", "periodic_remove = NumJobStarts > 0"],
+    [
+        "requirements = Memory >= 4000 && TARGET.NeverMatches",
+        "+Roomy = TARGET.Memory > 4000\nrequirements = Roomy && TARGET.NeverMatches",
+        'requirements = regexp("\\d", Name) && TARGET.NeverMatches',
+        "periodic_hold = MemoryUsage > MemoryProvisioned",
+        "arguments = -Xmx$$(Memory)m",
+        'environment = "HEAP=$$([TARGET.Memory/2])"',
+        "+WantDocker = true",
+    ],
 )
-def test_a_job_that_forbids_its_own_rerun_is_only_advised(site, line):
+def test_a_job_that_needs_its_whole_slot_is_only_advised(site, line):
     pool, _ = site
     job_id = waiting(pool, line, name="node")
     assert memory(pool, job_id) == ASKED_MIB > pool.job(job_id)["JobfitDecision"]["AdvisedMemory"]
+    pool.run("condor_rm", job_id)  # A schedd offers only so many of a user's jobs at once.
 
 
-def test_a_large_cluster_is_one_decision_and_starts_slowly(site):
+def test_a_large_cluster_is_one_decision(site):
     pool, _ = site
     cluster = waiting(pool, "arguments = $(Process)", name="sweep", count=300).partition(".")[0]
-    printed = pool.run("condor_q", cluster, "-af", "JobfitDecision.Id", "RequestMemory", "JobfitGrant").stdout
+    printed = pool.run("condor_q", cluster, "-af", "JobfitDecision.Id", "JobfitBooking").stdout
     lines = printed.splitlines()
     assert len(lines) == 300 and len(set(lines)) == 1
-    assert lines[0].split()[1] == str(ASKED_MIB) and "undefined" not in lines[0]
+    assert "undefined" not in lines[0]
     pool.run("condor_rm", cluster)
 
 
 def test_late_jobs_and_dag_nodes_are_fitted_and_run(site):
     pool, _ = site
+    pool.remove_all()
     first = pool.submit(*ASKS, "request_memory = 409$(Process)", "max_materialize = 1", name="sim", count=2)
     pool.write("work/node.sub", "\n".join([f"executable = {pool.script('true')}", *ASKS, "queue\n"]))
     pool.write("work/one.dag", "JOB node node.sub\n")
     dag = re.search(r"cluster (\d+)", pool.run("condor_submit_dag", "one.dag", user="alice").stdout)[1]
     late = [pool.wait_for(first[:-1] + proc) for proc in "01"]
-    assert [ad["JobfitOriginalMemory"] for ad in late] == [4090, 4091]
+    assert [ad["JobfitBooking"]["Request"] for ad in late] == [4090, 4091]
     assert pool.wait_for(f"{dag}.0")["ExitCode"] == 0
     (node,) = wait_until(
         lambda: pool.ads("-constraint", f"DAGManJobId == {dag}", tool="condor_history"), "it"
@@ -183,29 +195,43 @@ def test_a_user_can_neither_forge_nor_edit_our_attributes(site):
     pool, _ = site
     forged = [
         '+JobfitDecision = [Id = "0123456789abcdef"]',
-        "+JobfitGrant = [Memory = 99999; MemoryFrom = 99999]",
+        "+JobfitBooking = [Memory = 1; Request = 99999]",
         '+JobfitProfile = "tiny"',
-        "+JobfitOriginalMemory = 99999",
-        "+JobfitRescued = true",
+        "+_condor_RequestMemory = 1",
+        "+JobfitEvicted = true",
     ]
     job_id = waiting(pool, *forged)
     ad = pool.job(job_id)
-    assert ad["JobfitDecision"]["Id"] != "0123456789abcdef" and not ad.get("JobfitRescued")
-    assert ad.get("JobfitProfile") != "tiny" and ad["JobfitOriginalMemory"] == ASKED_MIB
-    assert memory(pool, job_id) < ASKED_MIB
+    assert ad["JobfitDecision"]["Id"] != "0123456789abcdef" and not ad.get("JobfitEvicted")
+    assert ad.get("JobfitProfile") != "tiny" and ad["JobfitBooking"]["Request"] == ASKED_MIB
+    assert 104 < memory(pool, job_id) < ASKED_MIB and "JobfitPromise" in ad["_condor_RequestMemory"]
     advised = pool.job(waiting(pool, *forged, "+JobFactoryId = 1", user="bob"))
-    assert not (advised.get("JobfitGrant") or advised.get("JobfitOriginalMemory"))
-    for name in ("JobfitDecision", "JobfitGrant", "JobfitProfile", "JobfitOriginalMemory", "JobfitRescued"):
+    assert not (advised.get("JobfitBooking") or advised.get("_condor_RequestMemory"))
+    for name in (
+        "JobfitDecision",
+        "JobfitBooking",
+        "JobfitProfile",
+        "_condor_RequestMemory",
+        "JobfitEvicted",
+    ):
         assert pool.run("condor_qedit", job_id, name, "1", user="alice", check=False).returncode, name
 
 
-def test_a_copy_of_a_fitted_job_runs(site):
+def test_a_job_s_own_attributes_do_not_fill_in_an_empty_booking(site):
+    pool, _ = site
+    forged = ("+Memory = 100", f"+Request = {ASKED_MIB}", '+Schedd = "ap1@localhost"')
+    assert pool.wait_for(pool.submit(*ASKS, *forged, user="grace"))["MemoryProvisioned"] == ASKED_MIB
+
+
+def test_a_copy_of_a_booked_job_runs(site):
     pool, _ = site
     ad = pool.job(waiting(pool, name="node"))
-    wrapped = ("RequestMemory", "RequestDisk", "OnExitRemove", "JobfitFirstTry")
-    lines = [f"+{name} = {ad[name][6:-2]}" for name in wrapped]
-    lines += [f"+{name} = {ad[name]}" for name in ("JobfitOriginalMemory", "JobfitOriginalDisk")]
-    assert pool.wait_for(pool.submit(*lines, user="bob"))["MemoryProvisioned"] == ASKED_MIB
+    requirements = ad["Requirements"][6:-2].replace("TARGET.NeverMatches", "true")
+    lines = [
+        f"+Requirements = {requirements}",
+        f"+_condor_RequestMemory = {ad['_condor_RequestMemory'][6:-2]}",
+    ]
+    assert pool.wait_for(pool.submit(*ASKS, *lines, user="bob"))["MemoryProvisioned"] == ASKED_MIB
 
 
 def test_a_bad_ad_is_skipped_counted_named_and_let_go(site):
@@ -219,7 +245,7 @@ def test_a_bad_ad_is_skipped_counted_named_and_let_go(site):
     assert f"job {wrong} is skipped: JobBatchName is not text" in daemon.log()
 
 
-def test_waiting_jobs_are_fitted_again_once_their_like_have_run(site):
+def test_waiting_jobs_are_fitted_again_once_similar_jobs_have_run(site):
     pool, daemon = site
     first = waiting(pool, user="dave", name="fresh", count=3)
     edited = first[:-1] + "2"
@@ -230,19 +256,19 @@ def test_waiting_jobs_are_fitted_again_once_their_like_have_run(site):
     assert memory(pool, first[:-1] + "1") < ASKED_MIB and memory(pool, edited) == 5000
 
 
-def test_a_rescue_and_a_saving_are_recorded_and_reported(site):
+def test_an_eviction_and_a_saving_are_recorded_and_reported(site):
     pool, daemon = site
     modest = pool.submit(*ASKS, name="sim", user="frank", script="sleep 1")
-    greedy = pool.submit(
-        *ASKS, name="sim", user="frank", script=f"grep -q '^Memory = {ASKED_MIB}' $_CONDOR_MACHINE_AD"
-    )
+    until_evicted = f"grep -q '^Memory = {ASKED_MIB}' $_CONDOR_MACHINE_AD || sleep 900"
+    greedy = pool.submit(*ASKS, name="sim", user="frank", script=until_evicted)
     slot_mib = pool.wait_for(modest)["MemoryProvisioned"]
+    evict(pool, greedy)
     assert (pool.wait_for(greedy)["ExitCode"], pool.job(greedy)["NumJobStarts"]) == (0, 2)
 
     def stored():
         with Store.open(daemon.store, create=False) as store:
             runs = find_runs(store, RunFilter(users=("frank",), job_ids=(modest, greedy)))
-            is_audited = was_rescued(store, pool.job(greedy)["JobfitDecision"]["Id"], greedy)
+            is_audited = was_evicted(store, pool.job(greedy)["JobfitDecision"]["Id"], greedy)
         return runs if len(runs) == 3 and is_audited else None
 
     runs = {(run.job_id, run.state): run for run in wait_until(stored, "the three runs")}
@@ -253,10 +279,10 @@ def test_a_rescue_and_a_saving_are_recorded_and_reported(site):
     won_mib_seconds = (ASKED_MIB - slot_mib) * saved.elapsed_seconds
     won_mib_seconds -= (lost.requested_memory_bytes >> 20) * lost.elapsed_seconds
     assert total["won"]["memory_gib_hours"] == pytest.approx(won_mib_seconds / 1024 / 3600, abs=1e-4)
-    assert "requeued as first requested" in daemon.run("explain", greedy, "-r", "ap1@localhost").stdout
+    assert "evicted: it was over its booking" in daemon.run("explain", greedy, "-r", "ap1@localhost").stdout
 
 
-def test_doctor_finds_no_fault_and_rehearses_a_rescue(site):
+def test_doctor_finds_no_fault_and_rehearses_an_overdraft(site):
     pool, daemon = site
     # Root cannot submit. The capability only lets the user reach a Python in root's home.
     as_jobfit = [f"--reuid={add_user('jobfit').pw_uid}", "--regid=users", "--clear-groups"]
@@ -266,20 +292,23 @@ def test_doctor_finds_no_fault_and_rehearses_a_rescue(site):
     assert result.stdout, result.stderr
     report = json.loads(result.stdout)
     assert report["faults"] == 0, [check["text"] for check in report["checks"]]
-    assert report["checks"][-1]["verdict"] == "ok" and "was rerun" in report["checks"][-1]["text"]
+    assert (
+        report["checks"][-1]["verdict"] == "ok"
+        and "twice its booking, and completed" in report["checks"][-1]["text"]
+    )
 
 
 def test_undo_restores_every_schedd_and_a_pause_holds_no_job_back(site):
     pool, daemon = site
     pool.remove_all()
-    cut = {schedd: waiting(pool, name="sweep", schedd=schedd, count=2) for schedd in pool.schedds}
-    assert all(memory(pool, job_id, schedd) < ASKED_MIB for schedd, job_id in cut.items())
+    booked = {schedd: waiting(pool, name="sweep", schedd=schedd, count=2) for schedd in pool.schedds}
+    assert all(memory(pool, job_id, schedd) < ASKED_MIB for schedd, job_id in booked.items())
 
-    (one,) = daemon.json("undo", "-r", "ap2@localhost", "-j", cut["ap2"], "--no-pause")["jobs"]
-    assert (one["job_id"], one["schedd"], one["disk_restored"]) == (cut["ap2"], "ap2@localhost", True)
+    (one,) = daemon.json("undo", "-r", "ap2@localhost", "-j", booked["ap2"], "--no-pause")["jobs"]
+    assert (one["job_id"], one["schedd"], one["disk_restored"]) == (booked["ap2"], "ap2@localhost", False)
     assert "Restored 3 waiting jobs" in daemon.run("undo").stdout
     assert memory(pool, waiting(pool, name="sweep")) == ASKED_MIB
     for schedd in pool.schedds:
-        sizes = pool.run("condor_q", "-all", "-af", "RequestMemory", "RequestDisk", schedd=schedd).stdout
-        assert set(sizes.splitlines()) == {f"{ASKED_MIB} {ASKED_DISK_KIB}"}
+        sizes = pool.run("condor_q", "-all", "-af", "JobfitBooking.Memory", schedd=schedd).stdout
+        assert set(sizes.split()) == {"0"}
     daemon.run("resume")

@@ -8,10 +8,10 @@ from unittest import mock
 
 import pytest
 
-from jobfit.schedulers.htcondor.checks import rescue_faults
+from jobfit.schedulers.htcondor.configuration import promise_faults, requeue_notes
 from jobfit.schedulers.htcondor.doctor import pool_checks
-from jobfit.schedulers.htcondor.follow import follow, last_gap_time
 from jobfit.schedulers.htcondor.groups import grouped
+from jobfit.schedulers.htcondor.history import follow, last_gap_time
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
 from jobfit.schedulers.htcondor.schedd import Schedd
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
@@ -117,17 +117,19 @@ def test_a_call_to_a_frozen_schedd_or_an_unknown_one_fails_in_time(pool):
 
 
 @pytest.mark.parametrize(
-    ("policy", "is_fault"),
+    ("policy", "faults", "notes"),
     [
-        ("JobStatus == 5 && HoldReasonCode == 34", True),
-        ("NumJobStarts > 1", True),
-        ("NumJobStarts > 10 || JobStatus == 5 && time() - EnteredCurrentStatus > 86400", False),
+        ("JobStatus == 5 && HoldReasonCode == 34", 0, 1),
+        ("NumJobStarts > 1", 0, 1),
+        ("NumJobStarts > 10 || JobStatus == 5 && time() - EnteredCurrentStatus > 86400", 0, 0),
+        ("MemoryUsage > RequestMemory", 0, 0),
+        ("MemoryUsage > MemoryProvisioned", 1, 0),
     ],
 )
-def test_a_policy_that_removes_a_job_before_its_rerun_is_a_fault(policy, is_fault):
-    configuration = defaultdict(lambda: "JOBFIT JOBFIT_FIT JobfitGrant JobfitOriginalMemory")
+def test_a_policy_that_goes_by_the_slot_is_a_fault(policy, faults, notes):
+    configuration = defaultdict(lambda: "JOBFIT JOBFIT_FIT JobfitBooking _condor_RequestMemory")
     configuration["SYSTEM_PERIODIC_REMOVE"] = policy
-    assert [check.name for check in rescue_faults(configuration)] == ["rescue"] * is_fault
+    assert [len(list(find(configuration))) for find in (promise_faults, requeue_notes)] == [faults, notes]
 
 
 def test_doctor_names_what_a_schedd_lacks(pool):
@@ -143,12 +145,12 @@ def test_doctor_names_what_a_schedd_lacks(pool):
     later = pool.write(
         "config.d/99-site.conf",
         "SYSTEM_PERIODIC_RELEASE_NAMES = OURS\n"
-        "SYSTEM_PERIODIC_REMOVE_NAMES = BIG\nSYSTEM_PERIODIC_REMOVE_BIG = MemoryUsage > RequestMemory\n",
+        "SYSTEM_PERIODIC_HOLD_NAMES = BIG\nSYSTEM_PERIODIC_HOLD_BIG = MemoryUsage > MemoryProvisioned\n",
     )
     pool.restart("ap1")
-    lacks, removes, refuses = faults()
+    lacks, holds, refuses = faults()
     assert lacks == "its SYSTEM_PERIODIC_RELEASE_NAMES lacks JOBFIT"
-    assert "SYSTEM_PERIODIC_REMOVE_BIG removes jobs by their size" in removes
+    assert "SYSTEM_PERIODIC_HOLD_BIG goes by the size of a job's slot" in holds
     assert "no record of the user jobfit" in refuses
     later.unlink()
     pool.restart("ap1")
@@ -156,3 +158,12 @@ def test_doctor_names_what_a_schedd_lacks(pool):
     assert faults() == []
     (stale,) = faults(Settings.model_validate({"policy": {"mode": "enforce"}, "daemon": settings.daemon}))
     assert "written for other modes" in stale
+
+    # A job as release 0.1.0 left it, and the upgrade step that doctor prints.
+    request = "JobfitGrant.Memory ?: JobfitOriginalMemory"
+    cut = ("+JobfitOriginalMemory = 4096", "+JobfitGrant = [Memory = 128; MemoryFrom = 4096]")
+    job_id = pool.submit(f"request_memory = {request}", *cut)
+    assert pool.value(job_id, "RequestMemory") == "128"
+    (waiting,) = (check for check in pool_checks(settings) if check.is_fault)
+    pool.run("sh", "-c", waiting.mend.partition("run: ")[2])
+    assert (pool.value(job_id, "RequestMemory"), faults()) == ("4096", [])

@@ -24,6 +24,7 @@ _EXEMPT_TRAITS = {
     Trait.OLD_PLUGIN: "the submit plugin is too old to pass its request on (run `jobfit plugin`)",
     Trait.UNWATCHED: "its schedd is not set up for bookings (`jobfit doctor` says why)",
     # The booking would change something else.
+    Trait.READS_LIMIT: "it needs a slot as large as its request",
     Trait.MEMORY_PER_GPU: "its memory is set per GPU",
     # There is nothing to gain.
     Trait.EXCLUSIVE: "it has its nodes to itself",

@@ -31,7 +31,6 @@ class QueuedJob:
     cpus: int | None = None
     nodes: int | None = None
     traits: frozenset[Trait] = frozenset()  # Those that the queue shows.
-    cut_disk_bytes: int | None = None  # Our size of its disk, which is not in the tag.
 
     @property
     def queue_name(self) -> str | None:
@@ -40,7 +39,7 @@ class QueuedJob:
 
     @property
     def bears_a_change(self) -> bool:
-        return self.tag is not None and (self.tag.bears_a_change or self.cut_disk_bytes is not None)
+        return self.tag is not None and self.tag.bears_a_change
 
     @property
     def memory_was_changed(self) -> bool:
@@ -62,7 +61,6 @@ class Update:
 
     job: QueuedJob
     tag: Tag
-    disk_bytes: int | None = None  # None is what its user asked for.
     decision: Decision | None = None  # For a scheduler whose jobs show our estimates.
     notes: Notes | None = None  # For a running job, of which only these notes after its tag change.
 

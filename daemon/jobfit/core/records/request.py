@@ -27,7 +27,6 @@ class Trait(StrEnum):
     """A fact about a job that the policy cares about. Scripts are reduced to these, and never kept."""
 
     INTERACTIVE = "interactive"
-    NO_REQUEUE = "no_requeue"
     DEADLINE = "deadline"
     RESERVATION = "reservation"
     SCRONTAB = "scrontab"
@@ -38,12 +37,12 @@ class Trait(StrEnum):
     SUBMITS_JOBS = "submits_jobs"
     WORKFLOW = "workflow"
     MEMORY_PER_GPU = "memory_per_gpu"
-    READS_LIMIT = "reads_limit"
+    READS_LIMIT = "reads_limit"  # It goes by the size of its slot, which would be its booking.
     EXCLUSIVE = "exclusive"
     OWN_TIME_MIN = "own_time_min"
     OWN_PARTITION = "own_partition"
     OWN_PLACEMENT = "own_placement"  # It names nodes, features or hardware, or has a rank of its own.
-    UNWATCHED = "unwatched"  # Its schedd could not rescue it, or would not tell how it ended.
+    UNWATCHED = "unwatched"  # Its schedd could not keep the promise, or would not tell how it ended.
     OPTED_OUT = "opted_out"
     OLD_PLUGIN = "old_plugin"  # Its environment does not carry its request to the node.
     SEES_SOFT_LIMIT = "sees_soft_limit"  # It would take one for its real time limit.

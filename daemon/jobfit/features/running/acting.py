@@ -127,8 +127,6 @@ class Responder:
             return "exempt"
         spared = _why_spared(case, self._traits(job))
         stop = None if running.action == "notify" or spared else running.action
-        if stop and job.is_cut:
-            stop = "hold"  # The cut may be what hung it, so it keeps its chance to run as first requested.
         event = "likely_zombie" if case.suspect.found_by == "model" else "zombie"
         # A job is stopped only as a notice has said that it would be.
         if watched.notice != (stop or event) or watched.notice_time is None:

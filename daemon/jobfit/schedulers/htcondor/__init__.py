@@ -5,6 +5,6 @@ from jobfit.registry import Capability, HistoryFormat
 CAPABILITY = Capability(
     settings={"htcondor": "settings:HTCondorSettings"},
     scheduler="adapter:HTCondorAdapter",
-    setup_commands={"htcondor": "command:htcondor"},
+    setup_commands={"htcondor": "setup:htcondor"},
     formats=(HistoryFormat("HTCondor's history", "formats.files:read"),),
 )

@@ -28,14 +28,14 @@ class HTCondorAdapter(Scheduler):
 
     @contextmanager
     def queues(self) -> Iterator[Sequence[Queue]]:
-        from jobfit.schedulers.htcondor.scheduler import HTCondor
+        from jobfit.schedulers.htcondor.queue import ScheddQueue
 
         schedds = schedds_of(self.settings.of(HTCondorSettings))
         with ExitStack() as stack:
-            yield [HTCondor(stack.enter_context(schedd), self.settings) for schedd in schedds]
+            yield [ScheddQueue(stack.enter_context(schedd), self.settings) for schedd in schedds]
 
     def find_decision_id(self, job_id: str, partition: str | None) -> str | None:
-        from jobfit.schedulers.htcondor.scheduler import find_decision_id
+        from jobfit.schedulers.htcondor.queue import find_decision_id
 
         return find_decision_id(job_id, partition, self.settings)
 
@@ -70,14 +70,14 @@ class HTCondorAdapter(Scheduler):
         return rehearse_on_pool(self.settings, trial.partition, trial.account, wait_seconds, tell)
 
     def write_plugin(self, folder: Path, as_json: bool) -> None:
-        from jobfit.schedulers.htcondor.command import write_plugin
+        from jobfit.schedulers.htcondor.setup import write_plugin
 
         write_plugin(folder, self.settings, as_json)
 
     def import_history(self, wanted: LiveImport) -> "Added":
-        from jobfit.schedulers.htcondor.follow import import_span
         from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
         from jobfit.schedulers.htcondor.formats.jobs import describe_ad
+        from jobfit.schedulers.htcondor.history import import_span
         from jobfit.store.run_writer import Added
 
         def on_bad_ad(source: str, ad: Ad, fault: BadAd) -> None:

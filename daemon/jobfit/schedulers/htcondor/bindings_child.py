@@ -17,8 +17,8 @@ class _Calls:
         import htcondor2
 
         self._htcondor = htcondor2
-        pool = htcondor2.Collector(collector) if collector else htcondor2.Collector()
-        self._location = pool.locate(htcondor2.DaemonType.Schedd, *([name] if name else []))
+        self._pool = htcondor2.Collector(collector) if collector else htcondor2.Collector()
+        self._location = self._pool.locate(htcondor2.DaemonType.Schedd, *([name] if name else []))
         if self._location is None:
             raise LookupError("the collector does not know it" if name else "none runs on this host")
         self._schedd = htcondor2.Schedd(self._location)
@@ -35,6 +35,9 @@ class _Calls:
 
     def query(self, constraint: str, projection: list[str], limit: int) -> list[Any]:
         return [_plain(ad) for ad in self._schedd.query(constraint, projection, limit=limit)]
+
+    def slots(self, constraint: str, projection: list[str]) -> list[Any]:
+        return [_plain(ad) for ad in self._pool.query(self._htcondor.AdType.Startd, constraint, projection)]
 
     def history(self, constraint: str, projection: list[str], limit: int, since: str) -> list[Any]:
         import classad2

@@ -1,18 +1,21 @@
-"""Checking each schedd of an HTCondor pool."""
+"""Checking each schedd of an HTCondor pool, and its execute nodes."""
 
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from jobfit.errors import JobfitError
-from jobfit.schedulers.htcondor.checks import (
+from jobfit.schedulers.htcondor.configuration import (
     INSTALL,
     plugin_faults,
+    promise_faults,
     read_configuration,
-    rescue_faults,
+    requeue_notes,
     words_in,
 )
-from jobfit.schedulers.htcondor.follow import last_gap_time
+from jobfit.schedulers.htcondor.history import last_gap_time
+from jobfit.schedulers.htcondor.nodes import node_checks, read_nodes
+from jobfit.schedulers.htcondor.queue import NOT_STARTED
 from jobfit.schedulers.htcondor.schedd import Schedd, schedds_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.interface import SchedulerError
@@ -23,9 +26,9 @@ from jobfit.store.database import Store
 from jobfit.units import DAY, show_seconds
 
 _COOL_DOWN_FROM = (24, 10, 2)
-_REACH_MEND = (
-    "See that `condor_q` reaches it as this user, and check htcondor.schedds and htcondor.collector."
-)
+_REACH_FIX = "See that `condor_q` reaches it as this user, and check htcondor.schedds and htcondor.collector."
+# Jobs that release 0.1.0 has cut, and that would still start so.
+_CUT_JOBS = f"{NOT_STARTED} && (JobfitGrant.Memory > 0 || JobfitGrant.Disk > 0)"
 _GAP_REMEMBERED_SECONDS = 7 * DAY
 
 
@@ -33,16 +36,32 @@ def pool_checks(settings: Settings) -> list[Check]:
     """The schedds are asked at once, so that several that hang cost one time-out."""
     schedds = schedds_of(settings.of(HTCondorSettings))
 
+    names: list[str] = []  # Of those that answer.
+
     def examine(schedd: Schedd) -> list[Check]:
         with schedd:
             try:
                 found = list(_schedd_checks(schedd, settings, is_first=schedd is schedds[0]))
+                names.append(schedd.name())
             except SchedulerError as error:
-                return [Check("schedd", Severity.FAULT, str(error), _REACH_MEND)]
+                return [Check("schedd", Severity.FAULT, str(error), _REACH_FIX)]
         return [Check(each.name, each.verdict, f"{schedd.label}: {each.text}", each.mend) for each in found]
 
     with ThreadPoolExecutor(len(schedds)) as threads:
-        return [check for checks in threads.map(examine, schedds) for check in checks]
+        found = [check for checks in threads.map(examine, schedds) for check in checks]
+    return found + (
+        _agent_checks(Schedd(min(names), settings.of(HTCondorSettings)), sorted(names)) if names else []
+    )
+
+
+def _agent_checks(schedd: Schedd, names: list[str]) -> list[Check]:
+    with schedd:
+        try:
+            return list(node_checks(read_nodes(schedd), names))
+        except SchedulerError as error:
+            return [
+                Check("agents", Severity.FAULT, f"the execute nodes cannot be listed: {error}", _REACH_FIX)
+            ]
 
 
 def _schedd_checks(schedd: Schedd, settings: Settings, *, is_first: bool) -> Iterator[Check]:
@@ -50,11 +69,17 @@ def _schedd_checks(schedd: Schedd, settings: Settings, *, is_first: bool) -> Ite
     yield Check("schedd", Severity.OK, f"it runs HTCondor {version}")
     if is_first:  # `jobfit setup` records one release.
         yield from upgrade_checks(version, settings)
-    faults = [*rescue_faults(configuration), *plugin_faults(configuration, settings)]
-    yield from faults or [Check("plugin", Severity.OK, "it marks new jobs, and rescues those that are cut")]
+    faults = [*promise_faults(configuration), *plugin_faults(configuration, settings)]
+    yield from faults or [
+        Check("plugin", Severity.OK, "it marks new jobs, and requeues those that are evicted")
+    ]
+    yield from requeue_notes(configuration)
     if tuple(int(part) for part in version.split(".") if part.isdigit()) < _COOL_DOWN_FROM:
-        text = "before 24.10.2 the gate is in Requirements, and a rescue waits for a periodic release"
-        yield Check("plugin", Severity.NOTE, text)
+        text = "its gate splits autoclusters, and an evicted job is held until the next periodic release"
+        yield Check("plugin", Severity.NOTE, text, "HTCondor 25.0 does without both.")
+    if schedd.query(_CUT_JOBS, ["ProcId"], limit=1):
+        fix = f"As root there, run: condor_qedit -constraint '{_CUT_JOBS}' JobfitGrant '[Left = true]'"
+        yield Check("plugin", Severity.FAULT, "jobs that jobfit 0.1.0 has cut still wait in its queue", fix)
     yield _rights(schedd, configuration, settings.of(HTCondorSettings).daemon_user)
     yield from _history_gap(schedd, settings)
 
@@ -75,11 +100,9 @@ def _rights(schedd: Schedd, configuration: Mapping[str, str], user: str) -> Chec
     if not {user.upper(), name.upper()} & set(words_in(configuration["QUEUE_SUPER_USERS"])):
         return Check("rights", Severity.FAULT, f"{user} is not in its QUEUE_SUPER_USERS", INSTALL)
     if name not in {"root", "condor", *(each.partition("@")[0] for each in schedd.users())}:
-        mend = (
+        fix = (
             f"Run `condor_qusers -add {name}@{configuration['UID_DOMAIN']}` there. "
             f"On 23.9 that adds nobody: submit one job as {name}."
         )
-        return Check(
-            "rights", Severity.FAULT, f"it has no record of the user {user}, and refuses edits", mend
-        )
+        return Check("rights", Severity.FAULT, f"it has no record of the user {user}, and refuses edits", fix)
     return Check("rights", Severity.OK, f"{user} may edit jobs")

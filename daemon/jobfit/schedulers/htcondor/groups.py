@@ -1,4 +1,4 @@
-"""Like jobs of one cluster, which are decided and changed together, as an array's tasks are."""
+"""Similar jobs of one cluster, which are decided and changed together, as an array's tasks are."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from jobfit.schedulers.spans import Span, show_spans, spans_of
 
 SPANS_IN_A_CONSTRAINT = 100
 _MANY_JOBS = 250
-_UNLIKE = ("procid", "globaljobid", "servertime")
+_PER_JOB = ("procid", "globaljobid", "servertime")
 
 
 @dataclass(slots=True)
@@ -47,11 +47,11 @@ class Group:
 
 def grouped(ads: Iterable[Ad], ignored: Collection[str] = ()) -> list[Group]:
     """Of a live schedd's ads, whose ids it guards. Nothing is evaluated, so that a long queue is quick."""
-    unlike = {*_UNLIKE, *(name.lower() for name in ignored)}
+    per_job = {*_PER_JOB, *(name.lower() for name in ignored)}
     groups: dict[str, Group] = {}
     by_proc: dict[str, bool] = {}
     for ad in sorted(ads, key=lambda ad: (ad.values["clusterid"], ad.values["procid"])):
-        key = repr(sorted(item for item in ad.values.items() if item[0] not in unlike))
+        key = repr(sorted(item for item in ad.values.items() if item[0] not in per_job))
         if key not in by_proc:
             by_proc[key] = "procid" in key.lower()  # A request may be an expression of it.
         if by_proc[key]:

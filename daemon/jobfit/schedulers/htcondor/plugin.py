@@ -4,10 +4,10 @@ import re
 import zlib
 from collections.abc import Iterable
 
+from jobfit.agent.htcondor.config import EVICTION_SUBCODE
 from jobfit.core.policy.opt_out import OPT_OUT_WORDS
 from jobfit.core.records.decision import Mode
 from jobfit.errors import JobfitError
-from jobfit.schedulers.htcondor.formats.jobs import CHOSEN_HOLDS
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.templates import templates
 from jobfit.settings import Settings
@@ -15,16 +15,6 @@ from jobfit.settings import Settings
 FILE_NAME = "99-jobfit.conf"
 REHEARSAL_WORD = "doctor"
 
-_PIECES = {
-    "HOLDS": " - ".join(
-        ["(NumHolds ?: 0)", *(f"(NumHoldsByReason.{name} ?: 0)" for name in CHOSEN_HOLDS.values())]
-    ),
-    # A rerun is provisioned in full, so this holds once. A job that got a large slot anyway is not ours.
-    "RAN_CUT": "(MemoryProvisioned < JobfitGrant.MemoryFrom || DiskProvisioned < JobfitGrant.DiskFrom)",
-    "FAILED": "(ExitBySignal || ExitCode != (JobSuccessExitCode ?: 0))",
-    "EXCEEDED_ON_EVICT": "member(VacateReasonCode, {21, 34}) && member(VacateReasonSubCode, {102, 104})",
-    "NEXT": "\x1e",  # Ends a line of a transform that is kept in an attribute.
-}
 _SAFE_NAME = re.compile(r"[\w.@ -]+")
 
 
@@ -38,7 +28,10 @@ def plugin_stamp(settings: Settings) -> str:
 
 
 def _unstamped(settings: Settings) -> str:
-    pieces = _PIECES | {
+    pieces = {
+        "NEXT": "\x1e",  # Ends a line of a transform that is kept in an attribute.
+        "EVICTION_SUBCODE": str(EVICTION_SUBCODE),
+        "MAX_WAIT_SECONDS": str(settings.agent.max_wait_seconds),
         "DAEMON_USER": settings.of(HTCondorSettings).daemon_user,
         "GATE_SECONDS": str(settings.of(HTCondorSettings).gate_seconds),
         "ENFORCED": _enforced(settings),

@@ -1,15 +1,12 @@
-"""A whole rescue on HTCondor, tried on a real job that is cut too far on purpose."""
+"""The promise, tried on a real job that is booked too low on purpose."""
 
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from jobfit.core.tag import REHEARSAL_ID
-from jobfit.schedulers.htcondor.checks import (
-    INSTALL,
-)
 from jobfit.schedulers.htcondor.formats import jobs
+from jobfit.schedulers.htcondor.formats.classad import Ad
 from jobfit.schedulers.htcondor.formats.classad_syntax import literal
 from jobfit.schedulers.htcondor.plugin import REHEARSAL_WORD
 from jobfit.schedulers.htcondor.schedd import Schedd, schedds_of
@@ -18,27 +15,21 @@ from jobfit.schedulers.interface import SchedulerError
 from jobfit.settings import Settings
 from jobfit.setup.check import Check, Severity
 
-_ORIGINAL_MIB = 512
-_CUT_MIB = 128
+_REQUEST_MIB, _BOOKING_MIB, _USE_MIB = 512, 128, 256
 _POLL_SECONDS = 1
-# It fails in any slot that is smaller than it asked for, and cannot start before it is cut.
+# tail keeps in memory all that it reads. The job waits for its booking, and for a node that takes bookings.
 _REHEARSAL = f"""
 executable = /bin/sh
 transfer_executable = false
-arguments = "-c 'test $$(Memory) -ge {_ORIGINAL_MIB}'"
+arguments = "-c '(head -c {_USE_MIB}M /dev/zero; sleep 10) | tail -c {_USE_MIB}M >/dev/null'"
 initialdir = /
 batch_name = jobfit-rehearsal
-request_memory = {_ORIGINAL_MIB}
-requirements = JobfitGrant.Memory > 0
+request_memory = {_REQUEST_MIB}
+requirements = TARGET.JobfitPromise && TARGET.JobfitBookedMemory > 0
 My.Jobfit = "{REHEARSAL_WORD}"
 queue
 """
-
-
-@dataclass(frozen=True, slots=True)
-class _Ending:
-    attempts: float | None
-    exit_code: float | None  # Of the last.
+_WANTED = ("JobStatus", "ExitCode", "MemoryProvisioned", "HoldReason")
 
 
 def rehearse_on_pool(
@@ -56,48 +47,47 @@ def rehearse_on_pool(
     group = f"accounting_group = {' '.join(account.split())}" if account else ""
     with schedd:
         try:
+            if not schedd.slots("JobfitPromise", ["Name"]):
+                text = "no execute node keeps the promise now, so there is nothing to rehearse"
+                return Check("rehearsal", Severity.FAULT, text, "See what is said of the agents above.")
             job_id = f"{schedd.submit(group + _REHEARSAL)}.0"
             try:
-                _cut(schedd, job_id)
+                _book(schedd, job_id)
                 return _watch(schedd, job_id, time.monotonic() + wait_seconds, tell)
             finally:
                 with contextlib.suppress(SchedulerError):
                     schedd.act("Remove", [job_id], "the rehearsal is over")
         except SchedulerError as error:
-            mend = "Run doctor as the daemon's user, on the schedd's host. Root cannot submit."
-            return Check("rehearsal", Severity.FAULT, f"the rehearsal could not be run: {error}", mend)
+            fix = "Run doctor as the daemon's user, on the schedd's host. Root cannot submit."
+            return Check("rehearsal", Severity.FAULT, f"the rehearsal could not be run: {error}", fix)
 
 
-def _cut(schedd: Schedd, job_id: str) -> None:
-    schedd.edit([job_id], "JobfitDecision", literal({"Id": REHEARSAL_ID, "RequestedMemory": _ORIGINAL_MIB}))
-    grant = jobs.Grant(memory_mib=_CUT_MIB, memory_from_mib=_ORIGINAL_MIB)
-    schedd.edit([job_id], "JobfitGrant", literal(grant.fields()))
+def _book(schedd: Schedd, job_id: str) -> None:
+    schedd.edit([job_id], "JobfitDecision", literal({"Id": REHEARSAL_ID, "RequestedMemory": _REQUEST_MIB}))
+    booking = {"Memory": _BOOKING_MIB, "Request": _REQUEST_MIB, "Schedd": schedd.name()}
+    schedd.edit([job_id], "JobfitBooking", literal(booking))
     schedd.reschedule()
 
 
 def _watch(schedd: Schedd, job_id: str, deadline: float, tell: Callable[[str], None]) -> Check:
-    while not (ending := _ending(schedd, job_id, tell)):
+    while not (ad := _held_or_ended(schedd, job_id)):
         if time.monotonic() > deadline:
-            mend = f"Give a longer --wait, or see `condor_q -better-analyze {job_id}` during the next try."
-            return Check("rehearsal", Severity.FAULT, f"job {job_id} did not end in time", mend)
+            fix = f"Give a longer --wait, or see `condor_q -better-analyze {job_id}` during the next try."
+            return Check("rehearsal", Severity.FAULT, f"job {job_id} did not end in time", fix)
+        tell(f"waiting for job {job_id}")
         time.sleep(_POLL_SECONDS)
-    if ending == _Ending(attempts=2, exit_code=0):
-        return Check("rehearsal", Severity.OK, f"job {job_id} failed when cut, and was rerun as requested")
-    if ending == _Ending(attempts=1, exit_code=0):
-        text = f"job {job_id} got all that it asked for, so no rescue was tried"
-        return Check(
-            "rehearsal", Severity.NOTE, text, "Cuts save nothing in static slots. Mend any fault above."
-        )
-    return Check("rehearsal", Severity.FAULT, f"job {job_id} failed when cut, and was not rescued", INSTALL)
+    used = f"use {_USE_MIB} MiB, twice its booking"
+    if ad.number("JobStatus") != jobs.COMPLETED or ad.number("ExitCode") != 0:
+        text = f"job {job_id} could not {used}: {ad.text('HoldReason') or 'it failed'}"
+        return Check("rehearsal", Severity.FAULT, text, "Look for a limit that goes by the slot's Memory.")
+    if (ad.number("MemoryProvisioned") or 0) >= _USE_MIB:
+        text = f"job {job_id} got a slot that another job had left, so its booking was not tried"
+        return Check("rehearsal", Severity.NOTE, text, "Try again.")
+    return Check("rehearsal", Severity.OK, f"job {job_id} could {used}, and completed")
 
 
-def _ending(schedd: Schedd, job_id: str, tell: Callable[[str], None]) -> _Ending | None:
-    """None until the job is in the schedd's history."""
+def _held_or_ended(schedd: Schedd, job_id: str) -> Ad | None:
     ours = f"ClusterId == {job_id.partition('.')[0]}"
-    wanted = ["NumJobCompletions", "ExitCode"]
-    if queued := schedd.query(ours, wanted):
-        has_run = queued[0].number("NumJobCompletions")
-        tell(f"waiting for the rerun of job {job_id}" if has_run else f"waiting for job {job_id}")
-        return None
-    found = schedd.history(ours, wanted, 1, "ClusterId == 0")
-    return _Ending(found[0].number("NumJobCompletions"), found[0].number("ExitCode")) if found else None
+    if queued := schedd.query(ours, _WANTED):
+        return queued[0] if queued[0].number("JobStatus") == jobs.HELD else None
+    return next(iter(schedd.history(ours, _WANTED, 1, "ClusterId == 0")), None)

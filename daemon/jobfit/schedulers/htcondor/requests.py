@@ -11,33 +11,33 @@ from jobfit.settings.policy import PatternSettings
 from jobfit.units import KIB
 
 # Those that a user may change while the job waits.
-TRAIT_ATTRIBUTES = (
-    "Jobfit",
-    "JobUniverse",
-    "InteractiveJob",
-    "PeriodicRemove",
-    "PeriodicHold",
-    "DeferralTime",
-    "CronMinute",
+TRAIT_ATTRIBUTES = ("Jobfit", "JobUniverse", "InteractiveJob", "DeferralTime")
+# Any of them may need a slot of the job's whole request. What they refer to comes along in a query.
+SLOT_ATTRIBUTES = (
+    *("_condor_RequestMemory", "Requirements", "WantDocker"),
+    *("PeriodicRemove", "PeriodicHold", "PeriodicVacate", "OnExitHold", "OnExitRemove"),
 )
-# They differ within a cluster, and are read from the first of its like jobs alone.
+# They differ within a cluster, and are read from the first of its similar jobs alone.
 ARGUMENT_ATTRIBUTES = ("Args", "Arguments")
 REQUEST_ATTRIBUTES = (
     *jobs.ID_ATTRIBUTES,
     *jobs.NAME_ATTRIBUTES,
     *jobs.LIMIT_ATTRIBUTES,
     *TRAIT_ATTRIBUTES,
+    *SLOT_ATTRIBUTES,
     *ARGUMENT_ATTRIBUTES,
     *("AcctGroup", "RequestCpus", "RequestGPUs", "RequestMemory", "RequestDisk", "MinHosts", "Rank"),
 )
 
 VANILLA = 5  # The JobUniverse of ordinary jobs.
-_LONGEST_COMMAND = 16 * KIB
-_LONGEST_MODULE_NAME = 200
-# A job that is removed when it is held, or for outgrowing its request, is gone before its rescue.
-_REMOVES_FAILED = re.compile(r"hold|jobstatus\s*(==|=\?=|is)\s*5|request(memory|disk)|provisioned")
-_COUNTS_STARTS = re.compile(r"numjobstarts|numshadowstarts|jobruncount|numjobcompletions")
-_READS_LIMIT = re.compile(r"\$\$\([^)]*(memory|disk)", re.IGNORECASE)
+_MAX_COMMAND_LENGTH = 16 * KIB
+_MAX_MODULE_LENGTH = 200
+# The clause of Requirements that the schedd's configuration has rewritten, and quoted text.
+_NOT_THE_SLOT = re.compile(r'target\.memory >= \(_condor_requestmemory|"(?:\\.|[^"\\])*"')
+_SLOT_SIZE = re.compile(
+    r"(?<![\w.])(target\.|my\.)?(memory|totalslotmemory|memoryprovisioned|machineattrmemory\d+)\b"
+)
+_EXPANDS_SLOT_SIZE = re.compile(r"\$\$\([^)]*(?<!request)memory", re.IGNORECASE)
 _LOADED_MODULES = re.compile(r"(?:^|\s)'?LOADEDMODULES=([^\s']*)")
 
 
@@ -50,9 +50,22 @@ def user_word(ad: Ad) -> str:
     return word.strip().lower() if isinstance(word, str) else ""
 
 
-def is_fittable(ad: Ad) -> bool:
-    """The schedd has made its request follow our grant, and nobody has replaced that since."""
-    return "jobfitgrant" in ad.source("RequestMemory")
+def is_gated(ad: Ad) -> bool:
+    """The schedd has made it wait for a booking, and follow one."""
+    return "jobfitpromise" in ad.source("_condor_RequestMemory")
+
+
+def needs_whole_slot(ad: Ad) -> bool:
+    """Of a job in enforce mode. A slot of its booking would not match it, or would become its limit."""
+    if not is_gated(ad) or ad.flag("WantDocker") or "_condor_requestmemory" not in ad.source("Requirements"):
+        return True
+    sources = (ad.source(name) for name in ad.values if name != "rank")
+    return any(_SLOT_SIZE.search(_NOT_THE_SLOT.sub("", source)) for source in sources if "memory" in source)
+
+
+def expands_slot_size(text: str) -> bool:
+    """It holds $$(Memory), which HTCondor replaces with the slot's."""
+    return bool(_EXPANDS_SLOT_SIZE.search(text))
 
 
 def changeable_traits(ad: Ad) -> set[Trait]:
@@ -60,10 +73,6 @@ def changeable_traits(ad: Ad) -> set[Trait]:
         Trait.OPTED_OUT: user_word(ad) in OPT_OUT_WORDS,
         Trait.INTERACTIVE: ad.flag("InteractiveJob"),
         Trait.DEADLINE: ad.values.get("deferraltime") is not None,
-        Trait.NO_REQUEUE: ad.number("JobUniverse") != VANILLA
-        or ad.values.get("cronminute") is not None
-        or bool(_REMOVES_FAILED.search(ad.source("PeriodicRemove")))
-        or bool(_COUNTS_STARTS.search(ad.source("PeriodicRemove") + ad.source("PeriodicHold"))),
     }
     return {trait for trait, is_present in found.items() if is_present}
 
@@ -74,12 +83,12 @@ def request_of(ad: Ad, schedd: str, tasks: int, patterns: PatternSettings) -> Re
     if memory is None:
         raise BadAd("RequestMemory is not above 0")
     name, program = jobs.job_name(ad), ad.text("Cmd") or ""
-    arguments = (ad.text("Arguments") or ad.text("Args") or "")[:_LONGEST_COMMAND]
-    command = f"{program[:_LONGEST_COMMAND]} {arguments}"
+    arguments = (ad.text("Arguments") or ad.text("Args") or "")[:_MAX_COMMAND_LENGTH]
+    command = f"{program[:_MAX_COMMAND_LENGTH]} {arguments}"
     traits = changeable_traits(ad) | text_traits(name, None, command, patterns)
     if program.endswith("/.command.run") or is_workflow_task(command):  # The first is Nextflow's.
         traits.add(Trait.WORKFLOW)
-    if _READS_LIMIT.search(arguments):
+    if expands_slot_size(arguments) or Trait.PILOT in traits:  # A pilot sizes itself by its machine's ad.
         traits.add(Trait.READS_LIMIT)
     if ad.values.get("rank"):
         traits.add(Trait.OWN_PLACEMENT)
@@ -107,4 +116,4 @@ def modules_in(environment: str) -> tuple[str, ...]:
     """A job has its submitter's only with `getenv`."""
     loaded = _LOADED_MODULES.search(environment)
     names = loaded[1].split(":")[:MAX_MODULES] if loaded else []
-    return tuple(sorted({name[:_LONGEST_MODULE_NAME] for name in names if name}))
+    return tuple(sorted({name[:_MAX_MODULE_LENGTH] for name in names if name}))

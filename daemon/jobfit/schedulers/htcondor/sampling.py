@@ -1,16 +1,13 @@
 """Running jobs on HTCondor: one query to each schedd, for the few attributes that tell of use."""
 
-import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from jobfit.schedulers.htcondor.formats import jobs as ads
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
-from jobfit.schedulers.htcondor.formats.classad_syntax import literal
 from jobfit.schedulers.htcondor.groups import constraint_of
 from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, VANILLA, changeable_traits
-from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused, schedds_of
+from jobfit.schedulers.htcondor.schedd import schedds_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.interface import RunKey, RunningJob, SamplingLimits, SchedulerError, Stop, Sweep
 from jobfit.settings import Settings
@@ -34,7 +31,7 @@ _ATTRIBUTES = (
     *("JobStatus", "JobCurrentStartDate", "ServerTime", "AcctGroup", "JobfitDecision"),
     *("CpusProvisioned", "GPUsProvisioned", "MemoryProvisioned", "CurrentHosts", "TotalSuspensions"),
     *("RemoteUserCpu", "RemoteSysCpu", "ResidentSetSize_RAW", "DiskUsage_RAW", "GPUsAverageUsage"),
-    *("StatsLifetimeStarter", "JobfitGrant", *TRAIT_ATTRIBUTES),
+    *("StatsLifetimeStarter", "JobfitBooking", *TRAIT_ATTRIBUTES),
 )
 # A starter is silent once its clock has stood for this many times as long as values may be stale.
 _SILENCE = 1.5
@@ -69,8 +66,6 @@ class HTCondorSampler:
     def stop(self, job: RunningJob, how: Stop) -> str | None:
         action = "Hold" if how == "hold" else "Remove"
         done = self._schedds[job.source].act(action, _this_run(job), "jobfit: it stopped making progress")
-        if done and how == "hold" and job.is_cut:
-            _take_back_cut(self._schedds[job.source], job)
         return None if done else "it has ended, or the daemon is no queue superuser"
 
     def close(self) -> None:
@@ -99,17 +94,6 @@ class HTCondorSampler:
         return now - since > _SILENCE * self._limits().stale_seconds
 
 
-def _take_back_cut(schedd: Schedd, job: RunningJob) -> None:
-    """Our hold counts as no fault of the job's, so a release would run it cut again.
-
-    The first request stays in the grant, since a request that follows usage would follow the cut run down.
-    """
-    with contextlib.suppress(ScheddRefused, BadAd):
-        for ad in schedd.query(constraint_of(job.job), ["JobfitGrant"]):
-            grant = replace(ads.grant_of(ad), memory_mib=None, disk_kib=None, is_left=True)
-            schedd.edit([job.job], "JobfitGrant", literal(grant.fields()))
-
-
 def _this_run(job: RunningJob) -> str:
     return (
         f"{constraint_of(job.job)} && JobStatus == {ads.RUNNING} && JobCurrentStartDate == {job.start_time}"
@@ -118,7 +102,10 @@ def _this_run(job: RunningJob) -> str:
 
 def _job(source: str, ad: Ad) -> RunningJob:
     ids, start_time = ads.job_ids(ad), ads.required(ad, "JobCurrentStartDate")
-    memory_mib = ad.number("MemoryProvisioned")
+    # A booked job may use all that it asked for.
+    memory_mib = (
+        max(ad.number("MemoryProvisioned") or 0, ad.record("JobfitBooking").number("Request") or 0) or None
+    )
     return RunningJob(
         source=source,
         raw_job_id=ids.raw_job_id,
@@ -129,7 +116,6 @@ def _job(source: str, ad: Ad) -> RunningJob:
         partition=ids.schedd,
         name=ads.job_name(ad),
         decision_id=ad.record("JobfitDecision").text("Id"),
-        is_cut=ads.grant_of(ad).is_cut,
         traits=frozenset(changeable_traits(ad)),
         cpus=ad.number("CpusProvisioned"),
         gpus=ad.number("GPUsProvisioned") or 0,

@@ -21,7 +21,7 @@ from jobfit.schedulers.interface import SchedulerError
 from jobfit.units import MIB
 
 _CHILD = Path(__file__).with_name("bindings_child.py")
-_LONGEST_ERROR = 300
+_MAX_ERROR_LENGTH = 300
 # Job ids such as 12.0, or a constraint.
 Jobs = list[str] | str
 
@@ -66,6 +66,10 @@ class Schedd:
         """The attributes that the projected ones refer to come along."""
         return [Ad.from_json(ad) for ad in self._call("query", constraint, projection, limit)]
 
+    def slots(self, constraint: str, projection: Sequence[str]) -> list[Ad]:
+        """From the pool's collector."""
+        return [Ad.from_json(ad) for ad in self._call("slots", constraint, projection)]
+
     def history(self, constraint: str, projection: Sequence[str], limit: int, since: str) -> list[Ad]:
         """Newest first, down to the first ad for which `since` holds, which is left out."""
         return [Ad.from_json(ad) for ad in self._call("history", constraint, projection, limit, since)]
@@ -100,7 +104,7 @@ class Schedd:
                 self.close()
                 raise SchedulerError(f"schedd {self.label}: {error}") from None
         if "error" in answer:
-            raise ScheddRefused(f"schedd {self.label}: {answer['error'][:_LONGEST_ERROR]}")
+            raise ScheddRefused(f"schedd {self.label}: {answer['error'][:_MAX_ERROR_LENGTH]}")
         return answer["result"]
 
     def _exchange(self, question: str) -> Any:

@@ -9,21 +9,22 @@ from jobfit.core.events import SiteChanged
 from jobfit.core.records.site import Site
 from jobfit.errors import JobfitError
 from jobfit.metrics import Metric
-from jobfit.schedulers.htcondor.checks import plugin_faults, read_configuration, rescue_faults
-from jobfit.schedulers.htcondor.follow import follow
+from jobfit.schedulers.htcondor.configuration import plugin_faults, promise_faults, read_configuration
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.schedulers.htcondor.formats.jobs import describe_ad
 from jobfit.schedulers.htcondor.gate import Gate
 from jobfit.schedulers.htcondor.groups import Group
+from jobfit.schedulers.htcondor.history import follow
+from jobfit.schedulers.htcondor.nodes import count_nodes, read_nodes
+from jobfit.schedulers.htcondor.queue import ScheddQueue
 from jobfit.schedulers.htcondor.schedd import schedds_of
-from jobfit.schedulers.htcondor.scheduler import HTCondor
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.tasks import QueuePace, TaskContext
 from jobfit.units import DAY
 
 log = logging.getLogger(__name__)
 
-_MOST_NAMED = 10_000
+_MAX_NAMED = 10_000
 
 
 class HTCondorTasks:
@@ -42,6 +43,13 @@ class HTCondorTasks:
         self.publish()
         for schedd in self._schedds:
             schedd.start()
+        context = self.context
+        any_schedd = schedds_of(context.settings().of(HTCondorSettings))[0]
+        context.repeat(
+            "nodes",
+            lambda: context.report_nodes(count_nodes(read_nodes(any_schedd))),
+            lambda: context.settings().daemon.site_seconds,
+        )
 
     def note_read(self) -> None:
         """The engine hears of the schedd that is read furthest. Each guards its own jobs against old news."""
@@ -77,7 +85,7 @@ class _ScheddTasks:
         self.read_up_to = 0.0
         self._start_time = time.time()
         self._gate = Gate(self._prompt, context, self._skipped)
-        self._scheduler = HTCondor(self._slow, settings, self._bad_ad)
+        self._queue = ScheddQueue(self._slow, settings, self._bad_ad)
         self._pace = QueuePace()
         self._is_checked = threading.Event()
         self._named: set[str] = set()
@@ -93,8 +101,8 @@ class _ScheddTasks:
 
     def _check(self) -> None:
         configuration, name = read_configuration(self._prompt), self._prompt.name()
-        faults = list(rescue_faults(configuration))
-        self._scheduler.can_rescue = not faults
+        faults = list(promise_faults(configuration))
+        self._queue.keeps_promise = not faults
         if not self._is_checked.is_set():
             opened = self._context.open_decisions
             self._refitter = self._context.new_refitter([key for key in opened if opened[key] == name])
@@ -105,13 +113,13 @@ class _ScheddTasks:
 
     def _admit(self) -> None:
         self._is_checked.wait()
-        self._gate.admit(self._is_watched)
+        self._gate.admit(self._may_book)
 
-    def _is_watched(self) -> bool:
+    def _may_book(self) -> bool:
         settings = self._context.settings()
         stale_seconds = settings.learning.stale_accounting_seconds + settings.daemon.accounting_seconds
         is_fresh = time.time() - max(self.read_up_to, self._start_time) <= stale_seconds
-        return is_fresh and self._scheduler.can_rescue
+        return is_fresh and self._queue.keeps_promise and self._context.can_audit()
 
     def _follow(self) -> None:
         settings, now = self._context.settings(), int(time.time())
@@ -135,7 +143,7 @@ class _ScheddTasks:
             settings.daemon.refit_seconds, settings.of(HTCondorSettings).updates_per_second
         )
         told_up_to = min(self._context.told_up_to(), self.read_up_to)
-        self._refitter.look(self._scheduler, self._pool.site, told_up_to, max_refits)
+        self._refitter.look(self._queue, self._pool.site, told_up_to, max_refits)
 
     def _skipped(self, group: Group, cause: str) -> None:
         self._count(f"job {group.address}", cause, len(group.procs))
@@ -148,7 +156,7 @@ class _ScheddTasks:
         line = f"{name[:200]} is skipped: {cause}"
         if line in self._named:
             return
-        if len(self._named) >= _MOST_NAMED:
+        if len(self._named) >= _MAX_NAMED:
             self._named.clear()
         self._named.add(line)
         log.warning("schedd %s: %s", self.label, line)

@@ -1,4 +1,4 @@
-"""HTCondor's files, made up. tests/htcondor reads those of real schedds."""
+"""HTCondor's files, made up. test_promise.py reads those of real schedds."""
 
 import json
 import subprocess
@@ -13,8 +13,8 @@ from jobfit.core.tag import TagState, find_tag
 from jobfit.errors import JobfitError
 from jobfit.formats.run_frame import frames_of
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
-from jobfit.schedulers.htcondor.formats.jobs import decision_prefix
 from jobfit.schedulers.htcondor.formats.runs import RUN_ATTRIBUTES, runs_of
+from jobfit.schedulers.htcondor.formats.tags import decision_prefix
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, find_runs
 from jobfit.units import KIB, MIB
@@ -106,22 +106,69 @@ def test_what_an_ad_means(changes, expected):
     assert {name: getattr(run, name) for name in expected} == expected
 
 
-def fitted(cluster=12, **changes):
+def decided(cluster=12, **changes):
+    """The state, the tag's state and size, and the MiB asked of the scheduler, for each of its runs."""
     decision_id = decision_prefix(Ad.from_json(JOB | {"ClusterId": cluster})) + "0123456789ab"
-    decision, grant = {"Id": decision_id, "RequestedMemory": 4096}, {"Memory": 1000, "MemoryFrom": 4096}
-    return find_tag(run_of(**{"JobfitDecision": decision, "JobfitGrant": grant} | changes).tag)
+    runs = runs_of(
+        Ad.from_json(JOB | {"JobfitDecision": {"Id": decision_id, "RequestedMemory": 4096}} | changes)
+    )
+    return [
+        (run.state, tag and tag.state, tag and tag.held_unit_bytes // MIB, run.requested_memory_bytes // MIB)
+        for run in runs
+        for tag in [find_tag(run.tag)]
+    ]
 
 
-def test_the_tag_goes_by_what_was_provisioned():
-    assert (fitted().state, fitted().held_unit_bytes) == (TagState.CUT, 1024 * MIB)
-    assert fitted(MemoryProvisioned=8192).state is TagState.KEPT
-    assert fitted(RequestMemory=2000).state is TagState.UNDONE
-    # It was restored after its slot had been made.
-    assert fitted(RequestMemory=4096, JobfitGrant={"MemoryFrom": 4096, "Left": True}).state is TagState.CUT
+BOOKED = {"RequestMemory": 4096, "JobfitBooking": {"Memory": 1000, "Request": 4096}}
+RERAN = {"NumJobStarts": 2, "NumShadowStarts": 2, "MemoryProvisioned": 4096, "JobStartDate": 1010}
+EVICTION = {"LastHoldReasonCode": 21, "LastHoldReasonSubCode": 7102}
+REQUEUED = [(State.REQUEUED, TagState.RESCUED, 4096, 1000), (State.COMPLETED, TagState.RESCUED, 4096, 4096)]
+# As release 0.1.0 left its jobs.
+CUT = {"JobfitGrant": {"Memory": 1000, "MemoryFrom": 4096}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "runs"),
+    [
+        (BOOKED, [(State.COMPLETED, TagState.CUT, 1024, 1000)]),
+        (BOOKED | {"ExitCode": 1}, [(State.FAILED, TagState.CUT, 1024, 1000)]),
+        (BOOKED | {"MemoryProvisioned": 4096}, [(State.COMPLETED, TagState.KEPT, 4096, 4096)]),
+        (
+            BOOKED | {"RequestMemory": 5000, "MemoryProvisioned": 5120},
+            [(State.COMPLETED, TagState.UNDONE, 5000, 5000)],
+        ),
+        (BOOKED | RERAN | {"JobfitEvicted": True}, REQUEUED),
+        (BOOKED | RERAN | EVICTION, REQUEUED),
+        (
+            BOOKED | EVICTION | {"JobStatus": 3, "LastJobStatus": 5},
+            [(State.OUT_OF_MEMORY, TagState.EVICTED, 1000, 1000)],
+        ),
+        # Its own max_retries ran it again.
+        (BOOKED | {"NumJobStarts": 2, "NumJobCompletions": 2}, [(State.COMPLETED, TagState.CUT, 1024, 1000)]),
+        (CUT, [(State.COMPLETED, TagState.CUT, 1024, 1000)]),
+        (CUT | {"MemoryProvisioned": 8192}, [(State.COMPLETED, TagState.KEPT, 4096, 1000)]),
+        (CUT | {"RequestMemory": 2000}, [(State.COMPLETED, TagState.UNDONE, 2000, 2000)]),
+        (CUT | RERAN | {"RequestMemory": 4096, "JobfitRescued": True}, REQUEUED),
+        (CUT | RERAN | {"RequestMemory": 4096, "NumJobCompletions": 2}, REQUEUED),
+        (
+            CUT
+            | RERAN
+            | {"RequestMemory": 4096, "NumHolds": 1, "NumHoldsByReason": {"JobOutOfResources": 1}},
+            REQUEUED,
+        ),
+        # It was restored after its slot had been made.
+        (
+            {"RequestMemory": 4096, "JobfitGrant": {"MemoryFrom": 4096, "Left": True}},
+            [(State.COMPLETED, TagState.CUT, 1024, 4096)],
+        ),
+    ],
+)
+def test_the_tag_goes_by_what_was_provisioned(changes, runs):
+    assert decided(**changes) == runs
 
 
 def test_another_job_s_decision_is_void():
-    assert fitted(cluster=13) is None
+    assert decided(cluster=13, **BOOKED) == [(State.COMPLETED, None, None, 4096)]
 
 
 def test_bad_ads_are_skipped_and_named(tmp_path):

@@ -6,20 +6,21 @@ from jobfit.core.records.request import MemoryKind
 from jobfit.core.records.run import FAILED_STATES, PeakKind, Run, State
 from jobfit.core.tag import Tag, TagState
 from jobfit.formats.reading import MAX_NUMBER, MAX_TIME
-from jobfit.schedulers.htcondor.formats import jobs
+from jobfit.schedulers.htcondor.formats import jobs, tags
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
-from jobfit.schedulers.htcondor.formats.jobs import Grant, amount, required
+from jobfit.schedulers.htcondor.formats.jobs import amount, required
 from jobfit.units import KIB, MIB
 
 RUN_ATTRIBUTES = (
     *jobs.ID_ATTRIBUTES,
     *jobs.NAME_ATTRIBUTES,
     *jobs.LIMIT_ATTRIBUTES,
-    *jobs.TAG_ATTRIBUTES,
+    *tags.TAG_ATTRIBUTES,
+    *tags.CUT_ATTRIBUTES,
     *("AcctGroup", "QDate", "JobStartDate", "JobCurrentStartDate", "CompletionDate", "EnteredCurrentStatus"),
     *("RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "NumJobStarts"),
     *("ExitCode", "ExitBySignal", "ExitSignal", "JobSuccessExitCode", "MinHosts"),
-    *("RequestCpus", "RequestGPUs", "RequestDisk", "JobfitOriginalDisk", "GPUsAverageUsage"),
+    *("RequestCpus", "RequestGPUs", "RequestDisk", "GPUsAverageUsage"),
     *("ResidentSetSize", "ResidentSetSize_RAW", "MemoryUsage", "DiskUsage", "DiskUsage_RAW"),
     *("ExecutableSize", "TransferInputSizeMB", "BlockReadBytes", "BlockWriteBytes"),
 )
@@ -32,18 +33,20 @@ _STATE_OF_STATUS = {
     jobs.SUSPENDED: State.SUSPENDED,
 }
 # Codes and subcodes of holds.
-_OUT_OF_RESOURCES, _HELD_BY_MACHINE = 34, 21
 _MEMORY_EXCEEDED, _DISK_EXCEEDED = 102, 104
 _OUTPUT_MISSING = 12
 _TOO_LONG = (46, 47)
-_MOST_NODES = 2**16  # Keeps what is multiplied by it within 64 bits.
+_MAX_NODES = 2**16  # Keeps what is multiplied by it within 64 bits.
 
 
-def state_of_hold(code: int | None, subcode: int | None) -> State | None:
+def _state_of_hold(code: int | None, subcode: int | None) -> State | None:
     """None where the hold, or the eviction, says nothing against the job."""
-    if code in (_OUT_OF_RESOURCES, _HELD_BY_MACHINE) and subcode == _DISK_EXCEEDED:
+    if code in (jobs.OUT_OF_RESOURCES, jobs.HELD_BY_MACHINE) and subcode == _DISK_EXCEEDED:
         return State.FAILED
-    if code == _OUT_OF_RESOURCES or (code == _HELD_BY_MACHINE and subcode == _MEMORY_EXCEEDED):
+    if code == jobs.OUT_OF_RESOURCES or (code, subcode) in (
+        tags.EVICTION,
+        (jobs.HELD_BY_MACHINE, _MEMORY_EXCEEDED),
+    ):
         return State.OUT_OF_MEMORY
     if code == _OUTPUT_MISSING:
         return State.FAILED
@@ -51,11 +54,11 @@ def state_of_hold(code: int | None, subcode: int | None) -> State | None:
 
 
 def runs_of(ad: Ad, schedd: str | None = None, *, is_epoch: bool = False) -> list[Run]:
-    """Its latest run. Before that comes the cut run of a job that was rescued, which has no ad of its own."""
+    """Its latest run. Before that comes the evicted run of a requeued job, which has no ad of its own."""
     ids = jobs.job_ids(ad)
     ids = ids._replace(schedd=schedd) if schedd else ids
     starts = ad.number("NumJobStarts") or ad.number("NumShadowStarts") or 0
-    nodes = min(amount(ad, "MinHosts") or 1, _MOST_NODES)
+    nodes = min(amount(ad, "MinHosts") or 1, _MAX_NODES)
     run = Run(
         raw_job_id=ids.raw_job_id,
         job_id=ids.job_id,
@@ -78,15 +81,17 @@ def runs_of(ad: Ad, schedd: str | None = None, *, is_epoch: bool = False) -> lis
     _add_requests(run, _as_matched(ad, starts), nodes)
     if run.start_time:
         _add_usage(run, ad, is_epoch)
-    tag = jobs.tag_of(ad)
+    tag = tags.tag_of(ad)
     if tag is None:
         return [run]
-    grant = jobs.grant_of(ad)
-    if is_epoch and run.state in FAILED_STATES - {State.TIMEOUT} and jobs.ran_cut(ad, grant):
+    booking = tags.booking_of(ad)
+    if not tags.is_old_cut(ad):
+        tag = _as_booked(tag, run, ad, is_epoch)
+    elif is_epoch and run.state in FAILED_STATES - {State.TIMEOUT} and tags.had_small_slot(ad):
         run.state, tag = State.REQUEUED, tag.restored(TagState.RESCUED)
-    run.tag = str(_as_provisioned(tag, run, grant))
-    has_cut_run = tag.state is TagState.RESCUED and starts > 1 and not is_epoch and run.has_ended
-    return [_cut_run(run, ad, grant), run] if has_cut_run else [run]
+    run.tag = str(_as_provisioned(tag, run, booking))
+    has_lost_run = tag.state is TagState.RESCUED and starts > 1 and not is_epoch and run.has_ended
+    return [_lost_run(run, ad, booking), run] if has_lost_run else [run]
 
 
 def _end(run: Run, ad: Ad) -> None:
@@ -99,7 +104,7 @@ def _end(run: Run, ad: Ad) -> None:
         _add_exit(run, ad)
     elif status == jobs.REMOVED:
         hold = jobs.current_hold(ad)
-        run.state = (hold and state_of_hold(*hold)) or State.CANCELLED
+        run.state = (hold and _state_of_hold(*hold)) or State.CANCELLED
     else:
         raise BadAd(f"JobStatus {status} is no status")
     run.end_time = _time(ad, "CompletionDate") or _time(ad, "EnteredCurrentStatus")
@@ -117,7 +122,7 @@ def _end_epoch(run: Run, ad: Ad) -> Ad:
     if run.start_time and run.end_time:
         run.elapsed_seconds = max(0, run.end_time - run.start_time)
     if code := ad.number("VacateReasonCode"):
-        run.state = state_of_hold(code, ad.number("VacateReasonSubCode")) or State.REQUEUED
+        run.state = _state_of_hold(code, ad.number("VacateReasonSubCode")) or State.REQUEUED
     elif ad.number("NumJobCompletions") != 0 and (ad.flag("ExitBySignal") or "exitcode" in ad.values):
         _add_exit(run, ad)
         return ad.changed(JobStatus=jobs.COMPLETED)
@@ -146,7 +151,7 @@ def _as_matched(ad: Ad, starts: int) -> Ad:
         "NumShadowStarts": starts - 1,
         "NumJobCompletions": exits,
         "NumHolds": holds or None,
-        "JobfitFirstTry": not holds and not exits,
+        "JobfitFirstTry": not holds and not exits,  # The request of a cut job refers to it.
     }
     if starts > 1:
         return ad.changed(**earlier)
@@ -213,23 +218,45 @@ def _counter(ad: Ad, name: str) -> int | None:
     return int(value) if type(value) in (int, float) and 0 < value < MAX_NUMBER else None
 
 
-def _as_provisioned(tag: Tag, run: Run, grant: Grant) -> Tag:
+def _as_booked(tag: Tag, run: Run, ad: Ad, is_epoch: bool) -> Tag:
+    """RequestMemory stays the user's, so only the slot shows whether this run was booked.
+
+    If it was, the booking becomes what the run asked of the scheduler, as on Slurm.
+    """
+    booked_bytes = _bytes(tags.booking_of(ad).memory_mib, MIB)
+    if booked_bytes is None or tag.original is None:
+        return tag
+    is_raised = tag.original.unit_bytes < booked_bytes <= (run.provisioned_memory_bytes or 0)
+    if not (tags.had_small_slot(ad) or is_raised):
+        return tag if tag.is_final else tag.restored(TagState.KEPT)
+    run.requested_memory_bytes = booked_bytes
+    if is_epoch and (ad.number("VacateReasonCode"), ad.number("VacateReasonSubCode")) == tags.EVICTION:
+        run.state = State.REQUEUED
+        return tag.restored(TagState.RESCUED)
+    if tag.state is TagState.RESCUED and not is_epoch and run.has_ended:
+        # It was removed before it ran again.
+        run.state = State.OUT_OF_MEMORY
+        return replace(tag, held_unit_bytes=booked_bytes, state=TagState.EVICTED)
+    return tag
+
+
+def _as_provisioned(tag: Tag, run: Run, booking: tags.Booking) -> Tag:
     """A slot is rounded up, may be one that another job left, and may date from before the last re-fit."""
-    if tag.original is None or tag.state is TagState.RESCUED:
+    if tag.original is None or tag.state in (TagState.EVICTED, TagState.RESCUED):
         return tag
     asked_bytes, slot_bytes = tag.original.unit_bytes, run.provisioned_memory_bytes
     requested_bytes = run.requested_memory_bytes
     if requested_bytes and requested_bytes != tag.held_unit_bytes:
         return replace(tag, held_unit_bytes=requested_bytes, state=TagState.UNDONE)
-    if not grant.memory_from_mib or not slot_bytes or tag.held_unit_bytes > asked_bytes:
+    if not booking.request_mib or not slot_bytes or tag.held_unit_bytes > asked_bytes:
         return tag
     if slot_bytes < asked_bytes:
         return replace(tag, held_unit_bytes=slot_bytes, state=TagState.CUT)
     return tag if tag.is_final else tag.restored(TagState.KEPT)
 
 
-def _cut_run(rerun: Run, ad: Ad, grant: Grant) -> Run:
-    """All the time before the latest run is put down to the cut."""
+def _lost_run(rerun: Run, ad: Ad, booking: tags.Booking) -> Run:
+    """All the time before the latest run is put down to the eviction."""
     start_time = _time(ad, "JobStartDate")
     seconds = max(0, round(ad.real("RemoteWallClockTime") or 0) - (rerun.elapsed_seconds or 0))
     usage = ("peak_memory_bytes", "peak_node_memory_bytes", "peak_kind", "peak_node_kind", "peak_disk_bytes")
@@ -242,5 +269,5 @@ def _cut_run(rerun: Run, ad: Ad, grant: Grant) -> Run:
         start_time=start_time,
         end_time=start_time and start_time + seconds,
         elapsed_seconds=seconds,
-        requested_memory_bytes=_bytes(grant.memory_mib, MIB) or rerun.requested_memory_bytes,
+        requested_memory_bytes=_bytes(booking.memory_mib, MIB) or rerun.requested_memory_bytes,
     )

@@ -12,15 +12,15 @@ from jobfit.core.records.run import Run
 from jobfit.formats.run_frame import frames_of, with_doubts
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.schedulers.htcondor.formats.runs import RUN_ATTRIBUTES, runs_of
+from jobfit.schedulers.htcondor.queue import OnBadAd
 from jobfit.schedulers.htcondor.schedd import Schedd
-from jobfit.schedulers.htcondor.scheduler import OnBadAd
 from jobfit.store.database import Store
 from jobfit.store.marks import read_marks, write_marks
 from jobfit.store.run_writer import Added
 from jobfit.store.runs import add_frames
 
 # The bindings hold a whole answer in memory. A schedd keeps about 20,000 jobs by default.
-_MOST_ADS = 50_000
+_MAX_ADS = 50_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def follow(store: Store, schedd: Schedd, cluster: str, first_time: int, now: int
     since = f"EnteredCurrentStatus < {first_time}"
     if "stop_cluster" in marks:
         since = f"ClusterId == {marks['stop_cluster']} && ProcId == {marks['stop_proc']}"
-    ads = schedd.history("true", RUN_ATTRIBUTES, _MOST_ADS, since)
+    ads = schedd.history("true", RUN_ATTRIBUTES, _MAX_ADS, since)
     ids = [(ad.values.get("clusterid"), ad.values.get("procid")) for ad in ads]
     news, has_gap = ads, False
     if "last_cluster" in marks and ads:

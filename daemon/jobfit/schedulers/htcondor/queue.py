@@ -1,4 +1,4 @@
-"""One schedd, behind the scheduler interface."""
+"""One schedd's queue, and what we write on its jobs. Memory is in MiB and disk in KiB, as in HTCondor."""
 
 import contextlib
 import math
@@ -6,16 +6,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from jobfit.core.records.decision import Decision, Mode
 from jobfit.core.records.queue import QueuedJob, Update
-from jobfit.core.records.request import Trait
+from jobfit.core.records.request import Memory, Trait
 from jobfit.core.records.run import State
-from jobfit.core.tag import TagState
+from jobfit.core.tag import Tag, TagState
 from jobfit.errors import JobfitError
-from jobfit.schedulers.htcondor.attributes import decision_text, grant_for
-from jobfit.schedulers.htcondor.formats import jobs
+from jobfit.schedulers.htcondor.formats import jobs, tags
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.schedulers.htcondor.formats.classad_syntax import literal
-from jobfit.schedulers.htcondor.formats.runs import state_of_hold
 from jobfit.schedulers.htcondor.groups import (
     SPANS_IN_A_CONSTRAINT,
     Group,
@@ -23,59 +22,59 @@ from jobfit.schedulers.htcondor.groups import (
     constraint_of,
     grouped,
 )
-from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, changeable_traits, is_fittable
+from jobfit.schedulers.htcondor.requests import (
+    SLOT_ATTRIBUTES,
+    TRAIT_ATTRIBUTES,
+    changeable_traits,
+    needs_whole_slot,
+)
 from jobfit.schedulers.htcondor.schedd import Schedd, ScheddRefused, schedds_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.spans import spans_of
 from jobfit.settings import Settings
-from jobfit.units import KIB, MINUTE
+from jobfit.units import KIB, MIB, show_bytes
 
 NOT_STARTED = f"(JobStatus == {jobs.IDLE} || JobStatus == {jobs.HELD})"
-_DECIDED = f"isClassAd(JobfitDecision) && JobStatus != {jobs.REMOVED} && JobStatus != {jobs.COMPLETED}"
-_QUEUE_ATTRIBUTES = (
-    *jobs.TAG_ATTRIBUTES,
-    *TRAIT_ATTRIBUTES,
-    *("ProcId", "AcctGroup", "RequestCpus", "JobfitOriginalDisk", "JobfitFirstTry"),
-    "EnteredCurrentStatus",
+# The second clause leaves out the jobs that release 0.1.0 took in, whose requests follow other attributes.
+_DECIDED = (
+    "isClassAd(JobfitDecision) && JobfitOriginalMemory is undefined"
+    f" && JobStatus != {jobs.REMOVED} && JobStatus != {jobs.COMPLETED}"
 )
-# The schedd looks for jobs to release every minute by default, and less often when its queue is long.
-_RELEASE_SECONDS = 20 * MINUTE
+_QUEUE_ATTRIBUTES = (
+    *tags.TAG_ATTRIBUTES,
+    *TRAIT_ATTRIBUTES,
+    *SLOT_ATTRIBUTES,
+    "ProcId",
+    "AcctGroup",
+    "RequestCpus",
+)
 
 OnBadAd = Callable[[Ad, BadAd], None]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PoolJob(QueuedJob):
-    grant: jobs.Grant
-    asked_disk_bytes: int | None
-
     @property
     def queue_name(self) -> str | None:
         return self.partition
 
 
-class HTCondor:
+class ScheddQueue:
     """It shows the jobs that carry our decisions. Those that wait and are alike are one record."""
 
     def __init__(self, schedd: Schedd, settings: Settings, on_bad_ad: OnBadAd = lambda *_: None) -> None:
         self.schedd = schedd
-        self.can_rescue = True
+        self.keeps_promise = True
         self._gap_seconds = 1 / settings.of(HTCondorSettings).updates_per_second
         self._on_bad_ad = on_bad_ad
         self._next_update_time = -math.inf
 
     def queue(self) -> list[QueuedJob]:
-        ads = self.schedd.query(_DECIDED, _QUEUE_ATTRIBUTES)
-        for ad in ads:
-            # It would tell like jobs apart, and only a held one's is read.
-            if ad.values.get("jobstatus") != jobs.HELD:
-                ad.values.pop("enteredcurrentstatus", None)
         found: list[QueuedJob] = []
-        now = time.time()
-        for group in grouped(ads):
+        for group in grouped(self.schedd.query(_DECIDED, _QUEUE_ATTRIBUTES)):
             try:
-                found += self._records(group, now)
+                found += self._records(group)
             except BadAd as fault:
                 self._on_bad_ad(group.ad, fault)
         return found
@@ -92,28 +91,19 @@ class HTCondor:
                 return results + [f"not confirmed: {error}"] * (len(updates) - len(results))
         return results
 
-    def rescue(self, job: QueuedJob) -> str | None:
-        """Its hold has ended its grant, so it only needs releasing."""
-        try:
-            released = self.schedd.act("Release", [job.job_id], "jobfit: rerun as first requested")
-        except ScheddRefused as error:
-            return str(error)
-        return None if released else "it is no longer held"
-
-    def _records(self, group: Group, now: float) -> Iterator[PoolJob]:
+    def _records(self, group: Group) -> Iterator[PoolJob]:
         ad = group.ad
-        tag = jobs.tag_of(ad)
+        tag = tags.tag_of(ad)
         if tag is None:
             return
-        grant, state = jobs.grant_of(ad), _state_of(ad, tag.state, now)
-        memory = jobs.node_memory(jobs.amount(ad, "RequestMemory"))
-        if state is State.PENDING and not tag.is_final and memory != tag.held:
-            # Its user's edit or expression has displaced our size, and no grant could bring that back.
-            tag = replace(tag, held_unit_bytes=memory.unit_bytes if memory else 0, state=TagState.UNDONE)
-        is_watched = self.can_rescue and is_fittable(ad)
-        disk_kib = jobs.amount(ad, "JobfitOriginalDisk")
-        is_in_force = tag.state is not TagState.RESCUED and ad.flag("JobfitFirstTry")
-        cut_disk_kib = grant.disk_kib if is_in_force else None
+        state, request = _state_of(ad), jobs.node_memory(jobs.amount(ad, "RequestMemory"))
+        if request != tag.original and tag.state is TagState.UNDONE:
+            tag = replace(tag, held_unit_bytes=request.unit_bytes if request else 0)
+        traits = changeable_traits(ad)
+        if not self.keeps_promise:
+            traits.add(Trait.UNWATCHED)
+        if needs_whole_slot(ad):
+            traits.add(Trait.READS_LIMIT)
         first = PoolJob(
             job_id="",
             array_job_id=str(group.cluster),
@@ -121,17 +111,14 @@ class HTCondor:
             user=jobs.owner_of(ad),
             state=state,
             priority=-group.cluster,  # JobPrio orders one user's jobs alone.
-            memory=memory,
+            memory=tag.held if request == tag.original else request,
             time_min_minutes=0,
             tag_field=str(tag),
             tag=tag,
             account=ad.text("AcctGroup"),
             partition=self.schedd.name(),
             cpus=jobs.amount(ad, "RequestCpus"),
-            traits=frozenset(changeable_traits(ad) | (set() if is_watched else {Trait.UNWATCHED})),
-            cut_disk_bytes=cut_disk_kib and cut_disk_kib * KIB,
-            grant=grant,
-            asked_disk_bytes=disk_kib and disk_kib * KIB,
+            traits=frozenset(traits),
         )
         if state is not State.PENDING or tag.state is TagState.RESCUED:
             yield from (replace(first, job_id=job_id) for job_id in group.job_ids())
@@ -144,17 +131,15 @@ class HTCondor:
 
     def _update(self, update: Update) -> str | None:
         job, tag = update.job, update.tag
-        assert isinstance(job, PoolJob)
         time.sleep(max(0.0, self._next_update_time - time.monotonic()))
         self._next_update_time = time.monotonic() + self._gap_seconds
-        grant = grant_for(tag, update.disk_bytes, job.asked_disk_bytes, job.grant)
         # The schedd tests this and edits in one step, so an undo or a start that came between stands.
         still_ours = (
-            f"{constraint_of(job.job_id)} && {NOT_STARTED} && JobfitGrant.Left isnt true"
+            f"{constraint_of(job.job_id)} && {NOT_STARTED} && JobfitBooking.Left isnt true"
             f" && JobfitDecision.Id == {literal(tag.decision_id)}"
         )
         try:
-            self.schedd.edit(still_ours, "JobfitGrant", literal(grant.fields()))
+            self.schedd.edit(still_ours, "JobfitBooking", booking_text(tag, self.schedd.name()))
         except ScheddRefused as error:
             if self.schedd.query(still_ours, ["ProcId"], limit=1):
                 return f"the schedd refused the edit; is this user in its QUEUE_SUPER_USERS? ({error})"
@@ -167,18 +152,16 @@ class HTCondor:
         return None
 
 
-def _state_of(ad: Ad, tag_state: TagState, now: float) -> State:
-    """A held job counts as failed only where the schedd should have released it by now."""
-    status = ad.number("JobStatus")
-    if status not in (jobs.IDLE, jobs.HELD):
+def _state_of(ad: Ad) -> State:
+    if ad.number("JobStatus") not in (jobs.IDLE, jobs.HELD):
         return State.RUNNING
+    # These two holds end its booking. After any other it is released as booked, so it counts as waiting.
     hold = jobs.current_hold(ad)
-    if hold is None:
-        return State.PENDING
-    cause = state_of_hold(*hold)
-    is_overdue = now - (ad.number("EnteredCurrentStatus") or 0) > _RELEASE_SECONDS
-    is_ours = tag_state is TagState.CUT and jobs.ran_cut(ad, jobs.grant_of(ad))
-    return cause if cause and cause is not State.TIMEOUT and is_ours and is_overdue else State.SUSPENDED
+    return (
+        State.SUSPENDED
+        if hold and hold[0] in (jobs.HELD_BY_MACHINE, jobs.OUT_OF_RESOURCES)
+        else State.PENDING
+    )
 
 
 def find_decision_id(job_id: str, schedd_name: str | None, settings: Settings) -> str | None:
@@ -196,10 +179,56 @@ def find_decision_id(job_id: str, schedd_name: str | None, settings: Settings) -
     )
     for schedd in named:
         with schedd, contextlib.suppress(SchedulerError, BadAd):
-            ads = schedd.query(constraint, jobs.TAG_ATTRIBUTES, limit=1)
-            ads = ads or schedd.history(constraint, jobs.TAG_ATTRIBUTES, 1, "ClusterId == 0")
-            if ads and (tag := jobs.tag_of(ads[0])):
+            ads = schedd.query(constraint, tags.TAG_ATTRIBUTES, limit=1)
+            ads = ads or schedd.history(constraint, tags.TAG_ATTRIBUTES, 1, "ClusterId == 0")
+            if ads and (tag := tags.tag_of(ads[0])):
                 found[schedd.label] = tag.decision_id
     if len(found) > 1:
         raise JobfitError(f"there is a job {job_id} on {' and on '.join(found)}: name its schedd with -r")
     return next(iter(found.values()), None)
+
+
+def booking_text(tag: Tag, schedd_name: str) -> str:
+    """JobfitBooking. Any record opens the job's gate."""
+    if tag.is_final or tag.held == tag.original:
+        return no_booking_text(is_left=tag.is_final)
+    return literal(
+        {"Memory": _mib(tag.held), "Request": _mib(tag.original), "Schedd": schedd_name, "Left": False}
+    )
+
+
+def no_booking_text(*, is_left: bool = False) -> str:
+    """A field that a record lacks is looked up in the job itself, where its owner could supply it."""
+    return literal({"Memory": 0, "Request": 0, "Left": is_left})
+
+
+def decision_text(decision: Decision) -> str:
+    """JobfitDecision. No request refers to it, so it splits no autocluster."""
+    return literal(
+        {
+            "Id": decision.decision_id,
+            "RequestedMemory": _mib(decision.request.memory),
+            "ExpectedMemory": _units(decision.expected_peak_bytes, MIB),
+            "AdvisedMemory": _mib(decision.grant),
+            "AdvisedDisk": _units(decision.disk_grant_bytes, KIB),
+            "EstimateSeconds": decision.estimate_seconds,
+            "Advice": _advice(decision) or None,
+        }
+    )
+
+
+def _advice(decision: Decision) -> str:
+    """It says what would do, and not what was done, so that it stays true after an undo."""
+    if decision.mode is Mode.OBSERVE or decision.control_group:
+        return ""
+    sizes = (("memory", decision.grant and decision.grant.unit_bytes), ("disk", decision.disk_grant_bytes))
+    parts = [f"{show_bytes(size)} of {kind} should do" for kind, size in sizes if size]
+    return "; ".join([*parts, *(reason.text for reason in (*decision.warnings, *decision.advice))])
+
+
+def _mib(memory: Memory | None) -> int | None:
+    return _units(memory.unit_bytes, MIB) if memory else None
+
+
+def _units(size_bytes: int | None, unit_bytes: int) -> int | None:
+    return -(-size_bytes // unit_bytes) if size_bytes else None

@@ -1,0 +1,1 @@
+"""The agent on an HTCondor execute node, whose own configuration sets the limits."""
