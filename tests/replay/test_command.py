@@ -86,11 +86,11 @@ def test_a_workflows_tasks_are_booked(tmp_path):
     assert memory["exemptions"] == []
 
 
-def test_an_htcondor_history_is_scored_as_bookings_and_says_so():
+def test_an_htcondor_history_is_scored_as_slurms_is():
     runs = [replace(run, raw_job_id=f"schedd#{run.raw_job_id}.0") for run in RUNS]
     pool, cluster = (find(history, Settings(), Options()) for history in (runs, RUNS))
     assert pool.memory.gain == cluster.memory.gain
-    assert any("On HTCondor it still cuts hard" in note for note in pool.gaps)
+    assert pool.gaps == cluster.gaps
 
 
 def test_it_says_whether_memory_is_the_bottleneck(history, tmp_path):

@@ -94,13 +94,13 @@ def _decision_lines(decision: Decision) -> Iterator[str]:
         estimate += f", set as a soft limit of {show_seconds(decision.soft_limit_seconds)}"
     yield f"  profile  {show_profile(decision.profile, decision.profile_confidence)}"
     yield f"  runtime  {estimate}"
-    yield f"  memory   {_memory_verdict(decision)}"
+    yield f"  memory   {_memory_text(decision)}"
     if decision.disk_grant_bytes:
         size = show_bytes(decision.disk_grant_bytes)
-        verdict = (
+        text = (
             f"set to {size}" if decision.disk_resize_bytes else f"left as requested, though {size} should do"
         )
-        yield f"  disk     {verdict}"
+        yield f"  disk     {text}"
     if decision.energy_joules:
         yield f"  energy   about {show_energy(decision.energy_joules)}"
     yield from _reason_lines("because", decision.reasons)
@@ -112,14 +112,14 @@ def _decision_lines(decision: Decision) -> Iterator[str]:
 
 
 def _running_lines(decision: Decision) -> Iterator[str]:
-    verdict = _memory_verdict(decision).replace("left as requested", "left as it is")
-    yield f"  memory   {'to be re' if decision.resize else ''}{verdict}"
+    text = _memory_text(decision).replace("left as requested", "left as it is")
+    yield f"  memory   {'to be re' if decision.resize else ''}{text}"
     yield from _reason_lines("because", decision.reasons)
     yield from _reason_lines("exempt", decision.exemptions)
     yield from _reason_lines("paused", decision.holds)
 
 
-def _memory_verdict(decision: Decision) -> str:
+def _memory_text(decision: Decision) -> str:
     asked, resize = decision.request.memory, decision.resize
     if asked and resize:
         if resize.unit_bytes > asked.unit_bytes:
@@ -129,10 +129,10 @@ def _memory_verdict(decision: Decision) -> str:
         return f"cut to {show_memory(resize)}; if it fails, it is rerun as requested"
     if decision.grant is None:
         return "left as requested"
-    verdict = f"left as requested, though {show_memory(decision.grant)} should do"
+    text = f"left as requested, though {show_memory(decision.grant)} should do"
     if decision.mode is not Mode.ENFORCE:
-        return f"{verdict}: the mode is {decision.mode}"
-    return f"{verdict}: it is in the control group" if decision.control_group else verdict
+        return f"{text}: the mode is {decision.mode}"
+    return f"{text}: it is in the control group" if decision.control_group else text
 
 
 def _reason_lines(label: str, reasons: tuple[Reason, ...]) -> Iterator[str]:

@@ -4,6 +4,7 @@ import tomllib
 from dataclasses import replace
 
 import pytest
+from markupsafe import escape
 
 from jobfit.core.profile.built_in import PROFILES
 from jobfit.core.profile.match import ProfileMatcher
@@ -140,8 +141,9 @@ def test_suggested_rules_load_as_configuration(tmp_path):
         for place, run in enumerate(RUNS)
     ]
     store = store_of(tmp_path / "db", runs)
-    text = printed(app, "--store", store)
+    text = printed(app, "--store", store, "--html", tmp_path / "page.html")
     rules = text[text.index("# Moderate evidence") : text.rindex("\n\n")]
+    assert f"<pre>{escape(rules)}</pre>" in (tmp_path / "page.html").read_text()
     assert Settings.model_validate(tomllib.loads(rules)).profiles.steer["memory_heavy"].partition == "fat"
     (tmp_path / "jobfit.toml").write_text(f'{rules}\n[profiles.steer.old]\npartition = "fat"')
     text = printed(app, "--store", store, "--config", tmp_path / "jobfit.toml")

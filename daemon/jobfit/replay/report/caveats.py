@@ -31,11 +31,6 @@ def gaps(
         found.append(f"The jobs come from {len(clusters)} clusters and were replayed as one; -M picks one.")
     if all(job.run.user is None for job in jobs):
         found.append("No job names its user, so all were taken for one user's, which blurs the predictions.")
-    if memory and any(run.is_from_htcondor for run in runs):
-        found.append(
-            "These figures are for bookings, which jobfit makes only on Slurm. On HTCondor it still cuts "
-            "hard: it leaves more jobs alone and reruns those that fail, so it wins less."
-        )
     if capacity:
         found += _capacity_gaps(capacity)
     elif memory and has_nodes:
