@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobfit.core.records.booking import Booking, booking_of
+from jobfit.core.records.booking import booking_of
 from jobfit.core.records.change import Action
 from jobfit.core.records.run import Run, State
 from jobfit.core.records.site import Partition, Site
@@ -80,7 +80,8 @@ def test_bookings_solved_by_hand():
 )
 def test_the_overdraft_of_a_job_on_two_nodes(fields, overdraft_gib):
     booking = booking_of(replace(run(cut_tag(), 8, 1, **fields), nodes=2))
-    assert booking == Booking(64 * GIB, 8 * GIB, overdraft_gib and overdraft_gib * GIB)
+    assert (booking.requested_bytes, booking.booked_bytes) == (64 * GIB, 8 * GIB)
+    assert booking.overdraft_bytes == (overdraft_gib and overdraft_gib * GIB)
 
 
 @pytest.mark.parametrize("state", [TagState.KEPT, TagState.UNDONE])
