@@ -24,6 +24,7 @@ SETTINGS = {
     "policy.mode": "enforce",
     "policy.user_modes.bob": "advise",
     "policy.user_modes.carol": "observe",
+    "policy.account_modes.untouched": "off",
     # So long that only the daemon lets a job go.
     "htcondor.gate_seconds": 300,
     "profiles.steer.cpu_bound.rank": "TARGET.Fast =?= true",
@@ -134,6 +135,36 @@ def test_a_user_opts_out_for_one_job_or_for_good(site):
     job_ids += [waiting(pool, line, user="erin") for line in ('+Jobfit = "never"', "")]
     wait_until(lambda: {memory(pool, job_id) for job_id in job_ids} == {ASKED_MIB}, "all to be restored")
     assert memory(pool, waiting(pool, '+Jobfit = "on"', user="erin")) < ASKED_MIB
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "+Jobfit = no",
+        "+Jobfit = 0",
+        """environment = "A=1 JOBFIT=False" """,
+        "environment = A=1;JOBFIT=off",
+        '+Jobfit = "on"\nenvironment = "JOBFIT=off"',
+    ],
+)
+def test_any_opt_out_wins(site, line):
+    pool, _ = site
+    assert memory(pool, waiting(pool, line)) == ASKED_MIB
+
+
+def test_an_opt_out_in_the_environment_of_a_later_job_of_a_cluster_counts(site):
+    pool, _ = site
+    first = waiting(pool, "words = on,off", 'environment = "JOBFIT=$CHOICE(Process, words)"', count=2)
+    second = f"{first.partition('.')[0]}.1"
+    settled(pool, second)
+    assert memory(pool, second) == ASKED_MIB
+
+
+def test_a_job_in_mode_off_is_passed_over_in_silence(site):
+    pool, daemon = site
+    ad = pool.job(waiting(pool, "accounting_group = untouched"))
+    assert (dict(ad["JobfitDecision"]), ad.get("JobfitProfile")) == ({"Skipped": "its mode is off"}, None)
+    assert "is off" not in daemon.log()
 
 
 def test_an_expression_is_fitted_for_as_long_as_it_asks_for_no_more(site):

@@ -4,10 +4,11 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jobfit.core.events import Claimed, Event, Released
 from jobfit.core.policy.modes import mode_for
+from jobfit.core.policy.opt_out import OPT_OUT_WORDS, strongest_word
 from jobfit.core.records.decision import Decision, Mode, tag_for
 from jobfit.core.records.request import Trait
 from jobfit.schedulers.htcondor import requests
@@ -27,6 +28,7 @@ _UNDECIDED = (
     f"JobfitDecision is false && {NOT_STARTED} && JobCurrentStartDate is undefined"
     f' && !member(JobUniverse, {{7, 9, 12}}) && Jobfit isnt "{REHEARSAL_WORD}"'
 )
+_OFF = "its mode is off"
 _MAX_ADS = 20_000
 _MAX_GROUPS = 5 * BATCH
 # Each look makes the schedd scan its queue, so looking takes at most a fifth of the time.
@@ -94,7 +96,8 @@ class Gate:
             for new in news:
                 decision = decided.get(new.arrival.decision_id)
                 if decision is None:
-                    done += self._skip(new.group, "it could not be decided")
+                    is_off = mode_for(new.arrival.request, self._context.settings().policy) is Mode.OFF
+                    done += self._skip(new.group, _OFF if is_off else "it could not be decided")
                 elif self._write(new.group, self._edits_for(decision, new.group)):
                     written.add(decision.decision_id)
         finally:
@@ -119,21 +122,37 @@ class Gate:
             return
         firsts = " || ".join(f"ClusterId == {n.group.cluster} && ProcId == {n.group.procs[0]}" for n in news)
         found = {
-            ad.values["clusterid"]: str(ad.values.get("environment"))
-            for ad in self._schedd.query(firsts, ["ClusterId", "Environment"])
+            ad.values["clusterid"]: str(ad.values.get("environment") or ad.values.get("env"))
+            for ad in self._schedd.query(firsts, ["ClusterId", "Environment", "Env"])
         }
+        opting_out = self._clusters_opting_out(
+            {new.group.cluster for new in news if len(new.group.procs) > 1}
+        )
         for new in news:
             request, environment = new.arrival.request, found.get(new.group.cluster, "")
             request.modules = requests.modules_in(environment)
             if requests.expands_slot_size(environment):
                 request.traits |= {Trait.READS_LIMIT}
+            words = [new.arrival.user_word, requests.word_in_environment(environment)]
+            word = strongest_word([*words, "off" if new.group.cluster in opting_out else ""])
+            if word in OPT_OUT_WORDS:
+                request.traits |= {Trait.OPTED_OUT}
+            new.arrival = replace(new.arrival, user_word=word)
+
+    def _clusters_opting_out(self, clusters: set[int]) -> set[object]:
+        """Jobs that are decided together may differ in their environments, and any opt-out wins."""
+        if not clusters:
+            return set()
+        listed = ", ".join(map(str, clusters))
+        constraint = f"member(ClusterId, {{{listed}}}) && {requests.OPTS_OUT_IN_ENVIRONMENT}"
+        return {ad.values["clusterid"] for ad in self._schedd.query(constraint, ["ClusterId"])}
 
     def _skip(self, group: Group, cause: str) -> bool:
         edits = {"JobfitDecision": literal({"Skipped": cause})}
         if requests.is_gated(group.ad):
             edits["JobfitBooking"] = no_booking_text()
         is_done = self._write(group, edits)
-        if is_done:
+        if is_done and cause != _OFF:
             self._on_skipped(group, cause)
         return is_done
 

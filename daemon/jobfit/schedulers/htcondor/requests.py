@@ -2,7 +2,7 @@
 
 import re
 
-from jobfit.core.policy.opt_out import OPT_OUT_WORDS
+from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_variable
 from jobfit.core.records.request import Request, Trait
 from jobfit.core.scripts import MAX_MODULES, is_workflow_task, script_digest, text_traits
 from jobfit.schedulers.htcondor.formats import jobs
@@ -39,15 +39,24 @@ _SLOT_SIZE = re.compile(
 )
 _EXPANDS_SLOT_SIZE = re.compile(r"\$\$\([^)]*(?<!request)memory", re.IGNORECASE)
 _LOADED_MODULES = re.compile(r"(?:^|\s)'?LOADEDMODULES=([^\s']*)")
+_VARIABLE = r"(?:^|[ ;'])JOBFIT='?"
+_OPT_OUT = f"{_VARIABLE}({'|'.join(OPT_OUT_WORDS)})($|[ ;'])"
+# A constraint. Env is the older form of the attribute.
+OPTS_OUT_IN_ENVIRONMENT = f'regexp("{_OPT_OUT}", Environment ?: Env ?: "", "i")'
 
 
 def user_word(ad: Ad) -> str:
     """What its user said with `+Jobfit = "off"`. Without the quotes, or as false, it is meant too."""
     word = ad.value("Jobfit")
-    if word is False:
+    if word == 0:  # Or false.
         return "off"
     word = ad.source("Jobfit") if word is None else word
     return word.strip().lower() if isinstance(word, str) else ""
+
+
+def word_in_environment(environment: str) -> str:
+    found = re.search(rf"{_VARIABLE}([^ ;']*)", environment)
+    return word_in_variable(found[1]) if found else ""
 
 
 def is_gated(ad: Ad) -> bool:
