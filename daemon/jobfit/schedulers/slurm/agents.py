@@ -9,7 +9,7 @@ from typing import Literal
 
 from jobfit.agent.slurm.heartbeat import FAULTS, RESERVATION_PREFIX, Heartbeat, find_heartbeat
 from jobfit.core.records.site import Site
-from jobfit.schedulers.slurm.commands import Fields, show_records
+from jobfit.schedulers.slurm.commands import Fields, show_nodes, show_records
 from jobfit.schedulers.slurm.settings import SlurmSettings
 
 # An away node takes no jobs now, and its agent will start before its slurmd does.
@@ -37,7 +37,7 @@ def read_agents(settings: SlurmSettings) -> list[NodeAgent]:
     """Every node that is in a partition."""
     now = time.time()  # First, so that a slow answer makes no agent look dead.
     closed = closed_nodes(show_records("reservation", "ReservationName", settings))
-    return agents_of(show_records("node", "NodeName", settings), closed, now)
+    return agents_of(show_nodes(settings), closed, now)
 
 
 def agents_of(nodes: Iterable[Fields], closed: Container[str], now: float) -> list[NodeAgent]:

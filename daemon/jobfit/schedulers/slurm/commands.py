@@ -28,6 +28,7 @@ _PREFERENCES = (
 _FIXED = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
 _MAX_ERROR_LENGTH = 400
 _PAIR = re.compile(r"(?:^| )(\w+)=(\S*)")
+_NODE_START = re.compile(r"^(?=NodeName=\S+ .* CPUTot=)", re.MULTILINE)
 _FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
 
 Fields = dict[str, str]  # One record of `scontrol show`.
@@ -44,13 +45,24 @@ def run_command(argv: Sequence[str], settings: SlurmSettings, stdin: str | None 
 
 
 def show_records(entity: str, first_key: str, settings: SlurmSettings) -> list[Fields]:
-    """The fields of `scontrol show`. A node's Comment runs on to the end of its record."""
-    printed = run_command(["scontrol", "--all", "--oneliner", "show", entity], settings)
-    records = []
-    for record in re.split(rf"^(?={first_key}=)", printed, flags=re.MULTILINE)[1:]:
-        pairs = _FREE_TEXT.split(record, maxsplit=1)[0] if entity == "node" else record
-        records.append(dict(reversed(_PAIR.findall(pairs))) | {"Comment": record.partition(" Comment=")[2]})
-    return records
+    lines = run_command(["scontrol", "--all", "--oneliner", "show", entity], settings).splitlines()
+    return [_fields(line) for line in lines if line.startswith(f"{first_key}=")]
+
+
+def show_nodes(settings: SlurmSettings) -> list[Fields]:
+    """A node's free text comes last and may have several lines, so its Comment runs to the record's end."""
+    printed = run_command(["scontrol", "--all", "--oneliner", "show", "node"], settings)
+    records = _NODE_START.split(printed)[1:]
+    if not records and "No nodes in the system" not in printed:
+        raise SchedulerError(f"`scontrol show node` printed no node: {printed[:200]!r}")
+    return [
+        _fields(_FREE_TEXT.split(record, maxsplit=1)[0]) | {"Comment": record.partition(" Comment=")[2]}
+        for record in records
+    ]
+
+
+def _fields(text: str) -> Fields:
+    return dict(reversed(_PAIR.findall(text)))
 
 
 def read_bytes(argv: Sequence[str], settings: SlurmSettings, stdin: bytes | None = None) -> bytes:

@@ -1,4 +1,4 @@
-"""Slurm, behind the scheduler interface."""
+"""A Slurm cluster's queue, site and accounting, through its commands or pyslurm."""
 
 import logging
 import math
@@ -9,9 +9,9 @@ from jobfit.core.records.queue import QueuedJob, Update, with_rebooking
 from jobfit.core.records.run import Run
 from jobfit.core.records.site import Site
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm import pyslurm_client, scontrol, squeue
+from jobfit.schedulers.slurm import pyslurm_client, squeue
 from jobfit.schedulers.slurm.configuration import Configuration
-from jobfit.schedulers.slurm.edits import Edit, edits_for, refusal, single_edit
+from jobfit.schedulers.slurm.edits import Edit, edits_for, refusal, send_edits, single_edit
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.slurm.site import read_site
 
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 # An update is judged against limits no older than this.
 _SITE_SECONDS = 60
-_LARGEST_BATCH = 100
+_MAX_BATCH = 100
 _REFUSED_BY_HOOK = "the modify hook refused, as for a job that has started or changed (see slurmctld's log)"
 
 
@@ -72,7 +72,7 @@ class Slurm:
         site = self._recent_site()
         results = [refusal(update, site) for update in updates]
         allowed = [index for index, result in enumerate(results) if result is None]
-        size = min(math.ceil(self._settings.updates_per_second), _LARGEST_BATCH)
+        size = min(math.ceil(self._settings.updates_per_second), _MAX_BATCH)
         for start in range(0, len(allowed), size):
             batch = allowed[start : start + size]
             try:
@@ -125,6 +125,6 @@ class Slurm:
             except pyslurm_client.PyslurmFailed as error:
                 _log.warning("%s; changing jobs with scontrol", error)
         rest = [edit for edit in edits if edit not in results]
-        results.update(zip(rest, scontrol.send_edits(rest, self._settings), strict=True))
+        results.update(zip(rest, send_edits(rest, self._settings), strict=True))
         found = (results[edit] for edit in edits)
         return [result and result.replace("Unspecified error", _REFUSED_BY_HOOK) for result in found]

@@ -14,7 +14,7 @@ from jobfit.formats.values import parse_duration_seconds
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.agents import agents_of, closed_nodes, with_agent_faults
 from jobfit.schedulers.slurm.checks import promise_checks, soft_limit_check
-from jobfit.schedulers.slurm.commands import Fields, run_command, show_records
+from jobfit.schedulers.slurm.commands import Fields, run_command, show_nodes, show_records
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.limits import read_limits, show_rows
 from jobfit.schedulers.slurm.settings import SlurmSettings
@@ -35,7 +35,7 @@ def read_site(settings: SlurmSettings) -> Site:
     now = time.time()
     reservations = show_records("reservation", "ReservationName", settings)
     closed = closed_nodes(reservations)
-    nodes = _as_if_open(show_records("node", "NodeName", settings), closed)
+    nodes = _as_if_open(show_nodes(settings), closed)
     destinations = _destinations(partitions, nodes, configuration, settings)
     names = [fields["PartitionName"] for fields in partitions]
     checks = promise_checks(configuration, settings)

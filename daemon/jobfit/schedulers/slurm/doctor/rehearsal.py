@@ -12,8 +12,7 @@ from jobfit.core.tag import REHEARSAL_ID, Tag, TagState, put_tag
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.commands import run_command, run_process
-from jobfit.schedulers.slurm.edits import Edit
-from jobfit.schedulers.slurm.scontrol import send_edits
+from jobfit.schedulers.slurm.edits import Edit, send_edits
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.slurm.squeue import read_queue
 from jobfit.setup.check import Check, Severity
