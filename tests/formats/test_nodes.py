@@ -48,7 +48,7 @@ def test_host_lists_are_expanded():
         ("", "lists no nodes"),
         ("NODES CPUS MEMORY\n3 8+ 16000+", "line 2: CPUS 8\\+ stands for nodes of several sizes"),
         ("NODES CPUS MEMORY\n3 8", "line 2: no MEMORY"),
-        ("n[1-999999999] 8 16000", "line 1: names more nodes"),
+        ("n[1-999999999] 8 16000", "line 1: .* names more nodes"),
         ("n1 8 1", "RealMemory"),
     ],
 )

@@ -19,12 +19,12 @@ def zone_named(name: str) -> ZoneInfo | None:
     return None if name == "local" else ZoneInfo(name)
 
 
-def local_moment(time: int, zone: tzinfo | None) -> datetime:
+def local_datetime(time: int, zone: tzinfo | None) -> datetime:
     return datetime.fromtimestamp(time, UTC).astimezone(zone)
 
 
 def _offset_seconds(time: int, zone: tzinfo | None) -> int:
-    offset = local_moment(time, zone).utcoffset()
+    offset = local_datetime(time, zone).utcoffset()
     return int(offset.total_seconds()) if offset else 0
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from jobfit.errors import JobfitError
+from jobfit.formats.reading import quoted
 from jobfit.formats.spreadsheet import TOTAL, whole_number
 from jobfit.formats.values import MAX_HOSTS, count_hosts, expand_hosts
 from jobfit.units import GIB, MIB, TIB
@@ -70,7 +71,7 @@ def read_sinfo(
                 continue
             size = _number(row, "CPUS"), _number(row, "MEMORY") * MIB
             if hosts := row.get("HOSTNAMES") or row.get("NODELIST"):
-                if (hosts_left := hosts_left - count_hosts(hosts)) < 0:
+                if (hosts_left := hosts_left - _count(hosts)) < 0:
                     raise ValueError(f"over {_MAX_HOSTS_LISTED:,} nodes are listed")
                 named |= dict.fromkeys(expand_hosts(hosts), size)
             else:
@@ -91,10 +92,17 @@ def read_sinfo(
 def _fields(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return line.split()
-    if '"' in line and separator != "|":  # A spreadsheet quotes, and sinfo does not.
+    if '"' in line:  # A spreadsheet quotes, and sinfo does not.
         with suppress(csv.Error):
             return [field.strip() for field in next(csv.reader([line], delimiter=separator))]
     return [field.strip() for field in line.split(separator)]
+
+
+def _count(hosts: str) -> int:
+    try:
+        return count_hosts(hosts)
+    except ValueError as error:
+        raise ValueError(f"{quoted(hosts)} {error}") from None
 
 
 def _number(row: dict[str, str], column: str) -> int:
@@ -102,7 +110,7 @@ def _number(row: dict[str, str], column: str) -> int:
     if re.fullmatch(r"[0-9]+\+", text):
         raise ValueError(f"{column} {text} stands for nodes of several sizes")
     if not re.fullmatch(r"[0-9]{1,12}", text):
-        raise ValueError(f"{column} {text[:40]!r} is not a number" if text else f"no {column}")
+        raise ValueError(f"{column} {quoted(text)} is not a number" if text else f"no {column}")
     return int(text)
 
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 
 # The label of a row that sums up the others. Polars reads this pattern too.
 TOTAL = (
@@ -78,7 +79,9 @@ def plain_number(
 
 def whole_number(text: str) -> str:
     """For an id or a count that has no fraction, so that 16.000 can only be 16000."""
-    return re.sub(r"\.0+$", "", plain_number(text, lambda: "," if "." in text else "."))
+    number = plain_number(text, lambda: "," if "." in text else ".")
+    is_exact = _EXPONENT.fullmatch(number) and not is_rounded(number)
+    return f"{Decimal(number).normalize():f}" if is_exact else re.sub(r"\.0+$", "", number)
 
 
 def is_rounded(text: str) -> bool:

@@ -19,7 +19,8 @@ _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 (a wall clock's, on purpose)
 # Added to a wall clock's reading, so that one column of integers can hold both kinds of time.
 _NO_ZONE = 2**40
 _COST_OF_DISORDER_SECONDS = 10**9  # Worse than any misfit.
-_USUAL_TIME = pl.when(TEXT.str.contains(r"^2[0-9]{3}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]$")).then(
+_ISO_TIME = r"^(19[89]|2[0-9]{2})[0-9]-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]$"
+_USUAL_TIME = pl.when(TEXT.str.contains(_ISO_TIME)).then(
     TEXT.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="ms", strict=False, cache=False).dt.epoch("s")
     + _NO_ZONE
 )

@@ -87,12 +87,12 @@ def parse_states(text: str | None) -> tuple[State, ...]:
 def parse_time_flag(text: str, time_zone: str) -> int:
     """A time as sacct's -S and -E take it."""
     try:
-        return int(_moment(text.strip().lower(), datetime.now(zone_named(time_zone))).timestamp())
+        return int(_time_named(text.strip().lower(), datetime.now(zone_named(time_zone))).timestamp())
     except (ValueError, OverflowError, OSError):
         raise JobfitError(f"{text!r} is not a time such as {_TIMES}") from None
 
 
-def _moment(word: str, now: datetime) -> datetime:
+def _time_named(word: str, now: datetime) -> datetime:
     today = now.replace(hour=0, minute=0, second=0, microsecond=0)
     if word in _DAYS_FROM_TODAY:
         return today + timedelta(days=_DAYS_FROM_TODAY[word])
@@ -103,5 +103,5 @@ def _moment(word: str, now: datetime) -> datetime:
     if re.fullmatch(r"[0-9]{9,10}", word):
         return datetime.fromtimestamp(int(word), UTC)
     is_time_of_day = re.fullmatch(r"[0-9]{2}:[0-9:]+", word)
-    moment = datetime.fromisoformat(f"{today.date()}T{word}" if is_time_of_day else word.upper())
-    return moment.replace(tzinfo=moment.tzinfo or now.tzinfo)
+    time = datetime.fromisoformat(f"{today.date()}T{word}" if is_time_of_day else word.upper())
+    return time.replace(tzinfo=time.tzinfo or now.tzinfo)

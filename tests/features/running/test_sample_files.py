@@ -52,13 +52,19 @@ def test_values_keep_their_meaning(read):
         .replace("1300", "1.300")
         .replace("000000", ".000.000"),
         CLEAN.removesuffix(",\n"),
+        CLEAN + "Total,,4,540,2500.5,3000000\n",
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_as_people_save_it_reads_the_same(read, saved):
     rows, problems = read(saved)
     assert not problems
     assert rows.equals(read(CLEAN)[0])
+
+
+def test_a_job_id_loses_its_thousands_separators(read):
+    rows, _ = read(HEADER + '"1,002",g,1,1,1,1\n1.003,g,1,1,1,1\n12.100,g,1,1,1,1\n')
+    assert rows["job"].to_list() == ["1002", "1003", "12.100"]
 
 
 def test_what_cannot_be_read_is_named_by_line_and_the_rest_is_kept(read):
@@ -75,6 +81,7 @@ def test_what_cannot_be_read_is_named_by_line_and_the_rest_is_kept(read):
         ("job,job,elapsed_seconds,cpu_seconds\n", "line 1: the column job is there twice"),
         (CLEAN + '8,"g,1,1,1,1\n8,g,1,2,2,2\n8,g,1,3,3,3\n', "line 4: a quotation mark is never closed"),
         ("", "is empty"),
+        (CLEAN.replace("007", "1.23E+07"), "line 2: job .* has lost digits to scientific notation"),
     ],
 )
 def test_a_file_that_is_no_samples_is_refused(read, content, message):

@@ -26,7 +26,10 @@ FORGERY = "x|y\n999|999|testbed|root|\x1f;|;\udcff"
 
 @pytest.fixture(scope="module")
 def cluster(start_slurm):
-    cluster = start_slurm(["JobCompType=jobcomp/filetxt", "JobCompLoc={folder}/state/jobcomp", "KillWait=4"])
+    cluster = start_slurm(
+        ["JobCompType=jobcomp/filetxt", "JobCompLoc={folder}/state/jobcomp", "KillWait=4"],
+        more_nodes=dict.fromkeys(("node2", "node3"), "CPUs=1 RealMemory=1000 Weight=9"),
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
         yield cluster
@@ -172,6 +175,20 @@ def test_a_run_is_not_over_until_its_steps_have_reported(cluster, store):
     (run,) = follow_until(store, [job_id])
     assert run.state == "cancelled"
     assert run.peak_memory_bytes > 80 * MIB
+
+
+def test_a_job_that_was_resized_twice_is_one_run_with_all_its_steps(cluster, store):
+    shrink = "".join(f"sleep 2; scontrol update job $SLURM_JOB_ID NumNodes={nodes}; " for nodes in (2, 1))
+    job_id = cluster.sbatch("-N3", "--mem=300", script=f"srun -N1 -n1 {hog(80)}; {shrink} sleep 2")
+    (run,) = follow_until(store, [job_id])
+    states = cluster.run("sacct", "-DXnP", "-j", job_id, "-o", "State").stdout.split()
+    assert states == ["RESIZING", "RESIZING", "COMPLETED"]
+    assert (run.state, run.nodes, run.elapsed_seconds) == ("completed", 3, run.end_time - run.start_time)
+    assert run.peak_memory_bytes > 80 * MIB
+    (again,) = (
+        each for each in ended_runs(run.end_time, run.end_time, SETTINGS.slurm) if each.job_id == job_id
+    )
+    assert (again.submit_time, again.start_time) == (run.submit_time, run.start_time)
 
 
 def test_jobs_that_ended_while_slurmdbd_was_down_are_not_lost(cluster, store):

@@ -15,7 +15,7 @@ from jobfit.features.forecast.models import (
     Forecaster,
     Model,
 )
-from jobfit.formats.local_time import WEEK, local_moment
+from jobfit.formats.local_time import WEEK, local_datetime
 from jobfit.units import HOUR
 
 MIN_DAYS = 14
@@ -57,7 +57,7 @@ def timeline_of(jobs: Arrivals, end_time: int, zone: tzinfo | None) -> Timeline:
         outages = ", outages aside" if timeline.is_outage.any() else ""
         raise ShortHistoryError(
             f"a forecast needs {MIN_DAYS} days of history. The year before "
-            f"{local_moment(end_time, zone):%Y-%m-%d %H:%M} has {days:g}{outages}"
+            f"{local_datetime(end_time, zone):%Y-%m-%d %H:%M} has {days:g}{outages}"
         )
     return timeline
 

@@ -12,7 +12,7 @@ import polars as pl
 from jobfit.features.forecast.backtest import Score
 from jobfit.features.forecast.demand import Measure, Timeline
 from jobfit.features.forecast.forecast import Forecast
-from jobfit.formats.local_time import local_moment
+from jobfit.formats.local_time import local_datetime
 from jobfit.render.figures import COLOURS, new_figure
 from jobfit.render.table import aligned
 from jobfit.render.wording import amount, counted, percent
@@ -32,7 +32,7 @@ class Report:
     timeline: Timeline
 
     def local_time(self, time: SupportsInt) -> datetime:
-        return local_moment(int(time), self.timeline.zone)
+        return local_datetime(int(time), self.timeline.zone)
 
     def title(self, partition: str | None) -> str:
         if not self.is_by_partition:

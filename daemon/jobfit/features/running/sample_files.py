@@ -18,7 +18,7 @@ from jobfit.formats.reading import (
     quoted,
 )
 from jobfit.formats.source import files_in, open_text, total_bytes
-from jobfit.formats.spreadsheet import TOTAL
+from jobfit.formats.spreadsheet import AS_TEXT, TOTAL, is_rounded, whole_number
 from jobfit.formats.values import parse_state
 from jobfit.history.files import Problems
 from jobfit.options.terminal import progress_bar, tell
@@ -35,6 +35,7 @@ _DELIMITERS = ",;\t|"
 _UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _LARGEST = {"elapsed_seconds": MAX_JOB_SECONDS, "gpu_utilization": 1}
 _HTCONDOR_STATES = {"removed": "cancelled", "held": "suspended", "idle": "pending"}
+_REWRITTEN_ID = r"^[0-9]{1,3}(([,'\s][0-9]{3})+|\.0[0-9]{2}|(\.[0-9]{3}){2,})$|^[0-9]([.,][0-9]+)?E\+[0-9]+$"
 _ROWS_THAT_VOTE = 10_000
 
 
@@ -64,6 +65,7 @@ def read_samples(
     cells = _cells(lines[header_line:], header_line + 1, delimiter, reading)
     reading.rows = cells.height
     rows = _named(cells, names, reading)
+    rows = rows.with_columns(_job_ids(rows, reading))
     has_decimal_commas = _has_decimal_commas(rows, delimiter)
     for name in (*JOB_NUMBERS, *READINGS):
         rows = rows.with_columns(_numbers(rows, name, has_decimal_commas, reading))
@@ -134,6 +136,15 @@ def _named(cells: pl.DataFrame, names: list[str], reading: Reading) -> pl.DataFr
             reading.report(line, f"{cause}, and is left out")
         rows = rows.filter(~is_faulty)
     return rows
+
+
+def _job_ids(rows: pl.DataFrame, reading: Reading) -> pl.Series:
+    """A spreadsheet takes them for numbers. 12.0 and 12.100 may be HTCondor's, and are left as they are."""
+    odd = rows.filter(pl.col("job").str.contains(_REWRITTEN_ID)).unique("job", keep="first").sort("line")
+    for line, job in odd.select("line", "job").iter_rows():
+        if is_rounded(job):
+            raise reading.error(line, f"job {quoted(job)} has lost digits to scientific notation; {AS_TEXT}")
+    return rows["job"].replace({job: whole_number(job) for job in odd["job"]})
 
 
 def _numbers(rows: pl.DataFrame, name: str, has_decimal_commas: bool, reading: Reading) -> pl.Series:

@@ -59,6 +59,14 @@ def test_json(tmp_path):
     assert (run.end_time, run.time_limit_seconds) == (None, None)
 
 
+@pytest.mark.parametrize(("step_id", "is_doubted"), [("7.0", False), ({"step_id": 0}, False), ("7.3", True)])
+def test_a_step_in_json_keeps_its_own_number(tmp_path, step_id, is_doubted):
+    job = json_job()
+    job["steps"].append(job["steps"][0] | {"step": {"id": step_id, "name": "solve"}})
+    (run,) = read_content(tmp_path, json.dumps([job])).runs
+    assert (run.peak_memory_bytes, "peak_memory_bytes" in run.doubted) == (2 * GIB, is_doubted)
+
+
 def test_old_json_marks_memory_per_cpu_with_the_sign(tmp_path):
     (run,) = read_content(tmp_path, json.dumps([json_job(required={"CPUs": 2, "memory": 100 - 2**63})])).runs
     assert (run.requested_memory_bytes, run.memory_kind) == (200 * MIB, "per_cpu")

@@ -258,6 +258,18 @@ def test_a_resized_job_is_one_run_however_far_apart_its_rows_are(read, monkeypat
     assert (run.requested_memory_bytes, run.peak_memory_bytes) == (8 * GIB, 3 * GIB)
 
 
+def test_rows_of_a_resized_job_that_all_start_when_it_did(read):
+    (run,) = read(
+        RESIZED,
+        f"1|ann|RESIZING|8G|||||{span(0, 10)}",
+        f"1.batch||RESIZING||1||00:00:00||{span(0, 10)}",
+        f"1.0||COMPLETED||1|1G|00:01:00||{span(0, 9)}",
+        f"1|ann|COMPLETED|4G|||||{TEN_O_CLOCK + 600}|{TEN_O_CLOCK}|{TEN_O_CLOCK + 3600}",
+    )
+    assert (run.elapsed_seconds, run.resized_seconds) == (3600, 3000)
+    assert run.doubted == {"peak_memory_bytes", "peak_node_memory_bytes"}
+
+
 def test_a_resize_alone_ends_no_run(read):
     (run,) = read(RESIZED, f"1|ann|RESIZING|8G|||||{span(0, 10)}")
     assert (run.state, run.end_time, run.has_ended) == ("running", None, False)

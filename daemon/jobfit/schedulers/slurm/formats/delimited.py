@@ -87,7 +87,7 @@ def _layout_by_flag(lines: list[str], reading: Reading) -> Layout:
 
 BLOCK_BYTES = 8 * MIB
 # Joining lines is quadratic at worst, so a block of nonsense gets only so much of it.
-_PATIENCE_CHARACTERS = 50_000_000
+_MAX_WORK_CHARACTERS = 50_000_000
 _CHARACTERS_LIKE_A_DELIMITER = 100  # In the work that they make.
 _STAND_IN = b"\0"  # For a delimiter of several bytes. Text never holds it.
 
@@ -145,7 +145,7 @@ class _Lines:
         self._is_plain[: self._skipped] = False
         self.count_used = len(self._is_plain)
         self.held = b""
-        self._patience = _PATIENCE_CHARACTERS
+        self._work_left = _MAX_WORK_CHARACTERS
 
     def _count(self, codes: np.ndarray, code: int) -> np.ndarray:
         """How often a byte is in each line. Counted 64 bytes at a time, which is five times as quick."""
@@ -248,14 +248,14 @@ class _Lines:
             if delimiters >= len(names) - 2 and (values := self._values(row)):
                 return end, values
             work += len(row) + _CHARACTERS_LIKE_A_DELIMITER * delimiters
-            if not may_go_on or work > self._patience:
+            if not may_go_on or work > self._work_left:
                 break
             if end == len(self._is_plain):
                 return end + 1, None
             if self._delimiters[end] >= len(names) - 1 and self._is_row(end):
                 break
             row, delimiters = f"{row}\n{self._line(end)}", delimiters + int(self._delimiters[end])
-        self._patience -= work
+        self._work_left -= work
         return index + 1, None
 
     def _values(self, row: str) -> list[str] | None:

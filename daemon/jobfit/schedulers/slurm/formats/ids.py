@@ -4,14 +4,13 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
 from itertools import chain
 
 import polars as pl
 
 from jobfit.formats.columns import LINE, TEXT, Columns
 from jobfit.formats.reading import Reading
-from jobfit.formats.spreadsheet import AS_TEXT, TOTAL, is_rounded, plain_number
+from jobfit.formats.spreadsheet import AS_TEXT, TOTAL, is_rounded, whole_number
 from jobfit.schedulers.slurm.formats.sacct_columns import (
     LASTING_STEPS,
     ONLY_JOBS_HAVE,
@@ -103,9 +102,7 @@ def _parse_id(text: str) -> str | None:
     if is_rounded(text):
         raise ValueError(f"has lost its last digits to scientific notation; {AS_TEXT}")
     if not _ID.fullmatch(text):
-        text = plain_number(text)
-        if re.fullmatch(r"[0-9.]+E\+?[0-9]{1,2}", text, re.IGNORECASE) and text.count(".") < 2:
-            text = f"{Decimal(text).normalize():f}"
+        text = whole_number(text)
     if not _ID.fullmatch(text):
         raise ValueError("is not a job id")
     return text

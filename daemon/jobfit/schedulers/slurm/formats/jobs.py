@@ -36,6 +36,7 @@ _PARTIAL_PEAKS = {
     "MaxRSS is only one task's; the column NTasks or TRESUsageInTot would settle that": _c("lacks_tasks"),
     "a job's first steps are missing; a dump with an earlier -S would settle that": _c("lacks_first"),
     "a step has not reported its usage; no column would settle that, but a later dump may": _c(HAS_OPEN_STEP),
+    "a step's usage was lost when its job was resized; no column would settle that": _c("lost_in_resize"),
     "a long step was never sampled; only Jobstats' summary in the column AdminComment would settle that": (
         _c("unsampled_seconds") * 2 > _c("elapsed_seconds")
     ),
@@ -82,7 +83,12 @@ def _with_resizes_joined(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     is_resized = _c("state").eq_missing(State.RESIZING.value)
     goes_on = is_resized.shift().over(job).fill_null(False)
     parts = frame.sort(*job, "submit_time", "start_time", ~is_resized, maintain_order=True)
-    parts = parts.with_columns(pl.when(~goes_on).then(JOB).forward_fill().rank("dense").alias("run") - 1)
+    # In 22.05 each row starts when the job did, so its Elapsed counts the earlier rows' again.
+    repeated_seconds = pl.when(goes_on).then(_c("end_time").shift() - _c("start_time")).clip(0).fill_null(0)
+    parts = parts.with_columns(
+        run=pl.when(~goes_on).then(JOB).forward_fill().rank("dense") - 1,
+        elapsed_seconds=(_c("elapsed_seconds") - repeated_seconds).clip(0),
+    )
     runs = parts.group_by("run").agg(
         pl.exclude(JOB, "own_task_bytes", *_SUMMED_OVER_SIZES, *_OF_THE_LAST_SIZE, *_LATEST_KNOWN).first(),
         *(pl.when(_c(name).count() > 0).then(_c(name).sum()) for name in _SUMMED_OVER_SIZES),

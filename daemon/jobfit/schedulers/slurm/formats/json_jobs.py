@@ -16,6 +16,7 @@ from jobfit.schedulers.slurm.formats.sacct_columns import LASTING_STEPS, RECOMME
 
 _COLUMNS = (*RECOMMENDED, "ReqCPUS", "Restarts")
 _UNSET = (NO_VAL, NO_VAL + 1)
+_STEP_NUMBER = re.compile(r"[0-9]{1,9}(\+[0-9]{1,4})?")  # Longer numbers stand for batch and extern.
 _PER_CPU_FLAG = 2**63
 _MAX_TASKS_LENGTH = 64  # Where sacct cuts the list of an array's waiting tasks.
 # A state is a list of a base state and flags. sacct shows these flags in its place.
@@ -44,8 +45,8 @@ def _rows(text: Text, reading: Reading) -> Iterator[tuple[int, dict[str, object]
         steps = _items(job, "steps")
         reading.rows += 1 + len(steps)
         yield line, row
-        for number, step in enumerate(steps):
-            yield line, _step_row(step, number, row)
+        for step in steps:
+            yield line, _step_row(step, row)
 
 
 def _get(value: Any, path: str) -> Any:
@@ -100,13 +101,14 @@ def _job_row(job: dict[str, Any]) -> dict[str, object]:
     }
 
 
-def _step_row(step: Any, number: int, job_row: dict[str, object]) -> dict[str, object]:
+def _step_row(step: Any, job_row: dict[str, object]) -> dict[str, object]:
     step_id = (
         _get(step, "step.id.step_id") if isinstance(_get(step, "step.id"), dict) else _get(step, "step.id")
     )
     name = str(step_id).rpartition(".")[2]
-    if not name.isdigit() and name not in LASTING_STEPS:
+    if not _STEP_NUMBER.fullmatch(name) and name not in LASTING_STEPS:
         name = str(_get(step, "step.name"))
+        name = name if name in LASTING_STEPS else "+"  # A launched step, whose number is unknown.
     # Slurm's names mislead: "requested" is TRESUsageIn, and "consumed" is TRESUsageOut.
     used, heaviest = _counts(step, "tres.requested.total"), _counts(step, "tres.requested.max")
     written = _counts(step, "tres.consumed.total")
@@ -116,7 +118,7 @@ def _step_row(step: Any, number: int, job_row: dict[str, object]) -> dict[str, o
         "cpu": used["cpu"] / 1000 if "cpu" in used else None,
     }
     return _shared_columns(step, "state") | {
-        "JobID": f"{job_row['JobID']}.{name if name in LASTING_STEPS else number}",
+        "JobID": f"{job_row['JobID']}.{name}",
         "Cluster": job_row["Cluster"],
         "NNodes": _number(step, "nodes.count"),
         "NTasks": _number(step, "tasks.count"),

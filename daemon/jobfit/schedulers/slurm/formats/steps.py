@@ -57,7 +57,7 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
             _c(*(f"lasting_{amount}" for amount in _AMOUNTS), "cpu", "read", "written").sum(),
             _c(*(f"launched_{amount}" for amount in _AMOUNTS), "exact_bytes", "exact_node_bytes").max(),
             _c("own_bytes", "mean_bytes", "own_tasks", "unsampled_seconds", "gpu_percent", "gpu_bytes").max(),
-            _c("is_open", "ran_out", "lacks_tasks", "has_cpu").any(),
+            _c("is_open", "ran_out", "lacks_tasks", "lost_in_resize", "has_cpu").any(),
             _c("number").min(),
         )
     )
@@ -73,6 +73,7 @@ def fold_steps(columns: Columns, job_lacks_cpu: pl.Series) -> pl.DataFrame:
         "unsampled_seconds",
         "ran_out",
         "lacks_tasks",
+        "lost_in_resize",
         steps_bytes=pl.when(_c("own_bytes").is_not_null()).then(peak("bytes")),
         steps_node_bytes=peak("node_bytes"),
         steps_gpu_percent=pl.when(_c("gpu_percent").is_not_null()).then(peak("gpu_percent")),
@@ -143,6 +144,9 @@ def _sized(steps: pl.DataFrame) -> pl.DataFrame:
     nodes = _c("nodes").fill_null(1)
     size = pl.coalesce("total_bytes", _c("task_bytes") * tasks)
     is_exact = _c("total_bytes").is_not_null() | (tasks == 1)
+    is_silent = _c("is_silent") & ~_IS_EXTERN
+    # In 22.05 a resize ends the rows of the steps that run, and they never report.
+    was_resized = _c("state").eq_missing(State.RESIZING.value)
     return steps.with_columns(
         bytes=size,
         mean_bytes=pl.coalesce(positive(_c("mean_task_bytes")) * tasks, "total_bytes"),
@@ -156,8 +160,8 @@ def _sized(steps: pl.DataFrame) -> pl.DataFrame:
         .otherwise((tasks == nodes) & _c("task_bytes").is_not_null()),
         lacks_tasks=_c("tasks").is_null() & _c("total_bytes").is_null() & _c("task_bytes").is_not_null(),
         # Once a job has ended, sacct lends its state and end to a step that has not. Only its silence tells.
-        is_open=IS_UNFINISHED
-        | (_c("is_silent") & (_c("stated_cpu") == 0) & (_c("elapsed") > 0) & ~_IS_EXTERN),
+        is_open=IS_UNFINISHED | (is_silent & (_c("stated_cpu") == 0) & (_c("elapsed") > 0) & ~was_resized),
+        lost_in_resize=is_silent & was_resized,
         ran_out=_c("state") == State.OUT_OF_MEMORY.value,
         cpu=pl.coalesce(positive(_c("stated_cpu")), "sampled_cpu", "stated_cpu"),
         gpu_percent=pl.coalesce("total_gpu_percent", _c("task_gpu_percent") * tasks),
