@@ -60,9 +60,7 @@ class Run:
     start_time: int | None = None
     end_time: int | None = None
     elapsed_seconds: int | None = None
-    resized_seconds: int | None = (
-        None  # Of those, after its last resize. Its sizes are those that it began with.
-    )
+    resized_seconds: int | None = None  # Of those, after its last resize. Its sizes are its first ones.
     time_limit_seconds: int | None = None
 
     nodes: int | None = None

@@ -69,10 +69,10 @@ def _page_cache(configuration: Configuration) -> Check:
 def _rebooking(configuration: Configuration) -> Iterator[Check]:
     if configuration.release < _REBOOKING_RELEASE:
         return
-    if "contain" in configuration.options("PrologFlags") and configuration.constrains_memory:
+    if "contain" in configuration.options("PrologFlags"):
         yield Check("rebooking", Severity.OK, "long jobs can be rebooked while they run")
     else:
-        fix = "Set PrologFlags=Contain in slurm.conf, and limit memory by task/cgroup."
+        fix = "Set PrologFlags=Contain in slurm.conf."
         yield Check("rebooking", Severity.NOTE, "running jobs keep the booking that they started with", fix)
 
 

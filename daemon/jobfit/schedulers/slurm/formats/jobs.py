@@ -57,6 +57,7 @@ def runs_of_jobs(jobs: Columns, steps: Columns, sharing: NodeSharing) -> pl.Data
     if (frame["state"] == State.RESIZING.value).any():
         frame, new_places = _with_resizes_joined(frame)
         steps = Columns(steps.rows.with_columns(new_places.gather(steps.rows[JOB])), steps.reading)
+        frame = _with_first_memory(frame, steps)
     folded = fold_steps(steps, frame["stated_cpu"].fill_null(0) == 0)
     frame = _with_gpu_usage(_with_usage(frame.join(folded, on=JOB, how="left", maintain_order="left")))
 
@@ -103,6 +104,17 @@ def _with_resizes_joined(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
         _c("state").replace(State.RESIZING.value, State.RUNNING.value),
     )
     return runs.sort("run").rename({"run": JOB}), parts.sort(JOB)["run"].alias(JOB)
+
+
+def _with_first_memory(runs: pl.DataFrame, steps: Columns) -> pl.DataFrame:
+    """Slurm writes a shrunk job's new memory over its first row too. Only its steps show what it had."""
+    sizes = pl.DataFrame({JOB: steps.rows[JOB], "step_bytes": steps.size_bytes("AllocTRES", "mem")})
+    largest = sizes.group_by(JOB).max()
+    memory = _c("requested_memory_bytes")
+    was_shrunk = _c("resized_seconds").is_not_null() & (_c("step_bytes") > memory * (1 + _TRES_ROUNDING))
+    return runs.join(largest, on=JOB, how="left", maintain_order="left").with_columns(
+        requested_memory_bytes=pl.when(was_shrunk).then("step_bytes").otherwise(memory)
+    )
 
 
 def _with_times(frame: pl.DataFrame) -> pl.DataFrame:

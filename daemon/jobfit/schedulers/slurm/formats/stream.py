@@ -19,7 +19,7 @@ _c = pl.col
 _NOT_READ_OF_STEPS = (
     *ONLY_JOBS_HAVE,
     *FREE_TEXT,
-    *("JobID", "JobIDRaw", "Account", "AllocTRES", "ReqTRES", "ReqMem", "NodeList", "ExitCode"),
+    *("JobID", "JobIDRaw", "Account", "ReqTRES", "ReqMem", "NodeList", "ExitCode"),
     *("AllocGRES", "ReqGRES"),
 )
 # Each batch has a fixed cost of some hundred calls to polars.
