@@ -121,6 +121,7 @@ def _step_row(step: Any, job_row: dict[str, object]) -> dict[str, object]:
         "JobID": f"{job_row['JobID']}.{name}",
         "Cluster": job_row["Cluster"],
         "NNodes": _number(step, "nodes.count"),
+        "AllocTRES": _tres(step, "tres.allocated"),
         "NTasks": _number(step, "tasks.count"),
         "MaxRSS": heaviest.get("mem"),
         "TRESUsageInTot": ",".join(f"{key}={value}" for key, value in usage_in.items() if value is not None),
