@@ -5,6 +5,7 @@ local tag = {}
 local SHAPE = "%f[0-9A-Za-z](jobfit1:([0-9a-f]+):([ncx])([0-9]+):([0-9]+):t([0-9]+):([a-z]+))%f[^0-9A-Za-z]"
 local IS_STATE = { kept = true, cut = true, retry = true, evicted = true, rescued = true, undone = true }
 local END = "%f[^0-9A-Za-z]"
+local TOO_MANY_DIGITS = ("[0-9]"):rep(13)
 local NOTES = { "^ waited:[0-9]+s" .. END, "^ peak" .. (":[0-9]+"):rep(6) .. END, "^ rebook:[0-9]+:[0-9]+" .. END }
 
 local function number(digits)
@@ -55,7 +56,8 @@ end
 local function notes_at(field, start)
     local notes = ""
     for _, note in ipairs(NOTES) do
-        notes = notes .. (field:match(note, start + #notes) or "")
+        local found = field:match(note, start + #notes)
+        notes = notes .. (found and not found:find(TOO_MANY_DIGITS) and found or "")
     end
     return notes
 end

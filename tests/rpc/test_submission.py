@@ -54,6 +54,8 @@ def test_what_the_user_named_outranks_the_defaults():
         (b"gres/gpu:2", 2),
         (b"gres/gpu=3", 3),
         (b"gres:gpu", 1),
+        (b"gres:gpu:3090:2", 2),
+        (b"gres/gpu:3090=2", 2),
         (b"gres:gpu:2080ti", 1),
         (b"gres:ssd:5,gres:gpu:1g.5gb:4", 4),
         (b"gres:gpumem:4", 0),
