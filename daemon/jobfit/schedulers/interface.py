@@ -54,6 +54,9 @@ class RunningJob:
     cpus: int | None = None
     gpus: int = 0
     nodes: int = 1
+    hosts: tuple[str, ...] = ()  # As their agents name them.
+    slot: str | None = None  # Where an agent knows a job by that, and not by its id.
+    submit_time: int | None = None  # Where a Run cannot be told without it.
     memory_limit_bytes: int | None = None
     time_limit_seconds: float | None = None
 
@@ -65,8 +68,17 @@ class RunningJob:
     swap_bytes: float | None = None
     disk_bytes: float | None = None
     io_bytes: float | None = None
-    gpu_utilization: float | None = None
+    gpu_utilization: float | None = None  # 0 to 1, for each GPU.
     steps: int | None = None
+    # Only agents measure the rest. Seconds, and bytes that were moved, count from the job's start.
+    written_bytes: float | None = None  # A part of io_bytes.
+    network_bytes: float | None = None
+    spin_seconds: float | None = None  # A part of cpu_seconds, spent in waiting.
+    cpu_stall_seconds: float | None = None
+    memory_stall_seconds: float | None = None
+    io_stall_seconds: float | None = None
+    gpu_memory_bytes: float | None = None  # Of all its GPUs together.
+    idle_gpus: float | None = None  # Since the sample before.
 
     @property
     def key(self) -> RunKey:

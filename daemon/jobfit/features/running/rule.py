@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from jobfit.arrays import Floats, Mask
 from jobfit.core.records.run import UNFINISHED_STATES, State
+from jobfit.features.running.sample_files import BUSY_GPU
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.usage import GAP_INTERVALS, Usage
 from jobfit.schedulers.interface import RunningJob
@@ -55,7 +56,6 @@ _IO_BYTES_PER_SECOND = KIB
 # A job's first moments say little of its rate, so it is never taken over less than this share of a window.
 _MIN_RATE_SHARE = 1 / 30
 _BYTE_COUNTS = ("io_bytes", "disk_bytes", "swap_bytes")
-_BUSY_GPU = 0.02
 _GROWTH_SHARE = 0.02
 _GROWTH_BYTES = 16 * MIB
 
@@ -250,7 +250,7 @@ def has_moved(before: RunningJob, now: RunningJob) -> bool:
         return True
     seconds = max(0, now.elapsed_seconds - before.elapsed_seconds)
     rates = {"cpu_seconds": _TRICKLE_CORES, "steps": 0} | dict.fromkeys(_BYTE_COUNTS, _IO_BYTES_PER_SECOND)
-    return (now.gpu_utilization or 0) > _BUSY_GPU or any(
+    return (now.gpu_utilization or 0) > BUSY_GPU or any(
         abs((getattr(now, name) or 0) - (getattr(before, name) or 0)) > rate * seconds
         for name, rate in rates.items()
     )
@@ -286,7 +286,7 @@ def _other_signs(usage: Usage, window: _Window) -> Mask:
     for name in filter(usage.has, _BYTE_COUNTS):
         signs |= window.outruns(np.abs(usage.changes(usage.filled(name))), _IO_BYTES_PER_SECOND)
     if usage.has("gpu_utilization"):
-        signs |= usage.column("gpu_utilization") > _BUSY_GPU
+        signs |= usage.column("gpu_utilization") > BUSY_GPU
     if usage.has("steps"):
         signs |= usage.changes(usage.filled("steps")) != 0
     return signs

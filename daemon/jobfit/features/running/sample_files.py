@@ -28,12 +28,14 @@ JOB_TEXTS = ("job", "group", "user", "account", "partition", "source", "state")
 JOB_NUMBERS = ("cpus", "gpus", "nodes", "nodes_seen", "memory_limit_bytes", "time_limit_seconds")
 READINGS = (
     *("elapsed_seconds", "cpu_seconds", "memory_bytes", "swap_bytes", "disk_bytes", "io_bytes"),
-    "gpu_utilization",
+    *("gpu_utilization", "written_bytes", "network_bytes", "spin_seconds", "cpu_stall_seconds"),
+    *("memory_stall_seconds", "io_stall_seconds", "gpu_memory_bytes", "idle_gpus"),
 )
+BUSY_GPU = 0.02  # A GPU is idle up to this utilization.
+_ONE_GPU = re.compile(r"gpu_?[0-9]+_utilization")
 _COLUMNS = (*JOB_TEXTS, *JOB_NUMBERS, *READINGS)
 _DELIMITERS = ",;\t|"
 _UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
-_LARGEST = {"elapsed_seconds": MAX_JOB_SECONDS, "gpu_utilization": 1}
 _HTCONDOR_STATES = {"removed": "cancelled", "held": "suspended", "idle": "pending"}
 _REWRITTEN_ID = r"^[0-9]{1,3}(([,'\s][0-9]{3})+|\.0[0-9]{2}|(\.[0-9]{3}){2,})$|^[0-9]([.,][0-9]+)?E\+[0-9]+$"
 _ROWS_THAT_VOTE = 10_000
@@ -64,12 +66,27 @@ def read_samples(
     header_line, delimiter, names = _header(lines, reading)
     cells = _cells(lines[header_line:], header_line + 1, delimiter, reading)
     reading.rows = cells.height
-    rows = _named(cells, names, reading)
+    each_gpu = sorted(set(filter(_ONE_GPU.fullmatch, names)))
+    rows = _named(cells, names, each_gpu, reading)
     rows = rows.with_columns(_job_ids(rows, reading))
     has_decimal_commas = _has_decimal_commas(rows, delimiter)
-    for name in (*JOB_NUMBERS, *READINGS):
+    for name in (*JOB_NUMBERS, *READINGS, *each_gpu):
         rows = rows.with_columns(_numbers(rows, name, has_decimal_commas, reading))
+    if each_gpu:
+        rows = _with_each_gpu(rows, each_gpu)
     return rows.with_columns(_states(rows, reading)).drop_nulls("elapsed_seconds").select(_COLUMNS)
+
+
+def _with_each_gpu(rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    """A GPU that has no value is not idle."""
+    known = pl.sum_horizontal(pl.col(names).is_not_null())
+    idle = pl.when(known > 0).then(pl.sum_horizontal(pl.col(names) <= BUSY_GPU)).cast(pl.Float64)
+    mean = pl.when(known >= pl.col("gpus").fill_null(0)).then(pl.mean_horizontal(names))
+    return rows.with_columns(
+        pl.col("idle_gpus").fill_null(idle),
+        pl.col("gpu_utilization").fill_null(mean),
+        pl.col("gpus").fill_null(pl.when(known > 0).then(known.max().over("job")).cast(pl.Float64)),
+    )
 
 
 def _plain(name: str) -> str:
@@ -108,7 +125,7 @@ def _cells(lines: pl.Series, first_line: int, delimiter: str, reading: Reading) 
     )
 
 
-def _named(cells: pl.DataFrame, names: list[str], reading: Reading) -> pl.DataFrame:
+def _named(cells: pl.DataFrame, names: list[str], more: list[str], reading: Reading) -> pl.DataFrame:
     def cell(name: str) -> pl.Expr:
         if name not in names:
             return pl.lit(None, pl.String)
@@ -116,7 +133,7 @@ def _named(cells: pl.DataFrame, names: list[str], reading: Reading) -> pl.DataFr
 
     rows = cells.select(
         "line",
-        *(cell(name).replace("", None).alias(name) for name in _COLUMNS),
+        *(cell(name).replace("", None).alias(name) for name in (*_COLUMNS, *more)),
         is_long=pl.col("cells").list.slice(len(names)).list.join("").str.strip_chars() != "",
     )
     is_blank = pl.all_horizontal(pl.col(_COLUMNS).is_null())
@@ -152,12 +169,13 @@ def _numbers(rows: pl.DataFrame, name: str, has_decimal_commas: bool, reading: R
     numbers = text.cast(pl.Float64, strict=False)
     if has_decimal_commas or numbers.null_count() > text.null_count():
         numbers = _as_a_spreadsheet_writes(text, has_decimal_commas)
-    most = _LARGEST.get(name, MAX_NUMBER)
+    is_share = name.endswith("_utilization")
+    most = 1 if is_share else MAX_JOB_SECONDS if name == "elapsed_seconds" else MAX_NUMBER
     is_valid = numbers.is_between(0, most).fill_null(False)
     for line, value in rows.filter(~is_valid & text.is_not_null()).select("line", name).iter_rows():
         if value.lower() not in _UNKNOWN or name == "elapsed_seconds":
             reading.report(line, f"{name} {quoted(value)} is not a number from 0 to {most:.3g}")
-    if name == "gpu_utilization":
+    if is_share:
         # Such as a percentage. The GPU is not idle, whatever was meant.
         return pl.select(pl.when(numbers >= 0).then(numbers.clip(0, 1))).to_series().alias(name)
     return pl.select(pl.when(is_valid).then(numbers)).to_series().alias(name)

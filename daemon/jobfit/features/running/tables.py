@@ -9,6 +9,7 @@ import polars as pl
 import zstandard
 from sqlalchemy import ColumnElement, bindparam, column, delete, func, insert, select, table, update
 
+from jobfit.arrays import Floats
 from jobfit.features.running.usage import JOB_SCHEMA, SAMPLE_SCHEMA, Usage, by_job
 from jobfit.schedulers.interface import RunningJob
 from jobfit.store.database import Store
@@ -16,10 +17,13 @@ from jobfit.store.upkeep import Upkeep, remove
 
 # The latest rounds all stay. Of each doubling of age beyond them, half as many as this do.
 _RECENT_ROUNDS = 24
-# A stored format: a column after another, each of little-endian doubles with NaN for unknown.
+# A stored format: a column after another, each of little-endian doubles with NaN for unknown, compressed.
+# A byte before that counts the columns, so new ones go at the end. Release 0.1.0 wrote 11, and no such byte.
+_RELEASED_COLUMNS = 11
 _PACKED = (
     *("id", "round", "elapsed_seconds", "cpu_seconds", "memory_bytes", "swap_bytes", "disk_bytes"),
-    *("io_bytes", "gpu_utilization", "steps", "suspended"),
+    *("io_bytes", "gpu_utilization", "steps", "suspended", "written_bytes", "network_bytes", "spin_seconds"),
+    *("cpu_stall_seconds", "memory_stall_seconds", "io_stall_seconds", "gpu_memory_bytes", "idle_gpus"),
 )
 
 
@@ -216,11 +220,19 @@ def is_kept(number: int, latest: int) -> bool:
 
 
 def pack(samples: pl.DataFrame) -> bytes:
-    return zstandard.compress(samples.select(_PACKED).cast(pl.Float64).to_numpy().T.astype("<f8").tobytes())
+    columns = samples.select(_PACKED).cast(pl.Float64).to_numpy().T.astype("<f8")
+    return bytes([len(_PACKED)]) + zstandard.compress(columns.tobytes())
+
+
+def _columns(packed: bytes) -> Floats:
+    is_counted = not packed.startswith(zstandard.FRAME_HEADER)
+    count, frame = (packed[0], packed[1:]) if is_counted else (_RELEASED_COLUMNS, packed)
+    columns = np.frombuffer(zstandard.decompress(frame), "<f8").reshape(count, -1)
+    return np.vstack([columns, np.full((len(_PACKED) - count, columns.shape[1]), np.nan)])
 
 
 def unpack(packed: Iterable[bytes]) -> pl.DataFrame:
-    tables = [np.frombuffer(zstandard.decompress(one), "<f8").reshape(len(_PACKED), -1) for one in packed]
+    tables = list(map(_columns, packed))
     table = np.hstack(tables) if tables else np.empty((len(_PACKED), 0))
     return pl.DataFrame(dict(zip(_PACKED, table, strict=True)), nan_to_null=True).cast(SAMPLE_SCHEMA)
 

@@ -16,16 +16,15 @@ from jobfit.features.running.sample_files import JOB_NUMBERS, JOB_TEXTS, READING
 JOB_SCHEMA = pl.Schema(
     {"id": pl.Int64(), **dict.fromkeys(JOB_TEXTS, pl.String()), **dict.fromkeys(JOB_NUMBERS, pl.Float64())}
 )
+# Small gains must show in these, however large they have grown.
+_EXACT = ("elapsed_seconds", "cpu_seconds", "spin_seconds", "io_bytes", "written_bytes", "network_bytes")
 # `id` is the job's. `round` counts the times of sampling, so that thinning is not taken for a gap.
 # `steps` counts the job's steps that were seen to start or end.
 SAMPLE_SCHEMA = pl.Schema(
     {
         "id": pl.Int64(),
         "round": pl.Int32(),
-        **{
-            name: pl.Float64() if name.endswith(("_seconds", "io_bytes")) else pl.Float32()
-            for name in READINGS
-        },
+        **{name: pl.Float64() if name in _EXACT else pl.Float32() for name in READINGS},
         "steps": pl.Float32(),
         "suspended": pl.Boolean(),
     }
