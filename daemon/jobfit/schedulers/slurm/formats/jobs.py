@@ -12,6 +12,8 @@ from jobfit.formats.reading import MAX_NUMBER
 from jobfit.formats.run_frame import IS_UNFINISHED, RUN_SCHEMA, in_run_schema, with_doubts
 from jobfit.formats.values import (
     NO_VAL,
+    parse_size_bytes,
+    parse_tres,
 )
 from jobfit.schedulers.slurm.formats.job_rows import read_job_rows
 from jobfit.schedulers.slurm.formats.node_sharing import NodeSharing
@@ -108,7 +110,10 @@ def _with_resizes_joined(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
 
 def _with_first_memory(runs: pl.DataFrame, steps: Columns) -> pl.DataFrame:
     """Slurm writes a shrunk job's new memory over its first row too. Only its steps show what it had."""
-    sizes = pl.DataFrame({JOB: steps.rows[JOB], "step_bytes": steps.size_bytes("AllocTRES", "mem")})
+    allocated = steps.parsed(
+        "AllocTRES", lambda text: parse_size_bytes(parse_tres(text).get("mem", "")), pl.Int64
+    )
+    sizes = pl.DataFrame({JOB: steps.rows[JOB], "step_bytes": allocated})
     largest = sizes.group_by(JOB).max()
     memory = _c("requested_memory_bytes")
     was_shrunk = _c("resized_seconds").is_not_null() & (_c("step_bytes") > memory * (1 + _TRES_ROUNDING))
