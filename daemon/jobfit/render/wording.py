@@ -36,6 +36,10 @@ def amount(value: float | None) -> str:
     return f"{value:z,.0f}" if abs(value) >= 10 or not value else f"{value:z.2g}"
 
 
+def money(value: float | None, currency: str) -> str:
+    return UNKNOWN if value is None else f"{value:z,.{0 if abs(value) >= 100 else 2}f} {currency}"
+
+
 def change(before: float | None, after: float | None) -> str:
     return f"{after / before - 1:+z.0%}".replace("+0%", "0%") if before and after is not None else UNKNOWN
 

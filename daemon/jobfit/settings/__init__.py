@@ -18,6 +18,7 @@ from jobfit.settings.dask import DaskSettings
 from jobfit.settings.engine import LearningSettings, SizingSettings
 from jobfit.settings.history import HistorySettings
 from jobfit.settings.policy import PatternSettings, PolicySettings
+from jobfit.settings.prices import PriceSettings
 from jobfit.settings.profiles import ProfileSettings
 from jobfit.settings.users import UserSettings, with_keys_from_modules
 from jobfit.units import MIB, show_bytes
@@ -38,6 +39,7 @@ class _CommonTables(Section):
     agent: AgentSettings = AgentSettings()
     users: UserSettings = UserSettings()
     profiles: ProfileSettings = ProfileSettings()
+    prices: PriceSettings = PriceSettings()
     dask: DaskSettings = DaskSettings()
     patterns: PatternSettings = PatternSettings()
 
