@@ -73,12 +73,12 @@ class RunningJob:
     # Only agents measure the rest. Seconds, and bytes that were moved, count from the job's start.
     written_bytes: float | None = None  # A part of io_bytes.
     network_bytes: float | None = None
-    spin_seconds: float | None = None  # A part of cpu_seconds, spent in waiting.
     cpu_stall_seconds: float | None = None
     memory_stall_seconds: float | None = None
     io_stall_seconds: float | None = None
     gpu_memory_bytes: float | None = None  # Of all its GPUs together.
     idle_gpus: float | None = None  # Since the sample before.
+    spin_seconds: float | None = None  # For how long its CPUs have done nothing but wait, up to now.
 
     @property
     def key(self) -> RunKey:

@@ -234,7 +234,8 @@ def _columns(packed: bytes) -> Floats:
 def unpack(packed: Iterable[bytes]) -> pl.DataFrame:
     tables = list(map(_columns, packed))
     table = np.hstack(tables) if tables else np.empty((len(_PACKED), 0))
-    return pl.DataFrame(dict(zip(_PACKED, table, strict=True)), nan_to_null=True).cast(SAMPLE_SCHEMA)
+    samples = pl.DataFrame(dict(zip(_PACKED, table, strict=True)), nan_to_null=True)
+    return samples.select(SAMPLE_SCHEMA.names()).cast(SAMPLE_SCHEMA)
 
 
 def read_samples_of(

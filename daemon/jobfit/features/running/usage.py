@@ -17,7 +17,7 @@ JOB_SCHEMA = pl.Schema(
     {"id": pl.Int64(), **dict.fromkeys(JOB_TEXTS, pl.String()), **dict.fromkeys(JOB_NUMBERS, pl.Float64())}
 )
 # Small gains must show in these, however large they have grown.
-_EXACT = ("elapsed_seconds", "cpu_seconds", "spin_seconds", "io_bytes", "written_bytes", "network_bytes")
+_EXACT = ("elapsed_seconds", "cpu_seconds", "io_bytes", "written_bytes", "network_bytes")
 # `id` is the job's. `round` counts the times of sampling, so that thinning is not taken for a gap.
 # `steps` counts the job's steps that were seen to start or end.
 SAMPLE_SCHEMA = pl.Schema(
