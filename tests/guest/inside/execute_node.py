@@ -93,7 +93,9 @@ class Job:
             (self.folder / f"at.{size_mib}.go").touch()
 
     def logged(self, pattern):
-        return wait(lambda: re.search(pattern, self.read("events")), f"{pattern} from {self.folder.name}")
+        return wait(
+            lambda: re.search(pattern, self.read("events")), f"{pattern} from {self.folder.name}", 400
+        )
 
     def ending(self):
         return self.logged(r"[Nn]ormal termination \(.*\)|Job was held")[0]
@@ -123,9 +125,11 @@ def kernel_kills():
 
 
 def test_a_booked_job_ends_as_its_opted_out_twin_does(pool):
-    scripts = {name: f"exec sh {CASES}/{name}.sh" for name in ("skip", "mkdir", "task", "vsize")}
-    scripts["task"] = f"touch task.input; {scripts['task']}"
-    scripts |= {"moved": f"mkdir inbox; touch inbox/item; exec sh {CASES}/moved.sh", "view": VIEW}
+    # Several cases share a job, since each start takes long here.
+    cases = (
+        f'touch task.input; for case in skip mkdir task vsize; do sh {CASES}/$case.sh; echo "$case $?"; done'
+    )
+    scripts = {"cases": cases, "moved": f"{VIEW}mkdir inbox; touch inbox/item; exec sh {CASES}/moved.sh"}
     booked, twins = (
         {
             name: Job(pool, f"{name}-{booking_mib}", script, 850, booking_mib)
@@ -135,12 +139,15 @@ def test_a_booked_job_ends_as_its_opted_out_twin_does(pool):
     )
     # One at a time, so that the node has memory to spare.
     submit(pool, *booked.values(), *twins.values(), lines=["request_cpus = 16"])
+    for job in (*booked.values(), *twins.values()):
+        job.ending()
     for name in scripts:
         assert (booked[name].ending(), booked[name].files()) == (twins[name].ending(), twins[name].files())
         assert (booked[name].slots_mib(), twins[name].slots_mib()) == ([128], [896]), name
-    assert booked["skip"].read("skip.result") == "row1\nrow2\nrow3\n"
+    assert booked["cases"].read("out") == "skip 0\nmkdir 0\ntask 0\ndone\nvsize 0\n"
+    assert booked["cases"].read("skip.result") == "row1\nrow2\nrow3\n"
     assert booked["moved"].ending() == "Normal termination (return value 3)"
-    assert booked["view"].read("out").startswith(f"{896 * 2**20}\n0\n")
+    assert booked["moved"].read("out").startswith(f"{896 * 2**20}\n0\n")
 
 
 def test_no_job_gets_more_than_its_request_or_forges_one(pool):

@@ -103,7 +103,7 @@ def test_an_evicted_job_says_why_and_is_requeued_in_full(pool):
     assert (ad["ExitCode"], ad["NumJobStarts"], ad["MemoryProvisioned"]) == (0, 2, 512)
     events = (pool.work / "evicted.log").read_text()
     assert "jobfit: out of memory" in events
-    assert ("Job was held" in events) == (pool.release.version < (25,))
+    assert ("Job was held" in events) == (pool.release.version < (25, 2))
 
 
 def test_a_closed_node_takes_no_job_and_one_with_no_agent_takes_none_booked(pool):

@@ -31,7 +31,7 @@ class Slot:
     run: str | None  # How the startd's configuration names the run in it, if there is one.
     job_id: str
     state: str
-    takes_bookings: bool  # From HTCondor 24, only after a restart.
+    takes_bookings: bool  # HTCondor 25 needs a restart for that.
     memory_mib: int
     node_mib: int
     request_mib: int  # 0 unless its job has a booking.

@@ -65,7 +65,7 @@ class HTCondorAdapter(Scheduler):
         return pool_checks(self.settings)
 
     def rehearse(self, trial: Trial, wait_seconds: float, tell: Callable[[str], None]) -> Check:
-        from jobfit.schedulers.htcondor.rehearsal import rehearse_on_pool
+        from jobfit.schedulers.htcondor.doctor import rehearse_on_pool
 
         return rehearse_on_pool(self.settings, trial.partition, trial.account, wait_seconds, tell)
 

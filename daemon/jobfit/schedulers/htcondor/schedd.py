@@ -138,3 +138,7 @@ class Schedd:
 def schedds_of(settings: HTCondorSettings) -> list[Schedd]:
     """None of them is called yet."""
     return [Schedd(name, settings) for name in dict.fromkeys(settings.schedds or [""])]
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".") if part.isdecimal())

@@ -8,8 +8,8 @@ from jobfit.errors import JobfitError
 from jobfit.options.common import ConfigOption, JsonOption
 from jobfit.options.terminal import print_json
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
+from jobfit.schedulers.htcondor.schedd import release_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
-from jobfit.schedulers.slurm.configuration import release_of
 from jobfit.settings import Settings
 from jobfit.setup.command import ApplyOption, UserOption, carry_out
 from jobfit.setup.files import make_folder, replace_file
