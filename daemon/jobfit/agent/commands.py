@@ -13,7 +13,10 @@ _COMMAND_SECONDS = 30
 
 
 async def run_command(
-    argv: Sequence[str], environment: Mapping[str, str] | None = None, user: User | None = None
+    argv: Sequence[str],
+    environment: Mapping[str, str] | None = None,
+    user: User | None = None,
+    cwd: str | None = None,
 ) -> str:
     """Not by asyncio's subprocesses, which cannot be cancelled cleanly while they start."""
     try:
@@ -27,6 +30,7 @@ async def run_command(
                     stdout=stdout,
                     stderr=stderr,
                     env=environment,
+                    cwd=cwd,
                     user=user and user.uid,
                     group=user and user.gid,
                     extra_groups=user and user.groups,

@@ -1,4 +1,4 @@
-"""The kernel's interfaces: /proc, which is read many times a second, and inotify."""
+"""The kernel's interfaces: /proc, which is read many times a second, ptrace and inotify."""
 
 import contextlib
 import ctypes
@@ -12,9 +12,12 @@ from jobfit.units import KIB
 
 MAX_OOM_SCORE = 1000
 IN_CLOSE_WRITE, IN_CREATE = 0x8, 0x100
+PTRACE_CONT, PTRACE_DETACH, PTRACE_SEIZE = 7, 17, 0x4206
+WAIT_ALL = 0x40000000
 
 _EVENT = struct.Struct("iIII")
 _libc = ctypes.CDLL(None, use_errno=True)
+_libc.ptrace.argtypes = (ctypes.c_long,) * 4
 
 
 class Process(NamedTuple):
@@ -65,6 +68,10 @@ def set_oom_score(pids: Iterable[int], score: int) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):
             Path(f"/proc/{pid}/oom_score_adj").write_text(str(score))
+
+
+def ptrace(request: int, pid: int, data: int = 0) -> bool:
+    return bool(_libc.ptrace(request, pid, 0, data) == 0)
 
 
 class Watches:

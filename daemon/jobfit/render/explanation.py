@@ -141,7 +141,7 @@ def _reason_lines(label: str, reasons: tuple[Reason, ...]) -> Iterator[str]:
 
 def _describe_ending(run: Run) -> str:
     parts = [_describe_run(run)]
-    if not run.is_from_htcondor and (booking := booking_of(run)):
+    if booking := booking_of(run):
         booked = show_bytes(booking.booked_bytes)
         if booking.overdraft_bytes:
             parts.append(f"{show_bytes(booking.overdraft_bytes)} over its booking of {booked}")

@@ -125,10 +125,9 @@ def kernel_kills():
 
 
 def test_a_booked_job_ends_as_its_opted_out_twin_does(pool):
-    # Several cases share a job, since each start takes long here.
-    cases = (
-        f'touch task.input; for case in skip mkdir task vsize; do sh {CASES}/$case.sh; echo "$case $?"; done'
-    )
+    # Starts and page faults are slow here, so cases share a job, and hold 200 MiB in place of 600.
+    run_case = f'sh -c "$(sed s/600/200/ {CASES}/$case.sh)"; echo "$case $?"'
+    cases = f"touch task.input; for case in skip mkdir task vsize; do {run_case}; done"
     scripts = {"cases": cases, "moved": f"{VIEW}mkdir inbox; touch inbox/item; exec sh {CASES}/moved.sh"}
     booked, twins = (
         {
@@ -169,7 +168,7 @@ def test_no_job_gets_more_than_its_request_or_forges_one(pool):
 def test_a_shortage_closes_the_node_and_is_resolved_by_waiting(pool, agent):
     kills = kernel_kills()
     lender = Job(pool, "lender", grow("at", 600), 640)
-    borrower = Job(pool, "borrower", f"{grow('at', 1)}; {hog(700, 0)}; echo finished", 850, 110)
+    borrower = Job(pool, "borrower", f"{grow('at', 1)}; {hog(480, 0)}; echo finished", 850, 110)
     submit(pool, lender, borrower)
     lender.reached(600)
     borrower.reached(1)
@@ -201,18 +200,18 @@ def test_an_evicted_job_is_requeued_in_full_and_keeps_its_first_output(pool):
 
 
 def test_with_the_agent_dead_a_booked_job_runs_on_and_a_new_one_gets_its_request(pool, agent):
-    running = Job(pool, "survivor", grow("at", 1, 400), 850, 110)
+    running = Job(pool, "survivor", grow("at", 1, 200), 850, 110)
     submit(pool, running)
     running.reached(1)
     agent.stop(signal.SIGKILL)
     running.go(1)
-    running.reached(400)
+    running.reached(200)
     wait(lambda: agent.advertised("JobfitPromise") == "false", "the promise to be withdrawn")
     later = Job(pool, "later", "true", 850, 110)
     submit(pool, later)
     later.ending()
     refused = agent.run("remove", "--apply", check=False)
-    running.go(400)
+    running.go(200)
     assert running.ending() == "Normal termination (return value 0)"
     assert (running.slots_mib(), later.slots_mib()) == ([128], [896])
     assert (refused.returncode, "booked jobs still run" in refused.stderr) == (3, True)

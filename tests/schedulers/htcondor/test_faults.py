@@ -95,9 +95,9 @@ def test_a_booking_that_comes_after_the_gate_has_opened_leaves_the_running_job_w
         return [Decision(**known, time=0, mode=Mode.ENFORCE, family="", grant=cut, resize=cut)]
 
     settings = load_settings(daemon.config)
-    place = mock.Mock(settings=lambda: settings, line=mock.Mock(decide=decide_late))
+    context = mock.Mock(settings=lambda: settings, decide=decide_late)
     with mock.patch.dict(os.environ, daemon.env), Schedd("ap1@localhost", settings.htcondor) as schedd:
-        Gate(schedd, place, on_skipped=mock.Mock()).admit(may_book=lambda: True)
+        Gate(schedd, context, on_skipped=mock.Mock()).admit(may_book=lambda: True)
     assert pool.job(job_id)["JobfitDecision"]["AdvisedMemory"] == 128
     assert pool.value(job_id, "JobfitBooking.Memory > 0") != "true"
     pool.remove_all()

@@ -306,7 +306,7 @@ def test_an_eviction_and_a_saving_are_recorded_and_reported(site):
     saved, lost = runs[modest, "completed"], runs[greedy, "requeued"]
     assert saved.provisioned_memory_bytes == slot_mib << 20 > saved.requested_memory_bytes
     total = daemon.json("report", "-u", "frank")["total"]
-    assert (total["jobs_cut"], total["rescues"], total["rescues_failed_again"]) == (2, 1, 0)
+    assert (total["jobs_cut"], total["evictions"], total["rescues"]) == (2, 1, 0)
     won_mib_seconds = (ASKED_MIB - slot_mib) * saved.elapsed_seconds
     won_mib_seconds -= (lost.requested_memory_bytes >> 20) * lost.elapsed_seconds
     assert total["won"]["memory_gib_hours"] == pytest.approx(won_mib_seconds / 1024 / 3600, abs=1e-4)

@@ -8,23 +8,18 @@ import contextlib
 import logging
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from jobfit.agent import cgroup
-from jobfit.agent.commands import run_command
-from jobfit.agent.errors import AgentError
 from jobfit.agent.htcondor import startd
+from jobfit.agent.htcondor.eviction import Eviction
 from jobfit.agent.jobs import Booking, Job
-from jobfit.agent.kernel import count_in, read_file, read_process, set_oom_score, user_of
+from jobfit.agent.kernel import count_in, read_file, set_oom_score
 from jobfit.agent.node import AgentConfig, Node
 from jobfit.units import MIB
 
 log = logging.getLogger(__name__)
-
-_COPY_SECONDS = 5  # The memory is needed, so a large output is not waited for.
-_VACATE_SECONDS = 60  # For the startd to take up an eviction. It takes one or two.
-_NOTICE_SECONDS = 2  # For the starter to pass the reason on.
-_SANDBOX_OUTPUTS = ("_condor_stdout", "_condor_stderr")
 
 
 class SlotCgroups:
@@ -115,7 +110,7 @@ class ExecuteNode(Node):
         slots = await startd.read_slots(self.settings)
         self.find_jobs()
         busy = [slot for slot in slots if slot.run]
-        found = {slot.name: job for job in self.jobs.values() if (slot := _slot_of(job, busy))}
+        found = {slot.name: job for job in self.jobs.values() if (slot := startd.slot_of(job.name, busy))}
         # Docker's jobs have cgroups of their own, and are taken to use their whole slots.
         unseen_mib = sum(slot.memory_mib for slot in busy if slot.name not in found)
         if slots:
@@ -155,60 +150,5 @@ class ExecuteNode(Node):
         self.files.save(job)
 
     async def evict(self, job: Job, why: str) -> None:
-        """The startd vacates it with our reason, by which the schedd knows to requeue it in full."""
-        await self._keep_outputs(job)
-        run = None
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_VACATE_SECONDS):
-                while self.jobs.get(job.name) is job:
-                    try:
-                        slot = _slot_of(job, await startd.read_slots(self.settings))
-                    except AgentError as error:
-                        log.warning("job %s: its eviction has to wait: %s", job.name, error)
-                        slot = None
-                    self.find_jobs()
-                    if slot and slot.state == "Preempting" and run:
-                        await asyncio.sleep(_NOTICE_SECONDS)
-                        break
-                    if slot and slot.run and not run and self.jobs.get(job.name) is job:
-                        run = slot.run
-                        self.evictions[run] = why
-                    await asyncio.sleep(0.5)
-        with contextlib.suppress(OSError):
-            self.enforcer.kill(job)
-        self.evictions.pop(run or "", None)
-
-    async def _keep_outputs(self, job: Job) -> None:
-        """Its next run writes over its output and error, so they are copied, with its owner's rights."""
-        try:
-            pids = cgroup.pids(self.enforcer.folder(job))
-            first = next(
-                pid for pid in pids if read_process(read_process(pid).parent).name == "condor_starter"
-            )
-            user = user_of(first)
-            outputs = {os.readlink(f"/proc/{first}/fd/{number}"): number for number in (1, 2)}  # noqa: PTH115
-        except (OSError, StopIteration):
-            return
-        for path, number in outputs.items():
-            if user.uid == 0 or not path.startswith("/") or path.endswith(_SANDBOX_OUTPUTS):
-                continue
-            # By the job's own view of the files, since ours is read-only.
-            script = '[ ! -f "$1" ] || [ ! -s "$1" ] || exec cp -- "$1" "$2"'
-            copy = (
-                "sh",
-                "-c",
-                script,
-                "sh",
-                f"/proc/{first}/fd/{number}",
-                f"/proc/{first}/root{path}.evicted",
-            )
-            try:
-                await asyncio.wait_for(run_command(copy, {"PATH": os.defpath}, user), _COPY_SECONDS)
-            except (AgentError, TimeoutError) as error:
-                log.warning("job %s: its output %r was not kept: %s", job.name, path, error or "no time")
-
-
-def _slot_of(job: Job, slots: list[startd.Slot]) -> startd.Slot | None:
-    """A cgroup is named after the execute folder and the slot."""
-    name = job.name.removesuffix(".slice")
-    return next((slot for slot in slots if name.endswith(f"_{slot.name}")), None)
+        eviction = Eviction(job.name, self.enforcer.folder(job), partial(self.enforcer.kill, job))
+        await eviction.carry_out(why, self.settings, self.evictions)

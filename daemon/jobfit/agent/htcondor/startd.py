@@ -90,6 +90,12 @@ def _slot(name: str, run: str, job_id: str, state: str, takes_bookings: str, *si
     )
 
 
+def slot_of(cgroup_name: str, slots: list[Slot]) -> Slot | None:
+    """A job's cgroup is named after the execute folder and the slot."""
+    name = cgroup_name.removesuffix(".slice")
+    return next((slot for slot in slots if name.endswith(f"_{slot.name}")), None)
+
+
 def ad_path(config: AgentConfig) -> Path:
     return config.folder / "slots.ad"
 

@@ -70,7 +70,9 @@ async def evict(job: Job, why: str, controller: Controller, enforcer: Cgroups | 
             elif record:
                 is_requeued = await _announce(job, record, why, controller, enforcer.has_batch_step(job))
     except (AgentError, OSError) as error:
-        log.warning("job %s: the controller was not told of its eviction: %s", job.name, error or "no answer")
+        log.warning(
+            "job %s: the controller was not told of its eviction: %s", job.name, str(error) or "no answer"
+        )
     try:
         has_script = enforcer.has_batch_step(job)
         enforcer.kill(job)

@@ -1,23 +1,25 @@
 """What a job's processes carry themselves: `ulimit -m`, which Slurm sets to the booking."""
 
 import contextlib
-import ctypes
 import os
 import resource
 import signal
 from collections.abc import Callable
 
-from jobfit.agent.kernel import read_file, read_process
+from jobfit.agent.kernel import (
+    PTRACE_CONT,
+    PTRACE_DETACH,
+    PTRACE_SEIZE,
+    WAIT_ALL,
+    ptrace,
+    read_file,
+    read_process,
+)
 
-_PTRACE_CONT, _PTRACE_DETACH, _PTRACE_SEIZE = 7, 17, 0x4206
 _OPTION_TRACE_EXEC, _EVENT_EXEC = 0x10, 4
-_WAIT_ALL = 0x40000000
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _MAX_ANCESTORS = 8
 _CAP_SYS_RESOURCE = 24
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.ptrace.argtypes = (ctypes.c_long,) * 4
 
 
 def may_raise_limits() -> bool:
@@ -61,7 +63,7 @@ class ExecTracer:
         self._at_exec: dict[int, Callable[[], None]] = {}
 
     def catch(self, pid: int, at_exec: Callable[[], None]) -> bool:
-        is_caught: bool = _libc.ptrace(_PTRACE_SEIZE, pid, 0, _OPTION_TRACE_EXEC) == 0
+        is_caught = ptrace(PTRACE_SEIZE, pid, _OPTION_TRACE_EXEC)
         if is_caught:
             self._at_exec[pid] = at_exec
         return is_caught
@@ -69,7 +71,7 @@ class ExecTracer:
     def resume(self) -> None:
         for pid in list(self._at_exec):
             try:
-                waited, status = os.waitpid(pid, os.WNOHANG | _WAIT_ALL)
+                waited, status = os.waitpid(pid, os.WNOHANG | WAIT_ALL)
             except ChildProcessError:
                 waited, status = pid, 0
             if not waited:
@@ -79,11 +81,11 @@ class ExecTracer:
                 continue
             event, signal_number = status >> 16, os.WSTOPSIG(status)
             if not event and signal_number not in _STOP_SIGNALS:
-                _libc.ptrace(_PTRACE_CONT, pid, 0, signal_number)
+                ptrace(PTRACE_CONT, pid, signal_number)
                 continue
             at_exec = self._at_exec.pop(pid)
             try:
                 if event == _EVENT_EXEC:
                     at_exec()
             finally:
-                _libc.ptrace(_PTRACE_DETACH, pid, 0, 0 if event else signal_number)
+                ptrace(PTRACE_DETACH, pid, 0 if event else signal_number)
