@@ -69,6 +69,9 @@ def pool():
 def agent(pool):
     wait(lambda: pool.agent.advertised("JobfitPromise") == "true", "the node to keep the promise")
     start = len(pool.agent.log())
+    pool.agent.logged = lambda text: wait(
+        lambda: text in pool.agent.log()[start:], f"the agent to log {text!r}"
+    )
     yield pool.agent
     print(pool.agent.log()[start:])
 
@@ -172,9 +175,9 @@ def test_a_shortage_closes_the_node_and_is_resolved_by_waiting(pool, agent):
     submit(pool, lender, borrower)
     lender.reached(600)
     borrower.reached(1)
-    wait(lambda: "booked at 128 of 896" in agent.log().rpartition("guarding")[2], "the agent to know of it")
+    agent.logged("booked at 128 of 896")
     borrower.go(1)
-    wait(lambda: "waits for memory" in agent.log(), "the borrower to wait")
+    agent.logged("waits for memory")
     wait(lambda: agent.advertised("Start || JobfitPromise") == "false", "the node to close")
     assert borrower.read("out") == ""
     lender.go(600)
@@ -184,10 +187,11 @@ def test_a_shortage_closes_the_node_and_is_resolved_by_waiting(pool, agent):
 
 def test_an_evicted_job_is_requeued_in_full_and_keeps_its_first_output(pool):
     lender = Job(pool, "owner", grow("at", 1, 850), 896)
-    script = f"[ -e at.650 ] && echo second && exit; echo first; {grow('at', 650)}; echo carried on"
+    script = f"[ -e at.650 ] && echo second && exit; echo first; {grow('at', 1, 650)}; echo carried on"
     borrower = Job(pool, "guest", script, 850, 110)
     submit(pool, lender, borrower)
     lender.reached(1)
+    borrower.go(1)  # Its overdraft closes the node, so the lender must be there first.
     borrower.reached(650)
     lender.go(1)
     borrower.logged("jobfit: out of memory: evicted because localhost ran short")
@@ -203,6 +207,7 @@ def test_with_the_agent_dead_a_booked_job_runs_on_and_a_new_one_gets_its_request
     running = Job(pool, "survivor", grow("at", 1, 200), 850, 110)
     submit(pool, running)
     running.reached(1)
+    agent.logged("booked at 128 of 896")
     agent.stop(signal.SIGKILL)
     running.go(1)
     running.reached(200)
