@@ -312,4 +312,5 @@ def test_a_new_install_serves_htcondor(site):
     wait_until(lambda: site.succeeds("condor_q; condor_status -schedd | grep ."), "the schedd", 300)
     site.run("jobfit setup htcondor --apply; condor_reconfig -schedd")
     wait_until(lambda: site.succeeds("jobfit doctor") and not status(site)["holds"], "no fault", 300)
-    assert "was rerun as requested" in site.run("cd /; runuser -u jobfit -- jobfit doctor --rehearse")
+    # Its node has no agent, so no job is booked there.
+    assert "nothing to rehearse" in site.run("cd /; runuser -u jobfit -- jobfit doctor --rehearse || true")

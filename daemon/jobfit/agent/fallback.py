@@ -53,7 +53,7 @@ class Pulse:
             last, silent_seconds = pulse, silent_seconds + 1 if pulse == last else 0
             if silent_seconds == PATIENCE_SECONDS:
                 log.warning(
-                    "the agent has been silent for %d s, so no job is held any more", PATIENCE_SECONDS
+                    "the agent has been silent for %d s, so no job is slowed any more", PATIENCE_SECONDS
                 )
                 give_up()
             if silent_seconds >= PATIENCE_SECONDS and os.getppid() != agent_pid:

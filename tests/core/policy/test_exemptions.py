@@ -34,7 +34,7 @@ def test_a_plain_batch_job_is_not_exempt():
 
 EXEMPT = {
     *("opted_out", "interactive", "notebook", "scrontab", "federated", "heterogeneous", "old_plugin"),
-    *("memory_per_gpu", "exclusive", "unwatched"),
+    *("memory_per_gpu", "exclusive", "unwatched", "reads_limit"),
 }
 
 

@@ -58,7 +58,7 @@ async def report_wait(job: Job, controller: Controller, save: Callable[[Job], No
 
 
 async def evict(job: Job, why: str, controller: Controller, enforcer: Cgroups | Processes) -> None:
-    """The job is held still, and is marked before it is killed, as accounting takes the tag at its end."""
+    """The job is marked before it is killed, as accounting takes the tag at its end."""
     record, is_requeued = None, False
     try:
         async with asyncio.timeout(_ANNOUNCE_SECONDS):
