@@ -57,7 +57,10 @@ def host_lists(chance):
     with suppress(ValueError):
         assert len(values.expand_hosts(text)) == values.count_hosts(text) <= values.MAX_HOSTS
     with suppress(JobfitError):
-        assert all(min(group) > 0 for group in nodes.read_sinfo([f"{text} 8 16000"] * 2, ""))
+        assert all(
+            min(group) > 0
+            for group in nodes.joined_by_size(nodes.read_sinfo([f"{text} 8 16000"] * 2, "").values())
+        )
 
 
 def arrays(chance):

@@ -1,13 +1,19 @@
 import contextlib
+import json
 import shlex
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
-from jobfit.formats.nodes import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
+from jobfit.formats.nodes import SINFO_COMMAND, NodeGroup, joined_by_size, parse_node_groups, read_sinfo
+from jobfit.replay.sample import sample_history
+from jobfit.store.database import Store
+from jobfit.store.runs import add_runs
 from jobfit.units import GIB, MIB, TIB
+from tests.replay.test_command import replay
 
 CLUSTER = [NodeGroup(2, 8, 16000 * MIB), NodeGroup(1, 64, 512000 * MIB)]
 LONG = """Fri Dec 25 13:16:41 2026
@@ -17,6 +23,10 @@ n01            1    batch*        idle 8       1:8:1  16000        0      1   (n
 n01            1     debug        idle 8       1:8:1  16000        0      1   (null) none
 n02            1    batch*        idle 8       1:8:1  16000        0      1   (null) none
 """
+
+
+def sizes_in(*arguments):
+    return list(joined_by_size(read_sinfo(*arguments).values()))
 
 
 @pytest.mark.parametrize(
@@ -34,11 +44,11 @@ n02            1    batch*        idle 8       1:8:1  16000        0      1   (n
     ],
 )
 def test_every_layout_gives_the_same_nodes(text):
-    assert read_sinfo(text.splitlines(), "nodes.txt") == CLUSTER
+    assert sizes_in(text.splitlines(), "nodes.txt") == CLUSTER
 
 
 def test_host_lists_are_expanded():
-    assert read_sinfo(["r[1-2]n[08-10,12],login 4 2048"], "") == [NodeGroup(9, 4, 2 * GIB)]
+    assert sizes_in(["r[1-2]n[08-10,12],login 4 2048"], "") == [NodeGroup(9, 4, 2 * GIB)]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +64,7 @@ def test_host_lists_are_expanded():
 )
 def test_a_useless_file_is_refused_with_its_cause(text, cause):
     with pytest.raises(JobfitError, match=cause):
-        read_sinfo(text.splitlines(), "nodes.txt")
+        sizes_in(text.splitlines(), "nodes.txt")
 
 
 def test_the_short_form():
@@ -72,18 +82,30 @@ WORD = st.sampled_from(
 @given(st.one_of(st.lists(WORD).map(" ".join), st.text("0123456789x:.,GT ")))
 def test_any_text_is_read_or_refused(text):
     with contextlib.suppress(JobfitError):
-        assert all(min(group) > 0 for group in read_sinfo(text.splitlines(), ""))
+        assert all(min(group) > 0 for group in sizes_in(text.splitlines(), ""))
     with contextlib.suppress(JobfitError):
         assert all(min(group) > 0 for group in parse_node_groups(text))
 
 
 @pytest.mark.parametrize("options", [shlex.split(SINFO_COMMAND)[1:], ["-o", "%all"], ["-heo", "%D %c %m"]])
 def test_what_a_real_sinfo_prints(slurm, options):
-    assert read_sinfo(slurm.run("sinfo", *options).stdout.splitlines(), "sinfo") == [NodeGroup(1, 64, TIB)]
+    assert sizes_in(slurm.run("sinfo", *options).stdout.splitlines(), "sinfo") == [NodeGroup(1, 64, TIB)]
 
 
 def test_the_long_layout_cuts_large_sizes_short_and_gets_a_warning(slurm):
     notes = []
-    (group,) = read_sinfo(slurm.run("sinfo", "-Nl").stdout.splitlines(), "sinfo", notes.append)
+    (group,) = sizes_in(slurm.run("sinfo", "-Nl").stdout.splitlines(), "sinfo", notes.append)
     assert group.memory_bytes == 104857 * MIB
     assert "six digits" in notes[0]
+
+
+def test_a_replay_takes_the_nodes_of_the_cluster_whose_history_it_is(slurm, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
+    (partition,) = slurm.run("sinfo", "-ho", "%R").stdout.split()
+    runs = sample_history(120)
+    for name, source in ((partition, "cluster"), ("elsewhere", "inferred")):
+        with Store.open(location := str(tmp_path / name), create=True) as store:
+            add_runs(store, [replace(run, partition=name) for run in runs])
+        (found,) = json.loads(replay("--store", location, "--json"))["gains"]["partitions"]
+        assert found["nodes_source"] == source
+        assert (found["nodes"] == [NodeGroup(1, 64, TIB)._asdict()]) == (source == "cluster")

@@ -108,6 +108,19 @@ def test_it_says_whether_memory_is_the_bottleneck(history, tmp_path):
     assert "Memory is not the bottleneck on these nodes" in replay(history, "--nodes", "2x16:2T")
 
 
+def test_with_no_nodes_it_infers_them_and_ends_with_a_recommendation(history):
+    result = as_json(history, "--price", "2.5")
+    gains, scenarios = result["gains"], result["capacity"]["scenarios"]
+    (batch,) = gains["partitions"]
+    assert (batch["nodes_source"], batch["recommended_mode"]) == ("inferred", "enforce")
+    freed = scenarios["requested"]["node_hours"] - scenarios["enforced"]["node_hours"]
+    assert gains["money"] == batch["money"] == pytest.approx(2.5 * freed) and freed > 0
+    assert sum(user["simulated_jobs"] for user in gains["users"]) == len(RUNS)
+    text = " ".join(replay(history, "--price", "2.5").split())
+    assert "The nodes were inferred from the history." in text and "Who loses" in text
+    assert text.endswith(result["recommendation"]) and f"worth {2.5 * freed:,.0f} USD" in text
+
+
 def test_an_swf_log_brings_its_machines_size(tmp_path):
     log = tmp_path / "log.swf"
     jobs = (
@@ -184,6 +197,7 @@ def test_users_text_stays_text(tmp_path):
         (["-u", "nobody"], "no job passes the filters"),
         (["--risk-budget", "low"], "is not a share"),
         (["--risk-budget", "5"], "is not a share"),
+        (["--price", "nan"], "prices.node_hour"),
         (["--nodes", "16"], "is not COUNTxCORES:MEMORY"),
         (["--nodes", "1x1:1G", "--sinfo", "history.txt"], "not both"),
         (["--sinfo", "history.txt"], "lists no nodes"),

@@ -22,7 +22,7 @@ from tests.support.browsers import (
 @pytest.fixture(scope="module")
 def findings():
     runs = [replace(run, user=run.user + HOSTILE, name=run.name + HOSTILE) for run in sample_history(700)]
-    options = Options(cluster=parse_node_groups("2x64:256G"), processors=128, in_full=True)
+    options = Options(nodes={frozenset(): parse_node_groups("2x64:256G")}, processors=128, in_full=True)
     return find(runs, Settings(), options)
 
 
@@ -36,7 +36,10 @@ def browser(findings, tmp_path_factory):
 
 def test_every_section_is_there(browser):
     keys = " ".join(section.get_attribute("id") for section in select(browser, "section"))
-    assert keys == "saving waste capacity risk budgets peers users exempt runtime gaps assumptions"
+    assert keys == (
+        "saving waste partitions capacity risk budgets peers users losers exempt "
+        "runtime gaps assumptions recommendation"
+    )
 
 
 def test_it_loads_nothing_and_logs_nothing(browser):

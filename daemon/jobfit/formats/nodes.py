@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from jobfit.formats.spreadsheet import TOTAL, whole_number
 from jobfit.formats.values import MAX_HOSTS, count_hosts, expand_hosts
 from jobfit.units import GIB, MIB, TIB
 
-SINFO_COMMAND = 'sinfo -N -o "%N %c %m"'
+SINFO_COMMAND = 'sinfo -N -o "%N %c %m %R"'
 
 _MAX_LINES = 500_000
 _MAX_HOSTS_LISTED = 1_000_000  # A node is listed once for each of its partitions.
@@ -30,6 +30,27 @@ class NodeGroup(NamedTuple):
     memory_bytes: int
 
 
+# By the partitions that the nodes are in: none, where that is not known.
+NodesByPartitions = dict[frozenset[str], list[NodeGroup]]
+# One node's partitions, cores and memory.
+Node = tuple[frozenset[str], int, int]
+
+
+def grouped(nodes: Counter[Node]) -> NodesByPartitions:
+    groups: NodesByPartitions = {}
+    for (partitions, *size), count in nodes.items():
+        groups.setdefault(partitions, []).append(NodeGroup(count, *size))
+    return groups
+
+
+def joined_by_size(lists: Iterable[Iterable[NodeGroup]]) -> tuple[NodeGroup, ...]:
+    counts: Counter[tuple[int, int]] = Counter()
+    for groups in lists:
+        for group in groups:
+            counts[group.cpus, group.memory_bytes] += group.nodes
+    return tuple(NodeGroup(nodes, *size) for size, nodes in sorted(counts.items()))
+
+
 def parse_node_groups(text: str) -> list[NodeGroup]:
     groups = []
     for part in text.split(","):
@@ -41,12 +62,13 @@ def parse_node_groups(text: str) -> list[NodeGroup]:
 
 def read_sinfo(
     lines: Iterable[str], source: str, on_note: Callable[[str], None] = lambda note: None
-) -> list[NodeGroup]:
+) -> NodesByPartitions:
     """Any layout with CPUS and MEMORY columns. A node that is in several partitions counts once."""
     advice = f"save the output of `{SINFO_COMMAND}`"
     columns: list[str] = []
     named: dict[str, tuple[int, int]] = {}
-    sizes: Counter[tuple[int, int]] = Counter()
+    partitions_of: defaultdict[str, set[str]] = defaultdict(set)
+    sizes: Counter[Node] = Counter()
     separator, hosts_left = None, _MAX_HOSTS_LISTED
     for number, line in enumerate(lines, start=1):
         if number > _MAX_LINES:
@@ -61,8 +83,9 @@ def read_sinfo(
         fields = _fields(line, separator or ("|" if "|" in line else None))
         if not any(fields) or re.match(TOTAL, next(filter(None, fields))):
             continue
-        if not columns and len(fields) == 3 and all(re.fullmatch(r"[0-9]+\+?", f) for f in fields[1:]):
-            columns = ["NODES" if fields[0].isdigit() else "NODELIST", "CPUS", "MEMORY"]  # From `sinfo -h`.
+        if not columns and len(fields) in (3, 4) and all(re.fullmatch(r"[0-9]+\+?", f) for f in fields[1:3]):
+            # From `sinfo -h`.
+            columns = ["NODES" if fields[0].isdigit() else "NODELIST", "CPUS", "MEMORY", "PARTITION"]
         if not columns or line.startswith("CLUSTER:"):
             continue
         row = dict(zip(columns, fields, strict=False))
@@ -70,23 +93,28 @@ def read_sinfo(
             if row.get("NODES") == "0":  # A partition with no nodes.
                 continue
             size = _number(row, "CPUS"), _number(row, "MEMORY") * MIB
+            partitions = frozenset(row.get("PARTITION", "").removesuffix("*").split())
             if hosts := row.get("HOSTNAMES") or row.get("NODELIST"):
                 if (hosts_left := hosts_left - _count(hosts)) < 0:
                     raise ValueError(f"over {_MAX_HOSTS_LISTED:,} nodes are listed")
-                named |= dict.fromkeys(expand_hosts(hosts), size)
+                for host in expand_hosts(hosts):
+                    named[host] = size
+                    partitions_of[host] |= partitions
             else:
-                sizes[size] += _number(row, "NODES")
+                sizes[partitions, *size] += _number(row, "NODES")
         except ValueError as error:
             raise JobfitError(f"{source}, line {number}: {error}; {advice}") from None
-    sizes.update(named.values())
+    sizes.update((frozenset(partitions_of[host]), *size) for host, size in named.items())
     if not sizes:
         raise JobfitError(f"{source} lists no nodes with their CPUS and MEMORY; {advice}")
-    if _LONG_LAYOUT_COLUMN in columns and any(size_bytes >= 100_000 * MIB for _, size_bytes in sizes):
+    if _LONG_LAYOUT_COLUMN in columns and any(size_bytes >= 100_000 * MIB for *_, size_bytes in sizes):
         on_note(
             f"{source}: `sinfo -l` prints six digits of MEMORY, so 1 TiB reads as 102 GiB. If in doubt, "
             f"{advice}"
         )
-    return _checked([NodeGroup(nodes, *size) for size, nodes in sorted(sizes.items())], source)
+    groups = grouped(sizes)
+    _checked(list(joined_by_size(groups.values())), source)
+    return groups
 
 
 def _fields(line: str, separator: str | None) -> list[str]:

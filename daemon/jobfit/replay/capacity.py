@@ -4,17 +4,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from jobfit.core.policy.sizing import min_node_booking_bytes
-from jobfit.formats.nodes import NodeGroup
+from jobfit.formats.nodes import NodeGroup, joined_by_size
 from jobfit.replay.driver import ReplayedJob
 from jobfit.replay.estimates import known_runtime_seconds
 from jobfit.replay.nodes import JobResult, NodeJob, fits_cluster, simulate_nodes
+from jobfit.replay.pools import Pool, Source, partition_of
 from jobfit.units import DAY, HOUR, MINUTE
 
+# Fewer would leave any cluster idle, and so seem to show that memory is no bottleneck.
+MIN_SIMULATED_JOBS = 100
 _MAX_JOBS = 50_000
+_MAX_BRIEF_JOBS = 10_000
 # Throughput is measured until this share of the jobs has started: after that the queue runs dry.
 _FULL_QUEUE_SHARE = 0.9
 # A smaller change than this is within the simulation's noise.
@@ -31,6 +36,7 @@ class Scenario(StrEnum):
 
 
 _TODAY_AND_BEST = (Scenario.REQUESTED, Scenario.UNLIMITED_MEMORY)
+BRIEF_SCENARIOS = (Scenario.REQUESTED, Scenario.ENFORCED, Scenario.UNLIMITED_MEMORY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,26 +47,32 @@ class Outcome:
     mean_lost_seconds: float  # The evicted runs, over all jobs.
     memory_waits: int  # Jobs that waited for memory, and then went on.
     closed_node_hours: float
-    # With all jobs waiting from the start. None where the cluster takes nearly all of them at once.
+    # With all jobs waiting from the start, which a brief simulation leaves out. The first is also None
+    # where the cluster takes nearly all of them at once.
     full_queue_jobs_per_day: float | None
-    full_queue_evicted_share: float
+    full_queue_evicted_share: float | None
     node_hours: float
 
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
     cluster: Sequence[NodeGroup]
-    jobs: int
+    replayed: Sequence[ReplayedJob]
     too_large_jobs: int
     unknown_memory_jobs: int
     is_latest_part: bool
     recorded_mean_wait_seconds: float | None
     outcomes: dict[Scenario, Outcome]
+    results: dict[Scenario, list[JobResult]]  # One for each of `replayed`.
+
+    @property
+    def jobs(self) -> int:
+        return len(self.replayed)
 
     @property
     def memory_lengthens_waits(self) -> bool:
         today, best = (self.outcomes[each].mean_wait_seconds for each in _TODAY_AND_BEST)
-        return today - best > max(MINUTE, _NOTABLE_CHANGE * today)
+        return is_notably_longer(today, best)
 
     @property
     def memory_limits_throughput(self) -> bool:
@@ -68,43 +80,86 @@ class Capacity:
         return today is not None and (best is None or best > today * (1 + _NOTABLE_CHANGE))
 
 
+def is_notably_longer(wait_seconds: float, than_seconds: float) -> bool:
+    return wait_seconds - than_seconds > max(MINUTE, _NOTABLE_CHANGE * wait_seconds)
+
+
+class PlacedJob(NamedTuple):
+    job: ReplayedJob
+    asked: NodeJob
+
+    def under(self, scenario: Scenario, cluster: Sequence[NodeGroup]) -> NodeJob:
+        return _under(scenario, self.job, self.asked, cluster)
+
+
+def placed_jobs(jobs: Sequence[ReplayedJob], cluster: tuple[NodeGroup, ...]) -> list[PlacedJob]:
+    """Those that ran, and fit the nodes."""
+    return [PlacedJob(job, asked) for job in jobs if _has_run(job) and (asked := _as_requested(job, cluster))]
+
+
+def _has_run(job: ReplayedJob) -> bool:
+    return bool(known_runtime_seconds(job.run) and job.run.cpus and job.run.submit_time is not None)
+
+
 def simulate_capacity(
     replayed: Sequence[ReplayedJob],
     cluster: Sequence[NodeGroup],
     max_wait_seconds: int,
-    progress: Callable[[int], None] = lambda _: None,
     scenarios: Sequence[Scenario] = tuple(Scenario),
 ) -> Capacity | None:
+    """With every job in one queue."""
+    nodes = tuple(cluster)
+    pool = Pool({partition_of(job.run): nodes for job in replayed}, nodes, Source.GIVEN)
+    return simulate_pools(replayed, [pool], max_wait_seconds, scenarios)
+
+
+def simulate_pools(
+    replayed: Sequence[ReplayedJob],
+    pools: Sequence[Pool],
+    max_wait_seconds: int,
+    scenarios: Sequence[Scenario],
+    progress: Callable[[int], None] = lambda _: None,
+) -> Capacity | None:
     """None where no job has a runtime and fits the nodes. `progress` is told how many scenarios are done."""
-    ran = [
-        job
-        for job in replayed
-        if known_runtime_seconds(job.run) and job.run.cpus and job.run.submit_time is not None
+    is_brief = scenarios == BRIEF_SCENARIOS
+    ran = list(filter(_has_run, replayed))
+    latest = ran[-(_MAX_BRIEF_JOBS if is_brief else _MAX_JOBS) :]
+    queues = [
+        (pool.nodes, placed)
+        for pool in pools
+        if (
+            placed := placed_jobs(
+                [job for job in latest if partition_of(job.run) in pool.partitions], pool.nodes
+            )
+        )
     ]
-    latest = ran[-_MAX_JOBS:]
-    placed = [(job, asked) for job in latest if (asked := _as_requested(job, tuple(cluster)))]
-    if not placed:
+    if not queues:
         return None
-    outcomes = {}
-    simulated: list[tuple[list[NodeJob], Outcome]] = []
+    outcomes, results = {}, {}
+    simulated: list[_Simulated] = []
     for scenario in scenarios:
-        jobs = [_under(scenario, job, asked, cluster) for job, asked in placed]
-        # Scenarios often come to the same jobs, and a simulation is slow.
-        outcome = next((known for same, known in simulated if same == jobs), None)
-        outcome = outcome or _outcome(jobs, cluster, max_wait_seconds)
-        simulated.append((jobs, outcome))
-        outcomes[scenario] = outcome
+        parts = []
+        for nodes, placed in queues:
+            jobs = [each.under(scenario, nodes) for each in placed]
+            # Scenarios often come to the same jobs, and a simulation is slow.
+            known = next((each for each in simulated if each.nodes is nodes and each.jobs == jobs), None)
+            parts.append(known or _simulate(jobs, nodes, max_wait_seconds, is_brief))
+        simulated += parts
+        outcomes[scenario] = _outcome(parts)
+        results[scenario] = [result for part in parts for result in part.results]
         progress(len(outcomes))
-    runs = [job.run for job, _ in placed]
+    kept = [each.job for _, placed in queues for each in placed]
+    runs = [job.run for job in kept]
     waits = [run.start_time - run.submit_time for run in runs if run.start_time and run.submit_time]
     return Capacity(
-        cluster=cluster,
-        jobs=len(placed),
-        too_large_jobs=len(latest) - len(placed),
-        unknown_memory_jobs=sum(job.request.memory is None for job, _ in placed),
+        cluster=joined_by_size(nodes for nodes, _ in queues),
+        replayed=kept,
+        too_large_jobs=len(latest) - len(kept),
+        unknown_memory_jobs=sum(job.request.memory is None for job in kept),
         is_latest_part=len(latest) < len(ran),
         recorded_mean_wait_seconds=sum(waits) / len(waits) if waits else None,
         outcomes=outcomes,
+        results=results,
     )
 
 
@@ -156,25 +211,49 @@ def _under(scenario: Scenario, job: ReplayedJob, asked: NodeJob, cluster: Sequen
     return asked._replace(node_bytes=max(min_bytes, (job.memory_bytes or 0) // asked.nodes))
 
 
-def _outcome(jobs: list[NodeJob], cluster: Sequence[NodeGroup], max_wait_seconds: int) -> Outcome:
-    results, closed_seconds = simulate_nodes(jobs, cluster, max_wait_seconds)
-    full_queue = simulate_nodes(
-        [job._replace(submit_time=0) for job in jobs], cluster, max_wait_seconds
-    ).results
-    delay_seconds = sum(
-        result.start_time - job.submit_time for job, result in zip(jobs, results, strict=True)
-    )
+class _Simulated(NamedTuple):
+    """One pool, in one scenario."""
+
+    nodes: Sequence[NodeGroup]
+    jobs: list[NodeJob]
+    results: list[JobResult]
+    closed_seconds: int
+    full_queue: list[JobResult]  # Empty in a brief simulation.
+
+
+def _simulate(
+    jobs: list[NodeJob], nodes: Sequence[NodeGroup], max_wait_seconds: int, is_brief: bool
+) -> _Simulated:
+    results, closed_seconds = simulate_nodes(jobs, nodes, max_wait_seconds)
+    full_queue = []
+    if not is_brief:
+        full_queue = simulate_nodes(
+            [job._replace(submit_time=0) for job in jobs], nodes, max_wait_seconds
+        ).results
+    return _Simulated(nodes, jobs, results, closed_seconds, full_queue)
+
+
+def _outcome(parts: list[_Simulated]) -> Outcome:
+    results = [result for part in parts for result in part.results]
+    full_queue = [result for part in parts for result in part.full_queue]
+    delay_seconds = total_node_hours = 0.0
+    for part in parts:
+        node = mean_node(part.nodes)
+        for job, result in zip(part.jobs, part.results, strict=True):
+            delay_seconds += result.start_time - job.submit_time
+            total_node_hours += node_hours(job, result, node)
     lost_seconds = [result.lost_seconds for result in results if result.lost_seconds is not None]
+    rates = [_jobs_per_day(part.jobs, part.full_queue) for part in parts if part.full_queue]
     return Outcome(
-        mean_wait_seconds=(delay_seconds - sum(lost_seconds)) / len(jobs),
+        mean_wait_seconds=(delay_seconds - sum(lost_seconds)) / len(results),
         reruns=len(lost_seconds),
         evicted_share=_evicted_share(results),
-        mean_lost_seconds=sum(lost_seconds) / len(jobs),
+        mean_lost_seconds=sum(lost_seconds) / len(results),
         memory_waits=sum(result.memory_wait_seconds > 0 for result in results),
-        closed_node_hours=closed_seconds / HOUR,
-        full_queue_jobs_per_day=_jobs_per_day(jobs, full_queue),
-        full_queue_evicted_share=_evicted_share(full_queue),
-        node_hours=_node_hours(jobs, results, cluster),
+        closed_node_hours=sum(part.closed_seconds for part in parts) / HOUR,
+        full_queue_jobs_per_day=sum(filter(None, rates)) if rates and None not in rates else None,
+        full_queue_evicted_share=_evicted_share(full_queue) if full_queue else None,
+        node_hours=total_node_hours,
     )
 
 
@@ -195,20 +274,19 @@ def _jobs_per_day(jobs: list[NodeJob], results: list[JobResult]) -> float | None
     return float(done_cpu_seconds / (cpus * runtimes).mean() / until * DAY)
 
 
-def _node_hours(jobs: list[NodeJob], results: list[JobResult], cluster: Sequence[NodeGroup]) -> float:
-    """A job takes up its share of a mean node's cores or of its memory, whichever is larger."""
+def mean_node(cluster: Sequence[NodeGroup]) -> tuple[float, float]:
+    """Its cores and its bytes."""
     nodes = sum(group.nodes for group in cluster)
-    node_cpus = sum(group.nodes * group.cpus for group in cluster) / nodes
-    node_bytes = sum(group.nodes * group.memory_bytes for group in cluster) / nodes
+    cpus = sum(group.nodes * group.cpus for group in cluster)
+    return cpus / nodes, sum(group.nodes * group.memory_bytes for group in cluster) / nodes
 
-    def node_hours(job: NodeJob, held_bytes: int, seconds: int) -> float:
-        return job.nodes * max(job.node_cpus / node_cpus, held_bytes / node_bytes) * seconds / HOUR
 
-    total = 0.0
-    for job, result in zip(jobs, results, strict=True):
-        held_bytes = max(job.node_bytes, job.peak_bytes)
-        if result.lost_seconds is not None:
-            total += node_hours(job, held_bytes, result.lost_seconds)
-            held_bytes = job.request_bytes
-        total += node_hours(job, held_bytes, job.run_seconds + result.memory_wait_seconds)
-    return total
+def node_hours(job: NodeJob, result: JobResult, node: tuple[float, float], gpu_share: float = 0.0) -> float:
+    """A job takes up its share of a node's cores, memory or GPUs, whichever is largest."""
+    other_share = max(job.node_cpus / node[0], gpu_share)
+    held_bytes, node_seconds = max(job.node_bytes, job.peak_bytes), 0.0
+    if result.lost_seconds is not None:
+        node_seconds = max(other_share, held_bytes / node[1]) * result.lost_seconds
+        held_bytes = job.request_bytes
+    node_seconds += max(other_share, held_bytes / node[1]) * (job.run_seconds + result.memory_wait_seconds)
+    return job.nodes * node_seconds / HOUR

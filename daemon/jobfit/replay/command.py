@@ -1,13 +1,16 @@
 """jobfit replay"""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jobfit.core.records.profile import ProfileSet
+from jobfit.core.records.run import Run
 from jobfit.errors import JobfitError
-from jobfit.formats.nodes import SINFO_COMMAND, NodeGroup, parse_node_groups, read_sinfo
+from jobfit.formats.nodes import SINFO_COMMAND, NodesByPartitions, parse_node_groups, read_sinfo
 from jobfit.formats.source import text_lines
 from jobfit.history.options import SizingHistory
 from jobfit.history.selection import load_runs, swf_header
@@ -19,13 +22,25 @@ from jobfit.options.terminal import print_json, progress_steps, tell, text_width
 from jobfit.parallel import open_runner
 from jobfit.render.files import replacing, write_text
 from jobfit.replay.estimates import Order
+from jobfit.replay.pools import Source, ran_on
 from jobfit.replay.report.data import summary, write_per_job
 from jobfit.replay.report.findings import Options, find
 from jobfit.replay.report.page import html_page
 from jobfit.replay.report.sections import terminal_report
+from jobfit.schedulers.interface import scheduler_of
 from jobfit.store.profiles import adopted_profiles
 
 app = CommandApp()
+
+_CLUSTER_TIMEOUT_SECONDS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class PricedHistory(SizingHistory):
+    price: Annotated[float | None, typer.Option(help="Of one node-hour. Overrides prices.node_hour.")] = None
+
+    def overrides(self) -> dict[str, object]:
+        return super().overrides() | {"prices.node_hour": self.price}
 
 
 @app.command()
@@ -42,26 +57,32 @@ def replay(
     ] = None,
     as_json: JsonOption = False,
     nodes: Annotated[
-        str | None, typer.Option(metavar="SIZES", help="Simulate waits on these nodes: 16x32:512G,2x64:2T.")
+        str | None,
+        typer.Option(
+            metavar="SIZES",
+            help="The nodes: 16x32:512G,2x64:2T. Default: the cluster's, or inferred.",
+        ),
     ] = None,
     sinfo: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=f"Or on those in the output of {SINFO_COMMAND}.")
+        Path | None, typer.Option(metavar="FILE", help=f"Or those in the output of {SINFO_COMMAND}.")
     ] = None,
     backfill_order: Annotated[
         Order, typer.Option(help="The order of backfilling in which runtime estimates are judged.")
     ] = Order.PRIORITY,
     dask: DaskOption = None,
-    history: SizingHistory,
+    history: PricedHistory,
 ) -> None:
     """Show what jobfit would have won back on a history, and at what risk. With no FILE, on the store's."""
-    settings, cluster = history.settings, _cluster(nodes, sinfo)
+    settings, given = history.settings, _given_nodes(nodes, sinfo)
     if dask and not html:
         raise JobfitError("--dask is for the replays over many budgets, which only --html makes")
     check_outputs([html, per_job], [*history.inputs(), sinfo])
     runs = load_runs(history)
+    cpus = sum(group.nodes * group.cpus for groups in given.values() for group in groups)
     options = Options(
-        cluster=cluster,
-        processors=sum(group.nodes * group.cpus for group in cluster) or swf_header(history.files).processors,
+        nodes=given or _cluster_nodes(history, runs),
+        source=Source.GIVEN if given else Source.CLUSTER,
+        processors=cpus or swf_header(history.files).processors,
         order=backfill_order,
         profiles=None if history.files else _adopted_profiles(history),
         in_full=html is not None,
@@ -87,9 +108,19 @@ def _adopted_profiles(storage: StoreOptions) -> ProfileSet | None:
         return adopted_profiles(store, storage.settings.daemon.cluster)
 
 
-def _cluster(nodes: str | None, sinfo: Path | None) -> list[NodeGroup]:
+def _cluster_nodes(history: SizingHistory, runs: list[Run]) -> NodesByPartitions:
+    """Empty where no cluster answers, or the history is another's."""
+    if history.settings.daemon.scheduler != "none" and any(run.partition or run.cluster for run in runs):
+        with suppress(JobfitError):
+            cluster, nodes = scheduler_of(history.settings).nodes(_CLUSTER_TIMEOUT_SECONDS)
+            if ran_on(runs, cluster, nodes):
+                return nodes
+    return {}
+
+
+def _given_nodes(nodes: str | None, sinfo: Path | None) -> NodesByPartitions:
     if nodes is not None and sinfo:
         raise JobfitError("give --nodes or --sinfo, not both")
     if sinfo:
         return read_sinfo(text_lines(sinfo), str(sinfo), tell)
-    return [] if nodes is None else parse_node_groups(nodes)
+    return {} if nodes is None else {frozenset(): parse_node_groups(nodes)}

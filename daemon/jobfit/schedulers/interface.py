@@ -21,6 +21,7 @@ from jobfit.setup.check import Check
 from jobfit.v1.fit_pb2 import FitRequest
 
 if TYPE_CHECKING:
+    from jobfit.formats.nodes import NodesByPartitions
     from jobfit.schedulers.tasks import TaskContext
 
     # `undo` and the process that answers Fit load neither SQLAlchemy nor polars.
@@ -178,6 +179,10 @@ class Scheduler(ABC):
 
     @abstractmethod
     def site(self) -> Site: ...
+
+    @abstractmethod
+    def nodes(self, timeout_seconds: float) -> tuple[str, "NodesByPartitions"]:
+        """For `replay`: the cluster's name, if it has one, and its nodes."""
 
     @abstractmethod
     def names(self, kind: str) -> set[str] | None:

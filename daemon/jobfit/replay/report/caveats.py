@@ -5,23 +5,22 @@ from collections.abc import Iterator, Sequence
 from jobfit.core.records.run import Run
 from jobfit.formats.nodes import SINFO_COMMAND
 from jobfit.render.wording import counted
-from jobfit.replay.capacity import Capacity
+from jobfit.replay.capacity import MIN_SIMULATED_JOBS, Capacity
 from jobfit.replay.driver import ReplayedJob, peaks_repeat_requests
 from jobfit.replay.estimates import known_runtime_seconds
+from jobfit.replay.pools import Pool, Source
 from jobfit.replay.report.memory import MemoryFindings
 from jobfit.settings import Settings
 
 # With fewer jobs, a rate near 1% rests on fewer than ten mistakes.
 _ENOUGH_JOBS = 1000
-# Fewer would leave any cluster idle, and so seem to show that memory is no bottleneck.
-MIN_SIMULATED_JOBS = 100
 
 
 def gaps(
     runs: Sequence[Run],
     jobs: Sequence[ReplayedJob],
     memory: MemoryFindings | None,
-    has_nodes: bool,
+    pools: Sequence[Pool],
     capacity: Capacity | None,
 ) -> list[str]:
     """`runs` are as they were read: a replay drops peaks that it cannot believe."""
@@ -33,16 +32,16 @@ def gaps(
         found.append("No job names its user, so all were taken for one user's, which blurs the predictions.")
     if capacity:
         found += _capacity_gaps(capacity)
-    elif memory and has_nodes:
+    elif memory:
         found.append(
             f"Waits are not simulated: that takes {MIN_SIMULATED_JOBS} jobs that have a submit time and "
             "a runtime, and fit these nodes."
         )
-    elif memory:
+    if any(pool.source is Source.INFERRED for pool in pools):
         found.append(
-            "Without the nodes' sizes there is no telling whether memory is the bottleneck, or what waits "
-            "and throughput would gain. Give --nodes COUNTxCORES:MEMORY, or --sinfo with the output of "
-            f"{SINFO_COMMAND}."
+            "Inferred nodes are the fewest that hold the history: each as large as the largest job, and "
+            "enough of them for the busiest time. Real nodes that are larger, or more of them, mean a "
+            f"smaller gain. Give --nodes COUNTxCORES:MEMORY, or --sinfo with the output of {SINFO_COMMAND}."
         )
     return found
 
@@ -104,7 +103,7 @@ def _time_gaps(jobs: Sequence[ReplayedJob]) -> Iterator[str]:
 
 def _capacity_gaps(capacity: Capacity) -> Iterator[str]:
     if capacity.is_latest_part:
-        yield f"The simulation of nodes covers only the latest {counted(capacity.jobs, 'job')}."
+        yield f"Waits and evictions are simulated only for the latest {counted(capacity.jobs, 'job')}."
     if capacity.too_large_jobs:
         yield (
             f"The simulation leaves out {counted(capacity.too_large_jobs, 'job')} too large for these nodes."
@@ -129,9 +128,9 @@ def assumptions(
         ]
     if capacity:
         found.append(
-            "The simulated nodes run these jobs and no others, from one queue, first come first served "
-            "with backfilling. They have no partitions, fair-share, per-user limits, GPUs or downtime, and "
-            "users submit as they did."
+            "The simulated nodes run these jobs and no others, first come first served with backfilling. "
+            "Partitions that share nodes share one queue. There is no fair-share, per-user limits, GPUs "
+            "or downtime, and users submit as they did."
         )
         found.append(
             "Each node follows the agent's own rule for a shortage, and a job reaches its peak at once. An "

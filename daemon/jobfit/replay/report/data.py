@@ -9,7 +9,9 @@ import polars as pl
 from jobfit.render.export import write_csv
 from jobfit.replay.capacity import Capacity
 from jobfit.replay.driver import ReplayedJob
+from jobfit.replay.report.answer import recommendation
 from jobfit.replay.report.findings import Findings
+from jobfit.replay.report.gains import Gains, Waits, totals
 from jobfit.replay.report.memory import Gain, MemoryFindings
 from jobfit.replay.score import MemoryScore
 
@@ -84,6 +86,8 @@ def summary(findings: Findings) -> dict[str, object]:
         "budgets": [{"risk_budget": budget, **_gain(gain)} for budget, gain in findings.budgets.items()],
         "runtime": runtime if findings.estimators else None,
         "capacity": findings.capacity and _capacity(findings.capacity),
+        "gains": findings.gains and _gains(findings.gains),
+        "recommendation": recommendation(findings),
         "notes": findings.gaps,
         "assumptions": findings.assumptions,
     }
@@ -152,4 +156,44 @@ def _capacity(capacity: Capacity) -> dict[str, object]:
         "memory_is_bottleneck": capacity.memory_lengthens_waits,
         "recorded_mean_wait_seconds": capacity.recorded_mean_wait_seconds,
         "scenarios": {scenario.value: asdict(outcome) for scenario, outcome in capacity.outcomes.items()},
+    }
+
+
+def _gains(gains: Gains) -> dict[str, object]:
+    freed_node_hours, money = totals(gains.partitions)
+    return {
+        "freed_node_hours": freed_node_hours,
+        "money": money,
+        "currency": gains.currency,
+        "partitions": [
+            {
+                "partition": each.name or None,
+                "nodes": [group._asdict() for group in each.nodes],
+                "nodes_source": each.source.value,
+                "jobs": each.jobs,
+                "node_hours": each.node_hours,
+                "freed_node_hours": each.freed_node_hours,
+                "money": each.money,
+                "bottleneck": each.bottleneck.value,
+                "recommended_mode": each.mode.value,
+                "reason": each.why.value,
+                **_waits(each.waits),
+            }
+            for each in gains.partitions
+        ],
+        "users": [
+            {"user": user or None, "loses": waits.loses, **_waits(waits)}
+            for user, waits in (gains.losers | gains.users).items()
+        ],
+    }
+
+
+def _waits(waits: Waits) -> dict[str, object]:
+    return {
+        "simulated_jobs": waits.jobs,
+        "requested_mean_wait_seconds": waits.mean(waits.requested_seconds),
+        "enforced_mean_wait_seconds": waits.mean(waits.enforced_seconds),
+        "memory_waits": waits.memory_waits,
+        "evicted_runs": waits.evicted_runs,
+        "lost_hours": waits.lost_hours,
     }

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from jobfit.core.records.profile import ProfileSet
 from jobfit.core.records.run import Run
-from jobfit.formats.nodes import NodeGroup
+from jobfit.formats.nodes import NodesByPartitions
 from jobfit.parallel import HERE, Runner
-from jobfit.replay.capacity import Capacity, Scenario, simulate_capacity
+from jobfit.replay.capacity import BRIEF_SCENARIOS, MIN_SIMULATED_JOBS, Capacity, Scenario, simulate_pools
 from jobfit.replay.driver import ReplayedJob, replay
 from jobfit.replay.estimates import (
     Accuracy,
@@ -18,7 +18,9 @@ from jobfit.replay.estimates import (
     backfilling,
     mean_of_last_two,
 )
-from jobfit.replay.report.caveats import MIN_SIMULATED_JOBS, assumptions, gaps
+from jobfit.replay.pools import Source, find_pools
+from jobfit.replay.report.caveats import assumptions, gaps
+from jobfit.replay.report.gains import Gains, find_gains
 from jobfit.replay.report.memory import Gain, MemoryFindings, find_memory, gain_of
 from jobfit.settings import Settings
 
@@ -33,7 +35,8 @@ Progress = Callable[[str, int], Callable[[int], None]]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    cluster: Sequence[NodeGroup] = ()
+    nodes: NodesByPartitions = field(default_factory=dict)  # With none, they are inferred.
+    source: Source = Source.GIVEN
     processors: int | None = None
     order: Order = Order.PRIORITY
     profiles: ProfileSet | None = None  # Those that the store has adopted.
@@ -57,6 +60,7 @@ class Findings:
     budgets: dict[float, Gain] = field(default_factory=dict)
     estimators: dict[str, Estimator]  # By "requests", "last_two" and "jobfit". Empty with no estimates.
     capacity: Capacity | None
+    gains: Gains | None
     gaps: list[str]
     assumptions: list[str]
 
@@ -78,12 +82,13 @@ def find(
         for budget, gain in zip(others, runner.map(_gain_at, (runs, settings), others), strict=True):
             budgets[budget] = gain
             tell(len(budgets) - 1)
-    capacity = None
-    if options.cluster and memory:
-        tell = progress("Simulating nodes", len(Scenario))
-        capacity = simulate_capacity(jobs, options.cluster, settings.agent.max_wait_seconds, tell)
-        if capacity and capacity.jobs < MIN_SIMULATED_JOBS:
-            capacity = None
+    pools = find_pools(jobs, options.nodes, options.source) if memory else []
+    is_brief = not (options.in_full or (options.nodes and options.source is Source.GIVEN))
+    scenarios = BRIEF_SCENARIOS if is_brief else tuple(Scenario)
+    tell = progress("Simulating nodes", len(scenarios))
+    capacity = simulate_pools(jobs, pools, settings.agent.max_wait_seconds, scenarios, tell)
+    if capacity and capacity.jobs < MIN_SIMULATED_JOBS:
+        capacity = None
     estimators = _estimators(jobs, settings, options, progress)
     submit_times = [run.submit_time for run in runs if run.submit_time is not None]
     return Findings(
@@ -96,7 +101,8 @@ def find(
         budgets=dict(sorted(budgets.items())),
         estimators=estimators,
         capacity=capacity,
-        gaps=gaps(runs, jobs, memory, bool(options.cluster), capacity),
+        gains=find_gains(jobs, pools, capacity, settings),
+        gaps=gaps(runs, jobs, memory, pools, capacity),
         assumptions=assumptions(settings, memory, capacity, any(e.backfilling for e in estimators.values())),
     )
 

@@ -13,8 +13,7 @@ from jobfit.replay.report.memory import Gain, MemoryFindings
 from jobfit.replay.report.sections import (
     ASSUMPTIONS_TITLE,
     GAPS_TITLE,
-    bottleneck,
-    node_hours_sentence,
+    recommendation_section,
     scope,
     sections,
 )
@@ -28,7 +27,7 @@ _LABEL_WIDTH_SHARE = 0.05  # Of the axis.
 
 
 def html_page(findings: Findings, source: str) -> str:
-    parts, memory, capacity = sections(findings, _USERS_ON_PAGE), findings.memory, findings.capacity
+    parts, memory = sections(findings, _USERS_ON_PAGE), findings.memory
     keys, charts = {part.key for part in parts}, {}
     if memory and "risk" in keys:
         charts["risk"] = _risk_chart(memory, findings.risk_budget)
@@ -40,7 +39,7 @@ def html_page(findings: Findings, source: str) -> str:
         scope=scope(findings),
         summary=_summary(findings),
         figures=_figures(findings),
-        on_nodes=capacity and f"{bottleneck(capacity)} {node_hours_sentence(capacity)}",
+        recommendation=recommendation_section(findings),
         sections=parts,
         bars=_bars(memory.gain) if memory else {},
         charts=charts,

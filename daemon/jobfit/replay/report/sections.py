@@ -4,10 +4,11 @@ from jobfit.render.sections import Section, Table, terminal_text
 from jobfit.render.wording import UNKNOWN, amount, budget, change, counted, date, percent, risk
 from jobfit.replay.capacity import Capacity, Scenario
 from jobfit.replay.estimates import PERTURBATION_SECONDS, Backfilling, Order
+from jobfit.replay.report.answer import losers_section, partitions_section, recommendation, show_nodes
 from jobfit.replay.report.findings import Estimator, Findings, Options
 from jobfit.replay.report.memory import Gain, MemoryFindings
 from jobfit.replay.score import MemoryScore
-from jobfit.units import printable, show_bytes, show_seconds
+from jobfit.units import printable, show_seconds
 
 GAPS_TITLE = "What the data cannot show"
 ASSUMPTIONS_TITLE = "What was assumed"
@@ -43,6 +44,8 @@ def sections(findings: Findings, max_users: int) -> list[Section]:
         found.append(saving_section(memory.gain, findings.risk_budget, findings.capacity))
     if memory and has_hours:
         found.append(waste_section(memory.gain.fitted))
+    if findings.gains:
+        found.append(partitions_section(findings.gains))
     if findings.capacity:
         found.append(capacity_section(findings.capacity))
     if memory and has_cuts:
@@ -52,6 +55,7 @@ def sections(findings: Findings, max_users: int) -> list[Section]:
         found += [
             peers_section(memory),
             users_section(memory, max_users),
+            losers_section(findings.gains, max_users) if findings.gains else None,
             exempt_section(memory),
         ]
     if findings.estimators:
@@ -61,7 +65,12 @@ def sections(findings: Findings, max_users: int) -> list[Section]:
 
 def terminal_report(findings: Findings, width: int) -> str:
     notes = {GAPS_TITLE: findings.gaps, ASSUMPTIONS_TITLE: findings.assumptions}
-    return terminal_text(f"Replayed {scope(findings)}.", sections(findings, _USERS_IN_TERMINAL), notes, width)
+    text = terminal_text(f"Replayed {scope(findings)}.", sections(findings, _USERS_IN_TERMINAL), notes, width)
+    return text + terminal_text("", [recommendation_section(findings)], {}, width)
+
+
+def recommendation_section(findings: Findings) -> Section:
+    return Section("recommendation", "Recommendation", recommendation(findings))
 
 
 def waste_section(score: MemoryScore) -> Section:
@@ -99,8 +108,6 @@ def saving_section(gain: Gain, risk_budget: float, capacity: Capacity | None) ->
         )
         if capacity:
             lead += f"Evicted: {risk(capacity.outcomes[Scenario.ENFORCED].evicted_share)} of runs."
-        else:
-            lead += "Evictions depend on the nodes: give --nodes or --sinfo."
     else:
         lead = "Enforcing wins back none of the waste: every job that would gain is exempt."
     return Section(
@@ -236,17 +243,9 @@ def bottleneck(capacity: Capacity) -> str:
         return "Memory is a bottleneck on these nodes: jobs wait for it while cores stand idle."
     if capacity.memory_limits_throughput:
         return "Memory is not the bottleneck at this load, though it would be if the queue were always full."
+    if capacity.outcomes[Scenario.REQUESTED].full_queue_evicted_share is None:
+        return "At this load, waits would hardly change even with no limit on memory."
     return "Memory is not the bottleneck on these nodes: even with no limit on it, waits would hardly change."
-
-
-def node_hours_sentence(capacity: Capacity) -> str:
-    today, enforced = (capacity.outcomes[s].node_hours for s in (Scenario.REQUESTED, Scenario.ENFORCED))
-    freed, share = amount(abs(today - enforced)), percent(abs(today - enforced) / today)
-    if enforced > today:
-        return f"Enforcing would cost {freed} node-hours ({share}): its evictions take more than it frees."
-    if enforced < today:
-        return f"Enforcing would free {freed} node-hours ({share})."
-    return "Enforcing would free no node-hours."
 
 
 def capacity_section(capacity: Capacity) -> Section:
@@ -261,23 +260,24 @@ def capacity_section(capacity: Capacity) -> Section:
             node_hours += _in_brackets(today.node_hours, outcome.node_hours)
         rows.append([_SCENARIO_LABELS[scenario], wait, rate, node_hours, risk(outcome.evicted_share)])
     enforced = capacity.outcomes[Scenario.ENFORCED]
-    nodes = ", ".join(
-        f"{g.nodes:,} x ({g.cpus} cores, {show_bytes(g.memory_bytes)})" for g in capacity.cluster
-    )
+    evicted = f"{enforced.reruns:,}"
+    if enforced.full_queue_evicted_share is not None:
+        evicted += f" ({risk(enforced.full_queue_evicted_share)} if the queue were always full)"
     lead = (
-        f"{bottleneck(capacity)} {node_hours_sentence(capacity)} Runs evicted: {enforced.reruns:,} "
-        f"({risk(enforced.full_queue_evicted_share)} if the queue were always full). Jobs that wait for "
-        f"memory and go on: {enforced.memory_waits:,}. Node-hours closed to new jobs: "
-        f"{amount(enforced.closed_node_hours)}. "
-        f"Simulated: {counted(capacity.jobs, 'job')} on {nodes}."
+        f"{bottleneck(capacity)} Runs evicted: {evicted}. Jobs that wait for memory and go on: "
+        f"{enforced.memory_waits:,}. Node-hours closed to new jobs: {amount(enforced.closed_node_hours)}. "
+        f"Simulated: {counted(capacity.jobs, 'job')} on {show_nodes(capacity.cluster)}."
     )
+    table = [["", "Mean wait", "Jobs a day", "Node-hours", "Evicted"], *rows]
+    if enforced.full_queue_evicted_share is None:
+        table = [row[:2] + row[3:] for row in table]
     if capacity.recorded_mean_wait_seconds is not None:
         lead += f" The recorded mean wait was {show_seconds(capacity.recorded_mean_wait_seconds)}."
     return Section(
         "capacity",
         "Waits, throughput and node-hours",
         lead,
-        Table(["", "Mean wait", "Jobs a day", "Node-hours", "Evicted"], rows, marked_row=1),
+        Table(table[0], table[1:], marked_row=1),
         [
             "The wait is the time in the queue, over all jobs. Jobs a day is the throughput: what "
             "the nodes would finish if work never ran out. For node-hours, a job takes up its share of a "

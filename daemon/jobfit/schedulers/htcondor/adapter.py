@@ -17,6 +17,7 @@ from jobfit.settings import Settings
 from jobfit.setup.check import Check
 
 if TYPE_CHECKING:
+    from jobfit.formats.nodes import NodesByPartitions
     from jobfit.store.run_writer import Added
 
 
@@ -41,6 +42,15 @@ class HTCondorAdapter(Scheduler):
 
     def site(self) -> Site:
         return Site()  # A pool has no billing weights.
+
+    def nodes(self, timeout_seconds: float) -> tuple[str, "NodesByPartitions"]:
+        """Every schedd's jobs may run on every machine."""
+        from jobfit.schedulers.htcondor.nodes import read_sizes
+
+        own = self.settings.of(HTCondorSettings).model_copy(update={"timeout_seconds": timeout_seconds})
+        with ExitStack() as stack:
+            schedds = [stack.enter_context(schedd) for schedd in schedds_of(own)]
+            return "", read_sizes(schedds[0], frozenset(schedd.name() for schedd in schedds))
 
     def names(self, kind: str) -> set[str] | None:
         """A schedd stands for a partition, and a job may name any accounting group."""

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from jobfit.agent.htcondor.config import FAULTS, KEEPS_PROMISE
+from jobfit.formats.nodes import Node, NodesByPartitions, grouped
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.schedulers.htcondor.schedd import Schedd
 from jobfit.schedulers.tasks import NodesRead
@@ -42,6 +44,15 @@ def read_nodes(schedd: Schedd) -> list[ExecuteNode]:
         if node.name not in nodes or node.state != _STATIC:
             nodes[node.name] = node
     return list(nodes.values())
+
+
+def read_sizes(schedd: Schedd, partitions: frozenset[str]) -> NodesByPartitions:
+    machines: dict[str | None, Node] = {}
+    for ad in schedd.slots("DynamicSlot isnt true", ("Machine", "TotalCpus", "TotalMemory")):
+        with suppress(BadAd):
+            if (cpus := ad.number("TotalCpus")) and (memory_mib := ad.number("TotalMemory")):
+                machines[ad.text("Machine")] = partitions, cpus, memory_mib * MIB
+    return grouped(Counter(machines.values()))
 
 
 def _node(ad: Ad) -> ExecuteNode:

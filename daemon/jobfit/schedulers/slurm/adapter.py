@@ -25,6 +25,7 @@ from jobfit.setup.check import Check
 from jobfit.v1.fit_pb2 import FitRequest
 
 if TYPE_CHECKING:
+    from jobfit.formats.nodes import NodesByPartitions
     from jobfit.store.run_writer import Added
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,13 @@ class SlurmAdapter(Scheduler):
         from jobfit.schedulers.slurm.site import read_site
 
         return read_site(self.settings.of(SlurmSettings))
+
+    def nodes(self, timeout_seconds: float) -> tuple[str, "NodesByPartitions"]:
+        from jobfit.schedulers.slurm.site import read_nodes
+
+        return read_nodes(
+            self.settings.of(SlurmSettings).model_copy(update={"timeout_seconds": timeout_seconds})
+        )
 
     def names(self, kind: str) -> set[str] | None:
         from jobfit.schedulers.slurm.commands import show_records

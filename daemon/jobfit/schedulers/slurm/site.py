@@ -10,6 +10,7 @@ from contextlib import suppress
 from jobfit.agent.slurm.heartbeat import RESERVATION_PREFIX
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.records.site import Destination, NodeKind, Partition, Reservation, Site
+from jobfit.formats.nodes import NodesByPartitions, grouped
 from jobfit.formats.values import parse_duration_seconds
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.agents import agents_of, closed_nodes, with_agent_faults
@@ -67,6 +68,21 @@ def read_site(settings: SlurmSettings) -> Site:
         promise_faults=tuple(check.text for check in checks if check.is_fault) + _hidden_nodes(configuration),
     )
     return with_agent_faults(site, agents_of(nodes, closed, now))
+
+
+def read_nodes(settings: SlurmSettings) -> tuple[str, NodesByPartitions]:
+    """With the cluster's name. A node whose memory is not set has 1 MiB, and is left out."""
+    cluster = Configuration.read(settings).text("ClusterName")
+    nodes = [(_names(fields, "Partitions"), *_node_size(fields)) for fields in show_nodes(settings)]
+    return cluster, grouped(
+        Counter((names, cpus, size) for names, cpus, size in nodes if names and cpus and size > MIB)
+    )
+
+
+def _node_size(fields: Fields) -> tuple[int, int]:
+    """Cores and bytes, less what is set aside for the system."""
+    memory_mib = (_count_in(fields, "RealMemory") or 0) - (_count_in(fields, "MemSpecLimit") or 0)
+    return _count_in(fields, "CPUEfctv") or _count_in(fields, "CPUTot") or 0, memory_mib * MIB
 
 
 def _as_if_open(nodes: list[Fields], closed: set[str]) -> list[Fields]:
@@ -212,11 +228,8 @@ def _kinds_by_partition(nodes: list[Fields]) -> dict[str, tuple[NodeKind, ...]]:
     found: defaultdict[str, Counter[tuple[int, int, frozenset[str]]]] = defaultdict(Counter)
     counts: Counter[tuple[str, tuple[int, int, frozenset[str]]]] = Counter()
     for fields in nodes:
-        # What is set aside for the system cannot be given to a job.
-        memory_mib = (_count_in(fields, "RealMemory") or 0) - (_count_in(fields, "MemSpecLimit") or 0)
-        cpus = _count_in(fields, "CPUEfctv") or _count_in(fields, "CPUTot") or 0
         # A feature that is available and not active would take a reboot.
-        kind = (cpus, memory_mib * MIB, _names(fields, "ActiveFeatures"))
+        kind = (*_node_size(fields), _names(fields, "ActiveFeatures"))
         for name in _names(fields, "Partitions"):
             counts[name, kind] += 1
             found[name][kind] += not _OUT_OF_USE.search(fields.get("State", ""))
