@@ -42,6 +42,15 @@ def told(watch, jobs, now=100, told_up_to=0):
     return [type(event).__name__ for event in watch.look(jobs, now, told_up_to).events]
 
 
+def test_a_long_queue_is_claimed_over_several_looks_from_its_newest_job(monkeypatch):
+    monkeypatch.setattr("jobfit.daemon.worker.refitter._MAX_CLAIMS_PER_LOOK", 2)
+    tags = [replace(new_tag(), decision_id=f"{number:016x}") for number in (1, 2, 3)]
+    jobs = [queued(tag, str(number), State.RUNNING) for number, tag in enumerate(tags, start=1)]
+    watch = QueueWatch()
+    assert [job.job_id for job, _ in watch.look(jobs, 100, 0).claimed] == ["2", "3"]
+    assert told(watch, jobs) == ["Claimed", "Started"]
+
+
 def test_each_step_of_a_job_is_told_once():
     watch, tag = QueueWatch(), new_tag()
     rescued = tag.restored(TagState.RESCUED)

@@ -1,12 +1,12 @@
 """The audit log: every change that jobfit made to a job."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 
 from sqlalchemy import ColumnElement, Connection, column, func, insert, or_, select, table, update
 
 from jobfit.core.records.change import Action, Change
-from jobfit.store.database import Store
+from jobfit.store.database import Store, is_one_of
 from jobfit.store.runs import RunFilter
 
 _FIELDS = [field.name for field in fields(Change)]
@@ -35,8 +35,26 @@ def add_change(connection: Connection, cluster: str, change: Change) -> bool:
         )
         if connection.execute(entry.values(detail=change.detail)).rowcount:
             return False
-    connection.execute(insert(AUDIT), {**asdict(change), "cluster": cluster, "action": str(change.action)})
+    connection.execute(insert(AUDIT), _row(cluster, change))
     return True
+
+
+def add_fits(store: Store, connection: Connection, cluster: str, fits: list[Change]) -> list[Change]:
+    """`add_change` for changes at submit, which come by the thousand. Gives those that were new."""
+    is_named = is_one_of(store, AUDIT.c.decision_id, [fit.decision_id for fit in fits])
+    rows = connection.execute(select(AUDIT.c.decision_id, AUDIT.c.job_id, AUDIT.c.action).where(is_named))
+    logged = set(map(tuple, rows))
+    new = [fit for fit in fits if (fit.decision_id, fit.job_id, Action.FIT) not in logged]
+    if new:
+        connection.execute(insert(AUDIT), [_row(cluster, fit) for fit in new])
+    return new
+
+
+def _row(cluster: str, change: Change) -> dict[str, object]:
+    return {name: getattr(change, name) for name in _FIELDS} | {
+        "cluster": cluster,
+        "action": str(change.action),
+    }
 
 
 def was_rescued(store: Store, decision_id: str, job_id: str) -> bool:

@@ -5,14 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, column, delete, insert, select, table, update
+from sqlalchemy import ColumnElement, bindparam, column, delete, insert, select, table, update
 
 from jobfit.core.records.change import Action, Change
 from jobfit.core.records.decision import Decision, Mode, tag_for
 from jobfit.core.records.request import Memory
 from jobfit.core.records.run import Run, State
 from jobfit.core.tag import Tag, TagState, find_tag
-from jobfit.store.audit import add_change, was_evicted, was_rescued
+from jobfit.store.audit import add_fits, was_evicted, was_rescued
 from jobfit.store.database import Store, is_one_of
 
 DECISIONS = table(
@@ -52,7 +52,7 @@ def claim_decisions(store: Store, cluster: str, claims: list[Claim]) -> list[Cha
     """Only a claim shows that a decision reached its job, so this is when a change at submit is logged."""
     claim_of = {claim.decision_id: claim for claim in claims}
     query = select(DECISIONS).where(is_one_of(store, DECISIONS.c.decision_id, list(claim_of)))
-    changes = []
+    changes, claimed = [], []
     with store.engine.begin() as connection:
         first_rows = {
             row.decision_id: row for row in connection.execute(query.order_by(DECISIONS.c.id.desc()))
@@ -61,14 +61,19 @@ def claim_decisions(store: Store, cluster: str, claims: list[Claim]) -> list[Cha
             claim = claim_of[decision_id]
             if row.job_id is not None or claim.user not in ("", row.user):
                 continue
-            connection.execute(update(DECISIONS).filter_by(id=row.id).values(job_id=claim.job_id))
+            claimed.append({"row_id": row.id, "claimer": claim.job_id})
             if row.arm == ENFORCED and (change := _change_at_submit(_BODY.validate_json(row.body), claim)):
                 changes.append(change)
+        if claimed:
+            connection.execute(
+                update(DECISIONS).filter_by(id=bindparam("row_id")).values(job_id=bindparam("claimer")),
+                claimed,
+            )
         # A daemon that was killed may have booked a job and not yet stored the decision.
         for claim in claim_of.values():
             if claim.tag and claim.tag.bears_a_change and claim.decision_id not in first_rows:
                 changes.append(_change_in_tag(claim.tag, claim))
-        return [change for change in changes if add_change(connection, cluster, change)]
+        return add_fits(store, connection, cluster, changes)
 
 
 def expire_unclaimed(store: Store, cluster: str, before_time: float) -> None:

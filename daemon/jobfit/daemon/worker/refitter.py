@@ -23,6 +23,9 @@ from jobfit.store.decisions import Claim
 
 TaggedJob = tuple[QueuedJob, Tag]
 
+# The newest first. After a restart, a long queue would fill the recorder, and so stop all decisions.
+_MAX_CLAIMS_PER_LOOK = 15_000
+
 
 @dataclass(slots=True)
 class Findings:
@@ -51,6 +54,9 @@ class QueueWatch:
             if job.tag and job.tag.decision_id != REHEARSAL_ID:
                 by_decision[job.tag.decision_id].append((job, job.tag))
         findings = Findings()
+        unclaimed = [decision_id for decision_id in by_decision if decision_id not in self._claimed]
+        for decision_id in unclaimed[-_MAX_CLAIMS_PER_LOOK:]:
+            self._claim(decision_id, by_decision[decision_id][0], now, findings)
         for decision_id, records in by_decision.items():
             self._follow(decision_id, records, now, findings)
         tagged = [record for records in by_decision.values() for record in records]
@@ -89,17 +95,18 @@ class QueueWatch:
                 if seconds != earlier.get(key):
                     findings.waited.append((job, tag))
 
+    def _claim(self, decision_id: str, record: TaggedJob, now: float, findings: Findings) -> None:
+        job, _ = record
+        self._claimed.add(decision_id)
+        findings.claimed.append(record)
+        findings.events.append(Claimed(now, now, decision_id, job.array_job_id or job.job_id))
+
     def _follow(self, decision_id: str, records: list[TaggedJob], now: float, findings: Findings) -> None:
-        first, _ = records[0]
-        if decision_id not in self._claimed:
-            self._claimed.add(decision_id)
-            findings.claimed.append(records[0])
-            findings.events.append(Claimed(now, now, decision_id, first.array_job_id or first.job_id))
         pending = [(job, tag) for job, tag in records if job.state is State.PENDING]
         if open_to_change := [(job, tag) for job, tag in pending if tag.is_cut or not tag.is_final]:
             findings.waiting[decision_id] = open_to_change
         running = [job for job, _ in records if job.state is State.RUNNING]
-        if running and not pending and decision_id not in self._started:
+        if running and not pending and decision_id in self._claimed and decision_id not in self._started:
             self._started.add(decision_id)
             findings.events.append(Started(now, now, decision_id, running[-1].memory))
 
