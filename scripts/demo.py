@@ -117,7 +117,7 @@ def daemon_settings(store: str) -> dict[str, object]:
 
 
 def ask_daemon(store: str, folder: str, jobs: list[Run]) -> None:
-    with PrivateDaemon(folder, daemon_settings(store)).start() as daemon:
+    with PrivateDaemon(folder, daemon_settings(store)).start().wait_until_learned() as daemon:
         for run in jobs:
             arguments = ["fit", "-u", run.user or "", *options_of(run)]
             print(printable(f"$ jobfit {shlex.join(arguments)}"), daemon.run(*arguments).stdout, sep="\n")
@@ -133,7 +133,7 @@ def submit_to_slurm(store: str) -> None:
     with ExitStack() as stack:
         stack.enter_context(cluster)
         stack.enter_context(PrivateAgent(cluster)).start()
-        stack.enter_context(daemon.start()).wait_until_cutting()
+        stack.enter_context(daemon.start()).wait_until_learned().wait_until_cutting()
         job_ids = []
         for run in jobs:
             arguments = ["sbatch", *options_of(run), "--wrap=sleep 60"]

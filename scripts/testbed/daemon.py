@@ -98,6 +98,13 @@ class PrivateDaemon:
 
         return wait_until(check, what, timeout_seconds)
 
+    def wait_until_learned(self):
+        """A first start on a long history is ready twice: with its latest runs, and then with all."""
+        wait_until(lambda: "ready on" in self.log(), "the daemon to be ready")
+        if "learned meanwhile" in self.log():
+            wait_until(lambda: "ready on" in self.log().partition("history is learned")[2], "the rest", 3600)
+        return self
+
     def wait_until_cutting(self):
         return self.wait_for(lambda status: status.ready and not status.holds, "nothing to hold cuts back")
 
@@ -129,6 +136,15 @@ class PrivateDaemon:
         for known in found:
             found.extend(child for child, parent in parents.items() if parent == known)
         return found
+
+    def cpu_seconds(self):
+        """Of all its processes, those that have ended too."""
+        ticks = 0
+        for process_id in self.process_ids():
+            with contextlib.suppress(OSError):
+                fields = Path(f"/proc/{process_id}/stat").read_text().rpartition(")")[2].split()
+                ticks += sum(map(int, fields[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def resident_bytes(self, lasting_only=False):
         """Of all its processes, with shared pages counted once. Those that train or fold are not lasting."""

@@ -292,6 +292,17 @@ def test_a_long_import_is_learned_afresh_while_the_daemon_goes_on_deciding(own_d
     daemon.wait_for(lambda status: status.ready and status.runs_learned == 500, "the new engine")
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_first_start_decides_from_recent_runs_and_keeps_its_decisions_as_it_learns_the_rest(tmp_path):
+    with PrivateDaemon(tmp_path, {"daemon.socket": tempfile.mktemp()}) as daemon:
+        teach(daemon, [("alice", "sim")], count=5100)
+        daemon.start()
+        wait_until(lambda: fit(daemon).tag, "a decision")
+        status = daemon.wait_for(lambda status: status.ready and status.runs_learned == 5100, "the rest", 400)
+        assert (status.open_decisions, daemon.log().count("the older history is learned")) == (1, 1)
+
+
 def test_a_store_that_is_not_one_is_refused_in_a_line(tmp_path):
     daemon = PrivateDaemon(tmp_path, {"daemon.socket": tempfile.mktemp()})
     shutil.copy(os.__file__, daemon.store)

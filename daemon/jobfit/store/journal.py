@@ -46,15 +46,13 @@ def start_state(store: Store, cluster: str, snapshot: bytes, head: list[str]) ->
         connection.execute(insert(SNAPSHOTS).values(cluster=cluster, snapshot=snapshot, head="\n".join(head)))
 
 
-def advance_state(store: Store, cluster: str, folded: StoredState, snapshot: bytes, head: list[str]) -> None:
-    """Replace `folded` with the snapshot made from it. A state that was erased meanwhile stays erased."""
+def advance_state(store: Store, cluster: str, last_line_id: int, snapshot: bytes, head: list[str]) -> None:
+    """Replace the snapshot, and the lines up to that one. A state that was erased meanwhile stays erased."""
     with store.engine.begin() as connection:
         connection.execute(
             update(SNAPSHOTS).filter_by(cluster=cluster).values(snapshot=snapshot, head="\n".join(head))
         )
-        connection.execute(
-            delete(JOURNAL).filter_by(cluster=cluster).where(JOURNAL.c.id <= folded.last_line_id)
-        )
+        connection.execute(delete(JOURNAL).filter_by(cluster=cluster).where(JOURNAL.c.id <= last_line_id))
 
 
 def drop_state(store: Store, cluster: str) -> None:

@@ -132,10 +132,13 @@ def ended_since(store: Store, cluster: str | None, cursor: int, limit: int) -> t
     return [run_of(row) for row in rows], rows[-1][-1] if rows and len(rows) == limit else last_id
 
 
-def latest_ended(store: Store, cluster: str | None, limit: int) -> tuple[list[Run], int]:
-    """The latest runs to learn from, by submit time, and the cursor from which `ended_since` goes on."""
+def latest_ended(store: Store, cluster: str | None, limit: int, cursor: int = 0) -> tuple[list[Run], int]:
+    """The latest runs to learn from, by submit time, and the cursor from which `ended_since` goes on.
+
+    Given an earlier cursor, those that were there by then.
+    """
     with store.engine.connect() as connection:
-        last_id = _last_id(connection)
+        last_id = cursor or _last_id(connection)
         query = _of_cluster(cluster).where(_HAS_ENDED, RUNS.c.id + 0 <= last_id)
         query = query.order_by(RUNS.c.last_time.desc(), RUNS.c.id.desc()).limit(limit)
         rows = connection.execution_options(yield_per=RUNS_IN_A_FRAME).execute(query)

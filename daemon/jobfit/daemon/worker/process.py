@@ -227,7 +227,10 @@ class Worker:
             self._done.set()
 
     def _checkpoint(self) -> None:
-        if not self._stored_engine.checkpoint(self._settings.daemon.snapshot_events):
+        if self._stored_engine.learn_older_runs(self._settings):
+            log.info("the older history is learned; loading it")
+            self._done.set()
+        elif not self._stored_engine.checkpoint(self._settings.daemon.snapshot_events):
             log.warning("the stored engine is gone or unusable; learning afresh from the history")
             self._done.set()
 
