@@ -1,11 +1,6 @@
--- Lets srun ask for up to its job's request, of which Slurm knows only the booking. cli_filter.lua loads this.
+-- Lets srun ask for up to its job's request, of which Slurm knows only the booking.
 -- The step's memory is scaled by booking / request, and the node's agent sets its limit to what was asked for.
 -- This runs in the user's own process, so it is a convenience and never a guard.
-local site_pre_submit = slurm_cli_pre_submit
-if type(site_pre_submit) ~= "function" or package.loaded["jobfit.srun"] == site_pre_submit then
-    return
-end
-
 local folder = debug.getinfo(1, "S").source:match("^@(.*)/")
 local MIB_OF_UNIT = { [""] = 1, M = 1, G = 1024, T = 1024 ^ 2, P = 1024 ^ 3 }
 local KIND_OF_OPTION = { mem = "n", ["mem-per-cpu"] = "c", ["mem-per-gpu"] = "g" }
@@ -87,10 +82,7 @@ local function is_under_debugger()
     return read_file("/proc/self/status"):find("\nTracerPid:%s*[1-9]")
 end
 
-local function scale(options)
-    if options.type ~= "srun" then
-        return
-    end
+return function(options)
     local sizes, step = {}, "-"
     for option in pairs(KIND_OF_OPTION) do
         local size = mib(options[option])
@@ -112,20 +104,3 @@ local function scale(options)
     -- Without luaposix the step's limit is its job's.
     require("posix.stdlib").setenv("SLURM_JOBFIT_STEP", step .. (is_under_debugger() and ":debugged" or ""))
 end
-
--- Under --export=NONE, or a list, sbatch sends only Slurm's own variables, and an opt-out must still arrive.
-local function pass_choice_on(options)
-    local choice = os.getenv("JOBFIT")
-    if options.type == "sbatch" and choice ~= os.getenv("SLURM_JOBFIT_CHOICE") then
-        require("posix.stdlib").setenv("SLURM_JOBFIT_CHOICE", choice)
-    end
-end
-
-function slurm_cli_pre_submit(options, offset)
-    local code = site_pre_submit(options, offset)
-    pcall(scale, options)
-    pcall(pass_choice_on, options)
-    return code
-end
-
-package.loaded["jobfit.srun"] = slurm_cli_pre_submit

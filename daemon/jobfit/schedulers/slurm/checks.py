@@ -15,7 +15,7 @@ from jobfit.setup.check import Check, Severity
 
 _SET_UP = "Run `jobfit setup slurm --apply`, and do what it leaves to you."
 _TRUSTED_UIDS = re.compile(r"trusted_uids = \{([\d, ]*)\}")
-_LOADS_FILTER = re.compile(r"""^(?:(?!--).)*/jobfit/srun\.lua["']""", re.MULTILINE)
+_LOADS_FILTER = re.compile(r"""^(?:(?!--).)*/jobfit/sbatch_and_srun\.lua["']""", re.MULTILINE)
 _RUN_BY_ALL = stat.S_IROTH | stat.S_IXOTH
 _HEAD_BYTES = 16384
 
@@ -174,11 +174,12 @@ def _cli_filter(configuration: Configuration) -> Check:
     path = configuration.cli_filter_script
     try:
         script = path.read_text(errors="replace")
-        read_head(configuration.folder / "jobfit/srun.lua")
+        for name in ("sbatch_and_srun.lua", "srun.lua"):
+            read_head(configuration.folder / "jobfit" / name)
     except OSError as error:
         return fault(f"cannot read {error.filename}: {error.strerror}")
     if not _LOADS_FILTER.search(script):
-        return fault(f"{path} does not load jobfit/srun.lua")
+        return fault(f"{path} does not load jobfit/sbatch_and_srun.lua")
     return Check("cli_filter", Severity.OK, f"{path} lets srun ask for up to the job's request")
 
 

@@ -50,7 +50,7 @@ _FINDINGS = {
     103: ("was killed when it went over its booking", _AGENT_FIX),
     104: (
         f"could not go over its booking under `srun --mem={_STEP_MIB}`",
-        "See that the node has cli_filter.lua and jobfit/srun.lua, as the controller has them.",
+        "See that the node has cli_filter.lua and the folder jobfit, as the controller has them.",
     ),
 }
 _POLL_SECONDS = 2

@@ -93,7 +93,7 @@ def submit_hook(folder: Path) -> LuaHook:
 
 def filter_hook(folder: Path, script: Path | None = None) -> LuaHook:
     """It runs in users' commands, so it says nothing on a host that lacks our file."""
-    ours = folder / "jobfit/srun.lua"
+    ours = folder / "jobfit/sbatch_and_srun.lua"
     lines = f"pcall(dofile, {_lua_string(ours)})\n"
     script = script or folder / "cli_filter.lua"
     return LuaHook("cli_filter", "CliFilterPlugins", script, ours, lines, _EMPTY_CLI_FILTER + lines)
