@@ -1,4 +1,4 @@
--- Unary gRPC calls over HTTP/2 (RFC 9113) on one kept connection. Every fault is raised as a string.
+-- gRPC calls over HTTP/2 (RFC 9113) on one kept connection. Every fault is raised as a string.
 -- A failed call ends with no message, so the reply's headers are never needed and HPACK is never decoded.
 -- It is our own because Debian packages no gRPC for Lua, and slurmctld must never wait past a deadline.
 local import = ...
@@ -70,21 +70,18 @@ local function flush(link, deadline)
     end
 end
 
-local function read_frame(link, deadline)
-    while true do
-        local inbox = link.inbox
-        if #inbox >= 9 then
-            local high, middle, low, kind, flags = byte(inbox, 1, 5)
-            local size = (high * 256 + middle) * 256 + low
-            if size > MAX_FRAME_BYTES then
-                error("the reply is not HTTP/2", 0)
-            elseif #inbox >= 9 + size then
-                link.inbox = inbox:sub(10 + size)
-                return kind, flags, read_uint31(inbox, 6), inbox:sub(10, 9 + size)
-            end
+-- Gives nothing until a whole frame has come.
+local function take_frame(link)
+    local inbox = link.inbox
+    if #inbox >= 9 then
+        local high, middle, low, kind, flags = byte(inbox, 1, 5)
+        local size = (high * 256 + middle) * 256 + low
+        if size > MAX_FRAME_BYTES then
+            error("the reply is not HTTP/2", 0)
+        elseif #inbox >= 9 + size then
+            link.inbox = inbox:sub(10 + size)
+            return kind, flags, read_uint31(inbox, 6), inbox:sub(10, 9 + size)
         end
-        flush(link, deadline)
-        link.inbox = inbox .. link.socket:receive(deadline)
     end
 end
 
@@ -129,7 +126,7 @@ local function unwrap(reply)
     return reply:sub(6)
 end
 
-local function exchange(link, headers, message, deadline)
+local function begin(link, headers, message, deadline)
     link.stream = link.stream + 2
     if link.stream > LAST_STREAM then
         error("the connection has no stream left", 0)
@@ -140,11 +137,20 @@ local function exchange(link, headers, message, deadline)
     end
     link.outbox = link.outbox .. frame(HEADERS, END_HEADERS, link.stream, headers)
     local call = { body = "\0" .. uint32(#message) .. message, sent_bytes = 0, granted_bytes = 0 }
+    queue_body(link, call)
+    flush(link, deadline)
+    return call
+end
+
+local function finish(link, call, deadline)
     local reply = ""
     while true do
         queue_body(link, call)
-        local kind, flags, stream, payload = read_frame(link, deadline)
-        if stream == 0 then
+        local kind, flags, stream, payload = take_frame(link)
+        if not kind then
+            flush(link, deadline)
+            link.inbox = link.inbox .. link.socket:receive(deadline)
+        elseif stream == 0 then
             handle_connection_frame(link, kind, flags, payload)
         elseif stream == link.stream then
             link.heard_stream = stream
@@ -167,6 +173,10 @@ local function exchange(link, headers, message, deadline)
             end
         end
     end
+end
+
+local function exchange(link, headers, message, deadline)
+    return finish(link, begin(link, headers, message, deadline), deadline)
 end
 
 function grpc:close()
@@ -194,6 +204,65 @@ function grpc:call(encode, deadline)
             error(reply, 0)
         end
     end
+end
+
+-- For a caller with other work to do meanwhile. Gives a function that takes a deadline and gives the reply.
+function grpc:start(encode, deadline)
+    self.link = connect(self.place)
+    local call = begin(self.link, self.headers, encode(), deadline)
+    return function(later_deadline)
+        return finish(self.link, call, later_deadline)
+    end
+end
+
+-- A caller may instead keep one call open, add messages to it, and never wait.
+
+local function catch_up(link)
+    link.inbox = link.inbox .. (link.socket:receive_now() or "")
+    for kind, flags, stream, payload in take_frame, link do
+        if stream == 0 then
+            handle_connection_frame(link, kind, flags, payload)
+        elseif kind == WINDOW_UPDATE then
+            link.credit_bytes = link.credit_bytes + read_uint31(payload, 1)
+        else
+            error("the call has ended", 0)
+        end
+    end
+    if link.outbox ~= "" then
+        link.outbox = link.socket:send_now(link.outbox)
+    end
+    if #link.outbox > MAX_FRAME_BYTES then
+        error("the daemon reads nothing", 0)
+    end
+end
+
+-- Whether a call that `post` began is still unanswered.
+function grpc:is_open()
+    if self.link and not pcall(catch_up, self.link) then
+        self:close()
+    end
+    return self.link ~= nil
+end
+
+-- Gives false, with the message unsent, if the daemon is too far behind to take it.
+function grpc:post(message, is_last)
+    if not self:is_open() then
+        self.link = connect(self.place)
+        self.link.credit_bytes = 0
+        self.link.outbox = self.link.socket:send_now(self.link.outbox .. frame(HEADERS, END_HEADERS, 1, self.headers))
+    end
+    local link, body = self.link, "\0" .. uint32(#message) .. message
+    local room = min(MAX_FRAME_BYTES, link.window_bytes, link.stream_window_bytes + link.credit_bytes)
+    if link.outbox ~= "" or #body > room then
+        return false
+    end
+    local data = frame(DATA, is_last and END_STREAM or 0, 1, body)
+    local rest = link.socket:send_now(data)
+    if rest == data then
+        return false
+    end
+    link.outbox, link.window_bytes, link.credit_bytes = rest, link.window_bytes - #body, link.credit_bytes - #body
+    return true
 end
 
 return grpc

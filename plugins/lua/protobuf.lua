@@ -46,15 +46,15 @@ local function read_varint(data, at)
     error("the reply is not a protobuf message", 0)
 end
 
--- Gives a message's strings by field number, and skips its other fields. Raises on malformed data.
-function protobuf.decode_strings(data)
-    local strings, at = {}, 1
+-- Gives a message's strings and its whole numbers, each by field number. Raises on malformed data.
+function protobuf.decode(data)
+    local strings, numbers, at = {}, {}, 1
     while at <= #data do
-        local key, size, _
+        local key, size
         key, at = read_varint(data, at)
         local wire_type = key % 8
         if wire_type == VARINT then
-            _, at = read_varint(data, at)
+            numbers[floor(key / 8)], at = read_varint(data, at)
             size = 0
         elseif wire_type == LENGTH_DELIMITED then
             size, at = read_varint(data, at)
@@ -70,7 +70,7 @@ function protobuf.decode_strings(data)
         end
         at = at + size
     end
-    return strings
+    return strings, numbers
 end
 
 return protobuf

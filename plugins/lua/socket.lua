@@ -76,29 +76,39 @@ local function raise_unless_busy(problem, code)
     end
 end
 
+-- Gives what there was no room for.
+function socket:send_now(data)
+    local count, problem, code = sys.send(self.descriptor, data)
+    if not count then
+        raise_unless_busy(problem, code)
+    end
+    return data:sub((count or 0) + 1)
+end
+
 function socket:send(data, deadline)
-    while true do
-        local count, problem, code = sys.send(self.descriptor, data)
-        if count == #data then
-            return
-        elseif count then
-            data = data:sub(count + 1)
-        else
-            raise_unless_busy(problem, code)
-        end
+    data = self:send_now(data)
+    while data ~= "" do
         wait(self, "OUT", deadline)
+        data = self:send_now(data)
     end
 end
 
--- Gives at least one byte. It reads little at a time, so that a flood cannot outlast the deadline by much.
+-- Gives what has come, or nil. It reads little at a time, so that a flood cannot outlast a deadline by much.
+function socket:receive_now()
+    local data, problem, code = sys.recv(self.descriptor, 2048)
+    if data and #data > 0 then
+        return data
+    end
+    raise_unless_busy(problem, code)
+end
+
 function socket:receive(deadline)
     while true do
         wait(self, "IN", deadline)
-        local data, problem, code = sys.recv(self.descriptor, 2048)
-        if data and #data > 0 then
+        local data = self:receive_now()
+        if data then
             return data
         end
-        raise_unless_busy(problem, code)
     end
 end
 

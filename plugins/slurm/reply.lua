@@ -74,7 +74,7 @@ local function check_time_min(minutes, asked, partitions)
 end
 
 -- The longest that the job can have, or nil if it has no limit yet.
-function reply.time_limit_minutes(asked, partitions)
+local function time_limit_minutes(asked, partitions)
     local minutes = asked.time_limit_minutes or 0
     if not asked.time_limit_minutes then
         for _, partition in ipairs(partitions_of(asked, partitions)) do
@@ -124,7 +124,7 @@ local function steer(strings, asked, partitions, changes)
     end
     if name ~= "" then
         check_partition(partitions[name], asked)
-        changes.partition, asked.partition = name, name -- Memory and time_min must hold where it goes.
+        changes.partition = name
     end
 end
 
@@ -135,7 +135,8 @@ local function one_line(message)
     end
 end
 
--- Gives the parsed tag or nil, the fields to set on the job, and the line for the submitter or nil.
+-- Gives the parsed tag or nil, the fields to set on the job, the line for the submitter or nil, and the job's
+-- time limit where it has one.
 function reply.check(strings, asked, partitions)
     local text, changes = strings[TAG] or "", {}
     if text == "" then
@@ -144,6 +145,9 @@ function reply.check(strings, asked, partitions)
     local new = tag.find(text)
     need(new and new.text == text, "its tag is malformed")
     steer(strings, asked, partitions, changes)
+    if changes.partition then -- Memory and time_min must hold where it goes.
+        asked = setmetatable({ partition = changes.partition }, { __index = asked })
+    end
     check_memory(new, asked, partitions)
     if new.held_mib ~= new.original_mib then
         changes[MEMORY_FIELD[new.kind]] = new.held_mib
@@ -152,7 +156,7 @@ function reply.check(strings, asked, partitions)
         check_time_min(new.time_min_minutes, asked, partitions)
         changes.time_min = new.time_min_minutes
     end
-    return new, changes, one_line(strings[MESSAGE])
+    return new, changes, one_line(strings[MESSAGE]), time_limit_minutes(asked, partitions)
 end
 
 return reply

@@ -9,6 +9,7 @@ request.FIELD_NUMBERS = {
     tres_per_task = 26, memory_per_tres = 27, exclusive = 28, in_reservation = 29, has_deadline = 30,
     from_scrontab = 31, heterogeneous = 32, node_count_is_range = 33, tag_field = 34,
     names_hardware = 36, carries_request = 37, max_nodes = 38, hides_soft_limit = 50, script_mentions = 39,
+    can_repeat = 51,
 }
 
 local UNSET_16, UNSET_32 = 65534, 4294967294
@@ -141,6 +142,7 @@ function request.describe(job, tag_field, now)
         heterogeneous = not from_scrontab and unless(UNSET_32, job.het_job_offset) and true or nil,
         node_count_is_range = nodes and most_nodes and most_nodes > nodes or nil,
         tag_field = tag_field,
+        can_repeat = true,
     }
     described.names_hardware = names_hardware(job, (described.cpus_per_task or 1) * (described.tasks_per_node or 1))
     described.max_nodes = described.node_count_is_range and most_nodes

@@ -2,6 +2,7 @@
 local import = ...
 local config = import("config")
 local protobuf = import("protobuf")
+local repeats = import("repeats")
 local reply = import("reply")
 local request = import("request")
 local socket = import("socket")
@@ -12,27 +13,36 @@ local breaker = import("breaker").new(deadline_seconds)
 local daemon = import("grpc").new(config.socket, "/jobfit.v1.Fitter/Fit")
 local last_problem
 
+-- Once the breaker has tripped, no job waits for the daemon again until it has answered this, or for a minute.
+local probe, probe_lapses = import("grpc").new(config.socket, "/grpc.health.v1.Health/Check"), 0
+local PROBE_SECONDS = 60
+
+local REPEATS = 7 -- In FitResponse.
+
 -- Slurm rejects a job whose comment is longer than 1024 bytes, and a tag grows a little in a shortage, and gets a note.
 local MAX_COMMENT_BYTES = 980
 
-return function(job, partitions)
-    local started = socket.now_seconds()
-    if not breaker:allows(started) then
-        error(last_problem, 0)
-    end
-    local asked
+local function ask(describe, started)
     local is_answered, answer = pcall(daemon.call, daemon, function()
-        asked = request.describe(job, config.tag_field, started)
-        return protobuf.encode(request.FIELD_NUMBERS, asked)
+        return protobuf.encode(request.FIELD_NUMBERS, describe())
     end, started + deadline_seconds)
-    if not is_answered then
-        breaker:failed(started, socket.now_seconds())
-        last_problem = config.socket .. ": " .. tostring(answer)
-        error(last_problem, 0)
+    if is_answered then
+        breaker:answered()
+        return protobuf.decode(answer)
     end
-    breaker:answered()
+    local now = socket.now_seconds()
+    breaker:failed(started, now)
+    if not breaker:allows(now) then
+        probe:close()
+        probe_lapses = now + PROBE_SECONDS
+        pcall(probe.post, probe, "", true)
+    end
+    last_problem = config.socket .. ": " .. tostring(answer)
+    error(last_problem, 0)
+end
 
-    local new, changes, message = reply.check(protobuf.decode_strings(answer), asked, partitions)
+local function apply(job, asked, strings, partitions)
+    local new, changes, message, limit_minutes = reply.check(strings, asked, partitions)
     if new then
         local field = tag.put(job[config.tag_field], new.text)
         if config.tag_field == "comment" and #field > MAX_COMMENT_BYTES then
@@ -48,8 +58,7 @@ return function(job, partitions)
             end
         end
         -- A waiting job may get its soft limit later, when its environment can no longer be written.
-        local limit_minutes = asked.hides_soft_limit and reply.time_limit_minutes(asked, partitions)
-        if limit_minutes and not asked.time_min_minutes then
+        if limit_minutes and asked.hides_soft_limit and not asked.time_min_minutes then
             job.environment.SLURM_JOBFIT_TIME_LIMIT = string.format("%.0f", limit_minutes)
         end
         job[config.tag_field] = field
@@ -59,5 +68,35 @@ return function(job, partitions)
     end
     if message then
         slurm.log_user("%s", message)
+    end
+    return new
+end
+
+return function(job, partitions)
+    local started = socket.now_seconds()
+    if not breaker:allows(started) or probe:is_open() and started < probe_lapses then
+        error(last_problem, 0)
+    end
+    local asked -- It is not worked out if there is no daemon to ask.
+    local function describe()
+        asked = asked or request.describe(job, config.tag_field, started)
+        return asked
+    end
+    local repeated = repeats.any_stand(started) and repeats.take(describe())
+    if repeated then
+        apply(job, asked, repeated, partitions)
+        return
+    end
+    local is_answered, strings, numbers = pcall(ask, describe, started)
+    local count = is_answered and numbers[REPEATS] or 0
+    if count == 0 and asked then
+        repeats.forget(asked.user) -- This job may have opted out for those after it.
+    end
+    if not is_answered then
+        error(strings, 0)
+    end
+    local new = apply(job, asked, strings, partitions)
+    if new and count > 0 then
+        repeats.keep(asked, started, strings, new.decision_id, count)
     end
 end

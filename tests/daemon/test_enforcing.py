@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from jobfit.core.tag import TagState
+from jobfit.core.tag import TagState, find_tag
 from jobfit.units import MIB
 from testbed.isolation import wait_until
 from testbed.past import ASKED_MIB, OPTIONS, teach
@@ -13,7 +13,7 @@ from tests.daemon.live import ENFORCE, start_cluster, tag_of
 from tests.support.tagged_jobs import needs_users
 
 pytestmark = needs_users
-FAMILIES = ("plain", "grows", "kinds")
+FAMILIES = ("plain", "grows", "kinds", "burst")
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,25 @@ def test_a_default_request_is_cut_and_stays_per_cpu(site):
     assert (tag.state, tag.original.kind, tag.original.unit_bytes) == (TagState.CUT, "per_cpu", 1000 * MIB)
     assert cluster.job(job_id)["MinMemoryCPU"] == f"{tag.held_unit_bytes // MIB}M"
     cluster.run("scancel", job_id)
+
+
+def test_every_job_of_a_burst_is_booked_and_audited_and_an_opt_out_within_it_holds(site):
+    cluster, daemon = site
+    submit = f"sbatch --parsable --hold -Jburst {' '.join(OPTIONS)}"
+    loop = f'for seed in $(seq 100 159); do {submit} --wrap "true $seed"; done'
+    printed = cluster.run("sh", "-c", f"{loop}; JOBFIT=0 {submit} --wrap 'true 160'", user="alice").stdout
+    *job_ids, opted_out = printed.split()
+    queue = cluster.run("squeue", "-hj", ",".join(job_ids), "-O", "MinMemory: ,admin_comment:").stdout
+    tags = [find_tag(line) for line in queue.splitlines() if not line.startswith(f"{ASKED_MIB}M")]
+    assert len({tag.decision_id for tag in tags}) == len(job_ids)
+    assert tag_of(cluster, opted_out).state is TagState.KEPT
+
+    def audited():
+        changes = daemon.json("audit")
+        return {each["job_id"] for each in changes if each["action"] == "fit" and not each["detail"]}
+
+    wait_until(lambda: audited() >= set(job_ids), "each job's own decision")
+    cluster.run("scancel", *job_ids, opted_out)
 
 
 @pytest.mark.parametrize("command", ["srun", "salloc"])

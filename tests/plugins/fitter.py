@@ -16,7 +16,8 @@ def tag(rest):
 class Fitter(fit_pb2_grpc.FitterServicer):
     def __init__(self, socket, options=()):
         self.socket, self.options = socket, options
-        self.requests = []
+        self.requests, self.repeats = [], []
+        self.takes_repeats = None  # An event to wait for first.
         self.answer()
 
     def answer(self, tag="", message="", action=None, **placement):
@@ -26,6 +27,13 @@ class Fitter(fit_pb2_grpc.FitterServicer):
     def Fit(self, request, context):
         self.requests.append(request)
         return (self.action and self.action(request, context)) or self.response
+
+    def ReportRepeats(self, repeats, context):
+        if self.takes_repeats:
+            self.takes_repeats.wait(60)
+        for repeat in repeats:
+            self.repeats.append(repeat)
+        return fit_pb2.RepeatsReported()
 
     def start(self):
         self.server = grpc.server(ThreadPoolExecutor(4), options=self.options)

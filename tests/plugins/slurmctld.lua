@@ -72,13 +72,22 @@ function calls.wait(seconds)
     end)
 end
 
+-- Stops the monotonic clock, and moves it on.
+function calls.stop_clock(seconds)
+    local time = require("posix.time")
+    local now = time.clock_gettime(time.CLOCK_MONOTONIC)
+    function time.clock_gettime()
+        return { tv_sec = now.tv_sec + (seconds or 0), tv_nsec = now.tv_nsec }
+    end
+end
+
 function calls.tag(path, field, new)
     local tag = dofile(path)
     said.found, said.put, said.without = (tag.find(field) or {}).text or "", tag.put(field, new), tag.without(field)
 end
 
 function calls.decode(path, data)
-    local is_read, strings = pcall(dofile(path).decode_strings, data)
+    local is_read, strings = pcall(dofile(path).decode, data)
     said = is_read and strings or { problem = strings }
 end
 

@@ -80,6 +80,7 @@ def test_a_bare_request_is_sent_bare_and_its_default_is_cut_per_cpu(cluster, fit
         "tag_field",
         "carries_request",
         "hides_soft_limit",
+        "can_repeat",
     }
     assert (asked["user"], asked["account"]) == (b"alice", b"science")
     assert cluster.wait_for(job_id)["JobState"] == "COMPLETED"
@@ -147,6 +148,7 @@ def test_every_option_reaches_the_daemon(cluster, fitter):
             max_nodes=2,
             carries_request=True,
             hides_soft_limit=True,
+            can_repeat=True,
             tag_field="admin_comment",
         )
     )

@@ -18,6 +18,7 @@ PLAIN = {
     "tag_field": "admin_comment",
     "carries_request": True,
     "hides_soft_limit": True,
+    "can_repeat": True,
 }
 SITE_MODIFY = "function slurm_job_modify() return 0 end\n"
 

@@ -196,6 +196,15 @@ def test_a_daemon_that_never_answers_is_seldom_called(lua, folder):
         wait_until(lambda: lua.submit() == APPLIED, "the breaker to close")
 
 
+def test_no_job_waits_for_a_hung_daemon_until_it_has_answered_a_probe(lua, folder):
+    with socket.create_server(str(folder / "raw.sock"), family=socket.AF_UNIX) as listener:
+        lua.install(folder, folder / "raw.sock", plugin__deadline_milliseconds=50)
+        wait_until(lambda: lua.submit() is not None and open_sockets(lua), "the probe")
+        lua.call("stop_clock", 10)  # Past any pause. A wait would now never end.
+        assert set(lua.submit()) <= {"log"}
+        assert b"Health/Check" in [listener.accept()[0].recv(9000) for _ in range(3)][-1]
+
+
 def test_the_breakers_pause(any_lua):
     def pause_seconds(steps):
         return max(

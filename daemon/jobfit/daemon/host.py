@@ -3,8 +3,9 @@
 import gc
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from jobfit.core.engine.engine import Engine
 from jobfit.core.engine.snapshot import dump_engine, load_engine
@@ -12,6 +13,7 @@ from jobfit.core.engine.training import Retrain
 from jobfit.core.events import Event, PauseChanged, Submitted
 from jobfit.core.records.decision import Decision, Reason
 from jobfit.core.records.request import Request, Trait
+from jobfit.daemon.bursts import Bursts
 from jobfit.daemon.children import Supervisor
 from jobfit.daemon.journal import Configured, FedUpTo, decode, encode
 from jobfit.daemon.messages import Choice, ChoicesRead, OptedOut, Paused, Record, Restore, Resumption
@@ -21,6 +23,19 @@ from jobfit.settings import Settings
 
 # A worker that is this many messages behind is stuck.
 _MAX_UNSENT = 20_000
+_TURN_SECONDS = 0.0003
+
+Item = TypeVar("Item")
+
+
+def giving_way(items: Iterable[Item]) -> Iterator[Item]:
+    """For a batch of work on the engine. Python's locks are not fair, so Fit gets in only during a sleep."""
+    started = time.perf_counter()
+    for item in items:
+        if time.perf_counter() - started > _TURN_SECONDS:
+            time.sleep(_TURN_SECONDS)
+            started = time.perf_counter()
+        yield item
 
 
 class EngineHost:
@@ -29,8 +44,10 @@ class EngineHost:
         self.scheduler = scheduler_of(settings)
         self.tag_field = self.scheduler.tag_field
         self.lock = threading.RLock()
+        self.feeding = threading.Lock()  # A stop must not come between some runs and their cursor.
         self.engine: Engine | None = None  # None while it is learned or loaded, and on standby.
         self.choices = Choices(worker.send_now)
+        self.bursts = Bursts()
         self.is_store_behind = False
         self._worker = worker
         self._retrain = retrain
@@ -49,7 +66,7 @@ class EngineHost:
             return Resumption(resumed.cursor, partitions, resumed.engine.adopted_profiles)
 
     def drop(self) -> None:
-        with self.lock:
+        with self.feeding, self.lock:
             self.engine, self.is_store_behind = None, False
 
     def configure(self, settings: Settings) -> None:
@@ -79,6 +96,19 @@ class EngineHost:
             if decision := self._handle(event):
                 decision.warnings = warnings + decision.warnings
                 self._worker.send(Record(event, decision))
+            return decision
+
+    def repeat(self, decision_id: str, name: str | None) -> Decision | None:
+        """Records a job that got an earlier one's reply. None if it did not, or is recorded already."""
+        with self.lock:
+            taken = self.engine and self.bursts.take(decision_id, name)
+            if not taken:
+                return None
+            _, decision = taken
+            now = time.time()
+            event = Submitted(now, now, decision_id, decision.request)
+            self._handle(event)
+            self._worker.send(Record(event, decision))
             return decision
 
     def tell(self, event: Event) -> Decision | None:

@@ -31,7 +31,8 @@ class Health(health.HealthServicer):
 
 
 def new_server() -> grpc.Server:
-    return grpc.server(ThreadPoolExecutor(max_workers=4), options=SMALL_CALL_OPTIONS)
+    """The plugin's report of repeats takes one thread for as long as it is connected."""
+    return grpc.server(ThreadPoolExecutor(max_workers=6), options=SMALL_CALL_OPTIONS)
 
 
 @contextmanager

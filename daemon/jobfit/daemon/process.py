@@ -9,13 +9,13 @@ import threading
 import time
 from collections.abc import Callable
 
-from jobfit.core.events import Ended, Event, Tick
+from jobfit.core.events import Claimed, Ended, Event, Tick
 from jobfit.core.records.decision import Decision
 from jobfit.daemon import messages
 from jobfit.daemon.activity import Activity
 from jobfit.daemon.children import Exit, Supervisor, attempt, start_logging
 from jobfit.daemon.feature_process import feature_processes
-from jobfit.daemon.host import EngineHost
+from jobfit.daemon.host import EngineHost, giving_way
 from jobfit.daemon.journal import FedUpTo
 from jobfit.daemon.listener import Health, listening
 from jobfit.daemon.metrics import Metrics
@@ -56,7 +56,7 @@ class Daemon:
     def run(self) -> None:
         start_logging()
         # A Fit call waits this long for the interpreter while another thread is busy.
-        sys.setswitchinterval(0.0005)
+        sys.setswitchinterval(0.0002)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._orders.put(received))
         settings = self._host.settings.daemon
@@ -124,15 +124,18 @@ class Daemon:
     def _receive(self, message: messages.FromChild) -> None:
         match message:
             case messages.Happened(events, cursor):
-                with self._host.lock:  # A stop must not come between the runs and their cursor.
-                    for event in events:
+                with self._host.feeding:
+                    for event in giving_way(events):
+                        if isinstance(event, Claimed):
+                            self._submissions.record_repeat(event.decision_id)
                         self._tell(event)
                         if isinstance(event, Ended):
                             self._activity.count_ended(event.run, self._host.settings.policy)
                     if cursor is not None and self._host.engine:
                         self._worker.send(messages.Record(FedUpTo(cursor)))
             case messages.Reconsider(ticket, jobs):
-                decisions = None if self._host.choices.paused else list(filter(None, map(self._tell, jobs)))
+                answers = map(self._tell, giving_way(jobs))
+                decisions = None if self._host.choices.paused else list(filter(None, answers))
                 if self._host.engine:  # Else we are stopping, and silence must not read as "not known".
                     self._worker.send_now(messages.Decided(ticket, decisions))
             case messages.Arrived():

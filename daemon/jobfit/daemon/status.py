@@ -54,6 +54,7 @@ class Admin(admin_pb2_grpc.AdminServicer):
         self._host.choices.set_paused(request.paused)
         self._host.follow_pause(by_admin=True)
         log.info("paused" if request.paused else "resumed")
+        self._host.bursts.wait_until_lapsed()
         self._host.choices.wait_for_pause(_PAUSE_WAIT_SECONDS)
         return status_of(self._host, self._activity)
 

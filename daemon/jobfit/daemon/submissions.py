@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -19,9 +19,9 @@ from jobfit.daemon.activity import Activity
 from jobfit.daemon.host import EngineHost
 from jobfit.daemon.messages import Arrived, Decided
 from jobfit.render.submit_line import UNKNOWN_WORD, submit_line
-from jobfit.rpc.submission import placement_traits, to_message, to_request, user_word
+from jobfit.rpc.submission import placement_traits, to_message, to_request, to_text, user_word
 from jobfit.schedulers.tasks import Arrival
-from jobfit.v1.fit_pb2 import FitRequest, FitResponse
+from jobfit.v1.fit_pb2 import FitRequest, FitResponse, Repeat, RepeatsReported
 from jobfit.v1.fit_pb2_grpc import FitterServicer
 
 log = logging.getLogger(__name__)
@@ -47,6 +47,21 @@ class Submissions(FitterServicer):
             return self._dry_run(request, context)
         response = self._answer(partial(self._fit, request, context), is_awaited=context.is_active())
         return FitResponse() if response is None else response
+
+    def ReportRepeats(
+        self, request_iterator: Iterator[Repeat], context: grpc.ServicerContext
+    ) -> RepeatsReported:
+        for repeat in request_iterator:
+            self.record_repeat(repeat.decision_id, to_text(repeat.name))
+        return RepeatsReported()
+
+    def record_repeat(self, decision_id: str, name: str | None = None) -> None:
+        """If it is one. A job whose report was lost is recorded from its tag, under the first job's name."""
+        if decision := self._host.repeat(decision_id, name):
+            self._activity.submissions += 1
+            self._activity.last_submission_time = time.time()
+            mode = configured_mode(decision.request, self._host.settings.policy)
+            self._activity.count(decision, is_enforced=mode is Mode.ENFORCE)
 
     def answer_arrivals(self, arrived: Arrived) -> Decided:
         answers = (
@@ -86,10 +101,15 @@ class Submissions(FitterServicer):
             request.traits |= {Trait.SEES_SOFT_LIMIT}
         has_chosen = self._remember(request.user, word)
 
-        response = FitResponse()
+        host, response, decision = self._host, FitResponse(), None
         if is_stray:
             self._activity.let_through("tag_field")
-        elif decision := self._decide(os.urandom(8).hex(), request, word):
+        else:
+            with host.lock:  # A pause must not come between a decision and the offer to repeat it.
+                decision = self._decide(os.urandom(8).hex(), request, word)
+                if decision and message.can_repeat and not word:
+                    response.repeats = host.bursts.offer(decision, message.script, host.settings)
+        if decision:
             response.tag, response.message = str(tag_for(decision)), submit_line(decision)
             response.profile = decision.profile or ""
             if placement := decision.placement:

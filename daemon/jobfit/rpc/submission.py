@@ -47,7 +47,7 @@ def user_word(message: FitRequest) -> str:
         (
             word_in_comment(message.comment.decode(errors="replace")),
             word_in_script(script.decode(errors="replace")),
-            word_in_variable(_text(message.user_choice)),
+            word_in_variable(to_text(message.user_choice)),
         )
     )
 
@@ -66,10 +66,10 @@ def to_request(
     message: FitRequest, site: Site, patterns: PatternSettings, word: str | None = None
 ) -> Request:
     """`word` saves a second scan of the script, for a caller that has `user_word` already."""
-    name = _text(message.name)
-    comment = _text(message.comment) or None
+    name = to_text(message.name)
+    comment = to_text(message.comment) or None
     script = message.script[:SCRIPT_LIMIT_BYTES].decode(errors="replace")
-    partition = _text(message.partition) or site.default_partition
+    partition = to_text(message.partition) or site.default_partition
     defaults = [site.partitions.get(name, Partition()) for name in (partition or "").split(",")]
 
     nodes = message.nodes or 1
@@ -107,10 +107,10 @@ def to_request(
             array_tasks, array_throttle = parse_array(message.array.decode())
 
     return Request(
-        user=_text(message.user),
-        account=_text(message.account) or None,
+        user=to_text(message.user),
+        account=to_text(message.account) or None,
         partition=partition,
-        qos=_text(message.qos) or None,
+        qos=to_text(message.qos) or None,
         name=name,
         comment=comment,
         nodes=nodes,
@@ -137,18 +137,18 @@ def placement_traits(message: FitRequest) -> set[Trait]:
     return traits
 
 
-def _text(value: bytes) -> str:
+def to_text(value: bytes) -> str:
     return value[:_TEXT_LIMIT_BYTES].decode(errors="replace").replace("\0", "")
 
 
 def _modules(loaded: bytes) -> tuple[str, ...]:
     if not loaded:
         return ()
-    return tuple(sorted({_text(module) for module in loaded.split(b":")[:MAX_MODULES] if module}))
+    return tuple(sorted({to_text(module) for module in loaded.split(b":")[:MAX_MODULES] if module}))
 
 
 def _gpus(tres: bytes) -> int:
-    return count_gres_gpus(_text(tres)) if tres else 0
+    return count_gres_gpus(to_text(tres)) if tres else 0
 
 
 def _memory(kind: MemoryKind, mib: int) -> Memory | None:

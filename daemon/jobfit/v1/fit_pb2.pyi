@@ -65,6 +65,7 @@ class FitRequest(_message.Message):
     TAG_FIELD_FIELD_NUMBER: _builtins.int
     CARRIES_REQUEST_FIELD_NUMBER: _builtins.int
     HIDES_SOFT_LIMIT_FIELD_NUMBER: _builtins.int
+    CAN_REPEAT_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     user: _builtins.bytes
     account: _builtins.bytes
@@ -125,6 +126,8 @@ class FitRequest(_message.Message):
     """The caller puts the time limit in the job's environment, as $SLURM_JOBFIT_TIME_LIMIT, and the job has no
     step manager of its own. Without this a job would see its soft limit, and so it gets none.
     """
+    can_repeat: _builtins.bool
+    """The caller can use FitResponse.repeats."""
     dry_run: _builtins.bool
     """Decide without recording or counting anything, and fill in FitResponse.decision."""
     def __init__(
@@ -169,11 +172,12 @@ class FitRequest(_message.Message):
         tag_field: _builtins.str = ...,
         carries_request: _builtins.bool = ...,
         hides_soft_limit: _builtins.bool = ...,
+        can_repeat: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "nodes", b"nodes", "requeue", b"requeue", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "array", b"array", "carries_request", b"carries_request", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "hides_soft_limit", b"hides_soft_limit", "in_reservation", b"in_reservation", "interactive", b"interactive", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "names_hardware", b"names_hardware", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_mentions", b"script_mentions", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "array", b"array", "can_repeat", b"can_repeat", "carries_request", b"carries_request", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "hides_soft_limit", b"hides_soft_limit", "in_reservation", b"in_reservation", "interactive", b"interactive", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "names_hardware", b"names_hardware", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_mentions", b"script_mentions", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpus: _TypeAlias = _typing.Literal["cpus"]  # noqa: Y015
     _WhichOneofArgType__cpus: _TypeAlias = _typing.Literal["_cpus", b"_cpus"]  # noqa: Y015
@@ -232,6 +236,7 @@ class FitResponse(_message.Message):
     DECISION_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
     PREFER_FIELD_NUMBER: _builtins.int
+    REPEATS_FIELD_NUMBER: _builtins.int
     tag: _builtins.str
     """To be stored on the job. It also says what to apply: the memory that the job is to have, of the
     request's own kind, and its time_min. Empty leaves the job wholly alone.
@@ -243,6 +248,12 @@ class FitResponse(_message.Message):
     """Where to steer the job, or empty. Only with a tag."""
     prefer: _builtins.str
     """A node feature."""
+    repeats: _builtins.int
+    """In a burst: how many more jobs may get this reply, up to 255. Each must be submitted within 0.5 s of this
+    call's start, and differ from this request only by the values of digits in its name and script. The nth
+    has this decision id with n added to its last byte, modulo 256, and is reported by ReportRepeats. A reply
+    with no repeats, or a failed call, ends all of that user's.
+    """
     @_builtins.property
     def decision(self) -> Global___Decision:
         """Only in a dry run."""
@@ -256,14 +267,52 @@ class FitResponse(_message.Message):
         decision: Global___Decision | None = ...,
         partition: _builtins.str = ...,
         prefer: _builtins.str = ...,
+        repeats: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "message", b"message", "partition", b"partition", "prefer", b"prefer", "profile", b"profile", "tag", b"tag"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "message", b"message", "partition", b"partition", "prefer", b"prefer", "profile", b"profile", "repeats", b"repeats", "tag", b"tag"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FitResponse: _TypeAlias = FitResponse  # noqa: Y015
+
+@_typing.final
+class Repeat(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    decision_id: _builtins.str
+    name: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        decision_id: _builtins.str = ...,
+        name: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Repeat: _TypeAlias = Repeat  # noqa: Y015
+
+@_typing.final
+class RepeatsReported(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RepeatsReported: _TypeAlias = RepeatsReported  # noqa: Y015
 
 @_typing.final
 class Decision(_message.Message):

@@ -39,6 +39,11 @@ class FitterStub:
                 request_serializer=jobfit_dot_v1_dot_fit__pb2.FitRequest.SerializeToString,
                 response_deserializer=jobfit_dot_v1_dot_fit__pb2.FitResponse.FromString,
                 _registered_method=True)
+        self.ReportRepeats = channel.stream_unary(
+                '/jobfit.v1.Fitter/ReportRepeats',
+                request_serializer=jobfit_dot_v1_dot_fit__pb2.Repeat.SerializeToString,
+                response_deserializer=jobfit_dot_v1_dot_fit__pb2.RepeatsReported.FromString,
+                _registered_method=True)
 
 
 class FitterServicer:
@@ -51,6 +56,13 @@ class FitterServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportRepeats(self, request_iterator, context):
+        """Records the jobs that got an earlier job's reply. The caller need not wait for anything.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FitterServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -58,6 +70,11 @@ def add_FitterServicer_to_server(servicer, server):
                     servicer.Fit,
                     request_deserializer=jobfit_dot_v1_dot_fit__pb2.FitRequest.FromString,
                     response_serializer=jobfit_dot_v1_dot_fit__pb2.FitResponse.SerializeToString,
+            ),
+            'ReportRepeats': grpc.stream_unary_rpc_method_handler(
+                    servicer.ReportRepeats,
+                    request_deserializer=jobfit_dot_v1_dot_fit__pb2.Repeat.FromString,
+                    response_serializer=jobfit_dot_v1_dot_fit__pb2.RepeatsReported.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -87,6 +104,33 @@ class Fitter:
             '/jobfit.v1.Fitter/Fit',
             jobfit_dot_v1_dot_fit__pb2.FitRequest.SerializeToString,
             jobfit_dot_v1_dot_fit__pb2.FitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportRepeats(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/jobfit.v1.Fitter/ReportRepeats',
+            jobfit_dot_v1_dot_fit__pb2.Repeat.SerializeToString,
+            jobfit_dot_v1_dot_fit__pb2.RepeatsReported.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,12 +33,16 @@ class FitterStub:
     def __new__(cls, channel: _aio.Channel) -> FitterAsyncStub: ...
     Fit: _grpc.UnaryUnaryMultiCallable[_fit_pb2.FitRequest, _fit_pb2.FitResponse]
     """Decides one job. A caller that gets an error or no answer lets the job through unchanged."""
+    ReportRepeats: _grpc.StreamUnaryMultiCallable[_fit_pb2.Repeat, _fit_pb2.RepeatsReported]
+    """Records the jobs that got an earlier job's reply. The caller need not wait for anything."""
 
 @_typing.type_check_only
 class FitterAsyncStub(FitterStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Fit: _aio.UnaryUnaryMultiCallable[_fit_pb2.FitRequest, _fit_pb2.FitResponse]  # type: ignore[assignment]
     """Decides one job. A caller that gets an error or no answer lets the job through unchanged."""
+    ReportRepeats: _aio.StreamUnaryMultiCallable[_fit_pb2.Repeat, _fit_pb2.RepeatsReported]  # type: ignore[assignment]
+    """Records the jobs that got an earlier job's reply. The caller need not wait for anything."""
 
 class FitterServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -48,5 +52,13 @@ class FitterServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fit_pb2.FitResponse, _abc.Awaitable[_fit_pb2.FitResponse]]:
         """Decides one job. A caller that gets an error or no answer lets the job through unchanged."""
+
+    @_abc_1.abstractmethod
+    def ReportRepeats(
+        self,
+        request_iterator: _MaybeAsyncIterator[_fit_pb2.Repeat],
+        context: _ServicerContext,
+    ) -> _typing.Union[_fit_pb2.RepeatsReported, _abc.Awaitable[_fit_pb2.RepeatsReported]]:
+        """Records the jobs that got an earlier job's reply. The caller need not wait for anything."""
 
 def add_FitterServicer_to_server(servicer: FitterServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
