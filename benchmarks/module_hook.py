@@ -1,4 +1,4 @@
-"""Goals: the Lmod hook adds at most 10% to a `module load` over gRPC and 2% over syslog, and at most 50 ms
+"""Goals: the Lmod hook adds at most 3% to a `module load` over gRPC and 2% over syslog, and at most 50 ms
 with the daemon or rsyslogd hung.
 
     python -m benchmarks.module_hook [--rounds N]
@@ -30,11 +30,20 @@ local function mark(sign)
     local now = time.clock_gettime(time.CLOCK_MONOTONIC)
     spent, spent_cpu = spent + sign * (now.tv_sec + now.tv_nsec * 1e-9), spent_cpu + sign * os.clock()
 end
-ExitHookA.register(function() mark(-1) end)
+local function at_exit(name, action) -- These run in the opposite order.
+    package.loaded[name] = setmetatable({}, { __gc = action })
+end
+ExitHookA.register(function()
+    at_exit("after", function() mark(1) io.stderr:write(spent, " ", os.clock() - spent_cpu) end)
+    mark(-1)
+end)
 mark(-1)
 pcall(dofile, os.getenv("LMOD_PACKAGE_PATH") .. "/hook.lua")
 mark(1)
-ExitHookA.register(function() mark(1) io.stderr:write(spent, " ", os.clock() - spent_cpu) end)
+ExitHookA.register(function()
+    mark(1)
+    at_exit("before", function() mark(-1) end)
+end)
 """
 
 
@@ -112,7 +121,7 @@ def main():
         syslog.start("collector")
         syslog.start("node")
         start(daemon)
-        compare(plain | {"gRPC (goal 10%)": envs["grpc"], "syslog (goal 2%)": envs["syslog"]}, rounds)
+        compare(plain | {"gRPC (goal 3%)": envs["grpc"], "syslog (goal 2%)": envs["syslog"]}, rounds)
         time.sleep(2)
         by_grpc = loads_taken(daemon, "grpc") / 5
         print(f"arrived of {rounds}: {by_grpc:.0f} by gRPC, {len(syslog.lines())} by syslog")

@@ -10,7 +10,11 @@ end
 
 local function try(way, place)
     local is_sent, problem = pcall(function()
-        import("to_" .. way)(import("report").describe(), {}, import("socket").now_seconds() + DEADLINE_SECONDS)
+        local deadline = import("socket").now_seconds() + DEADLINE_SECONDS
+        local await = import("to_" .. way)(import("report").describe(), {}, deadline)
+        if await then
+            await(deadline)
+        end
     end)
     say(is_sent, way, place .. (is_sent and " took a report" or " took no report: " .. tostring(problem)))
 end

@@ -19,16 +19,24 @@ local function seal(command, modules, deadline)
     return protobuf.encode(SEALED, { credential = credential })
 end
 
+-- A peer that closes early would otherwise kill Lmod before it has printed the user's environment.
+local function without_sigpipe(action, ...)
+    local usual_handler = signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    local is_done, result = pcall(action, ...)
+    signal.signal(signal.SIGPIPE, usual_handler)
+    if not is_done then
+        error(result, 0)
+    end
+    return result
+end
+
+-- Gives a function that takes a deadline, and waits for the daemon's answer.
 return function(command, modules, deadline)
     local caller = grpc.new(config.daemon, "/jobfit.v1.User/ReportLoads")
-    -- A peer that closes early would otherwise kill Lmod before it has printed the user's environment.
-    local usual_handler = signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    local is_sent, problem = pcall(caller.call, caller, function()
+    local finish = without_sigpipe(caller.start, caller, function()
         return seal(command, modules, deadline)
     end, deadline)
-    caller:close()
-    signal.signal(signal.SIGPIPE, usual_handler)
-    if not is_sent then
-        error(problem, 0)
+    return function(later_deadline)
+        without_sigpipe(finish, later_deadline)
     end
 end

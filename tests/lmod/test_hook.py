@@ -1,6 +1,7 @@
 """The hook inside real Lmod. A plain socket stands where rsyslog would, so that each message can be seen."""
 
 import contextlib
+import re
 import socket
 import subprocess
 import tempfile
@@ -157,6 +158,37 @@ def test_a_load_is_the_same_whatever_is_broken(lmod, folder):
     for name in ("config", "report", "hook"):
         (lmod.hook / f"{name}.lua").write_text("this is not Lua")
         assert is_unharmed(), f"a damaged {name}.lua"
+
+
+@pytest.mark.parametrize("ending", ["", "ExitHookA.register(function() os.exit(0) end)"])
+def test_a_report_that_the_daemon_leaves_unanswered_goes_to_rsyslog_however_lmod_ends(
+    lmod, inbox, folder, ending
+):
+    def seal(munged):
+        with munged.accept()[0] as link:
+            link.recv(9000)
+            link.sendall(b"\0`mK\4\3\0\0\0\0\x0e\0\0\0\0\0\x08MUNGE:a:")
+
+    def hang_up(daemon):
+        with daemon.accept()[0] as link:
+            received.append(link.recv(9000))
+
+    received = []
+    with (
+        socket.create_server(str(folder / "munge"), family=socket.AF_UNIX) as munged,
+        socket.create_server(("127.0.0.1", 0)) as daemon,
+    ):
+        lmod.install("--daemon", f"127.0.0.1:{daemon.getsockname()[1]}", "--munge-socket", folder / "munge")
+        config = lmod.hook / "config.lua"
+        config.write_text(
+            re.sub(r"deadline_milliseconds = \d+", "deadline_milliseconds = 60000", config.read_text())
+        )
+        (lmod.hook / "SitePackage.lua").write_text(f'dofile("{lmod.hook}/hook.lua") {ending}')
+        for serve, listener in ((seal, munged), (hang_up, daemon)):
+            threading.Thread(target=serve, args=(listener,), daemon=True).start()
+        lmod.run("load", "gcc")
+    assert b"MUNGE:a:" in received[0]
+    assert list(map(names, reports(inbox))) == [{"gcc/12": True}]
 
 
 def test_installing_again_keeps_the_sites_choices_and_bad_options_are_refused(lmod, folder):
