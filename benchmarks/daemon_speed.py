@@ -1,5 +1,6 @@
 """Goals, with a million jobs of history: Fit's median within 1.3 times an empty call's, its 99th percentile
-under the deadline while a retrain and an import run, under 1 GiB, and an answer within 5 s of a restart.
+under 5 ms during imports, retraining and reports, under 1 GiB, and an answer within 15 s of a first start and
+5 s of a restart.
 
     python -m benchmarks.daemon_speed [--jobs N | --store COPY_OF_A_STORE]
 
@@ -38,7 +39,7 @@ def measure_busy(daemon, requests):
                 import_dump(daemon, 4000, int(time.time()))
                 # Any faster, and the daemon would learn afresh in place of retraining.
                 daemon.wait_for(lambda status, before=learned: status.runs_learned > before, "the import")
-                time.sleep(2)
+                daemon.run("report", "-S", "now-1day", "--json")
 
     with ThreadPoolExecutor(1) as pool:
         importer = pool.submit(keep_importing)
@@ -53,8 +54,8 @@ def measure_busy(daemon, requests):
         importer.result()
     times, sizes = (np.concatenate(column) for column in zip(*rounds, strict=True))
     print(
-        f"during imports and {len(trainings)} retrains: p99 {np.percentile(times, 99):.1f} ms "
-        f"(deadline {Settings().plugin.deadline_milliseconds:g}), slowest {times.max():.0f} ms; "
+        f"during imports, reports and {len(trainings)} retrains: p99 {np.percentile(times, 99):.1f} ms "
+        f"(goal 5), slowest {times.max():.0f} ms; "
         f"{np.mean(sizes > 0):.1%} of {len(times):,} calls decided"
     )
 
@@ -96,7 +97,11 @@ def main():
                 time.sleep(1)
 
         threading.Thread(target=watch_memory, daemon=True).start()
-        print(f"first start, learning the history: {timed_start(daemon):.1f} s")
+        started = time.monotonic()
+        print(f"first start: decides after {timed_start(daemon):.1f} s (goal 15)")
+        print(f"    and {daemon.cpu_seconds():.1f} s of CPU")
+        daemon.wait_until_learned()
+        print(f"    has learned the rest after {time.monotonic() - started:.0f} s")
         compare_with_empty_call(daemon, requests)
         measure_busy(daemon, requests)
         restart(daemon, signal.SIGKILL)
