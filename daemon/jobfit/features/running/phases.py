@@ -1,6 +1,7 @@
 """A job's phases, three ways to detect them, and the Markov model of one job's or a group's.
 
-A point is a share of CPU and a share of memory, each from 0 to 1. A phase is 3 * CPU level + memory level.
+A detector works on a plane, whose points are two shares from 0 to 1, and gives 3 * one level + the other.
+There are two planes: CPU and memory, and disk and network. A phase is the first's number + 9 * the second's.
 `svm` and `naive` are after Gadaud and Duquesnay, "Caractérisation globale de l'exécution de jobs".
 """
 
@@ -16,6 +17,7 @@ from jobfit.arrays import Floats, Integers
 from jobfit.errors import JobfitError
 from jobfit.extras import require
 from jobfit.features.running.usage import GAP_INTERVALS, Usage
+from jobfit.units import HOUR, MIB
 
 LEVELS = ("low", "medium", "high")
 PHASE_COUNT = len(LEVELS) ** 2
@@ -38,11 +40,19 @@ _MAX_POINTS = 1000
 _PEAK_QUANTILE = 0.99
 # Values that move less often than once in so many samples are stale in between.
 _LAGGING_INTERVALS = 1.5
+# Nobody is allotted a rate of I/O, so its levels are fixed: medium starts here, and high 100 times above.
+_MEDIUM_RATE, _RATE_STEP = MIB, 100
 
 
 def phase_of(points: Floats) -> Integers:
     levels = np.clip((points * len(LEVELS)).astype(np.int64), 0, len(LEVELS) - 1)
     return levels[..., 0] * len(LEVELS) + levels[..., 1]
+
+
+def levels_of(phases: Integers) -> Integers:
+    """Of CPU, memory, disk and network, along a last axis."""
+    io, own = np.divmod(phases, PHASE_COUNT)
+    return np.stack([*np.divmod(own, len(LEVELS)), *np.divmod(io, len(LEVELS))], axis=-1)
 
 
 def _grid(side: int) -> Floats:
@@ -139,9 +149,12 @@ class Series:
     id: int
     job: str
     group: str | None
+    partition: str | None
     edges_seconds: Floats  # One more than there are steps.
     cores: Floats
-    memory_bytes: Floats  # NaN where it is not reported.
+    memory_bytes: Floats  # This and the next two are NaN where they are not reported.
+    disk_rates: Floats  # In bytes a second.
+    network_rates: Floats
     # What counts as all of each: what it holds or, where that is not known, its group's peak.
     full_cores: float
     full_memory_bytes: float
@@ -149,6 +162,21 @@ class Series:
     @property
     def has_memory(self) -> bool:
         return not np.isnan(self.memory_bytes).all()
+
+    @property
+    def known(self) -> list[bool]:
+        """Of CPU, memory, disk and network."""
+        return [
+            not np.isnan(each).all()
+            for each in (self.cores, self.memory_bytes, self.disk_rates, self.network_rates)
+        ]
+
+    @property
+    def io_points(self) -> Floats:
+        rates = np.maximum(np.nan_to_num(np.column_stack([self.disk_rates, self.network_rates])), 1)
+        return np.asarray(
+            np.clip((1 + np.log(rates / _MEDIUM_RATE) / math.log(_RATE_STEP)) / len(LEVELS), 0, 1)
+        )
 
     @property
     def points(self) -> Floats:
@@ -166,8 +194,15 @@ class Timeline:
         return ((int(self.phases[start]), slice(start, end)) for start, end in pairwise(bounds))
 
     def name(self, phase: int) -> str:
-        cpu, memory = divmod(phase, len(LEVELS))
-        return f"cpu_{LEVELS[cpu]}" + (f"/memory_{LEVELS[memory]}" if self.series.has_memory else "")
+        """Disk and network are named only above their lowest level."""
+        cpu, memory, disk, network = levels_of(np.array(phase))
+        shown = (
+            ("cpu", cpu, True),
+            ("memory", memory, self.series.has_memory),
+            ("disk", disk, disk),
+            ("network", network, network),
+        )
+        return "/".join(f"{resource}_{LEVELS[level]}" for resource, level, is_shown in shown if is_shown)
 
     def seconds(self, steps: slice) -> float:
         return float(self.series.edges_seconds[steps.stop] - self.series.edges_seconds[steps.start])
@@ -184,6 +219,9 @@ class PhaseStatistics:
     cores_deviation: float
     mean_memory_bytes: float | None
     memory_deviation_bytes: float | None
+    mean_disk_bytes_per_second: float | None
+    mean_network_bytes_per_second: float | None
+    core_hours: float  # Those that its jobs held meanwhile.
     transitions: dict[str, float]  # The chance of each phase one step later, itself included.
 
 
@@ -192,6 +230,7 @@ def series_of(usage: Usage, wanted: pl.Series | None = None) -> Iterator[Series]
     if not usage.jobs.height:
         return
     cpu, memory = usage.column("cpu_seconds"), usage.filled("memory_bytes")
+    counters = usage.column("io_bytes"), usage.column("network_bytes")
     gains = np.maximum(usage.changes(usage.filled("cpu_seconds")), 0)
     cadence = np.nan_to_num(usage.cadence_seconds)
     since = np.maximum(usage.since_previous(gains > 0, usage.elapsed), usage.spread(cadence))
@@ -206,12 +245,19 @@ def series_of(usage: Usage, wanted: pl.Series | None = None) -> Iterator[Series]
         return pl.when(pl.col(held) > 0).then(held).otherwise(peak).fill_null(1).clip(1).alias(used)
 
     jobs = peaks.select(
-        "id", "place", "job", "group", "cadence", full("cpus", "cores"), full("memory_limit_bytes", "memory")
+        "id",
+        "place",
+        "job",
+        "group",
+        "partition",
+        "cadence",
+        full("cpus", "cores"),
+        full("memory_limit_bytes", "memory"),
     )
     if wanted is not None:
         jobs = jobs.filter(pl.col("id").is_in(wanted.implode()))
     intervals = usage.interval_seconds
-    for job_id, place, job, group, cadence_seconds, full_cores, full_memory in jobs.iter_rows():
+    for job_id, place, job, group, partition, cadence_seconds, full_cores, full_memory in jobs.iter_rows():
         own = np.arange(usage.first[place], usage.last[place] + 1)
         own = own[~np.isnan(cpu[own])]
         if len(own) < 2:
@@ -222,7 +268,10 @@ def series_of(usage: Usage, wanted: pl.Series | None = None) -> Iterator[Series]
         edges = np.linspace(times[0], times[-1], steps + 1)
         cores = np.diff(np.interp(edges, times, used)) / np.diff(edges)
         held = _step_means(edges, usage.elapsed[own], memory[own])
-        yield Series(job_id, job, group, edges, cores, held, full_cores, full_memory)
+        disk, network = (_step_rates(edges, usage.elapsed[own], each[own]) for each in counters)
+        yield Series(
+            job_id, job, group, partition, edges, cores, held, disk, network, full_cores, full_memory
+        )
 
 
 def _fresh(elapsed: Floats, gains: Floats, lag_seconds: float) -> tuple[Floats, Floats]:
@@ -250,8 +299,20 @@ def _step_means(edges: Floats, times: Floats, values: Floats) -> Floats:
     return np.asarray(np.diff(np.interp(edges, times, area)) / np.diff(edges))
 
 
+def _step_rates(edges: Floats, times: Floats, counts: Floats) -> Floats:
+    """A counter falls when a step of the job ends."""
+    is_known = ~np.isnan(counts)
+    if is_known.sum() < 2:
+        return np.full(len(edges) - 1, np.nan)
+    moved = np.cumsum(np.maximum(np.diff(counts[is_known], prepend=counts[is_known][0]), 0))
+    return np.asarray(np.diff(np.interp(edges, times[is_known], moved)) / np.diff(edges))
+
+
 def timeline_of(series: Series, detector: Detector) -> Timeline:
-    return Timeline(series, detector(series.points))
+    phases, io_points = detector(series.points), series.io_points
+    return Timeline(
+        series, phases + PHASE_COUNT * detector(io_points) if phase_of(io_points).any() else phases
+    )
 
 
 def markov_model(timelines: Sequence[Timeline]) -> list[PhaseStatistics]:
@@ -284,6 +345,10 @@ def _statistics(
         mean = float(values @ weights / seconds)
         return mean, math.sqrt((values - mean) ** 2 @ weights / seconds)
 
+    def mean_if_known(field: str) -> float | None:
+        mean, _ = mean_and_deviation(field)
+        return None if math.isnan(mean) else mean
+
     has_memory = all(line.series.has_memory for line, _ in visits)
     mean_memory, memory_deviation = mean_and_deviation("memory_bytes") if has_memory else (None, None)
     return PhaseStatistics(
@@ -295,5 +360,8 @@ def _statistics(
         *mean_and_deviation("cores"),
         mean_memory,
         memory_deviation,
+        mean_if_known("disk_rates"),
+        mean_if_known("network_rates"),
+        sum(line.series.full_cores * line.seconds(steps) for line, steps in visits) / HOUR,
         {onward: count / sum(moves.values()) for onward, count in moves.items() if count},
     )
