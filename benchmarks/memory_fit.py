@@ -1,35 +1,32 @@
-"""Goals: enforcing wins at least 0.9 of what fitting every job would on each trace, and over 55% of mason's
-waste, with at most 1.25% of jobs over their booking.
+"""Goals: to win back GOALS of each trace's waste, with at most 4% of jobs over their booking, an overdraft of
+at most 5%, and stated risks within 1.5 times of the truth.
 
-    python -m benchmarks.memory_fit [table] [budgets] [variants]
+    python -m benchmarks.memory_fit [table] [unseen] [budgets] [no_trees]
 
-Every cell is "waste won back at jobs over their booking", both in %.
+A cell is "waste won back at jobs over their booking (overdraft)", all in %. `unseen` is for workflow runs on
+which nothing was chosen.
 """
 
-import random
 import sys
-import zlib
 from dataclasses import replace
-from functools import partial
 
-from benchmarks.support.traces import SIZED_TRACES, read_trace
+from benchmarks.support.traces import HISTORY, SIZED_TRACES, read_trace, runs_in_file
 from jobfit.core.engine.engine import Engine
 from jobfit.core.engine.training import train
-from jobfit.core.family import name_family
 from jobfit.core.records.decision import Mode
-from jobfit.replay.driver import Driver, submit_time, with_mode
-from jobfit.replay.score import PEERS, enforced_bookings, peak_plus, rule_bookings, score_memory, spread
+from jobfit.replay.driver import Driver, with_mode
+from jobfit.replay.score import PEERS, enforced_bookings, score_memory
 from jobfit.settings import Settings
 from jobfit.settings.engine import SizingSettings
 
-MIN_ENFORCED_SHARE = 0.9
-MIN_WON_ON_MASON = 0.55
-MAX_OVER_BOOKING = 0.0125
-PEER_RULES = [partial(peak_plus, margin=margin) for margin in (0, 0.05, 0.15, 0.3, 0.6, 1, 2, 4, 10, 30)]
-PEER_RULES += [partial(spread, width=width) for width in (1, 5, 15, 50, 150, 500)]
+GOALS = dict(zip(SIZED_TRACES, (0.70, 0.72, 0.72, 0.78, 0.80, 0.75), strict=True))
+MAX_OVER_BOOKING = 0.04
+MAX_OVERDRAFT = 0.05
+MAX_STATED_FACTOR = 1.5
+BUDGET = SizingSettings().risk_budget
 
 
-def play(runs, budget=0.01, with_trees=True):
+def play(runs, budget=BUDGET, with_trees=True):
     """The profile and runtime models have no part in a booking, so they are left untrained."""
 
     def train_memory_only(retrain):
@@ -40,74 +37,59 @@ def play(runs, budget=0.01, with_trees=True):
 
 
 def cell(score):
-    return f"{100 * (score.won_back_share or 0):.1f} at {100 * score.over_booking_share:.2f}"
+    shares = score.won_back_share, score.over_booking_share, score.overdraft_share
+    return "{:.1f} at {:.2f} ({:.2f})".format(*(100 * (share or 0) for share in shares))
 
 
-def table(name, runs):
-    jobs = play(runs)
-    fitted, enforced = score_memory(jobs), score_memory(jobs, enforced_bookings(jobs))
-    share = enforced.won_gib_hours / fitted.won_gib_hours
-    is_met = share >= MIN_ENFORCED_SHARE and enforced.over_booking_share <= MAX_OVER_BOOKING
-    is_met &= name != "mason" or enforced.won_back_share > MIN_WON_ON_MASON
-    scores = {
-        "enforcing": enforced,
-        "all fitted": fitted,
-        "no trees": score_memory(play(runs, with_trees=False)),
+def keeps_limits(score):
+    return score.over_booking_share <= MAX_OVER_BOOKING and score.overdraft_share <= MAX_OVERDRAFT
+
+
+def stated_share(jobs):
+    """Of jobs that jobfit said would go over their booking."""
+    risks = [job.risk or 0 for job in jobs if job.need_bytes]
+    return sum(risks) / len(risks)
+
+
+def show(name, jobs):
+    score, stated = score_memory(jobs, enforced_bookings(jobs)), stated_share(jobs)
+    goals = {
+        "gain": (score.won_back_share or 0) >= GOALS.get(name, 0),
+        "limits": keeps_limits(score),
+        "stated risks": stated / MAX_STATED_FACTOR <= score.over_booking_share <= stated * MAX_STATED_FACTOR,
     }
-    scores |= {peer: score_memory(jobs, rule(jobs, Settings())) for peer, rule in PEERS.items()}
-    print(f"{name}: enforcing wins {share:.3f} of fitting every job; goals {'met' if is_met else 'MISSED'}")
-    for label, score in scores.items():
-        print(f"  {label}: {cell(score)}, overdraft {100 * score.overdraft_share:.2f}")
-    predicted = sum(job.risk or 0 for job in jobs if job.peak_bytes) / fitted.cut_jobs
+    missed = ", ".join(goal for goal, is_met in goals.items() if not is_met)
+    plain = score_memory(jobs, PEERS["peak + 15%"](jobs, Settings()))
     print(
-        f"  over booking, of those booked: {fitted.over_booking_share_of_cuts:.2%}, predicted {predicted:.2%}"
+        f"{name}, {score.jobs} jobs: {cell(score)}, stated {100 * stated:.2f}; peak + 15% {cell(plain)}; "
+        + (f"MISSED {missed}" if missed else "goals met")
     )
 
 
-def budgets(name, runs):
-    """Beside each, the best peer's rule that keeps the budget, its margin fitted to this trace."""
-    peers = None
-    for budget in (0.001, 0.05):
-        jobs = play(runs, budget)
-        ours = score_memory(jobs)
-        peers = peers or [score_memory(jobs, rule_bookings(rule, jobs, Settings())) for rule in PEER_RULES]
-        within = [peer for peer in peers if peer.over_booking_share <= max(budget, ours.over_booking_share)]
-        best = max(within, key=lambda peer: peer.won_back_share, default=None)
-        print(f"{name}, budget {budget:.1%}: {cell(ours)}; best rule {cell(best) if best else 'none'}")
+def table():
+    for name in SIZED_TRACES:
+        show(name, play(read_trace(name)))
 
 
-def perturbed(runs, seed):
-    """Each name's peaks scaled by up to a fifth either way, and 15% of the jobs dropped."""
-    chance, factors = random.Random(seed), {}
-    for run in runs:
-        factor = factors.setdefault(name_family(run.name), chance.uniform(0.8, 1.2))
-        if chance.random() >= 0.15:
-            peak = run.peak_memory_bytes and int(run.peak_memory_bytes * factor)
-            yield replace(run, peak_memory_bytes=peak, peak_node_memory_bytes=peak)
+def unseen():
+    for path in sorted((HISTORY.parent / "nextflow").iterdir()):
+        show(path.name, play(runs_in_file(path)))
 
 
-def variants(name, runs):
-    runs = sorted(runs, key=submit_time)
-    parts = {"first half": runs[: len(runs) // 2], "second half": runs[len(runs) // 2 :]}
-    if len({run.user for run in runs}) > 1:
-        for side in (0, 1):
-            parts[f"users {'AB'[side]}"] = [run for run in runs if zlib.crc32(run.user.encode()) % 2 == side]
-    parts |= {f"perturbed {seed}": list(perturbed(runs, seed)) for seed in (1, 2, 3)}
-    for label, part in parts.items():
-        jobs = play(part)
-        rules = [score_memory(jobs, rule(jobs, Settings())) for rule in PEERS.values()]
-        best = max(rules, key=lambda score: score.won_back_share or 0)
-        print(f"{name}, {label}: {cell(score_memory(jobs))}; better peer {cell(best)}")
+def budgets():
+    for name in SIZED_TRACES:
+        runs = read_trace(name)
+        print(
+            name, *(f"| {budget:.1%}: {cell(score_memory(play(runs, budget)))}" for budget in (0.001, 0.05))
+        )
 
 
-def main():
-    sys.stdout.reconfigure(line_buffering=True)
-    parts = {part.__name__: part for part in (table, budgets, variants)}
-    traces = {name: read_trace(name) for name in SIZED_TRACES}
-    for wanted in sys.argv[1:] or parts:
-        for name, runs in traces.items():
-            parts[wanted](name, runs)
+def no_trees():
+    for name in SIZED_TRACES:
+        print(f"{name}, the mixture alone: {cell(score_memory(play(read_trace(name), with_trees=False)))}")
 
 
 if __name__ == "__main__":
-    main()
+    sys.stdout.reconfigure(line_buffering=True)
+    for wanted in sys.argv[1:] or ["table", "unseen"]:
+        {part.__name__: part for part in (table, unseen, budgets, no_trees)}[wanted]()

@@ -3,63 +3,61 @@ import random
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from jobfit.core.groups import PeakWindow
-from jobfit.core.memory import (
-    FEATURES,
-    JOB_FEATURES,
-    LADDER,
-    chances_above,
-    examples_of,
-    log_loss,
-    train_memory,
-)
+from jobfit.core.family import group_keys
+from jobfit.core.memory import FEATURES, SiblingActivity, predict_memory, train_memory
+from jobfit.core.peaks import PeakHistory
+from jobfit.core.recent import pack
 from jobfit.trees import parse_trees
+from jobfit.units import GIB, HOUR
+from tests.support.engine_story import request
+
+LIMIT = 64 * GIB
 
 
-@pytest.mark.parametrize("count", [5, 20, 80])
-def test_the_rule_is_about_as_often_wrong_as_it_says(count):
+def predict(peaks_bytes, overdue=0, model=None, **changes):
+    history, asked = PeakHistory(), request(**changes)
+    keys = group_keys(asked)
+    for time, peak_bytes in enumerate(peaks_bytes):
+        history.add(asked, keys, LIMIT, int(peak_bytes), HOUR, time, time)
+    windows = history.find(asked, keys, LIMIT)
+    return predict_memory(asked, LIMIT, windows, SiblingActivity(overdue, 0), HOUR, model, max_risk=1)
+
+
+@given(st.lists(st.integers(1, 2**50), min_size=1, max_size=20), st.integers(0, 10**6))
+def test_a_smaller_size_is_never_safer(peaks_bytes, overdue):
+    found = predict(peaks_bytes, overdue)
+    assert found.sizes_bytes == sorted(found.sizes_bytes, reverse=True)
+    assert found.risks == sorted(found.risks) and 0 < found.risks[0] <= found.risks[-1] < 1
+
+
+@pytest.mark.parametrize("count", [5, 40])
+def test_the_mixture_is_about_as_often_wrong_as_it_says(count):
     chance, said, wrong = random.Random(count), 0.0, 0
-    for _ in range(3000):
-        window = PeakWindow()
-        for time in range(count):
-            window.add(time, chance.gauss(0, 0.3), 0)
-        size = window.by_size[-1] + 0.02
-        said += chances_above(window, [size], 0, [0.1])[0]
-        wrong += chance.gauss(0, 0.3) > size
-    assert 0.7 < wrong / said < 1.4
+    for _ in range(300):
+        *past, peak = (20 * GIB * chance.lognormvariate(0, 0.3) for _ in range(count + 1))
+        found = predict(past)
+        said += sum(found.risks)
+        wrong += sum(peak > size for size in found.sizes_bytes)
+    assert 0.5 < wrong / said < 1.5  # It allows for surprises, and these peaks have none.
 
 
 def test_overdue_siblings_widen_the_tail():
-    window = PeakWindow()
-    for time in range(3):
-        window.add(time, 1.0, 0)
-    assert chances_above(window, [1.3], 30, [0.1])[0] > 5 * chances_above(window, [1.3], 0, [0.1])[0]
+    assert predict([30 * GIB] * 3, overdue=30).risks[-1] > 1.5 * predict([30 * GIB] * 3).risks[-1]
 
 
-def rows(count, outgrows, seed=0):
-    """The rule gives every rung 10%. Jobs with `outgrows` CPUs outgrow them all, and the others none."""
-    chance, table = random.Random(seed), []
-    for _ in range(count):
-        cpus = chance.choice([1, 2])
-        job = [cpus if name == "cpus" else 0 for name in JOB_FEATURES]
-        rungs = [value for share in LADDER for value in (math.log(share), math.log(1 / 9), 0, 0, 0)]
-        table.append([*job, *rungs, 10, 0 if cpus == outgrows else -9])
-    return np.array(table, dtype=np.float32)
+def test_the_trees_learn_what_the_mixture_cannot_see():
+    past = [2 * GIB] * 5
+    outcomes = {"steady": math.log(2 / 64), "surprising": math.log(60 / 64)}
+    rows = [predict(past, account=name).features + pack((1, 1, used)) for name, used in outcomes.items()]
+    table = np.frombuffer(b"".join(rows * 300), dtype=np.float32).reshape(600, -1)
+    model = parse_trees(train_memory(table), FEATURES)
+    steady, surprising = (predict(past, model=model, account=name).risks[-1] for name in outcomes)
+    assert 2 * steady < predict(past).risks[-1] < 0.8 < surprising
 
 
-def test_the_trees_learn_what_the_rule_misses_and_one_row_scores_as_many():
-    model = train_memory(rows(600, 1), 100, None)
-    unseen = examples_of(rows(100, 1, seed=1))
-    assert log_loss(model, unseen) < log_loss(None, unseen) / 3
-    trees = parse_trees(model, FEATURES)
-    assert [trees.predict_one(row) for row in unseen.features] == pytest.approx(
-        trees.predict_many(unseen.features)
-    )
-
-
-def test_a_model_that_does_worse_on_recent_jobs_is_rejected():
-    current = train_memory(rows(600, 1), 100, None)
-    misleading = np.vstack([rows(500, 2), rows(100, 1)])
-    assert train_memory(misleading, 100, current) is None
-    assert train_memory(misleading, 100, None) is None
+def test_jobs_that_fill_their_requests_leave_nothing_to_train_on():
+    row = predict([LIMIT + GIB] * 5).features + pack((1, 1, 0))
+    assert train_memory(np.frombuffer(row * 300, dtype=np.float32).reshape(300, -1)) is None

@@ -1,7 +1,6 @@
 """What similar jobs did: the statistics that every finished run updates at once."""
 
 import math
-from bisect import bisect_right, insort
 from dataclasses import dataclass, field
 from statistics import median_low
 from typing import NamedTuple
@@ -17,46 +16,12 @@ _MAX_GROUPS = 30_000
 _MAX_SMALL_GROUPS = 20_000  # Of those kept for energy, and for disk.
 _AVERAGED_RUNS = 12
 _AVERAGED_USER_RUNS = 100
-_AVERAGED_LIMITS = 12
-_KEPT_PEAKS = 100
+_KEPT_DISK_PEAKS = 100
 _KEPT_ENERGY_RUNS = 3
 _LATEST_PRECEDENTS = 4
 _LATEST_USES = 8
-# The groups that span names stand in for a family that is new, so their peaks are those of first runs.
-_FIRST_RUNS = 3
 _MIN_TELLING_SECONDS = 2 * MINUTE  # A shorter run is mostly start-up.
 _MIN_TRACKED_DISK_BYTES = 2 * GIB
-
-
-@dataclass(slots=True)
-class PeakWindow:
-    """A group's latest memory peaks, as natural logarithms, so that a margin is a difference."""
-
-    end_times: list[int] = field(default_factory=list)
-    by_time: list[float] = field(default_factory=list)
-    by_size: list[float] = field(default_factory=list)
-    seen: int = 0
-    mean_limit: float = 0.0
-
-    def add(self, end_time: int, peak: float, limit: float) -> None:
-        """Old history that arrives late takes its place in time, and displaces nothing newer."""
-        place = bisect_right(self.end_times, end_time)
-        self.end_times.insert(place, end_time)
-        self.by_time.insert(place, peak)
-        insort(self.by_size, peak)
-        self.seen += 1
-        self.mean_limit += (limit - self.mean_limit) / min(self.seen, _AVERAGED_LIMITS)
-        if len(self.by_time) > _KEPT_PEAKS:
-            del self.end_times[0]
-            del self.by_size[bisect_right(self.by_size, self.by_time.pop(0)) - 1]
-
-    def rewind(self, now: int) -> None:
-        """After the clock has gone back, or new peaks would for ever count as older than these."""
-        if self.end_times[-1] > now:
-            self.end_times = [min(time, now) for time in self.end_times]
-
-    def quantile(self, share: float) -> float:
-        return self.by_size[int(share * len(self.by_size))]
 
 
 @dataclass(slots=True)
@@ -75,9 +40,6 @@ class JobGroup:
     busy_cpus: tuple[float, ...] = ()
     busy_gpus: tuple[float, ...] = ()
 
-    peaks: PeakWindow | None = None
-    peak_epoch: int = 0
-
     @property
     def precedents(self) -> tuple[Precedent, ...]:
         if self.heaviest is None or self.heaviest in self.latest:
@@ -95,6 +57,9 @@ class JobGroup:
             self.mean_seconds += weight * (seconds - self.mean_seconds)
             if run.time_limit_seconds:
                 self.mean_limit_share += weight * (seconds / run.time_limit_seconds - self.mean_limit_share)
+        heaviest_bytes = (self.heaviest and self.heaviest.peak_memory_bytes) or 1
+        if (precedent.peak_memory_bytes or 0) >= heaviest_bytes:
+            self.heaviest = precedent
         if is_late:
             return
         self.last_end_time = end_time
@@ -125,14 +90,10 @@ class SimilarJobs(NamedTuple):
 @dataclass(slots=True)
 class GroupHistory:
     groups: Recent[JobGroup] = field(default_factory=lambda: Recent(_MAX_GROUPS))
-    peak_epoch: int = 0  # Peaks of an earlier epoch were measured in another way.
     families: int = 0
 
     def find(self, keys: GroupKeys) -> SimilarJobs:
         return SimilarJobs._make(map(self.groups.entries.get, keys))
-
-    def peaks(self, group: JobGroup | None) -> PeakWindow | None:
-        return group.peaks if group and group.peak_epoch == self.peak_epoch else None
 
     def add_run(self, keys: GroupKeys, run: Run, end_time: int, now: float) -> None:
         precedent = _precedent(run)
@@ -151,28 +112,6 @@ class GroupHistory:
                     group.busy_cpus = (round(cpus, 2), *group.busy_cpus[: _LATEST_USES - 1])
                 if gpus is not None:
                     group.busy_gpus = (round(gpus, 3), *group.busy_gpus[: _LATEST_USES - 1])
-
-    def add_peak(
-        self, keys: GroupKeys, run: Run, end_time: int, now: float, need_bytes: int, limit_bytes: int
-    ) -> int:
-        """Gives the count of peaks that its name and request now have."""
-        need, limit = math.log(need_bytes), math.log(limit_bytes)
-        shape = self.peaks(self.groups.get(keys.shape))
-        earlier = shape.seen if shape else 0
-        for key in dict.fromkeys(keys if earlier < _FIRST_RUNS else (keys.family, keys.shape, keys.name)):
-            group = self.groups.touch(key, JobGroup)
-            window = self.peaks(group)
-            if window is None:
-                window = group.peaks = PeakWindow()
-                group.peak_epoch = self.peak_epoch
-            else:
-                window.rewind(int(now))
-            # A user's jobs have little in common but how much of a request they use.
-            peak = round(need - limit if key == keys.user else need, 4)
-            window.add(end_time, peak, limit)
-            if peak >= window.by_size[-1]:
-                group.heaviest = _precedent(run)
-        return earlier + 1
 
 
 def _precedent(run: Run) -> Precedent:
@@ -276,7 +215,7 @@ class DiskHistory:
             return
         use = self.groups.touch(_disk_key(keys, request.disk_bytes), DiskUse)
         if run.peak_disk_bytes:
-            use.peaks_bytes = [*use.peaks_bytes[1 - _KEPT_PEAKS :], run.peak_disk_bytes]
+            use.peaks_bytes = [*use.peaks_bytes[1 - _KEPT_DISK_PEAKS :], run.peak_disk_bytes]
             use.successes += run.state is State.COMPLETED
         # A file that filled the disk may be gone by the time that it is measured.
         if run.state in FAILED_STATES or run.state is State.REQUEUED:

@@ -10,17 +10,22 @@ from jobfit.core.family import GroupKeys, group_keys, limit_bytes
 from jobfit.core.groups import DiskHistory, EnergyHistory, GroupHistory, JobGroup, SimilarJobs
 from jobfit.core.growth import Growth
 from jobfit.core.memory import MemoryPrediction, SiblingActivity, predict_memory, sibling_activity
+from jobfit.core.peaks import PeakHistory, Windows
 from jobfit.core.profile.profiler import NO_PREDICTION, ProfilePrediction, Profiler, ProfilerState
-from jobfit.core.recent import SiblingCache, TrainingData
+from jobfit.core.recent import Rows, SiblingCache, pack
 from jobfit.core.records.decision import Precedent
 from jobfit.core.records.request import Request
 from jobfit.core.records.run import Run
 from jobfit.core.runtime import RuntimePredictor
 from jobfit.trees import parse_trees
+from jobfit.units import HOUR
 
 # A family's first runs say little of its runtime, so its user's usual share of a time limit is one run more.
 _MAX_WEIGHED_RUNS = 10
 _WEIGHT_OF_OTHER_NAMES = 0.3
+_NEW_USERS_LIMIT_SHARE = 0.2
+_NEW_USERS_SECONDS = HOUR
+_KEPT_MEMORY_ROWS = 12_000
 
 
 @dataclass(slots=True)
@@ -38,14 +43,14 @@ class Job:
 class Prediction(NamedTuple):
     """Made afresh for each decision, as a job's siblings may have ended while it waits."""
 
-    memory: MemoryPrediction | None  # None with no request, or where no job of its user has a known peak.
-    stake_byte_seconds: float  # What it is likely to hold if it is booked in full.
+    memory: MemoryPrediction | None  # None with no request, or where too few jobs have a known peak.
+    mean_seconds: float  # Its expected runtime. The estimate for the scheduler leans short instead.
     same_name: JobGroup | None
     precedents: tuple[Precedent, ...]
 
 
-def _new_memory_training() -> TrainingData:
-    return TrainingData.of(memory.ROW_WIDTH)
+def _new_memory_rows() -> Rows:
+    return Rows(memory.ROW_WIDTH, _KEPT_MEMORY_ROWS)
 
 
 @dataclass(slots=True)
@@ -53,7 +58,9 @@ class PredictorState:
     """Plain data, for the snapshot."""
 
     history: GroupHistory = field(default_factory=GroupHistory)
-    memory: TrainingData = field(default_factory=_new_memory_training)
+    peaks: PeakHistory = field(default_factory=PeakHistory)
+    memory_rows: Rows = field(default_factory=_new_memory_rows)
+    memory_model: str | None = None
     profiler: ProfilerState = field(default_factory=ProfilerState)
     energy: EnergyHistory = field(default_factory=EnergyHistory)
     disk: DiskHistory = field(default_factory=DiskHistory)
@@ -64,6 +71,7 @@ class PredictorState:
     trained_time: float | None = None
     # An epoch lasts as long as the cluster measures peaks in one way.
     peak_method: str = ""
+    peak_epoch: int = 0
     peaks_in_epoch: int = 0
     epoch_time: float = 0.0
 
@@ -73,11 +81,11 @@ class Predictor:
         self.state = state
         self.runtime = runtime
         self.profiler = Profiler(state.profiler)
-        self.use_memory_trees(state.memory.model)
+        self.use_memory_trees(state.memory_model)
 
     def use_memory_trees(self, trees: str | None) -> None:
         self._memory_trees = parse_trees(trees, memory.FEATURES) if trees else None
-        self.state.memory.model = trees
+        self.state.memory_model = trees
         self._cache: SiblingCache[Prediction] = SiblingCache()
 
     def new_job(self, request: Request, now: float, *, has_ended: bool = False) -> Job:
@@ -101,27 +109,32 @@ class Predictor:
         groups = self.state.history.find(keys)
         start_times = () if alone else self.state.start_times.get(keys.shape, ())
         activity = sibling_activity(groups.same_name, start_times, now)
+        limit = limit_bytes(request.memory, request.cpus) if request.memory else 0
+        windows = self.state.peaks.find(request, keys, limit) if limit > 0 else []
         return self._cache.get(
             request,
-            (keys.family if groups.family else keys.shape, request.modules, activity, max_risk),
-            lambda: self._predict(request, groups, activity, max_risk),
+            (keys.shape, id(groups.family), *windows, request.modules, activity, max_risk),
+            lambda: self._predict(request, limit, groups, windows, activity, max_risk),
         )
 
     def _predict(
-        self, request: Request, groups: SimilarJobs, activity: SiblingActivity, max_risk: float
+        self,
+        request: Request,
+        limit: int,
+        groups: SimilarJobs,
+        windows: Windows,
+        activity: SiblingActivity,
+        max_risk: float,
     ) -> Prediction:
-        peak = None
-        if request.memory and (limit := limit_bytes(request.memory, request.cpus)) > 0:
-            history = self.state.history
-            peak = predict_memory(request, limit, groups, history, activity, self._memory_trees, max_risk)
-        same_name, nearest = groups.same_name, peak.group if peak else groups.nearest
-        seconds = nearest.mean_seconds if nearest else 0.0
-        if groups.user and (limit_seconds := request.time_limit_seconds):
+        same_name, nearest, peak = groups.same_name, groups.nearest, None
+        seconds = nearest.mean_seconds if nearest else _NEW_USERS_SECONDS
+        if limit_seconds := request.time_limit_seconds:
             weight = (same_name and min(same_name.runs, _MAX_WEIGHED_RUNS)) or _WEIGHT_OF_OTHER_NAMES
-            usual_seconds = groups.user.mean_limit_share * limit_seconds
-            seconds = min(limit_seconds, (seconds * weight + usual_seconds) / (weight + 1))
-        stake = max(seconds, 1.0) * (request.memory_bytes or 1)
-        return Prediction(peak, stake, same_name, nearest.precedents if nearest else ())
+            share = groups.user.mean_limit_share if groups.user else _NEW_USERS_LIMIT_SHARE
+            seconds = min(limit_seconds, (seconds * weight + share * limit_seconds) / (weight + 1))
+        if any(windows):
+            peak = predict_memory(request, limit, windows, activity, seconds, self._memory_trees, max_risk)
+        return Prediction(peak, max(seconds, 1.0), same_name, nearest.precedents if nearest else ())
 
     def note_started(self, job: Job, start_time: float) -> None:
         insort(self.state.start_times.setdefault(job.keys.shape, []), start_time)
@@ -151,11 +164,13 @@ class Predictor:
     ) -> None:
         state = self.state
         state.epoch_time = min(state.epoch_time, now)  # The clock may have gone back.
-        if state.history.peak_epoch and (run.start_time or end_time) < int(state.epoch_time):
+        if state.peak_epoch and (run.start_time or end_time) < int(state.epoch_time):
             return  # It was measured in the old way.
-        peaks_of_shape = state.history.add_peak(job.keys, run, end_time, now, need_bytes, limit_bytes)
+        seconds = run.trusted_elapsed_seconds or 0
+        number = state.peaks.add(job.request, job.keys, limit_bytes, need_bytes, seconds, end_time, int(now))
         if job.memory_features:
-            state.memory.add(job.memory_features, peaks_of_shape, math.log(need_bytes / limit_bytes))
+            outcome = number, limit_bytes * (seconds + 1), math.log(need_bytes / limit_bytes)
+            state.memory_rows.append_packed(job.memory_features + pack(outcome))
         state.peaks_in_epoch += 1
         self._cache.clear()
 
@@ -163,8 +178,8 @@ class Predictor:
         """Peaks that were measured in another way are forgotten."""
         state = self.state
         if method and state.peak_method and method != state.peak_method:
-            state.history.peak_epoch += 1
-            state.memory, state.growth = _new_memory_training(), Growth()
+            state.peak_epoch += 1
+            state.peaks, state.memory_rows, state.growth = PeakHistory(), _new_memory_rows(), Growth()
             state.peaks_in_epoch = 0
             state.epoch_time = now
             self.use_memory_trees(None)
@@ -172,4 +187,4 @@ class Predictor:
 
     @property
     def peaks_since_method_changed(self) -> int | None:
-        return self.state.peaks_in_epoch if self.state.history.peak_epoch else None
+        return self.state.peaks_in_epoch if self.state.peak_epoch else None

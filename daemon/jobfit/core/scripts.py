@@ -75,6 +75,12 @@ def script_digest(script: str) -> str:
     return hashlib.blake2b(shape.encode(errors="replace"), digest_size=8).hexdigest()
 
 
+def arguments_digest(arguments: str) -> str | None:
+    """Numbers count here: they often are the size of the problem."""
+    words = " ".join(arguments.split()).encode(errors="replace")
+    return hashlib.blake2b(words, digest_size=8).hexdigest() if words else None
+
+
 @lru_cache(maxsize=512)
 def _name_traits(name: str, patterns: _Patterns) -> frozenset[Trait]:
     name, traits = name.lower(), []

@@ -8,7 +8,7 @@ from jobfit.section import Section
 class SizingSettings(Section):
     """How low memory is booked."""
 
-    risk_budget: float = Field(default=0.01, gt=0, le=0.2)
+    risk_budget: float = Field(default=0.02, gt=0, le=0.2)
     """The share of jobs that may outgrow their booking."""
     eviction_budget: float = Field(default=0.0005, gt=0, le=0.05)
     """The share of runs that may be evicted. Above it bookings are raised, and far above it stopped."""

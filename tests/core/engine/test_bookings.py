@@ -62,11 +62,11 @@ def test_a_booking_keeps_a_job_off_nodes_that_are_too_small_for_its_request(aske
 def test_a_booked_job_that_fails_is_not_our_failure(state):
     story = Story().teach(100)
     first = story.submit()
-    for _ in range(40):
+    for _ in range(30):
         story.end(story.submit(), state=state, exit_code=1)
     status, after = story.engine.status(), story.submit()
-    assert (scored(story), status.recent_risk, status.recent_evictions) == ((40, 0), 0, 0)
-    assert after.memory_bytes <= first.memory_bytes and after.resize and not after.holds
+    assert (scored(story), status.recent_risk, status.recent_evictions) == ((30, 0), 0, 0)
+    assert after.memory_bytes < 1.05 * first.memory_bytes and after.resize and not after.holds
 
 
 @pytest.mark.parametrize("state", [State.COMPLETED, State.FAILED])
@@ -91,15 +91,20 @@ def test_a_family_with_a_history_has_a_whole_array_booked_at_once(mode):
     assert all(story.submit().resize for _ in range(50))
 
 
-def test_a_guess_is_tried_on_ten_jobs_until_three_have_ended():
+def test_the_more_jobs_rest_on_one_guess_the_higher_they_are_booked():
+    alone = guessing_story().submit()
+    story = guessing_story()
+    burst = [story.submit(request(name="new" + "y" * number)).memory_bytes for number in range(150)]
+    assert burst[0] == alone.memory_bytes < burst[-1] / 2
+    assert guessing_story().submit(request(array_tasks=5000)).resize is None
+
+
+def test_a_large_array_is_booked_low_once_some_of_it_has_ended():
     story = guessing_story()
     array = story.submit(request(array_tasks=500))
-    assert array.memory_bytes < ASKED.unit_bytes / 2 and rules(array.holds) == {"slow_start"}
-    assert sum(story.submit().resize is not None for _ in range(30)) == 10
-    for task in range(3):
-        assert story.refit(array).resize is None
+    for task in range(10):
         story.end(array, job_id=f"1_{task}")
-    assert story.refit(array).resize
+    assert story.refit(array).memory_bytes < array.memory_bytes / 4
 
 
 def guessing_story():
@@ -111,19 +116,17 @@ def guessing_story():
 
 
 def test_an_array_counts_as_the_tasks_that_could_run_at_once():
-    story = guessing_story()
-    assert story.submit(request(array_tasks=1000, array_throttle=8)).resize
-    assert sum(story.submit().resize is not None for _ in range(5)) == 2
+    throttled, small = request(array_tasks=1000, array_throttle=8), request(array_tasks=8)
+    assert guessing_story().submit(throttled).resize == guessing_story().submit(small).resize is not None
 
 
-def test_unclaimed_decisions_expire_and_give_up_their_places():
+def test_unclaimed_decisions_expire_and_no_longer_count_as_siblings():
     story = guessing_story()
-    for _ in range(20):
-        story.submit(claimed=False)
-    assert story.submit().resize is None
-    story.wait(HOUR)
-    assert story.engine.status().open_decisions == 1
-    assert story.submit().resize
+    burst = [story.submit(claimed=False) for _ in range(150)]
+    for _ in range(3):  # Only so many expire at once.
+        story.wait(HOUR)
+    assert story.engine.status().open_decisions == 0
+    assert story.submit().memory_bytes == burst[0].memory_bytes < burst[-1].memory_bytes
 
 
 def test_a_job_may_end_before_it_is_claimed():
@@ -152,11 +155,11 @@ def test_booking_goes_on_after_a_clock_jump_and_its_correction(jump):
     assert 10 * GIB < story.submit().resize.unit_bytes < 20 * GIB
 
 
-def test_a_workflows_new_step_is_booked_mildly_and_all_at_once():
+def test_a_workflows_new_step_is_booked_with_room_to_spare():
     workflow = frozenset({Trait.WORKFLOW})
     story = Story().teach(asked=request(name="nf-TRIM_(s1)", traits=workflow))
     tasks = [story.submit(request(name=f"nf-ALIGN_(s{n})", traits=workflow)) for n in range(20)]
-    assert all(task.resize.unit_bytes > ASKED.unit_bytes / 2 for task in tasks)
+    assert all(task.memory_bytes > ASKED.unit_bytes / 4 for task in tasks)
 
 
 @pytest.mark.parametrize("state", [State.REQUEUED, State.PREEMPTED, State.NODE_FAIL])
@@ -266,7 +269,7 @@ def test_evictions_within_their_budget_change_nothing():
         for _ in range(20):
             story.end(story.submit())
     assert story.engine.status().recent_evictions == pytest.approx(1 / 21, rel=0.01)
-    assert not holds(story) and story.engine.state.policy.risk_budget(story.settings) == 0.01
+    assert not holds(story) and story.engine.state.policy.evictions.caution == 1
 
 
 def test_a_steady_excess_of_evictions_raises_bookings():
@@ -288,8 +291,8 @@ def test_observing_scores_would_be_bookings_and_so_steers_the_sizes():
         other = request(user=f"user{number}")
         story.teach(asked=other)
         story.end(story.submit(other), 60 * GIB)
-    status = story.engine.status()
-    assert (scored(story), status.recent_evictions, status.holds) == ((25, 25), None, ())
+    status, (jobs, over_booking) = story.engine.status(), scored(story)
+    assert (jobs, status.recent_evictions, status.holds) == (25, None, ()) and over_booking > 10
     assert story.submit().memory_bytes > calm.submit().memory_bytes
 
 

@@ -47,7 +47,7 @@ def test_a_memory_model_from_before_a_change_of_measuring_is_refused(models):
     story = Story(Site(peak_method="rss"))
     story.tell(events.SiteChanged, Site(peak_method="cgroup"))
     story.tell(events.Trained, models)
-    assert preload(models).texts["memory"] and story.engine.state.predictor.memory.model is None
+    assert preload(models).texts["memory"] and story.engine.state.predictor.memory_model is None
 
 
 def corruptions(models):

@@ -70,7 +70,7 @@ def test_a_new_users_first_job_gets_the_profile_of_its_modules(field):
     for modules, profile in ((("gcc/12", "gromacs/2025"), "cpu_bound"), (("gcc/12", "rsync"), "idle")):
         decision = story.submit(request(user="new", **{field: modules}))
         assert decision.profile == profile and "profile" in rules(decision.reasons)
-        assert decision.grant is None and not decision.precedents
+        assert not decision.precedents
     assert story.submit(request(user="new")).profile is None
     assert story.submit(request(user="new", **{field: ("unheard-of/1",)})).profile is None
 

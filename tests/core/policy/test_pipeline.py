@@ -15,10 +15,55 @@ from tests.support.engine_story import ASKED, Story, request, rules
 
 
 def test_a_job_with_no_history_is_left_alone_and_told_so():
-    decision = Story().teach().submit(request(user="newcomer"))
+    decision = Story().teach().submit(request(user="newcomer", name="unheard-of"))
     assert (decision.grant, decision.resize, decision.profile, decision.estimate_seconds) == (None,) * 4
     assert rules(decision.reasons) == {"too_little_history"}
     assert decision.memory_bytes == ASKED.unit_bytes
+
+
+@pytest.mark.parametrize(
+    "known, new",
+    [
+        ({"name": "blast_1"}, {"name": "blast_2"}),
+        ({"name": "secret", "script_modules": ("blast/2",)}, {"name": "mine"}),
+    ],
+)
+def test_a_first_job_is_sized_by_other_users_jobs_of_its_program_and_told_nothing_of_them(known, new):
+    def first_job(peak_gib):
+        story = Story()
+        for number in range(20):
+            story.end(story.submit(request(user=f"other{number}", **known)), peak_gib * GIB)
+            story.teach(3, 8 * GIB, request(user=f"other{number}", name="unrelated"))
+        return story.submit(request(user="newcomer", **known | new))
+
+    small, large = first_job(1), first_job(50)
+    assert small.memory_bytes < 50 * GIB < large.memory_bytes
+    assert small.reasons[0] == large.reasons[0] and not small.precedents
+    assert not any(word in repr(small) for word in ("other0", "other19", "secret", "blast_1"))
+
+
+def test_a_script_is_sized_by_its_runs_with_the_same_arguments():
+    story = Story()
+    for arguments, peak in (("small", GIB), ("large", 30 * GIB)) * 30:
+        story.end(story.submit(request(script_digest="one", arguments_digest=arguments)), peak)
+    small, large, unseen = (
+        story.submit(request(script_digest="one", arguments_digest=each))
+        for each in ("small", "large", "new")
+    )
+    assert small.memory_bytes < 8 * GIB < 30 * GIB < min(large.memory_bytes, unseen.memory_bytes)
+
+
+def test_a_new_time_limit_does_not_make_a_new_family():
+    decision = Story().teach().submit(request(time_limit_seconds=7 * HOUR))
+    assert "this family" in decision.reasons[0].text and decision.memory_bytes < 6 * GIB
+
+
+def test_a_job_that_takes_much_of_a_node_is_booked_with_more_room():
+    def booking(node_gib):
+        site = Site(partitions={"": Partition(smallest_node_bytes=node_gib * GIB)})
+        return Story(site).teach(1).submit().memory_bytes
+
+    assert booking(1024) == booking(256) < booking(96)
 
 
 def test_a_known_family_is_cut_with_its_reasons():
@@ -42,7 +87,8 @@ def test_a_known_family_is_cut_with_its_reasons():
             "account": "other",
             "partition": "p",
         },
-        {"memory": Memory(MemoryKind.PER_NODE, 200 * GIB), "time_limit_seconds": 2 * HOUR, "cpus": 1},
+        {"memory": Memory(MemoryKind.PER_NODE, 100 * GIB), "time_limit_seconds": 2 * HOUR},
+        {"time_limit_seconds": 2 * HOUR, "cpus": 1},
     ],
 )
 def test_a_live_job_finds_its_imported_like(changes):

@@ -50,10 +50,10 @@ def story():
 def test_a_job_with_no_history_gets_its_peak_times_the_growth_of_others(factor):
     story = watch(Story(), factor)
     job = start(story)
-    assert job.resize is None
+    assert job.memory_bytes > 24 * GIB
     decision = measure(story, job, peak_gib=8)
     assert decision.resize.unit_bytes == pytest.approx(8 * GIB * factor * 1.05, rel=0.001)
-    assert (decision.running_job_id, decision.risk) == (job.decision_id, 1 / 41)
+    assert (decision.running_job_id, decision.risk) == (job.decision_id, pytest.approx(1 / 41))
 
 
 def test_only_runs_that_have_ended_teach():

@@ -126,8 +126,10 @@ def _score_booking(ending: Ending, state: PolicyState, settings: Settings, now: 
     """A job that was not booked is scored by the booking that it would have had."""
     opened, need = ending.opened, ending.need_bytes
     booked = ending.held_bytes if ending.was_booked else opened and opened.booking_bytes
-    if need and ending.limit_bytes and (opened or ending.was_booked):
-        state.risk.settle(bool(booked and need > booked), state.risk_budget(settings))
+    if need and (limit := ending.limit_bytes) and (opened or ending.was_booked):
+        state.risk.settle(bool(booked and need > booked), settings.sizing.risk_budget)
+        seconds = (ending.run.trusted_elapsed_seconds or 0) * (ending.job.request.memory_bytes or 0) / limit
+        state.risk.add_run(booked or limit, min(need, limit), seconds, opened.model_risk if opened else 0)
     if ending.was_booked or (opened and opened.is_enforced):
         state.evictions.settle(False, settings.sizing.eviction_budget, now)
 

@@ -7,7 +7,7 @@ from jobfit.core import events
 from jobfit.core.engine import endings
 from jobfit.core.engine.training import Retrain, retrain_if_due, use_models
 from jobfit.core.growth import MeasuredRun
-from jobfit.core.policy.admission import EvictionBudget, PolicyState, started_slow_start_key
+from jobfit.core.policy.admission import EvictionBudget, PolicyState
 from jobfit.core.policy.pipeline import OpenDecision, decide
 from jobfit.core.policy.rebooking import decide_running, has_settled
 from jobfit.core.prediction import Predictor, PredictorState
@@ -148,8 +148,8 @@ class Engine:
         state.unclaimed[event.decision_id] = state.now
         if len(state.open) > _MAX_OPEN:
             self._close(next(iter(state.open)))
-        if opened.stake_byte_seconds:
-            state.policy.risk.weigh(opened.stake_byte_seconds)
+        if opened.mean_seconds:
+            state.policy.risk.weigh(event.request.memory_bytes or 1, opened.mean_seconds)
         self.predictor.runtime.submitted(event.request, opened.job.keys, state.now)
         return decision
 
@@ -171,7 +171,6 @@ class Engine:
         )
         if opened.booking_bytes:
             self._set_booked_tasks(opened, opened.tasks_at_once)
-            opened.was_resized |= decision.resize is not None
         return decision
 
     def _started(self, event: events.Started) -> None:
@@ -179,11 +178,9 @@ class Engine:
         if opened is None:
             return
         self._set_start(opened, event.time)
-        job, asked = opened.job, opened.job.request.memory
+        asked = opened.job.request.memory
         if asked and event.held and event.held.unit_bytes < asked.unit_bytes:
             # It started with a booking, whatever we decided last.
-            self._set_booked_tasks(opened, 0)
-            opened.slow_start_key = started_slow_start_key(job, opened.slow_start_key, opened.was_resized)
             self._set_booked_tasks(opened, opened.tasks_at_once)
 
     def _measured(self, event: events.Measured, opened: OpenDecision) -> Decision:
@@ -264,9 +261,7 @@ class Engine:
 
     def _set_booked_tasks(self, opened: OpenDecision, tasks: int) -> None:
         if tasks != opened.booked_tasks:
-            self.state.policy.add_booked_tasks(
-                opened.slow_start_key, opened.risk, tasks - opened.booked_tasks
-            )
+            self.state.policy.add_booked_tasks(opened.sibling_key, opened.risk, tasks - opened.booked_tasks)
             opened.booked_tasks = tasks
 
     def _set_start(self, opened: OpenDecision, time: float | None) -> None:

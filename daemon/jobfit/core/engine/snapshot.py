@@ -20,7 +20,7 @@ from jobfit.settings import Settings
 from jobfit.units import GIB
 
 # Raise it when the state's fields or their meaning change. A change of features is noticed by itself.
-_VERSION = 6
+_VERSION = 7
 _MAX_LINE_BYTES = GIB
 _CHECKSUM_BYTES = 4
 _JSON = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
@@ -44,7 +44,7 @@ def _line_adapter() -> TypeAdapter[tuple[str, OpenDecision]]:
 
 
 def _header() -> bytes:
-    schema = repr((memory.FEATURES, memory.LADDER, CONTEXT, PROFILES, FEATURE_NAMES))
+    schema = repr((memory.FEATURES, memory.LADDER, memory.MIXTURE, CONTEXT, PROFILES, FEATURE_NAMES))
     return f"jobfit-engine {_VERSION} {zlib.crc32(schema.encode()):08x}\n".encode()
 
 

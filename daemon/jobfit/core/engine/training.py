@@ -8,7 +8,7 @@ from jobfit.core import memory, runtime
 from jobfit.core.prediction import Predictor
 from jobfit.core.profile import classifier
 from jobfit.core.profile.profiler import ProfileVersion
-from jobfit.core.recent import MIN_NEW_RUNS, TrainingSet
+from jobfit.core.recent import MIN_NEW_RUNS, Rows, TrainingSet
 from jobfit.core.runtime import RuntimeTraining
 from jobfit.errors import JobfitError
 from jobfit.trees import parse_trees
@@ -22,7 +22,7 @@ _MAX_NEW_RUNS = 5000
 class Retrain:
     """An action: pass it to `train`, and tell the engine the result in a Trained event. It may be dropped."""
 
-    memory: TrainingSet | None
+    memory: Rows | None
     profile: TrainingSet | None
     runtime: RuntimeTraining | None
     peak_epoch: int
@@ -45,17 +45,17 @@ def retrain_if_due(predictor: Predictor) -> Retrain | None:
         return None
     state.runs_at_retrain = state.runs
     sets = (
-        state.memory.training_set(memory.MIN_ROWS),
+        state.memory_rows.copy() if len(state.memory_rows) >= memory.MIN_ROWS else None,
         state.profiler.model.training.training_set(classifier.MIN_ROWS),
         predictor.runtime.training_set(),
     )
-    return Retrain(*sets, state.history.peak_epoch, predictor.profiler.version) if any(sets) else None
+    return Retrain(*sets, state.peak_epoch, predictor.profiler.version) if any(sets) else None
 
 
 def train(retrain: Retrain) -> str | None:
     texts = {}
-    if data := retrain.memory:
-        texts["memory"] = memory.train_memory(data.rows.array(), data.held_out, data.current)
+    if retrain.memory:
+        texts["memory"] = memory.train_memory(retrain.memory.array())
     if data := retrain.profile:
         texts["profile"] = classifier.train_profile(data.rows.array(), data.held_out, data.current)
     if retrain.runtime:
@@ -88,7 +88,7 @@ def use_models(predictor: Predictor, text: str, now: float) -> None:
     """Not one that was trained on peaks or profiles that are no longer in use."""
     models = preload(text)
     uses = {
-        "memory": (predictor.use_memory_trees, models.peak_epoch == predictor.state.history.peak_epoch),
+        "memory": (predictor.use_memory_trees, models.peak_epoch == predictor.state.peak_epoch),
         "profile": (predictor.profiler.use_trees, models.profile_version == predictor.profiler.version),
         "runtime": (predictor.runtime.use_model, True),
     }

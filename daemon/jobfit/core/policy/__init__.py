@@ -3,7 +3,7 @@
 modes, opt_out   whether a job is observed, advised or enforced
 sizing           how low its memory is booked, or how far it is raised
 exemptions       the jobs that keep their full request, and those that get no soft time limit
-admission        when booking is paused: for the cluster, a partition or a family
+admission        when booking is paused: for the cluster, a partition, or after an eviction
 advice           what is only said: warnings, idle CPUs and GPUs, and disk
 steering         placement by the site's own rules
 refit            what is done to a job while it waits

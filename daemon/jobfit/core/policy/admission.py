@@ -1,29 +1,23 @@
-"""When booking is paused: for the whole cluster, for a partition, or for one family."""
+"""When booking is paused: for the whole cluster, for a partition, or after an eviction."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from jobfit.core.growth import MeasuredRun
-from jobfit.core.memory import Basis, MemoryPrediction
-from jobfit.core.policy.sizing import RiskBudget
+from jobfit.core.policy.sizing import Prices, RiskBudget, eviction_price
 from jobfit.core.prediction import Job
 from jobfit.core.recent import Recent
 from jobfit.core.records.decision import Reason
+from jobfit.core.records.request import Request
 from jobfit.core.records.site import Placed, Site, partitions_of
 from jobfit.settings import Settings
 from jobfit.units import DAY, show_seconds
 
 _MIN_PEAKS_AFTER_CHANGE = 20
 
-# Siblings outgrow a size together, so a family has only a few bookings out while they are a guess.
-_MAX_GUESSED_TASKS = 10
-_MIN_OWN_PEAKS = 3  # With fewer, a booking is a guess.
-_MILD_SHARE = 0.5  # Of the request. A job that keeps this much can borrow no more than it has booked.
-_REAL, _SCORED = "real:", "scored:"
-
-# So many evictions over their budget halve the risk budget, down to a sixteenth of it.
-_EVICTIONS_PER_HALVING = 3
+# So many evictions over their budget double the prices of overdrafts, up to sixteenfold.
+_EVICTIONS_PER_DOUBLING = 3
 _MAX_EVICTION_DEBT = 14.0
 # Booking pauses when recent evictions pass their budget by so many standard errors, and so many more.
 _STANDARD_ERRORS = 3
@@ -41,10 +35,6 @@ _PAUSED = Reason("paused", "an admin has paused jobfit")
 _STALE_RULE = "accounting_stale"
 _NEW_PEAK_METHOD = Reason(
     "peak_method_changed", "peaks are now measured in another way, and too few have come in"
-)
-_SLOW_START = Reason(
-    "slow_start",
-    f"only {_MAX_GUESSED_TASKS} jobs of a new family are booked this low until {_MIN_OWN_PEAKS} have ended",
 )
 # What we know of the cluster may be out of date, or an admin wants nothing changed.
 _FULL_PAUSE_RULES = frozenset({_SITE_UNKNOWN.rule, _PAUSED.rule, _STALE_RULE})
@@ -67,8 +57,9 @@ class EvictionBudget:
         self.recent_evictions = self.recent_evictions * keep + was_evicted
         self.time = now
 
-    def tightened(self, risk_budget: float) -> float:
-        return risk_budget * math.exp2(-(self.debt // _EVICTIONS_PER_HALVING))
+    @property
+    def caution(self) -> float:
+        return math.exp2(self.debt // _EVICTIONS_PER_DOUBLING)
 
     def pauses(self, budget: float, now: float) -> tuple[Reason, ...]:
         fading = self._fading(now)
@@ -144,11 +135,25 @@ class PolicyState:
     evictions: EvictionBudget = field(default_factory=EvictionBudget)
     counted_evictions: Recent[bool] = field(default_factory=lambda: Recent(_MAX_KEPT))
     next_tries: NextTries = field(default_factory=NextTries)
-    booked_tasks: dict[str, int] = field(default_factory=dict)  # Not yet ended, by slow start's key.
+    booked_tasks: dict[str, int] = field(
+        default_factory=dict
+    )  # Not yet ended, by `OpenDecision.sibling_key`.
     rebooked_runs: dict[str, int] = field(default_factory=dict)  # Not yet ended, by family.
 
-    def risk_budget(self, settings: Settings) -> float:
-        return self.evictions.tightened(settings.sizing.risk_budget)
+    def prices(
+        self,
+        request: Request,
+        job_bytes: int,
+        seconds: float,
+        siblings: float,
+        site: Site,
+        settings: Settings,
+    ) -> Prices:
+        """For a job that would hold `job_bytes` for `seconds`."""
+        mistake, overdraft = self.risk.prices(job_bytes, seconds, siblings, settings.sizing.risk_budget)
+        mistake += eviction_price(request, seconds, site, settings)
+        caution = self.evictions.caution
+        return Prices(caution * mistake, caution * overdraft)
 
     def pauses(
         self, site: Site | None, peaks_since_change: int | None, settings: Settings, now: float
@@ -177,15 +182,15 @@ class PolicyState:
         if self.counted_evictions.get(key):
             return False
         self.counted_evictions.put(key, True)
-        self.risk.settle(True, self.risk_budget(settings))
+        self.risk.settle(True, settings.sizing.risk_budget)
         self.evictions.settle(True, settings.sizing.eviction_budget, now)
         return True
 
-    def add_booked_tasks(self, slow_start_key: str, risk: float, tasks: int) -> None:
+    def add_booked_tasks(self, sibling_key: str, risk: float, tasks: int) -> None:
         """Negative `tasks` have ended, or are booked no longer."""
         self.risk.expect(risk, tasks)
-        if (total := self.booked_tasks.pop(slow_start_key, 0) + tasks) > 0:
-            self.booked_tasks[slow_start_key] = total
+        if (total := self.booked_tasks.pop(sibling_key, 0) + tasks) > 0:
+            self.booked_tasks[sibling_key] = total
 
     def set_rebooked(self, family: str, run: MeasuredRun, is_rebooked: bool) -> None:
         if total := self.rebooked_runs.pop(family, 0) + is_rebooked - run.is_rebooked:
@@ -207,22 +212,3 @@ def full_pause(pauses: Iterable[Reason]) -> Reason | None:
         if pause.rule in _FULL_PAUSE_RULES:
             return pause
     return None
-
-
-def slow_start_pause(peak: MemoryPrediction, booking_bytes: int, tasks: int) -> Reason | None:
-    """`tasks` of its key would be booked, with its own. Peaks count from any mode, and from imports."""
-    own_peaks = peak.runs if peak.basis <= Basis.NAME else 0
-    is_bold_guess = own_peaks < _MIN_OWN_PEAKS and booking_bytes / peak.limit_bytes < _MILD_SHARE
-    return _SLOW_START if is_bold_guess and tasks > _MAX_GUESSED_TASKS else None
-
-
-def slow_start_key(job: Job, peak: MemoryPrediction, *, is_real: bool) -> str:
-    """Jobs sized from the same peaks count together, whatever their names. Scored bookings count apart."""
-    return (_REAL if is_real else _SCORED) + (job.keys.name if peak.basis <= Basis.NAME else job.keys.request)
-
-
-def started_slow_start_key(job: Job, key: str, was_resized: bool) -> str:
-    """For a job that started with a booking. A later decision may have come too late to restore it."""
-    if not key:
-        return _REAL + job.keys.name
-    return _REAL + key.partition(":")[2] if was_resized else key

@@ -12,14 +12,17 @@ from dataclasses import dataclass, field
 
 from jobfit.core.family import limit_bytes
 from jobfit.core.growth import MeasuredRun
+from jobfit.core.peaks import Basis
 from jobfit.core.policy import admission, advice, sizing
 from jobfit.core.policy.admission import PolicyState
 from jobfit.core.policy.exemptions import exemptions, soft_limit_seconds
 from jobfit.core.policy.modes import in_control_group, mode_for
+from jobfit.core.policy.sizing import Prices, Size
 from jobfit.core.policy.steering import steer
 from jobfit.core.prediction import Job, Prediction, Predictor
 from jobfit.core.profile.classifier import Source
 from jobfit.core.records.decision import Decision, Mode, Placement, Reason
+from jobfit.core.records.request import Trait
 from jobfit.core.records.site import STOCK_SITE, Site
 from jobfit.settings import Settings
 
@@ -38,13 +41,13 @@ class OpenDecision:
 
     # As of its latest decision.
     is_enforced: bool = False
-    stake_byte_seconds: float | None = None
-    booking_bytes: int | None = None  # Once admitted, also where it is only scored and not set.
+    mean_seconds: float | None = None  # Only where its memory was predicted.
+    booking_bytes: int | None = None  # Also where it is only scored and not set.
     risk: float = 0.0
-    slow_start_key: str = ""
+    model_risk: float = 0.0  # Before it was calibrated.
+    sibling_key: str = ""  # Of the jobs that are sized from the same peaks.
 
-    was_resized: bool = False  # By any decision so far.
-    booked_tasks: int = 0  # Those that count against the risk budget and slow start.
+    booked_tasks: int = 0  # Those that count against the risk budget, and as siblings.
     measured_runs: dict[str, MeasuredRun] = field(default_factory=dict)  # By job id.
 
     @property
@@ -75,16 +78,13 @@ def decide(
     )
 
     # Predict: the chance that it outgrows each size.
-    risk_budget = state.risk_budget(settings)
-    prediction = predictor.predict(job, now, sizing.MAX_RISK_IN_BUDGETS * risk_budget)
+    prediction = predictor.predict(job, now, sizing.MAX_RISK_IN_BUDGETS * settings.sizing.risk_budget)
     _describe(decision, opened, prediction)
 
     # Size: the booking of least expected cost. It is worked out in every mode, as advice.
-    is_next_try = state.next_tries.includes(job, now)
-    size = sizing.choose(
-        request, prediction, is_next_try, state.risk, risk_budget, known_site, settings.sizing
+    decision.grant, decision.risk, decision.reasons = _size(
+        opened, prediction, state, known_site, settings, now
     )
-    decision.grant, decision.risk, decision.reasons = size
 
     # Exempt: some jobs always keep their full request.
     decision.exemptions = exemptions(request, known_site, settings.policy)
@@ -99,7 +99,8 @@ def decide(
         decision.holds += admission.node_pauses(request, known_site)
         if not admission.full_pause(decision.holds):
             decision.soft_limit_seconds = soft_limit_seconds(request, job.estimate_seconds, known_site, now)
-    _admit_size(decision, opened, prediction, state)
+        if decision.enforceable and not decision.holds:
+            decision.resize = decision.grant
 
     _add_disk_and_profile_reasons(decision, job, predictor)
     if is_new and settings.profiles.steer:
@@ -118,28 +119,45 @@ def _describe(decision: Decision, opened: OpenDecision, prediction: Prediction) 
     decision.precedents = prediction.precedents
     decision.warnings = advice.warnings(request, prediction)
     decision.advice = advice.idle_advice(request, prediction.same_name)
-    job.memory_features = opened.stake_byte_seconds = None
+    job.memory_features = opened.mean_seconds = None
     if memory:
         decision.expected_peak_bytes = (
             memory.typical_bytes * (request.memory_bytes or 0) // memory.limit_bytes
         )
-        job.memory_features, opened.stake_byte_seconds = memory.features, prediction.stake_byte_seconds
+        job.memory_features, opened.mean_seconds = memory.features, prediction.mean_seconds
 
 
-def _admit_size(decision: Decision, opened: OpenDecision, prediction: Prediction, state: PolicyState) -> None:
-    """A booking that is only scored goes through slow start too, so that observing predicts enforcing."""
-    may_change = opened.is_enforced and decision.enforceable and not decision.holds
-    opened.booking_bytes, opened.risk = None, decision.risk or 0.0
-    if decision.grant and prediction.memory and decision.risk is not None:  # A raise has no risk.
-        booking_bytes = limit_bytes(decision.grant, decision.request.cpus)
-        opened.slow_start_key = admission.slow_start_key(opened.job, prediction.memory, is_real=may_change)
-        tasks = state.booked_tasks.get(opened.slow_start_key, 0) + opened.tasks_at_once
-        if pause := admission.slow_start_pause(prediction.memory, booking_bytes, tasks):
-            decision.holds += (pause,) if opened.is_enforced else ()
-            return
-        opened.booking_bytes = booking_bytes
-    if may_change:
-        decision.resize = decision.grant
+def _size(
+    opened: OpenDecision,
+    prediction: Prediction,
+    state: PolicyState,
+    site: Site,
+    settings: Settings,
+    now: float,
+) -> Size:
+    job, request, peak = opened.job, opened.job.request, prediction.memory
+    prices = Prices(0, 0)
+    if peak:
+        own_peaks = peak.runs if peak.basis <= Basis.NAME else 0
+        # Jobs that are sized by one guess count together, whatever their names. A workflow's steps differ.
+        is_own_kind = own_peaks or Trait.WORKFLOW in request.traits
+        opened.sibling_key = job.keys.name if is_own_kind else job.keys.request
+        siblings = state.booked_tasks.get(opened.sibling_key, 0) + opened.tasks_at_once - 1
+        prices = state.prices(
+            request,
+            request.memory_bytes or 1,
+            prediction.mean_seconds,
+            siblings / (own_peaks + 1),
+            site,
+            settings,
+        )
+    is_next_try = state.next_tries.includes(job, now)
+    size, opened.model_risk = sizing.choose(
+        request, peak, is_next_try, prices, state.risk, site, settings.sizing
+    )
+    opened.risk = size.risk or 0.0
+    opened.booking_bytes = limit_bytes(size.memory, request.cpus) if size.memory and size.risk else None
+    return size
 
 
 def _add_disk_and_profile_reasons(decision: Decision, job: Job, predictor: Predictor) -> None:

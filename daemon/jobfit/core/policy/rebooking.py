@@ -8,7 +8,8 @@ import math
 from dataclasses import replace
 
 from jobfit.core.events import Measured
-from jobfit.core.memory import Basis, MemoryPrediction
+from jobfit.core.memory import MemoryPrediction
+from jobfit.core.peaks import Basis
 from jobfit.core.policy import admission, sizing
 from jobfit.core.policy.admission import PolicyState
 from jobfit.core.policy.exemptions import exemptions
@@ -22,6 +23,7 @@ from jobfit.settings import Settings
 from jobfit.units import show_bytes, show_seconds
 
 _MAX_SETTLED_GROWTH = 1.10  # Of its peak, in the second half of its life so far.
+_MAX_RISK = 0.05  # It is judged from other families, so a loose budget does not loosen it.
 _MIN_SAVING = 0.25  # A smaller gain is not worth the job's one chance.
 _MIN_MARGIN = 1.05  # The agent and accounting take their samples at different moments.
 _MIN_REMAINING_SHARE = 0.25  # Of its age, until its time limit.
@@ -97,11 +99,11 @@ def _size(
     settings: Settings,
     now: float,
 ) -> Size:
-    asked, age_seconds, budget = job.request.memory, measured.age_seconds, state.risk_budget(settings)
+    asked, age_seconds, budget = job.request.memory, measured.age_seconds, settings.sizing.risk_budget
     # A job is taken to run as long again.
     remaining_seconds = min(age_seconds, (measured.time_limit_seconds or math.inf) - age_seconds)
     factors, risks = predictor.state.growth.factors_and_risks(age_seconds)
-    max_risk = sizing.risk_cap(budget, is_known=False)
+    max_risk = min(sizing.MAX_RISK_IN_BUDGETS * budget, _MAX_RISK)
     if asked is None or not has_settled(measured):
         return Size(None, None, (_UNSETTLED,))
     if remaining_seconds < _MIN_REMAINING_SHARE * age_seconds:
@@ -121,10 +123,11 @@ def _size(
     # However rare such growth is elsewhere, it is to be expected of a family that has shown it.
     min_bytes = math.ceil(max(min_share * request_bytes, base_bytes * max(family.factors, default=1.0)))
 
-    price = state.risk.price(measured.booked_bytes * job.request.nodes * remaining_seconds, budget)
+    job_bytes = measured.booked_bytes * job.request.nodes
+    prices = state.prices(job.request, job_bytes, remaining_seconds, 0, site, settings)
     sizes_bytes = [base_bytes * factor for factor in factors]
     cheapest = sizing.cheapest_booking(
-        measured.held, measured.booked_bytes, sizes_bytes, risks, max_risk, price, min_bytes, settings.sizing
+        measured.held, measured.booked_bytes, sizes_bytes, risks, max_risk, prices, min_bytes, settings.sizing
     )
     if cheapest is None or cheapest[0].unit_bytes > (1 - _MIN_SAVING) * measured.held.unit_bytes:
         return Size(None, None, (_MAY_GROW,))
@@ -139,4 +142,4 @@ def _size(
 
 def _family_peak_share(peak: MemoryPrediction | None) -> float:
     """Of its request."""
-    return peak.latest_highest_bytes / peak.limit_bytes if peak and peak.basis <= Basis.NAME else 0.0
+    return peak.latest_bytes[-1] / peak.limit_bytes if peak and peak.basis <= Basis.NAME else 0.0

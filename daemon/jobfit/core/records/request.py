@@ -74,6 +74,7 @@ class Request:
     array_throttle: int | None = None
 
     script_digest: str | None = None
+    arguments_digest: str | None = None  # Of what its script is given, numbers included.
     modules: tuple[str, ...] = ()  # Loaded at submit.
     script_modules: tuple[str, ...] = ()  # Those that its script says it will load.
     traits: frozenset[Trait] = frozenset()

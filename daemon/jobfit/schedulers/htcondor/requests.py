@@ -4,7 +4,7 @@ import re
 
 from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_variable
 from jobfit.core.records.request import Request, Trait
-from jobfit.core.scripts import MAX_MODULES, is_workflow_task, script_digest, text_traits
+from jobfit.core.scripts import MAX_MODULES, arguments_digest, is_workflow_task, script_digest, text_traits
 from jobfit.schedulers.htcondor.formats import jobs
 from jobfit.schedulers.htcondor.formats.classad import Ad, BadAd
 from jobfit.settings.policy import PatternSettings
@@ -117,6 +117,7 @@ def request_of(ad: Ad, schedd: str, tasks: int, patterns: PatternSettings) -> Re
         time_limit_seconds=jobs.time_limit_seconds(ad),
         array_tasks=tasks if tasks > 1 else None,
         script_digest=script_digest(f"{program.rpartition('/')[2]} {arguments}"),
+        arguments_digest=arguments_digest(arguments),
         traits=frozenset(traits),
     )
 
