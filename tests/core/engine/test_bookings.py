@@ -286,7 +286,7 @@ def test_a_steady_excess_of_evictions_raises_bookings():
 
 
 def test_observing_scores_would_be_bookings_and_so_steers_the_sizes():
-    story, calm = Story(mode="observe").teach(100), Story(mode="observe").teach(100)
+    story, calm = Story(mode="observe").teach(12), Story(mode="observe").teach(12)
     for number in range(25):
         other = request(user=f"user{number}")
         story.teach(asked=other)
