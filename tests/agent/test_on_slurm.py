@@ -66,7 +66,8 @@ def test_a_job_sees_what_it_would_without_jobfit(cluster, agent, request_word, o
         srun -n1 --mem-per-cpu=333 {view}
         for each in 1 2; do srun -n1 --exact --mem=450 sh -c 'touch $0.$1; until [ -e $0.1 -a -e $0.2 ]; do
             sleep 0.2; done' side$SLURM_JOB_ID $each 2>/dev/null & done; wait
-        srun --mem=901 true 2>/dev/null || echo refused
+        # In a job that asked per CPU, 26.05 would have this step wait for ever.
+        srun --immediate=5 --mem=901 true 2>/dev/null || echo refused
     """
     plain = cluster.sbatch(option, "-n2", script=script, user="alice")
     ended(cluster, plain)
