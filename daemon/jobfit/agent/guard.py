@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 from jobfit.agent.jobs import Job
 from jobfit.agent.kernel import MAX_OOM_SCORE, node_memory
@@ -20,6 +21,13 @@ _MAX_BUSY_SHARE = 0.05
 _KERNEL_RESERVE_SHARE, _MIN_KERNEL_RESERVE_BYTES = 0.01, 128 * MIB
 _LOW_IN_RESERVES = 3
 _EVICTION_SECONDS = 60  # A process that cannot die must not put off other evictions for ever.
+
+
+@runtime_checkable
+class _HasUnseenJobs(Protocol):
+    """A node with jobs that cannot be measured. What they use is missing from the available memory."""
+
+    unseen_bytes: dict[str, int]  # What the scheduler has given each.
 
 
 @dataclass(slots=True)
@@ -50,8 +58,10 @@ class Guard:
         physical_bytes = used_bytes + available_bytes - reserve_bytes
         scheduled_bytes = node.scheduled_bytes
         max_wait_seconds = node.config.max_wait_seconds
+        unseen = node.unseen_bytes if isinstance(node, _HasUnseenJobs) else {}
+        jobs = usage + [JobMemory(name, size, size, 0, 0) for name, size in unseen.items()]
         plan = plan_node(
-            usage, scheduled_bytes, physical_bytes, self.is_closed, max_wait_seconds, reserve_bytes
+            jobs, scheduled_bytes, physical_bytes, self.is_closed, max_wait_seconds, reserve_bytes
         )
 
         self.is_closed = plan.is_closed

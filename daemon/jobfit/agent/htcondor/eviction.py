@@ -11,6 +11,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from jobfit.agent import cgroup
 from jobfit.agent.commands import run_command
@@ -31,38 +32,50 @@ class Eviction:
         """`name` and `folder` are those of the job's cgroup."""
         self._name = name
         self._kill = kill
-        self._pid = _first_process(folder)
-        self._outputs = _Outputs(self._pid) if self._pid else None
+        self._folder = folder
 
     async def carry_out(self, why: str, settings: Mapping[str, str], advertised: dict[str, str]) -> None:
         """`advertised` has the reasons that the startd is shown, by its name for the run."""
-        if self._pid is None or self._outputs is None:
-            return self._kill_now()
-        # One that a debugger is tracing has to live until it is vacated.
-        is_traced, run = ptrace(PTRACE_SEIZE, self._pid), None
-        if is_traced:
+        pid = _first_process(self._folder)
+        if pid is None:
             self._kill_now()
-        await self._outputs.keep()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_VACATE_SECONDS):
-                while True:
-                    slot = await self._find_slot(settings)
-                    if not os.path.exists(f"/proc/{self._pid}"):  # noqa: PTH110
-                        break  # It has ended by itself, and its slot may have another job by now.
-                    if slot and run and slot.state == "Preempting":
-                        await asyncio.sleep(_NOTICE_SECONDS)
-                        break
-                    if slot and slot.run and not run:
-                        run = slot.run
-                        advertised[run] = why
-                    await asyncio.sleep(_PAUSE_SECONDS)
-        advertised.pop(run or "", None)
-        self._kill_now()
-        with contextlib.suppress(ChildProcessError):
-            while is_traced and not _has_ended(self._pid):
+            return
+        outputs = _Outputs(pid)
+        # One that a debugger is tracing has to live until it is vacated.
+        is_traced = ptrace(PTRACE_SEIZE, pid)
+        try:
+            if is_traced:
+                self._kill_now()
+            await outputs.keep()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._vacate(pid, why, settings, advertised), _VACATE_SECONDS)
+            self._kill_now()
+            while is_traced and not _has_ended(pid):
                 await asyncio.sleep(_PAUSE_SECONDS)
                 self._kill_now()
-        return None
+        except asyncio.CancelledError:
+            if is_traced:
+                _has_ended(pid)  # An agent that starts again in place would stay its tracer.
+            raise
+
+    async def _vacate(
+        self, pid: int, why: str, settings: Mapping[str, str], advertised: dict[str, str]
+    ) -> None:
+        run = None
+        try:
+            while True:
+                slot = await self._find_slot(settings)
+                if not Path(f"/proc/{pid}").exists():
+                    return  # It has ended by itself, and its slot may have another job by now.
+                if slot and run and slot.state == "Preempting":
+                    await asyncio.sleep(_NOTICE_SECONDS)
+                    return
+                if slot and slot.run and not run:
+                    run = slot.run
+                    advertised[run] = why
+                await asyncio.sleep(_PAUSE_SECONDS)
+        finally:
+            advertised.pop(run or "", None)
 
     def _kill_now(self) -> None:
         with contextlib.suppress(OSError):
@@ -111,5 +124,8 @@ def _first_process(folder: str) -> int | None:
 
 def _has_ended(traced_pid: int) -> bool:
     """Once this is true, its parent has been told."""
-    waited, status = os.waitpid(traced_pid, os.WNOHANG | WAIT_ALL)
+    try:
+        waited, status = os.waitpid(traced_pid, os.WNOHANG | WAIT_ALL)
+    except ChildProcessError:
+        return True
     return bool(waited) and not os.WIFSTOPPED(status)

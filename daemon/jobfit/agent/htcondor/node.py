@@ -73,6 +73,7 @@ class ExecuteNode(Node):
         super().__init__(config)
         self.settings: Mapping[str, str] = {}  # The startd's.
         self.evictions: dict[str, str] = {}  # The reason, by the startd's name for the run.
+        self.unseen_bytes: dict[str, int] = {}  # For the guard.
         self.has_new_job = asyncio.Event()
         # A restarted agent must find its jobs, and not take the node for larger than it is.
         try:
@@ -111,10 +112,10 @@ class ExecuteNode(Node):
         self.find_jobs()
         busy = [slot for slot in slots if slot.run]
         found = {slot.name: job for job in self.jobs.values() if (slot := startd.slot_of(job.name, busy))}
-        # Docker's jobs have cgroups of their own, and are taken to use their whole slots.
-        unseen_mib = sum(slot.memory_mib for slot in busy if slot.name not in found)
+        # Such a slot is still taking in its job's files, or runs it in Docker.
+        self.unseen_bytes = {slot.name: slot.memory_mib * MIB for slot in busy if slot.name not in found}
         if slots:
-            self._scheduled_bytes = (slots[0].node_mib - unseen_mib) * MIB
+            self._scheduled_bytes = slots[0].node_mib * MIB
         with contextlib.suppress(OSError):
             if self.enforcer.base:
                 self.config.path("sizes").write_text(f"{self._scheduled_bytes} {self.enforcer.base}")
