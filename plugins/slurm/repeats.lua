@@ -8,14 +8,14 @@ local repeats = {}
 
 local STANDS_SECONDS, MAX_REPEATS = 0.5, 255
 local TAG = 1 -- In FitResponse.
-local REPEAT = { decision_id = 1, name = 2 }
-local MAY_DIFFER = { name = true, script = true }
+local REPEAT = { decision_id = 1, name = 2, arguments = 3 }
+local MAY_DIFFER = { name = true, script = true, arguments = true }
 
--- By user, and then by name and script without their numbers. They all lapse with the oldest.
+-- By user, and then by name, arguments and script without their numbers. They all lapse with the oldest.
 local standing, lapses = {}, -math.huge
 
 local function key_of(asked)
-    return (((asked.name or "") .. "\0" .. asked.script):gsub("[1-9]", "0"))
+    return (((asked.name or "") .. "\0" .. (asked.arguments or "") .. "\0" .. asked.script):gsub("[1-9]", "0"))
 end
 
 local function has_all_of(one, other)
@@ -58,8 +58,8 @@ function repeats.take(asked)
     kept.used = kept.used + 1
     local last_byte = (tonumber(kept.decision_id:sub(15), 16) + kept.used) % 256
     local decision_id = string.format("%s%02x", kept.decision_id:sub(1, 14), last_byte)
-    local report = protobuf.encode(REPEAT, { decision_id = decision_id, name = asked.name })
-    local is_done, is_sent = pcall(daemon.post, daemon, report)
+    local report = { decision_id = decision_id, name = asked.name, arguments = asked.arguments }
+    local is_done, is_sent = pcall(daemon.post, daemon, protobuf.encode(REPEAT, report))
     if is_done and is_sent then
         kept.strings[TAG] = "jobfit1:" .. decision_id .. kept.strings[TAG]:sub(#"jobfit1:" + #decision_id + 1)
         return kept.strings

@@ -9,7 +9,7 @@ request.FIELD_NUMBERS = {
     tres_per_task = 26, memory_per_tres = 27, exclusive = 28, in_reservation = 29, has_deadline = 30,
     from_scrontab = 31, heterogeneous = 32, node_count_is_range = 33, tag_field = 34,
     names_hardware = 36, carries_request = 37, max_nodes = 38, hides_soft_limit = 50, script_mentions = 39,
-    can_repeat = 51,
+    can_repeat = 51, arguments = 52,
 }
 
 local UNSET_16, UNSET_32 = 65534, 4294967294
@@ -33,10 +33,10 @@ local function unless(unset, value)
     return value ~= unset and value or nil
 end
 
-local function command_line(job)
+local function command_line(job, first)
     local argv, words, size_bytes = job.argv or {}, {}, 0
-    while argv[#words] and size_bytes <= SCRIPT_BYTES do
-        local word = argv[#words]
+    while argv[first + #words] and size_bytes <= SCRIPT_BYTES do
+        local word = argv[first + #words]
         words[#words + 1] = word
         size_bytes = size_bytes + #word + 1
     end
@@ -99,7 +99,7 @@ end
 
 function request.describe(job, tag_field, now)
     local batch_script = job.script
-    local whole_script = batch_script or command_line(job)
+    local whole_script = batch_script or command_line(job, 0)
     local script = clip(whole_script, SCRIPT_BYTES)
     -- Asking for the environment of any other job makes slurmctld log a complaint.
     local environment = batch_script and job.environment or {}
@@ -114,6 +114,7 @@ function request.describe(job, tag_field, now)
         comment = text(job.comment),
         script = script,
         script_size_bytes = #whole_script,
+        arguments = batch_script and text(command_line(job, 1)),
         script_mentions = #whole_script > SCRIPT_BYTES and mentions(whole_script) or nil,
         modules = clip(environment.LOADEDMODULES, SCRIPT_BYTES),
         user_choice = text(environment.JOBFIT or environment.SLURM_JOBFIT_CHOICE),

@@ -1,13 +1,14 @@
 """When a reply may stand for later jobs, and how those jobs are recorded."""
 
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
 from jobfit.core.engine.engine import Engine
-from jobfit.core.events import Ended, SiteChanged
+from jobfit.core.events import Ended, Evicted, SiteChanged
 from jobfit.core.records.decision import tag_for
 from jobfit.core.records.site import STOCK_SITE
 from jobfit.core.tag import TagState, find_tag
@@ -68,7 +69,7 @@ def nth_id(reply, number):
 def test_a_reply_stands_only_in_a_burst_and_for_no_more_jobs_than_have_had_it(daemon):
     counts = [reply.repeats for reply in daemon.burst()]
     assert not any(counts[: bursts.MIN_BURST_JOBS - 1])
-    assert counts[-1] and all(count <= number for number, count in enumerate(counts, start=1))
+    assert any(counts) and all(count <= number for number, count in enumerate(counts, start=1))
     assert not daemon.fit(user=b"bob").repeats
     daemon.sleep(2)
     assert not daemon.fit().repeats
@@ -101,6 +102,24 @@ def test_each_repeat_is_recorded_once_as_it_was_applied_and_counts_as_booked(dae
     assert str(tag_for(decision)) == reply.tag.replace(nth_id(reply, 0), nth_id(reply, reply.repeats))
     assert decision.request.name == "sim_2"
     assert (sum(policy.booked_tasks.values()), daemon.activity.submissions) == (booked + 2, submissions + 2)
+
+
+def test_none_stands_in_a_sweep_whose_jobs_have_peaks_of_their_own(daemon):
+    def sweep():
+        return [daemon.fit(arguments=b"%d" % number) for number in range(100, 140)]
+
+    first, now = sweep(), time.time()
+    assert any(reply.repeats for reply in first)
+    for reply, run in zip(first, past_runs("alice", "sim_1", len(first), first_id=1), strict=True):
+        daemon.host.tell(Ended(now, now, replace(run, tag=reply.tag)))
+    daemon.sleep(2)
+    assert not any(reply.repeats for reply in sweep())
+
+
+def test_none_stands_while_an_evicted_sibling_may_come_again(daemon):
+    now = time.time()
+    daemon.host.tell(Evicted(now, now, nth_id(daemon.fit(name=b"sim_7"), 0), "7"))
+    assert not any(reply.repeats for reply in daemon.burst())
 
 
 def test_a_pause_is_acknowledged_only_once_no_earlier_reply_stands(daemon):

@@ -106,6 +106,11 @@ def test_the_daemon_can_tell_a_job_that_may_spread_over_nodes(cluster, fitter):
     assert [to_request(asked, Site(), PatternSettings()).max_nodes for asked in fitter.requests] == [4, None]
 
 
+def test_a_scripts_arguments_reach_the_daemon(cluster, fitter):
+    cluster.run("sbatch", "--hold", cluster.write("job.sh", "#!/bin/sh\n"), "--size", "10", user="alice")
+    assert fitter.requests[-1].arguments == b"--size 10"
+
+
 def test_every_option_reaches_the_daemon(cluster, fitter):
     script = "#!/bin/sh\n#SBATCH --deadline=now+9days\n"
     options = """-Jalign -pmain -Ascience --qos=normal --comment=rule -N1-2 -n4 -c3 --ntasks-per-node=4

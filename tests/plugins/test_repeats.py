@@ -38,6 +38,13 @@ def test_like_jobs_get_the_reply_with_an_id_of_their_own(burst, fitter):
     assert len(fitter.requests) == 2
 
 
+def test_a_repeats_own_arguments_are_reported(burst, fitter):
+    for size in ("10", "20"):
+        burst.submit(**JOB, argv={0: "job.sh", 1: "--size", 2: size})
+    wait_until(lambda: fitter.repeats, "the report")
+    assert (fitter.requests[-1].arguments, fitter.repeats[0].arguments) == (b"--size 10", b"--size 20")
+
+
 def test_a_repeat_carries_its_request_to_the_node(burst, fitter):
     assert burst.call("request_of", JOB) == {"request": "n4000"}
     assert len(fitter.requests) == 1
@@ -55,6 +62,7 @@ def test_a_job_that_differs_in_anything_else_is_asked_about(burst, fitter):
         {"cron_job": True},
         {"name": "jupyter_10"},
         {"name": "sim_100"},
+        {"argv": {0: "job.sh", 1: "large"}},
         {"script": JOB["script"].replace("solve", "sOlve")},
         {"environment": {"JOBFIT": "0"}},
         {"environment": {"SLURM_JOBFIT_CHOICE": "off"}},

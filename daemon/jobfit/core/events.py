@@ -27,6 +27,15 @@ class Submitted(_Timed):
 
 
 @dataclass(slots=True)
+class Repeated(_Timed):
+    """A job was submitted and given the decision of a like job just before it. It needs no answer."""
+
+    decision_id: str
+    request: Request
+    first_decision_id: str
+
+
+@dataclass(slots=True)
 class Claimed(_Timed):
     """A job in the queue carries this decision's tag."""
 
@@ -141,6 +150,7 @@ class Tick(_Timed):
 
 Event = (
     Submitted
+    | Repeated
     | Claimed
     | Waiting
     | Started

@@ -91,6 +91,9 @@ class PeakHistory:
         windows.append(repeat)
         return windows
 
+    def has_repeat(self, request: Request, keys: GroupKeys) -> bool:
+        return _repeat_key(request, keys) in self.repeats.entries
+
     def add(
         self,
         request: Request,

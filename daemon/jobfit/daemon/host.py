@@ -10,10 +10,10 @@ from typing import TypeVar
 from jobfit.core.engine.engine import Engine
 from jobfit.core.engine.snapshot import dump_engine, load_engine
 from jobfit.core.engine.training import Retrain
-from jobfit.core.events import Event, PauseChanged, Submitted
+from jobfit.core.events import Event, PauseChanged, Repeated, Submitted
 from jobfit.core.records.decision import Decision, Reason
 from jobfit.core.records.request import Request, Trait
-from jobfit.daemon.bursts import Bursts
+from jobfit.daemon.bursts import Bursts, Numbers
 from jobfit.daemon.children import Supervisor
 from jobfit.daemon.journal import Configured, FedUpTo, decode, encode
 from jobfit.daemon.messages import Choice, ChoicesRead, OptedOut, Paused, Record, Restore, Resumption
@@ -98,15 +98,20 @@ class EngineHost:
                 self._worker.send(Record(event, decision))
             return decision
 
-    def repeat(self, decision_id: str, name: str | None) -> Decision | None:
+    def offer_repeats(self, decision: Decision, script: bytes) -> int:
+        """Within the hold of `lock` in which it was decided, so that no pause comes between."""
+        assert self.engine
+        return self.bursts.offer(decision, script, self.engine, self.settings)
+
+    def repeat(self, decision_id: str, numbers: Numbers | None) -> Decision | None:
         """Records a job that got an earlier one's reply. None if it did not, or is recorded already."""
         with self.lock:
-            taken = self.engine and self.bursts.take(decision_id, name)
+            taken = self.engine and self.bursts.take(decision_id, numbers)
             if not taken:
                 return None
-            _, decision = taken
+            first_id, decision = taken
             now = time.time()
-            event = Submitted(now, now, decision_id, decision.request)
+            event = Repeated(now, now, decision_id, decision.request, first_id)
             self._handle(event)
             self._worker.send(Record(event, decision))
             return decision

@@ -16,10 +16,18 @@ from jobfit.core.records.decision import Decision, Mode, Reason, tag_for
 from jobfit.core.records.request import Request, Trait
 from jobfit.core.records.site import STOCK_SITE
 from jobfit.daemon.activity import Activity
+from jobfit.daemon.bursts import Numbers
 from jobfit.daemon.host import EngineHost
 from jobfit.daemon.messages import Arrived, Decided
 from jobfit.render.submit_line import UNKNOWN_WORD, submit_line
-from jobfit.rpc.submission import placement_traits, to_message, to_request, to_text, user_word
+from jobfit.rpc.submission import (
+    placement_traits,
+    to_arguments_digest,
+    to_message,
+    to_request,
+    to_text,
+    user_word,
+)
 from jobfit.schedulers.tasks import Arrival
 from jobfit.v1.fit_pb2 import FitRequest, FitResponse, Repeat, RepeatsReported
 from jobfit.v1.fit_pb2_grpc import FitterServicer
@@ -52,12 +60,13 @@ class Submissions(FitterServicer):
         self, request_iterator: Iterator[Repeat], context: grpc.ServicerContext
     ) -> RepeatsReported:
         for repeat in request_iterator:
-            self.record_repeat(repeat.decision_id, to_text(repeat.name))
+            numbers = Numbers(to_text(repeat.name), to_arguments_digest(repeat.arguments))
+            self.record_repeat(repeat.decision_id, numbers)
         return RepeatsReported()
 
-    def record_repeat(self, decision_id: str, name: str | None = None) -> None:
+    def record_repeat(self, decision_id: str, numbers: Numbers | None = None) -> None:
         """If it is one. A job whose report was lost is recorded from its tag, under the first job's name."""
-        if decision := self._host.repeat(decision_id, name):
+        if decision := self._host.repeat(decision_id, numbers):
             self._activity.submissions += 1
             self._activity.last_submission_time = time.time()
             mode = configured_mode(decision.request, self._host.settings.policy)
@@ -105,10 +114,10 @@ class Submissions(FitterServicer):
         if is_stray:
             self._activity.let_through("tag_field")
         else:
-            with host.lock:  # A pause must not come between a decision and the offer to repeat it.
+            with host.lock:
                 decision = self._decide(os.urandom(8).hex(), request, word)
                 if decision and message.can_repeat and not word:
-                    response.repeats = host.bursts.offer(decision, message.script, host.settings)
+                    response.repeats = host.offer_repeats(decision, message.script)
         if decision:
             response.tag, response.message = str(tag_for(decision)), submit_line(decision)
             response.profile = decision.profile or ""

@@ -12,7 +12,7 @@ from jobfit.core.policy.opt_out import (
 from jobfit.core.records.decision import Decision
 from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.core.records.site import Partition, Site
-from jobfit.core.scripts import MAX_MODULES, script_digest, script_modules, text_traits
+from jobfit.core.scripts import MAX_MODULES, arguments_digest, script_digest, script_modules, text_traits
 from jobfit.formats.values import count_gres_gpus, parse_array
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import MIB, MINUTE
@@ -123,6 +123,7 @@ def to_request(
         array_tasks=array_tasks,
         array_throttle=array_throttle,
         script_digest=script_digest(script) if script else None,
+        arguments_digest=to_arguments_digest(message.arguments),
         modules=_modules(message.modules),
         script_modules=script_modules(script),
         traits=frozenset(traits),
@@ -139,6 +140,10 @@ def placement_traits(message: FitRequest) -> set[Trait]:
 
 def to_text(value: bytes) -> str:
     return value[:_TEXT_LIMIT_BYTES].decode(errors="replace").replace("\0", "")
+
+
+def to_arguments_digest(arguments: bytes) -> str | None:
+    return arguments_digest(arguments.decode(errors="replace"))
 
 
 def _modules(loaded: bytes) -> tuple[str, ...]:

@@ -35,6 +35,7 @@ class FitRequest(_message.Message):
     SCRIPT_FIELD_NUMBER: _builtins.int
     SCRIPT_SIZE_BYTES_FIELD_NUMBER: _builtins.int
     SCRIPT_MENTIONS_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
     MODULES_FIELD_NUMBER: _builtins.int
     USER_CHOICE_FIELD_NUMBER: _builtins.int
     INTERACTIVE_FIELD_NUMBER: _builtins.int
@@ -80,6 +81,8 @@ class FitRequest(_message.Message):
     script_size_bytes: _builtins.int
     script_mentions: _builtins.bytes
     """Of a longer script: each line that names jobfit, so no opt-out is missed."""
+    arguments: _builtins.bytes
+    """What a batch script is given, joined by spaces."""
     modules: _builtins.bytes
     """$LOADEDMODULES"""
     user_choice: _builtins.bytes
@@ -142,6 +145,7 @@ class FitRequest(_message.Message):
         script: _builtins.bytes = ...,
         script_size_bytes: _builtins.int = ...,
         script_mentions: _builtins.bytes = ...,
+        arguments: _builtins.bytes = ...,
         modules: _builtins.bytes = ...,
         user_choice: _builtins.bytes = ...,
         interactive: _builtins.bool = ...,
@@ -177,7 +181,7 @@ class FitRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "nodes", b"nodes", "requeue", b"requeue", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "array", b"array", "can_repeat", b"can_repeat", "carries_request", b"carries_request", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "hides_soft_limit", b"hides_soft_limit", "in_reservation", b"in_reservation", "interactive", b"interactive", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "names_hardware", b"names_hardware", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_mentions", b"script_mentions", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "arguments", b"arguments", "array", b"array", "can_repeat", b"can_repeat", "carries_request", b"carries_request", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "hides_soft_limit", b"hides_soft_limit", "in_reservation", b"in_reservation", "interactive", b"interactive", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "names_hardware", b"names_hardware", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_mentions", b"script_mentions", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpus: _TypeAlias = _typing.Literal["cpus"]  # noqa: Y015
     _WhichOneofArgType__cpus: _TypeAlias = _typing.Literal["_cpus", b"_cpus"]  # noqa: Y015
@@ -250,9 +254,9 @@ class FitResponse(_message.Message):
     """A node feature."""
     repeats: _builtins.int
     """In a burst: how many more jobs may get this reply, up to 255. Each must be submitted within 0.5 s of this
-    call's start, and differ from this request only by the values of digits in its name and script. The nth
-    has this decision id with n added to its last byte, modulo 256, and is reported by ReportRepeats. A reply
-    with no repeats, or a failed call, ends all of that user's.
+    call's start, and differ from this request only by the values of digits in its name, script and arguments.
+    The nth has this decision id with n added to its last byte, modulo 256, and is reported by ReportRepeats.
+    A reply with no repeats, or a failed call, ends all of that user's.
     """
     @_builtins.property
     def decision(self) -> Global___Decision:
@@ -283,17 +287,20 @@ class Repeat(_message.Message):
 
     DECISION_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
     decision_id: _builtins.str
     name: _builtins.bytes
+    arguments: _builtins.bytes
     def __init__(
         self,
         *,
         decision_id: _builtins.str = ...,
         name: _builtins.bytes = ...,
+        arguments: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "decision_id", b"decision_id", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

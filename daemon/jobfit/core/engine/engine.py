@@ -90,6 +90,8 @@ class Engine:
                 self._ended(event)
                 retrain = retrain_if_due(self.predictor)
                 return [retrain] if retrain else []
+            case events.Repeated():
+                self._repeated(event)
             case events.Claimed():
                 self._claim(event.decision_id)
             case events.Started():
@@ -124,6 +126,17 @@ class Engine:
         opened, site = self._open("", request, time), self.site or STOCK_SITE
         return decide(opened, self.predictor, self.state.policy, site, self._settings, time, is_new=True)
 
+    def has_run_before(self, decision_id: str) -> bool:
+        """The job's very name and arguments have a peak of their own, which its siblings do not share."""
+        job = self.state.open[decision_id].job
+        return self.state.predictor.peaks.has_repeat(job.request, job.keys)
+
+    def awaits_next_try(self, decision_id: str) -> bool:
+        """A job of its family was evicted, and is to be booked in full when it comes again."""
+        return self.state.policy.next_tries.includes_a_sibling_of(
+            self.state.open[decision_id].job, self.state.now
+        )
+
     def status(self) -> EngineStatus:
         state, policy, history = self.state, self.state.policy, self.state.predictor.history
         return EngineStatus(
@@ -140,18 +153,41 @@ class Engine:
         )
 
     def _submitted(self, event: events.Submitted) -> Decision:
-        state = self.state
         self._close(event.decision_id)  # It may be told twice.
-        opened = self._open(event.decision_id, event.request, state.now)
+        opened = self._open(event.decision_id, event.request, self.state.now)
         decision = self._decide(opened, is_new=True)
-        state.open[event.decision_id] = opened
-        state.unclaimed[event.decision_id] = state.now
+        self._keep_open(opened)
+        return decision
+
+    def _repeated(self, event: events.Repeated) -> None:
+        """It counts against the budgets with the first job's booking, whatever it would get by now."""
+        first = self.state.open.get(event.first_decision_id)
+        if first is None:
+            self._submitted(events.Submitted(event.time, event.learned, event.decision_id, event.request))
+            return
+        self._close(event.decision_id)
+        opened = replace(
+            first,
+            decision_id=event.decision_id,
+            job=replace(first.job, request=event.request),
+            tasks_left=event.request.array_tasks or 1,
+            start_time=None,
+            booked_tasks=0,
+            measured_runs={},
+        )
+        if opened.booking_bytes:
+            self._set_booked_tasks(opened, opened.tasks_at_once)
+        self._keep_open(opened)
+
+    def _keep_open(self, opened: OpenDecision) -> None:
+        state, request = self.state, opened.job.request
+        state.open[opened.decision_id] = opened
+        state.unclaimed[opened.decision_id] = state.now
         if len(state.open) > _MAX_OPEN:
             self._close(next(iter(state.open)))
         if opened.mean_seconds:
-            state.policy.risk.weigh(event.request.memory_bytes or 1, opened.mean_seconds)
-        self.predictor.runtime.submitted(event.request, opened.job.keys, state.now)
-        return decision
+            state.policy.risk.weigh(request.memory_bytes or 1, opened.mean_seconds)
+        self.predictor.runtime.submitted(request, opened.job.keys, state.now)
 
     def _waiting(self, event: events.Waiting, opened: OpenDecision) -> Decision:
         job = opened.job

@@ -99,6 +99,9 @@ class NextTries:
     def includes(self, job: Job, now: float) -> bool:
         return bool(self.killed.entries) and any(self._find(key, now) for key in _next_try_keys(job))
 
+    def includes_a_sibling_of(self, job: Job, now: float) -> bool:
+        return any(key.startswith(job.keys.name) and self._find(key, now) for key in self.killed.entries)
+
     def peak_measured(self, job: Job, submit_time: float, peak_bytes: int) -> None:
         """A sibling that was submitted before the eviction, or that stayed smaller, was not the next try."""
         for key in _next_try_keys(job) if self.killed.entries else ():

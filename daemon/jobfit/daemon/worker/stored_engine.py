@@ -22,7 +22,7 @@ _MAX_RUNS_WHILE_SETTLED = 1000
 _FIRST_RUNS = 5000
 _UNLEARNED = "unlearned:"  # A mark, by cluster: the cursor of a snapshot that lacks older runs, or 0.
 _BUSY_ENTRIES = 250  # From one check to the next.
-_MAX_ENTRIES_WHILE_BUSY = 25_000
+_MAX_ENTRIES_WHILE_BUSY = 15_000
 
 
 class StoredEngine:
