@@ -94,6 +94,9 @@ def test_a_job_is_left_alone_while_a_step_has_a_part_of_its_memory(cluster):
     reached(cluster, "part")
     wait(lambda: offer(cluster, job_id, 400) and "only a part" in cluster.agents[0].log(), "a refusal")
     assert cluster.job(job_id)["MinMemoryNode"] == "1000M"
+    wait(lambda: not notes_of(cluster, job_id).rebook, "the offer to lapse")
+    go(cluster, "part")
+    rebook(cluster, job_id, 400)
 
 
 def test_a_job_of_two_nodes_is_rebooked_only_once_both_agents_have_measured_it(cluster):

@@ -77,6 +77,7 @@ class Job:
     raw_id: str = ""
     is_resizing: bool = False  # Its memory may have changed. Its limits stay until the controller has said.
     resized_bytes: int | None = None  # What Slurm has written into its cgroup.
+    was_shrink_sent: bool = False
     is_rebooked: bool = False
 
     @property

@@ -115,15 +115,13 @@ class Rebooker:
                 if is_over or not (poll or self._can_be_rebooked(job)):
                     return
                 record = await self._controller.job(job.name)
-                if not (record and await self._take_turn(job, record, own, has_script, poll == _POLLS - 1)):
+                if not (record and await self._take_turn(job, record, own, has_script)):
                     return
             except (AgentError, OSError) as error:
                 log.info("job %s is not rebooked for now: %s", job.name, error)
             await asyncio.sleep(pause_seconds)
 
-    async def _take_turn(
-        self, job: Job, record: JobRecord, own: PeakNote, has_script: bool, is_last: bool
-    ) -> bool:
+    async def _take_turn(self, job: Job, record: JobRecord, own: PeakNote, has_script: bool) -> bool:
         """False once there is nothing more to wait for."""
         if record.is_rebooked:
             self._node.expect_resize(job)
@@ -134,19 +132,15 @@ class Rebooker:
         if not self._is_as_tagged(job, record) or (notes.peak and notes.peak.age_seconds > own.age_seconds):
             return False
         noted = notes.peak if notes.peak and notes.peak.age_seconds == own.age_seconds else None
+        # An offer for an earlier measurement lapses. But one that Slurm tried and gave up must stay, since a
+        # requeue may bring that memory back.
+        if noted is None and has_script and not job.was_shrink_sent:
+            notes = replace(notes, rebook=None)
         if notes.rebook is None:
             await self._add_peak(record, notes, noted or replace(own, start_time=record.start_time), own)
-        elif noted is None:
-            return False  # Slurm has tried that booking and failed, and a requeue may yet bring it back.
-        elif has_script:
-            try:
-                await self._shrink(job, record, noted, notes.rebook.node_mib)
-                return False
-            except _NotNow:
-                if is_last:
-                    field = put_notes(record.tag_field, replace(notes, rebook=None))
-                    await self._controller.update_job(record, field)
-                raise
+        elif noted and has_script:
+            await self._shrink(job, record, noted, notes.rebook.node_mib)
+            return False
         return True
 
     def _is_as_tagged(self, job: Job, record: JobRecord) -> bool:
@@ -174,9 +168,9 @@ class Rebooker:
 
     async def _shrink(self, job: Job, record: JobRecord, noted: PeakNote, node_mib: int) -> None:
         if job.is_resizing or not (self._can_be_rebooked(job) and noted.is_from_all(record.nodes)):
-            raise _NotNow("it has changed since it was measured")
+            raise AgentError("it has changed since it was measured")
         if job.peak_bytes > min(node_mib, _MAX_GROWTH * noted.peak_mib + 1) * MIB:
-            raise _NotNow("it has grown since it was measured")
+            raise AgentError("it has grown since it was measured")
         self._shrinking.add(job.name)
         job.raw_id, job.is_resizing = record.raw_id, True
         self._node.files.save(job)
@@ -184,6 +178,8 @@ class Rebooker:
             # First, so that an srun either sees this or is there to be seen.
             self._tell_srun(job, f"wait {int(time.time()) + _SRUN_WAIT_SECONDS}")
             await self._check_steps(job, record, min(_STEP_START_SECONDS, noted.age_seconds / 2))
+            job.was_shrink_sent = True
+            self._node.files.save(job)
             # With the field as it was read, so that the modify hook refuses a booking that was withdrawn.
             await self._controller.update_job(record, record.tag_field, f"MinMemoryNode={node_mib}")
         finally:
@@ -197,9 +193,9 @@ class Rebooker:
         if sruns > len(steps) or any(
             time.time() - (step.start_time or math.inf) < start_seconds for step in steps
         ):
-            raise _NotNow("a step is starting, or waits")
+            raise AgentError("a step is starting, or waits")
         if any(step.node_bytes != job.booked_bytes for step in steps):
-            raise _NotNow("a step has only a part of its memory")
+            raise AgentError("a step has only a part of its memory")
 
     def _count_sruns(self, job: Job) -> int:
         self._node.find_jobs()
@@ -247,7 +243,3 @@ class Rebooker:
         part.write_text(text)
         part.chmod(0o644)
         part.replace(self._srun_folder / job.raw_id)
-
-
-class _NotNow(AgentError):
-    """The job was not touched."""
