@@ -1,4 +1,5 @@
-"""Goals: the agent adds under 30 ms to a step, and with 128 jobs takes under 0.5% of a core and 50 MiB.
+"""Goals: the agent adds under 30 ms to a step, and with 128 jobs takes under 1% of a core and 80 MiB,
+with all sources of samples on and eight stand-in GPUs.
 The 1,000 nodes of one job do not call the controller at once.
 
 Steps start in turns on two real clusters, one with the TaskProlog, the cli_filter and the agent. Here it
@@ -18,10 +19,12 @@ from collections import Counter
 from pathlib import Path
 
 from jobfit.agent.jobs import Booking, Job
+from jobfit.agent.kernel import read_process
 from jobfit.agent.slurm.config import load_config
 from jobfit.agent.slurm.node import SlurmNode
 from testbed.agent import PrivateAgent
 from testbed.isolation import isolate
+from testbed.sampling import Programs, build_nvml, set_gpus
 from testbed.slurm import PrivateSlurm
 from testbed.slurm_conf import NODE
 from tests.support.booked_jobs import NODE_CONF, book, wait, write_node_files
@@ -42,7 +45,10 @@ def make_cluster(has_jobfit):
     conf = [FULL_NODE, *(NODE_CONF if has_jobfit else NODE_CONF[-1:])]
     # Slurm's own sampling would take the CPU that is being measured.
     cluster = PrivateSlurm([*conf, "JobAcctGatherFrequency=task=0"], accounting=False)
-    write_node_files(cluster, heartbeat_seconds=60)
+    # Nothing listens there, so the samples are signed, and kept.
+    write_node_files(cluster, heartbeat_seconds=60, server="127.0.0.1:1")
+    cluster.env |= build_nvml(cluster.folder)
+    set_gpus(cluster.folder, *["busy 0"] * 8)
     return cluster
 
 
@@ -65,11 +71,15 @@ def steady_cost(cluster, agent, seconds):
 
     cluster.cancel_all()
     for number in range(JOBS):
-        book(cluster, f"touch up{number}; sleep 9999")
+        book(cluster, f"echo $$ >up{number}; sleep 9999")
     wait(lambda: len(list(cluster.work.glob("up*"))) == JOBS, "the jobs to start", 900)
     time.sleep(30)
-    children = subprocess.run(["pgrep", "-P", str(agent.process.pid)], capture_output=True, text=True).stdout
-    pids = [agent.process.pid, min(map(int, children.split()))]  # The fallback is its first child.
+    finder = Programs(cluster.work)
+    finder.pids = {"agent": agent.process.pid}
+    # The guard, the fallback and the sampler's two, but no command that has just been run.
+    pids = finder()[0].descendants
+    pids = [pid for pid in pids if read_process(pid).name == read_process(pids[0]).name]
+    set_gpus(cluster.folder, *(f"busy 90 {int((cluster.work / f'up{n}').read_text())}:900" for n in range(8)))
     before = cpu_seconds()
     time.sleep(seconds)
     sizes = (re.search(r"Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()) for pid in pids)

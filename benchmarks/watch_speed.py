@@ -97,7 +97,7 @@ def reading_seconds(jobs):
     """CPU time to read each scheduler's answer."""
     sampler = slurm.SlurmSampler(lambda: SETTINGS, lambda: SETTINGS.running)
     queued = "c|7|7|RUNNING|1700000000|1:00:00|1-00:00:00|cpu=4,mem=4G,node=1"
-    queued += "|u|a|p|normal|1|n1|4G|name|(null)|(null)"
+    queued += "|u|a|p|normal|1|n1|4G|N/A|N/A|name|(null)|(null)"
     step = "7.0|n1|cpu=01:00:02,energy=0,fs/disk=15055,mem=4657152,pages=1,vmem=8306688|energy=0,fs/disk=1"
     started = time.process_time()
     for _ in range(jobs):

@@ -24,6 +24,7 @@ FOLDERS = (
     "features.modules",
     "features.profiles",
     "features.running",
+    "features.alerts",
     "features.forecast",
     "lab.synth",
     "lab.coflow",
@@ -89,7 +90,7 @@ class Capability:
     user_methods: str | None = None
     forecast_models: Mapping[str, str] = field(default_factory=dict)  # A learner, by NAME in `--model NAME`.
     job_modules: str | None = None  # Takes a store and a cluster. Gives a frame of job_id, user and module.
-    # Its table of settings, if it samples running jobs. `setup` sets `enabled` there by the daemon's rights.
+    # Its table of settings, if it samples running jobs. `doctor` looks at `enabled` there.
     sampling_table: str | None = None
     scheduler: str | None = None  # A schedulers.interface.Scheduler. daemon.scheduler names its folder.
     import_needs_start: bool = False  # The scheduler keeps years of history, so `import` asks for -S.

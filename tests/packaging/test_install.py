@@ -247,7 +247,8 @@ def test_as_slurm_user_the_daemon_also_watches_running_jobs(site):
 
     job_id = as_alice(site, "sbatch --parsable -J idle --wrap='sleep 600'").split()[-1]
     wait_until(lambda: "R" in site.run(f"squeue -ho %t -j {job_id}"), "the job to start")
-    site.run("systemctl restart jobfit")  # Its first round comes at once.
+    # Its first round comes once the agents have had the time to report.
+    site.run("sed -i '/^.agent.$/a sample_seconds = 1' /etc/jobfit/jobfit.toml; systemctl restart jobfit")
 
     def sampling():
         tasks = [task for task in status(site)["tasks"] if task["name"] == "sampling"]

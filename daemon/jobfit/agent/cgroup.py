@@ -10,6 +10,8 @@ from pathlib import Path
 from jobfit.agent.kernel import count_in, read_file
 from jobfit.units import MIB
 
+MOUNT = Path("/sys/fs/cgroup")
+
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # The kernel slows a cgroup by how far it is over memory.high, and most from a fifth over.
 _WAITING_SHARE = 0.8
@@ -18,13 +20,22 @@ _RECLAIM_SECONDS = 0.01
 _KILL_SECONDS = 1.0
 
 
+def name_of(pid: int) -> str:
+    """The path of a process's cgroup, below the mount."""
+    return os.fsdecode(read_file(f"/proc/{pid}/cgroup")).rpartition("0::/")[2].strip()
+
+
 def used_bytes(folder: str) -> int:
+    return used_and_cache_bytes(folder)[0]
+
+
+def used_and_cache_bytes(folder: str) -> tuple[int, int]:
     stat = read_file(f"{folder}/memory.stat")
     # tmpfs and locked pages are on neither list of file pages, so they count.
     reclaimable = sum(
         count_in(stat, key) for key in (b"active_file ", b"inactive_file ", b"slab_reclaimable ")
     )
-    return max(0, int(read_file(f"{folder}/memory.current")) - reclaimable)
+    return max(0, int(read_file(f"{folder}/memory.current")) - reclaimable), reclaimable
 
 
 def pids(folder: str) -> list[int]:

@@ -16,11 +16,21 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class SamplingConfig:
+    server: str = ""  # With none, nothing is sampled.
+    sample_seconds: float = 60
+    cluster: str = ""
+    daemon_uid: int = 0
+    munge_socket: Path = Path("/run/munge/munge.socket.2")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class AgentConfig:
     node: str
     folder: Path
     max_wait_seconds: int
     heartbeat_seconds: int
+    sampling: SamplingConfig
 
     def path(self, suffix: str) -> Path:
         return self.folder / f"{self.node}.{suffix}"

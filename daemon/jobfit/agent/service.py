@@ -18,6 +18,7 @@ from jobfit.agent.errors import AgentError
 from jobfit.agent.fallback import PATIENCE_SECONDS, Pulse
 from jobfit.agent.guard import Guard
 from jobfit.agent.node import AgentConfig, Node
+from jobfit.agent.sampling import sampler
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,12 @@ _FAREWELL_SECONDS = 3
 Loop = Callable[[], Coroutine[None, None, None]]
 
 
-def run(config: AgentConfig, make_service: Callable[[Pulse], "Service"], give_up: Callable[[], None]) -> None:
+def run(
+    config: AgentConfig,
+    make_service: Callable[[Pulse], "Service"],
+    give_up: Callable[[], None],
+    make_finder: Callable[[], sampler.FindJobs],
+) -> None:
     """`give_up` is called in a child, if the agent dies or hangs and does not come back."""
     try:
         config.folder.mkdir(parents=True, exist_ok=True)
@@ -40,6 +46,8 @@ def run(config: AgentConfig, make_service: Callable[[Pulse], "Service"], give_up
         raise AgentError(f"cannot use {config.folder}: {error.strerror}; the agent runs as root") from None
     pulse = Pulse(config)
     pulse.start_fallback(lock, give_up)
+    if config.sampling.server:
+        sampler.start(config, lock, make_finder)
     if asyncio.run(make_service(pulse).serve()):
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 

@@ -87,6 +87,10 @@ class RunningJob:
         return self.source, self.raw_job_id, self.start_time
 
 
+# Gives jobs the samples that their nodes' agents have sent, and returns those that it had none for.
+FromAgents = Callable[[Sequence[RunningJob]], list[RunningJob]]
+
+
 @dataclass(slots=True)
 class Sweep:
     """One look at every running job."""
@@ -120,11 +124,11 @@ class Sampler(Protocol):
 
     may_be_stale: bool  # Its values lag, however quickly some have moved.
 
-    def sweep(self) -> Sweep:
+    def sweep(self, from_agents: FromAgents = list) -> Sweep:
         """Every running or suspended job."""
         ...
 
-    def look_again(self, job: RunningJob) -> RunningJob | None:
+    def look_again(self, job: RunningJob, from_agents: FromAgents = list) -> RunningJob | None:
         """A new sample, or None if this run is over."""
         ...
 

@@ -111,7 +111,26 @@ def merge(known: Run, arriving: Run) -> Run:
         if name in other.doubted and value == getattr(merged, name) and _doubt_stands(name, lead):
             doubted.add(name)
     merged.doubted = frozenset(doubted)
+    if (known.page_cache_bytes is None) != (arriving.page_cache_bytes is None):
+        _take_agents_figures(merged, *sorted((known, arriving), key=lambda run: run.page_cache_bytes is None))
     return merged
+
+
+def _take_agents_figures(merged: Run, agents: Run, accounts: Run) -> None:
+    """Accounting's peak may include page cache. Whatever the cache cannot explain, the agent has missed."""
+    for name, kind_name in _KIND_OF_PEAK.items():
+        peak_bytes, kind = getattr(agents, name), getattr(accounts, kind_name)
+        if peak_bytes is None:
+            continue
+        if kind is not PeakKind.UPPER_BOUND and name not in accounts.doubted:
+            peak_bytes = max(peak_bytes, (getattr(accounts, name) or 0) - (agents.page_cache_bytes or 0))
+        setattr(merged, name, peak_bytes)
+        was_cut_short = merged.state is State.OUT_OF_MEMORY or kind is PeakKind.LOWER_BOUND
+        setattr(merged, kind_name, PeakKind.LOWER_BOUND if was_cut_short else PeakKind.MEASURED)
+        merged.doubted -= {name}
+    for name in ("gpu_utilization", "peak_gpu_memory_bytes"):
+        if getattr(agents, name) is not None:
+            setattr(merged, name, getattr(agents, name))
 
 
 def _knows_better(other: Run, lead: Run, name: str) -> bool:

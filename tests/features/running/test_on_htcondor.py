@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from jobfit.agent.htcondor.sampled_jobs import SampledJobs
 from jobfit.core.records.request import Trait
 from jobfit.features.running.settings import RunningSettings
 from jobfit.schedulers.htcondor.sampling import HTCondorSampler
@@ -33,6 +34,23 @@ def test_a_hung_job_is_held_and_a_busy_and_a_writing_one_are_not(pool, tmp_path)
         assert changes == [(hung, "zombie_notify"), (hung, "zombie_hold")]
     assert "jobfit: it stopped making progress" in pool.wait_for(hung, HELD)["HoldReason"]
     assert [pool.job(job_id)["JobStatus"] for job_id in working] == [RUNNING, RUNNING]
+    pool.remove_all()
+
+
+def test_the_agent_finds_a_job_by_the_slot_that_the_schedd_names(pool):
+    job_id = pool.submit(script="exec sleep 901")
+    with mock.patch.dict(os.environ, pool.env):
+        sampler, find_jobs = HTCondorSampler(Settings, RunningSettings), SampledJobs()
+        job = wait_until(lambda: next((j for j in sampler.sweep().jobs if j.job == job_id), None), "a sample")
+        sampler.close()
+
+        def commands():
+            return [
+                text for each in find_jobs() if each.name == job.slot for text in each.read_each("cmdline")
+            ]
+
+        wait_until(lambda: commands() == [b"sleep\x00901\0"], "its process")
+    assert job.hosts == ("localhost",)
     pool.remove_all()
 
 

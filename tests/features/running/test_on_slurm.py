@@ -9,19 +9,32 @@ import pytest
 
 from jobfit.agent.slurm.heartbeat import Heartbeat
 from jobfit.features.running.settings import RunningSettings
-from jobfit.features.running.tables import find_watched
+from jobfit.features.running.tables import find_watched, stored_usage
 from jobfit.schedulers.slurm.sampling import SlurmSampler, parse_steps
 from jobfit.settings import Settings
 from jobfit.store.database import Store
+from jobfit.store.runs import RunFilter, find_runs
+from jobfit.units import MIB
+from testbed.agent import PrivateAgent
 from testbed.daemon import QUICK, PrivateDaemon
-from testbed.isolation import as_user, wait_until
+from testbed.isolation import as_user, free_port, wait_until
+from testbed.sampling import build_nvml, set_gpus
+from testbed.slurm_conf import NODE
 from tests.features.running.live import BUSY, HUNG, PATIENCE_SECONDS, WRITING, ask, quick
+from tests.support.booked_jobs import write_node_files
 from tests.support.tagged_jobs import new_tag, submit_tagged
+
+GRES_CONF = "Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n"
 
 
 @pytest.fixture(scope="module")
 def cluster(start_slurm):
-    return start_slurm(accounting=False)
+    gres = f"NodeName={NODE} NodeAddr=127.0.0.1 CPUs=16 RealMemory=16000 Gres=gpu:2"
+    return start_slurm(
+        ("GresTypes=gpu", gres),
+        accounting=False,
+        prepare=lambda new: (write_node_files(new), new.write("gres.conf", GRES_CONF)),
+    )
 
 
 @pytest.fixture
@@ -62,6 +75,71 @@ def test_a_hung_task_is_cancelled_and_busy_writing_and_suspended_jobs_are_not(cl
     states = [cluster.job(job_id)["JobState"] for job_id in (f"{array}_1", f"{array}_2", suspended)]
     assert states == ["RUNNING", "RUNNING", "SUSPENDED"]
     cluster.cancel_all()
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root's reports are taken")
+@pytest.mark.usefixtures("sampler")
+def test_an_agent_s_samples_show_an_idle_gpu_and_outlast_the_daemon_and_a_crash(cluster, tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    write_node_files(cluster, server=address, sample_seconds=1)
+    settings = quick(tmp_path / "inbox") | {
+        "agent.listen": address,
+        "agent.sample_seconds": 1,
+        "running.quiet_seconds": 2,
+        "users.munge_socket": str(cluster.folder / "munge.sock"),
+    }
+    set_gpus(tmp_path, "busy 0", "busy 0")
+
+    def stored(read):
+        with Store.open(daemon.store, create=False) as store:
+            return read(store)
+
+    with (
+        mock.patch.dict(cluster.env, build_nvml(tmp_path)),
+        PrivateAgent(cluster).start() as agent,
+        PrivateDaemon(tmp_path, settings, cluster.env) as daemon,
+    ):
+        daemon.start(wait=False)
+        set_gpus(tmp_path, "crash")
+        first = cluster.sbatch(script=HUNG)
+        wait_until(lambda: "the sampler has ended, and starts again" in agent.log(), "a new sampler")
+        set_gpus(tmp_path, "busy 0", "busy 0")
+        wait_until(lambda: "jobfit_running_jobs_from_agents 1" in daemon.metrics(), "its first sample")
+        cluster.run("scancel", first)
+
+        job_id = cluster.sbatch("--gres=gpu:2", "-t", "60", script=f"echo $$ >part; mv part pid; exec {HUNG}")
+        wait_until((cluster.work / "pid").exists, "the job")
+        set_gpus(tmp_path, f"busy 80 {int((cluster.work / 'pid').read_text())}:500", "busy 0")
+
+        def idle():
+            return [each for each in ask(daemon, "zombies") if each["idle_gpus"] == 1]
+
+        (suspect,) = wait_until(idle, "the idle GPU", PATIENCE_SECONDS)
+        assert (suspect["job"], suspect["kind"], suspect["gpus"]) == (job_id, "idle_gpu", 2)
+
+        daemon.stop()
+        watched = stored(lambda store: find_watched(store, ()))[-1]
+        start_time = watched.start_time
+        away_seconds = time.time() - start_time
+        kept = cluster.folder / f"agent/{NODE}.samples"
+        wait_until(lambda: len(list(kept.glob("*.running"))) >= 6, "samples to be kept")
+        back_seconds = time.time() - start_time
+        # It waits for the agents by their interval, which a starved machine makes longer.
+        daemon.configure({"agent.sample_seconds": 3})
+        daemon.start(wait=False)
+
+        def made_up():
+            samples = stored(lambda store: stored_usage(store, ())).samples.filter(id=watched.id)
+            return samples.filter(
+                samples["elapsed_seconds"].is_between(away_seconds + 1, back_seconds)
+            ).to_dicts()
+
+        assert wait_until(made_up, "the missed rounds")[-1]["gpu_memory_bytes"] == 500 * MIB
+        cluster.cancel_all()
+        (run,) = wait_until(
+            lambda: stored(lambda store: find_runs(store, RunFilter(job_ids=(job_id,)))), "its end"
+        )
+        assert (run.peak_gpu_memory_bytes, run.gpu_utilization <= 0.4) == (500 * MIB, True)
 
 
 def test_a_step_that_ends_takes_nothing_from_the_counters(cluster, sampler):

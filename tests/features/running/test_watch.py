@@ -83,7 +83,7 @@ class Site:
         self.cores |= dict.fromkeys(job_ids, 0)
         assert self.wait(3) == {}
 
-    def look_again(self, job):
+    def look_again(self, job, from_agents):
         return replace(self.jobs[job.job], elapsed_seconds=job.elapsed_seconds)
 
     def stop(self, job, how):
@@ -127,10 +127,33 @@ def test_a_notice_a_grace_period_and_then_a_cancel_through_restarts(store, tmp_p
     assert find_watched(store, ()) == []
 
 
-def test_a_job_that_was_cut_is_held_and_never_cancelled(site):
-    site.hang("a", is_cut=True)
-    site.wait(3, action="cancel")
-    assert site.stopped == [("a", "hold")]
+def test_idle_gpus_get_a_zombie_s_notice_and_only_a_job_that_uses_none_is_stopped(site):
+    site.start("none", gpus=4, idle_gpus=4)
+    site.start("some", gpus=4, idle_gpus=3)
+    site.start("wakes", gpus=1, idle_gpus=1)
+    site.start("exempt", gpus=1, idle_gpus=1, account="ops")
+    site.start("notebook", gpus=1, idle_gpus=1, traits=frozenset({Trait.NOTEBOOK}))
+    assert set(site.wait(8).values()) == {"reported"}
+    site.wait(1, action="cancel", exempt_accounts=["ops"])
+    site.jobs["wakes"].idle_gpus = 0
+    assert site.wait(3)["some"] == "notified; left running, since it uses some of its GPUs"
+    assert site.stopped == [("none", "cancel")]
+    texts = {notice["job"]: notice["text"] for notice in reversed(site.notices())}
+    assert texts.keys() == {"none", "some", "wakes", "notebook"}
+    assert "has left 4 of its 4 GPUs idle" in texts["none"]
+
+
+def test_a_finished_sibling_s_habit_of_loading_outlives_a_restart(site):
+    site.start("first", name="train", gpus=1, idle_gpus=1)
+    site.wait(12)
+    site.jobs["first"].idle_gpus = 0
+    site.wait(2)
+    site.end("first", State.COMPLETED)
+    site.start("second", name="train", gpus=1, idle_gpus=1)
+    site.wait(1)
+    site.restart()
+    assert site.wait(11) == {"second": "usual_gpu_pause"}
+    assert site.wait(9) == {"second": "reported"}
 
 
 def test_progress_in_the_grace_period_calls_it_off(site):

@@ -1,16 +1,22 @@
 """Runs in a guest of 1,700 MiB, which the overdrafts on one node can really use up."""
 
+import os
 import shutil
 import signal
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from jobfit.agent.sampling.sampler import Sampler
+from jobfit.agent.slurm.config import load_config
+from jobfit.agent.slurm.sampled_jobs import SampledJobs
 from jobfit.core.tag import TagState
 from testbed import guest
 from testbed.agent import PrivateAgent
+from testbed.sampling import Samples
 from testbed.slurm import PrivateSlurm, hog, slurm_version
 from testbed.slurm_conf import CGROUP_CONF_TEXT, CGROUPS_CONF, NODE
 from tests.support.booked_jobs import (
@@ -122,9 +128,22 @@ def test_dask_sizes_itself_by_the_request(cluster):
 
 def test_a_step_starts_while_the_job_is_over_its_booking(cluster):
     script = f"{grow('held', 400)} & until [ -e held.400 ]; do sleep 1; done; srun {hog(300, 0)} && echo done"
-    assert (
-        seen_by(cluster, book(cluster, script + "; touch held.400.go; wait", "n900", 150, HERE)) == "done\n"
-    )
+    job_id = book(cluster, f"{script}; touch stepped; wait", "n900", 150, HERE)
+    reached(cluster, "stepped")
+
+    # The sampler reads the job's cgroup, and finds the step's spike although it has never seen it.
+    samples = Samples()
+    with mock.patch.dict(os.environ, cluster.env):
+        sampler = Sampler(SampledJobs(load_config(NODE)), samples, 60)
+    wait(lambda: sampler.look(True) or "io_bytes" in samples[-1][2][job_id], "a sample")
+    readings = samples[-1][2][job_id]
+    print(readings)
+    assert 400 << 20 < readings["memory_bytes"] < 480 << 20
+    assert 680 << 20 < readings["peak_memory_bytes"] < 800 << 20
+    assert readings["cpu_seconds"] > 0
+    assert {"page_cache_bytes", "cpu_stall_seconds", "io_stall_seconds", "spin_seconds"} <= readings.keys()
+    go(cluster, "held.400")
+    assert seen_by(cluster, job_id) == "done\n"
 
 
 def test_a_forged_request_gets_no_memory(cluster, agent):

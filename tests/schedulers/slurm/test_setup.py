@@ -1,6 +1,7 @@
 """`jobfit setup slurm` on a real cluster."""
 
 import os
+import pwd
 import shutil
 from pathlib import Path
 
@@ -272,21 +273,21 @@ def test_a_site_that_enforced_with_release_0_1_0_is_upgraded(cluster, monkeypatc
 
 @needs_users
 @pytest.mark.usefixtures("has_unit")
-def test_running_jobs_are_sampled_only_as_slurm_user(cluster, tmp_path, monkeypatch):
+def test_agents_are_told_where_to_send_their_samples(cluster, tmp_path, monkeypatch):
     enter(monkeypatch, cluster.env | {"JOBFIT_CONFIG": str(tmp_path / "jobfit.toml")})
     (tmp_path / "jobfit.toml").write_text("modules.listen = '127.0.0.1:1'\n")
 
     set_up("slurm", "--daemon-user", "fitter", "--files-copied", "--apply")
-    assert not load_settings().running.enabled
-    (note,) = set_up("slurm")["notes"]
-    assert "`jobfit setup slurm --daemon-user slurm --apply`" in note
+    prolog = cluster.folder / "jobfit/task-prolog"
+    assert (load_settings().running.enabled, load_settings().agent.listen) == (True, "0.0.0.0:9820")
+    assert "\nserver=127.0.0.1:9820\n" in prolog.read_text()
 
     done = set_up("slurm", "--daemon-user", "slurm", "--apply")
-    assert (load_settings().running.enabled, done["notes"]) == (True, [])
+    assert f"\ndaemon_uid={pwd.getpwnam('slurm').pw_uid}\n" in prolog.read_text()
     assert any("jobfit setup lmod" in step for step in done["next_steps"])
 
     config = tmp_path / "jobfit.toml"
-    config.write_text(config.read_text().replace("enabled = true", "enabled = false"))
+    config.write_text(config.read_text().replace('"0.0.0.0:9820"', '""'))
     assert is_empty(set_up("slurm"))  # Now it is the admin's own choice.
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from jobfit.agent.errors import AgentError
-from jobfit.agent.node import AgentConfig
+from jobfit.agent.node import AgentConfig, SamplingConfig
 
 FILE_NAME = "99-jobfit-node.conf"
 EVICTION_SUBCODE = 7102  # Of a hold by the machine, whose code is 21.
@@ -96,15 +96,28 @@ def read_files() -> dict[str, str]:
 def load_config(node: str | None, settings: Mapping[str, str]) -> AgentConfig:
     if "JOBFIT_AGENT_FOLDER" not in settings:
         raise AgentError(f"HTCondor's configuration lacks {FILE_NAME}; run `jobfit-agent setup --apply`")
-    wait = settings.get("JOBFIT_MAX_WAIT_SECONDS", "")
-    if not re.fullmatch(r"[0-9]{1,9}", wait):
-        raise AgentError(f"HTCondor's JOBFIT_MAX_WAIT_SECONDS is {wait!r}, which is not a whole number")
+    server = settings.get("JOBFIT_SERVER", "")
+    if not re.fullmatch(r"(\S+:[0-9]{1,5})?", server):
+        raise AgentError(f"HTCondor's JOBFIT_SERVER is {server!r}, which is not HOST:PORT")
     return AgentConfig(
         node=node or os.uname().nodename.partition(".")[0],
         folder=Path(settings["JOBFIT_AGENT_FOLDER"]),
-        max_wait_seconds=int(wait),
+        max_wait_seconds=_whole_number(settings, "JOBFIT_MAX_WAIT_SECONDS", ""),
         heartbeat_seconds=_HEARTBEAT_SECONDS,
+        sampling=SamplingConfig(
+            server=server,
+            sample_seconds=max(1, _whole_number(settings, "JOBFIT_SAMPLE_SECONDS", "60")),
+            daemon_uid=_whole_number(settings, "JOBFIT_DAEMON_UID", "0"),
+            munge_socket=Path(settings.get("JOBFIT_MUNGE_SOCKET") or SamplingConfig().munge_socket),
+        ),
     )
+
+
+def _whole_number(settings: Mapping[str, str], name: str, default: str) -> int:
+    text = settings.get(name, default)
+    if not re.fullmatch(r"[0-9]{1,10}", text):
+        raise AgentError(f"HTCondor's {name} is {text!r}, which is not a whole number")
+    return int(text)
 
 
 def find_fault(settings: Mapping[str, str]) -> tuple[str, str] | None:

@@ -13,6 +13,7 @@ from jobfit.agent.fallback import Pulse
 from jobfit.agent.htcondor import startd
 from jobfit.agent.htcondor.config import FAULTS, KEEPS_PROMISE, find_fault, load_config, read_files
 from jobfit.agent.htcondor.node import ExecuteNode
+from jobfit.agent.htcondor.sampled_jobs import SampledJobs
 from jobfit.agent.kernel import IN_CREATE, Watches
 from jobfit.agent.node import AgentConfig
 from jobfit.units import MIB
@@ -29,7 +30,7 @@ _FIGURES_SECONDS = 60
 
 def run(node_name: str | None) -> None:
     config = load_config(node_name, read_files())
-    service.run(config, partial(ExecuteService, config), lambda: ExecuteNode(config).release())
+    service.run(config, partial(ExecuteService, config), lambda: ExecuteNode(config).release(), SampledJobs)
 
 
 class ExecuteService(service.Service):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from jobfit.agent import cgroup
 from jobfit.agent.jobs import Job, JobFiles, Step
-from jobfit.agent.kernel import IN_CLOSE_WRITE, IN_CREATE, Watches, read_file
+from jobfit.agent.kernel import IN_CLOSE_WRITE, IN_CREATE, Watches
 from jobfit.agent.slurm.config import CgroupRules, Limits
 from jobfit.agent.slurm.controller import NodeFacts
 from jobfit.units import MIB
@@ -65,8 +65,7 @@ class Cgroups:
 
     def locate(self, pid: int) -> tuple[str, str] | None:
         self._find_scope()
-        relative = os.fsdecode(read_file(f"/proc/{pid}/cgroup")).rpartition("0::/")[2].strip()
-        path = self._rules.mount / relative
+        path = self._rules.mount / cgroup.name_of(pid)
         if self.scope is None or not path.is_relative_to(self.scope):
             return None
         job, step, part, *_ = (*path.relative_to(self.scope).parts, "", "", "")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobfit.agent.errors import AgentError
-from jobfit.agent.node import AgentConfig
+from jobfit.agent.node import AgentConfig, SamplingConfig
 from jobfit.units import MIB
 
 # With this, Slurm's own limit is out of the way, and with no agent a job is only slowed at its booking.
@@ -130,6 +130,7 @@ def load_config(node: str) -> NodeConfig:
         fault = "no_cli_filter"
     # Slurm resizes only a job that has an extern step.
     has_extern = re.search("contain|x11|runinjob", slurm.get("prologflags", ""), re.IGNORECASE)
+    munge_socket = re.search(r"(?:^|socket=)(/[^,]+)", slurm.get("authinfo", ""))
     spool = slurm.get("slurmdspooldir", "/var/spool/slurmd")
     return NodeConfig(
         node=node,
@@ -142,6 +143,13 @@ def load_config(node: str) -> NodeConfig:
         folder=Path(settings.get("folder", "/run/jobfit-agent")),
         max_wait_seconds=int(_number(settings, "max_wait_seconds", 1800, prolog)),
         heartbeat_seconds=max(1, int(_number(settings, "heartbeat_seconds", 60, prolog))),
+        sampling=SamplingConfig(
+            server=settings.get("server", ""),
+            sample_seconds=_number(settings, "sample_seconds", 60, prolog),
+            cluster=slurm.get("clustername", ""),
+            daemon_uid=int(_number(settings, "daemon_uid", 0, prolog)),
+            munge_socket=Path(munge_socket[1]) if munge_socket else SamplingConfig().munge_socket,
+        ),
     )
 
 

@@ -109,7 +109,10 @@ class Processes:
         return pages * _PAGE_BYTES
 
     def pids(self, job: Job) -> dict[str, list[int]]:
-        return self._pids.get(job.name, {})
+        return self.pids_by_step(job.name)
+
+    def pids_by_step(self, name: str) -> dict[str, list[int]]:
+        return self._pids.get(name, {})
 
     def was_killed_by_kernel(self, job: Job) -> bool:
         return False

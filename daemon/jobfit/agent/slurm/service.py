@@ -13,12 +13,15 @@ from jobfit.agent.slurm.node import SlurmNode
 from jobfit.agent.slurm.prolog import PrologServer
 from jobfit.agent.slurm.rebooking import Rebooker
 from jobfit.agent.slurm.reporter import Reporter
+from jobfit.agent.slurm.sampled_jobs import SampledJobs
 
 
 def run(node_name: str | None) -> None:
     config = load_config(node_name or own_node_name())
     slurm_release()
-    service.run(config, partial(SlurmService, config), partial(_give_up, config))
+    service.run(
+        config, partial(SlurmService, config), partial(_give_up, config), partial(SampledJobs, config)
+    )
 
 
 class SlurmService(service.Service):

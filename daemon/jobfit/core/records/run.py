@@ -76,6 +76,9 @@ class Run:
     peak_node_memory_bytes: int | None = None  # The heaviest node's.
     peak_kind: PeakKind | None = None
     peak_node_kind: PeakKind | None = None
+    page_cache_bytes: int | None = (
+        None  # At its most. Known where an agent has measured the peaks without it.
+    )
     mean_memory_bytes: int | None = None  # The heaviest step's AveRSS, times its tasks.
     cpu_seconds: float | None = None
     disk_read_bytes: int | None = None

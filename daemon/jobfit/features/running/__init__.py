@@ -8,7 +8,7 @@ CAPABILITY = Capability(
             "zombies",
             Group.CLUSTER,
             "zombies_command",
-            "List running jobs that have stopped making progress.",
+            "List running jobs that hang or leave GPUs idle.",
         ),
         Command(
             "phases",

@@ -19,12 +19,13 @@ from jobfit.core.records.change import Action, Change
 from jobfit.core.records.request import Trait
 from jobfit.core.scripts import text_traits
 from jobfit.errors import JobfitError
+from jobfit.features.running.idle_gpus import are_all_idle
 from jobfit.features.running.memory_trend import describe_warning
 from jobfit.features.running.rule import has_moved
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.suspects import Suspect
 from jobfit.features.running.tables import WatchedJob, save_watched
-from jobfit.schedulers.interface import RunningJob, Sampler, SchedulerError, Stop
+from jobfit.schedulers.interface import FromAgents, RunningJob, Sampler, SchedulerError, Stop
 from jobfit.settings import Settings
 from jobfit.settings.policy import Mode, PolicySettings
 from jobfit.store.audit import count_changes, record_changes
@@ -74,7 +75,12 @@ def _is_exempt(job: RunningJob, settings: RunningSettings, policy: PolicySetting
 def _why_spared(case: Case, traits: frozenset[Trait]) -> str | None:
     if case.suspect.found_by == "model":
         return "it is only predicted to hang"
-    if not case.is_still:
+    if case.suspect.kind == "idle_gpu":
+        if case.suspect.idle_gpus != case.suspect.gpus:
+            return "it uses some of its GPUs"
+    elif case.suspect.spin_seconds:
+        return "it keeps its CPUs busy, perhaps with work that looks like waiting"
+    elif not case.is_still:
         return "it uses a little CPU, perhaps for I/O that is not counted"
     return next((reason for trait, reason in _SPARED.items() if trait in traits), None)
 
@@ -89,6 +95,7 @@ class Responder:
         settings: Settings,
         clock: Callable[[], float],
         failed: Counter[int],
+        from_agents: FromAgents,
     ) -> None:
         """`failed` counts each job's undelivered notices across rounds, so that none blocks the rest."""
         self._store = store
@@ -96,6 +103,7 @@ class Responder:
         self._settings = settings
         self._clock = clock
         self._failed = failed
+        self._from_agents = from_agents
         self._cluster = settings.daemon.cluster
         self._choices = read_choices(store, self._cluster)
         self._notices = 0
@@ -139,11 +147,10 @@ class Responder:
 
     def _announce(self, case: Case, event: str, stop: Stop | None) -> bool:
         grace_seconds = self._settings.of(RunningSettings).grace_seconds
-        text = f"Job {case.job.job} of {case.job.user} {_finding(case.suspect)}."
+        text = f"Job {case.job.job} of {case.job.user} {finding(case.suspect)}."
         if stop:
-            text += (
-                f" It will be {_STOPS[stop][1]} in {show_seconds(grace_seconds)} unless it makes progress."
-            )
+            remedy = "uses a GPU" if case.suspect.kind == "idle_gpu" else "makes progress"
+            text += f" It will be {_STOPS[stop][1]} in {show_seconds(grace_seconds)} unless it {remedy}."
         details = {"action": stop, "action_time": self._clock() + grace_seconds if stop else None}
         if not self._notify(case.watched, {**_evidence(case), "event": event, "text": text, **details}):
             return False
@@ -160,14 +167,15 @@ class Responder:
         if self._stops_in_the_last_hour() >= self._settings.of(RunningSettings).actions_per_hour:
             return "notified; waits for actions_per_hour"
         again = self._look_again(case.job)
-        if again is None or has_moved(case.job, again):
+        is_about_gpus = case.suspect.kind == "idle_gpu"
+        if again is None or (not are_all_idle(again) if is_about_gpus else has_moved(case.job, again)):
             return "notified; a second look did not confirm it"
         if spared := _why_spared(case, self._traits(again)):
             return f"notified; left running, since {spared}"
         case.watched.stop_result = result = self._send_stop(case, again, stop)
         self._save(case.watched)
         if result in STOPPED:
-            text = f"Job {case.job.job} of {case.job.user} was {result}: it {_finding(case.suspect)}."
+            text = f"Job {case.job.job} of {case.job.user} was {result}: it {finding(case.suspect)}."
             self._notify(case.watched, {**_evidence(case), "event": result, "text": text}, is_last=True)
         return result
 
@@ -177,7 +185,7 @@ class Responder:
 
     def _look_again(self, job: RunningJob) -> RunningJob | None:
         try:
-            return self._sampler.look_again(job)
+            return self._sampler.look_again(job, self._from_agents)
         except SchedulerError as error:
             self.faults.append(str(error))
             return None
@@ -195,7 +203,7 @@ class Responder:
             return doubt
         if refusal is not None:
             return f"{stop} refused: {refusal}"
-        self._audit(job, action, f"it {_finding(case.suspect)}")
+        self._audit(job, action, f"it {finding(case.suspect)}")
         return outcome
 
     def _traits(self, job: RunningJob) -> frozenset[Trait]:
@@ -244,9 +252,14 @@ def _evidence(case: Case) -> dict[str, object]:
     return {name: value for name, value in asdict(case.suspect).items() if name not in ("status", "excuse")}
 
 
-def _finding(suspect: Suspect) -> str:
+def finding(suspect: Suspect) -> str:
     if suspect.found_by == "model":
         return "began like jobs that went on to hang"
+    if suspect.kind == "idle_gpu":
+        which = (
+            f"{suspect.idle_gpus:g} of its {suspect.gpus:g} GPUs" if (suspect.gpus or 0) > 1 else "its GPU"
+        )
+        return f"has left {which} idle for {show_seconds(suspect.gpu_idle_seconds or 0)}"
     return f"has made no progress for {show_seconds(suspect.quiet_seconds)}"
 
 

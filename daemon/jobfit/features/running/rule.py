@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from jobfit.arrays import Floats, Mask
 from jobfit.core.records.run import UNFINISHED_STATES, State
+from jobfit.features.running import idle_gpus
 from jobfit.features.running.sample_files import BUSY_GPU
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.usage import GAP_INTERVALS, Usage
@@ -39,10 +40,12 @@ EXCUSES = {
     "unseen_gpu": "it holds a GPU whose use is not reported",
     "memory_grows": "its memory keeps growing",
     "idle_like_siblings": "it never used much CPU, and nor do its siblings",
+    "starved": "it is kept waiting for CPUs or memory",
+    "usual_gpu_pause": "it or its siblings have left GPUs idle as long, and then used them",
 }
 LEVELS = ("still", "trickle")
 # What is remembered of a job, for itself and its siblings.
-_PAUSE_COLUMNS = ("best_cores", *(f"{level}_pause_seconds" for level in LEVELS))
+_PAUSE_COLUMNS = ("best_cores", *(f"{level}_pause_seconds" for level in (*LEVELS, "gpu")))
 PAUSE_SCHEMA = pl.Schema(
     {"id": pl.Int64(), "group": pl.String(), **dict.fromkeys(_PAUSE_COLUMNS, pl.Float64())}
 )
@@ -55,7 +58,13 @@ _TRICKLE_CORES = 0.02
 _IO_BYTES_PER_SECOND = KIB
 # A job's first moments say little of its rate, so it is never taken over less than this share of a window.
 _MIN_RATE_SHARE = 1 / 30
-_BYTE_COUNTS = ("io_bytes", "disk_bytes", "swap_bytes")
+_BYTE_COUNTS = ("io_bytes", "disk_bytes", "swap_bytes", "network_bytes")
+# Where writing is counted apart, a job that only polls can be told by that, whatever its best rate was.
+# Starting a program reads a few KiB, and a loop in a shell may do that several times a second.
+_POLLING_CORES = 0.05
+_POLLING_BYTES_PER_SECOND = 64 * KIB
+_SPIN_SHARE = 0.9
+_STARVED_SHARE = 0.5
 _GROWTH_SHARE = 0.02
 _GROWTH_BYTES = 16 * MIB
 
@@ -80,6 +89,7 @@ def assess(
     def at_its_level(suffix: str) -> pl.Expr:
         return pl.when(is_still).then(f"still_{suffix}").otherwise(f"trickle_{suffix}")
 
+    jobs = idle_gpus.judge(jobs, settings)
     return jobs.with_columns(
         quiet_seconds=at_its_level("seconds"),
         quiet_cpu_seconds=at_its_level("cpu_seconds"),
@@ -112,7 +122,7 @@ def _with_history(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
     )
     usual_pauses = {
         f"{level}_usual": pl.col(f"{level}_pause_seconds").quantile(_SIBLING_QUANTILE, "higher")
-        for level in LEVELS
+        for level in (*LEVELS, "gpu")
     }
     groups = siblings.group_by("group").agg(
         **usual_pauses, siblings=pl.len() - 1, sibling_cores=pl.col("best_cores").median()
@@ -165,8 +175,9 @@ def _excuse() -> pl.Expr:
         "memory_grows": pl.col("memory_grows"),
         "idle_like_siblings": (pl.col("siblings") >= _FEW_SIBLINGS)
         & (pl.max_horizontal("best_cores", "sibling_cores") < _IDLE_CORES),
+        "starved": pl.col("is_starved"),
     }
-    return pl.coalesce(pl.when(holds[name]).then(pl.lit(name)) for name in EXCUSES)
+    return pl.coalesce(pl.when(holds[name]).then(pl.lit(name)) for name in holds)
 
 
 def _is_stalled() -> pl.Expr:
@@ -206,15 +217,29 @@ def _measure(usage: Usage, window_seconds: float) -> pl.DataFrame:
     thinned_seconds = usage.changes(watched) * (1 - 1 / usage.rounds)
     known_count = np.cumsum(is_known)
     window = _Window(usage, window_seconds)
-    otherwise_busy = _other_signs(usage, window)
+    tells_writing = ~np.isnan(usage.column("written_bytes"))
     best_cores = usage.highest(cpu / np.maximum(usage.elapsed, _MIN_RATE_SHARE * window_seconds))
     trickle_cores = np.fmax(np.minimum(_TRICKLE_SHARE * best_cores, _TRICKLE_CORES), _STILL_CORES)
 
     columns: dict[str, NDArray[Any]] = {}
-    rates: tuple[float | Floats, ...] = (_STILL_CORES, usage.spread(trickle_cores))
-    for level, cores in zip(LEVELS, rates, strict=True):
-        # A counter that falls was reset, so the job began again.
-        worked = window.outruns(gains, cores) | (gains < 0) | otherwise_busy
+    spins = usage.column("spin_seconds") >= _SPIN_SHARE * usage.changes(usage.elapsed)
+    spins &= usage.column("spin_seconds") > 0
+    works = {
+        "still": window.outruns(gains, _STILL_CORES) | _moves(usage, window, "io_bytes"),
+        "trickle": window.outruns(
+            gains * ~spins, np.where(tells_writing, _POLLING_CORES, usage.spread(trickle_cores))
+        )
+        | _moves(
+            usage,
+            window,
+            "io_bytes",
+            np.where(tells_writing, _POLLING_BYTES_PER_SECOND, _IO_BYTES_PER_SECOND),
+        ),
+    }
+    # A counter that falls was reset, so the job began again.
+    otherwise_busy = _other_signs(usage, window) | (gains < 0)
+    for level in LEVELS:
+        worked = works[level] | otherwise_busy
         since = usage.latest(worked | woke)[usage.last]
         pauses = np.where(worked, usage.since_previous(worked | woke, watched) - thinned_seconds, 0)
         columns |= {
@@ -225,7 +250,10 @@ def _measure(usage: Usage, window_seconds: float) -> pl.DataFrame:
         }
     elapsed = usage.elapsed[usage.last]
     last_known = usage.latest(is_known)[usage.last]
+    columns |= idle_gpus.measure(usage, watched, woke, window_seconds)
     columns |= {
+        "spin_seconds": usage.column("spin_seconds")[usage.last],
+        "is_starved": _is_starved(usage, window_seconds) & ~spins[usage.last],
         "elapsed_seconds": elapsed,
         "cpu_seconds": cpu[usage.last],
         "memory_bytes": usage.filled("memory_bytes")[usage.last],
@@ -234,7 +262,8 @@ def _measure(usage: Usage, window_seconds: float) -> pl.DataFrame:
         "best_cores": best_cores,
         "is_sampled": elapsed - usage.elapsed[last_known] <= GAP_INTERVALS * usage.interval_seconds,
         "shows_io": ~np.isnan(usage.column("io_bytes")[last_known]),
-        "shows_gpu": ~np.isnan(usage.column("gpu_utilization")[last_known]),
+        "shows_gpu": ~np.isnan(usage.column("gpu_utilization")[last_known])
+        | (usage.column("idle_gpus")[last_known] > 0),
         "memory_grows": _memory_grows(usage, window_seconds),
         # CPU time that falls and at once comes back, twice: two runs share its name.
         "zigzags": usage.count((gains < 0) & (np.roll(gains, -1) >= -gains)) >= 2,
@@ -250,7 +279,10 @@ def has_moved(before: RunningJob, now: RunningJob) -> bool:
         return True
     seconds = max(0, now.elapsed_seconds - before.elapsed_seconds)
     rates = {"cpu_seconds": _TRICKLE_CORES, "steps": 0} | dict.fromkeys(_BYTE_COUNTS, _IO_BYTES_PER_SECOND)
-    return (now.gpu_utilization or 0) > BUSY_GPU or any(
+    uses_gpus = (now.gpu_utilization or 0) > BUSY_GPU or (
+        now.idle_gpus is not None and now.idle_gpus < now.gpus
+    )
+    return uses_gpus or any(
         abs((getattr(now, name) or 0) - (getattr(before, name) or 0)) > rate * seconds
         for name, rate in rates.items()
     )
@@ -281,15 +313,31 @@ class _Window:
         return np.asarray((gains > rate * since_change) & (total - total[self._start] > allowed))
 
 
+def _moves(usage: Usage, window: _Window, name: str, rate: Floats | float = _IO_BYTES_PER_SECOND) -> Mask:
+    if not usage.has(name):
+        return np.zeros(usage.samples.height, np.bool_)
+    return window.outruns(np.abs(usage.changes(usage.filled(name))), rate)
+
+
 def _other_signs(usage: Usage, window: _Window) -> Mask:
     signs = np.zeros(usage.samples.height, np.bool_)
-    for name in filter(usage.has, _BYTE_COUNTS):
-        signs |= window.outruns(np.abs(usage.changes(usage.filled(name))), _IO_BYTES_PER_SECOND)
+    for name in ("written_bytes", "disk_bytes", "swap_bytes", "network_bytes"):
+        signs |= _moves(usage, window, name)
+    if usage.has("idle_gpus"):
+        signs |= usage.column("idle_gpus") < usage.spread(usage.jobs["gpus"].to_numpy())
     if usage.has("gpu_utilization"):
         signs |= usage.column("gpu_utilization") > BUSY_GPU
     if usage.has("steps"):
         signs |= usage.changes(usage.filled("steps")) != 0
     return signs
+
+
+def _is_starved(usage: Usage, window_seconds: float) -> Mask:
+    """Not of I/O, for which a job that hangs on a dead file system waits too."""
+    start = usage.at(usage.elapsed[usage.last] - window_seconds)
+    stalls = [usage.filled(f"{resource}_stall_seconds") for resource in ("cpu", "memory")]
+    stalled_seconds = np.fmax(*(each[usage.last] - each[start] for each in stalls))
+    return np.asarray(stalled_seconds > _STARVED_SHARE * (usage.elapsed[usage.last] - usage.elapsed[start]))
 
 
 def _memory_grows(usage: Usage, window_seconds: float) -> Mask:

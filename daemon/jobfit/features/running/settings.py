@@ -15,16 +15,16 @@ class RunningSettings(Section):
     cluster_names: ClassVar = {"exempt_accounts": "account", "exempt_partitions": "partition"}
 
     enabled: bool = True
-    """Sample running jobs. Slurm shows their use only to root and to SlurmUser."""
+    """Sample running jobs. Where no agent does, Slurm shows their use only to root and to SlurmUser."""
     sample_seconds: float = Field(default=300, ge=0.5)
-    """How often each running job is sampled, if jobs_per_second allows."""
+    """How often each running job's sample is stored and judged, if jobs_per_second allows."""
     jobs_per_second: float = Field(default=20, gt=0)
-    """The most jobs that sstat is asked about. HTCondor takes one query to each schedd."""
+    """The most jobs with no agent that sstat is asked about. HTCondor takes one query to each schedd."""
     stale_seconds: float = Field(default=1200, ge=0)
     """How old a value in HTCondor's queue can be. Also assumed of samples whose values never move."""
     quiet_seconds: float = Field(default=1800, ge=1)
     """How long a job may make no progress. A third as long if it has 20 siblings, and longer if it or they
-    have come back from such pauses."""
+    have come back from such pauses. GPUs may be idle for twice as long."""
     early_seconds: float = Field(default=3600, ge=1)
     """The start of a job from which the zombie model predicts."""
     memory_warning_seconds: float = Field(default=7200, ge=0)

@@ -25,6 +25,7 @@ class Suspect:
     user: str | None
     account: str | None
     partition: str | None
+    kind: str = "hung"  # Or idle_gpu, whatever its CPUs do.
     found_by: str  # rule, or model.
     excuse: str | None  # Why it is no suspect after all.
     cpus: float | None
@@ -43,11 +44,20 @@ class Suspect:
     sibling_pause_seconds: float | None
     core_hours_lost: float
     core_hours_at_stake: float  # Until its time limit or, with none, for a day.
+    spin_seconds: float | None = None
+    gpus: float | None = None
+    idle_gpus: float | None = None  # This and the rest are known for the kind idle_gpu.
+    gpu_idle_seconds: float | None = None
+    gpu_allowed_seconds: float | None = None
+    gpu_hours_lost: float | None = None
+    gpu_hours_at_stake: float | None = None
     status: str = "reported"
 
     @property
     def is_flagged_by_rule(self) -> bool:
-        return self.found_by == "rule" and not self.excuse
+        """As one that makes no progress, which a job with idle GPUs may well do."""
+        is_quiet = self.kind == "hung" or self.quiet_seconds >= self.allowed_seconds
+        return self.found_by == "rule" and is_quiet and not self.excuse
 
 
 def suspects_among(assessed: pl.DataFrame, predicted: pl.Series) -> dict[int, Suspect]:
@@ -55,12 +65,21 @@ def suspects_among(assessed: pl.DataFrame, predicted: pl.Series) -> dict[int, Su
     cores = pl.coalesce("cpus", pl.col("best_cores").round().clip(1), 1)
     time_left = (pl.col("time_limit_seconds") - pl.col("elapsed_seconds")).clip(0).fill_null(DAY)
     is_predicted = pl.col("id").is_in(predicted.implode()) & pl.col("is_sampled") & ~pl.col("is_quiet")
-    found = assessed.filter(IS_RUNNING, pl.col("is_quiet") | is_predicted).with_columns(
-        found_by=pl.when("is_quiet").then(pl.lit("rule")).otherwise(pl.lit("model")),
-        core_hours_lost=cores * pl.col("quiet_seconds") / HOUR,
-        core_hours_at_stake=cores * time_left / HOUR,
+    # A pause that is usual for its GPUs does not hide that a job hangs.
+    by_gpus = pl.col("has_idle_gpus") & (pl.col("gpu_excuse").is_null() | ~(is_flagged() | is_predicted))
+    found = assessed.filter(IS_RUNNING, pl.col("is_quiet") | by_gpus | is_predicted).with_columns(
+        pl.when(by_gpus).then(
+            pl.col("idle_gpus", "gpu_idle_seconds", "gpu_allowed_seconds", "gpu_hours_lost")
+        ),
+        kind=pl.when(by_gpus).then(pl.lit("idle_gpu")).otherwise(pl.lit("hung")),
+        found_by=pl.when(pl.col("is_quiet") | by_gpus).then(pl.lit("rule")).otherwise(pl.lit("model")),
+        excuse=pl.when(by_gpus).then("gpu_excuse").otherwise("excuse"),
+        core_hours_lost=cores * pl.col("quiet_seconds") / HOUR * (pl.col("is_quiet") | ~by_gpus),
+        core_hours_at_stake=cores * time_left / HOUR * (pl.col("is_quiet") | ~by_gpus),
+        gpu_hours_at_stake=pl.when(by_gpus).then(pl.col("idle_gpus") * time_left / HOUR),
     )
-    found = found.sort("core_hours_at_stake", "core_hours_lost", descending=True, maintain_order=True)
+    order = ("gpu_hours_at_stake", "core_hours_at_stake", "core_hours_lost")
+    found = found.sort(order, descending=True, nulls_last=True, maintain_order=True)
     names = [name for name in Suspect.__slots__ if name != "status"]
     rows = found.select(names).with_columns(pl.col(pl.Float64).round(4)).iter_rows(named=True)
     return {job_id: Suspect(**row) for job_id, row in zip(found["id"], rows, strict=True)}
@@ -103,4 +122,7 @@ def wanted_suspects(suspects: list[Suspect], is_wanted: pl.Expr) -> list[Suspect
         for suspect, passes in zip(suspects, frame.select(is_wanted).to_series(), strict=True)
         if passes
     ]
-    return sorted(wanted, key=lambda suspect: (-suspect.core_hours_at_stake, -suspect.core_hours_lost))
+    return sorted(
+        wanted,
+        key=lambda each: (-(each.gpu_hours_at_stake or 0), -each.core_hours_at_stake, -each.core_hours_lost),
+    )

@@ -17,6 +17,8 @@ from jobfit.store.upkeep import Upkeep, remove
 
 # The latest rounds all stay. Of each doubling of age beyond them, half as many as this do.
 _RECENT_ROUNDS = 24
+# With so many jobs that those rounds would hold more samples than this, fewer stay.
+_MAX_RECENT_SAMPLES, _MIN_RECENT_ROUNDS = 1_000_000, 6
 # A stored format: a column after another, each of little-endian doubles with NaN for unknown, compressed.
 # A byte before that counts the columns, so new ones go at the end. Release 0.1.0 wrote 11, and no such byte.
 _RELEASED_COLUMNS = 11
@@ -44,6 +46,11 @@ class WatchedJob:
     cpus: int | None
     memory_limit_bytes: int | None
     time_limit_seconds: float | None
+    gpus: int | None = None
+    hosts: str | None = None
+    slot: str | None = None
+    submit_time: int | None = None
+    gpu_pause_seconds: float | None = None
     best_cores: float | None = None
     still_pause_seconds: float | None = None
     trickle_pause_seconds: float | None = None
@@ -214,9 +221,10 @@ class TrackedJob:
     job: RunningJob
 
 
-def is_kept(number: int, latest: int) -> bool:
-    """Once false for a round, it stays so."""
-    return number % (1 << ((latest - number) // _RECENT_ROUNDS).bit_length()) == 0
+def is_kept(number: int, latest: int, jobs: int = 1) -> bool:
+    """Once false for a round, it stays so while there are as many jobs."""
+    recent = max(_MIN_RECENT_ROUNDS, min(_RECENT_ROUNDS, _MAX_RECENT_SAMPLES // max(1, jobs)))
+    return number % (1 << ((latest - number) // recent).bit_length()) == 0
 
 
 def pack(samples: pl.DataFrame) -> bytes:

@@ -6,12 +6,14 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from operator import attrgetter
 
 import polars as pl
 
 from jobfit.core.family import name_family
 from jobfit.core.records.change import Action
+from jobfit.core.records.request import Trait
 from jobfit.core.records.run import Run, State
 from jobfit.features.running.acting import Case, Responder
 from jobfit.features.running.learning import Learner
@@ -37,7 +39,7 @@ from jobfit.features.running.tables import (
     save_watched,
 )
 from jobfit.features.running.usage import JOB_SCHEMA, SAMPLE_SCHEMA, Usage, by_job
-from jobfit.schedulers.interface import RunningJob, Sampler, Sweep
+from jobfit.schedulers.interface import FromAgents, RunningJob, Sampler, Sweep
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, find_runs
@@ -67,12 +69,18 @@ class Watch:
     """After a round that raised, make a new one: it takes up what the store has."""
 
     def __init__(
-        self, store: Store, cluster: str, sampler: Sampler, clock: Callable[[], float] = time.time
+        self,
+        store: Store,
+        cluster: str,
+        sampler: Sampler,
+        clock: Callable[[], float] = time.time,
+        from_agents: FromAgents = list,
     ) -> None:
         self._store = store
         self._cluster = cluster
         self._sampler = sampler
         self._clock = clock
+        self._from_agents = from_agents
         self._open = {job.key: job for job in find_watched(store, [cluster], IS_OPEN)}
         self._rounds = Rounds(store, cluster, [job.id for job in self._open.values()])
         self._pauses = PauseHistory(store, cluster)
@@ -83,6 +91,25 @@ class Watch:
     @property
     def learner(self) -> Learner:
         return self._predictor.learner
+
+    @property
+    def open_jobs(self) -> list[WatchedJob]:
+        return list(self._open.values())
+
+    def make_up(self, sweep: Sweep, missed: Iterable[tuple[float, FromAgents]]) -> None:
+        """Stores the rounds that were missed at these times, from what agents kept. Nothing is judged."""
+        tracked = list(self._track(sweep, self._clock()).values())
+        for at, from_agents in missed:
+            # One that is suspended now may have been so then.
+            jobs = [
+                TrackedJob(
+                    each.watched, replace(blank_sample(each.watched, at), suspended=each.job.suspended)
+                )
+                for each in tracked
+            ]
+            from_agents([each.job for each in jobs])
+            if sampled := [each for each in jobs if each.job.cpu_seconds is not None]:
+                self._rounds.add(sampled, at, [each.watched.id for each in tracked])
 
     def take(self, sweep: Sweep, settings: Settings) -> Round:
         now = self._clock()
@@ -117,6 +144,7 @@ class Watch:
         save_watched(self._store, kept, now)
         forget_watched(self._store, [job.id for job in gone if (job.id,) not in by_id])
         for job in gone:
+            job.end_time = now
             del self._open[job.key]
             self._predictor.forget(job.id)
             self._failed_notices.pop(job.id, None)
@@ -145,7 +173,9 @@ class Watch:
         changed |= note_starts(usage, tracked, running.early_seconds)
         suspects = suspects_among(assessed, self._predictor.flagged_ids(rows))
 
-        responder = Responder(self._store, self._sampler, settings, self._clock, self._failed_notices)
+        responder = Responder(
+            self._store, self._sampler, settings, self._clock, self._failed_notices, self._from_agents
+        )
         responder.handle(_cases(suspects, tracked, set(assessed.filter("is_still")["id"])))
         for watched in rows:
             if watched.id in suspects or watched.evidence:
@@ -197,6 +227,11 @@ def first_seen(job: RunningJob, now: float) -> WatchedJob:
         cpus=job.cpus,
         memory_limit_bytes=job.memory_limit_bytes,
         time_limit_seconds=job.time_limit_seconds,
+        gpus=job.gpus,
+        # Between its steps, an agent takes an interactive job to have ended.
+        hosts=None if Trait.INTERACTIVE in job.traits else ",".join(job.hosts),
+        slot=job.slot,
+        submit_time=job.submit_time,
     )
 
 
@@ -210,6 +245,9 @@ def blank_sample(watched: WatchedJob, now: float) -> RunningJob:
         user=watched.user,
         account=watched.account,
         partition=watched.partition,
+        gpus=watched.gpus or 0,
+        hosts=tuple(watched.hosts.split(",")) if watched.hosts else (),
+        slot=watched.slot,
         elapsed_seconds=now - watched.start_time,
     )
 
@@ -220,7 +258,8 @@ def note_suspect(watched: WatchedJob, suspect: Suspect | None, now: float) -> No
     if suspect and suspect.is_flagged_by_rule and watched.flagged_time is None:
         watched.flagged_time = now
     # A job that is not quiet has made progress, so any grace period starts anew.
-    if suspect is None or (suspect.found_by == "model" and watched.notice in ("hold", "cancel")):
+    is_doubtful = suspect and (suspect.found_by == "model" or suspect.excuse == "usual_gpu_pause")
+    if suspect is None or (is_doubtful and watched.notice in ("hold", "cancel")):
         watched.notice = watched.notice_time = None
 
 
@@ -242,15 +281,17 @@ class Rounds:
     def samples_of(self, ids: Sequence[int]) -> pl.DataFrame:
         return self._samples.filter(pl.col("id").is_in(ids))
 
-    def add(self, jobs: Sequence[TrackedJob], now: float) -> Usage:
-        """`jobs` are sorted by id. The samples of all others are dropped, and old rounds are thinned."""
+    def add(self, jobs: Sequence[TrackedJob], now: float, also_ids: Sequence[int] = ()) -> Usage:
+        """`jobs` are sorted by id. Only their samples and those of `also_ids` stay, thinned with age."""
         number = self._numbers[-1] + 1 if self._numbers else 0
         ids = [each.watched.id for each in jobs]
         new = self._after_the_last(_frame(jobs, SAMPLE_SCHEMA, id=ids, round=[number] * len(jobs)))
-        thinned = [earlier for earlier in self._numbers if not is_kept(earlier, number)]
+        thinned = [earlier for earlier in self._numbers if not is_kept(earlier, number, len(jobs))]
         add_round(self._store, self._cluster, number, now, pack(new), thinned)
         self._numbers = [earlier for earlier in self._numbers if earlier not in thinned] + [number]
-        keep = pl.col("id").is_in(new["id"].implode()) & ~pl.col("round").is_in(thinned)
+        keep = pl.col("id").is_in(pl.Series([*ids, *also_ids], dtype=pl.Int64).implode()) & ~pl.col(
+            "round"
+        ).is_in(thinned)
         # Only the list may hold the old samples, or `by_job` could not free them as it goes.
         frames, self._samples = [self._samples, new], new
         self._samples = by_job(frames, keep)
@@ -287,22 +328,21 @@ class PauseHistory:
 
     def including(self, jobs: Iterable[WatchedJob]) -> pl.DataFrame:
         """Those of the finished jobs, and then of these."""
-        rows = [
-            (job.id, job.group, job.best_cores, job.still_pause_seconds, job.trickle_pause_seconds)
-            for job in jobs
-        ]
+        rows = list(map(attrgetter(*PAUSE_SCHEMA), jobs))
         return pl.concat([self._finished, pl.DataFrame(rows, PAUSE_SCHEMA, orient="row")])
 
 
 def note_pauses(assessed: pl.DataFrame, tracked: Mapping[int, TrackedJob], min_seconds: float) -> set[int]:
     """Gives the jobs with a new pause of over `min_seconds`, since only those are worth a write."""
     changed = set()
-    for job_id, _, best_cores, still, trickle in assessed.select(PAUSE_SCHEMA.names()).iter_rows():
+    for job_id, _, best_cores, still, trickle, gpu in assessed.select(PAUSE_SCHEMA.names()).iter_rows():
         job = tracked[job_id].watched
         is_longer_still = still > max(min_seconds, job.still_pause_seconds or 0)
-        if is_longer_still or trickle > max(min_seconds, job.trickle_pause_seconds or 0):
+        is_longer_gpu = gpu > max(min_seconds, job.gpu_pause_seconds or 0)
+        if is_longer_still or is_longer_gpu or trickle > max(min_seconds, job.trickle_pause_seconds or 0):
             changed.add(job_id)
         job.best_cores, job.still_pause_seconds, job.trickle_pause_seconds = best_cores, still, trickle
+        job.gpu_pause_seconds = gpu
     return changed
 
 

@@ -46,6 +46,7 @@ _HEADINGS = (
     "AtStake",
     "Status",
 )
+_GPU_HEADINGS = ("Job", "Group", "Elapsed", "Idle", "Allowed", "IdleGPUs", "Lost", "AtStake", "Status")
 # t-SNE is slow, so unmarked jobs are drawn at random.
 _MAX_JOBS = 1500
 _MAX_MARKED_JOBS = 300  # Of each kind.
@@ -66,7 +67,7 @@ def zombies(
     storage: StoreOptions,
     as_json: JsonOption = False,
 ) -> None:
-    """List running jobs that have stopped making progress, with the evidence. It changes no job.
+    """List running jobs that hang or leave GPUs idle, with the evidence. It changes no job.
 
     Each job in a file is judged at its last sample.
     """
@@ -106,27 +107,48 @@ def _check_freshness(last_time: float | None, sample_seconds: float) -> None:
 
 
 def suspect_lines(suspects: Sequence[Suspect], hidden: int) -> list[str]:
-    real = [suspect for suspect in suspects if not suspect.excuse]
-    lines = [*aligned([_HEADINGS, *map(_cells, suspects)], left=(0, 1, 10)), ""] if suspects else []
-    if real:
+    lines, totals = [], []
+    if idle := [suspect for suspect in suspects if suspect.kind == "idle_gpu"]:
+        lines += [*aligned([_GPU_HEADINGS, *map(_gpu_cells, idle)], left=(0, 1, 8)), ""]
+    if hung := [suspect for suspect in suspects if suspect.kind == "hung"]:
+        lines += [*aligned([_HEADINGS, *map(_cells, hung)], left=(0, 1, 10)), ""]
+    if real := [suspect for suspect in idle if not suspect.excuse]:
+        lost = sum(suspect.gpu_hours_lost or 0 for suspect in real)
+        at_stake = sum(suspect.gpu_hours_at_stake or 0 for suspect in real)
+        totals.append(f"{counted(len(real), 'job')} with idle GPUs: {_total(real, lost, at_stake, 'GPU')}")
+    if real := [suspect for suspect in hung if not suspect.excuse]:
         lost = sum(suspect.core_hours_lost for suspect in real)
         at_stake = sum(suspect.core_hours_at_stake for suspect in real)
-        until = "their time limits"
-        if not all(suspect.time_limit_seconds for suspect in real):
-            until += ", or a day with none"
-        lines.append(
-            f"{counted(len(real), 'suspect')}: {lost:,.1f} core-hours lost while watched, "
-            f"and {at_stake:,.1f} more at stake (until {until})."
-        )
-    else:
-        lines.append("No job is a suspect.")
+        totals.append(f"{counted(len(real), 'suspect')}: {_total(real, lost, at_stake, 'core')}")
+    lines += totals or ["No job is a suspect."]
     if hidden:
         lines.append(f"Quiet but excused: {hidden:,}. --all lists them, with the reasons.")
     return lines
 
 
+def _total(suspects: Sequence[Suspect], lost: float, at_stake: float, unit: str) -> str:
+    until = "their time limits"
+    if not all(suspect.time_limit_seconds for suspect in suspects):
+        until += ", or a day with none"
+    return f"{lost:,.1f} {unit}-hours lost while watched, and {at_stake:,.1f} more at stake (until {until})."
+
+
+def _gpu_cells(suspect: Suspect) -> tuple[str, ...]:
+    times = (suspect.elapsed_seconds, suspect.gpu_idle_seconds, suspect.gpu_allowed_seconds)
+    return (
+        suspect.job,
+        suspect.group or UNKNOWN,
+        *(show_seconds(seconds or 0) for seconds in times),
+        f"{suspect.idle_gpus:g} of {f'{suspect.gpus:g}' if suspect.gpus else UNKNOWN}",
+        f"{suspect.gpu_hours_lost:,.1f}",
+        f"{suspect.gpu_hours_at_stake:,.1f}",
+        f"excused: {EXCUSES[suspect.excuse]}" if suspect.excuse else suspect.status,
+    )
+
+
 def _cells(suspect: Suspect) -> tuple[str, ...]:
     status = f"predicted from its start; {suspect.status}" if suspect.found_by == "model" else suspect.status
+    status = f"spins; {status}" if suspect.spin_seconds else status
     times = (
         suspect.elapsed_seconds,
         suspect.quiet_seconds,

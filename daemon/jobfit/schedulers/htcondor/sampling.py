@@ -9,7 +9,15 @@ from jobfit.schedulers.htcondor.groups import constraint_of
 from jobfit.schedulers.htcondor.requests import TRAIT_ATTRIBUTES, VANILLA, changeable_traits
 from jobfit.schedulers.htcondor.schedd import schedds_of
 from jobfit.schedulers.htcondor.settings import HTCondorSettings
-from jobfit.schedulers.interface import RunKey, RunningJob, SamplingLimits, SchedulerError, Stop, Sweep
+from jobfit.schedulers.interface import (
+    FromAgents,
+    RunKey,
+    RunningJob,
+    SamplingLimits,
+    SchedulerError,
+    Stop,
+    Sweep,
+)
 from jobfit.settings import Settings
 from jobfit.units import KIB, MIB
 
@@ -31,7 +39,7 @@ _ATTRIBUTES = (
     *("JobStatus", "JobCurrentStartDate", "ServerTime", "AcctGroup", "JobfitDecision"),
     *("CpusProvisioned", "GPUsProvisioned", "MemoryProvisioned", "CurrentHosts", "TotalSuspensions"),
     *("RemoteUserCpu", "RemoteSysCpu", "ResidentSetSize_RAW", "DiskUsage_RAW", "GPUsAverageUsage"),
-    *("StatsLifetimeStarter", "JobfitBooking", *TRAIT_ATTRIBUTES),
+    *("StatsLifetimeStarter", "JobfitBooking", "RemoteHost", "QDate", *TRAIT_ATTRIBUTES),
 )
 # A starter is silent once its clock has stood for this many times as long as values may be stale.
 _SILENCE = 1.5
@@ -46,7 +54,7 @@ class HTCondorSampler:
         # For each run: its starter's clock, and when that was first seen.
         self._heard: dict[RunKey, tuple[int | None, float]] = {}
 
-    def sweep(self) -> Sweep:
+    def sweep(self, from_agents: FromAgents = list) -> Sweep:
         sweep = Sweep()
         for source in self._schedds:
             try:
@@ -54,14 +62,17 @@ class HTCondorSampler:
             except SchedulerError as error:
                 sweep.unreachable.add(source)
                 sweep.faults.append(str(error))
+        from_agents(sweep.jobs)
         keys = {job.key for job in sweep.jobs}
         self._heard = {
             key: at for key, at in self._heard.items() if key in keys or key[0] in sweep.unreachable
         }
         return sweep
 
-    def look_again(self, job: RunningJob) -> RunningJob | None:
-        return next(iter(self._query(job.source, _this_run(job))), None)
+    def look_again(self, job: RunningJob, from_agents: FromAgents = list) -> RunningJob | None:
+        same = self._query(job.source, _this_run(job))
+        from_agents(same)
+        return next(iter(same), None)
 
     def stop(self, job: RunningJob, how: Stop) -> str | None:
         action = "Hold" if how == "hold" else "Remove"
@@ -106,6 +117,7 @@ def _job(source: str, ad: Ad) -> RunningJob:
     memory_mib = (
         max(ad.number("MemoryProvisioned") or 0, ad.record("JobfitBooking").number("Request") or 0) or None
     )
+    slot, _, machine = (ad.text("RemoteHost") or "").partition("@")
     return RunningJob(
         source=source,
         raw_job_id=ids.raw_job_id,
@@ -120,6 +132,12 @@ def _job(source: str, ad: Ad) -> RunningJob:
         cpus=ad.number("CpusProvisioned"),
         gpus=ad.number("GPUsProvisioned") or 0,
         nodes=ad.number("CurrentHosts") or 1,
+        # The parallel universe names only its first machine.
+        hosts=(machine.rpartition("@")[2].partition(".")[0],)
+        if (ad.number("CurrentHosts") or 1) == 1
+        else (),
+        slot=slot,
+        submit_time=ad.number("QDate"),
         memory_limit_bytes=memory_mib and memory_mib * MIB,
         time_limit_seconds=ads.time_limit_seconds(ad),
         elapsed_seconds=max(0, (ad.number("ServerTime") or time.time()) - start_time),

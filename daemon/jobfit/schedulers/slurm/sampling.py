@@ -1,31 +1,44 @@
-"""Running jobs on Slurm: one squeue for the list, then sstat at a set pace."""
+"""Running jobs on Slurm: one squeue for the list, then sstat at a set pace for those with no agent."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_comment
 from jobfit.core.records.request import Trait
 from jobfit.core.tag import find_tag
 from jobfit.formats.values import (
     count_gpus,
+    count_gres_gpus,
     expand_hosts,
     parse_count,
     parse_duration_seconds,
     parse_size_bytes,
     parse_tres,
 )
-from jobfit.schedulers.interface import RunKey, RunningJob, SamplingLimits, SchedulerError, Stop, Sweep
+from jobfit.schedulers.interface import (
+    FromAgents,
+    RunKey,
+    RunningJob,
+    SamplingLimits,
+    SchedulerError,
+    Stop,
+    Sweep,
+)
 from jobfit.schedulers.slurm.agents import read_agents
 from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import Settings
 
+log = logging.getLogger(__name__)
+
 _STEP_FIELDS = "JobID,Nodelist,TRESUsageInTot,TRESUsageOutTot"
 _JOB_FIELDS = (
     *("Cluster", "JobID", "JobArrayID", "State", "StartTime", "TimeUsed", "TimeLimit", "tres-alloc"),
     *("UserName", "Account", "Partition", "QOS", "BatchFlag", "NodeList", "MinMemory"),
+    *("tres-per-job", "tres-per-node"),
     *("Name", "comment", "admin_comment"),
 )
 _MAX_BATCH = 100
@@ -40,6 +53,7 @@ class Step:
     io_bytes: int | None
     memory_bytes: int | None
     gpu_utilization: float | None
+    holds_gpu_memory: bool
 
 
 @dataclass(slots=True)
@@ -50,6 +64,7 @@ class Totals:
     cpu_seconds: float = 0
     io_bytes: int = 0
     step_changes: int = 0
+    has_shown_gpu_use: bool = False
 
     def add(self, steps: dict[str, Step]) -> None:
         now = {name: (step.cpu_seconds, step.io_bytes or 0) for name, step in steps.items()}
@@ -81,6 +96,7 @@ def parse_steps(printed: str) -> dict[str, dict[str, Step]]:
                     None if moved == [None, None] else sum(filter(None, moved)),
                     parse_size_bytes(tres.get("mem", ""), 1),
                     None if gpu_percent is None else gpu_percent / 100,
+                    bool(parse_size_bytes(tres.get("gres/gpumem", ""), 1)),
                 )
         except ValueError:
             continue
@@ -98,7 +114,15 @@ def fill_sample(job: RunningJob, steps: dict[str, Step], totals: Totals) -> None
         job.io_bytes = totals.io_bytes
     job.memory_bytes = sum(step.memory_bytes or 0 for step in steps.values()) or None
     if gpu_use := [step.gpu_utilization for step in steps.values() if step.gpu_utilization is not None]:
-        job.gpu_utilization = min(1, sum(gpu_use))
+        totals.has_shown_gpu_use |= any(gpu_use)
+        # A MIG slice shows no use, however hard it works.
+        if totals.has_shown_gpu_use or not any(step.holds_gpu_memory for step in steps.values()):
+            job.gpu_utilization = min(1, sum(gpu_use))
+
+
+@lru_cache(maxsize=32_768)
+def _hosts(node_list: str) -> tuple[str, ...]:
+    return tuple(expand_hosts(node_list))
 
 
 class SlurmSampler:
@@ -109,11 +133,12 @@ class SlurmSampler:
         self._limits = limits
         self._totals: dict[RunKey, Totals] = {}
         self._next_call_time = 0.0
+        self._is_refused = False
 
-    def sweep(self) -> Sweep:
+    def sweep(self, from_agents: FromAgents = list) -> Sweep:
         sweep = Sweep(self._list())
-        self._totals = {job.key: self._totals.get(job.key) or Totals() for job in sweep.jobs}
-        running = [job for job in sweep.jobs if not job.suspended]
+        self._totals = {job.key: self._totals[job.key] for job in sweep.jobs if job.key in self._totals}
+        running = from_agents([job for job in sweep.jobs if not job.suspended])
         size = max(1, min(_MAX_BATCH, int(self._limits().jobs_per_second)))
         failures = 0
         for start in range(0, len(running), size):
@@ -126,9 +151,9 @@ class SlurmSampler:
                     break
         return sweep
 
-    def look_again(self, job: RunningJob) -> RunningJob | None:
+    def look_again(self, job: RunningJob, from_agents: FromAgents = list) -> RunningJob | None:
         same = [now for now in self._list(f"--jobs={job.job}") if now.key == job.key]
-        if same:
+        if from_agents(same):
             self._measure(same)
         return same[0] if same else None
 
@@ -177,6 +202,7 @@ class SlurmSampler:
             is_booked = parse_size_bytes(fields["MinMemory"]) == tag.held_unit_bytes
             if is_booked:
                 limit_bytes = limit_bytes * tag.original.unit_bytes // tag.held_unit_bytes
+        nodes = parse_count(tres.get("node", "")) or 1
         traits = {
             Trait.OPTED_OUT: word_in_comment(fields["comment"]) in OPT_OUT_WORDS,
             Trait.INTERACTIVE: fields["BatchFlag"] == "0",
@@ -196,8 +222,12 @@ class SlurmSampler:
             decision_id=tag.decision_id if tag else None,
             traits=frozenset(trait for trait, holds in traits.items() if holds),
             cpus=parse_count(tres.get("cpu", "")),
-            gpus=count_gpus(tres),
-            nodes=parse_count(tres.get("node", "")) or 1,
+            # The first is empty where AccountingStorageTRES lacks gres/gpu.
+            gpus=count_gpus(tres)
+            or count_gres_gpus(fields["tres-per-job"])
+            or count_gres_gpus(fields["tres-per-node"]) * nodes,
+            nodes=nodes,
+            hosts=_hosts(fields["NodeList"]),
             memory_limit_bytes=limit_bytes,
             time_limit_seconds=limit and limit + suspended_seconds,
             elapsed_seconds=elapsed,
@@ -207,6 +237,8 @@ class SlurmSampler:
 
     def _measure(self, jobs: Sequence[RunningJob]) -> None:
         settings = self._settings()
+        if self._is_refused and settings.agent.listen:
+            return
         time.sleep(max(0, self._next_call_time - time.monotonic()))
         # An array's id alone would ask about every one of its tasks.
         ids = (job.job if job.job.startswith(f"{job.raw_job_id}_") else job.raw_job_id for job in jobs)
@@ -224,10 +256,13 @@ class SlurmSampler:
             job.elapsed_seconds = max(job.elapsed_seconds, now - job.start_time)
             if own := steps.get(job.raw_job_id) or steps.get(job.job):
                 fill_sample(job, own, self._totals.setdefault(job.key, Totals()))
-        if b"Invalid user id" in result.stderr:
+        self._is_refused = b"Invalid user id" in result.stderr
+        if self._is_refused and settings.agent.listen:
+            log.info("sstat answers only root and SlurmUser, so only jobs on nodes with an agent are sampled")
+        elif self._is_refused:
             raise SchedulerError(
                 "sstat shows other users' jobs only to root and SlurmUser; run the daemon as SlurmUser, "
-                "or set running.enabled to false"
+                "set agent.listen for agents' samples, or set running.enabled to false"
             )
-        if not steps and (result.returncode or b"Unable to contact" in result.stderr):
+        elif not steps and (result.returncode or b"Unable to contact" in result.stderr):
             raise SchedulerError(f"sstat failed: {complaint(result)}")

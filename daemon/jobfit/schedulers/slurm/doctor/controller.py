@@ -29,7 +29,7 @@ def configuration_checks(configuration: Configuration, settings: Settings) -> It
     yield from _rebooking(configuration)
     yield from _newer_release(configuration)
     yield from _backup_controllers(configuration)
-    yield from (_sampling(configuration, settings, table) for table in sampling_tables())
+    yield from (_sampling(settings, table) for table in sampling_tables())
     yield _client(configuration, settings.of(SlurmSettings))
 
 
@@ -93,16 +93,16 @@ def _backup_controllers(configuration: Configuration) -> Iterator[Check]:
         )
 
 
-def _sampling(configuration: Configuration, settings: Settings, table: str) -> Check:
-    if getattr(settings, table).enabled:
-        return Check("sampling", Severity.OK, f"{table}.enabled is on, for zombies and phases")
-    slurm_user = configuration.text("SlurmUser").partition("(")[0]
-    return Check(
-        "sampling",
-        Severity.NOTE,
-        f"{table}.enabled is off, so running jobs are not watched for zombies and phases",
-        f"It needs the daemon to be SlurmUser: `jobfit setup slurm --daemon-user {slurm_user} --apply`.",
-    )
+def _sampling(settings: Settings, table: str) -> Check:
+    if not getattr(settings, table).enabled:
+        finding = (
+            f"{table}.enabled is off, so running jobs are not watched for zombies, idle GPUs and true peaks"
+        )
+        return Check("sampling", Severity.NOTE, finding, "Set it to true.")
+    if not (settings.agent.listen and settings.agent.server):
+        finding = "agents send no samples, so only sstat reads running jobs, and only for root and SlurmUser"
+        return Check("sampling", Severity.NOTE, finding, "Set agent.listen and agent.server.")
+    return Check("sampling", Severity.OK, f"agents send their samples to {settings.agent.server}")
 
 
 def _client(configuration: Configuration, settings: SlurmSettings) -> Check:

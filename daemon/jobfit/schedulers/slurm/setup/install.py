@@ -5,7 +5,6 @@ import pwd
 from pathlib import Path
 
 from jobfit.errors import JobfitError
-from jobfit.registry import sampling_tables
 from jobfit.schedulers.slurm.checks import find_old_epilog, is_our_task_prolog, setting_in
 from jobfit.schedulers.slurm.configuration import Configuration
 from jobfit.schedulers.slurm.doctor.cluster import tag_field_check
@@ -19,6 +18,8 @@ from jobfit.setup.files import read_text
 from jobfit.setup.own_config import OwnConfig
 from jobfit.setup.plan import Plan
 from jobfit.setup.service import daemon_user, environment_lines, plan_service, user_in_service
+
+_AGENTS_PORT = 9820
 
 
 def plan_slurm(config: OwnConfig, user_name: str | None, *, files_are_copied: bool) -> Plan:
@@ -38,8 +39,7 @@ def plan_slurm(config: OwnConfig, user_name: str | None, *, files_are_copied: bo
     _choose_tag_field(plan, config, conf)
     if not running.is_slurm_user(user.pw_uid):
         _give_rights(plan, config, running, user.pw_name)
-    for table in sampling_tables():
-        _choose_sampling(plan, config, table, user.pw_name, slurm_user.pw_name)
+    _open_port_for_agents(config, running, user.pw_uid)
     _hook_into_slurm(plan, config, conf, running, files_are_copied=files_are_copied)
     if running.plugin("AuthType") == "slurm" or config.settings.users.daemon_user:
         config.set({"users.daemon_user": user.pw_name})
@@ -126,19 +126,14 @@ def _give_rights(plan: Plan, config: OwnConfig, running: Configuration, name: st
         config.set({"plugin.trusted_users": (*settings.of(PluginSettings).trusted_users, name)})
 
 
-def _choose_sampling(plan: Plan, config: OwnConfig, table: str, user: str, slurm_user: str) -> None:
-    """slurmd answers sstat about other people's jobs only for root and SlurmUser, whatever the AdminLevel."""
-    may_sample = ("root", slurm_user)
-    if user not in may_sample:
-        config.set({f"{table}.enabled": False})
-        plan.notes.append(
-            f"Running jobs are not watched for zombies and phases: Slurm shows their use to {slurm_user}, "
-            f"but not to {user}. Booking does not need that. "
-            f"To have it, run `jobfit setup slurm --daemon-user {slurm_user} --apply`."
+def _open_port_for_agents(config: OwnConfig, running: Configuration, daemon_uid: int) -> None:
+    """Unless the admin has chosen. The nodes reach this host as they reach the controller."""
+    if not config.settings.agent.model_fields_set & {"listen", "server"}:
+        name, _, address = running.text("SlurmctldHost").rstrip(")").partition("(")
+        config.set(
+            {"agent.listen": f"0.0.0.0:{_AGENTS_PORT}", "agent.server": f"{address or name}:{_AGENTS_PORT}"}
         )
-    elif user_in_service() not in (None, *may_sample):
-        # The last set-up turned it off, so that was not the admin's choice.
-        config.set({f"{table}.enabled": True})
+    config.set({"agent.daemon_uid": daemon_uid})
 
 
 def _hook_into_slurm(
