@@ -11,7 +11,7 @@ from jobfit.core.records.request import Request, Trait
 from jobfit.core.records.run import State
 from jobfit.core.records.site import Partition, Site
 from jobfit.core.tag import TagState, put_wait
-from jobfit.daemon.messages import Backlog
+from jobfit.daemon.messages import Backlog, OptedOut
 from jobfit.daemon.worker import recorder
 from jobfit.daemon.worker.refitter import QueueRefitter, QueueWatch, whose_turn
 from jobfit.schedulers.interface import SchedulerError
@@ -241,3 +241,12 @@ def test_a_full_recorder_drops_nothing_and_stops_refits_until_it_has_written(rig
     assert rig.sent[-1] == Backlog(is_full=False)
     rig.look(waiting, refits=10)
     assert len(rig.asked) == 1
+
+
+def test_a_waiting_job_with_no_booking_is_decided_as_opted_out_once_its_user_has(rig):
+    kept = new_tag().restored(TagState.KEPT)
+    rig.look(queued(kept), refits=10)
+    rig.recorder.add_choice(OptedOut("alice", True))
+    rig.look(queued(kept), refits=10)
+    rig.look(queued(kept, user="bob"), refits=10)
+    assert [Trait.OPTED_OUT in asked.new_traits for asked in rig.asked] == [False, True, False]

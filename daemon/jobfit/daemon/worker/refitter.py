@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from jobfit.core.events import Claimed, Event, Evicted, Measured, Released, Started, Waiting
@@ -12,6 +12,7 @@ from jobfit.core.policy.refit import Plan, plan_pause, plan_refit, plan_taking_b
 from jobfit.core.records.change import Action, Change, show_wait
 from jobfit.core.records.decision import Decision, Mode
 from jobfit.core.records.queue import QueuedJob
+from jobfit.core.records.request import Trait
 from jobfit.core.records.run import State
 from jobfit.core.records.site import Site
 from jobfit.core.tag import REHEARSAL_ID, Tag, TagState, find_wait_seconds
@@ -188,7 +189,8 @@ class QueueRefitter:
         chosen = whose_turn(waiting, self._last_asked)
         self._last_asked = {key: asked for key, asked in self._last_asked.items() if key in waiting}
         self._last_asked.update(dict.fromkeys(chosen, time.monotonic()))
-        questions = [as_waiting(waiting[decision_id], now) for decision_id in chosen]
+        opted_out_users = self._recorder.opted_out_users
+        questions = [as_waiting(waiting[decision_id], opted_out_users, now) for decision_id in chosen]
         decisions = self._reconsider(questions)
         records = [record for decision_id in chosen for record in waiting[decision_id]]
         if decisions is None:
@@ -254,9 +256,11 @@ class QueueRefitter:
         )
 
 
-def as_waiting(records: list[TaggedJob], now: float) -> Waiting:
+def as_waiting(records: list[TaggedJob], opted_out_users: Container[str], now: float) -> Waiting:
     first, tag = records[0]
     traits = first.traits.union(*(job.traits for job, _ in records))
+    if first.user in opted_out_users:  # They may have done so since it was submitted.
+        traits |= {Trait.OPTED_OUT}
     return Waiting(now, now, tag.decision_id, sum(job.tasks for job, _ in records), traits)
 
 
