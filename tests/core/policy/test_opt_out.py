@@ -36,6 +36,11 @@ OPT_OUTS = [
     "#JOBFIT off\r",
     "#JOBFIT off because it forks",
     "#jobfit off, it forks",
+    "#JOBFIT no, it forks",
+    "#JOBFIT false because it forks",
+    "#JOBFIT never: it forks",
+    "# jobfit=never would be too much",
+    '# to opt out for good, write "#JOBFIT never"',
     "#jobfit no  # it forks",
     "#jobfit false (it forks)",
     "./sim  # jobfit off",
@@ -52,6 +57,9 @@ PROSE = [
     "# jobfit on this cluster is new",
     "# jobfit off-loads nothing",
     "# say jobfit=never to opt out",
+    "# jobfit=on takes this back",
+    "# to opt in again, write `#JOBFIT on`",
+    "#JOBFIT 0.1.0 cut this one",
     "# jobfit",
     "jobfit explain 7",
 ]
@@ -74,3 +82,8 @@ def test_the_strongest_word():
     assert strongest_word(["on", "off", "never"]) == "never"
     assert strongest_word(["", "of", "on"]) == "on"
     assert word_in_script("#JOBFIT of\n") == "of"
+
+
+@pytest.mark.parametrize("line", ["#JOBFIT never", "# jobfit=never", "./sim  #JOBFIT never (it forks)"])
+def test_a_plain_directive_lasts(line):
+    assert word_in_script(line) == "never"

@@ -13,9 +13,10 @@ KNOWN_WORDS = (*OPT_OUT_WORDS, "on")  # The strongest first.
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _ASSIGNMENT = re.compile(r"""\bjobfit[ \t]?=[ \t]?["']?(\w+)""", _FLAGS)
-_DIRECTIVE = re.compile(r"""#[ \t]{0,20}(jobfit)([ \t=:]{1,20})["']?(\w+)["']?([^#]*)""", _FLAGS)
+_DIRECTIVE = re.compile(r"""#[ \t]{0,20}(jobfit)([ \t=:]{1,20})["']?(\w+)["'`]?([^#]*)""", _FLAGS)
 # It ends there, or a remark follows that is set off from it.
 _END_OF_DIRECTIVE = re.compile(r"[.;!]?\s*$|\s+(\(|-+\s)")
+_REASON = re.compile(r"[,:;.]\s|\s+(because|since)\s")
 # These set the job's comment or environment, though a flag may outrank them or the hook may not see them.
 _SETTING = re.compile(r"#SBATCH\b|\s*(export\s+)?JOBFIT=")
 
@@ -52,9 +53,16 @@ def word_in_script(script: str) -> str:
 
 def _directives(line: str) -> Iterator[str]:
     """`#jobfit never` is one, and `#jobfit never cuts this one` is prose."""
-    for name, separator, word, rest in _DIRECTIVE.findall(line):
-        word = word.lower()
-        if "=" in separator or _END_OF_DIRECTIVE.match(rest):
-            yield word
+    for found in _DIRECTIVE.finditer(line):
+        name, separator, word, rest = found.groups()
+        word, ends = word.lower(), _END_OF_DIRECTIVE.match(rest)
+        if "=" in separator or ends:
+            is_quoted = line.endswith(('"', "'", "`"), 0, found.start())
+            if word not in LASTING_WORDS or (ends and not is_quoted):
+                yield word
+            elif word in OPT_OUT_WORDS:
+                yield "off"  # It may be only spoken of, which must not bind the user's later jobs.
         elif word == "off" and rest[0] != "-" and (name == "JOBFIT" or ":" in separator or rest[0] in ",:;."):
             yield word  # With its reason after it.
+        elif word in OPT_OUT_WORDS and name == "JOBFIT" and _REASON.match(rest):
+            yield "off"
