@@ -32,8 +32,9 @@ class Selection:
         """The record, or those of its tasks that are named, or nothing."""
         pairs = (
             (self.users, [job.user]),
-            (self.accounts, [job.account]),
-            (self.qos, (job.qos or "").split(",")),
+            # The scheduler takes `-A Physics` for the account physics.
+            (frozenset(map(str.lower, self.accounts)), [(job.account or "").lower()]),
+            (frozenset(map(str.lower, self.qos)), (job.qos or "").lower().split(",")),
             (self.partitions, (job.partition or "").split(",")),
         )
         if any(wanted and wanted.isdisjoint(values) for wanted, values in pairs):
