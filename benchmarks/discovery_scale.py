@@ -13,7 +13,7 @@ import tempfile
 from benchmarks.support.cost import cost_of
 from testbed.daemon import JOBFIT
 
-MOST_BYTES = 4 * 2**30
+MAX_BYTES = 4 * 2**30
 
 
 def main():
@@ -30,7 +30,7 @@ def main():
         f"{arguments.jobs:,} jobs by {arguments.method}: {cost.cpu_seconds:.0f} s of CPU, "
         f"{cost.peak_bytes / 2**30:.2f} GiB at the peak"
     )
-    sys.exit(cost.peak_bytes >= MOST_BYTES)
+    sys.exit(cost.peak_bytes >= MAX_BYTES)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from jobfit.replay.driver import Driver, with_mode
 from jobfit.settings import Settings
 
 SETTINGS = with_mode(Settings(), Mode.OBSERVE)
-FEWEST_TO_TELL_CPUS = 5
+MIN_JOBS_TO_TELL_CPUS = 5
 
 
 def timed_runs():
@@ -36,7 +36,9 @@ def timed_runs():
     cpu_times = defaultdict(list)
     for run, row in pairs:
         cpu_times[run.partition, run.nodes, run.cpus].append(int(row["CPUTimeRAW"]))
-    given = {size: math.gcd(*times) for size, times in cpu_times.items() if len(times) >= FEWEST_TO_TELL_CPUS}
+    given = {
+        size: math.gcd(*times) for size, times in cpu_times.items() if len(times) >= MIN_JOBS_TO_TELL_CPUS
+    }
     for run, row in pairs:
         cpus = max(run.cpus, given.get((run.partition, run.nodes, run.cpus), 0))
         seconds = max(1, min(int(row["CPUTimeRAW"]) // cpus, run.time_limit_seconds or math.inf))

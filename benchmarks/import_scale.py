@@ -18,8 +18,8 @@ from jobfit.store.database import Store
 from jobfit.store.marks import write_marks
 from testbed.daemon import JOBFIT
 
-MOST_BYTES = 2**30
-MOST_GROWTH = 12
+MAX_BYTES = 2**30
+MAX_GROWTH = 12
 
 
 def import_synthetic(jobs: int, store: Path) -> Cost:
@@ -66,8 +66,8 @@ def main() -> None:
         one_job = cost_of([JOBFIT, "jobs", "--store", stores[1], "-j", "1000"])
     print(f"Another writer waited at most {wait_seconds:.2f} s")
     growth = large.cpu_seconds / small.cpu_seconds
-    print(f"Memory under 1 GiB: {'met' if large.peak_bytes < MOST_BYTES else 'MISSED'}")
-    print(f"Ten times the jobs: {growth:.1f} times the time ({'met' if growth <= MOST_GROWTH else 'MISSED'})")
+    print(f"Memory under 1 GiB: {'met' if large.peak_bytes < MAX_BYTES else 'MISSED'}")
+    print(f"Ten times the jobs: {growth:.1f} times the time ({'met' if growth <= MAX_GROWTH else 'MISSED'})")
     print(f"One user's month: {listing.cpu_seconds:.2f} s of CPU; one job takes {one_job.cpu_seconds:.2f}")
 
 

@@ -37,6 +37,11 @@ _WORD = re.compile(r"\w")
 _DAMAGE = (EOFError, OSError, MemoryError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 
 
+def as_text(binary: io.BufferedReader, errors: str) -> io.TextIOWrapper:
+    """UTF-8, or UTF-16 as Windows saves it, with any line ends."""
+    return io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)), errors)
+
+
 class _Counted(io.RawIOBase):
     """Counts what is read, since a pipe cannot tell its position."""
 
@@ -128,7 +133,7 @@ class Text:
         for (offset, sign), kind in _OTHER_KINDS.items():
             if first_bytes.startswith(sign, offset):
                 raise NotHistoryError(f"{name} is {kind}")
-        self._stream = io.TextIOWrapper(binary, json.detect_encoding(first_bytes), "backslashreplace")
+        self._stream = as_text(binary, "backslashreplace")
         self.head = self._read_piece()
         if self._damage and "\n" not in self.head:
             raise self._damage

@@ -2,13 +2,12 @@
 
 import math
 import os
-import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from json import detect_encoding
 from pathlib import Path
 
 from jobfit.errors import JobfitError
+from jobfit.formats.source import as_text
 from jobfit.formats.values import (
     parse_array,
     parse_count,
@@ -97,13 +96,12 @@ def read_batch_script(path: Path) -> bytes | None:
 def read_script(path: Path) -> bytes:
     """One that was saved on Windows is read as it was meant."""
     try:
-        with path.open("rb") as file:
-            saved = file.read(_MAX_SCRIPT_BYTES + 1)
+        with path.open("rb") as file, as_text(file, "surrogateescape") as text:
+            return text.read(_MAX_SCRIPT_BYTES + 1).encode(errors="surrogateescape")
     except OSError as error:
         raise JobfitError(f"cannot read {path}: {error.strerror}") from None
-    encoding = detect_encoding(saved[:4])
-    script = saved if encoding == "utf-8" else saved.decode(encoding, "replace").encode()
-    return re.sub(rb"\r\n?", b"\n", script)
+    except UnicodeError:
+        raise JobfitError(f"{path} is not text; save it as UTF-8") from None
 
 
 def script_request(path: Path | None, script: bytes, environment: Mapping[bytes, bytes]) -> FitRequest:
