@@ -98,7 +98,7 @@ def run_in_guest(argv: Sequence[str | Path], folder: Path, timeout_seconds: floa
         ),
         *("-accel", "tcg", "-cpu", "max"),
         *("-kernel", str(kernel), "-initrd", str(_write_initramfs(folder))),
-        *("-append", "console=ttyS0 quiet panic=-1"),
+        *("-append", "console=ttyS0 quiet panic=-1 no_timer_check"),
         *("-virtfs", f"{share},path=/,mount_tag=host,readonly=on"),
         *("-virtfs", f"{share},path={folder},mount_tag=shared"),
         *("-drive", f"file={disk},format=raw,if=virtio"),
