@@ -120,6 +120,10 @@ def measure(cluster, nodes):
     child.join()
     with daemon.start():
         wait_until((folder / "asked").exists, "the first round to begin")
+        for pid in daemon.process_ids():  # Or on a busy machine, a round would never get its turn.
+            for thread in Path(f"/proc/{pid}/task").glob("*"):
+                with contextlib.suppress(OSError):
+                    os.setpriority(os.PRIO_PROCESS, int(thread.name), 0)
         daemon.configure({"agent.sample_seconds": 600})  # A sample stays fresh, however slow this machine is.
         daemon.send(signal.SIGHUP)
         munge, before = Munge(cluster.folder / "munge.sock"), cost(daemon)[0]

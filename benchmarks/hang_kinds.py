@@ -86,8 +86,13 @@ def sample(folder, script):
 
 def flags(rows):
     settings = RunningSettings(quiet_seconds=QUIET_SECONDS, stale_seconds=1)
-    looks = (assess(usage_of_rows(rows.head(SAMPLES - back)), settings) for back in range(LOOKS))
-    return sum(jobs.filter(is_flagged()).height for jobs in looks)
+    # The rule learns how often CPU time moves from all jobs, so there are three that always compute.
+    others = [
+        rows.with_columns(job=pl.lit(name), cpu_seconds="elapsed_seconds", spin_seconds=0.0) for name in "abc"
+    ]
+    cuts = (pl.concat(each.head(SAMPLES - back) for each in (rows, *others)) for back in range(LOOKS))
+    looks = (assess(usage_of_rows(cut), settings) for cut in cuts)
+    return sum(jobs.filter(is_flagged(), job="job").height for jobs in looks)
 
 
 def main():

@@ -5,6 +5,7 @@ may be busy, and whose owner is not known, is reported for every job.
 """
 
 import contextlib
+import ctypes
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -96,9 +97,13 @@ class Gpu(Source):
     def _start(self) -> bool:
         if self._nvml is None and time.monotonic() >= self._next_try_time:
             self._next_try_time = time.monotonic() + _RETRY_SECONDS
-            import pynvml  # Not in the guard, from which this process is forked.
+            try:
+                ctypes.CDLL("libnvidia-ml.so.1")
+            except OSError:
+                return False
+            import pynvml  # It is large, and neither the guard nor a node with no GPU needs it.
 
-            with contextlib.suppress(pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+            with contextlib.suppress(pynvml.NVMLError_DriverNotLoaded):
                 pynvml.nvmlInit()
                 self._nvml = pynvml
         return self._nvml is not None

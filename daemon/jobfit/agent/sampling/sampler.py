@@ -163,6 +163,8 @@ class Sampler:
         jobs, now = self._follow_jobs(), time.time()
         if not jobs:
             return
+        for job in jobs if is_sample else ():
+            job.read_members()
         asked = [each for each in self._readers if (is_sample or each.source.is_frequent) and each.ask(jobs)]
         deadline = time.monotonic() + _PATIENCE_SECONDS
         answers = [reader.answer(deadline) for reader in asked]

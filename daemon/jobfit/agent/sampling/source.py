@@ -18,14 +18,18 @@ class SampledJob:
     run_id: int
     cgroup: str | None  # Its folder, under cgroup v2.
     descendants: list[int] = field(default_factory=list)  # Of the processes that started it.
+    members: list[int] = field(default_factory=list)  # Of its cgroup, which also has orphans.
     steps: frozenset[str] = frozenset()
     first_time: float = field(default_factory=time.time)
 
+    def read_members(self) -> None:
+        """Once for a sample, as it takes a while. Slurm's own processes are beside `user`."""
+        if self.cgroup:
+            folders = [f"{self.cgroup}/step_{step}/user" for step in self.steps] or [self.cgroup]
+            self.members = [pid for folder in folders for pid in cgroup.pids(folder)]
+
     def pids(self) -> list[int]:
-        """A cgroup also has those that were orphaned or adopted. The scheduler's own are beside `user`."""
-        if self.cgroup and self.steps:
-            return [pid for step in self.steps for pid in cgroup.pids(f"{self.cgroup}/step_{step}/user")]
-        return cgroup.pids(self.cgroup) if self.cgroup else self.descendants
+        return list({*self.descendants, *self.members})
 
     def read_each(self, name: str) -> list[bytes]:
         """That file under /proc, of each process that still lives."""

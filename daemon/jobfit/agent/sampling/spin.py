@@ -1,6 +1,6 @@
 """Whether a job's busy threads only wait, as the ranks of a deadlocked MPI job do.
 
-The kernel's profiler shows where each running thread is, some 50 times in half a second, and what its
+The kernel's profiler shows where each running thread is, some 100 times in half a second, and what its
 registers hold. A thread spins if it stays in a library that waits by polling, or keeps coming back to states
 that it was in before. Nothing is stopped or traced, and only hashes of the registers are kept.
 """
@@ -21,7 +21,7 @@ from jobfit.agent.kernel import read_file
 from jobfit.agent.sampling.cpu import parse_stat
 from jobfit.agent.sampling.source import Readings, SampledJob, Source
 
-_PROBE_SECONDS, _PERIOD_NANOSECONDS = 0.5, 10_000_000
+_PROBE_SECONDS, _PERIOD_NANOSECONDS = 0.5, 5_000_000
 _MIN_STATES = 5  # With fewer, what was last found of a thread stands.
 _MAX_REMEMBERED = 512
 _MAX_NEW_SHARE = 0.1

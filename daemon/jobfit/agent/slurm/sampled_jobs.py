@@ -9,6 +9,7 @@ from jobfit.agent.sampling.source import SampledJob
 from jobfit.agent.slurm.config import NodeConfig
 from jobfit.agent.slurm.processes import Processes
 
+_INTERACTIVE_STEP = "4294967290"
 _JOB_CGROUP = re.compile(r"(.*slurmstepd\.scope/[^/]+)/step_")
 
 
@@ -22,7 +23,8 @@ class SampledJobs:
         before, self._jobs = self._jobs, {}
         for name, stepd in self._processes.find_jobs().items():
             steps = self._processes.pids_by_step(name)
-            job = self._jobs[name] = SampledJob(name, 0, None, steps=frozenset(steps))
+            step_names = frozenset("interactive" if step == _INTERACTIVE_STEP else step for step in steps)
+            job = self._jobs[name] = SampledJob(name, 0, None, steps=step_names)
             job.descendants = [pid for pids in steps.values() for pid in pids]
             job.cgroup = (before[name].cgroup if name in before else None) or self._cgroup_of(stepd)
         return list(self._jobs.values())
