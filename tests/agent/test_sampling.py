@@ -29,7 +29,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture
-def programs(folder):
+def programs(folder, monkeypatch):
+    monkeypatch.setattr(sampler, "_PATIENCE_SECONDS", 90)
     (folder / "gpus").unlink(missing_ok=True)
     with Programs(folder) as programs:
         yield programs
@@ -78,6 +79,20 @@ def test_a_spinlock_spins_and_a_computation_does_not(programs, caplog):
         return jobs if jobs["spinlock"].get("spin_seconds") else None
 
     assert wait_until(spinning, "it to be found")["series"]["spin_seconds"] == 0
+
+
+def test_a_job_s_end_is_told_only_if_its_start_was_seen(programs, monkeypatch):
+    monkeypatch.setattr(sampler, "_MIN_COVERED_SHARE", 0)
+    samples = Samples()
+    own = sampler.Sampler(programs, samples, 0.01)
+    for name in ("earlier", "whole"):
+        programs.start(name, "sleep 900")
+        own.look(True)
+    time.sleep(0.01)
+    programs.pids.clear()
+    own.look(False)
+    _, has_ended, jobs = samples[-1]
+    assert (has_ended, list(jobs), jobs["whole"]["cpu_seconds"] < 1) == (True, ["whole"], True)
 
 
 def read_gpus(source, folder, jobs, *lines):

@@ -178,14 +178,14 @@ def test_an_earlier_notice_that_threatened_nothing_starts_no_grace_period(site):
 )
 def test_the_second_look_has_the_last_word(site, change):
     site.hang("a")
-    site.look_again = lambda job: replace(job, **change)
+    site.look_again = lambda job, _: replace(job, **change)
     assert site.wait(3, action="cancel") == {"a": "notified; a second look did not confirm it"}
     assert site.stopped == []
 
 
 def test_an_opt_out_that_only_the_second_look_sees_saves_the_job(site):
     site.hang("a")
-    site.look_again = lambda job: replace(job, traits=frozenset({Trait.OPTED_OUT}))
+    site.look_again = lambda job, _: replace(job, traits=frozenset({Trait.OPTED_OUT}))
     assert site.wait(3, action="cancel") == {"a": "notified; left running, since its user opted out"}
     assert site.stopped == []
 
