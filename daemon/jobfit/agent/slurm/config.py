@@ -202,4 +202,5 @@ def _prolog_settings(path: Path) -> dict[str, str]:
 
 
 def _has_filter(script: Path, own_folder: Path) -> bool:
-    return script.is_file() and "srun.lua" in read_text(script) and (own_folder / "srun.lua").is_file()
+    files = (script, own_folder / "sbatch_and_srun.lua", own_folder / "srun.lua")
+    return all(map(Path.is_file, files)) and "sbatch_and_srun.lua" in read_text(script)

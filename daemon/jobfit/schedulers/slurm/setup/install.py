@@ -154,7 +154,8 @@ def _hook_into_slurm(
         plan.commands.append(["touch", str(submit.script)])
     _turn_on(submit, conf)
     hosts_need_files = _load_our_file(plan, cli_filter, conf, running)
-    hosts_need_files |= task_prolog in changed or cli_filter.our_file in changed
+    on_every_host = (task_prolog, cli_filter.our_file, cli_filter.our_file.with_name("srun.lua"))
+    hosts_need_files |= any(file in changed for file in on_every_host)
 
     files = f"{folder}/jobfit" if running.is_configless else f"{folder}/jobfit and {cli_filter.script}"
     copy = f"Copy {files} to the same place on every node and login host, unless they share that folder."
