@@ -4,7 +4,7 @@ local tag = import("tag")
 
 local reply = {}
 
-local TAG, MESSAGE, PARTITION, PREFER = 1, 2, 5, 6 -- The fields of FitResponse.
+local TAG, MESSAGE, PARTITION, PREFER, GRES = 1, 2, 5, 6, 20 -- The fields of FitResponse.
 local MESSAGE_BYTES = 600
 local UNSET_32 = 4294967294 -- Also the least of Slurm's values that mean no limit.
 local PARTITION_UP = 3
@@ -128,6 +128,16 @@ local function steer(strings, asked, partitions, changes)
     end
 end
 
+local function steer_gpu(gres, asked, changes)
+    local field = asked.tres_per_job and "tres_per_job" or "tres_per_node"
+    local prefix, count = (asked[field] or ""):match("^(gres[:/])gpu[:=]?(1?)$")
+    need(count and not (asked.tres_per_job and asked.tres_per_node), "the job does not ask for one GPU of any type")
+    need(not (asked.names_hardware or asked.in_reservation), "the job has its own placement")
+    local is_type = asked.takes_gres and gres:find("^gpu:[0-9A-Za-z_.+-]+:1$")
+    need(is_type or asked.takes_shards and gres:find("^shard:[1-9]%d*$"), "the job cannot take its GRES")
+    changes[field] = prefix .. gres
+end
+
 -- The message ends up on a terminal, so it is one line with no control characters.
 local function one_line(message)
     if message and message ~= "" then
@@ -145,6 +155,9 @@ function reply.check(strings, asked, partitions)
     local new = tag.find(text)
     need(new and new.text == text, "its tag is malformed")
     steer(strings, asked, partitions, changes)
+    if (strings[GRES] or "") ~= "" then
+        steer_gpu(strings[GRES], asked, changes)
+    end
     if changes.partition then -- Memory and time_min must hold where it goes.
         asked = setmetatable({ partition = changes.partition }, { __index = asked })
     end

@@ -9,7 +9,7 @@ request.FIELD_NUMBERS = {
     tres_per_task = 26, memory_per_tres = 27, exclusive = 28, in_reservation = 29, has_deadline = 30,
     from_scrontab = 31, heterogeneous = 32, node_count_is_range = 33, tag_field = 34,
     names_hardware = 36, carries_request = 37, max_nodes = 38, hides_soft_limit = 50, script_mentions = 39,
-    can_repeat = 51, arguments = 52,
+    can_repeat = 51, arguments = 52, takes_gres = 60, takes_shards = 61,
 }
 
 local UNSET_16, UNSET_32 = 65534, 4294967294
@@ -148,6 +148,13 @@ function request.describe(job, tag_field, now)
     described.names_hardware = names_hardware(job, (described.cpus_per_task or 1) * (described.tasks_per_node or 1))
     described.max_nodes = described.node_count_is_range and most_nodes
     described.carries_request = batch_script and not (from_scrontab or described.heterogeneous) or nil
+    if described.carries_request and (described.tres_per_node or described.tres_per_job) then
+        described.takes_gres = true
+        -- The job's steps inherit these, and would find no GPU.
+        local counts_on_gpu = environment.SLURM_GPUS or environment.SLURM_GPUS_PER_NODE or text(job.cpus_per_tres)
+            or text(job.tres_bind) or text(job.tres_freq) or unless(UNSET_16, job.ntasks_per_tres)
+        described.takes_shards = described.tres_per_node and not counts_on_gpu or nil
+    end
     -- A step manager keeps the end time that backfill started the job with, and refuses every step after it.
     local has_stepmgr = math.floor((job.bitflags or 0) / STEPMGR_FLAG) % 2 == 1
     described.hides_soft_limit = described.carries_request and not has_stepmgr or nil

@@ -38,7 +38,6 @@ class JobGroup:
 
     # How many its latest runs kept busy, newest first. Only for a group of one name and request.
     busy_cpus: tuple[float, ...] = ()
-    busy_gpus: tuple[float, ...] = ()
 
     @property
     def precedents(self) -> tuple[Precedent, ...]:
@@ -104,14 +103,11 @@ class GroupHistory:
 
     def add_use(self, keys: GroupKeys, run: Run, end_time: int) -> None:
         """After `add_run`."""
-        cpus, gpus = busy_cpus(run), busy_gpus(run)
+        cpus = busy_cpus(run)
         for key in {keys.family, keys.shape}:
             group = self.groups.get(key)
-            if group and group.last_end_time == end_time:
-                if cpus is not None:
-                    group.busy_cpus = (round(cpus, 2), *group.busy_cpus[: _LATEST_USES - 1])
-                if gpus is not None:
-                    group.busy_gpus = (round(gpus, 3), *group.busy_gpus[: _LATEST_USES - 1])
+            if group and group.last_end_time == end_time and cpus is not None:
+                group.busy_cpus = (round(cpus, 2), *group.busy_cpus[: _LATEST_USES - 1])
 
 
 def _precedent(run: Run) -> Precedent:

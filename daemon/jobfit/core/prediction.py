@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jobfit.core import memory
 from jobfit.core.family import GroupKeys, group_keys, limit_bytes
+from jobfit.core.gpu import GpuHistory
 from jobfit.core.groups import DiskHistory, EnergyHistory, GroupHistory, JobGroup, SimilarJobs
 from jobfit.core.growth import Growth
 from jobfit.core.memory import MemoryPrediction, SiblingActivity, predict_memory, sibling_activity
@@ -64,6 +65,7 @@ class PredictorState:
     profiler: ProfilerState = field(default_factory=ProfilerState)
     energy: EnergyHistory = field(default_factory=EnergyHistory)
     disk: DiskHistory = field(default_factory=DiskHistory)
+    gpus: GpuHistory = field(default_factory=GpuHistory)
     growth: Growth = field(default_factory=Growth)
     start_times: dict[str, list[float]] = field(default_factory=dict)  # Of running jobs, in order, by shape.
     runs: int = 0
@@ -153,8 +155,10 @@ class Predictor:
         state, request, keys = self.state, job.request, job.keys
         self.profiler.learn_run(request, keys, run, end_time, now, job.profile.guess, was_decided)
         state.history.add_run(keys, run, end_time, now)
-        if request.cpus > 1 or request.gpus:
+        if request.cpus > 1:
             state.history.add_use(keys, run, end_time)
+        if request.gpus:
+            state.gpus.add_run(request, keys, run, end_time)
         self.runtime.ended(request, keys, run, job.runtime_features)
         state.runs += 1
         self._cache.clear()

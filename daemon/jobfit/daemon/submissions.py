@@ -123,6 +123,7 @@ class Submissions(FitterServicer):
             response.profile = decision.profile or ""
             if placement := decision.placement:
                 response.partition, response.prefer = placement.partition or "", placement.prefer or ""
+                response.gres = placement.gres or ""
         if has_chosen:
             is_stored = self._host.choices.acknowledge(request.user, self._spare_seconds(message, context))
             stored_line = _OPTED_OUT_LINE if LASTING_WORDS[word] else _OPTED_IN_LINE

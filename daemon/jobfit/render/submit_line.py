@@ -64,7 +64,10 @@ def _points(decision: Decision) -> Iterator[_Point]:
     if asked and decision.resize:
         yield _resize(asked, decision.resize)
     if decision.placement:
-        yield f"steered to {decision.placement}", "steered to other nodes"
+        yield (
+            f"steered to {decision.placement}",
+            "steered to a smaller GPU" if decision.placement.gres else "steered to other nodes",
+        )
     for warning in decision.warnings:
         yield warning.text, warning.text.partition(":")[0]
     if asked and grant and not decision.resize and _is_worth_advising(decision):

@@ -1,5 +1,6 @@
 """From a FitRequest to a request, with the defaults that apply after the hook; and back from a decision."""
 
+import re
 from contextlib import suppress
 
 from jobfit.core.policy.opt_out import (
@@ -24,6 +25,9 @@ SCRIPT_LIMIT_BYTES = 16 * 1024
 UNLIMITED_MINUTES = 0xFFFFFFFF
 UNLIMITED_NODES = 0xFFFFFFFF
 _TEXT_LIMIT_BYTES = 512
+_ONE_GPU = re.compile(rb"gres[:/]gpu(?:[:=]1)?")
+_GPU_TYPE = re.compile(r"\bgpu:(?![0-9]+(?:,|$))([^:=,]+)")
+_STEP_ASKS_FOR_GPUS = re.compile(r"^(?!#).*(?:--gres|--gpu|--tres|-per-gpu|\s-G|SLURM_\w*GPU)", re.MULTILINE)
 
 
 _TRAIT_OF_FLAG = {
@@ -106,6 +110,14 @@ def to_request(
         with suppress(ValueError):  # Slurm refuses such a job itself.
             array_tasks, array_throttle = parse_array(message.array.decode())
 
+    gpu_type = None
+    if gpus:
+        traits |= _gpu_traits(message, script)
+        named = _GPU_TYPE.search(
+            to_text(b",".join((message.tres_per_job, message.tres_per_node, message.tres_per_task)))
+        )
+        gpu_type = named[1] if named else None
+
     return Request(
         user=to_text(message.user),
         account=to_text(message.account) or None,
@@ -118,6 +130,7 @@ def to_request(
         cpus=max(message.cpus, tasks * (message.cpus_per_task or 1)),
         tasks=tasks,
         gpus=gpus,
+        gpu_type=gpu_type,
         memory=memory,
         time_limit_seconds=_time_limit_seconds(message, defaults),
         array_tasks=array_tasks,
@@ -128,6 +141,21 @@ def to_request(
         script_modules=script_modules(script),
         traits=frozenset(traits),
     )
+
+
+def _gpu_traits(message: FitRequest, script: str) -> set[Trait]:
+    """What could stand in for its GPU. A dry run is answered as for today's plugin."""
+    is_plain = (
+        _ONE_GPU.fullmatch(message.tres_per_job + message.tres_per_node)
+        and b"gres" not in message.tres_per_task
+    )
+    if not (is_plain and (message.takes_gres or message.dry_run)) or message.names_hardware:
+        return set()
+    takes_shards = message.takes_shards or (message.dry_run and message.tres_per_node)
+    is_whole_script = message.script_size_bytes <= len(message.script)
+    if takes_shards and is_whole_script and not _STEP_ASKS_FOR_GPUS.search(script):
+        return {Trait.ANY_GPU, Trait.ANY_SHARD}
+    return {Trait.ANY_GPU}
 
 
 def placement_traits(message: FitRequest) -> set[Trait]:
@@ -183,6 +211,8 @@ def to_message(decision: Decision) -> DecisionMessage:
         risk=decision.risk,
         profile_confidence=decision.profile_confidence,
         energy_joules=decision.energy_joules,
+        gpu_utilization=decision.gpu_utilization,
+        gpu_memory_bytes=decision.gpu_memory_bytes,
         steered_to=str(decision.placement) if decision.placement else None,
         reasons=[ReasonMessage(rule=reason.rule, text=reason.text) for reason in reasons],
     )

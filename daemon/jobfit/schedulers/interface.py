@@ -194,7 +194,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def steering_faults(self) -> list[str]:
-        """What is wrong with the rules in profiles.steer."""
+        """What is wrong with the rules in profiles.steer and gpus.types."""
 
     @abstractmethod
     def checks(self, trial: Trial) -> list[Check]:
@@ -252,7 +252,7 @@ def is_batch_script(settings: Settings, path: Path) -> bool:
 
 def check_steering(settings: Settings) -> Settings:
     """Gives the settings back, or raises."""
-    is_checked = settings.profiles.steer and settings.daemon.scheduler != "none"
+    is_checked = (settings.profiles.steer or settings.gpus.steered) and settings.daemon.scheduler != "none"
     if is_checked and (faults := scheduler_of(settings).steering_faults()):
         raise JobfitError("; ".join(faults))
     return settings

@@ -16,6 +16,7 @@ from jobfit.settings.agent import AgentSettings
 from jobfit.settings.daemon import DaemonSettings
 from jobfit.settings.dask import DaskSettings
 from jobfit.settings.engine import LearningSettings, SizingSettings
+from jobfit.settings.gpus import GpuSettings
 from jobfit.settings.history import HistorySettings
 from jobfit.settings.policy import PatternSettings, PolicySettings
 from jobfit.settings.prices import PriceSettings
@@ -39,6 +40,7 @@ class _CommonTables(Section):
     agent: AgentSettings = AgentSettings()
     users: UserSettings = UserSettings()
     profiles: ProfileSettings = ProfileSettings()
+    gpus: GpuSettings = GpuSettings()
     prices: PriceSettings = PriceSettings()
     dask: DaskSettings = DaskSettings()
     patterns: PatternSettings = PatternSettings()

@@ -67,6 +67,8 @@ class FitRequest(_message.Message):
     CARRIES_REQUEST_FIELD_NUMBER: _builtins.int
     HIDES_SOFT_LIMIT_FIELD_NUMBER: _builtins.int
     CAN_REPEAT_FIELD_NUMBER: _builtins.int
+    TAKES_GRES_FIELD_NUMBER: _builtins.int
+    TAKES_SHARDS_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     user: _builtins.bytes
     account: _builtins.bytes
@@ -131,6 +133,11 @@ class FitRequest(_message.Message):
     """
     can_repeat: _builtins.bool
     """The caller can use FitResponse.repeats."""
+    takes_gres: _builtins.bool
+    """The caller can use FitResponse.gres to name a type of GPU; and also shards, since no option of the job
+    counts on a whole GPU.
+    """
+    takes_shards: _builtins.bool
     dry_run: _builtins.bool
     """Decide without recording or counting anything, and fill in FitResponse.decision."""
     def __init__(
@@ -177,11 +184,13 @@ class FitRequest(_message.Message):
         carries_request: _builtins.bool = ...,
         hides_soft_limit: _builtins.bool = ...,
         can_repeat: _builtins.bool = ...,
+        takes_gres: _builtins.bool = ...,
+        takes_shards: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "nodes", b"nodes", "requeue", b"requeue", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "arguments", b"arguments", "array", b"array", "can_repeat", b"can_repeat", "carries_request", b"carries_request", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "hides_soft_limit", b"hides_soft_limit", "in_reservation", b"in_reservation", "interactive", b"interactive", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "names_hardware", b"names_hardware", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_mentions", b"script_mentions", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpus", b"_cpus", "_cpus_per_task", b"_cpus_per_task", "_max_nodes", b"_max_nodes", "_memory_per_cpu_mib", b"_memory_per_cpu_mib", "_memory_per_node_mib", b"_memory_per_node_mib", "_nodes", b"_nodes", "_requeue", b"_requeue", "_tasks", b"_tasks", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_time_min_minutes", b"_time_min_minutes", "account", b"account", "arguments", b"arguments", "array", b"array", "can_repeat", b"can_repeat", "carries_request", b"carries_request", "comment", b"comment", "cpus", b"cpus", "cpus_per_task", b"cpus_per_task", "dependency", b"dependency", "dry_run", b"dry_run", "exclusive", b"exclusive", "from_scrontab", b"from_scrontab", "has_deadline", b"has_deadline", "heterogeneous", b"heterogeneous", "hides_soft_limit", b"hides_soft_limit", "in_reservation", b"in_reservation", "interactive", b"interactive", "max_nodes", b"max_nodes", "memory_per_cpu_mib", b"memory_per_cpu_mib", "memory_per_node_mib", b"memory_per_node_mib", "memory_per_tres", b"memory_per_tres", "modules", b"modules", "name", b"name", "names_hardware", b"names_hardware", "node_count_is_range", b"node_count_is_range", "nodes", b"nodes", "partition", b"partition", "qos", b"qos", "requeue", b"requeue", "script", b"script", "script_mentions", b"script_mentions", "script_size_bytes", b"script_size_bytes", "tag_field", b"tag_field", "takes_gres", b"takes_gres", "takes_shards", b"takes_shards", "tasks", b"tasks", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "time_min_minutes", b"time_min_minutes", "tres_per_job", b"tres_per_job", "tres_per_node", b"tres_per_node", "tres_per_task", b"tres_per_task", "user", b"user", "user_choice", b"user_choice"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpus: _TypeAlias = _typing.Literal["cpus"]  # noqa: Y015
     _WhichOneofArgType__cpus: _TypeAlias = _typing.Literal["_cpus", b"_cpus"]  # noqa: Y015
@@ -240,6 +249,7 @@ class FitResponse(_message.Message):
     DECISION_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
     PREFER_FIELD_NUMBER: _builtins.int
+    GRES_FIELD_NUMBER: _builtins.int
     REPEATS_FIELD_NUMBER: _builtins.int
     tag: _builtins.str
     """To be stored on the job. It also says what to apply: the memory that the job is to have, of the
@@ -252,6 +262,8 @@ class FitResponse(_message.Message):
     """Where to steer the job, or empty. Only with a tag."""
     prefer: _builtins.str
     """A node feature."""
+    gres: _builtins.str
+    """In place of its one GPU of any type: gpu:TYPE:1 or shard:N."""
     repeats: _builtins.int
     """In a burst: how many more jobs may get this reply, up to 255. Each must be submitted within 0.5 s of this
     call's start, and differ from this request only by the values of digits in its name, script and arguments.
@@ -271,11 +283,12 @@ class FitResponse(_message.Message):
         decision: Global___Decision | None = ...,
         partition: _builtins.str = ...,
         prefer: _builtins.str = ...,
+        gres: _builtins.str = ...,
         repeats: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "message", b"message", "partition", b"partition", "prefer", b"prefer", "profile", b"profile", "repeats", b"repeats", "tag", b"tag"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "gres", b"gres", "message", b"message", "partition", b"partition", "prefer", b"prefer", "profile", b"profile", "repeats", b"repeats", "tag", b"tag"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -337,6 +350,8 @@ class Decision(_message.Message):
     PROFILE_CONFIDENCE_FIELD_NUMBER: _builtins.int
     ENERGY_JOULES_FIELD_NUMBER: _builtins.int
     STEERED_TO_FIELD_NUMBER: _builtins.int
+    GPU_UTILIZATION_FIELD_NUMBER: _builtins.int
+    GPU_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     IS_BOOKING_FIELD_NUMBER: _builtins.int
     mode: _builtins.str
     family: _builtins.str
@@ -356,6 +371,10 @@ class Decision(_message.Message):
     energy_joules: _builtins.float
     steered_to: _builtins.str
     """In words, where a real submission would be steered now."""
+    gpu_utilization: _builtins.float
+    """Expected, from 0 to 1, for each GPU."""
+    gpu_memory_bytes: _builtins.int
+    """The expected peak, of all its GPUs together."""
     is_booking: _builtins.bool
     """A smaller size is only reserved: the job may still use its whole request."""
     @_builtins.property
@@ -375,16 +394,22 @@ class Decision(_message.Message):
         profile_confidence: _builtins.float | None = ...,
         energy_joules: _builtins.float | None = ...,
         steered_to: _builtins.str | None = ...,
+        gpu_utilization: _builtins.float | None = ...,
+        gpu_memory_bytes: _builtins.int | None = ...,
         is_booking: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules", "_estimate_seconds", b"_estimate_seconds", "_memory_bytes", b"_memory_bytes", "_profile_confidence", b"_profile_confidence", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "_steered_to", b"_steered_to", "energy_joules", b"energy_joules", "estimate_seconds", b"estimate_seconds", "memory_bytes", b"memory_bytes", "profile_confidence", b"profile_confidence", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk", "steered_to", b"steered_to"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules", "_estimate_seconds", b"_estimate_seconds", "_gpu_memory_bytes", b"_gpu_memory_bytes", "_gpu_utilization", b"_gpu_utilization", "_memory_bytes", b"_memory_bytes", "_profile_confidence", b"_profile_confidence", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "_steered_to", b"_steered_to", "energy_joules", b"energy_joules", "estimate_seconds", b"estimate_seconds", "gpu_memory_bytes", b"gpu_memory_bytes", "gpu_utilization", b"gpu_utilization", "memory_bytes", b"memory_bytes", "profile_confidence", b"profile_confidence", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk", "steered_to", b"steered_to"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules", "_estimate_seconds", b"_estimate_seconds", "_memory_bytes", b"_memory_bytes", "_profile_confidence", b"_profile_confidence", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "_steered_to", b"_steered_to", "applied", b"applied", "energy_joules", b"energy_joules", "enforceable", b"enforceable", "estimate_seconds", b"estimate_seconds", "family", b"family", "is_booking", b"is_booking", "memory_bytes", b"memory_bytes", "mode", b"mode", "profile_confidence", b"profile_confidence", "reasons", b"reasons", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk", "steered_to", b"steered_to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules", "_estimate_seconds", b"_estimate_seconds", "_gpu_memory_bytes", b"_gpu_memory_bytes", "_gpu_utilization", b"_gpu_utilization", "_memory_bytes", b"_memory_bytes", "_profile_confidence", b"_profile_confidence", "_requested_memory_bytes", b"_requested_memory_bytes", "_risk", b"_risk", "_steered_to", b"_steered_to", "applied", b"applied", "energy_joules", b"energy_joules", "enforceable", b"enforceable", "estimate_seconds", b"estimate_seconds", "family", b"family", "gpu_memory_bytes", b"gpu_memory_bytes", "gpu_utilization", b"gpu_utilization", "is_booking", b"is_booking", "memory_bytes", b"memory_bytes", "mode", b"mode", "profile_confidence", b"profile_confidence", "reasons", b"reasons", "requested_memory_bytes", b"requested_memory_bytes", "risk", b"risk", "steered_to", b"steered_to"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__energy_joules: _TypeAlias = _typing.Literal["energy_joules"]  # noqa: Y015
     _WhichOneofArgType__energy_joules: _TypeAlias = _typing.Literal["_energy_joules", b"_energy_joules"]  # noqa: Y015
     _WhichOneofReturnType__estimate_seconds: _TypeAlias = _typing.Literal["estimate_seconds"]  # noqa: Y015
     _WhichOneofArgType__estimate_seconds: _TypeAlias = _typing.Literal["_estimate_seconds", b"_estimate_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__gpu_memory_bytes: _TypeAlias = _typing.Literal["gpu_memory_bytes"]  # noqa: Y015
+    _WhichOneofArgType__gpu_memory_bytes: _TypeAlias = _typing.Literal["_gpu_memory_bytes", b"_gpu_memory_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__gpu_utilization: _TypeAlias = _typing.Literal["gpu_utilization"]  # noqa: Y015
+    _WhichOneofArgType__gpu_utilization: _TypeAlias = _typing.Literal["_gpu_utilization", b"_gpu_utilization"]  # noqa: Y015
     _WhichOneofReturnType__memory_bytes: _TypeAlias = _typing.Literal["memory_bytes"]  # noqa: Y015
     _WhichOneofArgType__memory_bytes: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes"]  # noqa: Y015
     _WhichOneofReturnType__profile_confidence: _TypeAlias = _typing.Literal["profile_confidence"]  # noqa: Y015
@@ -399,6 +424,10 @@ class Decision(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__energy_joules) -> _WhichOneofReturnType__energy_joules | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__estimate_seconds) -> _WhichOneofReturnType__estimate_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_memory_bytes) -> _WhichOneofReturnType__gpu_memory_bytes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_utilization) -> _WhichOneofReturnType__gpu_utilization | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_bytes) -> _WhichOneofReturnType__memory_bytes | None: ...
     @_typing.overload

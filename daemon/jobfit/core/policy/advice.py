@@ -1,4 +1,4 @@
-"""What is only said of a job and never done to it: warnings, and advice on CPUs, GPUs and disk."""
+"""What is only said of a job and never done to it: warnings, and advice on CPUs and disk."""
 
 import math
 from collections.abc import Sequence
@@ -18,9 +18,8 @@ _NEAR_LIMIT_SHARE = 0.9
 
 _MIN_RUNS_FOR_IDLE_ADVICE = 3
 # Accounting gives a run's mean, and its busiest stretch needs more.
-_HEADROOM = 1.25
+HEADROOM = 1.25
 _ONE_THREAD = 1.02  # One busy thread may be measured at a little over one CPU.
-_UNUSED_GPU = 0.02
 
 # Disk use is sampled rarely, so the margin is wide.
 _DISK_MARGIN = 2
@@ -70,29 +69,20 @@ def _failure_warning(group: JobGroup) -> Reason | None:
 
 def enough_for(busy: float) -> int:
     """The first needs no headroom: a program with one thread cannot use a second."""
-    return max(1, math.ceil(1 + (busy - _ONE_THREAD) * _HEADROOM))
+    return max(1, math.ceil(1 + (busy - _ONE_THREAD) * HEADROOM))
 
 
 def idle_advice(request: Request, group: JobGroup | None) -> tuple[Reason, ...]:
     """From the latest runs of its name and request. Only where half as many would do."""
-    if group is None:
+    if group is None or len(group.busy_cpus) < _MIN_RUNS_FOR_IDLE_ADVICE or request.nodes > 1:
         return ()
-    advice = []
-    if len(group.busy_cpus) >= _MIN_RUNS_FOR_IDLE_ADVICE and request.nodes == 1:
-        busy = max(group.busy_cpus)
-        if (enough := enough_for(busy)) <= request.cpus / 2:
-            text = f"similar jobs used {busy:.1f} of their {request.cpus} CPUs, so {enough} may do"
-            if request.memory and request.memory.kind is MemoryKind.PER_CPU:
-                text += ", with the same memory in all"
-            advice.append(Reason("idle_cpus", text))
-    if len(group.busy_gpus) >= _MIN_RUNS_FOR_IDLE_ADVICE and request.gpus:
-        busy = max(group.busy_gpus)
-        if busy < _UNUSED_GPU:
-            advice.append(Reason("idle_gpus", "similar jobs did not use their GPUs, so it may need none"))
-        elif (enough := enough_for(busy)) <= request.gpus / 2:
-            text = f"similar jobs used {busy:.1f} of their {request.gpus} GPUs, so {enough} may do"
-            advice.append(Reason("idle_gpus", text))
-    return tuple(advice)
+    busy = max(group.busy_cpus)
+    if (enough := enough_for(busy)) > request.cpus / 2:
+        return ()
+    text = f"similar jobs used {busy:.1f} of their {request.cpus} CPUs, so {enough} may do"
+    if request.memory and request.memory.kind is MemoryKind.PER_CPU:
+        text += ", with the same memory in all"
+    return (Reason("idle_cpus", text),)
 
 
 def disk_advice(request: Request, use: DiskUse | None) -> tuple[int, Reason] | None:

@@ -5,7 +5,7 @@ jobfit can do four things to a job, and only in enforce mode:
 - book less memory than it asked for. It may still use its whole request. `rebooking` does so while it runs
 - raise its memory, if the site sets `sizing.raise_memory`
 - give the scheduler its runtime estimate as a soft limit. The time limit is never lowered
-- steer it, at submit, by a rule of the site's own
+- steer it, at submit, to other nodes or a smaller GPU, by a rule of the site's own
 """
 
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ from jobfit.core.peaks import Basis
 from jobfit.core.policy import admission, advice, sizing
 from jobfit.core.policy.admission import PolicyState
 from jobfit.core.policy.exemptions import exemptions, soft_limit_seconds
+from jobfit.core.policy.gpus import decide_gpus
 from jobfit.core.policy.modes import in_control_group, mode_for
 from jobfit.core.policy.sizing import Prices, Size
 from jobfit.core.policy.steering import steer
@@ -106,6 +107,10 @@ def decide(
     if is_new and settings.profiles.steer:
         opened.placement, reason = steer(decision, known_site, settings)
         decision.reasons += (reason,) if reason else ()
+    if request.gpus and (gpus := predictor.state.gpus.predict(request, job.keys)):
+        opened.placement = (
+            decide_gpus(decision, gpus, known_site, settings.gpus, is_new=is_new) or opened.placement
+        )
     decision.placement = opened.placement
     energy = predictor.state.energy
     decision.energy_joules = energy.joules(request, job.keys, decision.partition, job.estimate_seconds)

@@ -34,15 +34,24 @@ def steer(decision: Decision, site: Site, settings: Settings) -> tuple[Placement
         if not rule.prefer:
             return None, None
         placement = Placement(prefer=rule.prefer)
+    if why := why_not_enforced(decision):
+        return None, Reason("would_steer", f"it would be steered to {placement}, but {why}")
+    return placement, Reason("steered", f"the site steers {decision.profile} jobs to {placement}")
+
+
+def why_not_enforced(decision: Decision) -> str | None:
     if decision.mode is not Mode.ENFORCE:
-        why = f"the mode is {decision.mode}"
-    elif decision.control_group:
-        why = "it is in the control group"
-    elif pause := full_pause(decision.holds):
-        why = pause.text
-    else:
-        return placement, Reason("steered", f"the site steers {decision.profile} jobs to {placement}")
-    return None, Reason("would_steer", f"it would be steered to {placement}, but {why}")
+        return f"the mode is {decision.mode}"
+    if decision.control_group:
+        return "it is in the control group"
+    pause = full_pause(decision.holds)
+    return pause.text if pause else None
+
+
+def tied_down(traits: frozenset[Trait], site: Site) -> Iterator[str]:
+    yield from (text for trait, text in _TIED_DOWN.items() if trait in traits)
+    if site.federated:
+        yield _TIED_DOWN[Trait.FEDERATED]
 
 
 def unreal_targets(settings: Settings, site: Site) -> list[str]:
@@ -68,9 +77,7 @@ def _obstacles(decision: Decision, rule: SteeringRule, site: Site, settings: Set
     request, confidence = decision.request, decision.profile_confidence or 0.0
     if confidence < settings.profiles.least_confidence:
         yield f"its profile is only {math.floor(confidence * 100)}% likely"
-    yield from (text for trait, text in _TIED_DOWN.items() if trait in request.traits)
-    if site.federated:
-        yield _TIED_DOWN[Trait.FEDERATED]
+    yield from tied_down(request.traits, site)
     if rule.rank:
         return
     origin = request.partition or site.default_partition or ""
@@ -90,7 +97,7 @@ def _obstacles(decision: Decision, rule: SteeringRule, site: Site, settings: Set
                 yield "it asks for more memory than the partition allows"
             if site.partitions[name].agent_fault and tag_for(decision).is_cut:
                 yield "it is booked below its request, and a node there has no working agent"
-        if not _has_room(request, job_bytes / request.nodes, site.destinations[name], rule.prefer):
+        if not has_room(request, job_bytes / request.nodes, site.destinations[name], rule.prefer):
             yield "too few working nodes there are large enough"
         if is_moved:
             yield from _changes(request, origin, name, site, settings)
@@ -142,7 +149,7 @@ def _time_changes(limit_seconds: int | None, old: Partition, new: Partition) -> 
         yield "its time limit is longer than the partition allows"
 
 
-def _has_room(request: Request, node_bytes: float, destination: Destination, feature: str | None) -> bool:
+def has_room(request: Request, node_bytes: float, destination: Destination, feature: str | None) -> bool:
     """On the fewest nodes that it may get. Slurm might spread it further, but need not."""
     tasks_per_node = math.ceil(request.tasks / request.nodes)
     cpus = math.ceil(request.cpus / request.tasks) * tasks_per_node

@@ -32,10 +32,11 @@ class Placement:
     partition: str | None = None
     prefer: str | None = None  # A Slurm node feature.
     rank: str | None = None  # An HTCondor expression.
+    gres: str | None = None  # In place of its GPU: gpu:TYPE:1 or shard:N.
 
     def __str__(self) -> str:
         parts = (("partition", self.partition), ("nodes with", self.prefer), ("machines by rank", self.rank))
-        return ", ".join(f"{words} {value}" for words, value in parts if value)
+        return self.gres or ", ".join(f"{words} {value}" for words, value in parts if value)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -54,6 +55,8 @@ class Decision:
     estimate_seconds: int | None = None
     energy_joules: float | None = None
     expected_peak_bytes: int | None = None
+    gpu_utilization: float | None = None  # Both are expected, and counted as a Run counts them.
+    gpu_memory_bytes: int | None = None
     # The size that fits, before the exemptions. None leaves the request as it is.
     grant: Memory | None = None
     risk: float | None = None  # The chance that the job needs more than that.

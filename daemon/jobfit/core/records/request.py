@@ -42,6 +42,8 @@ class Trait(StrEnum):
     OWN_TIME_MIN = "own_time_min"
     OWN_PARTITION = "own_partition"
     OWN_PLACEMENT = "own_placement"  # It names nodes, features or hardware, or has a rank of its own.
+    ANY_GPU = "any_gpu"  # It asks for one GPU of no type, and the plugin could name one.
+    ANY_SHARD = "any_shard"  # Shards could stand in for that GPU too.
     UNWATCHED = "unwatched"  # Its schedd could not keep the promise, or would not tell how it ended.
     OPTED_OUT = "opted_out"
     OLD_PLUGIN = "old_plugin"  # Its environment does not carry its request to the node.
@@ -67,6 +69,7 @@ class Request:
     cpus: int = 1  # The whole job's.
     tasks: int = 1
     gpus: int = 0
+    gpu_type: str | None = None  # As its user named it.
     memory: Memory | None = None  # None where the job gets whole nodes, or nothing says.
     disk_bytes: int | None = None  # Scratch space, where the scheduler allots it.
     time_limit_seconds: int | None = None

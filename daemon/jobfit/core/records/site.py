@@ -15,6 +15,7 @@ class Partition:
 
     default_memory: Memory | None = None
     defaults_to_memory_per_gpu: bool = False
+    defaults_to_cpus_per_gpu: bool = False
     max_memory: Memory | None = None
     default_time_seconds: int | None = None
     max_time_seconds: int | None = None
@@ -37,6 +38,7 @@ class NodeKind:
     features: frozenset[str]
     usable: int  # Those that are neither down, drained nor reserved.
     count: int  # All of them.
+    gres: tuple[tuple[str, int], ...] = ()  # Each one's GPUs by type, as "gpu:a100", and its "shard".
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -61,7 +61,7 @@ class HTCondorAdapter(Scheduler):
             return {stack.enter_context(schedd).name() for schedd in schedds}
 
     def steering_faults(self) -> list[str]:
-        faults = []
+        faults = [f"gpus.types.{name}: steer is for Slurm" for name in self.settings.gpus.steered]
         for profile, rule in self.settings.profiles.steer.items():
             if not rule.rank:
                 faults.append(f"profiles.steer.{profile}: on HTCondor a rule needs a rank")

@@ -87,13 +87,15 @@ class SlurmAdapter(Scheduler):
         return {row["Account"] for row in show_rows("association", ("Account",), slurm, own)}
 
     def steering_faults(self) -> list[str]:
+        from jobfit.core.policy.gpus import unreal_gpu_types
         from jobfit.core.policy.steering import unreal_targets
 
         rules = self.settings.profiles.steer
         if ranked := [profile for profile, rule in rules.items() if rule.rank]:
             return [f"profiles.steer.{profile}: a rank is for HTCondor" for profile in ranked]
         try:
-            return unreal_targets(self.settings, self.site())
+            site = self.site()
+            return unreal_targets(self.settings, site) + unreal_gpu_types(self.settings.gpus, site)
         except SchedulerError as error:  # The daemon must start while the controller is down.
             log.warning("the steering rules were not checked, and a wrong one steers nothing: %s", error)
             return []

@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from jobfit.agent.slurm.heartbeat import RESERVATION_PREFIX
 from jobfit.core.records.request import Memory, MemoryKind
@@ -26,6 +27,7 @@ _WEIGHT = re.compile(r"([\w/:.-]+)=(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)([kmgtp]?)"
 _UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": TIB, "p": TIB * KIB}
 _KINDS = {"CPU": MemoryKind.PER_CPU, "Node": MemoryKind.PER_NODE}
 _OUT_OF_USE = re.compile(r"\bDOWN|DRAIN|FAIL|FUTURE|MAINT|RESERVED|INVAL|NOT_RESP|\*")
+_GRES = re.compile(r"(?:^|,)(?:(gpu:[^:,(]+)|shard(?::[^:,(]+)?):([0-9]+)(K?)")
 _NONE = ("", "(null)")
 
 
@@ -125,6 +127,7 @@ def _partition(
     return Partition(
         default_memory=memory("DefMemPer"),
         defaults_to_memory_per_gpu="DefMemPerGPU" in job_defaults,
+        defaults_to_cpus_per_gpu="DefCpuPerGPU" in job_defaults,
         max_memory=memory("MaxMemPer"),
         default_time_seconds=seconds("DefaultTime"),
         max_time_seconds=seconds("MaxTime"),
@@ -224,16 +227,21 @@ def _bound_users(configuration: Configuration, settings: SlurmSettings) -> froze
     return frozenset(row["User"] for row in rows if row["Partition"])
 
 
+def _gres(fields: Fields) -> tuple[tuple[str, int], ...]:
+    counts: Counter[str] = Counter()
+    for gpu, count, thousands in _GRES.findall(fields.get("Gres", "")):
+        counts[gpu or "shard"] += int(count) * (KIB if thousands else 1)
+    return tuple(counts.items())
+
+
 def _kinds_by_partition(nodes: list[Fields]) -> dict[str, tuple[NodeKind, ...]]:
-    found: defaultdict[str, Counter[tuple[int, int, frozenset[str]]]] = defaultdict(Counter)
-    counts: Counter[tuple[str, tuple[int, int, frozenset[str]]]] = Counter()
+    found: defaultdict[str, defaultdict[NodeKind, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for fields in nodes:
         # A feature that is available and not active would take a reboot.
-        kind = (*_node_size(fields), _names(fields, "ActiveFeatures"))
+        kind = NodeKind(*_node_size(fields), _names(fields, "ActiveFeatures"), 0, 0, _gres(fields))
         for name in _names(fields, "Partitions"):
-            counts[name, kind] += 1
-            found[name][kind] += not _OUT_OF_USE.search(fields.get("State", ""))
+            found[name][kind].append(not _OUT_OF_USE.search(fields.get("State", "")))
     return {
-        name: tuple(NodeKind(*kind, usable, counts[name, kind]) for kind, usable in kinds.items())
+        name: tuple(replace(kind, usable=sum(usable), count=len(usable)) for kind, usable in kinds.items())
         for name, kinds in found.items()
     }
