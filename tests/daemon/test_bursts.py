@@ -116,6 +116,14 @@ def test_none_stands_in_a_sweep_whose_jobs_have_peaks_of_their_own(daemon):
     assert not any(reply.repeats for reply in sweep())
 
 
+def test_a_booking_for_known_arguments_does_not_stand_for_others(daemon):
+    reply, now = daemon.fit(arguments=b"100"), time.time()
+    (run,) = past_runs("alice", "sim_1", 1, first_id=1)
+    daemon.host.tell(Ended(now, now, replace(run, tag=reply.tag)))
+    replies = daemon.burst(arguments=b"100")
+    assert all(find_tag(reply.tag).is_cut and not reply.repeats for reply in replies)
+
+
 def test_none_stands_while_an_evicted_sibling_may_come_again(daemon):
     now = time.time()
     daemon.host.tell(Evicted(now, now, nth_id(daemon.fit(name=b"sim_7"), 0), "7"))

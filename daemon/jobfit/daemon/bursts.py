@@ -79,7 +79,9 @@ class Bursts:
             return 0
         # The engine knows a job by its exact name once that has run, or been evicted.
         decision_id = decision.decision_id
-        if (burst.is_sweep and engine.has_run_before(decision_id)) or engine.awaits_next_try(decision_id):
+        # The next job may be the first with other arguments, and this booking be for a smaller problem.
+        may_differ = burst.is_sweep or (decision.resize and numbers.arguments_digest)
+        if (may_differ and engine.has_run_before(decision_id)) or engine.awaits_next_try(decision_id):
             return 0
         repeats = min(burst.jobs, _MAX_REPEATS)
         self._offers.put(decision_id[:-2], _Offer(decision, burst, (2 << repeats) - 2))
