@@ -13,7 +13,11 @@ KNOWN_WORDS = (*OPT_OUT_WORDS, "on")  # The strongest first.
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _ASSIGNMENT = re.compile(r"""\bjobfit[ \t]?=[ \t]?["']?(\w+)""", _FLAGS)
-_DIRECTIVE = re.compile(r"""#[ \t]{0,20}(jobfit)([ \t=:]{1,20})["']?(\w+)["'`]?([^#]*)""", _FLAGS)
+_DIRECTIVE = re.compile(
+    r"""#[ \t\xa0]{0,20}(jobfit)([ \t\xa0=:]{1,20}(?:-{1,2} ?)?)["']?(\w+)["'`]?([^#]*)""", _FLAGS
+)
+_PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]+(?!\S)")
+_MIN_WORDS_OF_PROSE = 2
 # It ends there, or a remark follows that is set off from it.
 _END_OF_DIRECTIVE = re.compile(r"[.;!]?\s*$|\s+(\(|-+\s)")
 _REASON = re.compile(r"[,:;.]\s|\s+(because|since)\s")
@@ -34,10 +38,15 @@ def word_in_variable(value: str) -> str:
 def word_in_comment(comment: str) -> str:
     if "jobfit" not in comment.lower():
         return ""
-    assigned = [word.lower() for word in _ASSIGNMENT.findall(comment)]
-    # A comment is prose, so in any other form only an opt-out counts.
-    loose = (word for part in re.split("[,;]", comment) for word in _directives(f"#{part}"))
-    return strongest_word([*assigned, *("off" for word in loose if word in OPT_OUT_WORDS)])
+    words = []
+    for part in re.split("[,;]", comment):
+        assigned = [word.lower() for word in _ASSIGNMENT.findall(part)]
+        is_prose = len(_PLAIN_WORD.findall(_ASSIGNMENT.sub("", part))) >= _MIN_WORDS_OF_PROSE
+        words += (word for word in assigned if not (is_prose and word in LASTING_WORDS))
+        # In prose, or in any other form, only an opt-out counts, and only for this job.
+        loose = [*_directives(f"#{part}"), *(assigned if is_prose else ())]
+        words += ("off" for word in loose if word in OPT_OUT_WORDS)
+    return strongest_word(words)
 
 
 def word_in_script(script: str) -> str:
@@ -62,7 +71,7 @@ def _directives(line: str) -> Iterator[str]:
                 yield word
             elif word in OPT_OUT_WORDS:
                 yield "off"  # It may be only spoken of, which must not bind the user's later jobs.
-        elif word == "off" and rest[0] != "-" and (name == "JOBFIT" or ":" in separator or rest[0] in ",:;."):
+        elif word == "off" and rest[0] != "-":
             yield word  # With its reason after it.
         elif word in OPT_OUT_WORDS and name == "JOBFIT" and _REASON.match(rest):
             yield "off"

@@ -47,9 +47,12 @@ class StoredEngine:
             cursor = read_marks(self._store, _UNLEARNED).get(self._cluster)
             if not cursor:
                 return False
-            snapshot, head, _ = run_in_child(BACKGROUND_NICENESS, _learn, settings, None, cursor)
-            journal.advance_state(self._store, self._cluster, 0, snapshot, head)
-            write_marks(self._store, _UNLEARNED, {self._cluster: 0})
+            try:
+                snapshot, head, _ = run_in_child(BACKGROUND_NICENESS, _learn, settings, None, cursor)
+                journal.advance_state(self._store, self._cluster, 0, snapshot, head)
+            finally:
+                # Also if it failed, as for want of memory: trying for ever would leave the journal unfolded.
+                write_marks(self._store, _UNLEARNED, {self._cluster: 0})
             return True
 
     def learn_afresh(self, settings: Settings) -> None:
