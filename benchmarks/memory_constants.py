@@ -1,4 +1,4 @@
-"""Fits the mixture, and chooses the price of an overdraft and the default budget, leaving one trace out.
+"""Fits the mixture, and chooses the price of an overdraft, leaving one trace out.
 
 It prints the figure that each trace gets while it is left out, and the constants that all six give.
 It needs the extra `deep`. `mixture` takes a minute, and the rest four more.
@@ -25,7 +25,7 @@ from jobfit.replay.score import score_memory
 START = Mixture((3, *[0.3] * 7), (0.2,) * 5, 0.5, 0.2, 0.004, (0.05, 0.15), (0.15, 0.15), 0.1, (0.3, -1, 1))
 PULL = 0.002
 JOBS_PER_TRACE = 2000
-PRICES = ((6.0, 0.02), (8.0, 0.02), (11.0, 0.02), (8.0, 0.03))  # And budgets.
+PRICES = (6.0, 8.0, 11.0)
 UNKNOWN_GROUP = [0, 0, 0, 0, 0, 1, 1, 0]
 
 
@@ -107,20 +107,20 @@ def fit(traces):
     return Mixture(*(tuple(values) if len(values) > 1 else values[0] for values in rounded))
 
 
-def replayed(runs, mixture, overdraft_price, budget):
+def replayed(runs, mixture, overdraft_price):
     with (
         patch.object(memory, "MIXTURE", mixture),
         patch.object(sizing, "OVERDRAFT_PRICE", overdraft_price),
     ):
-        jobs = play(runs, budget)
+        jobs = play(runs)
     return score_memory(jobs), stated_share(jobs)
 
 
-def best_prices(results, names):
-    """Those that keep the limits on most of these traces, and then win most."""
+def best_price(results, names):
+    """That which keeps the limits on most of these traces, and then wins most."""
 
-    def merit(prices):
-        scores = [results[prices][name][0] for name in names]
+    def merit(price):
+        scores = [results[price][name][0] for name in names]
         return sum(map(keeps_limits, scores)), sum(score.won_back_share for score in scores)
 
     return max(results, key=merit)
@@ -137,14 +137,14 @@ def main():
     others = {name: [other for other in traces if other != name] for name in traces}
     mixtures = {name: fit(map(samples.get, others[name])) for name in traces}
     results = {}
-    for prices in PRICES:
-        results[prices] = {name: replayed(runs, mixtures[name], *prices) for name, runs in traces.items()}
-        print(f"at {prices}:", "; ".join(cell(score) for score, _ in results[prices].values()))
+    for price in PRICES:
+        results[price] = {name: replayed(runs, mixtures[name], price) for name, runs in traces.items()}
+        print(f"at {price}:", "; ".join(cell(score) for score, _ in results[price].values()))
     for name in traces:
-        prices = best_prices(results, others[name])
-        score, stated = results[prices][name]
-        print(f"{name}, left out: {cell(score)}, stated {100 * stated:.2f}; prices {prices}")
-    print("prices from all six:", best_prices(results, traces))
+        price = best_price(results, others[name])
+        score, stated = results[price][name]
+        print(f"{name}, left out: {cell(score)}, stated {100 * stated:.2f}; price {price}")
+    print("price from all six:", best_price(results, traces))
 
 
 if __name__ == "__main__":

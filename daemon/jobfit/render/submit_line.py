@@ -60,7 +60,7 @@ def _fits(parts: list[str]) -> bool:
 
 def _points(decision: Decision) -> Iterator[_Point]:
     """The most important first: what is done to the job, then what may go wrong, then advice."""
-    asked, grant = decision.request.memory, decision.grant
+    asked, grant = decision.request.memory, decision.advised
     if asked and decision.resize:
         yield _resize(asked, decision.resize)
     if decision.placement:

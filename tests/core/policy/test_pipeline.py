@@ -53,6 +53,12 @@ def test_a_script_is_sized_by_its_runs_with_the_same_arguments():
     assert small.memory_bytes < 8 * GIB < 30 * GIB < min(large.memory_bytes, unseen.memory_bytes)
 
 
+def test_a_guess_is_booked_but_not_advised_as_a_request():
+    story = Story().teach()
+    guessed, known = story.submit(request(user="newcomer")), story.submit()
+    assert guessed.resize and guessed.advised is None and known.advised == known.resize is not None
+
+
 def test_a_new_time_limit_does_not_make_a_new_family():
     decision = Story().teach().submit(request(time_limit_seconds=7 * HOUR))
     assert "this family" in decision.reasons[0].text and decision.memory_bytes < 6 * GIB
@@ -87,7 +93,7 @@ def test_a_known_family_is_cut_with_its_reasons():
             "account": "other",
             "partition": "p",
         },
-        {"memory": Memory(MemoryKind.PER_NODE, 100 * GIB), "time_limit_seconds": 2 * HOUR},
+        {"memory": Memory(MemoryKind.PER_NODE, 60 * GIB), "time_limit_seconds": 2 * HOUR},
         {"time_limit_seconds": 2 * HOUR, "cpus": 1},
     ],
 )

@@ -131,7 +131,7 @@ def test_users_on_a_login_node_see_their_own_and_no_more(site):
     suggested, *notes = on_login_node(site, "bob", "advise", script).stdout.splitlines()
     assert 100 < int(suggested.removeprefix("#SBATCH --mem=").removesuffix("M")) < 1000
     assert all(note.startswith("# ") for note in notes)
-    assert "#SBATCH" not in on_login_node(site, "alice", "advise", script).stdout
+    assert "this family" not in on_login_node(site, "alice", "advise", script).stdout
 
 
 def test_naming_another_user_or_their_decision_gains_nothing(site):

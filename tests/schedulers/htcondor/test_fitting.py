@@ -251,7 +251,10 @@ def test_a_user_can_neither_forge_nor_edit_our_attributes(site):
 def test_a_job_s_own_attributes_do_not_fill_in_an_empty_booking(site):
     pool, _ = site
     forged = ("+Memory = 100", f"+Request = {ASKED_MIB}", '+Schedd = "ap1@localhost"')
-    assert pool.wait_for(pool.submit(*ASKS, *forged, user="grace"))["MemoryProvisioned"] == ASKED_MIB
+    assert (
+        pool.wait_for(pool.submit(*ASKS, *forged, "+Jobfit = 0", user="grace"))["MemoryProvisioned"]
+        == ASKED_MIB
+    )
 
 
 def test_a_copy_of_a_booked_job_runs(site):
@@ -280,7 +283,7 @@ def test_waiting_jobs_are_fitted_again_once_similar_jobs_have_run(site):
     pool, daemon = site
     first = waiting(pool, user="dave", name="fresh", count=3)
     edited = first[:-1] + "2"
-    assert memory(pool, first) == ASKED_MIB
+    assert memory(pool, first) > ASKED_MIB / 4  # At most a guess, from other users' jobs.
     pool.run("condor_qedit", edited, "RequestMemory", "5000", user="dave")
     teach(daemon, "dave", "fresh")
     wait_until(lambda: memory(pool, first) < ASKED_MIB / 4, "the re-fit")

@@ -48,7 +48,7 @@ _MAX_DEBT = 40.0  # Neither a quiet year nor one bad day is remembered for ever.
 
 # A job of half a node has few neighbours to borrow from, so its overdraft may well end in an eviction. That
 # costs this many seconds of a node over the eviction budget. A job of a quarter of a node pays nothing.
-_EVICTION_PRICE = 0.0005 * 4 * HOUR
+_EVICTION_PRICE = 0.0005 * 6 * HOUR
 _USUAL_NODE_BYTES = 256 * GIB  # Where the nodes are not known.
 
 _RECENT_JOBS = 2000

@@ -7,6 +7,9 @@ from jobfit.core.tag import Tag, TagState
 from jobfit.settings.policy import Mode as Mode
 from jobfit.units import MINUTE
 
+# A job runs on above its booking, but is killed above its request. So a riskier size is not advised as one.
+MAX_ADVISED_RISK = 0.05
+
 
 @dataclass(frozen=True, slots=True)
 class Reason:
@@ -82,6 +85,11 @@ class Decision:
     def partition(self) -> str | None:
         """The one that the job is left in, or sent to."""
         return (self.placement and self.placement.partition) or self.request.partition
+
+    @property
+    def advised(self) -> Memory | None:
+        """What its user could ask for instead."""
+        return self.grant if (self.risk or 0) <= MAX_ADVISED_RISK else None
 
     @property
     def memory_bytes(self) -> int | None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jobfit.core.records.decision import MAX_ADVISED_RISK
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.records.site import Site
 from jobfit.render.submit_line import as_sbatch_option
@@ -21,6 +22,8 @@ def suggested_options(message: FitRequest, response: FitResponse) -> list[str]:
     """Memory keeps the kind in which the script asks for it."""
     decision = response.decision
     if not decision.memory_bytes or decision.memory_bytes == decision.requested_memory_bytes:
+        return []
+    if decision.risk > MAX_ADVISED_RISK:
         return []
     request = to_request(message, Site(), PatternSettings())
     kind = request.memory.kind if request.memory else MemoryKind.PER_NODE

@@ -221,7 +221,8 @@ def _advice(decision: Decision) -> str:
     """It says what would do, and not what was done, so that it stays true after an undo."""
     if decision.mode in (Mode.OFF, Mode.OBSERVE) or decision.control_group:
         return ""
-    sizes = (("memory", decision.grant and decision.grant.unit_bytes), ("disk", decision.disk_grant_bytes))
+    advised = decision.advised
+    sizes = (("memory", advised and advised.unit_bytes), ("disk", decision.disk_grant_bytes))
     parts = [f"{show_bytes(size)} of {kind} should do" for kind, size in sizes if size]
     return "; ".join([*parts, *(reason.text for reason in (*decision.warnings, *decision.advice))])
 
