@@ -38,7 +38,7 @@ def word_in_variable(value: str) -> str:
 def word_in_comment(comment: str) -> str:
     if "jobfit" not in comment.lower():
         return ""
-    words = []
+    words: list[str] = []
     for part in re.split("[,;]", comment):
         assigned = [word.lower() for word in _ASSIGNMENT.findall(part)]
         is_prose = len(_PLAIN_WORD.findall(_ASSIGNMENT.sub("", part))) >= _MIN_WORDS_OF_PROSE
