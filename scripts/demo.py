@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/demo", description="Shows jobfit at work on a history.")
     parser.add_argument("history", nargs="?", type=Path, help="default: a synthetic sample")
     parser.add_argument("--no-slurm", action="store_true", help="use dry runs even where Slurm is installed")
+    parser.add_argument("--web", action="store_true", help="end by serving the web pages, without asking")
     parser.add_argument("--submit-from", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
@@ -63,7 +64,26 @@ def main() -> None:
                 f"3. jobfit replay, on {f'the last {MOST_RUNS:,} jobs' if window else 'the whole history'}"
             )
             print(replay.communicate()[0])
+        if replay.returncode == 0:
+            offer_pages(store, folder, jobs, arguments.web)
         sys.exit(replay.returncode)
+
+
+def offer_pages(store: str, folder: str, jobs: list[Run], is_wanted: bool) -> None:
+    heading("4. jobfit web, on the same history")
+    if not is_wanted and not (sys.stdin.isatty() and sys.stdout.isatty()):
+        print("Run scripts/demo --web to look at each user's waste in a browser.")
+        return
+    config = Path(folder, "web.toml")
+    config.write_text('daemon.scheduler = "none"\n')
+    user = ["--user", jobs[0].user or ""] if jobs else []
+    with suppress(KeyboardInterrupt, EOFError):
+        if is_wanted or input("Serve its pages, to look at in a browser? [Y/n] ").strip().lower() in (
+            "",
+            "y",
+            "yes",
+        ):
+            subprocess.run([JOBFIT, "web", "--store", store, "--config", config, *user], check=False)
 
 
 def heading(text: str) -> None:

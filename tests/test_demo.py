@@ -22,11 +22,12 @@ def test_the_demo_books_real_jobs_and_replays_its_history():
         pytest.skip("a private Slurm needs a private network: run scripts/test")
     result = demo()
     assert result.returncode == 0, result.stderr
-    _, learned, submitted, replayed = re.split(r"(?m)^== \d\. ", result.stdout)
+    _, learned, submitted, replayed, offered = re.split(r"(?m)^== \d\. ", result.stdout)
     assert re.search(r"[\d,]+ synthetic jobs", learned)
     assert submitted.count("Submitted batch job") == 6
     assert "jobfit: booked" in submitted and "$ jobfit explain" in submitted
     assert "Replayed 3,000 jobs of 5 users" in replayed
+    assert "scripts/demo --web" in offered
 
 
 def test_the_demo_stops_at_a_file_that_is_no_history(tmp_path):

@@ -21,6 +21,8 @@ FOLDERS = (
     "features.advise",
     "features.report",
     "features.users",
+    "features.web",
+    "features.mail",
     "features.modules",
     "features.profiles",
     "features.running",
@@ -88,6 +90,10 @@ class Capability:
     log_importer: str | None = None  # For files that hold no jobs. A history.files.LogImporter.
     # Methods of user.proto, for a feature whose port users.listen shares. Takes a ProcessContext and a Store.
     user_methods: str | None = None
+    # More methods for users, by name. Each takes a history.viewer.Viewer and a request's bytes.
+    user_calls: Mapping[str, str] = field(default_factory=dict)
+    # Takes a store, clusters and a job's id. Gives its samples, or with no id each running job's latest.
+    job_samples: str | None = None
     forecast_models: Mapping[str, str] = field(default_factory=dict)  # A learner, by NAME in `--model NAME`.
     job_modules: str | None = None  # Takes a store and a cluster. Gives a frame of job_id, user and module.
     # Its table of settings, if it samples running jobs. `doctor` looks at `enabled` there.

@@ -1,13 +1,18 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
 import polars as pl
 import pytest
 
+from jobfit.core.records.run import State
 from jobfit.errors import JobfitError
-from jobfit.units import printable
+from jobfit.store.database import Store
+from jobfit.store.runs import add_runs
+from jobfit.units import GIB, printable
 from tests.support.history_files import DUMP, jobfit
+from tests.support.wasteful_jobs import MONDAY, week_of_jobs
 
 
 @pytest.fixture
@@ -102,3 +107,29 @@ def test_a_name_cannot_steer_the_terminal(dump):
 def test_mistakes(dump, options, cause):
     with pytest.raises(JobfitError, match=cause):
         jobfit("jobs", dump, *options.split())
+
+
+def test_an_array_is_one_line_and_the_table_sorts_sums_and_shows_gpus(tmp_path):
+    runs = week_of_jobs(MONDAY)
+    tasks = [
+        replace(run, array_job_id="9", job_id=f"9_{at}", peak_memory_bytes=(at + 1) * GIB)
+        for at, run in enumerate(run for run in runs if run.user == "ada")
+    ]
+    tasks[0].state = State.FAILED
+    with Store.open(str(tmp_path / "db"), create=True) as store:
+        add_runs(store, [*tasks, next(run for run in runs if run.gpus)])
+
+    def jobs(*options):
+        return [
+            " ".join(line.split())
+            for line in jobfit("jobs", "--store", tmp_path / "db", *options).splitlines()
+        ]
+
+    headings, array, single, _, total = jobs("--sum")
+    assert "GPUs GPUEff JobName" in headings and "4 25.0% train" in single
+    assert array.startswith("9_[5 tasks] ada 4 completed, 1 failed 10:00:00 2 64 GiB 5 GiB")
+    assert "6 jobs asked for 3,280 GiB-hours (94% unused), 260 core-hours" in total
+    assert jobs("--sort", "-NCPUS")[1:] == [single, array]
+    assert len(jobs("--array")) == 7 and len(jobs("-j", "9")) == 6
+    by_peak = json.loads("".join(jobs("--json", "--sort", "User,-PeakMem")))
+    assert [job["job_id"] for job in by_peak[:2]] == ["9_4", "9_3"]

@@ -35,6 +35,7 @@ DAEMON_ROWS = (
     (cluster, time, source, raw_job_id, start_time, job, "user", "group", end_time)
     VALUES ('', :time, 'c', '1', 0, '1', :user, :user, :time)""",
     """INSERT INTO sample_rounds (cluster, round, time, samples) VALUES ('', 0, :time, :bytes)""",
+    """INSERT INTO sent_mails (cluster, week, kind, "user", time) VALUES ('', '', 'user', :user, :time)""",
     """INSERT INTO zombie_models VALUES (:user, :user)""",
 )
 
@@ -72,7 +73,8 @@ def test_prune(store, location):
     assert contents(location) == before
     assert json.loads(jobfit(*command)) == would
     deleted = {name: count for name, count in would.items() if count}
-    assert deleted == {"runs": 2, "decisions": 1, "audit": 1, "watched_jobs": 1, "sample_rounds": 1}
+    ones = ("decisions", "audit", "watched_jobs", "sample_rounds", "sent_mails")
+    assert deleted == {"runs": 2, **dict.fromkeys(ones, 1)}
     assert [run.job_id for run in find_runs(store, RunFilter())] == ["3", "4"]
 
 
@@ -93,7 +95,7 @@ def test_erase_leaves_no_trace_of_one_user_and_keeps_the_rest(store, location):
 def test_every_table_is_known_to_erase(location):
     """A new table must be added to erase_user, or be shown here to hold nothing of a user's."""
     erased = {"runs", "decisions", "audit", "choices", "snapshots", "journal"}
-    erased |= {"module_sets", "module_loads", "watched_jobs", "zombie_models"}
+    erased |= {"module_sets", "module_loads", "watched_jobs", "zombie_models", "sent_mails"}
     nameless = {"marks", "jobfit_schema", "profile_sets", "module_logs", "sample_rounds"}
     assert set(contents(location)) == erased | nameless
 

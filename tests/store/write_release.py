@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import polars as pl
@@ -10,6 +11,7 @@ from jobfit.core import events
 from jobfit.core.records.profile import Origin, Profile, ProfileSet, Rule
 from jobfit.daemon.host import Resumed, stored_form
 from jobfit.daemon.journal import FedUpTo, encode
+from jobfit.features.mail.sending import note_sent
 from jobfit.features.modules.tables import LoadBatch, LoadWriter, LogMark, Module, ModuleLoad
 from jobfit.features.running import tables as watched
 from jobfit.features.running.learning import Learner
@@ -79,6 +81,7 @@ def _add_running_jobs(store, now):
 
     watched.add_watched(store, "", [job("5"), job("6", end_time=now, state="completed", samples=samples(2))])
     watched.add_round(store, "", 0, now, samples(1), [])
+    note_sent(store, "", date(2026, 1, 5), "user", "bo")
     watched.write_zombie_model(store, "", Learner(zombies_since_training=1).as_text())
 
 

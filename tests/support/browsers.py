@@ -27,7 +27,7 @@ def browser_at(page):
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        opened.get(page.as_uri())
+        opened.get(page if isinstance(page, str) else page.as_uri())
         yield opened
 
 

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from jobfit.errors import JobfitError
-from jobfit.formats.run_frame import RUN_FIELDS
+from jobfit.formats.run_frame import RUN_FIELDS, RUNS_IN_A_FRAME
 from jobfit.render.table import Columns
 from jobfit.render.wording import UNKNOWN
 from jobfit.units import DAY, HOUR, MINUTE, show_bytes
@@ -80,6 +80,56 @@ def pick_columns(asked: Sequence[str], usual: Sequence[str]) -> list[str]:
             raise JobfitError(f"no column {text!r}; {hint}")
         picked += ALL_COLUMNS if word == "all" else [spellings[word]]
     return list(dict.fromkeys(picked))
+
+
+def pick_order(asked: Sequence[str]) -> dict[str, bool]:
+    """For each column, whether the largest goes first."""
+    return {name: text.startswith("-") for text in asked for name in pick_columns([text.lstrip("+-")], ())}
+
+
+def with_gpu_columns(columns: Sequence[str], runs: pl.DataFrame) -> list[str]:
+    """Before the last one, if some of these runs have GPUs."""
+    has_gpus = runs.filter(pl.col("gpus") > 0)
+    known = [name for name in ("gpus", "gpu_utilization", "peak_gpu_memory_bytes") if has_gpus[name].count()]
+    return [*columns[:-1], *known, columns[-1]]
+
+
+def with_arrays_folded(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Frames come by submit time, so only their last array can go on in the next."""
+    held = None
+    for frame in frames:
+        if held is not None:
+            frame = pl.concat([held, frame])
+        is_last = pl.col("submit_time").eq_missing(pl.col("submit_time").last())
+        may_go_on = is_last & pl.col("array_job_id").is_not_null() & (frame.height >= RUNS_IN_A_FRAME)
+        held = frame.filter(may_go_on)
+        yield _folded(frame.filter(~may_go_on))
+    if held is not None and held.height:
+        yield _folded(held)
+
+
+def _folded(runs: pl.DataFrame) -> pl.DataFrame:
+    array, key = pl.col("array_job_id"), ("cluster", "user", "array_job_id")
+    runs = runs.with_row_index("place")
+    is_task = array.is_not_null() & (pl.col("job_id").n_unique().over(key) > 1)
+    figures = {
+        name: pl.col(name).max() if dtype.is_numeric() else pl.col(name).first()
+        for name, dtype in runs.schema.items()
+    }
+    state = pl.col("state").value_counts(sort=True).struct
+    states = pl.format("{} {}", state.field("count"), state.field("state")).str.join(", ")
+    figures |= {
+        "job_id": pl.format("{}_[{} tasks]", array.first(), pl.col("job_id").n_unique()),
+        "state": pl.when(pl.col("state").n_unique() > 1).then(states).otherwise(pl.col("state").first()),
+        "peak_kind": pl.col("peak_kind").sort_by("peak_memory_bytes").last(),
+        "doubted": pl.col("doubted").explode().drop_nulls().unique().sort(),
+        **{name: pl.col(name).min() for name in ("place", "submit_time", "start_time")},
+        **{name: pl.col(name).mean() for name in ("cpu_efficiency", "gpu_utilization")},
+    }
+    arrays = (
+        runs.filter(is_task).group_by(key).agg(**{name: figures[name] for name in figures if name not in key})
+    )
+    return pl.concat([runs.filter(~is_task), arrays.select(runs.columns)]).sort("place").drop("place")
 
 
 def with_efficiency(runs: pl.DataFrame) -> pl.DataFrame:

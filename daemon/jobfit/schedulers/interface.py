@@ -155,6 +155,20 @@ class LiveImport:
     on_problem: Callable[[str, str], None]  # Takes the source and the cause.
 
 
+@dataclass(frozen=True, slots=True)
+class Role:
+    is_admin: bool = False
+    accounts: tuple[str, ...] = ()  # Those that the user coordinates, with the accounts below them.
+
+
+@dataclass(frozen=True, slots=True)
+class OverdrawnNode:
+    name: str
+    overdraft_bytes: int
+    jobs_waiting: int  # For memory.
+    is_closed: bool  # To new jobs.
+
+
 class Scheduler(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -213,6 +227,14 @@ class Scheduler(ABC):
 
     @abstractmethod
     def sampler(self, settings: Callable[[], Settings], limits: Callable[[], SamplingLimits]) -> Sampler: ...
+
+    def roles(self, user: str | None = None) -> dict[str, Role]:
+        """Of one user, or of all. A user with no role may be left out."""
+        return {}
+
+    def overdrawn_nodes(self) -> list[OverdrawnNode] | None:
+        """None where its agents do not say."""
+        return None
 
     def is_batch_script(self, path: Path) -> bool:
         return False

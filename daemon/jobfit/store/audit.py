@@ -67,14 +67,6 @@ def was_evicted(store: Store, decision_id: str, job_id: str) -> bool:
         return _is_logged(connection, decision_id, job_id, (Action.EVICT,))
 
 
-def actions_by_job(store: Store, actions: Sequence[Action]) -> dict[tuple[str, str], set[Action]]:
-    """Which of these rare actions each job has met, by decision id and job id."""
-    found: dict[tuple[str, str], set[Action]] = {}
-    for change in _changes(store, AUDIT.c.action.in_(list(map(str, actions)))):
-        found.setdefault((change.decision_id, change.job_id), set()).add(change.action)
-    return found
-
-
 def changes_of(store: Store, decision_id: str) -> list[Change]:
     return _changes(store, AUDIT.c.decision_id == decision_id)
 

@@ -102,13 +102,6 @@ def claimed_by(
     return _decisions(store, *conditions)
 
 
-def arms_of(store: Store, decision_ids: Collection[str]) -> dict[str, str]:
-    query = select(DECISIONS.c.decision_id, DECISIONS.c.arm).order_by(DECISIONS.c.id.desc())
-    with store.engine.connect() as connection:
-        rows = connection.execute(query.where(is_one_of(store, DECISIONS.c.decision_id, list(decision_ids))))
-        return {row.decision_id: row.arm for row in rows}
-
-
 def recover_tags(store: Store, clusters: Collection[str], runs: list[Run]) -> None:
     """Give back the tags that accounting lost, as it does when Jobstats overwrites their field."""
     # HTCondor loses none, and its schedds use the same ids.

@@ -18,6 +18,15 @@ from jobfit.store.run_writer import Added, add_frame
 _HAS_ENDED = RUNS.c.last_time < NOT_ENDED
 
 
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Whose jobs someone may see: their own, and those of the accounts that they coordinate."""
+
+    user: str
+    accounts: tuple[str, ...] = ()
+    cluster: str = ""  # Of those accounts. Empty where a store has one daemon.
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunFilter:
     """As sacct's: a run passes if it was in the system at some time in the window. Empty means any."""
@@ -33,6 +42,8 @@ class RunFilter:
     qos: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     only_doubted: bool = False
+    scope: Scope | None = None
+    max_runs: int | None = None  # store.bulk refuses to read many more.
 
 
 def add_runs(store: Store, runs: Iterable[Run]) -> Added:
@@ -69,13 +80,13 @@ def last_submit_time(store: Store, clusters: Sequence[str], until_time: int) -> 
 
 
 def _find(store: Store, wanted: RunFilter) -> Generator[Any, None, None]:
-    query = select(*RUN_COLUMNS).where(*_conditions(store, wanted))
+    query = select(*RUN_COLUMNS).where(*run_conditions(store, wanted))
     query = query.order_by(RUNS.c.submit_time.nulls_last(), RUNS.c.id)
     with store.engine.connect() as connection:
         yield from connection.execution_options(yield_per=RUNS_IN_A_FRAME).execute(query).partitions()
 
 
-def _conditions(store: Store, wanted: RunFilter) -> Iterator[ColumnElement[bool]]:
+def run_conditions(store: Store, wanted: RunFilter) -> Iterator[ColumnElement[bool]]:
     if wanted.start_time is not None:
         yield RUNS.c.last_time >= wanted.start_time
     if wanted.end_time is not None:
@@ -90,6 +101,10 @@ def _conditions(store: Store, wanted: RunFilter) -> Iterator[ColumnElement[bool]
         "name": wanted.names,
     }
     yield from (RUNS.c[name].in_(values) for name, values in choices.items() if values)
+    if scope := wanted.scope:
+        is_own = RUNS.c.user == scope.user
+        is_here = RUNS.c.cluster.in_(["", scope.cluster]) if scope.cluster else true()
+        yield is_own | (RUNS.c.account.in_(scope.accounts) & is_here) if scope.accounts else is_own
     if wanted.only_doubted:
         yield RUNS.c.doubted.is_not(None)
     if wanted.job_ids:

@@ -57,6 +57,21 @@ class UserStub:
                 request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
                 response_deserializer=jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
                 _registered_method=True)
+        self.Report = channel.unary_unary(
+                '/jobfit.v1.User/Report',
+                request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+                response_deserializer=jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+                _registered_method=True)
+        self.Page = channel.unary_unary(
+                '/jobfit.v1.User/Page',
+                request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+                response_deserializer=jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+                _registered_method=True)
+        self.SetMail = channel.unary_unary(
+                '/jobfit.v1.User/SetMail',
+                request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+                response_deserializer=jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+                _registered_method=True)
         self.ExchangeKeys = channel.unary_unary(
                 '/jobfit.v1.User/ExchangeKeys',
                 request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
@@ -98,6 +113,27 @@ class UserServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Report(self, request, context):
+        """ReportRequest, answered with JsonResponse.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Page(self, request, context):
+        """PageRequest, answered with JsonResponse.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetMail(self, request, context):
+        """SetMailRequest, answered with the same once it is stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExchangeKeys(self, request, context):
         """Under auth/slurm this goes before each call. Each side makes a new X25519 key, and has Slurm's SACK socket
         sign it in a token for the other's uid. The request's credential is the token of "jobfit caller key\n" and
@@ -127,6 +163,21 @@ def add_UserServicer_to_server(servicer, server):
             ),
             'Jobs': grpc.unary_unary_rpc_method_handler(
                     servicer.Jobs,
+                    request_deserializer=jobfit_dot_v1_dot_user__pb2.Sealed.FromString,
+                    response_serializer=jobfit_dot_v1_dot_user__pb2.SealedReply.SerializeToString,
+            ),
+            'Report': grpc.unary_unary_rpc_method_handler(
+                    servicer.Report,
+                    request_deserializer=jobfit_dot_v1_dot_user__pb2.Sealed.FromString,
+                    response_serializer=jobfit_dot_v1_dot_user__pb2.SealedReply.SerializeToString,
+            ),
+            'Page': grpc.unary_unary_rpc_method_handler(
+                    servicer.Page,
+                    request_deserializer=jobfit_dot_v1_dot_user__pb2.Sealed.FromString,
+                    response_serializer=jobfit_dot_v1_dot_user__pb2.SealedReply.SerializeToString,
+            ),
+            'SetMail': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetMail,
                     request_deserializer=jobfit_dot_v1_dot_user__pb2.Sealed.FromString,
                     response_serializer=jobfit_dot_v1_dot_user__pb2.SealedReply.SerializeToString,
             ),
@@ -245,6 +296,87 @@ class User:
             request,
             target,
             '/jobfit.v1.User/Jobs',
+            jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+            jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Report(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/jobfit.v1.User/Report',
+            jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+            jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Page(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/jobfit.v1.User/Page',
+            jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+            jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetMail(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/jobfit.v1.User/SetMail',
             jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
             jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
             options,

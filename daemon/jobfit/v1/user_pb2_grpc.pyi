@@ -44,6 +44,12 @@ class UserStub:
     """ExplainRequest, answered with ExplainResponse."""
     Jobs: _grpc.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]
     """JobsRequest, answered with JobsResponse."""
+    Report: _grpc.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]
+    """ReportRequest, answered with JsonResponse."""
+    Page: _grpc.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]
+    """PageRequest, answered with JsonResponse."""
+    SetMail: _grpc.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]
+    """SetMailRequest, answered with the same once it is stored."""
     ExchangeKeys: _grpc.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]
     """Under auth/slurm this goes before each call. Each side makes a new X25519 key, and has Slurm's SACK socket
     sign it in a token for the other's uid. The request's credential is the token of "jobfit caller key\\n" and
@@ -66,6 +72,12 @@ class UserAsyncStub(UserStub):
     """ExplainRequest, answered with ExplainResponse."""
     Jobs: _aio.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]  # type: ignore[assignment]
     """JobsRequest, answered with JobsResponse."""
+    Report: _aio.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]  # type: ignore[assignment]
+    """ReportRequest, answered with JsonResponse."""
+    Page: _aio.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]  # type: ignore[assignment]
+    """PageRequest, answered with JsonResponse."""
+    SetMail: _aio.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]  # type: ignore[assignment]
+    """SetMailRequest, answered with the same once it is stored."""
     ExchangeKeys: _aio.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]  # type: ignore[assignment]
     """Under auth/slurm this goes before each call. Each side makes a new X25519 key, and has Slurm's SACK socket
     sign it in a token for the other's uid. The request's credential is the token of "jobfit caller key\\n" and
@@ -109,6 +121,30 @@ class UserServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_user_pb2.SealedReply, _abc.Awaitable[_user_pb2.SealedReply]]:
         """JobsRequest, answered with JobsResponse."""
+
+    @_abc_1.abstractmethod
+    def Report(
+        self,
+        request: _user_pb2.Sealed,
+        context: _ServicerContext,
+    ) -> _typing.Union[_user_pb2.SealedReply, _abc.Awaitable[_user_pb2.SealedReply]]:
+        """ReportRequest, answered with JsonResponse."""
+
+    @_abc_1.abstractmethod
+    def Page(
+        self,
+        request: _user_pb2.Sealed,
+        context: _ServicerContext,
+    ) -> _typing.Union[_user_pb2.SealedReply, _abc.Awaitable[_user_pb2.SealedReply]]:
+        """PageRequest, answered with JsonResponse."""
+
+    @_abc_1.abstractmethod
+    def SetMail(
+        self,
+        request: _user_pb2.Sealed,
+        context: _ServicerContext,
+    ) -> _typing.Union[_user_pb2.SealedReply, _abc.Awaitable[_user_pb2.SealedReply]]:
+        """SetMailRequest, answered with the same once it is stored."""
 
     @_abc_1.abstractmethod
     def ExchangeKeys(

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import polars as pl
 import pytest
 
 from jobfit.core.records.booking import booking_of
@@ -7,8 +8,10 @@ from jobfit.core.records.change import Action
 from jobfit.core.records.run import Run, State
 from jobfit.core.records.site import Partition, Site
 from jobfit.core.tag import TagState
-from jobfit.features.report.command import enforcement_lines
-from jobfit.features.report.outcomes import finished_jobs, tally
+from jobfit.features.report import outcomes
+from jobfit.features.report.text import cost_lines
+from jobfit.formats.run_frame import frames_of
+from jobfit.history.sizes import with_sizes
 from jobfit.units import GIB, HOUR
 from tests.support.tagged_jobs import new_tag, per_node
 
@@ -34,6 +37,14 @@ def run(tag, held_gib, hours, state=State.COMPLETED, wait=60, **fields):
     )
 
 
+def tally(runs, arms, audited, site):
+    actions = [(*job, action.value) for job, found in audited.items() for action in found]
+    schema = dict.fromkeys(("decision_id", "job_id", "action"), pl.String)
+    sizes = with_sizes(next(frames_of(runs)), pl.DataFrame(actions, schema, orient="row"))
+    arm = pl.col("decision_id").replace_strict(arms, default=None, return_dtype=pl.String)
+    return outcomes.tally(sizes.with_columns(arm=arm), site)[0]
+
+
 def cut_tag():
     return new_tag(per_node(32 * 1024), 4 * 1024)
 
@@ -54,7 +65,7 @@ def test_bookings_solved_by_hand():
         (over.decision_id, over.decision_id): {Action.MEMORY_WAIT},
         (requeued.decision_id, requeued.decision_id): {Action.MEMORY_WAIT, Action.EVICT},
     }
-    total = tally(finished_jobs(runs), {}, audited, SITE)
+    total = tally(runs, {}, audited, SITE)
 
     assert (total.jobs_cut, total.jobs_over_booking, total.jobs_with_no_peak) == (6, 4, 1)
     assert (total.memory_waits, total.evictions, total.rescues, total.failed_unrescued) == (2, 2, 0, 0)
@@ -63,9 +74,9 @@ def test_bookings_solved_by_hand():
     assert total.won.billing_hours == 7 * (10 + 2 + 1 + 1) - 3 * (3 + 1)
     assert total.evictions_charged.core_hours == 8
 
-    printed = "\n".join(enforcement_lines(total, {}, Site(peaks_include_cache=True)))
-    assert "Over booking: 4 jobs. Overdraft: 59.00 GiB-hours, 81.9% of those booked." in printed
-    assert "Waited for memory: 2 jobs. Evicted: 2, at a loss of 8.00 core-hours." in printed
+    printed = " ".join(cost_lines(total, peaks_include_cache=True))
+    assert "Over booking: 4 jobs. Overdraft: 59 GiB-hours, 81.9% of those booked." in printed
+    assert "Waited for memory: 2 jobs. Evicted: 2, at a loss of 8 core-hours." in printed
     assert "page cache" in printed and "rerun" not in printed.lower()
 
 
@@ -99,7 +110,7 @@ def test_hard_cuts_solved_by_hand():
         run(pending, 4, 1, State.REQUEUED),
     ]
     arms = {fits.decision_id: "enforced", grows.decision_id: "enforced", control.decision_id: "control"}
-    total = tally(finished_jobs(runs), arms, {}, SITE)
+    total = tally(runs, arms, {}, SITE)
 
     assert (total.jobs_cut, total.rescues, total.rescues_failed_again) == (2, 1, 0)
     assert total.won.memory_gib_hours == 28 * 10 - 4
@@ -108,18 +119,14 @@ def test_hard_cuts_solved_by_hand():
     assert (total.rescues_charged.core_hours, total.rescues_charged.billing_hours) == (2, 3)
     assert (total.enforced.mean_wait_seconds, total.enforced.failure_rate) == (120, 0)
     assert (total.control.mean_wait_seconds, total.control.failure_rate) == (600, 1)
-    by_dearest = tally(finished_jobs(runs[:1]), {}, {}, replace(SITE, billing_is_max=True))
+    by_dearest = tally(runs[:1], {}, {}, replace(SITE, billing_is_max=True))
     assert by_dearest.won.billing_hours == 60
 
 
 def test_a_cut_job_that_failed_unrescued_wins_nothing_and_is_called_out():
     tag = cut_tag()
     failed = run(tag, 4, 2, State.FAILED)
-    total = tally(
-        finished_jobs([failed]), {}, {(tag.decision_id, failed.job_id): [Action.RESCUE_MISSED]}, Site()
-    )
+    total = tally([failed], {}, {(tag.decision_id, failed.job_id): [Action.RESCUE_MISSED]}, Site())
     assert (total.won.memory_gib_hours, total.won.node_hours, total.failed_unrescued) == (-8, None, 1)
 
-    printed = "\n".join(enforcement_lines(total, {"user": {"[bold]\x1b[2J": total}}, Site()))
-    assert "NO rerun" in printed
-    assert "[bold]\\x1b[2J" in printed
+    assert "NO rerun" in " ".join(cost_lines(total, peaks_include_cache=False))

@@ -1,18 +1,21 @@
 """jobfit advise"""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from jobfit.core.records.run import Run
 from jobfit.errors import JobfitError
 from jobfit.features.advise.script_advice import script_advice, script_advice_lines
 from jobfit.features.advise.steps import Workflow, advise_steps, steps_of
 from jobfit.features.advise.workflow_files import advice_rows, nextflow_config, snakemake_profile
+from jobfit.formats.run_frame import runs_in
 from jobfit.history.options import History, SizingHistory
 from jobfit.history.selection import load_runs
+from jobfit.history.viewer import ask_for_jobs
 from jobfit.options.common import JsonOption, SocketOption
 from jobfit.options.daemon import own_user_name
 from jobfit.options.groups import CommandApp
@@ -67,10 +70,10 @@ def advise(
         if workflow or history.risk_budget or history.store or history.wanted != RunFilter():
             raise JobfitError(f"{files[0]} is a batch script, which takes no filter, store or format")
         _advise_script(script_request(settings, files[0], os.environb, {}), settings, server, socket, as_json)
-    elif server or socket:
-        raise JobfitError("--server and --socket go with one batch script, which starts with #!")
+    elif socket:
+        raise JobfitError("--socket goes with one batch script, which starts with #!")
     else:
-        _advise_workflow(history, workflow, as_json)
+        _advise_workflow(_read_runs(history, server), settings, workflow, as_json)
 
 
 def _advise_script(
@@ -88,9 +91,17 @@ def _advise_script(
         print_lines(script_advice_lines(request, response))
 
 
-def _advise_workflow(history: History, asked: Workflow | None, as_json: bool) -> None:
-    settings = history.settings
-    runs = load_runs(history)[-settings.learning.history_runs :]
+def _read_runs(history: History, server: str | None) -> list[Run]:
+    settings, wanted, has_source = history.settings, history.wanted, bool(history.files or history.store)
+    if not (address := server_to_ask(settings, server, settings.daemon.store, has_source=has_source)):
+        return load_runs(history)
+    if not (wanted.users or wanted.accounts):  # A coordinator sees others' jobs too.
+        wanted = replace(wanted, users=(own_user_name(),))
+    return list(runs_in(ask_for_jobs(settings, address, wanted)))
+
+
+def _advise_workflow(runs: list[Run], settings: Settings, asked: Workflow | None, as_json: bool) -> None:
+    runs = runs[-settings.learning.history_runs :]
     found = steps_of(runs)
     workflow = _choose_workflow(asked, list(found))
     with progress_bar("Learning", None):

@@ -1,7 +1,8 @@
-"""What booking has won and cost, and what jobs left idle."""
+"""What jobs asked for, used and wasted, and what booking has won and cost."""
 
 from jobfit.registry import Capability, Command, Group
 
 CAPABILITY = Capability(
-    commands=(Command("report", Group.OPERATE, "command", "Show what enforcing has won back and cost."),),
+    commands=(Command("report", Group.OPERATE, "command", "Show who wastes what, and what was won back."),),
+    user_calls={"Report": "command:answer"},
 )

@@ -1,215 +1,156 @@
 """jobfit report"""
 
-import math
-from collections.abc import Iterator
+import sys
+import time
 from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import polars as pl
+import typer
+from pydantic import TypeAdapter
 
 from jobfit.core.records.site import Site
-from jobfit.features.report.outcomes import Arm, Tally, Usage, summarise
-from jobfit.history.filters import Filters, StartOption
-from jobfit.options.common import JsonOption
+from jobfit.errors import JobfitError
+from jobfit.features.report.outcomes import GROUPED_BY, Report, make_report
+from jobfit.features.report.text import report_page, report_text
+from jobfit.formats.local_time import zone_named
+from jobfit.history.filters import QosOption
+from jobfit.history.options import History
+from jobfit.history.selection import open_history
+from jobfit.history.viewer import Viewer, jobs_request
+from jobfit.options.common import CsvOption, JsonOption, split_list
 from jobfit.options.groups import CommandApp
-from jobfit.options.store import StoreOptions
-from jobfit.options.terminal import print_json, print_lines, tell
-from jobfit.render.table import table_by_name
-from jobfit.render.wording import UNKNOWN, counted, percent, show_energy
+from jobfit.options.outputs import check_outputs
+from jobfit.options.server import ServerOption, server_to_ask
+from jobfit.options.terminal import print_json, tell, text_width
+from jobfit.render.export import write_csv
+from jobfit.render.files import write_text
+from jobfit.rpc.callers import Refusal, RefusedError
+from jobfit.rpc.sealed import ask_daemon
 from jobfit.schedulers.interface import SchedulerError, scheduler_of
 from jobfit.settings import Settings
-from jobfit.units import show_seconds
+from jobfit.store.bulk import ended_span
+from jobfit.store.runs import RunFilter
+from jobfit.units import DAY
+from jobfit.v1.user_pb2 import JsonResponse, ReportRequest
 
 app = CommandApp()
-_WON = (("won", "GiB-h"), ("won", "node-h"), ("won", "billing-h"))
-_ARMS = (("mean wait", "(control)"), ("failed", "(control)"))
-_BOOKING_HEADINGS = (("jobs", "booked"), *_WON, ("over", "booking"), ("", "waited"), ("runs", "lost"), *_ARMS)
-_NORMAL_95 = 1.96
-_HEADINGS = (("", "predicted", "", ""), ("energy", "(measured)", "idle core-h", "idle GPU-h"))
-_MAX_ROWS = 10
+_REPORT = TypeAdapter(Report)
+_USUAL_SECONDS = 30 * DAY
+
+
+class By(StrEnum):
+    USER = "user"
+    ACCOUNT = "account"
+    PARTITION = "partition"
+    QOS = "qos"
 
 
 @dataclass(frozen=True, kw_only=True)
-class _LastMonth(Filters):
-    start: StartOption = "now-30days"
+class _Jobs(History):
+    qos: QosOption = None
 
 
 @app.command()
-def report(filters: _LastMonth, storage: StoreOptions, as_json: JsonOption = False) -> None:
-    """Show what enforcing won back and cost, energy, and idle CPUs and GPUs. Default: the last 30 days."""
-    wanted = replace(filters.run_filter(storage.settings), clusters=storage.clusters_or_own(filters.clusters))
-    with storage.open_store() as store:
-        found = summarise(store, wanted, lambda: _read_site(storage.settings))
+def report(
+    *,
+    by: Annotated[By, typer.Option("--by", help="What a row stands for.")] = By.USER,
+    sort: Annotated[
+        str | None,
+        typer.Option("--sort", metavar="FIELD", help="A field of --csv, largest first. Default: by waste."),
+    ] = None,
+    top: Annotated[int | None, typer.Option("--top", min=1, help="Only the first rows.")] = None,
+    as_json: JsonOption = False,
+    as_csv: CsvOption = False,
+    html: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write it as one page.")] = None,
+    history: _Jobs,
+    server: ServerOption = None,
+) -> None:
+    """Show what jobs asked for, used and wasted, and what booking won back and cost.
+
+    It covers history files whole, or else the last 30 days in the store.
+    """
+    if as_json and as_csv:
+        raise JobfitError("choose one of --json and --csv")
+    check_outputs([html], history.inputs())
+    found = _find_report(history, by.value, server)
+    if sort:
+        found = _sorted(found, sort)
+    zone = zone_named(history.settings.history.time_zone)
+    if html:
+        write_text(report_page(found, zone, top, bool(sort)), html)
     if as_json:
-        usage = usage_object(found.usage, found.usages)
-        print_json({**enforcement_object(found.total, found.tallies), "usage": usage})
+        print_json(_as_object(replace(found, rows=found.rows[:top])))
+    elif as_csv:
+        rows = pl.DataFrame([*found.rows[:top], found.sum], infer_schema_length=None).head(-1)
+        write_csv([rows.with_columns(pl.col(pl.Float64).round(6))], sys.stdout.buffer)
+    elif html:
+        tell(f"wrote {html}")
     else:
-        print_lines(enforcement_lines(found.total, found.tallies, found.site))
-        print_lines(usage_lines(found.usage, found.usages))
+        print(report_text(found, zone, top, bool(sort), text_width()))
+
+
+def _find_report(history: _Jobs, by: str, server: str | None) -> Report:
+    settings, now = history.settings, int(time.time())
+    wanted = replace(history.wanted, qos=split_list(history.qos))
+    if not history.files:
+        if wanted.start_time is None:
+            wanted = replace(wanted, start_time=min(wanted.end_time or now, now) - _USUAL_SECONDS)
+        wanted = replace(wanted, clusters=history.clusters_or_own(history.clusters))
+    has_source = bool(history.files or history.store)
+    if address := server_to_ask(settings, server, settings.daemon.store, has_source=has_source):
+        request = ReportRequest(jobs=jobs_request(wanted), by=by, all_clusters=history.clusters == "all")
+        return _REPORT.validate_json(ask_daemon(settings, address, "Report", request, JsonResponse).json)
+    with open_history(history) as store:
+        if history.files:  # They end when they end, and need not be from this cluster.
+            last = (ended_span(store) or (0, now))[1]
+            return make_report(store, wanted, by, settings.prices, Site, max(last, wanted.end_time or 0))
+        return make_report(store, wanted, by, settings.prices, lambda: _read_site(settings), now)
+
+
+def answer(viewer: Viewer, body: bytes) -> JsonResponse:
+    """In the daemon. A user's question must not reach the controller, so node-hours are unknown."""
+    request = ReportRequest.FromString(body)
+    if request.by not in GROUPED_BY:
+        raise RefusedError(Refusal.MALFORMED)
+    wanted: RunFilter = viewer.run_filter(request.jobs)
+    if not (wanted.clusters or request.all_clusters):
+        wanted = replace(wanted, clusters=split_list(viewer.settings.daemon.cluster))
+    found = make_report(viewer.store, wanted, request.by, viewer.settings.prices, Site, int(time.time()))
+    return JsonResponse(json=_REPORT.dump_json(found))
 
 
 def _read_site(settings: Settings) -> Site:
     try:
-        return scheduler_of(settings).site()
+        return Site() if settings.daemon.scheduler == "none" else scheduler_of(settings).site()
     except SchedulerError as error:
         tell(f"node-hours and billing are unknown, as they need the cluster's configuration: {error}")
         return Site()
 
 
-def enforcement_object(total: Tally, groups: dict[str, dict[str, Tally]]) -> dict[str, object]:
-    tables = {
-        f"by_{field}": [{field: name, **_tally_object(tally)} for name, tally in tallies.items()]
-        for field, tallies in groups.items()
+def _sorted(found: Report, field: str) -> Report:
+    if field not in found.sum:
+        raise JobfitError(f"--sort {field}: the fields are {', '.join(found.sum)}")
+    known = [row for row in found.rows if row[field] is not None]
+    known.sort(key=lambda row: row[field], reverse=field != "name")
+    return replace(found, rows=known + [row for row in found.rows if row[field] is None])
+
+
+def _as_object(found: Report) -> dict[str, Any]:
+    def tables(groups: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        return {
+            f"by_{by}": [{by: name, **asdict(figures)} for name, figures in named.items()]
+            for by, named in groups.items()
+        }
+
+    return {
+        **{
+            name: getattr(found, name) for name in ("by", "start_time", "end_time", "currency", "rows", "sum")
+        },
+        "advice": {"advised": found.advised, "followed": found.followed},
+        "total": asdict(found.total),
+        **tables(found.tallies),
+        "usage": {"total": asdict(found.usage), **tables(found.usages)},
     }
-    return {"total": _tally_object(total), **tables}
-
-
-def _tally_object(tally: Tally) -> dict[str, object]:
-    return {**asdict(tally), "enforced": _arm_object(tally.enforced), "control": _arm_object(tally.control)}
-
-
-def _arm_object(arm: Arm) -> dict[str, object]:
-    return {"jobs": arm.jobs, "failure_rate": arm.failure_rate, "mean_wait_seconds": arm.mean_wait_seconds}
-
-
-def enforcement_lines(total: Tally, groups: dict[str, dict[str, Tally]], site: Site) -> list[str]:
-    if not total.jobs_cut and not total.enforced.jobs:
-        return ["No job has ended under enforce mode. `jobfit replay` shows what enforcing would win."]
-    won = total.won
-    lines = [
-        f"Booked {counted(total.jobs_cut, 'job')} below the request. Won back: "
-        f"{_amount(won.memory_gib_hours)} GiB-hours, {_amount(won.node_hours)} node-hours, "
-        f"{_amount(won.billing_hours)} billing-hours."
-    ]
-    if total.jobs_rebooked:
-        lines.append(f"Rebooked while running: {counted(total.jobs_rebooked, 'job')} of those.")
-    if total.jobs_cut:
-        lines += _overdraft_lines(total, site.peaks_include_cache)
-    lines += [*_rerun_lines(total), *_control_lines(total)]
-    above, below = zip(*_BOOKING_HEADINGS, strict=True)
-    for field, tallies in groups.items():
-        ranked = sorted(tallies.items(), key=lambda item: -item[1].won.memory_gib_hours)
-        rows = {name: _tally_cells(tally) for name, tally in ranked}
-        lines += ["", *table_by_name(field, (above, below), rows)]
-    return lines
-
-
-def _overdraft_lines(total: Tally, peaks_include_cache: bool) -> Iterator[str]:
-    overdraft = f"Over booking: {counted(total.jobs_over_booking, 'job')}."
-    if total.jobs_over_booking and total.booked_gib_hours:
-        share = percent(total.overdraft_gib_hours / total.booked_gib_hours, 1)
-        overdraft += f" Overdraft: {_amount(total.overdraft_gib_hours)} GiB-hours, {share} of those booked."
-        if peaks_include_cache:
-            overdraft += " Peaks here count page cache, so the truth is lower."
-    if total.jobs_with_no_peak:
-        overdraft += f" No peak is known for {counted(total.jobs_with_no_peak, 'job')}."
-    yield overdraft
-    shortages = f"Waited for memory: {counted(total.memory_waits, 'job')}. Evicted: {total.evictions:,}"
-    if total.evictions:
-        shortages += f", at a loss of {_amount(total.evictions_charged.core_hours)} core-hours"
-    yield f"{shortages}."
-
-
-def _rerun_lines(total: Tally) -> Iterator[str]:
-    if total.rescues:
-        yield (
-            f"Rerun after a hard cut: {total.rescues:,}, of which {total.rescues_failed_again:,} failed "
-            f"again. Their lost runs were charged {_amount(total.rescues_charged.core_hours)} core-hours."
-        )
-    if total.failed_unrescued:
-        yield f"{counted(total.failed_unrescued, 'cut job')} failed and got NO rerun: see `jobfit audit`."
-
-
-def _control_lines(total: Tally) -> list[str]:
-    enforced, control = total.enforced, total.control
-    if not control.jobs or not enforced.jobs:
-        return ["There is no control group to compare with: set policy.enforce_share below 1."]
-    # The normal approximation, with one success and one failure added so that it holds for small counts.
-    rates = [((arm.failed + 1) / (arm.jobs + 2), arm.jobs + 2) for arm in (enforced, control)]
-    margin = _NORMAL_95 * math.sqrt(sum(rate * (1 - rate) / count for rate, count in rates))
-    return [
-        _arm_line(enforced, "enforced job"),
-        _arm_line(control, "control job"),
-        f"Failure rates less than {margin * 100:.1f} points apart may be chance.",
-    ]
-
-
-def _arm_line(arm: Arm, noun: str) -> str:
-    return f"{counted(arm.jobs, noun)} waited a mean {_wait(arm)}, and {_failed(arm)} failed."
-
-
-def _tally_cells(tally: Tally) -> list[str]:
-    won = tally.won
-    lost_runs = tally.evictions + tally.rescues + tally.failed_unrescued
-    costs = [f"{count:,}" for count in (tally.jobs_over_booking, tally.memory_waits, lost_runs)]
-    return [
-        f"{tally.jobs_cut:,}",
-        *map(_amount, (won.memory_gib_hours, won.node_hours, won.billing_hours)),
-        *costs,
-        f"{_wait(tally.enforced)} ({_wait(tally.control)})",
-        f"{_failed(tally.enforced)} ({_failed(tally.control)})",
-    ]
-
-
-def _amount(value: float | None) -> str:
-    if value is None:
-        return "?"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.2f}"
-
-
-def _wait(arm: Arm) -> str:
-    return UNKNOWN if arm.mean_wait_seconds is None else show_seconds(arm.mean_wait_seconds)
-
-
-def _failed(arm: Arm) -> str:
-    return UNKNOWN if arm.failure_rate is None else f"{arm.failure_rate:.1%}"
-
-
-def usage_object(total: Usage, groups: dict[str, dict[str, Usage]]) -> dict[str, object]:
-    tables = {
-        f"by_{field}": [{field: name, **asdict(usage)} for name, usage in usages.items()]
-        for field, usages in groups.items()
-    }
-    return {"total": asdict(total), **tables}
-
-
-def usage_lines(total: Usage, groups: dict[str, dict[str, Usage]]) -> list[str]:
-    if total == Usage():
-        return []
-    lines = ["", *_summary(total)]
-    for field, usages in groups.items():
-        if any(usages):  # Not where the history names none.
-            ranked = sorted(usages.items(), key=lambda item: _weight(item[1]), reverse=True)
-            title = field if len(ranked) <= _MAX_ROWS else f"{field}, top {_MAX_ROWS} of {len(ranked):,}"
-            figures = {name: _usage_cells(usage) for name, usage in ranked[:_MAX_ROWS]}
-            lines += ["", *table_by_name(title, _HEADINGS, figures)]
-    return lines
-
-
-def _weight(usage: Usage) -> tuple[float, float]:
-    return usage.energy_joules or 0, usage.idle_core_hours or 0
-
-
-def _summary(total: Usage) -> Iterator[str]:
-    if total.energy_joules:
-        yield f"Jobs took {show_energy(total.energy_joules)}, as far as accounting measured it."
-    if total.predicted_joules and total.joules_of_predicted:
-        predicted, measured = show_energy(total.predicted_joules), show_energy(total.joules_of_predicted)
-        yield f"Those with a prediction at submit were expected to take {predicted}, and took {measured}."
-    if total.core_hours:
-        idle = _idle(total.idle_core_hours, total.core_hours)
-        yield f"One-node jobs that ran their course left {idle} of their core-hours idle."
-    if total.gpu_hours:
-        idle = _idle(total.idle_gpu_hours, total.gpu_hours)
-        yield f"Jobs with a measured GPU use left {idle} of their GPU-hours idle."
-
-
-def _usage_cells(usage: Usage) -> list[str]:
-    predicted, measured = usage.predicted_joules, usage.joules_of_predicted
-    return [
-        show_energy(usage.energy_joules) if usage.energy_joules else UNKNOWN,
-        f"{show_energy(predicted)} ({show_energy(measured)})" if predicted and measured else UNKNOWN,
-        _idle(usage.idle_core_hours, usage.core_hours),
-        _idle(usage.idle_gpu_hours, usage.gpu_hours),
-    ]
-
-
-def _idle(idle_hours: float | None, hours: float | None) -> str:
-    return f"{idle_hours:,.0f} ({idle_hours / hours:.0%})" if hours and idle_hours is not None else UNKNOWN

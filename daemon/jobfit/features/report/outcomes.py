@@ -1,25 +1,30 @@
-"""The figures of `jobfit report`: what enforcing won and cost, energy, and idle CPUs and GPUs."""
+"""The figures of `jobfit report`: waste, what enforcing won and cost, and energy."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
 
-from jobfit.core.groups import busy_cpus, busy_gpus
-from jobfit.core.records.booking import Booking, booking_of
+import polars as pl
+
 from jobfit.core.records.change import Action
-from jobfit.core.records.run import FAILED_STATES, Run, State
-from jobfit.core.records.site import Site
-from jobfit.core.tag import REHEARSAL_ID, Tag, TagState, find_tag
-from jobfit.store.audit import actions_by_job
+from jobfit.core.records.run import State
+from jobfit.core.records.site import Partition, Site
+from jobfit.history.savings import advice_followed
+from jobfit.history.sizes import CPUS, NODES, WHOLE_JOB_ID, positive, won
+from jobfit.history.waste import Period, Row, known_sum, read_period, sum_waste
+from jobfit.settings.prices import PriceSettings
 from jobfit.store.database import Store
-from jobfit.store.decisions import CONTROL, ENFORCED, arms_of, claimed_by, recover_tags
-from jobfit.store.runs import RunFilter, find_runs
-from jobfit.units import GIB, HOUR
+from jobfit.store.decisions import CONTROL, ENFORCED, claimed_by
+from jobfit.store.runs import RunFilter
+from jobfit.units import GIB, HOUR, MINUTE
 
-_GROUPED_BY = ("user", "account", "partition")
+GROUPED_BY = ("user", "account", "partition", "qos")
+_c = pl.col
+_HOURS = _c("elapsed_seconds").fill_null(0) / HOUR
+_MIN_TELLING_SECONDS = 2 * MINUTE
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Cost:
     """What runs took from the cluster. None where a run's partition does not say."""
 
@@ -28,30 +33,17 @@ class Cost:
     node_hours: float | None = 0
     billing_hours: float | None = 0
 
-    def add(self, other: "Cost", sign: int = 1) -> None:
-        for name in self.__slots__:
-            ours, theirs = getattr(self, name), getattr(other, name)
-            setattr(self, name, None if ours is None or theirs is None else ours + sign * theirs)
 
-
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Arm:
     """All the jobs on one side of the draw, booked or not, since only those compare fairly."""
 
     jobs: int = 0
-    failed: int = 0
-    wait_seconds: float = 0  # A rerun's wait included.
-
-    @property
-    def failure_rate(self) -> float | None:
-        return self.failed / self.jobs if self.jobs else None
-
-    @property
-    def mean_wait_seconds(self) -> float | None:
-        return self.wait_seconds / self.jobs if self.jobs else None
+    failure_rate: float | None = None
+    mean_wait_seconds: float | None = None  # A rerun's wait included.
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Tally:
     jobs_cut: int = 0  # Booked below their request.
     jobs_rebooked: int = 0  # Those of them that were booked lower while they ran.
@@ -63,7 +55,7 @@ class Tally:
     memory_waits: int = 0  # Jobs that waited for memory.
     evictions: int = 0
     evictions_charged: Cost = field(default_factory=Cost)
-    # Reruns after a hard cut: on HTCondor, and in the history of release 0.1.0.
+    # Reruns after a hard cut, in the history of release 0.1.0.
     rescues: int = 0
     rescues_failed_again: int = 0
     failed_unrescued: int = 0
@@ -73,211 +65,208 @@ class Tally:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
-    """A job or task that is over, with each attempt that ran."""
-
-    tag: Tag  # As it last stood.
-    attempts: list[Run]
-
-    @property
-    def was_evicted(self) -> bool:
-        return any((tag := find_tag(run.tag)) and tag.state is TagState.EVICTED for run in self.attempts)
-
-
-def finished_jobs(runs: Iterable[Run]) -> list[Job]:
-    """`runs` come by submit time, so a job's attempts are in order."""
-    tagged: defaultdict[tuple[str, str], list[tuple[Tag, Run]]] = defaultdict(list)
-    for run in runs:
-        # Slurm can lose the start of an attempt that it requeues within seconds.
-        has_run = run.start_time is not None or run.state is State.REQUEUED
-        if has_run and run.has_ended and (tag := find_tag(run.tag)):
-            tagged[tag.decision_id, run.job_id].append((tag, run))
-    return [
-        Job(attempts[-1][0], [run for _, run in attempts])
-        for attempts in tagged.values()
-        if attempts[-1][1].state is not State.REQUEUED
-    ]
-
-
-def tally(
-    jobs: Iterable[Job],
-    arms: Mapping[str, str],
-    audited: Mapping[tuple[str, str], Collection[Action]],
-    site: Site,
-) -> Tally:
-    """`arms` is by decision id, and `audited` by decision id and job id."""
-    total = Tally()
-    for job in jobs:
-        arm = {ENFORCED: total.enforced, CONTROL: total.control}.get(arms.get(job.tag.decision_id, ""))
-        failed = job.attempts[-1].state in FAILED_STATES
-        if arm:
-            arm.jobs += 1
-            arm.failed += failed
-            arm.wait_seconds += _wait_seconds(job.attempts)
-        actions = audited.get((job.tag.decision_id, job.attempts[0].job_id), ())
-        _count_resize(job, failed, actions, site, total)
-    return total
-
-
-def _wait_seconds(attempts: list[Run]) -> int:
-    total = previous_end = 0
-    for run in attempts:
-        # On HTCondor a rerun keeps its job's submit time.
-        queued_time = max(run.submit_time or 0, previous_end if run.is_from_htcondor else 0)
-        total += max(0, (run.start_time or 0) - queued_time)
-        previous_end = run.end_time or 0
-    return total
-
-
-def _count_resize(job: Job, failed: bool, actions: Collection[Action], site: Site, total: Tally) -> None:
-    tag, first = job.tag, job.attempts[0]
-    held_bytes = first.provisioned_memory_bytes or first.requested_memory_bytes
-    if booking := booking_of(first):
-        _count_booking(job, booking, failed, actions, site, total)
-    elif held_bytes and tag.state is TagState.KEPT and tag.original and tag.held != tag.original:  # Raised.
-        total.won.add(_cost(first, tag.original.job_bytes(first.nodes or 1, first.cpus or 1), site))
-        total.won.add(_cost(first, held_bytes, site), -1)
-
-
-def _count_booking(
-    job: Job, booking: Booking, failed: bool, actions: Collection[Action], site: Site, total: Tally
-) -> None:
-    first, overdraft_bytes = job.attempts[0], booking.mean_overdraft_bytes
-    hours = (first.elapsed_seconds or 0) / HOUR
-    total.jobs_cut += 1
-    total.jobs_rebooked += booking.was_rebooked
-    total.jobs_with_no_peak += booking.overdraft_bytes is None
-    total.jobs_over_booking += bool(booking.overdraft_bytes)
-    total.booked_gib_hours += booking.mean_booked_bytes / GIB * hours
-    total.overdraft_gib_hours += overdraft_bytes / GIB * hours
-    total.memory_waits += Action.MEMORY_WAIT in actions
-    held = _cost(first, booking.mean_booked_bytes, site, overdraft_bytes)
-    total.won.add(held, -1)
-    # A run that was lost won nothing, as someone has to run it again.
-    if Action.EVICT in actions or job.was_evicted:
-        total.evictions += 1
-        total.evictions_charged.add(held)
-    elif job.tag.state is TagState.RESCUED and len(job.attempts) > 1:
-        total.rescues += 1
-        total.rescues_failed_again += failed
-        total.rescues_charged.add(held)
-    elif failed and Action.RESCUE_MISSED in actions:
-        total.failed_unrescued += 1
-    else:
-        total.won.add(_cost(first, booking.requested_bytes, site))
-
-
-def _cost(run: Run, booked_bytes: int, site: Site, overdraft_bytes: int = 0) -> Cost:
-    """A run holds its overdraft too, but is billed for its booking alone."""
-    hours, cpus, memory_bytes = (
-        (run.elapsed_seconds or 0) / HOUR,
-        run.cpus or 1,
-        booked_bytes + overdraft_bytes,
-    )
-    cost = Cost(memory_bytes / GIB * hours, cpus * hours, None, None)
-    if partition := site.partitions.get(run.partition or ""):
-        if partition.largest_node_bytes and partition.largest_node_cpus:
-            # A job keeps others off a node by whichever it takes the larger share of.
-            share = max(cpus / partition.largest_node_cpus, memory_bytes / partition.largest_node_bytes)
-            cost.node_hours = share * hours
-        bills = (
-            cpus * partition.billing_per_cpu,
-            booked_bytes / GIB * partition.billing_per_gib,
-            (run.gpus or 0) * partition.billing_per_gpu,
-        )
-        cost.billing_hours = (max(bills) if site.billing_is_max else sum(bills)) * hours
-    return cost
-
-
-@dataclass(slots=True)
 class Usage:
     """Each pair is over the runs for which both are known, and is None where there is no such run."""
 
     energy_joules: float | None = None
     predicted_joules: float | None = None
     joules_of_predicted: float | None = None  # What the runs that had a prediction really took.
+    # Of one-node jobs that ran their course.
     core_hours: float | None = None
     idle_core_hours: float | None = None
     gpu_hours: float | None = None
     idle_gpu_hours: float | None = None
 
-    def add(self, **amounts: float) -> None:
-        for name, amount in amounts.items():
-            setattr(self, name, (getattr(self, name) or 0) + amount)
-
-
-def usage_of(runs: Iterable[Run], predicted_joules: Mapping[str, float]) -> Usage:
-    """Predictions are by decision."""
-    usage = Usage()
-    for run in runs:
-        if not run.has_ended:
-            continue
-        if joules := run.trusted_energy_joules:
-            usage.add(energy_joules=joules)
-            if (tag := find_tag(run.tag)) and (predicted := predicted_joules.get(tag.decision_id)):
-                usage.add(predicted_joules=predicted, joules_of_predicted=joules)
-        hours = (run.elapsed_seconds or 0) / HOUR
-        if run.cpus and (busy := busy_cpus(run)) is not None:
-            usage.add(core_hours=run.cpus * hours, idle_core_hours=max(0, run.cpus - busy) * hours)
-        if run.gpus and (busy := busy_gpus(run)) is not None:
-            usage.add(gpu_hours=run.gpus * hours, idle_gpu_hours=max(0, run.gpus - busy) * hours)
-    return usage
-
-
-def usage_by(field: str, runs: Iterable[Run], predicted_joules: Mapping[str, float]) -> dict[str, Usage]:
-    groups: defaultdict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        groups[getattr(run, field) or ""].append(run)
-    usages = {name: usage_of(members, predicted_joules) for name, members in sorted(groups.items())}
-    return {name: usage for name, usage in usages.items() if usage != Usage()}
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Summary:
-    """The groups are by field, and then by the field's value."""
+class Report:
+    """`tallies` and `usages` are by field, and then by the field's value."""
 
-    site: Site
+    by: str
+    start_time: int | None
+    end_time: int | None
+    currency: str
+    rows: list[Row]
+    sum: Row
+    advised: int
+    followed: int
+    peaks_include_cache: bool
     total: Tally
     tallies: dict[str, dict[str, Tally]]
     usage: Usage
     usages: dict[str, dict[str, Usage]]
 
 
-def summarise(store: Store, wanted: RunFilter, read_site: Callable[[], Site]) -> Summary:
+def make_report(
+    store: Store, wanted: RunFilter, by: str, prices: PriceSettings, read_site: Callable[[], Site], now: int
+) -> Report:
     """The cluster is asked for its configuration only if there is a job to price."""
-    runs = [run for run in find_runs(store, wanted) if not _is_rehearsal(run)]
-    recover_tags(store, wanted.clusters, runs)
-    jobs = finished_jobs(runs)
-    arms = arms_of(store, {job.tag.decision_id for job in jobs})
-    audited = actions_by_job(store, (Action.EVICT, Action.MEMORY_WAIT, Action.RESCUE_MISSED))
-    predicted_joules = _predicted_joules(store, wanted.clusters, runs)
-    site = read_site() if jobs else Site()
-
-    def tallies_by(field: str) -> dict[str, Tally]:
-        groups: defaultdict[str, list[Job]] = defaultdict(list)
-        for job in jobs:
-            groups[getattr(job.attempts[0], field) or ""].append(job)
-        return {name: tally(members, arms, audited, site) for name, members in sorted(groups.items())}
-
-    return Summary(
-        site=site,
-        total=tally(jobs, arms, audited, site),
-        tallies={field: tallies_by(field) for field in _GROUPED_BY},
-        usage=usage_of(runs, predicted_joules),
-        usages={field: usage_by(field, runs, predicted_joules) for field in _GROUPED_BY},
+    period = read_period(store, wanted, now)
+    runs = period.runs
+    site = read_site() if runs.select(won(pl.lit(0), pl.lit(0)).count()).item() else Site()
+    rows, total = sum_waste(period, by, prices)
+    if not prices.gib_hour:
+        _price_by_nodes(runs, site, by, prices, rows, total)
+    first, last = runs.select(_c("start_time").min(), _c("end_time").max()).row(0)
+    advised, followed = advice_followed(*_halves(period, ((first or 0) + (last or 0)) // 2))
+    whole, tallies = tally(runs, site)
+    usage, usages = _usage(runs, _predicted_joules(store, wanted.clusters, runs))
+    return Report(
+        by=by,
+        start_time=wanted.start_time or first,
+        end_time=wanted.end_time or (now if wanted.start_time else last),
+        currency=prices.currency,
+        rows=rows,
+        sum=total,
+        advised=advised,
+        followed=followed,
+        peaks_include_cache=site.peaks_include_cache,
+        total=whole,
+        tallies=tallies,
+        usage=usage,
+        usages=usages,
     )
 
 
-def _predicted_joules(store: Store, clusters: tuple[str, ...], runs: list[Run]) -> dict[str, float]:
-    """By decision, for the runs whose energy was measured."""
-    metered = {run.array_job_id or run.job_id for run in runs if run.tag and run.energy_joules}
-    return {
-        decision.decision_id: decision.energy_joules
-        for _, decision in claimed_by(store, metered, clusters)
-        if decision.energy_joules
+def _halves(period: Period, middle_time: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The period before and this one, or else the two halves of this one."""
+    if period.before is not None:
+        return period.before, period.runs.filter(~_c("row").is_in(period.before["row"].implode()))
+    is_early = _c("submit_time") < middle_time
+    return period.runs.filter(is_early), period.runs.filter(~is_early)
+
+
+def _price_by_nodes(
+    runs: pl.DataFrame, site: Site, by: str, prices: PriceSettings, rows: list[Row], total: Row
+) -> None:
+    price = _of_partition({name: prices.of_node_hour(name) for name in site.partitions})
+    gain = won(*(cost["node_hours"] for cost in _costs(site))) * _c("share") * price
+    gains = dict(runs.group_by(_c(by).fill_null("")).agg(gain=known_sum(gain)).iter_rows())
+    for row in rows:
+        row["won_back_cost"] = gains[row["name"]]
+    known = [gain for gain in gains.values() if gain is not None]
+    total["won_back_cost"] = sum(known) if known else None
+
+
+def _of_partition(values: Mapping[str, float | None]) -> pl.Expr:
+    known = {name: float(value) for name, value in values.items() if value is not None}
+    return _c("partition").replace_strict(known, default=None, return_dtype=pl.Float64)
+
+
+def _costs(site: Site) -> tuple[dict[str, pl.Expr], dict[str, pl.Expr]]:
+    """The fields of Cost for a run as it asked, and as it held."""
+
+    def setting(pick: Callable[[Partition], float | None]) -> pl.Expr:
+        return _of_partition({name: pick(partition) for name, partition in site.partitions.items()})
+
+    def cost(billed_bytes: pl.Expr, memory_bytes: pl.Expr) -> dict[str, pl.Expr]:
+        shares = (
+            CPUS / setting(lambda each: each.largest_node_cpus or None),
+            memory_bytes / setting(lambda each: each.largest_node_bytes or None),
+        )
+        bills = (
+            CPUS * setting(lambda each: each.billing_per_cpu),
+            billed_bytes / GIB * setting(lambda each: each.billing_per_gib),
+            _c("gpus").fill_null(0) * setting(lambda each: each.billing_per_gpu),
+        )
+        bill = pl.max_horizontal(bills) if site.billing_is_max else bills[0] + bills[1] + bills[2]
+        # A job keeps others off a node by whichever it takes the larger share of.
+        node_share = pl.when((shares[0] + shares[1]).is_not_null()).then(pl.max_horizontal(shares))
+        amounts = (memory_bytes / GIB, CPUS, node_share, bill)
+        return {each.name: value * _HOURS for each, value in zip(fields(Cost), amounts, strict=True)}
+
+    # A run holds its overdraft too, but is billed for its booking alone.
+    asked, booked = _c("asked_bytes"), _c("booked_bytes")
+    return cost(asked, asked), cost(booked, booked + _c("mean_overdraft_bytes"))
+
+
+def tally(runs: pl.DataFrame, site: Site) -> tuple[Tally, dict[str, dict[str, Tally]]]:
+    as_asked, as_held = _costs(site)
+    booked, loss = _c("is_booked"), _c("loss")
+    amounts = {
+        "jobs_cut": booked,
+        "jobs_rebooked": booked & (_c("booked_bytes") != _c("last_bytes")),
+        "jobs_over_booking": _c("overdraft_bytes") > 0,
+        "jobs_with_no_peak": booked & _c("overdraft_bytes").is_null(),
+        "booked_gib_hours": pl.when(booked).then(_c("booked_bytes") / GIB * _HOURS),
+        "overdraft_gib_hours": _c("mean_overdraft_bytes") / GIB * _HOURS,
+        "memory_waits": _c("waited"),
+        "evictions": loss == Action.EVICT,
+        "rescues": loss == Action.RESCUE,
+        "rescues_failed_again": (loss == Action.RESCUE) & _c("failed"),
+        "failed_unrescued": loss == Action.RESCUE_MISSED,
+    }
+    plain = list(amounts)
+    costs = {
+        "won": (booked | _c("is_raised"), {name: won(as_asked[name], as_held[name]) for name in as_held}),
+        "evictions_charged": (loss == Action.EVICT, as_held),
+        "rescues_charged": (loss == Action.RESCUE, as_held),
+    }
+    for kind, (applies, cost) in costs.items():
+        for name, value in cost.items():  # NaN makes the sum unknown.
+            amounts[f"{kind}.{name}"] = pl.when(applies).then(value.fill_null(float("nan")))
+    for arm in (ENFORCED, CONTROL):
+        is_in = _c("arm") == arm
+        amounts[f"{arm}.jobs"], amounts[f"{arm}.failed"] = is_in, is_in & _c("failed")
+        amounts[f"{arm}.wait"] = pl.when(is_in).then("wait_seconds")
+
+    def build(sums: dict[str, Any]) -> Tally:
+        values = {name: sums[name] for name in plain}
+        for kind in costs:
+            values[kind] = Cost(*(sums[f"{kind}.{name}"] for name in as_held))
+        for arm in (ENFORCED, CONTROL):
+            jobs = sums[f"{arm}.jobs"]
+            values[arm] = (
+                Arm(jobs, sums[f"{arm}.failed"] / jobs, sums[f"{arm}.wait"] / jobs) if jobs else Arm()
+            )
+        return Tally(**values)
+
+    total, groups = _sums(runs.lazy().filter("is_job"), amounts, pl.Expr.sum)
+    return build(total), {by: {name: build(row) for name, row in rows.items()} for by, rows in groups.items()}
+
+
+def _sums(
+    runs: pl.LazyFrame, amounts: Mapping[str, pl.Expr], add: Callable[[pl.Expr], pl.Expr]
+) -> tuple[Row, dict[str, dict[str, Row]]]:
+    sums = [add(_c(name)) for name in amounts]
+    each = runs.select(_c(GROUPED_BY).fill_null(""), **amounts)
+    finest = each.group_by(GROUPED_BY).agg(sums).collect()
+    groups = {
+        by: {row.pop(by): row for row in finest.group_by(by).agg(sums).fill_nan(None).sort(by).to_dicts()}
+        for by in GROUPED_BY
+    }
+    return finest.select(sums).fill_nan(None).to_dicts()[0], groups
+
+
+def _usage(runs: pl.DataFrame, predicted: Mapping[str, float]) -> tuple[Usage, dict[str, dict[str, Usage]]]:
+    is_whole = _c("state").is_in([State.COMPLETED, State.TIMEOUT]).fill_null(True)
+    is_telling = is_whole & (_c("elapsed_seconds") >= _MIN_TELLING_SECONDS)
+    joules = positive("energy_joules")
+    prediction = _c("decision_id").replace_strict(predicted, default=None, return_dtype=pl.Float64)
+    cores = pl.when(is_telling & (NODES == 1) & (_c("cpu_seconds") > 0)).then(positive("cpus") * _HOURS)
+    gpus = pl.when(is_telling & _c("gpu_utilization").is_not_null()).then(positive("gpus") * _HOURS)
+    amounts = {
+        "energy_joules": joules,
+        "predicted_joules": pl.when(joules > 0).then(prediction),
+        "joules_of_predicted": pl.when(prediction > 0).then(joules),
+        "core_hours": cores,
+        "idle_core_hours": (cores - _c("cpu_seconds") / HOUR).clip(0),
+        "gpu_hours": gpus,
+        "idle_gpu_hours": gpus * (1 - _c("gpu_utilization")),
+    }
+    total, groups = _sums(runs.lazy(), amounts, known_sum)
+    return Usage(**total), {
+        by: {name: usage for name, row in rows.items() if (usage := Usage(**row)) != Usage()}
+        for by, rows in groups.items()
     }
 
 
-def _is_rehearsal(run: Run) -> bool:
-    tag = find_tag(run.tag)
-    return tag is not None and tag.decision_id == REHEARSAL_ID
+def _predicted_joules(store: Store, clusters: tuple[str, ...], runs: pl.DataFrame) -> dict[str, float]:
+    """By decision, for the runs whose energy was measured."""
+    is_metered = _c("tag").is_not_null() & (_c("energy_joules") > 0)
+    job_ids = runs.select(WHOLE_JOB_ID.filter(is_metered).unique()).to_series().to_list()
+    return {
+        decision.decision_id: decision.energy_joules
+        for _, decision in claimed_by(store, job_ids, clusters)
+        if decision.energy_joules
+    }

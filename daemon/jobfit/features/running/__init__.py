@@ -19,6 +19,7 @@ CAPABILITY = Capability(
     ),
     settings={"running": "settings:RunningSettings"},
     sampling_table="running",
+    job_samples="views:job_samples",
     upkeep="tables:UPKEEP",
     processes=(
         Process(

@@ -13,6 +13,7 @@ def _has_own_port(settings: Any) -> bool:
 
 CAPABILITY = Capability(
     checks="checks:user_checks",
+    setup_commands={"users": "setup:setup_users"},
     processes=(Process("users", "service:run", _has_own_port),),
     user_methods="service:user_methods",
 )

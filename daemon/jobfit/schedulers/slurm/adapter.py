@@ -11,7 +11,9 @@ from jobfit.core.records.site import Site
 from jobfit.options.terminal import progress_bar
 from jobfit.schedulers.interface import (
     LiveImport,
+    OverdrawnNode,
     Queue,
+    Role,
     Sampler,
     SamplingLimits,
     Scheduler,
@@ -22,6 +24,7 @@ from jobfit.schedulers.slurm.settings import PluginSettings, SlurmSettings
 from jobfit.schedulers.tasks import TaskContext
 from jobfit.settings import Settings
 from jobfit.setup.check import Check
+from jobfit.units import MIB
 from jobfit.v1.fit_pb2 import FitRequest
 
 if TYPE_CHECKING:
@@ -85,6 +88,31 @@ class SlurmAdapter(Scheduler):
             return {row["Name"] for row in show_rows("qos", ("Name",), slurm)}
         own = [f"cluster={configuration.text('ClusterName')}"]
         return {row["Account"] for row in show_rows("association", ("Account",), slurm, own)}
+
+    def roles(self, user: str | None = None) -> dict[str, Role]:
+        from jobfit.schedulers.slurm.limits import show_rows
+
+        where = ["withcoord", *([f"name={user}"] if user else [])]
+        rows = show_rows(
+            "user", ("User", "AdminLevel", "Coordinators"), self.settings.of(SlurmSettings), where
+        )
+        return {
+            row["User"]: Role(
+                row["AdminLevel"] in ("Operator", "Administrator"),
+                tuple(filter(None, row["Coordinators"].split(","))),
+            )
+            for row in rows
+        }
+
+    def overdrawn_nodes(self) -> list[OverdrawnNode] | None:
+        from jobfit.schedulers.slurm.agents import read_agents
+
+        return [
+            OverdrawnNode(agent.node, beat.overdraft_mib * MIB, beat.waiting_jobs, agent.is_closed)
+            for agent in read_agents(self.settings.of(SlurmSettings))
+            if agent.status == "live" and (beat := agent.heartbeat)
+            if beat.overdraft_mib or beat.waiting_jobs or agent.is_closed
+        ]
 
     def steering_faults(self) -> list[str]:
         from jobfit.core.policy.gpus import unreal_gpu_types
