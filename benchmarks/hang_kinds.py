@@ -112,7 +112,9 @@ def main():
                         rows.with_columns(pl.lit(None, pl.Float64).alias(each) for each in NEW_SIGNALS)
                     )
                     print(
-                        f"{kind:13}{name:16}flagged in {now} of {LOOKS} looks ({before} without)", flush=True
+                        f"{kind:13}{name:16}flagged in {now} of {LOOKS} looks ({before} without), "
+                        f"after spinning for {rows['spin_seconds'][-1]} s",
+                        flush=True,
                     )
                     found[kind], found_before[kind] = found[kind] + now, found_before[kind] + before
                     looks[kind] += LOOKS
