@@ -3,6 +3,9 @@
 An administrator writes the bookings, and the test speaks for the agent. tests/guest has the real one.
 """
 
+import os
+from unittest import mock
+
 import pytest
 
 from jobfit.core.records.run import State
@@ -10,9 +13,11 @@ from jobfit.core.tag import TagState, find_tag
 from jobfit.schedulers.htcondor.formats.classad import Ad
 from jobfit.schedulers.htcondor.formats.tags import decision_prefix
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
+from jobfit.schedulers.interface import scheduler_of
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
+from jobfit.units import GIB
 from testbed.agent import PoolAgent
 from testbed.htcondor import COMPLETED, HELD, IDLE
 from testbed.htcondor_daemon import evict, set_up_node, speak_as_agent, wait_for_promise
@@ -63,6 +68,12 @@ def book(pool, name, script, *lines, schedd="ap1@localhost", before=()):
 def slot_and_limit(pool, job_id, name):
     slot_mib = pool.wait_for(job_id)["MemoryProvisioned"]
     return slot_mib, int((pool.work / f"{name}.out").read_text().split()[0])
+
+
+def test_a_replay_finds_the_pools_machines(pool):
+    with mock.patch.dict(os.environ, pool.env):
+        _, nodes = scheduler_of(Settings(), "htcondor").nodes(timeout_seconds=120)
+    assert nodes == {frozenset({"ap1@localhost"}): [(1, 16, 256 * GIB)]}
 
 
 def test_a_job_is_booked_only_where_it_could_have_its_request_and_no_more(pool):

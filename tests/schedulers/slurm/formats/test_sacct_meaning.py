@@ -153,7 +153,7 @@ def test_a_booked_job_that_fails_by_itself_above_its_booking_has_a_true_peak(rea
 def test_jobstats_gives_the_peak_and_gpu_use(tmp_path):
     nodes = {
         "a": {"used_memory": 3 * GIB, "gpu_utilization": {"0": 90.0, "1": 10.0}},
-        "b": {"used_memory": GIB, "gpu_utilization": {"0": 20.0}},
+        "b": {"used_memory": GIB, "gpu_utilization": {"0": 20.0}, "gpu_used_memory": {"0": 5 * GIB}},
     }
     summary = "JS1:" + base64.b64encode(gzip.compress(json.dumps({"nodes": nodes}).encode())).decode()
     rows = [f"{n}|2|||{text}\n{n}.0|2|2|9G|\n" for n, text in enumerate([summary, "JS1:Short", summary[:30]])]
@@ -165,6 +165,7 @@ def test_jobstats_gives_the_peak_and_gpu_use(tmp_path):
         "measured",
         0.4,
     )
+    assert first.peak_gpu_memory_bytes == 5 * GIB
     assert [problem.line for problem in read.problems] == [6]
 
 
