@@ -52,6 +52,11 @@ class UserStub:
                 request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
                 response_deserializer=jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
                 _registered_method=True)
+        self.Phases = channel.unary_unary(
+                '/jobfit.v1.User/Phases',
+                request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+                response_deserializer=jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+                _registered_method=True)
         self.Jobs = channel.unary_unary(
                 '/jobfit.v1.User/Jobs',
                 request_serializer=jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
@@ -101,6 +106,13 @@ class UserServicer:
 
     def Explain(self, request, context):
         """ExplainRequest, answered with ExplainResponse.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Phases(self, request, context):
+        """ExplainRequest, answered with ExplainResponse: as `jobfit phases -j` prints it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -158,6 +170,11 @@ def add_UserServicer_to_server(servicer, server):
             ),
             'Explain': grpc.unary_unary_rpc_method_handler(
                     servicer.Explain,
+                    request_deserializer=jobfit_dot_v1_dot_user__pb2.Sealed.FromString,
+                    response_serializer=jobfit_dot_v1_dot_user__pb2.SealedReply.SerializeToString,
+            ),
+            'Phases': grpc.unary_unary_rpc_method_handler(
+                    servicer.Phases,
                     request_deserializer=jobfit_dot_v1_dot_user__pb2.Sealed.FromString,
                     response_serializer=jobfit_dot_v1_dot_user__pb2.SealedReply.SerializeToString,
             ),
@@ -269,6 +286,33 @@ class User:
             request,
             target,
             '/jobfit.v1.User/Explain',
+            jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
+            jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Phases(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/jobfit.v1.User/Phases',
             jobfit_dot_v1_dot_user__pb2.Sealed.SerializeToString,
             jobfit_dot_v1_dot_user__pb2.SealedReply.FromString,
             options,

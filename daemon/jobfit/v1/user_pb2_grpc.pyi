@@ -42,6 +42,8 @@ class UserStub:
     """FitRequest, answered with FitResponse. It is always a dry run, and always for the caller."""
     Explain: _grpc.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]
     """ExplainRequest, answered with ExplainResponse."""
+    Phases: _grpc.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]
+    """ExplainRequest, answered with ExplainResponse: as `jobfit phases -j` prints it."""
     Jobs: _grpc.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]
     """JobsRequest, answered with JobsResponse."""
     Report: _grpc.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]
@@ -70,6 +72,8 @@ class UserAsyncStub(UserStub):
     """FitRequest, answered with FitResponse. It is always a dry run, and always for the caller."""
     Explain: _aio.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]  # type: ignore[assignment]
     """ExplainRequest, answered with ExplainResponse."""
+    Phases: _aio.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]  # type: ignore[assignment]
+    """ExplainRequest, answered with ExplainResponse: as `jobfit phases -j` prints it."""
     Jobs: _aio.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]  # type: ignore[assignment]
     """JobsRequest, answered with JobsResponse."""
     Report: _aio.UnaryUnaryMultiCallable[_user_pb2.Sealed, _user_pb2.SealedReply]  # type: ignore[assignment]
@@ -113,6 +117,14 @@ class UserServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_user_pb2.SealedReply, _abc.Awaitable[_user_pb2.SealedReply]]:
         """ExplainRequest, answered with ExplainResponse."""
+
+    @_abc_1.abstractmethod
+    def Phases(
+        self,
+        request: _user_pb2.Sealed,
+        context: _ServicerContext,
+    ) -> _typing.Union[_user_pb2.SealedReply, _abc.Awaitable[_user_pb2.SealedReply]]:
+        """ExplainRequest, answered with ExplainResponse: as `jobfit phases -j` prints it."""
 
     @_abc_1.abstractmethod
     def Jobs(

@@ -5,23 +5,29 @@ import os
 import signal
 import socket
 import threading
+import time
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
 import grpc
+import polars as pl
 import pytest
 
 from jobfit.errors import JobfitError
+from jobfit.features.running.tables import WatchedJob, add_watched, pack, save_watched
+from jobfit.features.running.usage import usage_of_rows
 from jobfit.features.users.checks import user_checks
 from jobfit.rpc.sack import Sack
 from jobfit.rpc.sealed import CALLER_KEY_LABEL, SERVICE, _ask_with_sack, _send, ask_daemon
 from jobfit.settings import Settings
+from jobfit.store.database import Store
 from jobfit.v1.user_pb2 import JobsRequest, JobsResponse, Sealed
 from testbed.daemon import JOBFIT, PrivateDaemon
 from testbed.isolation import as_reader, free_port, is_isolated, wait_until
 from testbed.past import OPTIONS, teach
 from testbed.sack import stand_in_sackd
 from testbed.slurm import PrivateSlurm, has_auth_slurm
+from tests.features.running.made_up import job as made_up_job
 
 pytestmark = [
     pytest.mark.slurm,
@@ -78,6 +84,27 @@ def test_each_user_sees_their_own_jobs_and_gets_their_own_advice(site):
         run_as(site, "bob", "explain", listed[0]["job_id"])
     script = site.cluster.write("sim", f"#!/bin/sh\n#SBATCH {' '.join(OPTIONS)}\n./simulate\n")
     assert run_as(site, "bob", "advise", script).stdout.startswith("#SBATCH --mem=")
+
+
+def test_a_user_sees_the_phases_of_their_own_jobs_among_their_own(site):
+    samples = usage_of_rows(made_up_job("any", (60, 1))).samples
+    unknown = dict.fromkeys(("account", "partition", "memory_limit_bytes", "time_limit_seconds"))
+    now = time.time()
+    usual = unknown | {"time": now, "end_time": now, "source": "", "start_time": 1, "group": "g", "cpus": 1}
+    jobs = [
+        WatchedJob(**usual, raw_job_id=name, job=name, user=user, state="timeout")
+        for name, user in (("1", "alice"), ("2", "alice"), ("3", "bob"))
+    ]
+    with Store.open(site.daemon.store, create=False) as store:
+        add_watched(store, "", jobs)
+        for job in jobs:
+            job.samples = pack(samples.with_columns(id=pl.lit(job.id)))
+        save_watched(store, jobs, now)
+    (found,) = json.loads(run_as(site, "alice", "phases", "-j", "1", "--json").stdout)["jobs"]
+    assert [(case["job"], case["state"]) for case in found["similar"]] == [("2", "timeout")]
+    for user in ("bob", "nobody"):
+        with pytest.raises(RuntimeError, match="no sampled job matches"):
+            run_as(site, user, "phases", "-j", "1")
 
 
 def test_nothing_of_a_question_or_its_answer_can_be_read_on_the_way(site):

@@ -20,6 +20,7 @@ CAPABILITY = Capability(
     settings={"running": "settings:RunningSettings"},
     sampling_table="running",
     job_samples="views:job_samples",
+    user_calls={"Phases": "phases_command:answer_user"},
     upkeep="tables:UPKEEP",
     processes=(
         Process(

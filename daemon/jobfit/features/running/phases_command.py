@@ -1,5 +1,6 @@
 """jobfit phases"""
 
+import json
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -24,15 +25,20 @@ from jobfit.features.running.phases_report import PhaseReport, draw_timelines
 from jobfit.features.running.phases_similar import has_ended, similar_jobs
 from jobfit.features.running.sample_files import sample_rows
 from jobfit.features.running.settings import RunningSettings
-from jobfit.features.running.tables import stored_usage
+from jobfit.features.running.tables import WATCHED, stored_usage
 from jobfit.features.running.usage import Usage, usage_of_rows
-from jobfit.options.common import JsonOption
+from jobfit.history.viewer import Viewer, checked
+from jobfit.options.common import JsonOption, split_list
 from jobfit.options.groups import CommandApp
 from jobfit.options.outputs import check_outputs
+from jobfit.options.server import ServerOption, server_to_ask
 from jobfit.options.store import StoreOptions
-from jobfit.options.terminal import print_json, progress_bar, tell
+from jobfit.options.terminal import print_json, print_lines, progress_bar, tell
 from jobfit.render.figures import check_figure_path, save_figure
+from jobfit.rpc.sealed import ask_daemon
 from jobfit.settings import Settings
+from jobfit.units import printable
+from jobfit.v1.user_pb2 import ExplainRequest, ExplainResponse
 
 app = CommandApp()
 
@@ -62,13 +68,27 @@ def phases(
         typer.Option(metavar="EXAMPLES.csv", help="Sort the jobs into the classes of these: job,class."),
     ] = None,
     storage: StoreOptions,
+    server: ServerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show the phases of CPU, memory, disk and network use, of the cluster and its groups of jobs.
 
     With -j, those of single jobs, and the past jobs most like them.
     """
-    settings = storage.settings
+    settings, has_source = storage.settings, bool(samples.files or storage.store)
+    if address := server_to_ask(settings, server, settings.daemon.store, has_source=has_source):
+        only_a_job = Samples(job_ids=samples.job_ids, clusters=samples.clusters)
+        if not samples.job_ids or samples != only_a_job or method or picture or classes:
+            raise JobfitError(
+                "the daemon shows only the phases of your own jobs: give -j, and at most -M and --json"
+            )
+        request = ExplainRequest(job_id=samples.job_ids, clusters=split_list(samples.clusters))
+        response = ask_daemon(settings, address, "Phases", request, ExplainResponse)
+        if as_json:
+            print_json(json.loads(response.json))
+        else:
+            print_lines(list(map(printable, response.lines)))
+        return
     check_figure_path(picture)
     check_outputs([picture], [*storage.inputs(), *(samples.files or ()), classes])
     labels = classes and read_labels(classes)
@@ -92,6 +112,19 @@ def phases(
         print_json(found.as_object())
     else:
         print(found.text())
+
+
+def answer_user(viewer: Viewer, body: bytes) -> ExplainResponse:
+    """In the daemon, for a user on another host. No other user's job is looked at."""
+    request, settings = ExplainRequest.FromString(body), viewer.settings
+    if not checked(list(split_list(request.job_id))):
+        raise JobfitError("name a job with -j")
+    clusters = checked(list(request.clusters)) or tuple(filter(None, [settings.daemon.cluster]))
+    usage = stored_usage(
+        viewer.store, () if clusters == ("all",) else clusters, WATCHED.c.user == viewer.scope.user
+    )
+    found = _report(usage, Samples(job_ids=request.job_id), best_installed(), settings)
+    return ExplainResponse(lines=found.text().split("\n"), json=json.dumps(found.as_object()))
 
 
 def _report(usage: Usage, samples: Samples, detector: str, settings: Settings) -> PhaseReport:

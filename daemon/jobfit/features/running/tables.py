@@ -258,9 +258,9 @@ def read_samples_of(
     return numbers, by_job(frames)
 
 
-def stored_usage(store: Store, clusters: Sequence[str]) -> Usage:
+def stored_usage(store: Store, clusters: Sequence[str], *conditions: ColumnElement[bool]) -> Usage:
     """Running jobs, and the finished ones that still have samples."""
-    watched = find_watched(store, clusters, IS_OPEN | WATCHED.c.samples.is_not(None))
+    watched = find_watched(store, clusters, IS_OPEN | WATCHED.c.samples.is_not(None), *conditions)
     _, running = read_samples_of(store, clusters, [job.id for job in watched if job.end_time is None])
     finished = unpack(job.samples for job in watched if job.samples)
     samples = by_job([running, finished])
