@@ -282,6 +282,7 @@ def test_a_long_journal_is_folded_into_the_snapshot(own_daemon):
     assert fit(daemon, dry_run=True) == answer
 
 
+@pytest.mark.timeout(700)
 def test_a_long_import_is_learned_afresh_while_the_daemon_goes_on_deciding(own_daemon):
     daemon = own_daemon
     daemon.configure({"learning.history_runs": 500})
@@ -289,7 +290,8 @@ def test_a_long_import_is_learned_afresh_while_the_daemon_goes_on_deciding(own_d
     teach(daemon, [("bob", "many")], count=21_000)
     wait_until(lambda: "learning afresh" in daemon.log(), "the daemon to notice", 200)
     assert fit(daemon).tag
-    daemon.wait_for(lambda status: status.ready and status.runs_learned == 500, "the new engine")
+    # It learns at a low priority, so a busy machine slows it most.
+    daemon.wait_for(lambda status: status.ready and status.runs_learned == 500, "the new engine", 400)
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from pydantic import TypeAdapter
 
 from jobfit.core.records.request import Memory, MemoryKind, Request, Trait
 from jobfit.core.records.site import Partition, Site
-from jobfit.rpc.submission import to_request
+from jobfit.rpc.submission import placement_traits, to_request
 from jobfit.settings.policy import PatternSettings
 from jobfit.units import GIB, HOUR, MIB
 from jobfit.v1.fit_pb2 import FitRequest
@@ -117,3 +117,10 @@ def test_a_trait_of_another_release_can_be_read_from_the_store():
 def test_modules_loaded_at_submit_and_named_in_the_script_are_kept_apart():
     job = request(modules=b"gcc/12:cuda/11", script=b"#!/bin/sh\nmodule load gromacs\n")
     assert (job.modules, job.script_modules) == (("cuda/11", "gcc/12"), ("gromacs",))
+
+
+@pytest.mark.parametrize(
+    ("tres", "is_placed"), [(b"", False), (b"cpu=4", False), (b"cpu:4", False), (b"cpu=4,gres/gpu=1", True)]
+)
+def test_cpus_per_task_do_not_settle_where_a_job_runs(tres, is_placed):
+    assert (Trait.OWN_PLACEMENT in placement_traits(FitRequest(tres_per_task=tres))) == is_placed

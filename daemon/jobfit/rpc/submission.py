@@ -161,7 +161,9 @@ def _gpu_traits(message: FitRequest, script: str) -> set[Trait]:
 def placement_traits(message: FitRequest) -> set[Trait]:
     """What its user has settled about where it runs. Any generic resource counts, as it names a device."""
     traits = {Trait.OWN_PARTITION} if message.partition else set()
-    if message.names_hardware or message.tres_per_node or message.tres_per_job or message.tres_per_task:
+    # From 23.11, --cpus-per-task shows there too.
+    per_task = any(item and not item.startswith(b"cpu") for item in message.tres_per_task.split(b","))
+    if message.names_hardware or message.tres_per_node or message.tres_per_job or per_task:
         traits.add(Trait.OWN_PLACEMENT)
     return traits
 
