@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from jobfit.agent.slurm.heartbeat import BY_CGROUPS, Heartbeat
 from jobfit.features.mail.letters import last_week, week_span
 from jobfit.settings import Settings
 from jobfit.store.database import Store
@@ -125,6 +126,10 @@ def passenger(site, user):
 def test_under_passenger_each_sees_what_slurm_lets_them_and_hears_that_the_daemon_is_down(site):
     with passenger(site, "carol") as get:
         assert "No node is overdrawn now" in get("/cluster?days=30")[1]
+        node = site.cluster.run("sinfo", "-hNo", "%N").stdout.split()[0]
+        overdrawn = Heartbeat(int(time.time()) + WEEK, BY_CGROUPS, overdraft_mib=1536)
+        site.cluster.scontrol("update", f"NodeName={node}", f"Comment={overdrawn}")
+        assert "1.5 GiB" in get("/cluster?days=1")[1]
     with passenger(site, "bob") as get:
         status, page = get("")
         assert status == 200 and "Jobs of bob" in page and "--cpus-per-task=1" in page
