@@ -23,6 +23,8 @@ _jobfit() {
     'profiles define '*) commands='' options='--adopt --save --html --per-job --json -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' valued='--save --html --per-job -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
     'profiles adopt '*) commands='' options='--store --config --json' valued='--store --config' ;;
     'profiles reset '*) commands='' options='--store --config --json' valued='--store --config' ;;
+    'coflow serve '*) commands='' options='--listen --policy' valued='--listen --policy' ;;
+    'coflow copy '*) commands='' options='--scheduler --host --port-gbps --port --secret --timeout' valued='--scheduler --host --port-gbps --port --secret --timeout' ;;
     'coflow simulate '*) commands='' options='--policy --model --plot --schedule --json --port-gbps --hosts --load --coflows --seeds --seed --tick' valued='--policy --model --plot --schedule --port-gbps --hosts --load --coflows --seeds --seed --tick' ;;
     'coflow train '*) commands='' options='-o --output --seed --iterations --hosts --json' valued='-o --output --seed --iterations --hosts' ;;
     'replay '*) commands='' options='--html --per-job --json --nodes --sinfo --backfill-order --dask --risk-budget -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config --price' valued='--html --per-job --nodes --sinfo --backfill-order (priority shortest_first) --dask --risk-budget -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config --price' ;;
@@ -53,7 +55,7 @@ _jobfit() {
     'alerts '*) commands='' options='-S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config --json' valued='-S --starttime -E --endtime -u --user -A --accounts --account -r --partition -j --jobs -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
     'forecast '*) commands='' options='--hours --by-partition --window-hours --plot --json --model --backtest -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -M --clusters --cluster --columns --delimiter --time-zone --store --config' valued='--hours --window-hours --plot --model (habits last-week week-mean lightgbm lstm) -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
     'synth '*) commands='' options='-o --output --jobs --seed --load --format --generator --report --json -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -M --clusters --cluster --columns --delimiter --time-zone --store --config' valued='-o --output --jobs --seed --load --format (swf sacct) --generator (bursts gan) --report -S --starttime -E --endtime -u --user -A --accounts --account -r --partition -M --clusters --cluster --columns --delimiter --time-zone --store --config' ;;
-    'coflow '*) commands='simulate train' options='' valued='' ;;
+    'coflow '*) commands='serve copy simulate train' options='' valued='' ;;
     esac
     # With no words to offer, bash completes file names.
     if [[ " $valued " == *" $before "* ]]; then

@@ -61,6 +61,8 @@ CALLS = [
 PATHS = {
     **dict.fromkeys(["--config", "--check", "--sinfo", "--previous", "--model"], (READS, "")),
     **dict.fromkeys(["script", "file", "classes_path", "profiles adopt path"], (READS, "")),
+    "manifest_path": (READS, ""),
+    "--secret": ([FOLDER, SECRET], ""),  # One that is missing is made.
     "files": (READS_FOLDERS_TOO, ""),
     "--tree": ([Mistake("gone", "gone is not a folder; check the path"), SECRET], ""),
     **dict.fromkeys(["--html", "--plot", "--map", "--output", "--report"], (WRITES, ".html")),
@@ -102,6 +104,7 @@ NEEDS = {
     "histogram": {"": "elapsed"},
     "profiles define": {"classes_path": "classes.toml"},
     "profiles adopt": {"path": "set.json"},
+    "coflow copy": {"manifest_path": "manifest"},
     "coflow train": {"--output": "--output policy.json"},
     **{f"{name} --socket": {"--store": "--store corrupt.db"} for name in ("pause", "resume")},
     "advise --socket": {"files": "job.sh"},
@@ -153,6 +156,7 @@ def site():
     )
     (folder / "history.sacct").write_text(DUMP)
     (folder / "history.csv").write_text(DUMP)
+    (folder / "manifest").write_text(f"127.0.0.1:{folder}/job.sh 127.0.0.1:{folder}/copy.sh\n")
     (folder / "job.sh").write_text("#!/bin/sh\n")
     (folder / "classes.toml").write_text('[[class]]\nname = "long"\nwhen = ["elapsed > 1h"]\n')
     (folder / "corrupt.db").write_text("no database\n" * 100)

@@ -1,9 +1,7 @@
-"""Scheduling jobs' network transfers, in simulation."""
+"""Scheduling jobs' network transfers, in simulation and between real hosts."""
 
 from jobfit.registry import Capability, Command, Group
 
 CAPABILITY = Capability(
-    commands=(
-        Command("coflow", Group.LAB, "command", "Simulate and learn the scheduling of network transfers."),
-    ),
+    commands=(Command("coflow", Group.LAB, "command", "Schedule network transfers, simulated or real."),),
 )

@@ -13,6 +13,7 @@ from jobfit.errors import JobfitError
 from jobfit.lab.coflow.comparison import DEFAULT_POLICY, Experiment, PolicyName, TracesByLoad
 from jobfit.lab.coflow.fabric import TICK_SHARE, Step
 from jobfit.lab.coflow.learned import SHIPPED, Plan, dump_network, load_network, train
+from jobfit.lab.coflow.live_commands import copy, serve
 from jobfit.lab.coflow.read import CSV_HEADER, read_trace
 from jobfit.lab.coflow.report import schedule_frames, score_lines, scores_figure, scores_object
 from jobfit.lab.coflow.trace import GIGABIT_BYTES, HOSTS, LOADS, Trace, draw_workload
@@ -34,7 +35,11 @@ _MIN_LOAD, _MAX_LOAD = 0.001, 2
 
 @app.callback()
 def coflow_commands() -> None:
-    """See what scheduling whole transfers (coflows) would gain. Nothing on the network is changed."""
+    """Schedule whole transfers (coflows), in simulation or between real hosts."""
+
+
+app.command()(serve)
+app.command()(copy)
 
 
 def _workload_option(help_text: str, low: int, high: int) -> object:

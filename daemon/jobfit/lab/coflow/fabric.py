@@ -117,6 +117,11 @@ class Fabric:
         to_tick = np.maximum(self._tick.take(self.coflow.take(flows)) - self._now, 1e-100)
         return self.remaining.take(flows) / to_tick
 
+    def observe(self, remaining: Floats) -> None:
+        """In place of `run`, on a real network: every flow has arrived, and has this much left."""
+        self.remaining, self._flows = remaining, remaining.nonzero()[0]
+        self._present = np.bincount(self.coflow[self._flows], minlength=len(self._present))
+
     def completion_seconds(self) -> Floats:
         """By coflow, once the run is over."""
         return self._end - self._coflow_arrival

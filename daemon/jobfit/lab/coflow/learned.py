@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jobfit.arrays import Floats
+from jobfit.arrays import Floats, Indices
 from jobfit.errors import JobfitError
 from jobfit.lab.coflow.fabric import Demand, Fabric, completion_seconds
 from jobfit.lab.coflow.policies import Queueing
@@ -174,6 +174,11 @@ class Learned(Queueing):
         self._weights = np.zeros((coflows, len(FLOW_FEATURES))) if noise is None else noise.copy()
         self._is_new = np.ones(coflows, bool)
         self.states = np.zeros((coflows, len(COFLOW_FEATURES)))
+
+    def inherit(self, coflows: Indices, earlier: "Learned", earlier_coflows: Indices) -> None:
+        """These coflows keep the weights that they got on arrival, under other numbers."""
+        self._weights[coflows] = earlier._weights[earlier_coflows]
+        self._is_new[coflows] = earlier._is_new[earlier_coflows]
 
     def keys(self, fabric: Fabric, demand: Demand) -> Floats:
         features = features_of(fabric, demand)
