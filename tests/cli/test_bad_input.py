@@ -70,7 +70,7 @@ PATHS = {
     "histogram arguments": (READS_FOLDERS_TOO, ".csv"),
     "store backup target": (WRITES, ""),
     "store copy target": (BAD_STORES, ""),
-    "plugin folder": ([UNWRITABLE, HIDDEN], ""),
+    **dict.fromkeys(["plugin folder", "mail --templates"], ([UNWRITABLE, HIDDEN], "")),
     "--socket": (CALLS, ""),
     "--store": ([NO_STORE, *BAD_STORES], ""),
     # With no daemon, these turn to the store.
@@ -87,10 +87,15 @@ PATHS = {
     "serve --store": ([mistake for mistake in BAD_STORES if not mistake.needs_rights], ""),
     "serve --socket": ([Mistake("history.sacct/x", "history.sacct.*; \\w")], ""),
     # They make a configuration that is not there.
-    **{f"setup {part} --config": ([FOLDER, SECRET], "") for part in ("slurm", "htcondor", "lmod")},
+    **{
+        f"setup {part} --config": ([FOLDER, SECRET], "")
+        for part in ("slurm", "htcondor", "lmod", "users", "ondemand")
+    },
     # No mistakes: undo goes on without both, doctor lists what is wrong, and the others only note a path.
     **dict.fromkeys(["undo --socket", "undo --store", "doctor --socket", "plugin --socket"], ([], "")),
-    **dict.fromkeys(["setup lmod --folder", "setup lmod --site-package"], ([], "")),
+    **dict.fromkeys(
+        ["setup lmod --folder", "setup lmod --site-package", "setup ondemand --folder"], ([], "")
+    ),
 }
 # What a command needs before it gets to a mistake. An argument that is under test is left out.
 NEEDS = {
