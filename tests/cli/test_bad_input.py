@@ -59,7 +59,7 @@ CALLS = [
 ]
 # By flag or argument, and by command too where that differs: the mistakes, and how the file's name ends.
 PATHS = {
-    **dict.fromkeys(["--config", "--check", "--sinfo", "--previous", "--model"], (READS, "")),
+    **dict.fromkeys(["--config", "--check", "--sinfo", "--previous", "--model", "--classes"], (READS, "")),
     **dict.fromkeys(["script", "file", "classes_path", "profiles adopt path"], (READS, "")),
     "manifest_path": (READS, ""),
     "--secret": ([FOLDER, SECRET], ""),  # One that is missing is made.
