@@ -179,7 +179,7 @@ def test_a_hung_scheduler_leaves_the_copy_unpaced(tmp_path, answers):
 def test_a_spare_node_of_the_job_has_nothing_to_do(tmp_path, monkeypatch):
     write_manifest(tmp_path, ("n1", "n2", 9))
     monkeypatch.setattr(socket, "gethostbyname", lambda name: A)
-    monkeypatch.setattr("jobfit.lab.coflow.live_commands.is_local", lambda address: False)
+    monkeypatch.setenv("SLURMD_NODENAME", "n3")
     monkeypatch.setenv("SLURM_STEP_NODELIST", "n[1-3]")
     assert "no file for this host" in jobfit("coflow", "copy", tmp_path / "list")
     monkeypatch.setenv("SLURM_STEP_NODELIST", "n[2-3]")

@@ -112,11 +112,10 @@ def _this_host(manifest: Manifest, given: str | None) -> str | None:
         return given.lower()
     if (node := os.environ.get("SLURMD_NODENAME", "").lower()) in manifest.hosts:
         return node
+    if node and set(manifest.hosts) <= set(expand_hosts(os.environ.get("SLURM_STEP_NODELIST", "").lower())):
+        return None
     local = [host for host, address in resolve(manifest).items() if is_local(address)]
     if len(local) == 1:
         return local[0]
-    nodes = os.environ.get("SLURM_STEP_NODELIST", "").lower()
-    if not local and nodes and set(manifest.hosts) <= set(expand_hosts(nodes)):
-        return None
     amount = "more than one" if local else "none"
     raise JobfitError(f"{amount} of the hosts in {manifest.name} is this one; name it with --host")
