@@ -23,6 +23,9 @@ if [ $# = 0 ] && [ -e {folder}/start-first ]; then
     {real} release "$job"
     until [ "$(squeue -h -j "$job" -o %T)" = RUNNING ]; do sleep 0.1; done
     rm {folder}/start-first
+    trap 'touch {folder}/update-sent' EXIT
+    {real}
+    exit
 fi
 exec {real} "$@"
 """
@@ -116,6 +119,7 @@ def test_a_job_that_starts_in_mid_change_is_untouched_with_a_true_tag(site, sche
     assert before.tag.is_cut
     cluster.write("start-first", job_id)
     cluster.scontrol("update", f"JobId={job_id}", "Comment=jobfit=off", user="alice")
-    wait_until(lambda: f"job {job_id} was left as it is" in daemon.log(), "the update to be refused")
+    wait_until((cluster.folder / "update-sent").exists, "the update to be refused")
     after = record_of(scheduler, job_id)
     assert (after.state, after.memory, after.tag) == ("running", before.memory, before.tag)
+    assert f"job {job_id} was left" not in daemon.log()  # It is no fault.
