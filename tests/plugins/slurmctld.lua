@@ -24,7 +24,9 @@ local PARTITIONS = {
     main = { flag_default = 1.0, default_time = UNSET_32, max_time = 1440.0, max_mem_per_node = 64000.0 },
     short = { flag_default = 0.0, default_time = 30.0, max_time = 60.0, state_up = 3.0 },
     draining = { max_time = 60.0, state_up = 2.0 },
-    owned = { default_time = UNSET_32, max_time = 60.0, state_up = 3.0, allow_accounts = "art,science", deny_qos = "low" },
+    owned = {
+        default_time = UNSET_32, max_time = 60.0, state_up = 3.0, allow_accounts = "art,science", deny_qos = "low",
+    },
 }
 
 -- What the hook writes lands in `said`.
