@@ -42,7 +42,7 @@ def test_other_features_are_refused():
 
 def test_a_model_is_used_without_the_python_package_and_prints_nothing():
     code = (
-        "import sys; from jobfit.core.trees import Trees\n"
+        "import sys; from jobfit.trees import Trees\n"
         "Trees(sys.stdin.read(), 'abc').predict_one([0, 0, 0])\n"
         "assert 'lightgbm' not in sys.modules"
     )
