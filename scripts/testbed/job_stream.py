@@ -95,7 +95,7 @@ class JobStream:
         options = (*_SHORTAGE_OPTIONS, "--comment=jobfit=off")
         holder = self._submit("holds", user, "holds", _hold_until(first), options)
         wait_until(first.with_name(f"{first.name}-taken").exists, "the small node to fill")
-        borrower = self._submit("borrows", user, name, _hold_until(second), _SHORTAGE_OPTIONS)
+        borrower = wait_until(lambda: self._submit_booked(user, name, _hold_until(second)), "a booking", 300)
         wait_until(lambda: agent.heartbeat().waiting_jobs, f"job {borrower} to wait for memory")
 
         def finish(path, job_id):
@@ -107,12 +107,26 @@ class JobStream:
         finish(second, borrower)
         wait_until(lambda: not agent.heartbeat().waiting_jobs, "the shortage to end")
 
+    def _submit_booked(self, user, name, work):
+        """None if it went through unbooked, as it does for a while after the daemon has answered late."""
+        job_id = self._sbatch(user, name, work, (*_SHORTAGE_OPTIONS, "--hold"))
+        tag = find_tag(self.cluster.job(job_id).get("AdminComment", ""))
+        if not (tag and tag.is_cut):
+            self.cluster.run("scancel", job_id)
+            return None
+        self.jobs.append(StreamJob(job_id, "borrows", self.during))
+        self.cluster.scontrol("release", job_id)
+        return job_id
+
     def _submit(self, kind, user, name, work, options):
-        script = f"echo $SLURM_JOB_ID >>started-$USER; {work} && echo $SLURM_JOB_ID >>finished-$USER"
-        options = (f"--job-name={name}", "--output=/dev/null", *options)
-        job_id = self.cluster.sbatch(*options, script=script, user=user)
+        job_id = self._sbatch(user, name, work, options)
         self.jobs.append(StreamJob(job_id, kind, self.during))
         return job_id
+
+    def _sbatch(self, user, name, work, options):
+        script = f"echo $SLURM_JOB_ID >>started-$USER; {work} && echo $SLURM_JOB_ID >>finished-$USER"
+        options = (f"--job-name={name}", "--output=/dev/null", *options)
+        return self.cluster.sbatch(*options, script=script, user=user)
 
     def _submit_steadily(self):
         last_id = None
