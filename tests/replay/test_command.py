@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from jobfit.errors import JobfitError
 from jobfit.history import import_command as import_history
+from jobfit.render.wording import money
 from jobfit.replay.command import app
 from jobfit.replay.report.findings import Options, find
 from jobfit.replay.sample import sample_history
@@ -118,7 +119,7 @@ def test_with_no_nodes_it_infers_them_and_ends_with_a_recommendation(history):
     assert sum(user["simulated_jobs"] for user in gains["users"]) == len(RUNS)
     text = " ".join(replay(history, "--price", "2.5").split())
     assert "The nodes were inferred from the history." in text and "Who loses" in text
-    assert text.endswith(result["recommendation"]) and f"worth {2.5 * freed:,.0f} USD" in text
+    assert text.endswith(result["recommendation"]) and f"worth {money(2.5 * freed, 'USD')}" in text
 
 
 def test_an_swf_log_brings_its_machines_size(tmp_path):
