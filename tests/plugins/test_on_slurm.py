@@ -152,6 +152,7 @@ def test_every_option_reaches_the_daemon(cluster, fitter):
             node_count_is_range=True,
             max_nodes=2,
             carries_request=True,
+            takes_gres=True,
             hides_soft_limit=True,
             can_repeat=True,
             tag_field="admin_comment",
