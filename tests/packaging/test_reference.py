@@ -28,7 +28,7 @@ def test_the_man_page_formats_without_a_warning():
     ("words", "offered"),
     [
         (["se"], ["setup", "serve"]),
-        (["setup", ""], ["slurm", "node", "htcondor", "users", "lmod", "ondemand"]),
+        (["setup", ""], ["slurm", "node", "htcondor", "users", "ondemand", "lmod"]),
         (["setup", "slurm", "--a"], ["--apply"]),
         (["serve", "--mode", ""], ["off", "observe", "advise", "enforce"]),
         (["serve", "--mode", "=", "e"], ["enforce"]),
