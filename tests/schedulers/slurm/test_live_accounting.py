@@ -179,7 +179,10 @@ def test_a_run_is_not_over_until_its_steps_have_reported(cluster, store):
 
 def test_a_job_that_was_resized_twice_is_one_run_with_all_its_steps(cluster, store):
     shrink = "".join(f"sleep 2; scontrol update job $SLURM_JOB_ID NumNodes={nodes}; " for nodes in (2, 1))
-    job_id = cluster.sbatch("-N3", "--mem=300", script=f"srun -N1 -n1 {hog(80)}; {shrink} sleep 2")
+    # The controller may hear of a step's end after srun has, and a resize before that would lose its usage.
+    settle = r"while squeue -hs -j $SLURM_JOB_ID -o %i | grep -q '\.0'; do sleep 0.2; done"
+    script = f"srun -N1 -n1 {hog(80, 6)}; {settle}; {shrink} sleep 2"
+    job_id = cluster.sbatch("-N3", "--mem=300", script=script)
     (run,) = follow_until(store, [job_id])
     states = cluster.run("sacct", "-DXnP", "-j", job_id, "-o", "State").stdout.split()
     assert states == ["RESIZING", "RESIZING", "COMPLETED"]
