@@ -20,6 +20,8 @@ from testbed.slurm_conf import BOOKING_CONF, NODE
 SETTINGS = {
     "policy.mode": "enforce",
     "sizing.risk_budget": 0.15,
+    # Nor would it go on booking jobs that fill most of the small node, and outgrow their booking every time.
+    "sizing.eviction_budget": 0.05,
     "daemon.accounting_seconds": 2,
     "daemon.refit_seconds": 3,
     "agent.heartbeat_seconds": 3,

@@ -62,7 +62,7 @@ class JobStream:
         self._thread = threading.Thread(target=self._submit_steadily, daemon=True)
         self._shortages = itertools.count()
         borrowers = [_family("borrows", number) for number in range(shortages)]
-        teach(daemon, borrowers, count=16, first_id=3_000_000, asked_mib=500)
+        teach(daemon, borrowers, count=60, first_id=3_000_000, asked_mib=500)
         teach(daemon, [_family("steady", number) for number in range(_STEADY_FAMILIES)])
         teach(
             daemon,
@@ -95,7 +95,7 @@ class JobStream:
         options = (*_SHORTAGE_OPTIONS, "--comment=jobfit=off")
         holder = self._submit("holds", user, "holds", _hold_until(first), options)
         wait_until(first.with_name(f"{first.name}-taken").exists, "the small node to fill")
-        borrower = wait_until(lambda: self._submit_booked(user, name, _hold_until(second)), "a booking", 300)
+        borrower = wait_until(lambda: self._submit_booked(user, name, _hold_until(second)), "a booking")
         wait_until(lambda: agent.heartbeat().waiting_jobs, f"job {borrower} to wait for memory")
 
         def finish(path, job_id):
