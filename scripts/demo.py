@@ -26,7 +26,7 @@ from testbed.slurm import PrivateSlurm
 from testbed.slurm_conf import BOOKING_CONF
 
 # Enough to judge by, and few enough to finish in two minutes.
-MOST_RUNS = 20_000
+MAX_RUNS = 20_000
 SLURM_PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "sbatch", "munged", "mariadbd")
 
 
@@ -46,7 +46,7 @@ def main() -> None:
         store = f"{folder}/history.db"
         load_history(arguments.history, store)
         runs = recent_runs(store)
-        window = ["-S", str(min(run.end_time or 0 for run in runs))] if len(runs) == MOST_RUNS else []
+        window = ["-S", str(min(run.end_time or 0 for run in runs))] if len(runs) == MAX_RUNS else []
         command = [JOBFIT, "replay", "--store", store, *window]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as replay:
             jobs = examples(runs)
@@ -61,7 +61,7 @@ def main() -> None:
                 again = [sys.executable, __file__, "--submit-from", store]
                 subprocess.run([isolation.SCRIPT, "--as", jobs[0].user or "", *again], check=True)
             heading(
-                f"3. jobfit replay, on {f'the last {MOST_RUNS:,} jobs' if window else 'the whole history'}"
+                f"3. jobfit replay, on {f'the last {MAX_RUNS:,} jobs' if window else 'the whole history'}"
             )
             print(replay.communicate()[0])
         if replay.returncode == 0:
@@ -103,7 +103,7 @@ def load_history(history: Path | None, location: str) -> None:
 
 def recent_runs(location: str) -> list[Run]:
     with Store.open(location, create=False) as store:
-        return latest_ended(store, None, MOST_RUNS)[0]
+        return latest_ended(store, None, MAX_RUNS)[0]
 
 
 def examples(runs: list[Run]) -> list[Run]:
@@ -133,7 +133,7 @@ def why_no_slurm() -> str | None:
 
 
 def daemon_settings(store: str) -> dict[str, object]:
-    return {**QUICK, "daemon.store": store, "policy.mode": "enforce", "learning.history_runs": MOST_RUNS}
+    return {**QUICK, "daemon.store": store, "policy.mode": "enforce", "learning.history_runs": MAX_RUNS}
 
 
 def ask_daemon(store: str, folder: str, jobs: list[Run]) -> None:
