@@ -146,6 +146,15 @@ def test_it_works_with_slurmdbd_down_and_a_corrupt_store(cluster, scheduler, job
     assert (job.memory, job.tag.state) == (per_node(4000), TagState.UNDONE)
 
 
+def test_the_pause_is_stored_before_the_queue_is_read(jobfit, tmp_path, monkeypatch):
+    (tmp_path / "squeue").write_text("#!/bin/sh\nkill -KILL $PPID\n")
+    (tmp_path / "squeue").chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setitem(jobfit.env, "PATH", f"{tmp_path}:{jobfit.env['PATH']}")
+        assert jobfit.run("undo", check=False).returncode == -9
+    assert jobfit.start().status().paused
+
+
 def test_a_live_daemon_is_paused_and_the_audit_log_is_written(cluster, scheduler, jobfit):
     jobfit.start()
     job_id = submit_tagged(cluster, new_tag())

@@ -66,15 +66,14 @@ def undo(
     if wrong := sorted(job_id for job_id in selection.job_ids if not _JOB_ID.fullmatch(job_id)):
         raise JobfitError(f"--jobs: {wrong[0]!r} is not a job id, such as 1234 or 1234_7")
     pauses = not (dry_run or no_pause or job_ids)
-    paused = pauses and _pause_daemon(settings)
+    # First, so that a daemon that starts meanwhile books nothing. A locked store is waited for only briefly.
+    paused = pauses and (_pause_daemon(settings) or _pause_in_store(settings))
 
     restoration = Restoration(selection, dry_run=dry_run)
     try:
         with scheduler_of(settings).queues() as queues, spinner("reading the queue") as show:
             restoration.run(queues, lambda done, left: show(f"{done:,} restored, {left:,} to go"))
     finally:
-        # Last, so that a locked or broken store holds up no job.
-        paused = paused or (pauses and _pause_in_store(settings))
         _audit(restoration.changes, settings)
 
     outcomes, errors = restoration.outcomes, restoration.errors
