@@ -1,5 +1,5 @@
 """Goals: the agent adds under 30 ms to a step, and with 128 jobs takes under 1% of a core and 80 MiB,
-with all sources of samples on and eight stand-in GPUs.
+with all sources of samples on and eight stand-in GPUs. With --no-sampling, under 0.5% and 50 MiB.
 The 1,000 nodes of one job do not call the controller at once.
 
 Steps start in turns on two real clusters, one with the TaskProlog, the cli_filter and the agent. Here it
@@ -41,12 +41,12 @@ done <>{0}.in >{0}.out
 """
 
 
-def make_cluster(has_jobfit):
+def make_cluster(has_jobfit, has_sampling=False):
     conf = [FULL_NODE, *(NODE_CONF if has_jobfit else NODE_CONF[-1:])]
     # Slurm's own sampling would take the CPU that is being measured.
     cluster = PrivateSlurm([*conf, "JobAcctGatherFrequency=task=0"], accounting=False)
     # Nothing listens there, so the samples are signed, and kept.
-    write_node_files(cluster, heartbeat_seconds=60, server="127.0.0.1:1")
+    write_node_files(cluster, heartbeat_seconds=60, server="127.0.0.1:1" if has_sampling else "")
     cluster.env |= build_nvml(cluster.folder)
     set_gpus(cluster.folder, *["busy 0"] * 8)
     return cluster
@@ -110,8 +110,8 @@ async def busiest_second(cluster, nodes):
     return max(Counter(int(moment - times[0]) for moment in times).values())
 
 
-def measure(steps, seconds):
-    with make_cluster(True) as cluster, PrivateAgent(cluster).start() as agent:
+def measure(steps, seconds, has_sampling):
+    with make_cluster(True, has_sampling) as cluster, PrivateAgent(cluster).start() as agent:
         with make_cluster(False) as plain:
             turns = zip(step_milliseconds(cluster, True), step_milliseconds(plain, False), strict=True)
             with_jobfit, without = zip(*(next(turns) for _ in range(steps)), strict=True)
@@ -130,9 +130,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--no-sampling", action="store_true", help="Measure the guard alone.")
     arguments = parser.parse_args()
     isolate()
-    figures = measure(arguments.steps, arguments.seconds)
+    figures = measure(arguments.steps, arguments.seconds, not arguments.no_sampling)
     print(json.dumps({name: round(value, 4) for name, value in figures.items()}, indent=1))
 
 

@@ -23,7 +23,7 @@ Release: @RELEASE@
 Summary: jobfit's node agent and Lmod hook
 BuildArch: noarch
 AutoReqProv: no
-Requires: (python3 >= 3.11 or python3.11 or python3.12), lua-posix
+Requires: (python3 >= 3.11 or python3.11 or python3.12), lua-posix, /usr/bin/perl
 
 %description node
 The agent lets a booked job use all that it asked for, and the hook reports

@@ -105,6 +105,17 @@ def test_a_script_under_a_soft_limit_is_shown_its_real_end(
     assert (exported, ran.stderr) == ([f"export SLURM_JOB_END_TIME={shown}"] if shown else [], "")
 
 
+def test_a_jobs_shell_options_do_not_fail_the_task_prolog(plugin, tmp_path):
+    """On Enterprise Linux, sh is bash."""
+    plugin(tmp_path)
+    times = {"SLURM_JOB_START_TIME": "1000", "SLURM_JOB_END_TIME": "4600", "SLURM_JOBFIT_TIME_LIMIT": "60"}
+    env = {"SLURM_JOB_ID": "5", "SLURM_JOBFIT_REQUEST": "n900", "SLURM_MEM_PER_NODE": "100", **times}
+    argv = ["/bin/bash", "--posix", tmp_path / "jobfit/task-prolog"]
+    ran = subprocess.run(argv, env=env | {"SHELLOPTS": "errexit:nounset"}, capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert "export SLURM_MEM_PER_NODE=900\n" in ran.stdout
+
+
 def test_a_sites_own_cli_filter_is_never_edited(plugin, tmp_path):
     script = tmp_path / "cli_filter.lua"
     script.write_text("-- the site's\n")

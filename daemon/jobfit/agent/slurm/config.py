@@ -20,6 +20,7 @@ SITE_LINE_PREFIX = "# Before jobfit: "
 _PAIR = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(\S+))')
 _INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
 _MAX_INCLUDE_DEPTH = 8
+_PERL = "/usr/bin/perl"  # The TaskProlog calls us with it.
 _PROLOG_MARK = "\n# jobfit-task-prolog\n"
 
 
@@ -128,6 +129,8 @@ def load_config(node: str) -> NodeConfig:
         fault = "no_task_prolog"
     elif "lua" not in slurm.get("clifilterplugins", "") or not _has_filter(cli_filter, prolog.parent):
         fault = "no_cli_filter"
+    elif not os.access(_PERL, os.X_OK):
+        fault = "no_perl"
     # Slurm resizes only a job that has an extern step.
     has_extern = re.search("contain|x11|runinjob", slurm.get("prologflags", ""), re.IGNORECASE)
     munge_socket = re.search(r"(?:^|socket=)(/[^,]+)", slurm.get("authinfo", ""))

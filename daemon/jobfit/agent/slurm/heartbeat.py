@@ -33,6 +33,7 @@ FAULTS = {
         "it does not run jobfit's TaskProlog",
         "Copy the folder jobfit beside its slurm.conf.",
     ),
+    "no_perl": ("it has no /usr/bin/perl, which the TaskProlog needs", "Install Perl on the node."),
     "no_cli_filter": (
         "its srun does not load jobfit's cli_filter",
         "Copy cli_filter.lua beside its slurm.conf.",
