@@ -14,10 +14,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from jobfit.agent import cgroup
-from jobfit.agent.commands import run_command
 from jobfit.agent.errors import AgentError
 from jobfit.agent.htcondor import startd
-from jobfit.agent.kernel import PTRACE_SEIZE, WAIT_ALL, User, ptrace, read_process, user_of
+from jobfit.agent.kernel import PTRACE_SEIZE, WAIT_ALL, ptrace
+from jobfit.agent.outputs import STDERR, STDOUT, Outputs, first_process
 
 log = logging.getLogger(__name__)
 
@@ -36,27 +36,22 @@ class Eviction:
 
     async def carry_out(self, why: str, settings: Mapping[str, str], advertised: dict[str, str]) -> None:
         """`advertised` has the reasons that the startd is shown, by its name for the run."""
-        pid = _first_process(self._folder)
+        pid = first_process(cgroup.pids(self._folder), "condor_starter")
         if pid is None:
             self._kill_now()
             return
-        outputs = _Outputs(pid)
+        outputs = Outputs(pid, STDOUT, STDERR)
         # One that a debugger is tracing has to live until it is vacated.
         is_traced = ptrace(PTRACE_SEIZE, pid)
-        try:
-            if is_traced:
-                self._kill_now()
-            await outputs.keep()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._vacate(pid, why, settings, advertised), _VACATE_SECONDS)
+        if is_traced:
             self._kill_now()
-            while is_traced and not _has_ended(pid):
-                await asyncio.sleep(_PAUSE_SECONDS)
-                self._kill_now()
-        except asyncio.CancelledError:
-            if is_traced:
-                _has_ended(pid)  # An agent that starts again in place would stay its tracer.
-            raise
+        await outputs.keep(*_SANDBOX_OUTPUTS)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._vacate(pid, why, settings, advertised), _VACATE_SECONDS)
+        self._kill_now()
+        while is_traced and not _has_ended(pid):
+            await asyncio.sleep(_PAUSE_SECONDS)
+            self._kill_now()
 
     async def _vacate(
         self, pid: int, why: str, settings: Mapping[str, str], advertised: dict[str, str]
@@ -87,39 +82,6 @@ class Eviction:
         except AgentError as error:
             log.warning("job %s: the startd has not been told of its eviction yet: %s", self._name, error)
             return None
-
-
-class _Outputs:
-    """A job's output and error files, which its next run would write over."""
-
-    def __init__(self, pid: int) -> None:
-        self._paths: set[str] = set()
-        self._user, self._starter = User(0, 0, []), 0
-        with contextlib.suppress(OSError):
-            self._user, self._starter = user_of(pid), read_process(pid).parent
-            self._paths = {os.readlink(f"/proc/{pid}/fd/{number}") for number in (1, 2)}  # noqa: PTH115
-
-    async def keep(self) -> None:
-        """With their owner's rights, and by the starter's view of the files, since ours is read-only."""
-        script = '[ ! -f "$1" ] || [ ! -s "$1" ] || exec cp -- "$1" "$1.evicted"'
-        for path in self._paths:
-            if self._user.uid and path.startswith("/") and not path.endswith(_SANDBOX_OUTPUTS):
-                copy = ("sh", "-c", script, "sh", f".{path}")
-                try:
-                    await run_command(copy, {"PATH": os.defpath}, self._user, f"/proc/{self._starter}/root")
-                except AgentError as error:
-                    log.warning("the output %r of an evicted job was not kept: %s", path, error)
-
-
-def _first_process(folder: str) -> int | None:
-    """The one that the starter waits for."""
-    pids = set(cgroup.pids(folder))
-    for pid in sorted(pids):
-        with contextlib.suppress(OSError):
-            parent = read_process(pid).parent
-            if parent not in pids and read_process(parent).name == "condor_starter":
-                return pid
-    return None
 
 
 def _has_ended(traced_pid: int) -> bool:
