@@ -1,13 +1,18 @@
 """The agent on a real Slurm that enforces no limit, where it goes by processes. tests/guest has cgroups."""
 
+import json
 import os
+import shutil
 import signal
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
 
 from jobfit.agent.fallback import PATIENCE_SECONDS
+from jobfit.agent.slurm.controller import slurm_release
 from jobfit.core.tag import TagState
 from testbed.agent import PrivateAgent
 from testbed.slurm_conf import NODE
@@ -161,6 +166,64 @@ def test_a_task_that_asked_to_be_requeued_is_booked_in_full_and_keeps_its_log(cl
     assert ended(cluster, lender)["JobState"] == "COMPLETED"
 
 
+def test_the_first_log_outlasts_a_requeue_that_is_not_answered(cluster, agent, monkeypatch, tmp_path):
+    real = shutil.which("scontrol")
+    (tmp_path / "scontrol").write_text(
+        f'#!/bin/sh\n{real} "$@" || exit\n[ "$1" != requeue ] || exec sleep 99\n'
+    )
+    (tmp_path / "scontrol").chmod(0o755)
+    write_node_files(cluster, max_wait_seconds=4)
+    agent.stop()
+    with monkeypatch.context() as patch:
+        patch.setitem(cluster.env, "PATH", f"{tmp_path}:{cluster.env['PATH']}")
+        agent.start()
+    lender, borrower = shortage(cluster, "slow", "--requeue", "--output=slow.log", "--error=slow.log")
+    # This cluster would start it again within seconds, where a real one takes two minutes.
+    cluster.scontrol("update", "PartitionName=main", "State=DOWN")
+    try:
+        wait(lambda: tag_state(cluster.job(borrower)) is TagState.RESCUED, "the job to be restored")
+    finally:
+        cluster.scontrol("update", "PartitionName=main", "State=UP")
+    go(cluster, "slow-lender.550")
+    assert [ended(cluster, job)["JobState"] for job in (lender, borrower)] == ["COMPLETED"] * 2
+    assert "no answer" in agent.log()
+    first = (cluster.work / ("slow.log" if slurm_release() >= (23, 2, 4) else "slow.log.evicted")).read_text()
+    assert first.startswith("started\n") and "finished" not in first
+    assert (cluster.work / "slow.log.rerun").read_text() == "started\nfinished\n"
+
+
+@pytest.mark.parametrize("by", ["successor", "fallback"])
+def test_a_stopped_job_that_is_taken_for_a_new_run_is_woken(cluster, agent, by):
+    """As when its first step ends while the agent is away."""
+    lender, borrower = shortage(cluster, by)
+    agent.stop(signal.SIGKILL)
+    path = cluster.folder / f"agent/{NODE}.jobs/{borrower}.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"run_id": 1}))
+    go(cluster, f"{by}-lender.550")
+    ended(cluster, lender)
+    if by == "successor":
+        agent.start()
+    assert ended(cluster, borrower)["JobState"] == "COMPLETED"
+
+
+def test_an_agent_that_starts_again_in_place_lets_go_of_a_starting_task():
+    program = """if True:
+        import os, subprocess
+        from jobfit.agent.service import start_again
+        from jobfit.agent.slurm.tasks import ExecTracer
+
+        if "TASK" not in os.environ:
+            task = subprocess.Popen(["sleep", "99"])
+            os.environ["TASK"] = str(task.pid)
+            assert ExecTracer().catch(task.pid, print)
+            start_again()
+        print(open(f"/proc/{os.environ['TASK']}/status").read())
+        os.kill(int(os.environ["TASK"]), 9)
+    """
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert "\nTracerPid:\t0\n" in ran.stdout
+
+
 def test_a_restarted_agent_takes_over_a_waiting_job(cluster, agent):
     lender, borrower = shortage(cluster, "restart")
     agent.stop(signal.SIGKILL)
@@ -206,6 +269,15 @@ def test_a_job_that_starts_with_no_agent_still_sees_its_request(cluster, agent):
     job_id = book(cluster, "srun --mem=800 printenv SLURM_MEM_PER_NODE")
     assert ended(cluster, job_id)["JobState"] == "COMPLETED"
     assert log_of(cluster, job_id) == "1000\n"
+
+
+def test_a_jobs_settings_for_perl_do_not_keep_it_from_the_agent(cluster, agent):
+    """Only the agent can know that this claim is false."""
+    settings = "PERL5OPT=-MMissing PERL_UNICODE=SDA PERLIO=:utf8 LC_ALL=xx_XX"
+    script = f"sleep 3; {settings} SLURM_JOBFIT_BOOKING=$SLURM_JOB_ID:n900:100 srun --mem=0 env"
+    job_id = cluster.sbatch("--mem=100", script=script, user="alice")
+    assert ended(cluster, job_id)["JobState"] == "COMPLETED"
+    assert "SLURM_JOBFIT_BOOKING" not in log_of(cluster, job_id)
 
 
 def test_a_second_agent_is_refused(cluster, agent):

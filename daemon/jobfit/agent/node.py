@@ -113,8 +113,11 @@ class Node(ABC):
 
     def release(self) -> None:
         """Lets every job use its whole request, since no agent guards the node any more."""
-        for job in self.running_jobs():
-            if job.is_evicted:
+        running = self.running_jobs()
+        for job in self.jobs.values():
+            if job not in running:
+                self.enforcer.forget(job)
+            elif job.is_evicted:
                 with contextlib.suppress(OSError):
                     self.enforcer.kill(job)
             else:

@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
@@ -49,7 +50,17 @@ def run(
     if config.sampling.server:
         sampler.start(config, lock, make_finder)
     if asyncio.run(make_service(pulse).serve()):
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+        start_again()
+
+
+def start_again() -> None:
+    """From another thread. The kernel then ends this one, and lets go of the processes that it traces.
+
+    They would otherwise stay stopped, for a tracer that no longer knows of them.
+    """
+    thread = threading.Thread(target=os.execv, args=(sys.executable, [sys.executable, *sys.orig_argv[1:]]))
+    thread.start()
+    thread.join()
 
 
 class Service(ABC):

@@ -38,16 +38,19 @@ class Cgroups:
         self._facts = facts
         self._files = files
         self._scope_inode = 0
-        self._folders: dict[str, str] = {}
 
     def find_jobs(self) -> dict[str, int]:
         self._find_scope()
         found = {}
         for entry in os.scandir(self.scope) if self.scope else ():
             if match := _JOB_FOLDER.fullmatch(entry.name):
-                name = match[1] or match[2]
-                found[name], self._folders[name] = entry.inode(), entry.path
+                found[match[1] or match[2]] = entry.inode()
         return found
+
+    def _folder(self, job: Job) -> str:
+        if self.scope is None:
+            raise FileNotFoundError
+        return f"{self.scope}/{'job_' if job.name.isdecimal() else ''}{job.name}"
 
     def _find_scope(self) -> None:
         """slurmd makes it, perhaps after we have started, and perhaps again."""
@@ -76,7 +79,7 @@ class Cgroups:
         return "batch" in dict(self._steps(job))
 
     def apply(self, job: Job) -> bool:
-        folder = self._folders[job.name]
+        folder = self._folder(job)
         self.watches.add(Path(folder), IN_CREATE, job.name)
         self.watches.add(Path(folder, "memory.high"), IN_CLOSE_WRITE, job.name)
         steps = dict(self._steps(job))
@@ -104,7 +107,7 @@ class Cgroups:
 
     def read_allocations(self, job: Job) -> None:
         with cgroup.unless_gone():
-            self._read_allocations(job, self._folders[job.name], dict(self._steps(job)))
+            self._read_allocations(job, self._folder(job), dict(self._steps(job)))
 
     def _read_allocations(self, job: Job, folder: str, steps: dict[str, str]) -> bool:
         """Notes what Slurm has written, before it is written over. False while more is to come."""
@@ -138,18 +141,18 @@ class Cgroups:
         return self._rules.limits(size_bytes, self._facts.real_bytes, self._facts.swap_counts_ram)
 
     def _steps(self, job: Job) -> Iterator[tuple[str, str]]:
-        for entry in os.scandir(self._folders[job.name]):
+        for entry in os.scandir(self._folder(job)):
             if entry.name.startswith("step_"):
                 yield entry.name.removeprefix("step_"), f"{entry.path}/user"
 
     def used_bytes(self, job: Job) -> int:
-        return cgroup.used_bytes(self._folders[job.name])
+        return cgroup.used_bytes(self._folder(job))
 
     def pids(self, job: Job) -> dict[str, list[int]]:
         return {name: cgroup.pids(user) for name, user in self._steps(job)}
 
     def was_killed_by_kernel(self, job: Job) -> bool:
-        return cgroup.was_killed_by_node(self._folders[job.name])
+        return cgroup.was_killed_by_node(self._folder(job))
 
     def kill(self, job: Job) -> None:
         """By the kernel's OOM killer, since Slurm's OUT_OF_MEMORY comes from its count."""

@@ -30,13 +30,14 @@ class Processes:
         self._stepds: dict[int, tuple[str, str]] = {}
         self._starting: dict[int, float] = {}
         self._pids: dict[str, dict[str, list[int]]] = {}
+        self._run_ids: dict[str, int] = {}
         self._stopped: dict[str, set[int]] = {name: set() for name in stopped_jobs}
 
     def find_jobs(self) -> dict[str, int]:
         alive = {int(name) for name in os.listdir("/proc") if name.isdecimal()}  # noqa: PTH208
         if alive != self._steps.keys() or self._starting:
             self._sort_out(alive)
-        return {job: pid for pid, (job, _) in sorted(self._stepds.items(), reverse=True)}
+        return self._run_ids
 
     def _sort_out(self, alive: set[int]) -> None:
         now = time.monotonic()
@@ -63,6 +64,9 @@ class Processes:
             if found and pid not in self._stepds:
                 pids[found[0]].setdefault(found[1], []).append(pid)
         self._pids = pids
+        # A run keeps its id while its steps come and go.
+        lowest = {job: pid for pid, (job, _) in sorted(self._stepds.items(), reverse=True)}
+        self._run_ids = {job: self._run_ids.get(job, pid) for job, pid in lowest.items()}
 
     def _identify_stepds(self, now: float) -> None:
         """By the socket that it holds in slurmd's spool. Anybody can give a process the name."""
@@ -94,8 +98,8 @@ class Processes:
             stopped = self._stopped.setdefault(job.name, set())
             self._signal(self._all_pids(job) - stopped, signal.SIGSTOP)
             stopped |= self._all_pids(job)
-        elif self._stopped.pop(job.name, None) is not None:
-            self._signal(self._all_pids(job), signal.SIGCONT)
+        else:
+            self._wake(job)
         return True
 
     def used_bytes(self, job: Job) -> int:
@@ -124,7 +128,12 @@ class Processes:
             self._signal(self._all_pids(job), signal_number)
 
     def forget(self, job: Job) -> None:
-        self._stopped.pop(job.name, None)
+        """It may still run: a restarted agent takes a job whose first step has ended for a new one."""
+        self._wake(job)
+
+    def _wake(self, job: Job) -> None:
+        if self._stopped.pop(job.name, None) is not None:
+            self._signal(self._all_pids(job), signal.SIGCONT)
 
     def _all_pids(self, job: Job) -> set[int]:
         return {pid for pids in self.pids(job).values() for pid in pids}
