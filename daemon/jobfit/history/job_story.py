@@ -84,9 +84,7 @@ def find_story(
         changes = [each for each in changes if each.job_id in (job_id, whole_id) or "[" in each.job_id]
     runs = [run for run in runs if (run.end_time or 0) >= int(decisions[0].time)]
     # A pool's schedds share job ids.
-    runs = [
-        run for run in runs if not run.is_from_htcondor or run.partition == decisions[0].request.partition
-    ]
+    runs = [run for run in runs if not run.is_from_pool or run.partition == decisions[0].request.partition]
     recover_tags(store, clusters, runs)
     return Story(job_id, decisions, changes, runs)
 

@@ -10,7 +10,7 @@ from jobfit.core.family import name_family
 from jobfit.core.policy.advice import enough_for
 from jobfit.core.records.request import Memory, MemoryKind
 from jobfit.core.records.run import PeakKind, State
-from jobfit.history.sizes import CPUS, IS_FROM_HTCONDOR, NODES, positive
+from jobfit.history.sizes import CPUS, IS_FROM_POOL, NODES, positive
 from jobfit.history.waste import as_core_hours
 from jobfit.render.submit_line import as_sbatch_option
 from jobfit.render.wording import amount, counted
@@ -97,7 +97,7 @@ def _groups(runs: pl.DataFrame) -> pl.DataFrame:
         busy_cpus=pl.when(is_telling).then(positive("cpu_seconds") / elapsed),
         busy_gpus=pl.when(is_telling).then(_c("gpu_utilization") * positive("gpus")),
         held=(_c("booked_bytes") + _c("mean_overdraft_bytes")) * _c("hours"),
-        is_pool=IS_FROM_HTCONDOR,
+        is_pool=IS_FROM_POOL,
     )
     latest = _c("submit_time").fill_null(0).arg_max()
     return each.group_by(*_FAMILY, *_REQUEST).agg(

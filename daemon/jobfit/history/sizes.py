@@ -28,7 +28,7 @@ _ACTIONS = (Action.EVICT, Action.MEMORY_WAIT, Action.RESCUE_MISSED)
 _BOOKED_STATES = [TagState.CUT, TagState.RETRY, TagState.EVICTED, TagState.RESCUED]
 
 NODES, CPUS = (_c(name).fill_null(1).clip(1) for name in ("nodes", "cpus"))
-IS_FROM_HTCONDOR = _c("raw_job_id").str.contains("#", literal=True)  # As Run.is_from_htcondor.
+IS_FROM_POOL = _c("raw_job_id").str.contains("#", literal=True)  # As Run.is_from_pool.
 WHOLE_JOB_ID = _c("job_id").str.splitn("_", 2).struct[0]
 
 
@@ -133,8 +133,8 @@ def _with_outcome(runs: pl.LazyFrame, actions: pl.DataFrame) -> pl.LazyFrame:
     is_attempt = has_run & _c("decision_id").is_not_null()
     is_evicted = _c("tag_state") == TagState.EVICTED
     start, submit = _c("start_time").fill_null(0), _c("submit_time").fill_null(0)
-    # On HTCondor a rerun keeps its job's submit time.
-    queued = pl.max_horizontal(submit, pl.when(IS_FROM_HTCONDOR).then(_c("end_time").shift()))
+    # In a pool a rerun keeps its job's submit time.
+    queued = pl.max_horizontal(submit, pl.when(IS_FROM_POOL).then(_c("end_time").shift()))
     reruns = (
         runs.filter(is_attempt)
         .filter(_c("job_id").is_duplicated())

@@ -104,8 +104,8 @@ def claimed_by(
 
 def recover_tags(store: Store, clusters: Collection[str], runs: list[Run]) -> None:
     """Give back the tags that accounting lost, as it does when Jobstats overwrites their field."""
-    # HTCondor loses none, and its schedds use the same ids.
-    untagged = [run for run in runs if run.tag is None and run.submit_time and not run.is_from_htcondor]
+    # A pool loses none, and its queues use the same ids.
+    untagged = [run for run in runs if run.tag is None and run.submit_time and not run.is_from_pool]
     decision_of = dict(claimed_by(store, {run.array_job_id or run.job_id for run in untagged}, clusters))
     for run in untagged:
         decision = decision_of.get(run.array_job_id or run.job_id)

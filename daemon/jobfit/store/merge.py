@@ -27,8 +27,8 @@ def is_same_run(one: Run, other: Run) -> bool:
     """The key is cluster, raw id and submit time. Where a record lacks a part of it, the rest decides."""
     if one.cluster and other.cluster and one.cluster != other.cluster:
         return False
-    if one.is_from_htcondor or other.is_from_htcondor:
-        return _is_same_htcondor_run(one, other)
+    if one.is_from_pool or other.is_from_pool:
+        return _is_same_pool_run(one, other)
     if not {one.raw_job_id, one.job_id} & {other.raw_job_id, other.job_id}:
         return False
     if not (one.cluster and other.cluster) and _are_different_users(one.user, other.user):
@@ -40,13 +40,13 @@ def is_same_run(one: Run, other: Run) -> bool:
     return not (one.has_ended and other.has_ended) or all(_agree(*pair) for pair in outcomes)
 
 
-def _is_same_htcondor_run(one: Run, other: Run) -> bool:
-    """Its raw id names its schedd, and all the runs of a job have one submit time."""
-    schedds = {run.raw_job_id.partition("#")[0] for run in (one, other)} - {""}
+def _is_same_pool_run(one: Run, other: Run) -> bool:
+    """Its raw id names its queue, and all the runs of a job have one submit time."""
+    queues = {run.raw_job_id.partition("#")[0] for run in (one, other)} - {""}
     # A job that fails at once can be rerun within the same second.
     are_two_attempts = one.has_ended and other.has_ended and one.attempt != other.attempt
     return (
-        len(schedds) < 2
+        len(queues) < 2
         and not are_two_attempts
         and (one.job_id, one.submit_time) == (other.job_id, other.submit_time)
         and _agree(one.start_time, other.start_time)

@@ -111,8 +111,8 @@ class Run:
         )
 
     @property
-    def is_from_htcondor(self) -> bool:
-        """There, a raw id is SCHEDD#CLUSTER.PROC."""
+    def is_from_pool(self) -> bool:
+        """A pool has several queues, which use the same job ids. So its raw ids are QUEUE#ID."""
         return "#" in self.raw_job_id
 
     @property
