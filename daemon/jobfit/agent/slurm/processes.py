@@ -74,11 +74,12 @@ class Processes:
             return
         listed = self._socket.findall(Path("/proc/net/unix").read_text(errors="replace"))
         sockets = {f"socket:[{inode}]": (job, _STEP_NAMES.get(step, step)) for inode, job, step in listed}
-        for pid, since in list(self._starting.items()):
-            with contextlib.suppress(OSError):
-                for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-                    with contextlib.suppress(FileNotFoundError, KeyError):
-                        self._stepds[pid] = sockets[str(descriptor.readlink())]
+        unowned = set(sockets.values()) - set(self._stepds.values())
+        # A task waits for this, so the newest come first, and no more are read than there are steps.
+        for pid, since in reversed(list(self._starting.items())):
+            if unowned and (step := _step_of_socket(pid, sockets)):
+                self._stepds[pid] = step
+                unowned.discard(step)
             if pid in self._stepds or now - since > _STARTING_SECONDS:
                 del self._starting[pid]
 
@@ -142,3 +143,11 @@ class Processes:
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal_number)
+
+
+def _step_of_socket(pid: int, steps: dict[str, tuple[str, str]]) -> tuple[str, str] | None:
+    with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+        for descriptor in descriptors:
+            with contextlib.suppress(FileNotFoundError, KeyError):
+                return steps[os.readlink(descriptor)]  # noqa: PTH115
+    return None
