@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.support.usage_traces import read_rows
-from jobfit.features.running.phases import changepoint, series_of
 from jobfit.features.running.phases_classes import Classifier, Speed, machine_speeds, on_usual_machine
+from jobfit.features.running.phases_detectors import changepoint
+from jobfit.features.running.phases_series import series_of
 from jobfit.features.running.phases_similar import behaviour, distances
 from jobfit.features.running.usage import usage_of_rows
 

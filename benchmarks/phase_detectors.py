@@ -13,7 +13,8 @@ import polars as pl
 
 from benchmarks.support.usage_traces import read_rows
 from jobfit.features.running.memory_trend import memory_warnings
-from jobfit.features.running.phases import DETECTORS, phase_of, series_of
+from jobfit.features.running.phases_detectors import DETECTORS, phase_of
+from jobfit.features.running.phases_series import series_of
 from jobfit.features.running.usage import usage_of_rows
 from jobfit.units import HOUR
 

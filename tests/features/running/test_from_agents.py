@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 import time
+import tracemalloc
 import zlib
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from jobfit.agent.node import AgentConfig, SamplingConfig
 from jobfit.agent.sampling import reports
 from jobfit.core.records.run import PeakKind, Run, State
+from jobfit.features.running import intake
 from jobfit.features.running.from_agents import Endings, fill
 from jobfit.features.running.intake import Inbox, Intake
 from jobfit.features.running.watch import first_seen
@@ -26,7 +28,7 @@ from jobfit.schedulers.interface import RunningJob
 from jobfit.settings import Settings
 from jobfit.store.database import Store
 from jobfit.store.runs import RunFilter, add_runs, ended_since, find_runs
-from jobfit.units import GIB
+from jobfit.units import GIB, KIB, MIB
 from testbed.isolation import free_port, wait_until
 from testbed.sack import stand_in_sackd
 
@@ -68,8 +70,8 @@ def port(tmp_path, monkeypatch):
         thread.join()
 
 
-def answer_to(address, data):
-    with socket.create_connection(address, 90) as daemon:
+def answer_to(address, data, source="127.0.0.1"):
+    with socket.create_connection(address, 90, (source, 0)) as daemon:
         daemon.sendall(data)
         return daemon.recv(64)
 
@@ -106,6 +108,20 @@ def test_an_agent_that_stalls_and_floods_costs_no_other_its_reports(port, tmp_pa
         outbox.add(time.time(), False, {"7": {"cpu_seconds": 5}})
         threading.Thread(target=outbox.send_for_ever, daemon=True).start()
         wait_until(lambda: sampled(inbox, running("n1")), "the other's report")
+
+
+@needs_root
+def test_large_reports_use_up_only_their_own_address_s_quota(port, monkeypatch):
+    monkeypatch.setattr(intake, "_BYTES_PER_SECOND", 100)
+    _, address = port
+
+    def answer_to_size(size, source):
+        records = reports.RECORD.pack(time.time(), False, size) + bytes(size)
+        return answer_to(address, Sack("").sign(reports.payload("n1", records), 0) + b"\n" + records, source)
+
+    assert answer_to_size(900 * KIB, "127.0.0.2") == reports.TAKEN
+    assert answer_to(address, b"", "127.0.0.2") == b"over_quota\n"
+    assert answer_to_size(10, "127.0.0.1") == reports.TAKEN
 
 
 def test_a_job_of_several_nodes_needs_them_all():
@@ -199,3 +215,55 @@ def test_the_true_peak_replaces_accounting_s_whichever_comes_first(
 
 def test_the_peak_of_another_run_or_of_a_part_is_not_taken():
     assert agents_run(first_time=START + 500) == agents_run(first_time=START - 5000) == []
+
+
+def ending(name, start_time, end_time, peak_bytes=GIB):
+    readings = {"first_time": start_time, "peak_memory_bytes": peak_bytes, "page_cache_bytes": 0}
+    return reports.record(end_time, True, {name: readings})
+
+
+def test_a_job_does_not_get_the_peak_of_the_next_in_its_slot():
+    inbox = Inbox(lambda: 300)
+    endings = Endings(inbox, "c")
+    first = running("n1", slot="slot1_1")
+    second = replace(first, raw_job_id="8", job="8", start_time=START + 70)
+    endings.expect([first_seen(first, START + 30), first_seen(second, START + 330)])
+    inbox.add("n1", ending("slot1_1", START + 2, START + 65, GIB))
+    inbox.add("n1", ending("slot1_1", START + 72, START + 900, 9 * GIB))
+    assert [(run.job_id, run.peak_memory_bytes) for run in endings.take_runs()] == [
+        ("7", GIB),
+        ("8", 9 * GIB),
+    ]
+
+
+def test_an_ending_waits_for_the_round_under_way_and_for_the_job_s_other_nodes():
+    inbox = Inbox(lambda: 300)
+    endings = Endings(inbox, "c")
+    inbox.add("n2", ending("7", START, START + 900))
+    assert endings.take_runs() == []
+    for _ in range(2):
+        endings.expect([first_seen(running("n1", "n2"), START)])
+        assert endings.take_runs() == []
+    inbox.add("n1", ending("7", START, START + 901, 2 * GIB))
+    assert [(run.peak_memory_bytes, run.peak_node_memory_bytes) for run in endings.take_runs()] == [
+        (3 * GIB, 2 * GIB)
+    ]
+    assert endings.take_runs() == []
+
+
+def test_a_flood_of_endings_neither_stays_nor_pushes_out_another_node_s():
+    inbox = Inbox(lambda: 300)
+    endings = Endings(inbox, "c")
+    inbox.add("n1", ending("7", START, START + 900))
+    endings.take_runs()
+    flood = reports.record(START + 900, True, {f"slot{number}": {} for number in range(2000)})
+    tracemalloc.start()
+    try:
+        inbox.add("n2", flood * 200)
+        endings.take_runs()
+        held_bytes, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held_bytes < 4 * MIB
+    endings.expect([first_seen(running("n1"), START)])
+    assert [run.job_id for run in endings.take_runs()] == ["7"]

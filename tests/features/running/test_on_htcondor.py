@@ -1,17 +1,23 @@
 import os
 import signal
+import subprocess
+import time
 from unittest import mock
 
+import polars as pl
 import pytest
 
 from jobfit.agent.htcondor.sampled_jobs import SampledJobs
 from jobfit.core.records.request import Trait
 from jobfit.features.running.settings import RunningSettings
+from jobfit.features.running.tables import stored_usage
 from jobfit.schedulers.htcondor.sampling import HTCondorSampler
 from jobfit.settings import Settings
+from jobfit.store.database import Store
+from testbed.agent import PoolAgent
 from testbed.daemon import PrivateDaemon
 from testbed.htcondor import HELD, REMOVED, RUNNING
-from testbed.isolation import wait_until
+from testbed.isolation import free_port, wait_until
 from tests.features.running.live import BUSY, HUNG, PATIENCE_SECONDS, WRITING, ask, quick
 from tests.support.htcondor_pools import needs_users, private_pool
 
@@ -51,6 +57,61 @@ def test_the_agent_finds_a_job_by_the_slot_that_the_schedd_names(pool):
 
         wait_until(lambda: commands() == [b"sleep\x00901\0"], "its process")
     assert job.hosts == ("localhost",)
+    pool.remove_all()
+
+
+@pytest.fixture
+def munge_socket(pool):
+    (key := pool.folder / "munge.key").write_bytes(os.urandom(64))
+    key.chmod(0o600)
+    files = [f"--{kind}-file={pool.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+    path = pool.folder / "munge.sock"
+    argv = ["munged", "--foreground", "--force", f"--socket={path}", *files]
+    with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as munged:
+        try:
+            wait_until(path.exists, "munged")
+            yield path
+        finally:
+            munged.terminate()
+
+
+def test_an_agent_s_samples_reach_the_daemon(pool, munge_socket, tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    node = {"AGENT_FOLDER": tmp_path / "node", "MAX_WAIT_SECONDS": 60, "SERVER": address}
+    node |= {"SAMPLE_SECONDS": 1, "MUNGE_SOCKET": munge_socket}
+    conf = pool.write(
+        "config.d/20-node.conf", "".join(f"JOBFIT_{key} = {value}\n" for key, value in node.items())
+    )
+    settings = quick(tmp_path / "inbox") | {"daemon.scheduler": "htcondor", "agent.listen": address}
+    settings |= {"agent.sample_seconds": 2, "users.munge_socket": str(munge_socket)}
+    scripts = {"writer": f"head -c 3000000 /dev/zero >out; {HUNG}", "sleeper": HUNG}
+    ids = {name: pool.submit("should_transfer_files = YES", script=text) for name, text in scripts.items()}
+
+    def written_bytes():
+        """Only an agent tells them."""
+        with Store.open(daemon.store, create=False) as store:
+            usage = stored_usage(store, ())
+        return dict(usage.samples.join(usage.jobs, "id").group_by("job").agg(pl.max("written_bytes")).rows())
+
+    def has_both():
+        found = written_bytes()
+        return (found.get(ids["writer"]) or 0) >= 3e6 and found.get(ids["sleeper"]) is not None
+
+    with PoolAgent(pool).start(), PrivateDaemon(tmp_path, settings, pool.env).start(wait=False) as daemon:
+        wait_until(lambda: "ready on" in daemon.log(), "the daemon")
+        wait_until(lambda: time.sleep(0.5) or has_both(), "the agent's samples", PATIENCE_SECONDS)
+        assert written_bytes()[ids["sleeper"]] < 1e6
+    conf.unlink()
+    pool.remove_all()
+
+
+def test_the_use_of_several_gpus_is_for_each(pool):
+    pool.submit("+GPUsProvisioned = 4", "+GPUsAverageUsage = 1.0", script=HUNG)
+    with mock.patch.dict(os.environ, pool.env):
+        sampler = HTCondorSampler(Settings, RunningSettings)
+        job = wait_until(lambda: next((j for j in sampler.sweep().jobs if j.gpus), None), "a sample")
+        sampler.close()
+    assert (job.gpus, job.gpu_utilization) == (4, 0.25)
     pool.remove_all()
 
 

@@ -3,14 +3,9 @@ import polars as pl
 import pytest
 
 from jobfit.features.running.memory_trend import memory_warnings
-from jobfit.features.running.phases import (
-    DETECTORS,
-    changepoint,
-    markov_model,
-    phase_of,
-    series_of,
-    timeline_of,
-)
+from jobfit.features.running.phases import markov_model, timeline_of
+from jobfit.features.running.phases_detectors import DETECTORS, changepoint, phase_of
+from jobfit.features.running.phases_series import series_of
 from jobfit.features.running.usage import usage_of_rows
 from jobfit.units import GIB, HOUR
 from tests.features.running.made_up import job

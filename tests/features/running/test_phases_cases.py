@@ -7,7 +7,7 @@ import pytest
 
 from jobfit.errors import JobfitError
 from jobfit.features.running import phases_command as phases
-from jobfit.features.running.phases import DETECTORS
+from jobfit.features.running.phases_detectors import DETECTORS
 from jobfit.units import GIB, HOUR, MIB
 from tests.features.running.made_up import job
 from tests.features.running.test_commands import run

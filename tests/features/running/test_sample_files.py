@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from jobfit.errors import JobfitError
 from jobfit.features.running.memory_trend import memory_warnings
-from jobfit.features.running.phases import markov_model, naive, series_of, timeline_of
+from jobfit.features.running.phases import markov_model, timeline_of
+from jobfit.features.running.phases_detectors import naive
+from jobfit.features.running.phases_series import series_of
 from jobfit.features.running.sample_files import read_samples
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.suspects import assess_file

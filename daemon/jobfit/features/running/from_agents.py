@@ -6,16 +6,19 @@ A node is only ever asked about the jobs that the scheduler has put on it, so it
 import json
 import time
 import zlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import Any, TypeGuard
 
+from jobfit.agent.sampling.reports import KEEP_SECONDS
 from jobfit.core.records.request import Trait
 from jobfit.core.records.run import PeakKind, Run
 from jobfit.features.running.intake import Inbox, Record
 from jobfit.features.running.tables import WatchedJob
 from jobfit.formats.reading import MAX_NUMBER
-from jobfit.schedulers.interface import RunningJob
+from jobfit.schedulers.interface import RunKey, RunningJob
 from jobfit.units import HOUR, MIB, MINUTE
 
 Readings = dict[str, Any]
@@ -26,30 +29,31 @@ _SUMMED = (
 )
 _STALLS = ("cpu_stall_seconds", "memory_stall_seconds", "io_stall_seconds")
 _GPU_TIMES = "seconds_since_gpus_busy"
-_MAX_UNPACKED_BYTES = 4 * MIB
+_MAX_UNPACKED_BYTES = MIB  # Of one node at a time. A job takes about 500.
 # A job's nodes see it start within this time of the scheduler, and end within it of one another.
 _TOLERANCE_SECONDS = 2 * MINUTE
-_MAX_ENDINGS = 100_000
+_MAX_UNCLAIMED = 512  # Of one node.
 
 
 def _is_number(value: object) -> TypeGuard[float]:
     return type(value) in (int, float) and 0 <= value <= MAX_NUMBER  # type: ignore[operator]
 
 
-def _unpack(record: Record) -> dict[str, Readings]:
-    """By the job's id or slot. Whatever is not a reading is left out."""
-    try:
-        jobs = json.loads(zlib.decompressobj().decompress(record.packed, _MAX_UNPACKED_BYTES))
-        return {
-            name: {
-                key: value
-                for key, value in readings.items()
-                if (all(map(_is_number, value)) if key == _GPU_TIMES else _is_number(value))
-            }
-            for name, readings in jobs.items()
-        }
-    except (zlib.error, ValueError, AttributeError, TypeError, RecursionError):
-        return {}
+def _unpack(records: Iterable[Record]) -> Iterator[tuple[str, Readings]]:
+    """One node's, by the job's id or slot, with their time. Whatever is not a reading is left out."""
+    room_bytes = _MAX_UNPACKED_BYTES
+    for record in records:
+        with suppress(zlib.error, ValueError, AttributeError, TypeError, RecursionError):
+            text = zlib.decompressobj().decompress(record.packed, room_bytes)
+            if not (room_bytes := room_bytes - len(text)):
+                return
+            for name, readings in json.loads(text).items():
+                known = {
+                    key: value
+                    for key, value in readings.items()
+                    if (all(map(_is_number, value)) if key == _GPU_TIMES else _is_number(value))
+                }
+                yield name, known | {"time": record.time}
 
 
 def _each(nodes: Sequence[Readings], name: str) -> list[Any]:
@@ -67,11 +71,11 @@ def fill(jobs: Sequence[RunningJob], records: Mapping[str, Record], round_second
     parts: defaultdict[int, list[Readings]] = defaultdict(list)
     filled = set()
     for host in by_host.keys() & records.keys():
-        record, reported = records[host], _unpack(records[host])
+        reported = dict(_unpack([records[host]]))
         for job in by_host[host]:
             readings = reported.get(job.slot or job.raw_job_id, {})
-            if "cpu_seconds" in readings and record.time > job.start_time:
-                parts[id(job)].append(readings | {"time": record.time})
+            if "cpu_seconds" in readings and readings["time"] > job.start_time:
+                parts[id(job)].append(readings)
                 if len(parts[id(job)]) == len(job.hosts):
                     _fill(job, parts.pop(id(job)), round_seconds)
                     filled.add(id(job))
@@ -109,59 +113,60 @@ class Endings:
     def __init__(self, inbox: Inbox, cluster: str) -> None:
         self._inbox = inbox
         self._cluster = cluster
-        self._waiting: dict[tuple[str, str], list[Readings]] = {}  # By host, and id or slot.
-        self._jobs: dict[tuple[str, str], tuple[WatchedJob, ...]] = {}
+        self._jobs: dict[str, tuple[WatchedJob, ...]] = {}  # By id, or by SLOT@HOST.
         self._has_new_jobs = False
+        self._told: dict[RunKey, tuple[WatchedJob, dict[str, Readings]]] = {}  # With each node's part.
+        # By host. The round that is under way may yet list their jobs, and no later one can.
+        self._unclaimed = defaultdict[str, deque[tuple[str, Readings]]](lambda: deque(maxlen=_MAX_UNCLAIMED))
 
     def expect(self, jobs: Iterable[WatchedJob]) -> None:
         """In place of those before, but for any that left the queue only lately. Any thread may call it."""
         old_time = time.time() - HOUR
-        lately = {
-            id(job): job for some in self._jobs.values() for job in some if (job.end_time or 0) > old_time
-        }
-        by_place: dict[tuple[str, str], tuple[WatchedJob, ...]] = {}
-        for job in (*lately.values(), *jobs):
+        lately = (job for some in self._jobs.values() for job in some if (job.end_time or 0) > old_time)
+        by_name: dict[str, tuple[WatchedJob, ...]] = {}
+        for job in chain(lately, jobs):
             if job.hosts:
-                place = job.hosts.partition(",")[0], job.slot or job.raw_job_id
-                by_place[place] = (*by_place.get(place, ()), job)
-        self._jobs, self._has_new_jobs = by_place, True
+                name = f"{job.slot}@{job.hosts}" if job.slot else job.raw_job_id
+                by_name[name] = (*by_name.get(name, ()), job)
+        self._jobs, self._has_new_jobs = by_name, True
 
     def take_runs(self) -> list[Run]:
-        names = set()
-        for host, records in self._inbox.take_endings().items():
-            for record in records:
-                for name, readings in _unpack(record).items():
-                    self._waiting.setdefault((host, name), []).append(readings | {"time": record.time})
-                    names.add(name)
         if self._has_new_jobs:
-            self._has_new_jobs, old_time = False, time.time() - 2 * HOUR
-            recent = [each for each in self._waiting.items() if each[1][-1]["time"] > old_time]
-            self._waiting = dict(recent[-_MAX_ENDINGS:])
-            names |= {name for _, name in self._waiting}
-        places = [place for place in self._waiting if place[1] in names]
-        return [run for place in places for run in self._runs_at(place)]
+            self._has_new_jobs, old_time = False, time.time() - KEEP_SECONDS
+            while self._unclaimed:
+                host, endings = self._unclaimed.popitem()
+                for name, readings in endings:
+                    self._claim(host, name, readings)
+            self._told = {
+                key: (job, parts)
+                for key, (job, parts) in self._told.items()
+                if any(readings["time"] > old_time for readings in parts.values())
+            }
+        for host, records in self._inbox.take_endings().items():
+            for name, readings in _unpack(records):
+                if not self._claim(host, name, readings):
+                    self._unclaimed[host].append((name, readings))
+        runs = []
+        for job, parts in list(self._told.values()):
+            if len(parts) > (job.hosts or "").count(","):
+                del self._told[job.key]
+                times = _each(list(parts.values()), "time")
+                if max(times) - min(times) <= _TOLERANCE_SECONDS:
+                    runs.append(self._run(job, list(parts.values())))
+        return [
+            run
+            for run in runs
+            if run.page_cache_bytes is not None
+            or run.gpu_utilization is not None
+            or run.peak_gpu_memory_bytes
+        ]
 
-    def _runs_at(self, place: tuple[str, str]) -> Iterator[Run]:
-        for job in self._jobs.get(place, ()):
-            places = [(host, place[1]) for host in (job.hosts or "").split(",")]
-            nodes = [
-                own[-1]
-                for each in places
-                if (own := [readings for readings in self._waiting.get(each, ()) if _is_of(job, readings)])
-            ]
-            times = [readings["time"] for readings in nodes]
-            if len(nodes) == len(places) and max(times) - min(times) <= _TOLERANCE_SECONDS:
-                for each, readings in zip(places, nodes, strict=True):
-                    self._waiting[each].remove(readings)
-                    if not self._waiting[each]:
-                        del self._waiting[each]
-                run = self._run(job, nodes)
-                if (
-                    run.page_cache_bytes is not None
-                    or run.gpu_utilization is not None
-                    or run.peak_gpu_memory_bytes
-                ):
-                    yield run
+    def _claim(self, host: str, name: str, readings: Readings) -> bool:
+        for job in self._jobs.get(name) or self._jobs.get(f"{name}@{host}", ()):
+            if host in (job.hosts or "").split(",") and _is_of(job, readings):
+                self._told.setdefault(job.key, (job, {}))[1][host] = readings
+                return True
+        return False
 
     def _run(self, job: WatchedJob, nodes: list[Readings]) -> Run:
         """It has no state and no end, so accounting's record of it leads whichever comes first."""
@@ -185,7 +190,9 @@ class Endings:
 
 
 def _is_of(job: WatchedJob, readings: Readings) -> bool:
-    """Not of the run before it, with the same id or in the same slot."""
+    """Not of the run before it, with the same id or in the same slot, nor of the next in that slot."""
     first_time: float = readings.get("first_time", 0)
+    if job.slot and first_time > job.time:
+        return False
     is_mostly_later: bool = first_time + readings["time"] > 2 * job.start_time
     return is_mostly_later and abs(first_time - job.start_time) <= _TOLERANCE_SECONDS

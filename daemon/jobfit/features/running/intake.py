@@ -34,6 +34,7 @@ _MAX_ENDINGS = 1000  # Of one node, waiting for their jobs.
 _MAX_AHEAD_SECONDS = 5 * MINUTE
 # For each address: connections at once, and a burst of reports and then so many a second.
 _MAX_CONNECTIONS, _BURST, _PER_SECOND = 8, 50, 10
+_BYTES_PER_SECOND = 256 * KIB  # A large report counts as several.
 
 
 class Record(NamedTuple):
@@ -140,7 +141,7 @@ class Intake:
                 raise RefusedError(Refusal.OVER_QUOTA)
             caller.paid_until = max(caller.paid_until, now) + 1 / _PER_SECOND
             async with asyncio.timeout(reports.TIMEOUT_SECONDS):
-                await self._take(reader)
+                await self._take(reader, caller)
         except RefusedError as error:
             refusal = error.refusal
         except StaleCredentialError:
@@ -161,7 +162,7 @@ class Intake:
                 writer.write(f"{refusal}\n".encode())
             writer.close()
 
-    async def _take(self, reader: asyncio.StreamReader) -> None:
+    async def _take(self, reader: asyncio.StreamReader, caller: _Caller) -> None:
         token = (await reader.readuntil())[:-1]
         verify = self._munge.open if token.startswith(b"MUNGE:") else self._sack.verify
         uid, payload = await asyncio.get_running_loop().run_in_executor(self._verifier, verify, token)
@@ -170,6 +171,7 @@ class Intake:
         node, size = signed[1].decode(), int(signed[2])
         if size > reports.MAX_REPORT_BYTES:
             raise RefusedError(Refusal.OVERSIZED)
+        caller.paid_until += size / _BYTES_PER_SECOND
         records = await reader.readexactly(size)
         if reports.payload(node, records) != payload:
             raise BadCredentialError("these are not the records that were signed")

@@ -15,7 +15,9 @@ import polars as pl
 
 from jobfit.arrays import Floats
 from jobfit.errors import JobfitError
-from jobfit.features.running.phases import LEVELS, Detector, Series, levels_of, timeline_of
+from jobfit.features.running.phases import levels_of, timeline_of
+from jobfit.features.running.phases_detectors import LEVELS, Detector
+from jobfit.features.running.phases_series import Series
 from jobfit.formats.source import text_lines
 
 _MIN_JOBS_FOR_A_SPEED = 3

@@ -13,15 +13,11 @@ from jobfit.core.records.run import State
 from jobfit.errors import JobfitError
 from jobfit.features.running.memory_trend import memory_warnings
 from jobfit.features.running.options import Samples
-from jobfit.features.running.phases import (
-    DETECTORS,
-    Timeline,
-    best_installed,
-    series_of,
-    timeline_of,
-)
+from jobfit.features.running.phases import Timeline, timeline_of
 from jobfit.features.running.phases_classes import Classifier, machine_speeds, read_labels
+from jobfit.features.running.phases_detectors import DETECTORS, best_installed
 from jobfit.features.running.phases_report import PhaseReport, draw_timelines
+from jobfit.features.running.phases_series import series_of
 from jobfit.features.running.phases_similar import has_ended, similar_jobs
 from jobfit.features.running.sample_files import sample_rows
 from jobfit.features.running.settings import RunningSettings

@@ -10,14 +10,9 @@ import numpy as np
 import polars as pl
 
 from jobfit.features.running.memory_trend import describe_warning
-from jobfit.features.running.phases import (
-    PHASE_COUNT,
-    PhaseStatistics,
-    Timeline,
-    levels_of,
-    markov_model,
-)
+from jobfit.features.running.phases import PhaseStatistics, Timeline, levels_of, markov_model
 from jobfit.features.running.phases_classes import Speed
+from jobfit.features.running.phases_detectors import PHASE_COUNT
 from jobfit.features.running.phases_similar import Case
 from jobfit.render.figures import new_figure
 from jobfit.render.table import aligned

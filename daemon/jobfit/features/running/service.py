@@ -78,6 +78,7 @@ class _Watcher:
             # Rounds are stored in order, so what agents have kept for us must arrive first.
             self._has_waited = not self._context.stopping.wait(self._fresh_seconds)
         self._started, started_time = time.monotonic(), time.time()
+        self.inbox.drop_samples(started_time - KEEP_SECONDS)  # The scheduler may be away for days.
         sweep = self._sampler.sweep(self._from_agents)
         from_agents_count = self._from_agents_count
         if self._context.stopping.is_set():

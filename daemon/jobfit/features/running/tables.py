@@ -34,7 +34,7 @@ class WatchedJob:
     """A row of watched_jobs, whose migration explains the fields."""
 
     id: int = 0
-    time: float
+    time: float  # In memory, when the scheduler last listed it.
     source: str
     raw_job_id: str
     start_time: int
@@ -102,7 +102,16 @@ def find_watched(store: Store, clusters: Sequence[str], *conditions: ColumnEleme
     if clusters:
         query = query.where(WATCHED.c.cluster.in_(clusters))
     with store.engine.connect() as connection:
-        return [WatchedJob(**row) for row in connection.execute(query).mappings()]
+        texts: dict[str, str] = {}  # Jobs share most of them.
+        return [
+            WatchedJob(
+                **{
+                    name: texts.setdefault(value, value) if type(value) is str else value
+                    for name, value in zip(_FIELDS, row, strict=True)
+                }
+            )
+            for row in connection.execute(query)
+        ]
 
 
 def latest_ended(
@@ -254,7 +263,8 @@ def read_samples_of(
     numbers, frames = [], [unpack([])]
     for number, packed in read_rounds(store, clusters):
         numbers.append(number)
-        frames.append(unpack([packed]).filter(is_wanted))
+        # A copy, since a filter that drops nothing would keep the whole round alive as doubles.
+        frames.append(unpack([packed]).select(pl.all().gather(is_wanted.arg_true())))
     return numbers, by_job(frames)
 
 

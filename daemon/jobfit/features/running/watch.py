@@ -5,9 +5,8 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from operator import attrgetter
 
 import polars as pl
 
@@ -18,8 +17,10 @@ from jobfit.core.records.run import Run, State
 from jobfit.features.running.acting import Case, Responder
 from jobfit.features.running.learning import Learner
 from jobfit.features.running.memory_trend import describe_warning, memory_warnings
+from jobfit.features.running.pauses import PauseHistory, note_pauses
 from jobfit.features.running.predictor import Predictor, note_starts
-from jobfit.features.running.rule import MIN_QUIET_SHARE, PAUSE_SCHEMA, assess
+from jobfit.features.running.rounds import Rounds
+from jobfit.features.running.rule import MIN_QUIET_SHARE, assess
 from jobfit.features.running.settings import RunningSettings
 from jobfit.features.running.suspects import Suspect, suspects_among
 from jobfit.features.running.tables import (
@@ -27,18 +28,14 @@ from jobfit.features.running.tables import (
     WATCHED,
     TrackedJob,
     WatchedJob,
-    add_round,
     add_watched,
     expire_watched,
     find_watched,
     forget_watched,
-    is_kept,
-    latest_ended,
     pack,
-    read_samples_of,
     save_watched,
 )
-from jobfit.features.running.usage import JOB_SCHEMA, SAMPLE_SCHEMA, Usage, by_job
+from jobfit.features.running.usage import Usage
 from jobfit.schedulers.interface import FromAgents, RunningJob, Sampler, Sweep
 from jobfit.settings import Settings
 from jobfit.store.database import Store
@@ -49,8 +46,6 @@ log = logging.getLogger(__name__)
 
 # A job with fewer samples has no phases, and tells its siblings nothing.
 _MIN_SAMPLES = 6
-_MIN_STEP_SECONDS = 0.01
-_MAX_FINISHED = 50_000
 _ACCOUNTING_WAIT_SECONDS = 6 * HOUR
 _START_TOLERANCE_SECONDS = 2
 
@@ -156,6 +151,8 @@ class Watch:
         new = [first_seen(job, now) for key, job in live.items() if key not in self._open]
         add_watched(self._store, self._cluster, new)
         self._open.update((job.key, job) for job in new)
+        for key in live:
+            self._open[key].time = now
         return {
             watched.id: TrackedJob(watched, live.get(watched.key) or blank_sample(watched, now))
             for watched in sorted(self._open.values(), key=lambda watched: watched.id)
@@ -268,82 +265,6 @@ def note_end(watched: WatchedJob, samples: bytes, now: float) -> None:
     if suspect and suspect.is_flagged_by_rule:
         watched.flat_seconds = suspect.quiet_seconds
     watched.end_time, watched.evidence, watched.samples = now, None, samples
-
-
-class Rounds:
-    """The running jobs' samples, round by round, in memory and in the store."""
-
-    def __init__(self, store: Store, cluster: str, open_ids: Sequence[int]) -> None:
-        self._store = store
-        self._cluster = cluster
-        self._numbers, self._samples = read_samples_of(store, [cluster], open_ids)
-
-    def samples_of(self, ids: Sequence[int]) -> pl.DataFrame:
-        return self._samples.filter(pl.col("id").is_in(ids))
-
-    def add(self, jobs: Sequence[TrackedJob], now: float, also_ids: Sequence[int] = ()) -> Usage:
-        """`jobs` are sorted by id. Only their samples and those of `also_ids` stay, thinned with age."""
-        number = self._numbers[-1] + 1 if self._numbers else 0
-        ids = [each.watched.id for each in jobs]
-        new = self._after_the_last(_frame(jobs, SAMPLE_SCHEMA, id=ids, round=[number] * len(jobs)))
-        thinned = [earlier for earlier in self._numbers if not is_kept(earlier, number, len(jobs))]
-        add_round(self._store, self._cluster, number, now, pack(new), thinned)
-        self._numbers = [earlier for earlier in self._numbers if earlier not in thinned] + [number]
-        keep = pl.col("id").is_in(pl.Series([*ids, *also_ids], dtype=pl.Int64).implode()) & ~pl.col(
-            "round"
-        ).is_in(thinned)
-        # Only the list may hold the old samples, or `by_job` could not free them as it goes.
-        frames, self._samples = [self._samples, new], new
-        self._samples = by_job(frames, keep)
-        groups = [each.watched.group for each in jobs]
-        return Usage(_frame(jobs, JOB_SCHEMA, id=ids, group=groups, state=[None] * len(jobs)), self._samples)
-
-    def _after_the_last(self, new: pl.DataFrame) -> pl.DataFrame:
-        """A clock that is set back must not put samples out of order."""
-        is_last = pl.col("id").ne_missing(pl.col("id").shift(-1))
-        last = self._samples.select("id", before="elapsed_seconds").filter(is_last)
-        elapsed = pl.max_horizontal("elapsed_seconds", pl.col("before") + _MIN_STEP_SECONDS)
-        return new.join(last, "id", "left", maintain_order="left").with_columns(elapsed).drop("before")
-
-
-def _frame(jobs: Sequence[TrackedJob], schema: pl.Schema, **given: Sequence[object]) -> pl.DataFrame:
-    """A column that is not given is the samples' field of that name."""
-    columns = {
-        name: given[name] if name in given else [getattr(each.job, name) for each in jobs] for name in schema
-    }
-    return pl.DataFrame(columns, schema, strict=False)
-
-
-class PauseHistory:
-    """The pauses that finished jobs recovered from. The rule needs them after the samples are gone."""
-
-    def __init__(self, store: Store, cluster: str) -> None:
-        rows = latest_ended(store, cluster, PAUSE_SCHEMA.names(), _MAX_FINISHED)
-        self._finished = pl.DataFrame(list(map(tuple, rows)), PAUSE_SCHEMA, orient="row")
-
-    def remember(self, finished: Iterable[WatchedJob]) -> None:
-        self._finished = (
-            self.including(finished).unique("id", keep="last", maintain_order=True).tail(_MAX_FINISHED)
-        )
-
-    def including(self, jobs: Iterable[WatchedJob]) -> pl.DataFrame:
-        """Those of the finished jobs, and then of these."""
-        rows = list(map(attrgetter(*PAUSE_SCHEMA), jobs))
-        return pl.concat([self._finished, pl.DataFrame(rows, PAUSE_SCHEMA, orient="row")])
-
-
-def note_pauses(assessed: pl.DataFrame, tracked: Mapping[int, TrackedJob], min_seconds: float) -> set[int]:
-    """Gives the jobs with a new pause of over `min_seconds`, since only those are worth a write."""
-    changed = set()
-    for job_id, _, best_cores, still, trickle, gpu in assessed.select(PAUSE_SCHEMA.names()).iter_rows():
-        job = tracked[job_id].watched
-        is_longer_still = still > max(min_seconds, job.still_pause_seconds or 0)
-        is_longer_gpu = gpu > max(min_seconds, job.gpu_pause_seconds or 0)
-        if is_longer_still or is_longer_gpu or trickle > max(min_seconds, job.trickle_pause_seconds or 0):
-            changed.add(job_id)
-        job.best_cores, job.still_pause_seconds, job.trickle_pause_seconds = best_cores, still, trickle
-        job.gpu_pause_seconds = gpu
-    return changed
 
 
 def read_final_states(store: Store, cluster: str, now: float) -> list[WatchedJob]:

@@ -153,6 +153,7 @@ def _fill(job: RunningJob, ad: Ad) -> None:
     job.disk_bytes = (ad.number("DiskUsage_RAW") or 0) * KIB or None
     # Without cgroups these stay at 0.
     job.io_bytes = sum((ad.real(name) or 0) * unit for name, unit in _BYTES_OF_IO.items()) or None
-    job.gpu_utilization = ad.real("GPUsAverageUsage")
+    if (busy_gpus := ad.real("GPUsAverageUsage")) is not None:
+        job.gpu_utilization = min(1, busy_gpus / max(1, job.gpus))
     # A suspension between two samples starts the count of quiet time anew.
     job.nodes_seen, job.steps = 1, ad.number("TotalSuspensions")

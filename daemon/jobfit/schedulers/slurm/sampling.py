@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
@@ -28,7 +28,7 @@ from jobfit.schedulers.interface import (
     Sweep,
 )
 from jobfit.schedulers.slurm.agents import read_agents
-from jobfit.schedulers.slurm.commands import complaint, new_separator, run_command, run_process
+from jobfit.schedulers.slurm.commands import complaint, new_separator, read_bytes, run_process
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import Settings
 
@@ -125,6 +125,22 @@ def _hosts(node_list: str) -> tuple[str, ...]:
     return tuple(expand_hosts(node_list))
 
 
+@cache
+def _shared(traits: frozenset[Trait]) -> frozenset[Trait]:
+    """One object for all the jobs that have these."""
+    return traits
+
+
+def _split(printed: bytes, ending: bytes) -> Iterator[str]:
+    """One at a time: a large cluster's answer has 100 MB."""
+    start = 0
+    while (end := printed.find(ending, start)) >= 0:
+        yield printed[start:end].decode(errors="replace")
+        start = end + len(ending)
+    if printed[start:].strip():
+        raise ValueError(f"it ends with {printed[start:][-80:].decode(errors='replace')!r}")
+
+
 class SlurmSampler:
     may_be_stale = False
 
@@ -165,7 +181,7 @@ class SlurmSampler:
 
     def _list(self, *selection: str) -> list[RunningJob]:
         between = new_separator()
-        printed = run_command(
+        printed = read_bytes(
             [
                 *("squeue", "--noheader", "--all", "--local", "--array", "--noconvert", "--sort=i"),
                 *("--states=running,suspended,stopped", *selection),
@@ -175,10 +191,14 @@ class SlurmSampler:
         )
         now, short_nodes = time.time(), cache(self._nodes_with_waiting_jobs)
         try:
-            *lines, rest = printed.split(f"{between}.\n")
-            if rest.strip():
-                raise ValueError(f"it ends with {rest[-80:]!r}")
-            return [self._job(line.split(between)[:-1], now, short_nodes) for line in lines]
+            # Jobs share most of their texts, such as users' and partitions' names.
+            texts: dict[str, str] = {}
+            return [
+                self._job(
+                    [texts.setdefault(text, text) for text in line.split(between)[:-1]], now, short_nodes
+                )
+                for line in _split(printed, f"{between}.\n".encode())
+            ]
         except ValueError as error:
             raise SchedulerError(f"cannot read what squeue printed: {error}") from None
 
@@ -220,7 +240,7 @@ class SlurmSampler:
             name=fields["Name"],
             comment=fields["comment"] or None,
             decision_id=tag.decision_id if tag else None,
-            traits=frozenset(trait for trait, holds in traits.items() if holds),
+            traits=_shared(frozenset(trait for trait, holds in traits.items() if holds)),
             cpus=parse_count(tres.get("cpu", "")),
             # The first is empty where AccountingStorageTRES lacks gres/gpu.
             gpus=count_gpus(tres)
