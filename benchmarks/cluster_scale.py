@@ -53,7 +53,7 @@ for format; do :; done
 case $format in --Format=*) ;; *) exec {real} "$@" ;; esac
 first=${{format%%,*}} list=queue
 case $* in *--states=running,*) list=running; : >{folder}/asked
-    until rm {folder}/go 2>/dev/null; do sleep 0.2; done ;; esac
+    until rm {folder}/go 2>/dev/null; do kill -0 $PPID && sleep 0.2 || exit; done ;; esac
 exec sed "s/@/${{first#*:}}/g; s/\\$/${{format##*:}}/" {folder}/$list
 """
 TAG, TRES = "jobfit1:{id:016x}:n4000:500:t0:cut", "cpu=1,mem=500M,node=1,billing=1,gres/gpu=1"
@@ -62,10 +62,23 @@ QUEUED = (
     f"@main@N/A@(null)@(null)@OK@{TAG}\n"
 )
 RUNNING = dict.fromkeys(sampling._JOB_FIELDS, "(null)") | {
-    "Cluster": "c", "JobID": "{id}", "JobArrayID": "{id}", "State": "RUNNING", "StartTime": "{start}",
-    "TimeUsed": "1-00:00:00", "TimeLimit": "2-00:00:00", "tres-alloc": TRES, "UserName": "user{user}",
-    "Account": "science", "Partition": "main", "QOS": "normal", "BatchFlag": "1", "NodeList": "{host}",
-    "MinMemory": "500M", "Name": "train", "admin_comment": TAG,
+    "Cluster": "c",
+    "JobID": "{id}",
+    "JobArrayID": "{id}",
+    "State": "RUNNING",
+    "StartTime": "{start}",
+    "TimeUsed": "1-00:00:00",
+    "TimeLimit": "2-00:00:00",
+    "tres-alloc": TRES,
+    "UserName": "user{user}",
+    "Account": "science",
+    "Partition": "main",
+    "QOS": "normal",
+    "BatchFlag": "1",
+    "NodeList": "{host}",
+    "MinMemory": "500M",
+    "Name": "train",
+    "admin_comment": TAG,
 }
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -233,7 +246,7 @@ def measure(nodes, seconds):
     with cluster, daemon, SPAWN.Pool(1) as agents:
         real_node = cluster.scontrol("--oneliner", "show", "node").strip()
         simulate(folder, real_node, 1, [])
-        daemon.start(prefix=["setsid"]).wait_until_cutting()
+        daemon.start(prefix=["setsid", "setpriv", "--pdeathsig=TERM"]).wait_until_cutting()
         wait_until((folder / "asked").exists, "the first round to begin")
         daemon.configure({"agent.sample_seconds": 600})  # A sample stays fresh, however slow this machine is.
         daemon.send(signal.SIGHUP)

@@ -9,7 +9,7 @@ from unittest import mock
 import pynvml
 import pytest
 
-from jobfit.agent.sampling import gpu, sampler
+from jobfit.agent.sampling import gpu, sampler, spin
 from jobfit.agent.sampling.source import SampledJob
 from jobfit.units import MIB
 from testbed.isolation import wait_until
@@ -79,6 +79,22 @@ def test_a_spinlock_spins_and_a_computation_does_not(programs, caplog):
         return jobs if jobs["spinlock"].get("spin_seconds") else None
 
     assert wait_until(spinning, "it to be found")["series"]["spin_seconds"] == 0
+
+
+@pytest.mark.parametrize(
+    "script", ["exec ./loops floats", "exec awk 'BEGIN { for (;;) sum += sqrt(++n) }'"], ids=["floats", "awk"]
+)
+def test_work_whose_numbers_are_in_no_general_register_does_not_spin(programs, monkeypatch, script):
+    monkeypatch.setattr(spin, "_PERIOD_NANOSECONDS", 200_000)
+    thread = spin._Thread(programs.start("job", script))
+    for _ in range(20):
+        try:
+            ring = spin._open_ring(thread.pid)
+        except OSError:
+            pytest.skip("this kernel or container does not allow profiling")
+        with ring:
+            wait_until(lambda ring=ring: len(list(spin._states(ring))) >= 50, "a probe")
+            assert not spin._spins(thread, list(spin._states(ring)))
 
 
 def test_a_job_s_end_is_told_only_if_its_start_was_seen(programs, monkeypatch):

@@ -170,7 +170,7 @@ def test_gaps_repeats_and_disorder_never_make_a_zombie(seed, kept, repeated, shu
 
 
 def test_working_in_parts_changes_nothing(monkeypatch):
-    monkeypatch.setattr("jobfit.features.running.usage._SAMPLES_IN_A_PART", 100)
+    monkeypatch.setattr("jobfit.features.running.usage.SAMPLES_IN_A_PART", 100)
     assert findings(HEALTHY, job("hung", (45, 0), updates=5)) == {"hung": "zombie"}
 
 

@@ -77,3 +77,27 @@ def test_a_bad_report_is_refused_and_a_silent_host_gives_up_its_share():
         deciding.cancel()
 
     asyncio.run(asyncio.wait_for(run(), 120))
+
+
+def test_a_copy_that_understates_a_host_s_speed_slows_no_other():
+    async def run():
+        scheduler = Scheduler(allocator())
+        deciding = asyncio.create_task(scheduler.run())
+        async with (
+            listening(scheduler, "127.0.0.1:0") as port,
+            grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel,
+        ):
+            right, wrong = (CoflowSchedulerStub(channel).Pace() for _ in range(2))
+
+            async def rate(call, name, speed, size):
+                fields = {"port_bytes_per_second": speed, "remaining_bytes": {"b": size}}
+                await call.write(FlowReport(coflow=name, host="a", hosts=1, **fields))
+                return (await call.read()).bytes_per_second["b"]
+
+            # Alone, it has the whole link.
+            while (found := await rate(right, "right", 1e6, 10**12)) == pytest.approx(1e6):
+                await rate(wrong, "wrong", 1, 10**15)
+        deciding.cancel()
+        return found
+
+    assert asyncio.run(asyncio.wait_for(run(), 120)) > 8e5

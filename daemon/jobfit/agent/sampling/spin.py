@@ -1,8 +1,8 @@
 """Whether a job's busy threads only wait, as the ranks of a deadlocked MPI job do.
 
 The kernel's profiler shows where each running thread is, some 100 times in half a second, and what its
-registers hold. A thread spins if it stays in a library that waits by polling, or keeps coming back to states
-that it was in before. Nothing is stopped or traced, and only hashes of the registers are kept.
+registers hold. A thread spins if it stays in a library that waits by polling, or goes round a few states and
+does no arithmetic. Nothing is stopped or traced, and only hashes of the registers are kept.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import os
 import re
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -24,7 +24,8 @@ from jobfit.agent.sampling.source import Readings, SampledJob, Source
 _PROBE_SECONDS, _PERIOD_NANOSECONDS = 0.5, 5_000_000
 _MIN_STATES = 5  # With fewer, what was last found of a thread stands.
 _MAX_REMEMBERED = 512
-_MAX_NEW_SHARE = 0.1
+# An interpreter that computes repeats some hundreds of states, since its numbers are in memory.
+_MAX_LOOP_STATES, _MIN_LOOP_SAMPLES = 20, 50
 _WORKING_CORES = 0.05  # Of all the threads that do not spin.
 _MAX_PROBES = 1024
 _POLLING = re.compile(
@@ -36,6 +37,13 @@ _CODE = re.compile(rb"\n([0-9a-f]+)-([0-9a-f]+) r.x(.*)")
 
 # See perf_event_open(2). For each machine: the call's number, and the mask of its general registers.
 _MACHINES = {"x86_64": (298, 0xFF00FF), "aarch64": (241, 0xFFFFFFFF)}
+# The profiler does not show floating-point registers. So these instructions show work: on x86 the arithmetic
+# of SSE and AVX, and on Arm all of SIMD and floating point.
+_ARITHMETIC = {
+    "x86_64": rb"([\x66\xf2\xf3]?[\x40-\x4f]?\x0f|\xc5.|\xc4..|\x62...)[\x51\x58\x59\x5c\x5e]"
+    rb"|(\xc4..|\x62...)[\x96-\xbf]",
+    "aarch64": rb"...[\x0e\x0f\x1e\x1f\x2e\x2f\x4e\x4f\x5e\x5f\x6e\x6f\x7e\x7f]",
+}
 _ATTRIBUTES, _RECORD, _HEAD = struct.Struct("IIQQQ8xQ32xQ8x"), struct.Struct("I2xHQ"), struct.Struct("1024xQ")
 _SOFTWARE, _TASK_CLOCK, _ADDRESS_AND_REGISTERS, _USER_ONLY, _CLOSE_ON_EXEC, _SAMPLE = 1, 1, 0x1001, 0x60, 8, 9
 _RING_BYTES = 5 * mmap.PAGESIZE
@@ -50,6 +58,8 @@ class _Thread:
     is_running: bool = False
     spins: bool = False
     states: set[int] = field(default_factory=set)
+    loop: dict[int, int] = field(default_factory=dict)  # Its latest states and their addresses, while few.
+    loop_samples: int = 0
 
 
 @dataclass(slots=True)
@@ -115,8 +125,10 @@ def _spins(thread: _Thread, states: list[tuple[int, int]]) -> bool:
     """A state is an address, and a hash of that with the registers."""
     new = {state: address for address, state in states if state not in thread.states}
     thread.states = {*new, *(thread.states if len(thread.states) < _MAX_REMEMBERED else ())}
-    if not new:
-        return True
+    thread.loop |= {state: address for address, state in states}
+    thread.loop_samples += len(states)
+    if len(thread.loop) > _MAX_LOOP_STATES:
+        thread.loop, thread.loop_samples = {}, 0
     code = _CODE.findall(b"\n" + Path(f"/proc/{thread.pid}/maps").read_bytes())
     polling, system = (
         [range(int(start, 16), int(end, 16)) for start, end, name in code if names.search(name)]
@@ -124,7 +136,16 @@ def _spins(thread: _Thread, states: list[tuple[int, int]]) -> bool:
     )
     if any(address in span for span in polling for address, _ in states):
         return all(any(address in span for span in polling + system) for address in new.values())
-    return len(new) <= _MAX_NEW_SHARE * len(states)
+    return thread.loop_samples >= _MIN_LOOP_SAMPLES and not _may_compute(thread.pid, thread.loop.values())
+
+
+def _may_compute(pid: int, addresses: Iterable[int]) -> bool:
+    arithmetic = re.compile(_ARITHMETIC[os.uname().machine], re.DOTALL)
+    try:
+        with Path(f"/proc/{pid}/mem").open("rb", 0) as memory:
+            return any(arithmetic.match(os.pread(memory.fileno(), 8, address)) for address in addresses)
+    except (OSError, OverflowError):
+        return True
 
 
 def _open_ring(thread_id: int) -> mmap.mmap:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from jobfit.features.running.rule import IS_RUNNING
-from jobfit.features.running.usage import Usage
+from jobfit.features.running.usage import Usage, UsageInParts
 from jobfit.units import show_bytes, show_seconds
 
 _FIELDS = (
@@ -21,7 +21,7 @@ _STEADY_SHARE = 0.4
 _REACH = 2
 
 
-def memory_warnings(usage: Usage, within_seconds: float) -> pl.DataFrame:
+def memory_warnings(usage: UsageInParts, within_seconds: float) -> pl.DataFrame:
     """Running jobs, with `memory_bytes`, `growth_bytes_per_second` and `seconds_to_limit`.
 
     Memory must have grown in each quarter of a window: the last half of the job's life, and at most

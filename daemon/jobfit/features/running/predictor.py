@@ -24,7 +24,7 @@ from jobfit.features.running.tables import (
     read_zombie_model,
     write_zombie_model,
 )
-from jobfit.features.running.usage import Usage
+from jobfit.features.running.usage import UsageInParts
 from jobfit.store.database import Store
 
 _MAX_OUTCOMES = 200_000
@@ -96,7 +96,7 @@ def load_learner(store: Store, cluster: str) -> Learner:
     return learner
 
 
-def note_starts(usage: Usage, tracked: Mapping[int, TrackedJob], early_seconds: float) -> set[int]:
+def note_starts(usage: UsageInParts, tracked: Mapping[int, TrackedJob], early_seconds: float) -> set[int]:
     """Keeps the features of the jobs that have just passed `early_seconds`, and gives their ids."""
     due = [
         job_id

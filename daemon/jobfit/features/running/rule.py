@@ -11,7 +11,7 @@ from jobfit.core.records.run import UNFINISHED_STATES, State
 from jobfit.features.running import idle_gpus
 from jobfit.features.running.sample_files import BUSY_GPU
 from jobfit.features.running.settings import RunningSettings
-from jobfit.features.running.usage import GAP_INTERVALS, Usage
+from jobfit.features.running.usage import GAP_INTERVALS, Usage, UsageInParts
 from jobfit.schedulers.interface import RunningJob
 from jobfit.units import KIB, MIB
 
@@ -70,7 +70,7 @@ _GROWTH_BYTES = 16 * MIB
 
 
 def assess(
-    usage: Usage,
+    usage: UsageInParts,
     settings: RunningSettings,
     *,
     past: pl.DataFrame | None = None,
@@ -198,7 +198,7 @@ def _is_stalled() -> pl.Expr:
     )
 
 
-def measure_progress(usage: Usage, window_seconds: float) -> pl.DataFrame:
+def measure_progress(usage: UsageInParts, window_seconds: float) -> pl.DataFrame:
     """The jobs, with these for each level of quiet, in time that was watched:
 
     LEVEL_seconds, LEVEL_samples and LEVEL_cpu_seconds since it last made progress, and LEVEL_pause_seconds,

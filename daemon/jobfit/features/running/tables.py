@@ -255,23 +255,20 @@ def unpack(packed: Iterable[bytes]) -> pl.DataFrame:
     return samples.select(SAMPLE_SCHEMA.names()).cast(SAMPLE_SCHEMA)
 
 
-def read_samples_of(
-    store: Store, clusters: Sequence[str], ids: Sequence[int]
-) -> tuple[list[int], pl.DataFrame]:
-    """The rounds that there are, and these running jobs' samples in them, by job and time."""
+def read_samples_of(store: Store, clusters: Sequence[str], ids: Sequence[int]) -> pl.DataFrame:
+    """These running jobs' samples, by job and time."""
     is_wanted = pl.col("id").is_in(pl.Series(ids, dtype=pl.Int64).implode())
-    numbers, frames = [], [unpack([])]
-    for number, packed in read_rounds(store, clusters):
-        numbers.append(number)
-        # A copy, since a filter that drops nothing would keep the whole round alive as doubles.
-        frames.append(unpack([packed]).select(pl.all().gather(is_wanted.arg_true())))
-    return numbers, by_job(frames)
+    # A copy, since a filter that drops nothing would keep the whole round alive as doubles.
+    wanted = pl.all().gather(is_wanted.arg_true())
+    return by_job(
+        [unpack([]), *(unpack([packed]).select(wanted) for _, packed in read_rounds(store, clusters))]
+    )
 
 
 def stored_usage(store: Store, clusters: Sequence[str], *conditions: ColumnElement[bool]) -> Usage:
     """Running jobs, and the finished ones that still have samples."""
     watched = find_watched(store, clusters, IS_OPEN | WATCHED.c.samples.is_not(None), *conditions)
-    _, running = read_samples_of(store, clusters, [job.id for job in watched if job.end_time is None])
+    running = read_samples_of(store, clusters, [job.id for job in watched if job.end_time is None])
     finished = unpack(job.samples for job in watched if job.samples)
     samples = by_job([running, finished])
     return Usage(jobs_frame(watched).filter(pl.col("id").is_in(samples["id"].unique().implode())), samples)

@@ -1,6 +1,7 @@
 """Many jobs' samples, in order and end to end, so that all are worked on at once."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -35,12 +36,56 @@ _MIN_OWN_INTERVALS = 8
 _MIN_JOBS_FOR_A_CADENCE = 3
 # Most jobs' values move at least this often. The rest may just be idle.
 _CADENCE_QUANTILE = 0.75
-_SAMPLES_IN_A_PART = 200_000
+SAMPLES_IN_A_PART = 64_000
 # A job whose time steps back more often than once in so many rows is shuffled, not restarted.
 _ROWS_FOR_A_RESTART = 10
 
 
-class Usage:
+class UsageInParts(ABC):
+    """Jobs whose samples may be too many to hold at once."""
+
+    jobs: pl.DataFrame
+
+    @abstractmethod
+    def only(self, ids: pl.Series) -> "Usage": ...
+
+    @abstractmethod
+    def _split(self) -> Iterator[tuple[slice, "Usage"]]:
+        """Each part, with its place in `jobs`."""
+
+    def parts(self) -> Iterator["Usage"]:
+        """Some jobs at a time, to bound the memory that work on them takes. They keep the whole's cadence."""
+        for jobs, part in self._split():
+            part.interval_seconds = self.interval_seconds[jobs]
+            part.cadence_seconds = self.cadence_seconds[jobs]
+            yield part
+
+    @cached_property
+    def interval_seconds(self) -> Floats:
+        """For each job, the usual time between two samples. That of all jobs where it has few."""
+        own, counts = np.hstack(
+            [[part._own_intervals(), part.last - part.first] for _, part in self._split()]
+        )
+        has_enough = counts >= _MIN_OWN_INTERVALS
+        known = own[has_enough] if has_enough.any() else own[~np.isnan(own)]
+        return np.where(has_enough, own, np.median(known) if known.size else np.nan)
+
+    @cached_property
+    def cadence_seconds(self) -> Floats:
+        """For each job, how often values really move, which may be far less often than they are sampled.
+
+        It is the slower of its group's and all jobs', and NaN if no value was seen to move twice.
+        """
+        own = pl.Series(np.concatenate([part._own_cadences() for _, part in self._split()]), nan_to_null=True)
+        usual = pl.col("own").quantile(_CADENCE_QUANTILE, "lower")
+        of_group = pl.when(pl.col("own").count().over("group") >= _MIN_JOBS_FOR_A_CADENCE).then(
+            usual.over("group")
+        )
+        cadence = self.jobs.with_columns(own=own).select(pl.max_horizontal(usual, of_group)).to_series()
+        return np.asarray(np.maximum(cadence.to_numpy(), self.interval_seconds))
+
+
+class Usage(UsageInParts):
     """Arrays named for a reading have a value for each sample, with NaN for unknown."""
 
     def __init__(self, jobs: pl.DataFrame, samples: pl.DataFrame) -> None:
@@ -116,40 +161,11 @@ class Usage:
         """How many samples each one stands for."""
         return np.maximum(self.changes(self.column("round")), 1)
 
-    def parts(self) -> Iterator["Usage"]:
-        """Some jobs at a time, to bound the memory that work on them takes. They keep the whole's cadence."""
-        for jobs, part in self._split():
-            part.interval_seconds = self.interval_seconds[jobs]
-            part.cadence_seconds = self.cadence_seconds[jobs]
-            yield part
-
     def _split(self) -> Iterator[tuple[slice, "Usage"]]:
-        starts = np.flatnonzero(np.diff(self.first // _SAMPLES_IN_A_PART, prepend=-1)).tolist() or [0]
+        starts = np.flatnonzero(np.diff(self.first // SAMPLES_IN_A_PART, prepend=-1)).tolist() or [0]
         bounds = np.append(self.first, self.samples.height).tolist()
         for start, end in pairwise([*starts, self.jobs.height]):
             yield slice(start, end), Usage(self.jobs[start:end], self.samples[bounds[start] : bounds[end]])
-
-    @cached_property
-    def interval_seconds(self) -> Floats:
-        """For each job, the usual time between two samples. That of all jobs where it has few."""
-        own = np.concatenate([part._own_intervals() for _, part in self._split()])
-        has_enough = self.last - self.first >= _MIN_OWN_INTERVALS
-        known = own[has_enough] if has_enough.any() else own[~np.isnan(own)]
-        return np.where(has_enough, own, np.median(known) if known.size else np.nan)
-
-    @cached_property
-    def cadence_seconds(self) -> Floats:
-        """For each job, how often values really move, which may be far less often than they are sampled.
-
-        It is the slower of its group's and all jobs', and NaN if no value was seen to move twice.
-        """
-        own = pl.Series(np.concatenate([part._own_cadences() for _, part in self._split()]), nan_to_null=True)
-        usual = pl.col("own").quantile(_CADENCE_QUANTILE, "lower")
-        of_group = pl.when(pl.col("own").count().over("group") >= _MIN_JOBS_FOR_A_CADENCE).then(
-            usual.over("group")
-        )
-        cadence = self.jobs.with_columns(own=own).select(pl.max_horizontal(usual, of_group)).to_series()
-        return np.asarray(np.maximum(cadence.to_numpy(), self.interval_seconds))
 
     def _own_intervals(self) -> Floats:
         return self._medians(self.changes(self.elapsed) / self.rounds, ~self.is_first)
@@ -162,14 +178,9 @@ class Usage:
         )
 
 
-def by_job(frames: list[pl.DataFrame], keep: pl.Expr | None = None) -> pl.DataFrame:
-    """Samples put in order, from frames that are in order of time. It empties the list, to free memory."""
-    frames[:] = [pl.concat(frames, rechunk=False)]
-    order = np.argsort(frames[0]["id"].to_numpy(), kind="stable")
-    if keep is not None:
-        order = order[frames[0].select(keep).to_series().to_numpy()[order]]
-    columns = frames.pop().to_dict()
-    return pl.DataFrame([columns.pop(name).gather(order) for name in list(columns)])
+def by_job(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Samples put in order, from frames that are in order of time."""
+    return pl.concat(frames).sort("id", maintain_order=True)
 
 
 def usage_of_rows(rows: pl.DataFrame) -> Usage:

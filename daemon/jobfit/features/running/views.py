@@ -20,7 +20,7 @@ def job_samples(store: Store, clusters: Sequence[str], job_id: str | None) -> pl
     running = [job.id for job in watched if job.end_time is None]
     samples = unpack(job.samples for job in watched if job.samples and job.end_time is not None)
     if running:
-        samples = pl.concat([samples, read_samples_of(store, clusters, running)[1]])
+        samples = pl.concat([samples, read_samples_of(store, clusters, running)])
     if not job_id:
         samples = samples.unique("id", keep="last")
     runs = pl.DataFrame({name: [getattr(job, name) for job in watched] for name in _FIELDS}, _FIELDS)

@@ -35,7 +35,7 @@ from jobfit.features.running.tables import (
     pack,
     save_watched,
 )
-from jobfit.features.running.usage import Usage
+from jobfit.features.running.usage import UsageInParts
 from jobfit.schedulers.interface import FromAgents, RunningJob, Sampler, Sweep
 from jobfit.settings import Settings
 from jobfit.store.database import Store
@@ -159,7 +159,7 @@ class Watch:
         }
 
     def _assess_and_act(
-        self, usage: Usage, tracked: Mapping[int, TrackedJob], settings: Settings, result: Round
+        self, usage: UsageInParts, tracked: Mapping[int, TrackedJob], settings: Settings, result: Round
     ) -> None:
         running, now = settings.of(RunningSettings), self._clock()
         rows = [each.watched for each in tracked.values()]

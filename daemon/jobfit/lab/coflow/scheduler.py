@@ -195,7 +195,8 @@ class Scheduler(CoflowSchedulerServicer):
             stream.count_sent(now)
             for host, left in stream.remaining_bytes.items():
                 remaining[Flow(stream.report.coflow, stream.report.host, host)] = left
-        speeds = {stream.report.host: stream.report.port_bytes_per_second for stream in streams}
+        # Of a host's copies the fastest counts, so that one which is told too little slows no other.
+        speeds = dict(sorted((stream.report.host, stream.report.port_bytes_per_second) for stream in streams))
         given: dict[tuple[str, str], dict[str, float]] = {}
         for flow, rate in self._allocator.rates(remaining, speeds).items():
             given.setdefault((flow.coflow, flow.source), {})[flow.destination] = rate
