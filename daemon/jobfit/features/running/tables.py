@@ -102,7 +102,7 @@ def find_watched(store: Store, clusters: Sequence[str], *conditions: ColumnEleme
     if clusters:
         query = query.where(WATCHED.c.cluster.in_(clusters))
     with store.engine.connect() as connection:
-        texts: dict[str, str] = {}  # Jobs share most of them.
+        texts: dict[str, Any] = {}  # Jobs share most of them.
         return [
             WatchedJob(
                 **{
