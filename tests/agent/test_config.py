@@ -56,6 +56,11 @@ def test_what_would_break_the_promise_is_a_fault(node, cgroup_conf, options, fau
     assert (config.fault, config.max_wait_seconds) == (fault, 77)
 
 
+def test_a_node_without_perl_takes_no_bookings(node, monkeypatch, tmp_path):
+    monkeypatch.setattr("jobfit.agent.slurm.config._PERL", str(tmp_path / "perl"))
+    assert node(lifted(SITE)).fault == "no_perl"
+
+
 @pytest.mark.parametrize("text", [SITE, SITE.replace("\n", "\r\n"), SITE.rstrip()])
 def test_the_sites_allowances_outlast_the_setup(node, text):
     rules = node(lifted(text)).cgroups
