@@ -103,7 +103,9 @@ def reading_seconds(jobs):
     for _ in range(jobs):
         fill_sample(sampler._job(queued.split("|"), 1.8e9, set), parse_steps(step)["7"], Totals())
     middle = time.process_time()
-    values = dict.fromkeys(htcondor._ATTRIBUTES[9:], 2) | {
+    values = dict.fromkeys(set(htcondor._ATTRIBUTES[9:]) - set(htcondor.TRAIT_ATTRIBUTES), 2) | {
+        "RemoteHost": "slot1_1@n1",
+        "JobfitBooking": None,
         "ClusterId": 7,
         "ProcId": 0,
         "Owner": "u",
