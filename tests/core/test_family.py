@@ -36,7 +36,7 @@ def test_siblings_share_a_name_family(one, other, alike):
     assert (name_family(*one) == name_family(*other)) == alike
 
 
-HEX = string.hexdigits[:16]
+HEX, BASE32 = string.hexdigits[:16], string.ascii_lowercase + "234567"
 BASE36, BASE62 = string.digits + string.ascii_lowercase, string.digits + string.ascii_letters
 
 
@@ -54,7 +54,11 @@ def share_in_largest_family(template, alphabet, length):
         (HEX.upper(), 8, 1),
         (BASE62, 22, 0.99),
         (BASE62, 8, 0.95),
-        (BASE36, 8, 0.7),
+        (BASE36, 8, 0.8),
+        (BASE36, 25, 0.98),
+        (BASE32, 16, 0.9),
+        (BASE32, 26, 0.98),
+        (BASE32.upper(), 26, 0.98),
     ],
 )
 def test_names_that_differ_by_a_hash_make_one_family(template, alphabet, length, share):
@@ -70,6 +74,8 @@ def test_names_that_differ_by_a_hash_make_one_family(template, alphabet, length,
         ("run{}", HEX, 32, 1),
         ("align_{}", BASE62 + "-_", 22, 0.9),
         ("align_{}==", BASE62 + "+/", 22, 0.9),
+        ("{}", BASE62 + "-_", 22, 0.9),
+        ("{}=", BASE62 + "+/", 43, 0.9),
     ],
 )
 def test_so_do_temporary_names_and_base64(template, alphabet, length, share):
@@ -93,6 +99,10 @@ def test_a_uuid_is_dropped_in_either_case(key):
         "lstm_xgboost",
         "GROMACS_NPT",
         "cp2k_md",
+        "sim500ns",
+        "LAMMPS_ChIPseq",
+        "H2O_MD_NPT_300K",
+        "alphafold_deepvariant",
     ],
 )
 def test_words_are_not_taken_for_hashes(name):

@@ -4,6 +4,8 @@ import math
 import re
 import zlib
 from functools import lru_cache
+from itertools import pairwise, repeat
+from string import ascii_lowercase, digits
 from typing import NamedTuple
 
 from jobfit.core.records.request import Memory, MemoryKind, Request
@@ -26,28 +28,42 @@ _HASH = re.compile(
     r"|(?:(?<=tmp)[0-9a-z_]{8}|(?<=tmp\.)[0-9a-z]{10})(?![0-9a-z])",
     re.IGNORECASE,
 )
-# Others are told from words by their letters. The weights are rounded from a logistic regression of random
-# strings against the names of programs, packages and classes.
-_SIGNS_OF_A_HASH = {
-    re.compile(pattern): weight
-    for pattern, weight in {
-        r"[0-9][A-Za-z]": 5,
-        r"[a-z][A-Z]": 2.5,
-        r"[A-Z][A-Z][a-z]": 1,
-        r"(?i)[jqxz]": 1,
-        r"(?i)(?=[b-df-hj-np-tv-xz]{3})": 1,
-        r"[aeiouAEIOUcdlmnprst]": -1,
-    }.items()
+# Others are told from words by their letters. For each of a to z, this has how many bits of surprise each of
+# a to z is after it, in the names of Debian's packages.
+_SURPRISE_BITS = (
+    "85448758596443949343567767 35563678368367369446378868 38664783593468259454589879 "
+    "35552557387566468556577869 45445668798453657234766578 37674479299467369444587759 "
+    "47662655498464459345487878 27662789388667359564587959 54445559897443458544869696 "
+    "36563666497657458626477778 45552766387556458544576968 37652779297468369745478868 "
+    "25663778397457338756588979 46443537476666469743568869 65447658676443449344565689 "
+    "37553764497467449354597949 66567767678347767553176888 36552769396656369644568959 "
+    "57463774496556446742576859 37563674397668359345587858 55554659497443749333889697 "
+    "36551768297656469765699979 26663665398545469446798689 55454566477536548543776658 "
+    "45454657687444537534676797 36662777388466478766677744 "
+)
+# Evidence of a hash is in bits too. A random letter has 4.7, and the rest is a word's benefit of the doubt.
+_NEUTRAL_BITS = 5.0
+_BITS_OF_A_PAIR = {
+    (first, second): int(bits) - _NEUTRAL_BITS
+    for first, row in zip(ascii_lowercase, _SURPRISE_BITS.split(), strict=True)
+    for second, bits in zip(ascii_lowercase, row, strict=True)
+}
+_BITS_OF_A_SIGN = {
+    re.compile(r"[0-9][A-Za-z]"): 5,
+    re.compile(r"[a-z][A-Z](?![a-z]{3})"): 4,
+    re.compile(r"[A-Z][A-Z][a-z](?![a-z]{2})"): 2,
 }
 _TOKEN = re.compile(r"[0-9A-Za-z]{6,}")
 _NEVER_A_HASH = re.compile(
-    r"(?:[A-Za-z]{,4}|[a-z]{,7})[0-9]*"  # Too short to judge: GRCh38, xzgrep.
-    r"|[a-z]{2,}2[a-z]{2,}"  # A converter: bam2fq.
-    r"|(?=.*[0-9])(?:[0-9]*+[a-z]{4,}+)+[0-9]*"  # Words and numbers: mesh100steps2000.
+    r"[A-Za-z]{,4}|[a-z]{,7}"  # Too short to judge: GRCh, xzgrep.
+    r"|[a-z]{2,5}2[a-z]{2,5}"  # A converter: bam2fq.
+    r"|[a-z]{,8}[0-9]+(?:[fpnum]s|[kmg]b|[cg]pus?)"  # A quantity: md100ns.
+    r"|(?=.*[0-9])(?:[0-9]*+[a-z]{4,6}+(?![a-z]))+"  # Short words and numbers: mesh100steps.
 )
 # Base64 has separators in it, so it is taken to run from one word to the next.
 _BETWEEN_WORDS = re.compile(
-    r"(?<=[_.-])(?:[_+/-]*+(?!(?:[A-Z]?[a-z]{3,}|[A-Z]{3,})[0-9]*(?![0-9A-Za-z]))[0-9A-Za-z]++)++=*"
+    r"(?:(?<=[_.-])|^(?=.{12})(?!(?:[A-Z]?[a-z]+|[A-Z]+)[0-9]*[_.-]))"
+    r"(?:[_+/-]*+(?!(?:[A-Z]?[a-z]{3,}|[A-Z]{3,})[0-9]*(?![0-9A-Za-z]))[0-9A-Za-z]++)++(?:[_+/-]*=*$|=*)"
 )
 _MIN_BASE64_LENGTH = 10
 _NUMBER = re.compile(r"[0-9]+")
@@ -114,7 +130,7 @@ def _without_serials(name: str) -> str:
         return name
     name = _BETWEEN_WORDS.sub(lambda found: "#" if _is_base64(found[0]) else found[0], name)
     name = _HASH.sub("#", name)
-    name = _TOKEN.sub(lambda found: "#" if _looks_random(found[0]) else found[0], name)
+    name = _TOKEN.sub(lambda found: "#" if _looks_random(found[0].rstrip(digits)) else found[0], name)
     return _NUMBER.sub("#", name)
 
 
@@ -128,4 +144,5 @@ def _is_base64(text: str) -> bool:
 def _looks_random(text: str) -> bool:
     if _NEVER_A_HASH.fullmatch(text):
         return False
-    return sum(weight * len(sign.findall(text)) for sign, weight in _SIGNS_OF_A_HASH.items()) > 0
+    of_letters = sum(map(_BITS_OF_A_PAIR.get, pairwise(text.lower()), repeat(0)))
+    return of_letters + sum(bits * len(sign.findall(text)) for sign, bits in _BITS_OF_A_SIGN.items()) > 0
