@@ -89,6 +89,7 @@ def test_the_strongest_word():
     assert strongest_word(["on", "off", "never"]) == "never"
     assert strongest_word(["", "of", "on"]) == "on"
     assert word_in_script("#JOBFIT of\n") == "of"
+    assert word_in_script("#JOBFIT Opt-Out\n") == "opt-out"
 
 
 @pytest.mark.parametrize("line", ["#JOBFIT never", "# jobfit=never", "./sim  #JOBFIT never (it forks)"])

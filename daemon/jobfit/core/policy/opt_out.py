@@ -20,6 +20,7 @@ _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]+(?!\S)")
 _MIN_WORDS_OF_PROSE = 2
 # It ends there, or a remark follows that is set off from it.
 _END_OF_DIRECTIVE = re.compile(r"[.;!]?\s*$|\s+(\(|-+\s)")
+_REST_OF_A_WORD = re.compile(r"(-\w+)+\s*", _FLAGS)  # As in opt-out.
 _REASON = re.compile(r"[,:;.]\s|\s+(because|since)\s")
 # These set the job's comment or environment, though a flag may outrank them or the hook may not see them.
 _SETTING = re.compile(r"#SBATCH\b|\s*(export\s+)?JOBFIT=")
@@ -71,6 +72,8 @@ def _directives(line: str) -> Iterator[str]:
                 yield word
             elif word in OPT_OUT_WORDS:
                 yield "off"  # It may be only spoken of, which must not bind the user's later jobs.
+        elif _REST_OF_A_WORD.fullmatch(rest):
+            yield word + rest.rstrip().lower()
         elif word == "off" and rest[0] != "-":
             yield word  # With its reason after it.
         elif word in OPT_OUT_WORDS and name == "JOBFIT" and _REASON.match(rest):
