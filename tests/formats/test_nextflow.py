@@ -56,6 +56,13 @@ def test_a_tag_may_hold_the_separator(tmp_path):
     assert (run.name, run.cpus) == ("nf-A:BWA_MEM ([id:a, paired:true])", 4)
 
 
+def test_decimal_commas_between_commas_are_not_taken_for_a_tags(tmp_path):
+    rows = ["1|A (s1)|385,2%|2,5 GB", "2|A (s1, s2)|100%|3 GB"]
+    read = read_content(tmp_path, trace(rows, ",", "task_id|name|%cpu|peak_rss"))
+    assert [run.name for run in read.runs] == ["nf-A (s1, s2)"]
+    assert "6 fields where 4 are expected" in read.problems[0].cause
+
+
 def test_a_script_may_run_over_lines(tmp_path):
     rows = ["1|A|\n  sort\n  uniq\n|5", "2|B|true|6"]
     read = read_content(tmp_path, trace(rows, fields="task_id|name|script|peak_rss"))

@@ -140,11 +140,15 @@ def _split(record: str, header: _Header) -> list[str]:
     surplus = len(values) - len(names)
     if surplus > 0 and not any(values[len(names) :]):
         return values[: len(names)]
-    if surplus > 0 and holders and surplus % len(holders) == 0:
-        for at in holders:
-            end = at + surplus // len(holders) + 1
-            values[at:end] = [separator.join(values[at:end])]
-    return values
+    if surplus <= 0 or not holders or surplus % len(holders):
+        return values
+    joined = list(values)
+    for at in holders:
+        end = at + surplus // len(holders) + 1
+        joined[at:end] = [separator.join(joined[at:end])]
+    # Otherwise it is in some other column, as a decimal comma is.
+    has_whole_tags = all(joined[at].rstrip().endswith(")") for at in holders if names[at] == "name")
+    return joined if has_whole_tags else values
 
 
 def _parse_seconds(text: str) -> float | None:

@@ -305,9 +305,10 @@ def test_a_doubted_peak_comes_with_what_would_settle_it(tmp_path, step, remedy):
     assert remedy in notes[0]
 
 
-def test_steps_whose_ids_the_table_cut_before_the_dot(read):
+@pytest.mark.parametrize("column", ["Partition", "Account"])  # Only the first tells jobs from steps.
+def test_steps_whose_ids_the_table_cut_before_the_dot(read, column):
     rows = [
-        ("JobID", "JobName", "Partition", "MaxRSS"),
+        ("JobID", "JobName", column, "MaxRSS"),
         ("-" * 12,) * 4,
         ("7654321_1234", "relax", "main", ""),
     ]

@@ -13,6 +13,7 @@ from jobfit.formats.source import ESCAPED_BYTE, Text
 from jobfit.schedulers.slurm.formats.sacct_columns import (
     LASTING_STEPS,
     ONLY_JOBS_HAVE,
+    ONLY_STEPS_HAVE,
     READ,
     column_named,
     column_starting,
@@ -80,7 +81,8 @@ def _uncut_id(row: dict[str, str], job_id_above: str) -> str:
     if name in LASTING_STEPS:
         return f"{job_id_above}.{name}"
     own_values = [row[column] for column in ONLY_JOBS_HAVE if column in row]
-    if start.endswith(".") or (own_values and not any(own_values)):
+    has_usage = any(map(row.get, ONLY_STEPS_HAVE))
+    if start.endswith(".") or (not any(own_values) if own_values else has_usage):
         # With no name to go by, it may be the batch step, and so counts beside all others.
         return f"{job_id_above}.{'b+' if name is None else '+'}"
     return shown
