@@ -10,6 +10,7 @@ from jobfit.formats.values import count_hosts, expand_hosts
 _c = pl.col
 _MAX_NODES_EXPANDED = 500_000
 _MAX_USES_OF_NODES = 2_000_000
+_END_OF_TIME = 2**40
 
 
 class NodeSharing:
@@ -49,10 +50,10 @@ class NodeSharing:
         ):
             self._node_cpus[node] = max(cpus, self._node_cpus.get(node, 0))
         timed = uses.filter(_c("end_time") > _c("start_time"))
-        overlapping = timed.filter(
-            (_c("start_time") < _c("end_time").cum_max().shift(1).over("node"))
-            | (_c("start_time").shift(-1).over("node") < _c("end_time"))
-        )
+        # Each node's times are moved past those of the node before, which is quicker than a window for each.
+        shift = _c("node").rle_id().cast(pl.Int64) * _END_OF_TIME
+        start, end = (_c(name).clip(0, _END_OF_TIME) + shift for name in ("start_time", "end_time"))
+        overlapping = timed.filter((start < end.cum_max().shift(1)) | (start.shift(-1) < end))
         sizes = pl.DataFrame(
             list(self._node_cpus.items()), {"node": pl.String, "size": pl.Int64}, orient="row"
         )
