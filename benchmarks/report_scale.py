@@ -30,6 +30,7 @@ from testbed.isolation import free_port, isolate, wait_until
 from testbed.slurm import PrivateSlurm
 
 _USERS = 1000
+_REST_SECONDS = 15  # One user who asks for slow pages without a break runs out of quota.
 
 
 def _one_day(jobs: int, start_time: int) -> list[Run]:
@@ -141,6 +142,7 @@ def measure(daemon: PrivateDaemon) -> None:
     print(f"page of a user with {jobs:,} jobs in 30 days: {seconds:.2f} s, {cpu:.2f} CPU-s")
     quiet, busy = [], []
     for _ in range(3):
+        time.sleep(_REST_SECONDS)
         quiet += _fit_milliseconds(daemon)
         asker = threading.Thread(target=lambda: [page_seconds() for _ in range(3)])
         asker.start()

@@ -43,7 +43,7 @@ class Saving:
 
 def best_savings(runs: pl.DataFrame, most_per_user: int) -> list[Saving]:
     """Largest first. `runs` are those of a Period."""
-    groups = _groups(runs)
+    groups = _groups(runs.lazy())
     # A request that its user has given up needs no advice.
     is_current = _c("last_submit") >= _c("first_submit").max().over(_FAMILY)
     found = _advised(groups.filter(is_current.fill_null(True)))
@@ -51,7 +51,7 @@ def best_savings(runs: pl.DataFrame, most_per_user: int) -> list[Saving]:
     return list(map(_saving, best.iter_rows(named=True)))
 
 
-def advice_followed(before: pl.DataFrame, after: pl.DataFrame) -> tuple[int, int]:
+def advice_followed(before: pl.LazyFrame, after: pl.LazyFrame) -> tuple[int, int]:
     """How many kinds of job had a saving and ran again, and how many of those have made half of it."""
     size = as_core_hours(_c("asked_bytes") / GIB, _c("cpus"), _c("gpus"))
     advised_size = as_core_hours(
@@ -60,13 +60,13 @@ def advice_followed(before: pl.DataFrame, after: pl.DataFrame) -> tuple[int, int
         pl.coalesce("new_gpus", "gpus"),
     )
     advised = _advised(_groups(before)).unique(_FAMILY, keep="first")
-    later = _with_family(after.filter(_c("user").is_in(advised["user"].implode())))
+    later = _with_family(after).filter(_c("user").is_in(advised["user"].implode()))
     latest = later.group_by(_FAMILY).agg(latest=size.get(_c("submit_time").fill_null(0).arg_max()))
-    again = advised.join(latest, _FAMILY)
+    again = advised.join(latest.collect(), _FAMILY)
     return again.height, again.filter(_c("latest") <= (size + advised_size) / 2).height
 
 
-def _with_family(runs: pl.DataFrame) -> pl.DataFrame:
+def _with_family(runs: pl.LazyFrame) -> pl.LazyFrame:
     # Names that differ only in their digits are of one family, so few have to be looked at singly.
     name = _c("name").fill_null("")
     digits = dict.fromkeys("123456789", "0")
@@ -78,29 +78,32 @@ def _with_family(runs: pl.DataFrame) -> pl.DataFrame:
         .otherwise(name.str.replace_many(digits))
     )
     rule = _c("comment").str.extract(r"\b((?:rule|group)_\S+?)(?:_wildcards_|\s|$)").fill_null("")
-    runs = runs.with_columns(alike=alike, rule=rule)
-    names = runs.select("alike", "rule").unique()
-    families = pl.Series("family", [name_family(*row) for row in names.iter_rows()], pl.String)
-    return runs.join(names.with_columns(families), ["alike", "rule"])
+    keys = runs.select(rule + " " + alike).collect().to_series()  # A rule holds no space.
+    families = {key: name_family(*reversed(key.split(" ", 1))) for key in keys.unique()}
+    return runs.with_columns(family=keys.replace_strict(families, return_dtype=pl.String))
 
 
-def _groups(runs: pl.DataFrame) -> pl.DataFrame:
+def _groups(runs: pl.LazyFrame) -> pl.DataFrame:
     """A row for each request of each family."""
     elapsed, state = _c("elapsed_seconds"), _c("state")
     is_whole = state.is_in([State.COMPLETED, State.TIMEOUT]).fill_null(True)
     is_telling = is_whole & (elapsed >= _MIN_TELLING_SECONDS)
-    each = _with_family(runs.filter(_c("hours") > 0, _c("user").is_not_null())).with_columns(
-        need=pl.coalesce(positive("peak_node_memory_bytes"), positive("peak_memory_bytes")),
-        is_whole=is_whole,
-        ran_short=(state == State.OUT_OF_MEMORY) | (_c("peak_kind") == PeakKind.LOWER_BOUND),
-        timed_out=state == State.TIMEOUT,
-        busy_cpus=pl.when(is_telling).then(positive("cpu_seconds") / elapsed),
-        busy_gpus=pl.when(is_telling).then(_c("gpu_utilization") * positive("gpus")),
-        held=(_c("booked_bytes") + _c("mean_overdraft_bytes")) * _c("hours"),
-        is_pool=IS_FROM_POOL,
+    each = (
+        _with_family(runs)
+        .filter(_c("hours") > 0, _c("user").is_not_null())
+        .with_columns(
+            need=pl.coalesce(positive("peak_node_memory_bytes"), positive("peak_memory_bytes")),
+            is_whole=is_whole,
+            ran_short=(state == State.OUT_OF_MEMORY) | (_c("peak_kind") == PeakKind.LOWER_BOUND),
+            timed_out=state == State.TIMEOUT,
+            busy_cpus=pl.when(is_telling).then(positive("cpu_seconds") / elapsed),
+            busy_gpus=pl.when(is_telling).then(_c("gpu_utilization") * positive("gpus")),
+            held=(_c("booked_bytes") + _c("mean_overdraft_bytes")) * _c("hours"),
+            is_pool=IS_FROM_POOL,
+        )
     )
     latest = _c("submit_time").fill_null(0).arg_max()
-    return each.group_by(*_FAMILY, *_REQUEST).agg(
+    groups = each.group_by(*_FAMILY, *_REQUEST).agg(
         _c("name", "memory_kind", "time_limit_seconds", "is_pool").get(latest),
         _c("hours", "held").sum(),
         _c("need", "busy_cpus", "busy_gpus", "elapsed_seconds", "tasks").max(),
@@ -111,6 +114,7 @@ def _groups(runs: pl.DataFrame) -> pl.DataFrame:
         first_submit=_c("submit_time").min(),
         last_submit=_c("submit_time").max(),
     )
+    return groups.collect()
 
 
 def _advised(groups: pl.DataFrame) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from jobfit.core.tag import TagState
 from jobfit.formats.run_frame import IS_REHEARSAL, in_run_schema, runs_in
 from jobfit.store.bulk import actions_since, claims_in_enforce_mode, ended_columns
 from jobfit.store.database import Store
-from jobfit.store.decisions import recover_tags
+from jobfit.store.decisions import CONTROL, ENFORCED, recover_tags
 from jobfit.store.runs import RunFilter
 from jobfit.units import DAY, MIB
 
@@ -29,26 +29,48 @@ _BOOKED_STATES = [TagState.CUT, TagState.RETRY, TagState.EVICTED, TagState.RESCU
 
 NODES, CPUS = (_c(name).fill_null(1).clip(1) for name in ("nodes", "cpus"))
 IS_FROM_POOL = _c("raw_job_id").str.contains("#", literal=True)  # As Run.is_from_pool.
+# Where accounting samples nothing, every job has used no CPU time. A peak shows that this one was sampled.
+MEASURED_CPU_SECONDS = pl.when((_c("cpu_seconds") > 0) | (_c("peak_memory_bytes") > 0)).then("cpu_seconds")
 WHOLE_JOB_ID = _c("job_id").str.splitn("_", 2).struct[0]
 
 
 def read_sizes(store: Store, wanted: RunFilter) -> pl.DataFrame:
-    """See `with_sizes`. A job in enforce mode also has its `arm`."""
+    """See `with_sizes`."""
     runs = ended_columns(store, wanted, _FIELDS).filter(~IS_REHEARSAL)
-    submit_times = _c("submit_time").fill_null(0)
-    first, last = runs.select(first=submit_times.min(), last=submit_times.max()).fill_null(0).row(0)
-    users = wanted.users or ((wanted.scope.user,) if wanted.scope and not wanted.scope.accounts else ())
-    claims = claims_in_enforce_mode(store, users, first - DAY, last + DAY)
     # Accounting loses a tag when another tool overwrites its field.
-    is_lost = runs.select(_c("tag").is_null() & WHOLE_JOB_ID.is_in(claims["job_id"].implode())).to_series()
+    is_untagged = _c("tag").is_null()
+    claims = _claims(store, wanted, runs.lazy().filter(is_untagged), "job_id")
+    is_lost = runs.select(is_untagged & WHOLE_JOB_ID.is_in(claims["job_id"].implode())).to_series()
     if is_lost.any():
         lost = runs.filter(is_lost).with_columns(array_job_id=WHOLE_JOB_ID)
         found = list(runs_in(in_run_schema(lost)))
         recover_tags(store, wanted.clusters, found)
         tags = pl.Series("tag", [run.tag for run in found], pl.String)
         runs = pl.concat([runs.filter(~is_lost), lost.drop("array_job_id").with_columns(tags)])
-    sizes = with_sizes(runs, actions_since(store, _ACTIONS, first - DAY))
-    return sizes.join(claims.drop("job_id").unique("decision_id"), "decision_id", "left")
+    return with_sizes(runs, actions_since(store, _ACTIONS, _submit_span(runs.lazy())[0]))
+
+
+def with_arms(store: Store, wanted: RunFilter, runs: pl.DataFrame) -> pl.DataFrame:
+    """A job in enforce mode gets its `arm`. `runs` are from `read_sizes`."""
+    decision_id = _c("decision_id")
+    claims = _claims(store, wanted, runs.lazy().filter(decision_id.is_not_null()), "decision_id", "arm")
+    arms = (
+        pl.when(decision_id.is_in(claims.filter(arm=arm)["decision_id"].implode())).then(pl.lit(arm))
+        for arm in (ENFORCED, CONTROL)
+    )
+    return runs.with_columns(arm=pl.coalesce(arms))
+
+
+def _claims(store: Store, wanted: RunFilter, runs: pl.LazyFrame, *names: str) -> pl.DataFrame:
+    users = wanted.users or ((wanted.scope.user,) if wanted.scope and not wanted.scope.accounts else ())
+    return claims_in_enforce_mode(store, users, *_submit_span(runs), names)
+
+
+def _submit_span(runs: pl.LazyFrame) -> tuple[int, int]:
+    """With a day to spare at each end."""
+    times = _c("submit_time").fill_null(0)
+    first, last = runs.select(first=times.min(), last=times.max()).fill_null(0).collect().row(0)
+    return first - DAY, last + DAY
 
 
 def with_sizes(runs: pl.DataFrame, actions: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -135,8 +157,11 @@ def _with_outcome(runs: pl.LazyFrame, actions: pl.DataFrame) -> pl.LazyFrame:
     start, submit = _c("start_time").fill_null(0), _c("submit_time").fill_null(0)
     # In a pool a rerun keeps its job's submit time.
     queued = pl.max_horizontal(submit, pl.when(IS_FROM_POOL).then(_c("end_time").shift()))
+    # Few jobs ran twice or were audited, and joining all runs by their ids is slow.
+    is_marked = _c("job_id").hash().is_duplicated() | _c("job_id").is_in(actions["job_id"].implode())
+    marked = runs.filter(is_marked).collect().lazy()
     reruns = (
-        runs.filter(is_attempt)
+        marked.filter(is_attempt)
         .filter(_c("job_id").is_duplicated())
         .sort("submit_time", "end_time")
         .group_by(_JOB)
@@ -164,9 +189,10 @@ def _with_outcome(runs: pl.LazyFrame, actions: pl.DataFrame) -> pl.LazyFrame:
         .when(_c("failed") & _c(Action.RESCUE_MISSED))
         .then(pl.lit(Action.RESCUE_MISSED.value))
     )
+    events = marked.select("row", *_JOB).join(reruns, _JOB, "left").join(audited, _JOB, "left").drop(_JOB)
+    of_each = runs.select("row").join(events, "row", "left", maintain_order="left").drop("row")
     return (
-        runs.join(reruns, _JOB, "left")
-        .join(audited, _JOB, "left")
+        runs.with_columns(of_each.collect())  # A join would copy every column.
         .with_columns(
             is_job=is_attempt & is_first & last_state.ne_missing(State.REQUEUED),
             failed=last_state.is_in(list(FAILED_STATES)).fill_null(False),

@@ -8,7 +8,7 @@ import polars as pl
 
 from jobfit.core.records.change import Action
 from jobfit.core.records.run import PeakKind, State
-from jobfit.history.sizes import positive, read_sizes, won
+from jobfit.history.sizes import MEASURED_CPU_SECONDS, positive, read_sizes, won
 from jobfit.render.sections import Section, Table
 from jobfit.render.wording import JOULES_PER_WH, UNKNOWN, amount, change, counted, money, percent
 from jobfit.settings.prices import PriceSettings
@@ -49,11 +49,12 @@ def within(runs: pl.DataFrame, start: int | None, end: int | None, edge: int | N
     began = pl.coalesce("start_time", ended - _c("elapsed_seconds"), ended)
     inside = ended.clip(start, edge or end) - began.clip(start, edge or end)
     share = pl.when(ended > began).then(inside / (ended - began)).otherwise(1)
+    chosen = runs.lazy()
     if start is not None:
-        runs = runs.filter(ended >= start)
+        chosen = chosen.filter(ended >= start)
     if end is not None:
-        runs = runs.filter(pl.coalesce("submit_time", began) <= end)
-    return runs.with_columns(share=share, hours=share * _c("elapsed_seconds") / HOUR)
+        chosen = chosen.filter(pl.coalesce("submit_time", began) <= end)
+    return chosen.with_columns(share=share, hours=share * _c("elapsed_seconds") / HOUR).collect()
 
 
 def _amounts() -> dict[str, pl.Expr]:
@@ -68,7 +69,7 @@ def _amounts() -> dict[str, pl.Expr]:
         .clip(upper_bound=asked)
     )
     cores, gpus = _c("cpus") * hours, positive("gpus") * hours
-    used_cores = (positive("cpu_seconds") / HOUR * share).clip(upper_bound=cores)
+    used_cores = (MEASURED_CPU_SECONDS / HOUR * share).clip(upper_bound=cores)
     limit = pl.when(hours > 0).then(positive("time_limit_seconds") / HOUR * share)
     soft_limit = positive("soft_limit_minutes") * MINUTE / HOUR * share
     return {
@@ -221,13 +222,15 @@ def waste_sections(
             "trend": lambda row: _trend(row, each.wasted),
         }
         lead = f"In {each.unit}."
-        unmeasured = 1 - ((total[each.used] or 0) + (total[each.wasted] or 0)) / total[each.asked]
-        if unmeasured >= 0.005:
+        measured = (total[each.used] or 0) + (total[each.wasted] or 0)
+        if total[each.asked] and (unmeasured := 1 - measured / total[each.asked]) >= 0.005:
             lead += f" No use was measured for {percent(unmeasured)} of what was asked."
-        rank = each.asked if total[each.wasted] is None else each.wasted
+        rank = next(name for name in (each.wasted, each.asked, each.used) if total[name] is not None)
         return section(each.key, each.title, lead, rank, cells)
 
-    yield from (resource_section(each) for each in RESOURCES if total[each.asked])
+    for each in RESOURCES:
+        if total[each.asked] or (total[each.used] and each.key != "time"):
+            yield resource_section(each)
     costs = {"still wasted": "wasted_cost", "won back": "won_back_cost", "energy's cost": "energy_cost"}
     if rank := next((name for name in (*costs.values(), "energy_kwh") if total[name] is not None), None):
         cells = {head: shown(name, lambda value: money(value, currency)) for head, name in costs.items()}

@@ -61,16 +61,16 @@ def ended_columns(store: Store, wanted: RunFilter, names: Sequence[str]) -> pl.D
 
 
 def claims_in_enforce_mode(
-    store: Store, users: Collection[str], start_time: int, end_time: int
+    store: Store, users: Collection[str], start_time: int, end_time: int, names: Sequence[str]
 ) -> pl.DataFrame:
-    """The decision_id, job_id and arm of each. No users means any."""
+    """`names` are among decision_id, job_id and arm. No users means any."""
     conditions = [
         DECISIONS.c.arm.in_([ENFORCED, CONTROL]),
         DECISIONS.c.time.between(start_time, end_time),
         DECISIONS.c.job_id.is_not(None),
         *([DECISIONS.c.user.in_(users)] if users else []),
     ]
-    return _columns(store, DECISIONS, _texts("decision_id", "job_id", "arm"), *conditions)
+    return _columns(store, DECISIONS, _texts(*names), *conditions)
 
 
 def actions_since(store: Store, actions: Sequence[Action], since_time: int) -> pl.DataFrame:

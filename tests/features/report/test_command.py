@@ -115,9 +115,25 @@ def test_a_file_is_reported_whole_and_without_what_it_does_not_know(tmp_path):
     assert "Memory" in text and not any(word in text for word in ("GPU", "trend", "won back", "Money"))
 
 
+def test_use_is_shown_where_no_request_is_known(tmp_path):
+    (tmp_path / "trace").write_text(
+        "task_id,name,status,realtime,%cpu,peak_rss\n1,A,COMPLETED,2h,300%,8 GB\n"
+    )
+    rows = [line.split() for line in jobfit("report", tmp_path / "trace").splitlines()]
+    assert [row for row in rows if row[:1] == ["total"]] == [["total", "1", "16"], ["total", "1", "6"]]
+
+
+@pytest.mark.parametrize(("peak", "idle_hours"), [("1G", 8), ("", None)])
+def test_no_cpu_time_is_waste_only_where_the_job_was_sampled(tmp_path, peak, idle_hours):
+    rows = ["JobID|User|State|AllocCPUS|MaxRSS|TotalCPU|Elapsed", "1|ann|COMPLETED|8||00:00:00|01:00:00"]
+    (tmp_path / "dump").write_text("\n".join([*rows, f"1.batch||COMPLETED|8|{peak}|00:00:00|01:00:00"]))
+    assert json.loads(jobfit("report", tmp_path / "dump", "--json"))["sum"]["idle_core_hours"] == idle_hours
+
+
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 def test_the_page_in_a_browser(report, store, tmp_path):
-    add_runs(store, [replace(week_of_jobs(MONDAY)[0], raw_job_id="1", job_id="1", user=browsers.HOSTILE)])
+    vast = {"user": browsers.HOSTILE, "requested_memory_bytes": 2**50, "nodes": 1000}
+    add_runs(store, [replace(week_of_jobs(MONDAY)[0], raw_job_id="1", job_id="1", **vast)])
     report("--html", tmp_path / "report.html")
     with browsers.browser_at(tmp_path / "report.html") as browser:
         browsers.assert_self_contained(browser)
@@ -125,3 +141,5 @@ def test_the_page_in_a_browser(report, store, tmp_path):
         assert titles[:4] == ["What was won", "What it cost", "Advice followed", "Memory"]
         assert browsers.SHOWN_HOSTILE in [cell.text for cell in browsers.select(browser, "td")]
         browsers.assert_nothing_spills(browser, 360)
+        wasted, *_, small, _ = browsers.select(browser, ".figures b")
+        assert len(wasted.text) == len("10,000,000") and wasted.size["height"] == small.size["height"]

@@ -10,7 +10,7 @@ from jobfit.core.records.change import Action
 from jobfit.core.records.run import State
 from jobfit.core.records.site import Partition, Site
 from jobfit.history.savings import advice_followed
-from jobfit.history.sizes import CPUS, NODES, WHOLE_JOB_ID, positive, won
+from jobfit.history.sizes import CPUS, NODES, WHOLE_JOB_ID, positive, with_arms, won
 from jobfit.history.waste import Period, Row, known_sum, read_period, sum_waste
 from jobfit.settings.prices import PriceSettings
 from jobfit.store.database import Store
@@ -105,11 +105,11 @@ def make_report(
     runs = period.runs
     site = read_site() if runs.select(won(pl.lit(0), pl.lit(0)).count()).item() else Site()
     rows, total = sum_waste(period, by, prices)
-    if not prices.gib_hour:
+    if not prices.gib_hour and site.partitions:
         _price_by_nodes(runs, site, by, prices, rows, total)
     first, last = runs.select(_c("start_time").min(), _c("end_time").max()).row(0)
     advised, followed = advice_followed(*_halves(period, ((first or 0) + (last or 0)) // 2))
-    whole, tallies = tally(runs, site)
+    whole, tallies = tally(with_arms(store, wanted, runs), site)
     usage, usages = _usage(runs, _predicted_joules(store, wanted.clusters, runs))
     return Report(
         by=by,
@@ -128,12 +128,13 @@ def make_report(
     )
 
 
-def _halves(period: Period, middle_time: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _halves(period: Period, middle_time: int) -> tuple[pl.LazyFrame, pl.LazyFrame]:
     """The period before and this one, or else the two halves of this one."""
+    runs = period.runs.lazy()
     if period.before is not None:
-        return period.before, period.runs.filter(~_c("row").is_in(period.before["row"].implode()))
+        return period.before.lazy(), runs.filter(~_c("row").is_in(period.before["row"].implode()))
     is_early = _c("submit_time") < middle_time
-    return period.runs.filter(is_early), period.runs.filter(~is_early)
+    return runs.filter(is_early), runs.filter(~is_early)
 
 
 def _price_by_nodes(
