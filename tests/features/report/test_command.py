@@ -58,6 +58,20 @@ def test_energy_is_shown_beside_its_prediction_with_what_was_left_idle(tmp_path,
     assert "to take 2.0 kWh, and took 3.0 kWh" in text and "[bold]bo" in text
 
 
+def test_a_job_whose_tag_was_lost_counts_in_its_arm(store, location):
+    story = Story().teach()
+    decisions = [story.submit(), replace(story.submit(), control_group=True)]
+    times = {"submit_time": story.now, "start_time": story.now, "end_time": story.now + HOUR}
+    lost, control = (story.run(request(), None, **times) for _ in decisions)
+    runs = [lost, replace(control, tag=str(tag_for(decisions[1])))]
+    add_runs(store, runs)
+    add_decisions(store, "", decisions)
+    claims = [Claim(each.decision_id, run.job_id, "ada") for each, run in zip(decisions, runs, strict=True)]
+    claim_decisions(store, "", claims)
+    total = json.loads(jobfit("report", "--store", location, "-S", "2023-01-01", "--json"))["total"]
+    assert (total["enforced"]["jobs"], total["control"]["jobs"]) == (1, 1)
+
+
 @pytest.fixture
 def report(store, location, tmp_path):
     """On the second of two weeks. In it, ada asks for less, and bo goes on as before."""
