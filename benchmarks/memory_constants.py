@@ -8,6 +8,7 @@ It needs the extra `deep`. `mixture` takes a minute, and the rest four more.
 
 import sys
 from collections import Counter
+from dataclasses import astuple
 from unittest.mock import patch
 
 import numpy as np
@@ -16,17 +17,29 @@ import torch
 from benchmarks.memory_fit import cell, keeps_limits, play, stated_share
 from benchmarks.support.traces import SIZED_TRACES, read_trace
 from jobfit.core import memory, prediction
-from jobfit.core.memory import Mixture, describe_groups, kernels
+from jobfit.core.memory import NARROWEST_FIRST, Mixture, describe_groups, kernels
 from jobfit.core.peaks import Basis
 from jobfit.core.policy import sizing
 from jobfit.replay.score import score_memory
 
 # The fit is drawn a little toward this, which knows only that a job is most like its family.
-START = Mixture((3, *[0.3] * 7), (0.2,) * 5, 0.5, 0.2, 0.004, (0.05, 0.15), (0.15, 0.15), 0.1, (0.3, -1, 1))
+START = Mixture(
+    group_odds=(0.6, *[0.2] * 7),
+    runs_powers=(0.5, 0.3),
+    time_power=0.2,
+    landmark_weights=(0.2,) * 5,
+    landmark_powers=(1.0,) * 5,
+    min_width=0.004,
+    lone_run_widths=(0.05, 0.15),
+    spread_widths=(0.05, 0.05),
+    gap_widths=(0.3, 0.3),
+    overdue_width=0.1,
+    prior=(-1.0, 1.0),
+)
 PULL = 0.002
 JOBS_PER_TRACE = 2000
 PRICES = (6.0, 8.0, 11.0)
-UNKNOWN_GROUP = [0, 0, 0, 0, 0, 1, 1, 0]
+UNKNOWN_GROUP = [0] * 10 + [1, 0, 1]
 
 
 def examples(runs):
@@ -74,10 +87,9 @@ def examples(runs):
 
 def fit(traces):
     table, sizes, weights = (torch.tensor(np.concatenate(each)).float() for each in zip(*traces, strict=True))
-    is_known = torch.cat([table[:, :, -1], torch.ones(len(table), 1)], dim=1)
-    start = [torch.tensor(each) for each in START]
+    start = [torch.tensor(each) for each in astuple(START)]
     changes = [torch.zeros(each.shape, requires_grad=True) for each in start]
-    optimizer = torch.optim.LBFGS(changes, max_iter=40, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(changes, max_iter=30, line_search_fn="strong_wolfe")
 
     def mixture():
         return Mixture(*(first * change.exp() for first, change in zip(start, changes, strict=True)))
@@ -85,25 +97,25 @@ def fit(traces):
     def loss():
         optimizer.zero_grad()
         tried = mixture()
-        prior_weight, prior_size, prior_width = (each.expand(len(table)) for each in tried.prior)
-        rows = [kernels(basis, table[:, basis, :-1].T, tried) for basis in Basis]
-        rows = torch.stack(
-            [torch.stack(row, 1) for row in [*rows, (*[prior_size] * 5, prior_width, prior_weight)]], 1
-        )
-        shares = (rows[:, :, 6] * is_known)[:, :, None] * tried.landmark_weights
-        distances = (sizes[:, :, None, None] - rows[:, None, :, :5]) / rows[:, None, :, 5:6]
-        below = (
-            (distances / (distances**2 + 1).sqrt() * shares[:, None]).sum((2, 3))
-            / 2
-            / shares.sum((1, 2))[:, None]
-        )
+        left, rows = torch.ones(len(table)), []
+        for basis in NARROWEST_FIRST:
+            *group, is_known = table[:, basis].T
+            then_left, row = kernels(basis, group, left * is_known, tried)
+            left = then_left + left * (1 - is_known)
+            rows += row
+        prior_size, prior_width = (each.expand(len(table)) for each in tried.prior)
+        rows += [prior_size] * 5 + [prior_width] * 5 + [left / 5] * 5
+        centres, widths, shares = torch.stack(rows, 1).reshape(len(table), 1, -1, 3, 5).unbind(3)
+        distances = (sizes[:, :, None, None] - centres) / widths
+        below = (distances / (distances**2 + 1).sqrt() * shares).sum((2, 3)) / 2
         likelihoods = (below[:, 1] - below[:, 0]).clamp(min=0) + 1e-5
         total = -weights @ likelihoods.log() / weights.sum() + PULL * sum((each**2).sum() for each in changes)
         total.backward()
         return total
 
     optimizer.step(loss)
-    rounded = [[float(f"{value:.2g}") for value in each.detach().reshape(-1)] for each in mixture()]
+    found = (first * change.exp() for first, change in zip(start, changes, strict=True))
+    rounded = [[float(f"{value:.2g}") for value in each.detach().reshape(-1)] for each in found]
     return Mixture(*(tuple(values) if len(values) > 1 else values[0] for values in rounded))
 
 

@@ -1,7 +1,8 @@
 """The memory model: the chance that a job outgrows each of a ladder of sizes.
 
-It starts from a mixture, with a kernel at each landmark of each of the job's groups. Trees that are trained
-on how the mixture fared on this cluster correct its log-odds. policy/sizing.py then picks one of the sizes.
+It starts from a mixture, with a kernel at each landmark of each of the job's groups. Each group, from the
+narrowest, takes a part of the weight that is left. Trees that are trained on how the mixture fared on this
+cluster correct its log-odds. policy/sizing.py then picks one of the sizes.
 
 A size with no unit in its name is the logarithm of a share of the request.
 """
@@ -10,6 +11,8 @@ import math
 import struct
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,39 +27,45 @@ from jobfit.trees import Trees, fit_trees
 from jobfit.units import HOUR, MINUTE
 
 
-class Mixture(NamedTuple):
-    """What is assumed until a site has trees of its own. A pair is for the family, and for other groups."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Mixture:
+    """What is assumed until a site has trees of its own. A pair is for the family, and for wider groups."""
 
-    group_weights: Sequence[float]  # By basis.
+    group_odds: Sequence[float]  # By basis: that the job is like this group, if it is like no narrower one.
+    runs_powers: Sequence[float]  # The odds grow with the count of peaks,
+    time_power: float  # and with the share of this job's time limit that the group's runs have lasted.
     landmark_weights: Sequence[float]
-    runs_power: float  # A weight grows with the count of peaks, in the groups of its name and CPUs.
-    time_power: float  # And with the share of this job's time limit that the group's runs have lasted.
+    landmark_powers: Sequence[float]  # Of the count: the highest of many peaks is a rare one.
     min_width: float
     lone_run_widths: Sequence[float]
     spread_widths: Sequence[float]
+    gap_widths: Sequence[float]
     overdue_width: float  # Small jobs end first, so while most siblings are overdue the peaks so far are low.
-    prior: Sequence[float]  # The weight, size and width of a kernel for runs that owe nothing to any group.
+    prior: Sequence[float]  # The size and width of a kernel for runs that owe nothing to any group.
 
 
 # By maximum likelihood, on public traces: `python -m benchmarks.memory_constants` prints it.
 MIXTURE = Mixture(
-    group_weights=(2.1, 0.15, 0.31, 0.43, 0.5, 0.31, 0.34, 0.29),
-    landmark_weights=(0.32, 0.26, 0.5, 0.1, 0.073),
-    runs_power=0.73,
-    time_power=0.2,
-    min_width=0.0017,
-    lone_run_widths=(0.017, 0.15),
-    spread_widths=(0.23, 0.17),
-    overdue_width=0.066,
-    prior=(0.29, -0.87, 0.38),
+    group_odds=(0.54, 0.15, 0.15, 0.2, 0.3, 0.24, 0.21, 0.16),
+    runs_powers=(1.1, 0.29),
+    time_power=0.12,
+    landmark_weights=(0.29, 0.24, 0.16, 0.14, 0.21),
+    landmark_powers=(1.2, 1.0, 1.4, 1.0, 0.73),
+    min_width=0.0016,
+    lone_run_widths=(0.016, 0.1),
+    spread_widths=(0.044, 0.021),
+    gap_widths=(0.59, 0.21),
+    overdue_width=0.079,
+    prior=(-1.1, 0.79),
 )
 _MIN_TIME_SHARE = 0.001
 _MIN_CLUSTER_PEAKS = 20
-_BASES, _WIDTH = tuple(Basis), Basis.WIDTH.value
+_BASES = tuple(Basis)
+NARROWEST_FIRST = (Basis.REPEAT.value, *range(Basis.REPEAT))
 
 # Shares of the gap up to the request, from the closest group's usual peak.
-LADDER = (0.8, 0.58, 0.38, 0.22, 0.11, 0.05, _STEP := 0.015)
-_RUNGS = len(LADDER) + 2  # And a step above two of its highest peaks.
+LADDER = (0.85, 0.7, 0.55, 0.42, 0.31, 0.22, 0.14, 0.08, 0.04, _STEP := 0.015)
+_RUNGS = len(LADDER) + 3  # And a step above two of its highest peaks, and above most of this request's.
 _LAST, _RECENT, _MEDIAN, _HIGH, _HIGHEST = range(5)  # Of `PeakWindow.landmarks`.
 
 JOB_FEATURES = (
@@ -73,6 +82,7 @@ _COMPARED = {
     "over_name_median": (Basis.NAME, _MEDIAN),
     "over_name_highest": (Basis.NAME, _HIGHEST),
     "over_request_high": (Basis.REQUEST, _HIGH),
+    "over_request_highest": (Basis.REQUEST, _HIGHEST),
     "over_user_high": (Basis.USER, _HIGH),
     "over_repeat_last": (Basis.REPEAT, _LAST),
     "over_repeat_highest": (Basis.REPEAT, _HIGHEST),
@@ -83,8 +93,8 @@ _JOB_ROW = struct.Struct(f"{len(JOB_FEATURES)}f")
 _RUNG_WIDTH = len(FEATURES) - len(JOB_FEATURES)
 
 # A training row: the job's features, what sizes are compared with, the sizes, their log-odds, and then
-# the job's number in its family, its runtime times its request, and the size that it used.
-ROW_WIDTH = len(FEATURES) + 2 * _RUNGS + 3
+# the job's number in its family, and the size that it used.
+ROW_WIDTH = len(FEATURES) + 2 * _RUNGS + 2
 MIN_ROWS = 200
 _PARAMS = {
     "objective": "binary",
@@ -97,7 +107,9 @@ _PARAMS = {
     "monotone_constraints": [-(index >= _SIZE) for index in range(len(FEATURES))],
 }
 _ROUNDS = 20
+_JOB_WEIGHT = 9
 _MAX_EXAMPLES = 10_000
+_MAX_TRAINED_RISK = 0.5  # No job is booked at such a size, so the trees are not spent on it.
 
 
 class MemoryPrediction(NamedTuple):
@@ -108,6 +120,7 @@ class MemoryPrediction(NamedTuple):
     typical_bytes: int
     highest_bytes: int
     latest_bytes: list[int]  # Its last three peaks, the lowest first.
+    min_bytes: int  # The most that its family has needed lately, or this very job last time. Else 0.
     limit_bytes: int  # The request.
     sizes_bytes: list[float]  # Falling.
     risks: list[float]  # The chance that it needs more than each. They stop after the first above `max_risk`.
@@ -149,15 +162,17 @@ def predict_memory(
     limit = math.log(limit_bytes)
     unit_bytes = limit_bytes if IN_SHARES[basis] else 1
     _, recent, median, high, highest = [unit_bytes * math.exp(each) for each in closest.landmarks]
-    usual = max(median, recent) if basis is Basis.FAMILY else median
+    family, _, name, same_request, *_, repeat = windows
+    min_bytes = max(recent, math.exp(repeat.landmarks[_LAST]) if repeat else 0) if family else 0
+    usual = max(median, min_bytes)
+    request_high = math.exp(same_request.landmarks[_HIGH]) if same_request else median
     sizes_bytes = [usual + step * (limit_bytes - usual) for step in LADDER]
-    sizes_bytes += (high + _STEP * (limit_bytes - high), highest + _STEP * (limit_bytes - highest))
+    sizes_bytes += [peak + _STEP * (limit_bytes - peak) for peak in (high, highest, request_high)]
     sizes_bytes.sort(reverse=True)
     sizes = np.log(sizes_bytes) - limit
 
     groups = describe_groups(windows, limit, request.time_limit_seconds, activity.overdue)
     log_odds = mixture_log_odds(sizes, groups)
-    family, name = windows[Basis.FAMILY], windows[Basis.NAME]
     job_row = _JOB_ROW.pack(
         limit,
         request.time_limit_seconds or math.nan,
@@ -178,6 +193,7 @@ def predict_memory(
         round(median),
         round(highest),
         sorted([round(unit_bytes * math.exp(peak)) for peak in closest.by_time[-LATEST_PEAKS:]]),
+        round(min_bytes),
         limit_bytes,
         sizes_bytes,
         _risks(model, job_row, ladder, log_odds, max_risk),
@@ -188,50 +204,70 @@ def predict_memory(
 def describe_groups(
     windows: Windows, limit: float, limit_seconds: int | None, overdue: int
 ) -> dict[int, tuple[float, ...]]:
-    """By basis: five landmarks, and the other arguments of `kernels`."""
+    """By basis, the narrowest first: five landmarks, their gaps, and the rest of what `kernels` takes."""
     own = windows[Basis.FAMILY] or windows[Basis.NAME]
     overdue_share = overdue and overdue / (overdue + (own.seen if own else 0))
     groups: dict[int, tuple[float, ...]] = {}
-    for basis, window in enumerate(windows):
-        if window:
+    for basis in NARROWEST_FIRST:
+        if window := windows[basis]:
             last, recent, median, high, highest = window.landmarks
             unit = 0 if IN_SHARES[basis] else limit
-            time_share = window.seconds / (limit_seconds or HOUR)
+            time_share = window.seconds / (limit_seconds or HOUR) + _MIN_TIME_SHARE
             groups[basis] = (
                 *(last - unit, recent - unit, median - unit, high - unit, highest - unit),
-                *(
-                    len(window.by_size),
-                    1.0 if time_share > 1 else time_share + _MIN_TIME_SHARE,
-                    overdue_share,
-                ),
+                *window.gaps,
+                *(1.0 if time_share > 1 else time_share, overdue_share, len(window.by_size)),
             )
     return groups
 
 
-def kernels(basis: int, group: Sequence[Any], mixture: Mixture) -> tuple[Any, ...]:
-    """A group's five centres, their width and their weight. The fit passes columns instead of numbers."""
-    last, recent, median, high, highest, count, time_share, overdue_share = group
-    kind = 1 if basis else 0
-    width = mixture.min_width + mixture.lone_run_widths[kind] / count
-    width = width + mixture.spread_widths[kind] * (high - median) + mixture.overdue_width * overdue_share
-    weight = mixture.group_weights[basis] * time_share**mixture.time_power
-    if basis <= _WIDTH:
-        weight = weight * count**mixture.runs_power
-    return last, recent, median, high, highest, width, weight
+@lru_cache(maxsize=1024)
+def _by_count(basis: int, count: Any, mixture: Mixture) -> tuple[Any, ...]:
+    kind = basis not in (Basis.FAMILY, Basis.REPEAT)
+    powers = zip(mixture.landmark_weights, mixture.landmark_powers, strict=True)
+    weights = [weight * count**power for weight, power in powers]
+    return (
+        mixture.group_odds[basis] * count ** mixture.runs_powers[int(kind)],
+        mixture.min_width + mixture.lone_run_widths[int(kind)] / count,
+        mixture.spread_widths[int(kind)],
+        mixture.gap_widths[int(kind)],
+        *(weight / sum(weights) for weight in weights),
+    )
+
+
+def kernels(basis: int, group: Sequence[Any], left: Any, mixture: Mixture) -> tuple[Any, tuple[Any, ...]]:
+    """The weight that is still left, and a group's five centres, widths and weights.
+
+    The fit passes columns instead of numbers.
+    """
+    last, recent, median, high, highest, gap0, gap1, gap2, gap3, gap4, time_share, overdue_share, count = (
+        group
+    )
+    odds, width, per_spread, per_gap, part0, part1, part2, part3, part4 = _by_count(basis, count, mixture)
+    odds = odds * time_share**mixture.time_power
+    left = left / (1 + odds)
+    weight = left * odds
+    width = width + per_spread * (high - median) + mixture.overdue_width * overdue_share
+    return left, (
+        *(last, recent, median, high, highest),
+        *(width + per_gap * gap0, width + per_gap * gap1, width + per_gap * gap2),
+        *(width + per_gap * gap3, width + per_gap * gap4),
+        *(weight * part0, weight * part1, weight * part2, weight * part3, weight * part4),
+    )
 
 
 def mixture_log_odds(sizes: Floats, groups: dict[int, tuple[float, ...]]) -> list[float]:
     """Of outgrowing each size. Each kernel is Student's t with two degrees of freedom."""
-    prior_weight, prior_size, prior_width = MIXTURE.prior
-    rows = [prior_size] * 5 + [prior_width, prior_weight]
+    left, rows = 1.0, list[float]()
     for basis, group in groups.items():
-        rows += kernels(basis, group, MIXTURE)
-    table = np.array(rows).reshape(-1, 7)
-    weights = (table[:, 6:] * MIXTURE.landmark_weights).ravel()
-    distances = (sizes[:, None] - table[:, :5].ravel()) / table[:, 5].repeat(5)
+        left, row = kernels(basis, group, left, MIXTURE)
+        rows += row
+    prior_size, prior_width = MIXTURE.prior
+    rows += (prior_size,) * 5 + (prior_width,) * 5 + (left / 5,) * 5
+    centres, widths, weights = np.array(rows).reshape(-1, 3, 5).swapaxes(0, 1).reshape(3, -1)
+    distances = (sizes[:, None] - centres) / widths
     balances = (distances / np.sqrt(distances * distances + 1)).dot(weights).tolist()
-    whole = sum(rows[6::7]) * sum(MIXTURE.landmark_weights)
-    return [math.log((whole - balance) / (whole + balance)) for balance in balances]
+    return [math.log((1 - balance) / (1 + balance)) for balance in balances]
 
 
 def _risks(
@@ -267,14 +303,12 @@ def train_memory(rows: NDArray[np.float32]) -> str | None:
 
 
 def examples_of(rows: NDArray[np.float32], max_examples: int) -> Examples:
-    widths = (len(JOB_FEATURES), _RUNG_WIDTH, _RUNGS, _RUNGS, 1, 1)
-    jobs, compared, sizes, log_odds, number, stake, used = np.split(rows, np.cumsum(widths), axis=1)
-    # A family's thousandth run says less that is new than its tenth, and a large job says more.
-    importance = stake.astype(float) ** 0.25
-    weights = importance / importance.mean() / np.sqrt(number)
+    widths = (len(JOB_FEATURES), _RUNG_WIDTH, _RUNGS, _RUNGS, 1)
+    jobs, compared, sizes, log_odds, number, used = np.split(rows, np.cumsum(widths), axis=1)
+    weights = _JOB_WEIGHT / _RUNGS / np.sqrt(number, dtype=float)  # A thousandth run says less than a tenth.
     outgrew, risks = used > sizes, 1 / (1 + np.exp(-log_odds))
     # The many easy examples are thinned out, and those that stay stand in for the rest.
-    surprise = weights * np.sqrt(abs(outgrew - risks) + 0.02) * ((risks < 0.7) & (sizes < 0))
+    surprise = weights * np.sqrt(abs(outgrew - risks) + 0.02) * ((risks < _MAX_TRAINED_RISK) & (sizes < 0))
     chances = np.minimum(1, surprise * max_examples / (surprise.sum() or 1))
     job, rung = kept = np.nonzero(np.random.default_rng(0).random(chances.shape) < chances)
     features = np.hstack([jobs[job], sizes[job, rung, None] - compared[job]])

@@ -23,11 +23,9 @@ _MIN_SCRIPT_RUNS = 3  # Fewer say less than all the runs of its name and request
 
 
 class Basis(IntEnum):
-    """A group. From REQUEST on they stand in for a family that is new, so they have only first runs."""
+    """A group. USER, PROGRAM and CLUSTER stand in for a family that is new, so they have only first runs."""
 
-    FAMILY = (
-        0  # The user's jobs of this name, CPUs and memory, and script and arguments, once those have run.
-    )
+    FAMILY = 0  # The user's jobs of this name, CPUs and memory; and script and arguments, once they have run.
     WIDTH = 1  # Of this name and CPUs.
     NAME = 2
     REQUEST = 3  # Of these CPUs and this memory, under any name.
@@ -52,6 +50,7 @@ class PeakWindow:
     seconds: float = 0.0  # How long its latest runs took in all.
     # The last peak, the highest of the last three, the median, the 90th percentile, and the highest.
     landmarks: tuple[float, ...] = ()
+    gaps: tuple[float, ...] = ()  # How far each landmark is from the peaks around it.
 
     def add(self, peak: float, seconds: int, end_time: int, now: int) -> None:
         """Old history that arrives late takes its place in time, and displaces nothing newer."""
@@ -66,8 +65,16 @@ class PeakWindow:
             del times[0], by_size[bisect_right(by_size, by_time.pop(0)) - 1]
         self.seen += 1
         self.seconds = self.seconds * _KEPT_SECONDS_SHARE + seconds + 1
-        count, recent = len(times), max(by_time[-LATEST_PEAKS:])
-        self.landmarks = (by_time[-1], recent, by_size[count // 2], by_size[9 * count // 10], by_size[-1])
+        count, last, recent, highest = len(times), by_time[-1], max(by_time[-LATEST_PEAKS:]), by_size[-1]
+        median, quartile, high = by_size[count // 2], by_size[3 * count // 4], by_size[9 * count // 10]
+        self.landmarks = last, recent, median, high, highest
+        self.gaps = (
+            recent - last,
+            min(recent - last, highest - recent),
+            quartile - median,
+            min(high - quartile, highest - high),
+            highest - by_size[count - 2],
+        )
 
 
 Windows = list[PeakWindow | None]  # By basis.
@@ -108,7 +115,7 @@ class PeakHistory:
         peak, share = round(math.log(need_bytes), 4), round(math.log(need_bytes / limit_bytes), 4)
         group_keys, touch = _group_keys(request, keys, limit_bytes), self.groups.touch
         number = touch(group_keys[Basis.FAMILY], PeakWindow).seen + 1
-        wanted = group_keys if number <= _FIRST_RUNS else group_keys[: Basis.REQUEST]
+        wanted = group_keys if number <= _FIRST_RUNS else group_keys[: Basis.USER]
         for key, is_share in zip(wanted, IN_SHARES, strict=False):
             touch(key, PeakWindow).add(share if is_share else peak, seconds, end_time, now)
         if digest := request.script_digest:

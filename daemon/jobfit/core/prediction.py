@@ -173,7 +173,7 @@ class Predictor:
         seconds = run.trusted_elapsed_seconds or 0
         number = state.peaks.add(job.request, job.keys, limit_bytes, need_bytes, seconds, end_time, int(now))
         if job.memory_features:
-            outcome = number, limit_bytes * (seconds + 1), math.log(need_bytes / limit_bytes)
+            outcome = number, math.log(need_bytes / limit_bytes)
             state.memory_rows.append_packed(job.memory_features + pack(outcome))
         state.peaks_in_epoch += 1
         self._cache.clear()

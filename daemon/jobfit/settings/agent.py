@@ -8,7 +8,7 @@ from jobfit.section import AddressOrEmpty, Section
 class AgentSettings(Section):
     """The agent on each Slurm node. After a change, run `jobfit plugin` and copy its files to the nodes."""
 
-    max_wait_seconds: int = Field(default=1800, ge=0)
+    max_wait_seconds: int = Field(default=14_400, ge=0)
     """The longest that an overdrawn job waits for memory, in all of its run, before it is evicted."""
     heartbeat_seconds: int = Field(default=60, ge=1)
     """How often an agent sends its news. With none, all agents together send some ten beats in this time."""

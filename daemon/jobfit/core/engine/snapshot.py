@@ -20,7 +20,7 @@ from jobfit.settings import Settings
 from jobfit.units import GIB
 
 # Raise it when the state's fields or their meaning change. A change of features is noticed by itself.
-_VERSION = 8
+_VERSION = 9
 _MAX_LINE_BYTES = GIB
 _CHECKSUM_BYTES = 4
 _JSON = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")

@@ -31,7 +31,7 @@ _RAISE_FACTOR = 1.5
 OVERDRAFT_PRICE = 8.0  # A GiB-hour of overdraft, in GiB-hours booked.
 _SIBLING_WEIGHT = 0.03  # Siblings land on one node and overdraw together: a hundred double that price.
 # Of the memory-hours booked. The price of an overdraft rises in step beyond it, up to threefold.
-_OVERDRAFT_BUDGET = 0.04
+_OVERDRAFT_BUDGET = 0.025
 _MAX_OVERDRAFT_STEERING = 3.0
 _SIZE_WEIGHT = 0.7  # The part of that price which grows with the root of a job's size.
 
@@ -44,11 +44,13 @@ _FIRST_JOBS = 300
 # In log units: the price rises fast with each mistake over the budget, and falls slowly with each one saved.
 _DEBT_GAIN = 0.3
 _CREDIT_GAIN = 0.05
+_MAX_STEERING = 30.0  # So after a burst of mistakes, large jobs of little risk are still booked.
 _MAX_DEBT = 40.0  # Neither a quiet year nor one bad day is remembered for ever.
 
 # A job of half a node has few neighbours to borrow from, so its overdraft may well end in an eviction. That
 # costs this many seconds of a node over the eviction budget. A job of a quarter of a node pays nothing.
-_EVICTION_PRICE = 0.0005 * 6 * HOUR
+_EVICTION_PRICE = 0.0005 * 1.3 * HOUR
+_MIN_PRICED_SECONDS = HOUR / 2
 _USUAL_NODE_BYTES = 256 * GIB  # Where the nodes are not known.
 
 _RECENT_JOBS = 2000
@@ -114,7 +116,7 @@ class RiskBudget:
         `siblings` is how many other bookings would be too low if this one were.
         """
         debt = min(_MAX_DEBT, self.debt + max(0.0, self.open_risk - budget * self.open_jobs))
-        steering = math.exp((_DEBT_GAIN if debt > 0 else _CREDIT_GAIN) * debt)
+        steering = min(_MAX_STEERING, math.exp((_DEBT_GAIN if debt > 0 else _CREDIT_GAIN) * debt))
         smallness = self.mean_stake / (job_bytes * seconds) or 1
         mistake = min(_MISTAKE_PRICE * steering * smallness, _MAX_MISTAKE_PRICE * max(1.0, steering))
         mistake += _BURST_PRICE * siblings / (min(self.stakes_seen, _RECENT_JOBS) + _FIRST_JOBS)
@@ -162,7 +164,7 @@ class RiskBudget:
 
 
 def eviction_price(request: Request, seconds: float, site: Site, settings: Settings) -> float:
-    """Added to the price of a mistake. An overdraft must outlast the agent's patience to be evicted."""
+    """Added to the price of a mistake."""
     request_bytes = request.memory.node_bytes(request.min_node_cpus) if request.memory else 0
     node_bytes: float = _USUAL_NODE_BYTES
     if site.partitions:
@@ -173,7 +175,7 @@ def eviction_price(request: Request, seconds: float, site: Site, settings: Setti
     if crowding <= 0:
         return 0.0
     node_byte_seconds = crowding * node_bytes * _EVICTION_PRICE / settings.sizing.eviction_budget
-    return node_byte_seconds / request_bytes / (seconds + settings.agent.max_wait_seconds)
+    return node_byte_seconds / request_bytes / (seconds + _MIN_PRICED_SECONDS)
 
 
 def choose(
@@ -199,9 +201,9 @@ def choose(
     if is_next_try:
         return Size(None, None, (history, AFTER_EVICTION)), 0
 
-    min_bytes = node_floor_bytes = math.ceil(min_booking_share(request, asked, site) * peak.limit_bytes)
-    if peak.basis is Basis.FAMILY:  # So an overdraft raises the next booking, however rare it is.
-        min_bytes = max(min_bytes, math.ceil(_ABOVE_LATEST_PEAKS * peak.latest_bytes[-1]))
+    node_floor_bytes = math.ceil(min_booking_share(request, asked, site) * peak.limit_bytes)
+    # So an overdraft raises the next booking, however rare it is.
+    min_bytes = max(node_floor_bytes, math.ceil(_ABOVE_LATEST_PEAKS * peak.min_bytes))
     max_risk = MAX_RISK_IN_BUDGETS * settings.risk_budget
     cheapest = cheapest_booking(
         asked, peak.limit_bytes, peak.sizes_bytes, peak.risks, max_risk, prices, min_bytes, settings
