@@ -46,17 +46,17 @@ class Mixture:
 
 # By maximum likelihood, on public traces: `python -m benchmarks.memory_constants` prints it.
 MIXTURE = Mixture(
-    group_odds=(0.54, 0.15, 0.15, 0.2, 0.3, 0.24, 0.21, 0.16),
+    group_odds=(0.53, 0.15, 0.15, 0.2, 0.31, 0.24, 0.21, 0.16),
     runs_powers=(1.1, 0.29),
     time_power=0.12,
     landmark_weights=(0.29, 0.24, 0.16, 0.14, 0.21),
-    landmark_powers=(1.2, 1.0, 1.4, 1.0, 0.73),
-    min_width=0.0016,
-    lone_run_widths=(0.016, 0.1),
-    spread_widths=(0.044, 0.021),
-    gap_widths=(0.59, 0.21),
-    overdue_width=0.079,
-    prior=(-1.1, 0.79),
+    landmark_powers=(1.2, 0.99, 1.4, 1.1, 0.72),
+    min_width=0.0015,
+    lone_run_widths=(0.016, 0.098),
+    spread_widths=(0.31, 0.29),
+    gap_widths=(0.69, 0.21),
+    overdue_width=0.077,
+    prior=(-1.1, 0.78),
 )
 _MIN_TIME_SHARE = 0.001
 _MIN_CLUSTER_PEAKS = 20
@@ -229,7 +229,7 @@ def _by_count(basis: int, count: Any, mixture: Mixture) -> tuple[Any, ...]:
     return (
         mixture.group_odds[basis] * count ** mixture.runs_powers[int(kind)],
         mixture.min_width + mixture.lone_run_widths[int(kind)] / count,
-        mixture.spread_widths[int(kind)],
+        mixture.spread_widths[int(kind)] / count,
         mixture.gap_widths[int(kind)],
         *(weight / sum(weights) for weight in weights),
     )

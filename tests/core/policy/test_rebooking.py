@@ -158,7 +158,7 @@ def test_overdrafts_and_evictions_count_against_the_budgets(story):
 
 
 def test_a_spent_risk_budget_stops_it(story):
-    for _ in range(40):
+    for _ in range(65):
         story.engine.state.policy.risk.settle(True, 0.01)
     assert measure(story, start(story)).resize is None
 

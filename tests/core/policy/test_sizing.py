@@ -35,7 +35,7 @@ def test_overdrafts_beyond_their_budget_raise_their_price():
         account.add_run(100, need_bytes, 60, 0.01)
         return account.prices(GIB, 60, 0, 0.02).overdraft
 
-    assert price(50) == price(103) < price(106) < price(112) == pytest.approx(price(1000))
+    assert price(50) == price(102) < price(105) < price(108) == pytest.approx(price(1000))
 
 
 @pytest.mark.parametrize("real_risk", [0.005, 0.02, 0.08])
@@ -63,7 +63,7 @@ def test_no_cut_runs_more_than_a_few_times_the_budget(risks, price, budget):
 @pytest.mark.parametrize("budget", [0.001, 0.01])
 def test_feedback_holds_the_budget_when_every_risk_is_understated_fourfold(budget):
     chance, account, mistakes = random.Random(0), RiskBudget(), 0
-    jobs = int(200 / budget) // 4
+    jobs = int(150 / budget)
     for _ in range(jobs):
         scale, stake = budget * chance.lognormvariate(0, 1), chance.lognormvariate(0, 1)
         account.weigh(GIB, stake)

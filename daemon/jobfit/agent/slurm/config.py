@@ -144,7 +144,7 @@ def load_config(node: str) -> NodeConfig:
         tag_field="comment" if settings.get("tag_field") == "comment" else "admin_comment",
         rebook_after_seconds=int(_number(settings, "rebook_after_seconds", 0, prolog)) if has_extern else 0,
         folder=Path(settings.get("folder", "/run/jobfit-agent")),
-        max_wait_seconds=int(_number(settings, "max_wait_seconds", 1800, prolog)),
+        max_wait_seconds=int(_number(settings, "max_wait_seconds", 14_400, prolog)),
         heartbeat_seconds=max(1, int(_number(settings, "heartbeat_seconds", 60, prolog))),
         sampling=SamplingConfig(
             server=settings.get("server", ""),

@@ -44,8 +44,9 @@ _FIRST_JOBS = 300
 # In log units: the price rises fast with each mistake over the budget, and falls slowly with each one saved.
 _DEBT_GAIN = 0.3
 _CREDIT_GAIN = 0.05
-_MAX_STEERING = 30.0  # So after a burst of mistakes, large jobs of little risk are still booked.
-_MAX_DEBT = 40.0  # Neither a quiet year nor one bad day is remembered for ever.
+# It pauses between these debts, so that one burst of mistakes does not stop bookings of little risk.
+_BURST_DEBTS = (11.0, 35.0)
+_MAX_DEBT, _MAX_CREDIT = 65.0, 40.0  # Neither one bad day nor a quiet year is remembered for ever.
 
 # A job of half a node has few neighbours to borrow from, so its overdraft may well end in an eviction. That
 # costs this many seconds of a node over the eviction budget. A job of a quarter of a node pays nothing.
@@ -116,7 +117,8 @@ class RiskBudget:
         `siblings` is how many other bookings would be too low if this one were.
         """
         debt = min(_MAX_DEBT, self.debt + max(0.0, self.open_risk - budget * self.open_jobs))
-        steering = min(_MAX_STEERING, math.exp((_DEBT_GAIN if debt > 0 else _CREDIT_GAIN) * debt))
+        debt = min(debt, _BURST_DEBTS[0]) + max(0.0, debt - _BURST_DEBTS[1])
+        steering = math.exp((_DEBT_GAIN if debt > 0 else _CREDIT_GAIN) * debt)
         smallness = self.mean_stake / (job_bytes * seconds) or 1
         mistake = min(_MISTAKE_PRICE * steering * smallness, _MAX_MISTAKE_PRICE * max(1.0, steering))
         mistake += _BURST_PRICE * siblings / (min(self.stakes_seen, _RECENT_JOBS) + _FIRST_JOBS)
@@ -139,7 +141,7 @@ class RiskBudget:
         self.open_risk = self.open_risk + risk * jobs if self.open_jobs else 0.0
 
     def settle(self, is_over_booking: bool, budget: float) -> None:
-        self.debt = min(_MAX_DEBT, max(-_MAX_DEBT, self.debt + is_over_booking - budget))
+        self.debt = min(_MAX_DEBT, max(-_MAX_CREDIT, self.debt + is_over_booking - budget))
         keep = 1 - budget / _RECENT_MISTAKES
         self.recent_jobs = self.recent_jobs * keep + 1
         self.recent_mistakes = self.recent_mistakes * keep + is_over_booking
