@@ -46,15 +46,15 @@ class Mixture:
 
 # By maximum likelihood, on public traces: `python -m benchmarks.memory_constants` prints it.
 MIXTURE = Mixture(
-    group_odds=(0.53, 0.15, 0.15, 0.2, 0.31, 0.24, 0.21, 0.16),
+    group_odds=(0.54, 0.15, 0.15, 0.2, 0.31, 0.24, 0.21, 0.16),
     runs_powers=(1.1, 0.29),
     time_power=0.12,
-    landmark_weights=(0.29, 0.24, 0.16, 0.14, 0.21),
-    landmark_powers=(1.2, 0.99, 1.4, 1.1, 0.72),
+    landmark_weights=(0.29, 0.23, 0.16, 0.13, 0.22),
+    landmark_powers=(1.2, 0.98, 1.4, 1.1, 0.72),
     min_width=0.0015,
-    lone_run_widths=(0.016, 0.098),
-    spread_widths=(0.31, 0.29),
-    gap_widths=(0.69, 0.21),
+    lone_run_widths=(0.016, 0.097),
+    spread_widths=(0.31, 0.3),
+    gap_widths=(0.76, 0.24),
     overdue_width=0.077,
     prior=(-1.1, 0.78),
 )

@@ -71,7 +71,7 @@ class PeakWindow:
         self.gaps = (
             recent - last,
             min(recent - last, highest - recent),
-            quartile - median,
+            min(quartile - median, median - by_size[count // 4]),
             min(high - quartile, highest - high),
             highest - by_size[count - 2],
         )

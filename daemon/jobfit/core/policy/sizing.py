@@ -31,7 +31,7 @@ _RAISE_FACTOR = 1.5
 OVERDRAFT_PRICE = 8.0  # A GiB-hour of overdraft, in GiB-hours booked.
 _SIBLING_WEIGHT = 0.03  # Siblings land on one node and overdraw together: a hundred double that price.
 # Of the memory-hours booked. The price of an overdraft rises in step beyond it, up to threefold.
-_OVERDRAFT_BUDGET = 0.025
+_OVERDRAFT_BUDGET = 0.028
 _MAX_OVERDRAFT_STEERING = 3.0
 _SIZE_WEIGHT = 0.7  # The part of that price which grows with the root of a job's size.
 
