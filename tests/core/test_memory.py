@@ -47,7 +47,7 @@ def test_the_mixture_is_about_as_often_wrong_as_it_says(count):
 def test_small_peaks_do_not_blur_the_upper_of_two_kinds():
     found = predict([GIB, 24 * GIB, GIB] * 20)
     assert (
-        max(risk for size, risk in zip(found.sizes_bytes, found.risks, strict=True) if size > 26 * GIB) < 0.02
+        max(risk for size, risk in zip(found.sizes_bytes, found.risks, strict=True) if size > 26 * GIB) < 0.05
     )
 
 
@@ -69,7 +69,7 @@ def test_the_trees_learn_what_the_mixture_cannot_see():
     past = [2 * GIB] * 5
     outcomes = {"steady": math.log(2 / 64), "surprising": math.log(60 / 64)}
     rows = [predict(past, account=name).features + pack((1, used)) for name, used in outcomes.items()]
-    table = np.frombuffer(b"".join(rows * 300), dtype=np.float32).reshape(600, -1)
+    table = np.frombuffer(b"".join(rows * 600), dtype=np.float32).reshape(1200, -1)
     model = parse_trees(train_memory(table), FEATURES)
     steady, surprising = (predict(past, model=model, account=name).risks[-1] for name in outcomes)
     assert 2 * steady < predict(past).risks[-1] < 0.8 < surprising

@@ -10,13 +10,18 @@ import pytest
 from testbed import guest
 
 _INSIDE = Path(__file__).with_name("inside")
-_BOOT_SECONDS = 1500
+_BOOT_SECONDS = 3000
 
 MARKS = [pytest.mark.guest, pytest.mark.timeout(_BOOT_SECONDS + 60)]
 
 
-def tests_in(name):
-    return re.findall(r"^def test_(\w+)", (_INSIDE / name).read_text(), re.MULTILINE)
+def tests_in(name, slow=()):
+    """Those with a word of `slow` take minutes under emulation, and run only with `-m guest`."""
+    tests = re.findall(r"^def test_(\w+)", (_INSIDE / name).read_text(), re.MULTILINE)
+    return [
+        pytest.param(test, marks=[pytest.mark.slow] if any(word in test for word in slow) else [])
+        for test in tests
+    ]
 
 
 def boot(name, memory_mib, request, folder):
@@ -24,7 +29,7 @@ def boot(name, memory_mib, request, folder):
     if missing := guest.missing():
         pytest.skip(f"the guest needs {', '.join(missing)}, which scripts/test installs on x86-64")
     chosen = [item.callspec.params["name"] for item in request.session.items if item.module is request.module]
-    options = ("-v", "--noconftest", "-pno:cacheprovider", "-ppytest_timeout", "--timeout=600", "--tb=short")
+    options = ("-v", "--noconftest", "-pno:cacheprovider", "-ppytest_timeout", "--timeout=1200", "--tb=short")
     argv = [
         "env",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1",

@@ -6,6 +6,7 @@ from testbed.htcondor import releases
 from tests.guest import booting
 
 pytestmark = booting.MARKS
+SLOW = ("evicted", "agent_dead")
 
 
 @pytest.fixture(scope="module")
@@ -15,6 +16,6 @@ def complaints(request, tmp_path_factory):
     return booting.boot("execute_node.py", 1700, request, tmp_path_factory.mktemp("guest"))
 
 
-@pytest.mark.parametrize("name", booting.tests_in("execute_node.py"))
+@pytest.mark.parametrize("name", booting.tests_in("execute_node.py", SLOW))
 def test_in_the_guest(complaints, name):
     assert not complaints[name], complaints[name]

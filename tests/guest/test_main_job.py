@@ -5,8 +5,7 @@ import pytest
 from tests.guest import booting
 
 pytestmark = booting.MARKS
-# Minutes each under emulation, so they run only with `-m guest`.
-SLOW = ("doctor", "every_case", "eviction", "no_agent")
+SLOW = ("doctor", "every_case", "no_agent")
 
 
 @pytest.fixture(scope="module")
@@ -14,12 +13,6 @@ def complaints(request, tmp_path_factory):
     return booting.boot("main_job.py", 5000, request, tmp_path_factory.mktemp("guest"))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] if any(word in name for word in SLOW) else [])
-        for name in booting.tests_in("main_job.py")
-    ],
-)
+@pytest.mark.parametrize("name", booting.tests_in("main_job.py", SLOW))
 def test_in_the_guest(complaints, name):
     assert not complaints[name], complaints[name]

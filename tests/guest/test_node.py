@@ -5,6 +5,7 @@ import pytest
 from tests.guest import booting
 
 pytestmark = booting.MARKS
+SLOW = ("no_tag", "page_cache", "full_speed", "lender", "second_node", "removing")
 
 
 @pytest.fixture(scope="module")
@@ -12,6 +13,6 @@ def complaints(request, tmp_path_factory):
     return booting.boot("node.py", 1700, request, tmp_path_factory.mktemp("guest"))
 
 
-@pytest.mark.parametrize("name", booting.tests_in("node.py"))
+@pytest.mark.parametrize("name", booting.tests_in("node.py", SLOW))
 def test_in_the_guest(complaints, name):
     assert not complaints[name], complaints[name]

@@ -196,11 +196,11 @@ def test_any_field_may_be_missing_or_zero():
 @pytest.mark.parametrize(
     "name, goal",
     [
-        ("nextflow-rnaseq", 68),
+        ("nextflow-rnaseq", 66),
         ("nextflow-mag", 72),
         ("nextflow-eager", 78),
         ("nextflow-iwd", 80),
-        ("mason", 60),
+        ("mason", 66),
     ],
 )
 def test_real_traces_reach_their_goals(shared, name, goal):

@@ -20,7 +20,9 @@ case $group in */step_*/user/*)
     done
 esac
 """
-_STEP_NOTICE = re.compile(r"(?m)^srun: .*(step creation .*disabled|Step created).*\n")
+_STEP_NOTICE = re.compile(
+    r"(?m)^(srun: .*(step creation .*disabled|Step created)|.*cgroup\.events to become empty).*\n"
+)
 
 
 def write_node_files(cluster, **agent_settings):
@@ -83,7 +85,7 @@ def ended(cluster, job_id):
 
 
 def log_of(cluster, job_id):
-    """Without srun's notices that it had to wait for the step before, which come only on a busy machine."""
+    """Without Slurm's notices that it had to wait for a step to end, which come only on a busy machine."""
     return _STEP_NOTICE.sub("", (cluster.work / f"slurm-{job_id}.out").read_text())
 
 

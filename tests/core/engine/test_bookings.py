@@ -1,3 +1,5 @@
+from string import ascii_lowercase
+
 """Where a job may use all that it asked for: overdrafts, evictions, and the two budgets."""
 
 import math
@@ -13,6 +15,8 @@ from jobfit.core.records.site import Destination, NodeKind, Partition, Site
 from jobfit.core.tag import TagState
 from jobfit.units import DAY, GIB, HOUR, MINUTE
 from tests.support.engine_story import ASKED, Story, request, rules
+
+WORDS = [first + second for first in ascii_lowercase for second in ascii_lowercase]
 
 
 def holds(story):
@@ -94,7 +98,7 @@ def test_a_family_with_a_history_has_a_whole_array_booked_at_once(mode):
 def test_the_more_jobs_rest_on_one_guess_the_higher_they_are_booked():
     alone = guessing_story().submit()
     story = guessing_story()
-    burst = [story.submit(request(name="new" + "y" * number)).memory_bytes for number in range(150)]
+    burst = [story.submit(request(name=f"new_{word}")).memory_bytes for word in WORDS[:150]]
     assert burst[0] == alone.memory_bytes < burst[-1] / 2
     assert guessing_story().submit(request(array_tasks=5000)).resize is None
 
@@ -110,8 +114,8 @@ def test_a_large_array_is_booked_low_once_some_of_it_has_ended():
 def guessing_story():
     """Its user's other jobs all stay small, so a new family is booked low on a guess."""
     story = Story()
-    for number in range(60):
-        story.teach(3, asked=request(name="kind" + "x" * number))
+    for word in WORDS[:60]:
+        story.teach(3, asked=request(name=f"kind_{word}"))
     return story
 
 
@@ -274,7 +278,7 @@ def test_evictions_within_their_budget_change_nothing():
 
 def test_a_steady_excess_of_evictions_raises_bookings():
     def booking(eviction_state):
-        story = Story().teach(12)
+        story = Story().teach(4)
         for number in range(12):
             stranger = request(user=f"user{number}")
             story.wait(3 * DAY)
@@ -287,12 +291,12 @@ def test_a_steady_excess_of_evictions_raises_bookings():
 
 def test_observing_scores_would_be_bookings_and_so_steers_the_sizes():
     story, calm = Story(mode="observe").teach(12), Story(mode="observe").teach(12)
-    for number in range(25):
+    for number in range(60):
         other = request(user=f"user{number}")
         story.teach(asked=other)
         story.end(story.submit(other), 60 * GIB)
     status, (jobs, over_booking) = story.engine.status(), scored(story)
-    assert (jobs, status.recent_evictions, status.holds) == (25, None, ()) and over_booking > 10
+    assert (jobs, status.recent_evictions, status.holds) == (60, None, ()) and over_booking > 10
     assert story.submit().memory_bytes > calm.submit().memory_bytes
 
 

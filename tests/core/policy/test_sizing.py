@@ -35,7 +35,7 @@ def test_overdrafts_beyond_their_budget_raise_their_price():
         account.add_run(100, need_bytes, 60, 0.01)
         return account.prices(GIB, 60, 0, 0.02).overdraft
 
-    assert price(50) == price(102) < price(105) < price(108) == pytest.approx(price(1000))
+    assert price(50) == price(102) < price(105) < price(109) == pytest.approx(price(1000))
 
 
 @pytest.mark.parametrize("real_risk", [0.005, 0.02, 0.08])

@@ -58,7 +58,7 @@ def cluster():
         for slurmd in ("slurmd", "slurmd-node3"):
             cluster.restart(slurmd)
         with agents[0].start(), agents[1].start(), daemon.start(wait=False):
-            wait(lambda: would_book(daemon), "the daemon to book", 600)
+            wait(lambda: would_book(daemon), "the daemon to book", 1000)
             yield cluster
 
 
