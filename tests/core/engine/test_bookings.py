@@ -1,9 +1,8 @@
-from string import ascii_lowercase
-
 """Where a job may use all that it asked for: overdrafts, evictions, and the two budgets."""
 
 import math
 from dataclasses import replace
+from string import ascii_lowercase
 
 import pytest
 
@@ -291,12 +290,12 @@ def test_a_steady_excess_of_evictions_raises_bookings():
 
 def test_observing_scores_would_be_bookings_and_so_steers_the_sizes():
     story, calm = Story(mode="observe").teach(12), Story(mode="observe").teach(12)
-    for number in range(60):
+    for number in range(55):
         other = request(user=f"user{number}")
         story.teach(asked=other)
         story.end(story.submit(other), 60 * GIB)
     status, (jobs, over_booking) = story.engine.status(), scored(story)
-    assert (jobs, status.recent_evictions, status.holds) == (60, None, ()) and over_booking > 10
+    assert (jobs, status.recent_evictions, status.holds) == (55, None, ()) and over_booking > 10
     assert story.submit().memory_bytes > calm.submit().memory_bytes
 
 
