@@ -51,6 +51,9 @@ class Command:
     group: Group
     module: str  # In the same folder. Its `app` is the command, unless another is named as "module:app".
     summary: str
+    is_heavy: bool = (
+        False  # It then yields the CPU to the controller and the daemon, whose host it may share.
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,7 @@ SUMMARY = "Books the memory that a job is likely to use, and lets it use all tha
 # libraries, which takes a second or more.
 HELP_FILE = Path(__file__).with_name("help.txt")
 
+_HEAVY_NICENESS = 10
 _WRONG_USE = 2
 _INTERRUPTED = 130  # As a shell has it: 128 and SIGINT.
 _NEXT_STEPS = {
@@ -54,6 +55,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Users' names must not fail on a terminal that cannot spell them.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.argv[1:] and sys.argv[1] in COMMANDS and COMMANDS[sys.argv[1]][1].is_heavy:
+        os.nice(_HEAVY_NICENESS)
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()

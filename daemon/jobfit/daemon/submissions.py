@@ -40,6 +40,7 @@ _OPTED_OUT_LINE = "jobfit: your jobs are left alone from now on (jobfit=on takes
 _OPTED_IN_LINE = "jobfit: your jobs are fitted again"
 _NOT_STORED_LINE = "jobfit: your choice holds for now, but is not stored yet; say it again on a later job"
 _MAX_STORE_WAIT_SECONDS = 5
+_REPEATS_WORK_SECONDS, _REPEATS_REST_SECONDS = 0.005, 0.03
 
 
 class Submissions(FitterServicer):
@@ -59,9 +60,14 @@ class Submissions(FitterServicer):
     def ReportRepeats(
         self, request_iterator: Iterator[Repeat], context: grpc.ServicerContext
     ) -> RepeatsReported:
+        rested = time.monotonic()
         for repeat in request_iterator:
             numbers = Numbers(to_text(repeat.name), to_arguments_digest(repeat.arguments))
             self.record_repeat(repeat.decision_id, numbers)
+            # Nobody waits for these, and several at once cost far less than waking for each.
+            if time.monotonic() - rested > _REPEATS_WORK_SECONDS:
+                time.sleep(_REPEATS_REST_SECONDS)
+                rested = time.monotonic()
         return RepeatsReported()
 
     def record_repeat(self, decision_id: str, numbers: Numbers | None = None) -> None:

@@ -9,6 +9,7 @@ CAPABILITY = Capability(
             Group.TRY,
             "import_command",
             "Read history files or the scheduler's accounting into the store.",
+            is_heavy=True,
         ),
         Command("jobs", Group.JOBS, "jobs_command", "List jobs with their requests, use and efficiency."),
     ),

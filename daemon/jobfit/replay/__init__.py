@@ -9,6 +9,7 @@ CAPABILITY = Capability(
             Group.TRY,
             "command",
             "Show what jobfit would have won back on a history, and at what risk.",
+            is_heavy=True,
         ),
     ),
 )

@@ -3,6 +3,10 @@
 from jobfit.registry import Capability, Command, Group
 
 CAPABILITY = Capability(
-    commands=(Command("report", Group.OPERATE, "command", "Show who wastes what, and what was won back."),),
+    commands=(
+        Command(
+            "report", Group.OPERATE, "command", "Show who wastes what, and what was won back.", is_heavy=True
+        ),
+    ),
     user_calls={"Report": "command:answer"},
 )
