@@ -6,7 +6,7 @@ import re
 import secrets
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jobfit.schedulers.interface import SchedulerError
 from jobfit.schedulers.slurm.settings import SlurmSettings
@@ -37,6 +37,16 @@ Fields = dict[str, str]  # One record of `scontrol show`.
 def new_separator() -> str:
     """Slurm's commands do not quote. No job can hold a separator that is drawn after it was made."""
     return f"|{secrets.token_hex(8)}|"
+
+
+def split_records(printed: bytes, ending: str, errors: str) -> Iterator[str]:
+    """One at a time: a large cluster's answer has 100 MB. `errors` is for bytes that are not UTF-8."""
+    start, ending_bytes = 0, ending.encode()
+    while (end := printed.find(ending_bytes, start)) >= 0:
+        yield printed[start:end].decode(errors=errors)
+        start = end + len(ending_bytes)
+    if printed[start:].strip():
+        raise ValueError(f"it ends with {printed[start:][-80:].decode(errors='replace')!r}")
 
 
 def run_command(argv: Sequence[str], settings: SlurmSettings, stdin: str | None = None) -> str:

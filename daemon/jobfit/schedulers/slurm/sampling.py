@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
@@ -28,7 +28,7 @@ from jobfit.schedulers.interface import (
     Sweep,
 )
 from jobfit.schedulers.slurm.agents import read_agents
-from jobfit.schedulers.slurm.commands import complaint, new_separator, read_bytes, run_process
+from jobfit.schedulers.slurm.commands import complaint, new_separator, read_bytes, run_process, split_records
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.settings import Settings
 
@@ -131,16 +131,6 @@ def _shared(traits: frozenset[Trait]) -> frozenset[Trait]:
     return traits
 
 
-def _split(printed: bytes, ending: bytes) -> Iterator[str]:
-    """One at a time: a large cluster's answer has 100 MB."""
-    start = 0
-    while (end := printed.find(ending, start)) >= 0:
-        yield printed[start:end].decode(errors="replace")
-        start = end + len(ending)
-    if printed[start:].strip():
-        raise ValueError(f"it ends with {printed[start:][-80:].decode(errors='replace')!r}")
-
-
 class SlurmSampler:
     may_be_stale = False
 
@@ -197,7 +187,7 @@ class SlurmSampler:
                 self._job(
                     [texts.setdefault(text, text) for text in line.split(between)[:-1]], now, short_nodes
                 )
-                for line in _split(printed, f"{between}.\n".encode())
+                for line in split_records(printed, f"{between}.\n", "replace")
             ]
         except ValueError as error:
             raise SchedulerError(f"cannot read what squeue printed: {error}") from None

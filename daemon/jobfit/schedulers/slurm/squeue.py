@@ -1,6 +1,7 @@
 """Reading the queue with one call of squeue. pyslurm_client.py shares what its words mean."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from jobfit.core.policy.opt_out import OPT_OUT_WORDS, word_in_comment
 from jobfit.core.records.queue import QueuedJob
@@ -14,7 +15,7 @@ from jobfit.formats.values import (
     parse_tres,
 )
 from jobfit.schedulers.interface import SchedulerError
-from jobfit.schedulers.slurm.commands import new_separator, read_bytes, run_command
+from jobfit.schedulers.slurm.commands import new_separator, read_bytes, run_command, split_records
 from jobfit.schedulers.slurm.configuration import release_of
 from jobfit.schedulers.slurm.settings import SlurmSettings
 from jobfit.schedulers.spans import show_spans, spans_of
@@ -62,15 +63,12 @@ def read_queue(settings: SlurmSettings, job_ids: Sequence[str] = ()) -> list[Que
         ],
         settings,
     )
-    # Bytes that are not UTF-8 must come back unchanged when the field is written again.
-    *lines, rest = printed.decode(errors="surrogateescape").split(f"{after}\n")
     tasks_by_record: dict[str, list[str]] = {}
-    for line in lines:
-        task_id, _, record = line.partition(between)
-        tasks_by_record.setdefault(record, []).append(task_id)
     try:
-        if rest.strip():
-            raise ValueError(f"it ends with {rest[-80:]!r}")
+        # Bytes that are not UTF-8 must come back unchanged when the field is written again.
+        for line in split_records(printed, f"{after}\n", "surrogateescape"):
+            task_id, _, record = line.partition(between)
+            tasks_by_record.setdefault(record, []).append(task_id)
         return [_job(names, record.split(between), task_ids) for record, task_ids in tasks_by_record.items()]
     except ValueError as error:
         raise SchedulerError(f"cannot read what squeue printed: {error}") from None
@@ -83,7 +81,7 @@ def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> Queu
     }
     in_array = task_ids != ["N/A"]
     tag = find_tag(fields["tag_field"])
-    tres = parse_tres(fields["tres-alloc"])
+    memory, cpus, nodes = _sizes(fields["MinMemory"], fields["tres-alloc"], presumed_kind(tag))
     return QueuedJob(
         job_id=array_address(fields["ArrayJobID"], map(int, task_ids)) if in_array else fields["JobID"],
         array_job_id=fields["ArrayJobID"] if in_array else None,
@@ -91,7 +89,7 @@ def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> Queu
         user=fields["UserName"],
         state=state_of(fields["State"]),
         priority=int(fields["PriorityLong"]),
-        memory=_memory(parse_size_bytes(fields["MinMemory"]) or 0, tres, tag),
+        memory=memory,
         time_min_minutes=_minutes(fields["MinTime"]) or 0,
         tag_field=fields["tag_field"],
         tag=tag,
@@ -99,8 +97,8 @@ def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> Queu
         qos=fields["QOS"] or None,
         partition=fields["Partition"] or None,
         time_limit_minutes=_minutes(fields["TimeLimit"]),
-        cpus=parse_count(tres.get("cpu", "")),
-        nodes=parse_count(tres.get("node", "")),
+        cpus=cpus,
+        nodes=nodes,
         traits=traits_of(
             deadline=fields["Deadline"].isdecimal(),
             reservation=bool(fields["Reservation"]),
@@ -110,20 +108,24 @@ def _job(names: tuple[str, ...], values: list[str], task_ids: list[str]) -> Queu
     )
 
 
+@lru_cache(maxsize=4096)
 def _minutes(duration: str) -> int | None:
     seconds = parse_duration_seconds(duration)
     return None if seconds is None else int(seconds // MINUTE)
 
 
-def _memory(unit_bytes: int, counts: dict[str, str], tag: Tag | None) -> Memory | None:
-    """squeue does not print the kind, but the job's total gives it away."""
+@lru_cache(maxsize=4096)
+def _sizes(min_memory: str, tres: str, presumed: MemoryKind) -> tuple[Memory | None, int | None, int | None]:
+    """Its memory, CPUs and nodes. squeue does not print the memory's kind, but the total gives it away."""
+    unit_bytes, counts = parse_size_bytes(min_memory) or 0, parse_tres(tres)
     total_bytes = parse_size_bytes(counts.get("mem", "0"))
+    cpus, nodes = parse_count(counts.get("cpu", "")), parse_count(counts.get("node", ""))
     kinds = [
         kind
-        for kind, name in ((MemoryKind.PER_CPU, "cpu"), (MemoryKind.PER_NODE, "node"))
-        if total_bytes == unit_bytes * (parse_count(counts.get(name, "")) or 0)
+        for kind, units in ((MemoryKind.PER_CPU, cpus), (MemoryKind.PER_NODE, nodes))
+        if total_bytes == unit_bytes * (units or 0)
     ]
-    return memory_of(kinds[0] if len(kinds) == 1 else presumed_kind(tag), unit_bytes)
+    return memory_of(kinds[0] if len(kinds) == 1 else presumed, unit_bytes), cpus, nodes
 
 
 def state_of(word: str) -> State:
@@ -136,6 +138,7 @@ def array_address(array_job_id: str, task_ids: Iterable[int]) -> str:
     return f"{array_job_id}_{show_spans(spans_of(task_ids))}"
 
 
+@lru_cache(maxsize=4096)
 def traits_of(*, deadline: bool, reservation: bool, exclusive: bool, comment: str) -> frozenset[Trait]:
     present = {
         Trait.DEADLINE: deadline,
