@@ -12,9 +12,9 @@ import time
 import pytest
 
 from jobfit.agent.fallback import PATIENCE_SECONDS
-from jobfit.agent.slurm.controller import slurm_release
 from jobfit.core.tag import TagState
 from testbed.agent import PrivateAgent
+from testbed.slurm import slurm_version
 from testbed.slurm_conf import NODE
 from tests.support.booked_jobs import (
     NODE_CONF,
@@ -187,7 +187,7 @@ def test_the_first_log_outlasts_a_requeue_that_is_not_answered(cluster, agent, m
     go(cluster, "slow-lender.550")
     assert [ended(cluster, job)["JobState"] for job in (lender, borrower)] == ["COMPLETED"] * 2
     assert "no answer" in agent.log()
-    first = (cluster.work / ("slow.log" if slurm_release() >= (23, 2, 4) else "slow.log.evicted")).read_text()
+    first = (cluster.work / ("slow.log" if slurm_version() >= (23, 11) else "slow.log.evicted")).read_text()
     assert first.startswith("started\n") and "finished" not in first
     assert (cluster.work / "slow.log.rerun").read_text() == "started\nfinished\n"
 

@@ -77,6 +77,7 @@ def remove(node: str | None, apply: bool) -> None:
     if not apply:
         print("Nothing was changed. Add --apply to make these changes.")
         return
+    config.path("pulse").unlink(missing_ok=True)  # Or the agent's fallback could write the heartbeat again.
     if own_node:
         own_node.release()
     asyncio.run(_tell_controller(Controller(config)))
