@@ -248,7 +248,8 @@ def test_as_slurm_user_the_daemon_also_watches_running_jobs(site):
     job_id = as_alice(site, "sbatch --parsable -J idle --wrap='sleep 600'").split()[-1]
     wait_until(lambda: "R" in site.run(f"squeue -ho %t -j {job_id}"), "the job to start")
     # Its first round comes once the agents have had the time to report.
-    site.run("sed -i '/^.agent.$/a sample_seconds = 1' /etc/jobfit/jobfit.toml; systemctl restart jobfit")
+    site.run("sed -i '/^.agent.$/a sample_seconds = 1' /etc/jobfit/jobfit.toml")
+    site.run("jobfit setup slurm --apply; systemctl restart jobfit")
 
     def sampling():
         tasks = [task for task in status(site)["tasks"] if task["name"] == "sampling"]
@@ -312,6 +313,9 @@ def test_a_new_install_serves_htcondor(site):
     site.run("systemctl restart condor")
     wait_until(lambda: site.succeeds("condor_q; condor_status -schedd | grep ."), "the schedd", 300)
     site.run("jobfit setup htcondor --apply; condor_reconfig -schedd")
-    wait_until(lambda: site.succeeds("jobfit doctor") and not status(site)["holds"], "no fault", 300)
+    with contextlib.suppress(TimeoutError):
+        wait_until(lambda: site.succeeds("jobfit doctor") and not status(site)["holds"], "no fault", 90)
+    print(site.run("jobfit status; cat /etc/jobfit/jobfit.toml", check=False), site.run("jobfit doctor"))
+    assert not status(site)["holds"]
     # Its node has no agent, so no job is booked there.
     assert "nothing to rehearse" in site.run("cd /; runuser -u jobfit -- jobfit doctor --rehearse || true")

@@ -50,7 +50,7 @@ _MAX_DEBT, _MAX_CREDIT = 65.0, 40.0  # Neither one bad day nor a quiet year is r
 
 # A job of half a node has few neighbours to borrow from, so its overdraft may well end in an eviction. That
 # costs this many seconds of a node over the eviction budget. A job of a quarter of a node pays nothing.
-_EVICTION_PRICE = 0.0005 * 1.3 * HOUR
+_EVICTION_PRICE = 0.0005 * 1.8 * HOUR
 _MIN_PRICED_SECONDS = HOUR / 2
 _USUAL_NODE_BYTES = 256 * GIB  # Where the nodes are not known.
 
