@@ -56,6 +56,12 @@ def test_a_job_with_no_history_gets_its_peak_times_the_growth_of_others(factor):
     assert (decision.running_job_id, decision.risk) == (job.decision_id, pytest.approx(1 / 41))
 
 
+def test_no_job_is_rebooked_below_the_latest_peaks_of_its_program(story):
+    job = start(story)
+    assert measure(story, job, peak_gib=1).resize.unit_bytes == pytest.approx(4 * GIB, rel=0.001)
+    assert measure(story, start(story, name="other"), peak_gib=1).resize.unit_bytes < 2 * GIB
+
+
 def test_only_runs_that_have_ended_teach():
     story = Story()
     jobs = [start(story) for _ in range(40)]

@@ -141,5 +141,7 @@ def _size(
 
 
 def _family_peak_share(peak: MemoryPrediction | None) -> float:
-    """Of its request."""
+    """Of its request. Other users' runs of its program say less, so only the lowest of those counts."""
+    if peak and peak.basis is Basis.PROGRAM:
+        return peak.latest_bytes[0] / peak.limit_bytes
     return peak.latest_bytes[-1] / peak.limit_bytes if peak and peak.basis <= Basis.NAME else 0.0
