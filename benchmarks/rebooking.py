@@ -2,7 +2,7 @@
 
 The memory series are real. They have no requests and are short, so each job is GIVEN 2 or 4 times its peak as
 its request, and is STRETCHED in time. A job of cnaf is the 96 minutes that were watched. Each job has
-a user of its own, so that none has a history, and they start in a random order over 180 days.
+a user and a program of its own, so that none has a history, and they start in a random order over 180 days.
 
 Each trace is split by job id. The constants of the rule and the baseline's were tuned on the even half of
 genomics alone. The baseline rebooks every job at a fixed age to its peak so far times a fixed margin.
@@ -42,7 +42,7 @@ def as_jobs(series, half, request_factor, seed=1):
     return [
         SampledJob(
             user=f"user{job}",
-            name="job",
+            name=f"executable-{job}",
             start_time=DAY + rng.randrange(180 * DAY),
             request_bytes=math.ceil(request_factor * max(used) / MIB) * MIB,
             ages_seconds=ages,

@@ -169,7 +169,7 @@ def measure(seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--seconds", type=float, default=150, help="of submitting, after the clusters have started"
+        "--seconds", type=float, default=210, help="of submitting, after the clusters have started"
     )
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()

@@ -313,9 +313,7 @@ def test_a_new_install_serves_htcondor(site):
     site.run("systemctl restart condor")
     wait_until(lambda: site.succeeds("condor_q; condor_status -schedd | grep ."), "the schedd", 300)
     site.run("jobfit setup htcondor --apply; condor_reconfig -schedd")
-    with contextlib.suppress(TimeoutError):
-        wait_until(lambda: site.succeeds("jobfit doctor") and not status(site)["holds"], "no fault", 90)
-    print(site.run("jobfit status; cat /etc/jobfit/jobfit.toml", check=False), site.run("jobfit doctor"))
-    assert not status(site)["holds"]
+    site.run("jobfit resume")  # The store has kept the pause of `jobfit undo`.
+    wait_until(lambda: site.succeeds("jobfit doctor") and not status(site)["holds"], "no fault", 300)
     # Its node has no agent, so no job is booked there.
     assert "nothing to rehearse" in site.run("cd /; runuser -u jobfit -- jobfit doctor --rehearse || true")

@@ -74,7 +74,9 @@ def _life(
     """Yields each time at which it goes on."""
     start, asked = job.start_time, Memory(MemoryKind.PER_NODE, job.request_bytes)
     request = Request(user=job.user, name=job.name, memory=asked)
-    held = _resize(engine, events.Submitted(start, start, job_id, request)) or asked
+    # It starts with its request. That is made up from its peak, which the sizing at submit would learn.
+    engine.handle(events.Submitted(start, start, job_id, request))
+    held = asked
     engine.handle(events.Started(start, start, job_id, held))
     bookings.append((0, held.unit_bytes))
 
@@ -106,7 +108,7 @@ def _life(
     engine.handle(events.Ended(start + elapsed, learned, run))
 
 
-def _resize(engine: Engine, event: events.Submitted | events.Measured) -> Memory | None:
+def _resize(engine: Engine, event: events.Measured) -> Memory | None:
     return next((each.resize for each in engine.handle(event) if isinstance(each, Decision)), None)
 
 
