@@ -8,7 +8,7 @@ from jobfit.agent.htcondor import config as node_config
 from jobfit.schedulers.htcondor.formats.classad import Ad
 from jobfit.schedulers.htcondor.formats.runs import runs_of
 from jobfit.schedulers.htcondor.plugin import FILE_NAME, plugin_text
-from jobfit.settings import load_settings
+from jobfit.settings import Settings, load_settings
 from jobfit.store.database import Store
 from jobfit.store.runs import add_runs
 from testbed.daemon import QUICK, PrivateDaemon
@@ -25,7 +25,8 @@ def set_up_node(pool):
     site = f"JOBFIT_AGENT_FOLDER = {pool.folder}\nMEMORY_EXCEEDED = (MemoryUsage > JobfitLimit) is true\n"
     pool.write("config.d/20-node.conf", site)
     schedds = [f"{name}@localhost" for name in pool.schedds]
-    pool.write(f"config.d/{node_config.FILE_NAME}", node_config.node_file_text(schedds, 1800))
+    wait_seconds = Settings().agent.max_wait_seconds
+    pool.write(f"config.d/{node_config.FILE_NAME}", node_config.node_file_text(schedds, wait_seconds))
     speak_as_agent(pool)
 
 

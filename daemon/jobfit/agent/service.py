@@ -106,6 +106,8 @@ class Service(ABC):
         if not self._is_outdated:
             with contextlib.suppress(AgentError, TimeoutError):
                 await asyncio.wait_for(self.withdraw(), _FAREWELL_SECONDS)
+        # asyncio closes this descriptor before it lets go of it, and a child may end in between.
+        signal.set_wakeup_fd(-1)
         return self._is_outdated
 
     async def _look(self) -> None:
