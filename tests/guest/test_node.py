@@ -5,7 +5,7 @@ import pytest
 from tests.guest import booting
 
 pytestmark = booting.MARKS
-SLOW = ("no_tag", "page_cache", "full_speed", "lender", "second_node", "removing")
+SLOW = ("no_tag", "page_cache", "full_speed", "second_node", "removing")
 
 
 @pytest.fixture(scope="module")
