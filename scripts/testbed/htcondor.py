@@ -137,10 +137,14 @@ class PrivatePool(PrivateServers):
         return env
 
     def script(self, commands: str, name: str = "job") -> Path:
-        """An executable of this name that runs these shell commands."""
+        """An executable of this name that runs these shell commands.
+
+        It lasts a second at least. A claim's age is in whole seconds, so even with CLAIM_WORKLIFE = 0 a
+        quicker job may hand its slot on to one of another size.
+        """
         folder = Path(tempfile.mkdtemp(dir=self.work))
         folder.chmod(0o755)
-        return self.write(str(folder / name), f"#!/bin/sh\n{commands}\n", 0o755)
+        return self.write(str(folder / name), f"#!/bin/sh\n/bin/sleep 1\n{commands}\n", 0o755)
 
     def submit(
         self,
