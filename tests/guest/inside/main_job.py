@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from jobfit.core.tag import TagState, find_tag
+from jobfit.schedulers.slurm.setup.plugin_files import write_plugin_files
+from jobfit.settings import load_settings
 from jobfit.units import MIB
 from testbed import guest
 from testbed.agent import PrivateAgent
@@ -34,7 +36,6 @@ SETTINGS = {
     "plugin.deadline_milliseconds": 5000,
     "daemon.accounting_seconds": 20,
     "daemon.refit_seconds": 20,
-    "agent.max_wait_seconds": 45,
     "agent.heartbeat_seconds": 30,
 }
 
@@ -187,7 +188,17 @@ def test_a_shortage_is_resolved_by_waiting(cluster):
     wait(lambda: not is_closed(cluster, "node3"), "the node to open")
 
 
+def shorten_waits(cluster):
+    """Only now, since on a slow machine the job that is to wait might otherwise be evicted."""
+    agent = cluster.agents[1]
+    starts = agent.log().count("guarding")
+    cluster.jobfit.configure({"agent.max_wait_seconds": 10})
+    write_plugin_files(cluster.folder, load_settings(cluster.jobfit.config))
+    wait(lambda: agent.log().count("guarding") > starts, "the agent to read its settings")
+
+
 def test_a_shortage_is_resolved_by_an_eviction_that_touches_no_other_job(cluster):
+    shorten_waits(cluster)
     lender, borrower = shortage(cluster, "evicted")
     job = ended(cluster, borrower)
     assert (*outcome(job), tag_state(job)) == ("OUT_OF_MEMORY", "0", TagState.EVICTED)
