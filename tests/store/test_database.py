@@ -40,6 +40,19 @@ def test_several_may_make_it_at_once(location):
         assert sum(pool.map(make, range(4))) == 1
 
 
+def test_making_it_waits_for_a_writer_that_came_first(tmp_path):
+    path = tmp_path / "jobfit.db"
+    with closing(sqlite3.connect(path, check_same_thread=False)) as first:
+        first.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreError, match="is locked by another process"):
+            Store.open(str(path), create=True, lock_wait_seconds=0.05)
+        done = threading.Timer(0.3, first.rollback)
+        done.start()
+        with Store.open(str(path), create=True) as store, store.engine.connect() as connection:
+            assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+        done.join()
+
+
 def test_a_migration_applies_wholly_or_not_at_all(store, location, monkeypatch):
     add_runs(store, [a_run()])
     known = migrate.migrations()

@@ -4,6 +4,8 @@ One file serves both databases. Where their types differ, it writes a name from 
 """
 
 import re
+import sqlite3
+import time
 from importlib.resources import files
 
 from sqlalchemy import Connection, inspect, text
@@ -42,8 +44,7 @@ def migrate(connection: Connection, *, create: bool) -> None:
     scripts = migrations()
     version = _version(connection, len(scripts), create)
     if connection.dialect.name == "sqlite" and create:
-        # Readers and the writer then never wait for each other. A restored backup lacks it, too.
-        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        _use_write_ahead_log(connection)
     if version == len(scripts):
         return
     # Another process may be doing the same, so look again under a lock.
@@ -59,6 +60,22 @@ def migrate(connection: Connection, *, create: bool) -> None:
             connection.exec_driver_sql(statement)
         connection.execute(text(f"INSERT INTO {VERSION_TABLE} VALUES (:number)"), {"number": number})
     connection.commit()
+
+
+def _use_write_ahead_log(connection: Connection) -> None:
+    """Readers and the writer then never wait for each other. A restored backup lacks it, too."""
+    deadline = time.monotonic() + connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one() / 1000
+    while True:
+        try:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        except JobfitError as error:
+            # For this statement SQLite does not wait for another writer, whatever its timeout.
+            locked = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            if not locked or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return
 
 
 def _version(connection: Connection, latest: int, create: bool) -> int:
