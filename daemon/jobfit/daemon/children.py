@@ -59,7 +59,10 @@ def run_in_child(niceness: int, function: Callable[..., Result], *arguments: obj
     try:
         error, result = connection.recv()
     except (EOFError, OSError):
-        raise ChildProcessError(f"the process for {function.__name__} died") from None
+        process.join()
+        code = process.exitcode or 0
+        how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        raise ChildProcessError(f"the process for {function.__name__} died: {how}") from None
     finally:
         connection.close()
         process.join()
