@@ -68,6 +68,18 @@ def test_a_waiting_job_goes_on_when_memory_is_free():
     assert planned.allowances["a"] > 8000
 
 
+@pytest.mark.parametrize("steady_bytes", [3000, 8000])
+@pytest.mark.parametrize("overshoot", [0, 40])
+def test_an_overdrawn_job_that_does_not_grow_runs_on_and_is_waited_for(steady_bytes, overshoot):
+    grower = pressed("grower", 1000, 9000, NODE - steady_bytes + overshoot)
+    allowance = None
+    for _ in range(3):
+        steady = job("steady", 1000, 9000, steady_bytes, allowance_bytes=allowance)
+        planned = plan_node([steady, grower], NODE, 2 * NODE, False, MAX_WAIT, margin_bytes=100)
+        assert (planned.waiting, planned.evictions) == ({"grower"}, [])
+        allowance = planned.allowances["steady"]
+
+
 def test_an_allowance_is_never_more_than_the_node_has():
     planned = plan(OWNER, job("a", 3000, 9000, 0))
     assert OWNER.used_bytes + planned.allowances["a"] <= NODE

@@ -5,7 +5,7 @@ import pytest
 from tests.guest import booting
 
 pytestmark = booting.MARKS
-SLOW = ("doctor", "every_case", "no_agent")
+SLOW = ("doctor", "every_case", "no_agent", "steady")
 
 
 @pytest.fixture(scope="module")

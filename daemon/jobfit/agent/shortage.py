@@ -65,7 +65,8 @@ def plan_node(
     plan = NodePlan(is_closed=_should_close(jobs, capacity, free, was_closed))
     # Where the requests fit, the scheduler would have put these jobs here without us.
     if sum(job.limit_bytes for job in jobs) > scheduled_bytes:
-        _lend(plan, jobs, capacity, free)
+        # A job overshoots its allowance a little before it is stopped, which is no reason to stop the others.
+        _lend(plan, jobs, capacity, free, is_overfull=free < -margin_bytes // 2)
         plan.evictions = _evictions(plan, jobs, physical_bytes, max_wait_seconds)
         plan.is_closed |= bool(plan.waiting)
     return plan
@@ -81,12 +82,14 @@ def _should_close(jobs: Sequence[JobMemory], capacity: int, free: int, was_close
     return free < _CLOSE_BELOW_FREE * capacity or uncovered > _CLOSE_ABOVE_UNCOVERED * capacity
 
 
-def _lend(plan: NodePlan, jobs: Sequence[JobMemory], capacity: int, free: int) -> None:
+def _lend(plan: NodePlan, jobs: Sequence[JobMemory], capacity: int, free: int, is_overfull: bool) -> None:
     unused = sum(max(0, job.booked_bytes - job.used_bytes) for job in jobs)
     spare = max(0, free - min(int(_RESERVE * capacity), unused))
     min_loan = int(_MIN_LOAN * capacity)
     borrowers = [job for job in jobs if job.limit_bytes > job.booked_bytes]
-    pressed = {job.key for job in borrowers if job.overdraft_bytes and (free < 0 or _is_pressed(job))}
+    pressed = {
+        job.key for job in borrowers if job.overdraft_bytes and (is_overfull or _is_pressed(job, min_loan))
+    }
     for job in borrowers:
         held = max(job.booked_bytes, job.used_bytes)
         loan = spare // (len(pressed) if job.key in pressed else min(len(borrowers), _BORROWERS_AT_ONCE))
@@ -101,9 +104,12 @@ def _lend(plan: NodePlan, jobs: Sequence[JobMemory], capacity: int, free: int) -
             plan.allowances[job.key] = allowance
 
 
-def _is_pressed(job: JobMemory) -> bool:
+def _is_pressed(job: JobMemory, min_loan: int) -> bool:
+    """However large a job is, it is not pressed while it leaves its room for page cache unused."""
     allowance = job.allowance_bytes
-    return job.is_waiting or (allowance is not None and job.used_bytes >= _PRESSED_SHARE * allowance)
+    if job.is_waiting or allowance is None:
+        return job.is_waiting
+    return job.used_bytes >= max(_PRESSED_SHARE * allowance, allowance - min_loan // 2)
 
 
 def _evictions(

@@ -51,7 +51,7 @@ def cluster():
     cluster.jobfit = daemon = PrivateDaemon.beside(cluster, SETTINGS)
     cluster.agents = agents = [PrivateAgent(cluster, node) for node in (NODE, "node3")]
     teach(daemon, [("alice", name) for name in (*CASES, "side", "over")])
-    small = [("alice", name) for name in ("beyond", "patient", "evicted")]
+    small = [("alice", name) for name in ("beyond", "patient", "steady", "grower", "evicted")]
     teach(daemon, small, first_id=2_000_000, asked_mib=SMALL_MIB)
     with cluster:
         give_own_files(cluster, "slurmd-node2")
@@ -171,7 +171,8 @@ def test_every_case_ends_as_it_does_with_jobfit_off(cluster):
 
 def shortage(cluster, name):
     """bob's job fills most of the node. Then alice's, booked low, wants more than is left."""
-    lender = cluster.sbatch("--mem=650", "-psmall", script=grow(f"{name}-lender", 600), user="bob")
+    options = ("--mem=650", "-psmall", "--comment=jobfit=off")
+    lender = cluster.sbatch(*options, script=grow(f"{name}-lender", 600), user="bob")
     reached(cluster, f"{name}-lender.600")
     borrower = submit(cluster, name, f"{hog(700, 0)}; echo finished", *SMALL)
     wait(lambda: has_waited(cluster, borrower), "the borrower to wait")
@@ -186,6 +187,17 @@ def test_a_shortage_is_resolved_by_waiting(cluster):
     assert log_of(cluster, borrower) == "finished\n"
     assert cluster.job(borrower)["TimeLimit"] > "01:00:00"
     wait(lambda: not is_closed(cluster, "node3"), "the node to open")
+
+
+def test_a_job_waits_for_a_steady_one_that_is_overdrawn_too(cluster):
+    steady = submit(cluster, "steady", grow("steady", 600), *SMALL)
+    reached(cluster, "steady.600")
+    grower = submit(cluster, "grower", f"{hog(700, 0)}; echo finished", *SMALL)
+    wait(lambda: has_waited(cluster, grower), "the growing job to wait")
+    go(cluster, "steady.600")
+    jobs = [ended(cluster, job_id) for job_id in (steady, grower)]
+    assert [outcome(job) for job in jobs] == [("COMPLETED", "0")] * 2
+    assert all(booked_mib(job) < 400 for job in jobs)
 
 
 def shorten_waits(cluster):
