@@ -74,6 +74,8 @@ def run_in_guest(argv: Sequence[str | Path], folder: Path, timeout_seconds: floa
         f"export PATH={shlex.quote(':'.join(slurm_folders))}:/usr/sbin:/usr/bin\n"
         "export HOME=/tmp PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=scripts\n"
         "export OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1\n"
+        # NumPy's argsort for AVX2 crashes under Debian 12's QEMU.
+        "export NPY_DISABLE_CPU_FEATURES=X86_V3\n"
         f"cd {shlex.quote(str(CHECKOUT))}\n"
         f"scripts/isolated {shlex.join(map(str, argv))} >{SHARED}/stdout\n"
         f"echo $? >{SHARED}/status\n/tmp/busybox poweroff -f\n"

@@ -4,6 +4,7 @@ Children are spawned, because gRPC's threads do not survive a fork.
 """
 
 import contextlib
+import faulthandler
 import logging
 import multiprocessing
 import os
@@ -88,6 +89,7 @@ def _child_main(work: Callable[..., None], *arguments: object) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     start_logging()
+    faulthandler.enable()  # So that the log says where a library crashed.
     threading.Thread(target=_die_with_parent, daemon=True).start()
     work(*arguments)
     os._exit(0)  # Without waiting for children or threads, which may hang on a dead service.

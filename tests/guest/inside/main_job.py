@@ -190,9 +190,11 @@ def test_a_shortage_is_resolved_by_waiting(cluster):
 
 
 def test_a_job_waits_for_a_steady_one_that_is_overdrawn_too(cluster):
+    grower = submit(cluster, "grower", grow("grower", 10, 700), *SMALL)
+    reached(cluster, "grower.10")
     steady = submit(cluster, "steady", grow("steady", 600), *SMALL)
     reached(cluster, "steady.600")
-    grower = submit(cluster, "grower", f"{hog(700, 0)}; echo finished", *SMALL)
+    go(cluster, "grower.10", "grower.700")
     wait(lambda: has_waited(cluster, grower), "the growing job to wait")
     go(cluster, "steady.600")
     jobs = [ended(cluster, job_id) for job_id in (steady, grower)]
