@@ -182,6 +182,7 @@ def test_a_job_that_was_resized_twice_is_one_run_with_all_its_steps(cluster, sto
     # The controller may hear of a step's end after srun has, and a resize before that would lose its usage.
     settle = r"while squeue -hs -j $SLURM_JOB_ID -o %i | grep -q '\.0'; do sleep 0.2; done"
     script = f"srun -N1 -n1 {hog(80, 6)}; {settle}; {shrink} sleep 2"
+    (earlier,) = follow_until(store, [cluster.sbatch()])
     job_id = cluster.sbatch("-N3", "--mem=300", script=script)
     (run,) = follow_until(store, [job_id])
     states = cluster.run("sacct", "-DXnP", "-j", job_id, "-o", "State").stdout.split()
@@ -192,6 +193,10 @@ def test_a_job_that_was_resized_twice_is_one_run_with_all_its_steps(cluster, sto
         each for each in ended_runs(run.end_time, run.end_time, SETTINGS.slurm) if each.job_id == job_id
     )
     assert (again.submit_time, again.start_time) == (run.submit_time, run.start_time)
+    # Beside an earlier job, all its rows are in the window. Their ids reach sacct in no fixed order.
+    for _ in range(10):
+        runs = ended_runs(earlier.end_time, run.end_time, SETTINGS.slurm)
+        assert [each.peak_memory_bytes for each in runs if each.job_id == job_id] == [run.peak_memory_bytes]
 
 
 def test_jobs_that_ended_while_slurmdbd_was_down_are_not_lost(cluster, store):

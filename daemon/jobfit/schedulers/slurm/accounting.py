@@ -71,7 +71,8 @@ def _whole_runs(
     if rows.is_empty():
         raise SchedulerError("sacct listed jobs, and then knew none of them by id")
     # The last row of a resized job has the time of the resize as its Submit. Its start lies further back.
-    resized = rows.filter(pl.col("State") == "RESIZING")
+    # A step can be RESIZING too, and with its id sacct would leave out the job's other steps.
+    resized = rows.filter(pl.col("State") == "RESIZING", ~pl.col("JobID").str.contains(".", literal=True))
     if not resized.is_empty():
         is_resized = pl.col("JobID").str.extract(r"^([^.]*)").is_in(resized["JobID"].implode())
         whole = _rows_of(resized, (1, end_time), cluster, settings)
