@@ -95,6 +95,19 @@ def test_a_fault_on_one_host_stops_all_before_anything_moves(tmp_path, line, fau
     assert not any(path.is_file() for path in (tmp_path / "out").iterdir())
 
 
+def test_a_copy_that_ends_as_a_peer_calls_stops_waiting_for_it(tmp_path):
+    async def cancel_as_it_calls():
+        peers = Peers(write_manifest(tmp_path, (A, B, 9)), B, b"ours", 120)
+        accepting = asyncio.create_task(peers.accept(A, "data"))
+        await asyncio.sleep(0.01)
+        peers._callers[A, "data"].put_nowait(Link(None, None))
+        accepting.cancel()
+        await asyncio.wait([accepting])
+        return accepting
+
+    assert asyncio.run(cancel_as_it_calls()).cancelled()
+
+
 def test_a_link_in_place_of_the_partial_file_is_not_followed(tmp_path):
     manifest = write_manifest(tmp_path, (A, B, 9))
     (tmp_path / "out").mkdir()

@@ -217,7 +217,9 @@ class Peers:
 
     async def accept(self, peer: str, purpose: str) -> Link:
         try:
-            return await asyncio.wait_for(self._callers[peer, purpose].get(), self.timeout_seconds)
+            # Python 3.11's wait_for would drop a cancellation that comes together with the caller.
+            async with asyncio.timeout(self.timeout_seconds):
+                return await self._callers[peer, purpose].get()
         except TimeoutError:
             raise self._absent(peer) from None
 
