@@ -4,6 +4,7 @@ import argparse
 import itertools
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from jobfit.units import MIB
@@ -23,7 +24,9 @@ def main():
     settings = {"plugin.deadline_milliseconds": 200}
     growing_families, most_faults = arguments.jobs // 20 + 1, arguments.jobs // 80 + 1
     site = faults.running_site(arguments.jobs_per_second, growing_families, most_faults, settings)
-    with site as (cluster, daemon, stream):
+    with site as (cluster, daemon, stream), ExitStack() as at_end:
+        if arguments.log:
+            at_end.callback(lambda: arguments.log.write_text(faults.logs(cluster, daemon)))
         # A restart would hide a leak, so the faults that restart the daemon all come in the first pass.
         order = itertools.chain(faults.RESTARTING_FAULTS, itertools.cycle(faults.OTHER_FAULTS))
         inflicted, memory = 0, []
@@ -41,8 +44,6 @@ def main():
         print(f"{inflicted} faults in {time.monotonic() - started:.0f} s; {dict(sorted(counts.items()))}")
         print(f"MiB held by the daemon and its worker, over one unbroken run: {memory}")
         print(f"tracebacks in the logs: {faults.logs(cluster, daemon).count('Traceback')}")
-        if arguments.log:
-            arguments.log.write_text(faults.logs(cluster, daemon))
         time.sleep(30)  # For the daemon to read the last of accounting.
         print(daemon.run("status").stdout, daemon.run("report").stdout)
         print(f"{len(wrong)} jobs were refused, lost, stranded or run twice", *wrong[:20], sep="\n")

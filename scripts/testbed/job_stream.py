@@ -14,11 +14,13 @@ from testbed.past import OPTIONS, teach
 from testbed.slurm import hog
 
 USERS = ("alice", "bob")
-# A node, in a partition of the same name, that cannot hold two jobs of _SHORTAGE_MIB.
+# A node, in a partition of the same name, that cannot hold what a holder and a borrower use.
 SMALL_NODE = "small"
 SMALL_NODE_MIB = 800
-_SHORTAGE_MIB = 450
-_SHORTAGE_OPTIONS = (f"--partition={SMALL_NODE}", "--mem=500", "--time=60")
+# Bookings rise as the daemon learns that borrowers grow. The holder leaves room for any that saves a tenth.
+_HOLDER_ASKED_MIB, _HOLDER_MIB = 150, 130
+_BORROWER_ASKED_MIB, _BORROWER_MIB = 720, 700
+_SHORTAGE_OPTIONS = (f"--partition={SMALL_NODE}", "--time=60")
 _GROWN_MIB = 400
 _STEADY_FAMILIES = 10
 # In each twenty jobs, one outgrows its booking and one waits for that one. One in a hundred fails by itself.
@@ -43,9 +45,9 @@ def _family(kind, number):
     return USERS[number % len(USERS)], f"{kind}-{letters}"
 
 
-def _hold_until(path):
+def _hold_until(path, mib):
     """A shell command that takes its memory, says so, and keeps it until the file is there."""
-    take = f"vec($held, {_SHORTAGE_MIB} * 1048576 - 1, 8) = 1"
+    take = f"vec($held, {mib} * 1048576 - 1, 8) = 1"
     wait = f'select undef, undef, undef, 0.2 until -e "{path}"'
     return f"""perl -e '{take}; mkdir "{path}-taken"; {wait}'"""
 
@@ -62,7 +64,7 @@ class JobStream:
         self._thread = threading.Thread(target=self._submit_steadily, daemon=True)
         self._shortages = itertools.count()
         borrowers = [_family("borrows", number) for number in range(shortages)]
-        teach(daemon, borrowers, count=60, first_id=3_000_000, asked_mib=500)
+        teach(daemon, borrowers, count=60, first_id=3_000_000, asked_mib=_BORROWER_ASKED_MIB)
         teach(daemon, [_family("steady", number) for number in range(_STEADY_FAMILIES)])
         teach(
             daemon,
@@ -92,11 +94,16 @@ class JobStream:
         number = next(self._shortages)
         user, name = _family("borrows", number)
         first, second = (self.cluster.work / f"{kind}-{number}" for kind in ("holds", "borrows"))
-        options = (*_SHORTAGE_OPTIONS, "--comment=jobfit=off")
-        holder = self._submit("holds", user, "holds", _hold_until(first), options)
+        options = (*_SHORTAGE_OPTIONS, f"--mem={_HOLDER_ASKED_MIB}", "--comment=jobfit=off")
+        holder = self._submit("holds", user, "holds", _hold_until(first, _HOLDER_MIB), options)
         wait_until(first.with_name(f"{first.name}-taken").exists, "the small node to fill")
-        borrower = wait_until(lambda: self._submit_booked(user, name, _hold_until(second)), "a booking")
-        wait_until(lambda: agent.heartbeat().waiting_jobs, f"job {borrower} to wait for memory")
+        work = _hold_until(second, _BORROWER_MIB)
+        borrower = wait_until(lambda: self._submit_booked(user, name, work), "a booking")
+        try:
+            wait_until(lambda: agent.heartbeat().waiting_jobs, f"job {borrower} to wait for memory")
+        except TimeoutError as error:
+            error.add_note(self.cluster.scontrol("show", "job", borrower))
+            raise
 
         def finish(path, job_id):
             path.touch()
@@ -109,7 +116,9 @@ class JobStream:
 
     def _submit_booked(self, user, name, work):
         """None if it went through unbooked, as it does for a while after the daemon has answered late."""
-        job_id = self._sbatch(user, name, work, (*_SHORTAGE_OPTIONS, "--hold"))
+        job_id = self._sbatch(
+            user, name, work, (*_SHORTAGE_OPTIONS, f"--mem={_BORROWER_ASKED_MIB}", "--hold")
+        )
         tag = find_tag(self.cluster.job(job_id).get("AdminComment", ""))
         if not (tag and tag.is_cut):
             self.cluster.run("scancel", job_id)
@@ -172,7 +181,8 @@ class JobStream:
                 ["jobs", job.kind, "booked" if is_booked else tag.state.value if tag else "untagged"]
             )
             if is_booked and job.kind in ("grows", "borrows"):
-                counts["over booking"] += tag.held_unit_bytes < _GROWN_MIB * MIB
+                used_mib = _GROWN_MIB if job.kind == "grows" else _BORROWER_MIB
+                counts["over booking"] += tag.held_unit_bytes < used_mib * MIB
             counts["waited for memory"] += find_wait_seconds(field) > 0
             runs = started[job.job_id], finished[job.job_id]
             if state != job.right_state or runs != (1, state == "COMPLETED"):
